@@ -1,0 +1,189 @@
+//! `[groups.NAME]`: nodes of one kind, and where they come from.
+
+use std::path::PathBuf;
+
+use muster_model::{Arch, Memory, Span, TimeLimit, Timestamp};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Group {
+    /// A host list. With a provider, by default NAME-1 to NAME-max.
+    pub nodes: Option<String>,
+    /// Hosts that `muster join` enrols, and that no group names, become members of this one.
+    pub open: bool,
+    /// With a provider: how many nodes are always on, and how many there may be.
+    pub min: u32,
+    pub max: Option<u32>,
+    /// Physical cores. This and the other hardware is detected unless declared.
+    pub cpus: Option<u32>,
+    pub sockets: Option<u32>,
+    pub memory: Option<Memory>,
+    /// The part of detected memory that is offered to jobs.
+    pub memory_percent: u32,
+    pub tmp_disk: Option<Memory>,
+    pub arch: Option<Arch>,
+    pub gres: Vec<Gres>,
+    pub features: Vec<String>,
+    /// Lighter nodes are used first.
+    pub weight: u32,
+    pub smt: Smt,
+    /// The group's nodes start out drained, with this reason.
+    pub drain: Option<String>,
+    /// A node drains while one of these is missing or hung, or while its health check fails.
+    pub mounts: Vec<PathBuf>,
+    pub health_check: Option<PathBuf>,
+    pub health_interval: Span,
+    pub provider: Option<Provider>,
+    pub idle_timeout: Option<TimeLimit>,
+    /// From the launch until the node's agent must have joined.
+    pub boot_timeout: Span,
+    /// How long the group is passed over after a shortfall. It doubles each time, up to 32 times as long.
+    pub backoff: Span,
+    /// Of one node for an hour, for partitions that choose by price.
+    pub price: Option<f64>,
+    /// The provider may take nodes back, so only jobs that opt in run here.
+    pub interruptible: bool,
+    pub block: Option<Block>,
+}
+
+impl Default for Group {
+    fn default() -> Self {
+        Self {
+            nodes: None,
+            open: false,
+            min: 0,
+            max: None,
+            cpus: None,
+            sockets: None,
+            memory: None,
+            memory_percent: 95,
+            tmp_disk: None,
+            arch: None,
+            gres: Vec::new(),
+            features: Vec::new(),
+            weight: 1,
+            smt: Smt::Idle,
+            drain: None,
+            mounts: Vec::new(),
+            health_check: None,
+            health_interval: Span::from_secs(60),
+            provider: None,
+            idle_timeout: None,
+            boot_timeout: Span::from_secs(600),
+            backoff: Span::from_secs(10),
+            price: None,
+            interruptible: false,
+            block: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Smt {
+    Off,
+    Idle,
+}
+
+/// A counted resource on each node. Those named "gpu" are devices, and are numbered in this order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gres {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub count: u32,
+    /// One device file for each; without them, GPUs are matched to those detected.
+    #[serde(default)]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Provider {
+    /// Agents on the controller's host.
+    Local { capacity: Option<u32>, max_per_request: Option<u32>, boot_time: Option<Span> },
+    /// A program of the site's that speaks JSON.
+    Command {
+        program: PathBuf,
+        #[serde(default)]
+        args: Vec<String>,
+        max_per_request: Option<u32>,
+        timeout: Option<Span>,
+    },
+    /// Slurm's `ResumeProgram` and `SuspendProgram`.
+    SlurmPower { resume: PathBuf, suspend: PathBuf },
+}
+
+impl Provider {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Local { .. } => "local",
+            Self::Command { .. } => "command",
+            Self::SlurmPower { .. } => "slurm-power",
+        }
+    }
+
+    /// The most nodes that one launch can give.
+    pub fn max_per_request(&self) -> Option<u32> {
+        match self {
+            Self::Local { max_per_request, .. } | Self::Command { max_per_request, .. } => *max_per_request,
+            Self::SlurmPower { .. } => None,
+        }
+    }
+}
+
+/// Capacity that exists only from `start` to `end`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Block {
+    #[serde(with = "instant")]
+    pub start: Timestamp,
+    #[serde(with = "instant")]
+    pub end: Timestamp,
+    #[serde(default = "Block::default_warning")]
+    pub warn_before: Span,
+    #[serde(default = "Block::default_reclaim")]
+    pub reclaim_before: Span,
+}
+
+impl Block {
+    fn default_warning() -> Span {
+        Span::from_mins(40)
+    }
+
+    fn default_reclaim() -> Span {
+        Span::from_mins(30)
+    }
+
+    pub fn warn_at(&self) -> Timestamp {
+        self.end - self.warn_before
+    }
+
+    pub fn reclaim_at(&self) -> Timestamp {
+        self.end - self.reclaim_before
+    }
+}
+
+/// A TOML date and time with its offset, quoted or not.
+mod instant {
+    use muster_model::Timestamp;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    pub fn serialize<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = jiff::Timestamp::from_millisecond(time.0).map_err(ser::Error::custom)?.to_string();
+        text.parse::<toml::value::Datetime>().map_err(ser::Error::custom)?.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let time: jiff::Timestamp = text.parse().map_err(|_| {
+            de::Error::custom(format!("{text} is not a time with its zone; write it like 2027-01-05T08:00:00Z"))
+        })?;
+        Ok(Timestamp(time.as_millisecond()))
+    }
+}

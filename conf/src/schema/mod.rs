@@ -1,0 +1,201 @@
+//! The keys of `muster.toml` and their defaults.
+
+mod group;
+mod partition;
+mod policy;
+
+use std::path::PathBuf;
+
+pub use group::*;
+use indexmap::IndexMap;
+use muster_model::{Memory, Span, TimeLimit};
+pub use partition::*;
+pub use policy::*;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub cluster: String,
+    /// The controller's host name or address.
+    pub controller: String,
+    pub port: u16,
+    /// The address at which the controller listens; by default, all of its host's.
+    pub listen: Option<std::net::IpAddr>,
+    /// By default `muster.key`, beside this file.
+    pub key_file: Option<PathBuf>,
+    /// The controller's store.
+    pub state_dir: PathBuf,
+    /// Each node's record of its jobs. `%n` is the node's name.
+    pub spool_dir: PathBuf,
+    /// Local sockets. `%n` is the node's name.
+    pub run_dir: PathBuf,
+    /// Users who may do all that root may.
+    pub admins: Vec<String>,
+    /// Believe declared cores, memory and GPUs, whatever a node really has.
+    pub trust_declared: bool,
+    /// How long a node may be silent before it counts as down.
+    pub node_timeout: Span,
+    /// How long a launched node may be idle before it is released.
+    pub idle_timeout: TimeLimit,
+    /// The first and last port at which `srun` listens; by default, any.
+    pub srun_ports: Option<(u16, u16)>,
+    /// The port at which agents answer each other; by default, any.
+    pub peer_port: Option<u16>,
+    pub jobs: Jobs,
+    pub hooks: Hooks,
+    pub scheduling: Scheduling,
+    pub accounting: Accounting,
+    pub web: Option<Web>,
+    pub groups: IndexMap<String, Group>,
+    pub partitions: IndexMap<String, Partition>,
+    /// Counted resources outside the nodes.
+    pub licenses: IndexMap<String, License>,
+    pub shares: IndexMap<String, Share>,
+    pub templates: IndexMap<String, Template>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cluster: "muster".into(),
+            controller: "localhost".into(),
+            port: 6827,
+            listen: None,
+            key_file: None,
+            state_dir: "/var/lib/muster".into(),
+            spool_dir: "/var/spool/muster".into(),
+            run_dir: "/run/muster".into(),
+            admins: Vec::new(),
+            trust_declared: false,
+            node_timeout: Span::from_secs(120),
+            idle_timeout: TimeLimit::Finite(Span::from_secs(600)),
+            srun_ports: None,
+            peer_port: None,
+            jobs: Jobs::default(),
+            hooks: Hooks::default(),
+            scheduling: Scheduling::default(),
+            accounting: Accounting::default(),
+            web: None,
+            groups: IndexMap::new(),
+            partitions: IndexMap::new(),
+            licenses: IndexMap::new(),
+            shares: IndexMap::new(),
+            templates: IndexMap::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Jobs {
+    pub first_id: u32,
+    /// One above the highest array index.
+    pub max_array_size: u32,
+    /// The most jobs that may be queued or running. An array's waiting tasks count as one.
+    pub max_count: u32,
+    /// The same, for one user.
+    pub max_count_per_user: u32,
+    /// How long an ended job stays known to `squeue` and `scontrol`.
+    pub keep_ended: Span,
+    /// From SIGTERM to SIGKILL.
+    pub kill_wait: Span,
+    /// How long a node may take to prepare a job, its prolog included.
+    pub prepare_timeout: Span,
+    /// Without it, memory is neither counted nor enforced.
+    pub schedule_memory: bool,
+    /// With neither default, a job that names no memory gets its cores' share of the node.
+    pub default_memory_per_cpu: Option<Memory>,
+    pub default_memory_per_node: Option<Memory>,
+    /// Whether a batch job may be requeued unless it says otherwise.
+    pub requeue: bool,
+    /// Cancel jobs whose dependency can never be met.
+    pub kill_invalid_dependents: bool,
+    /// Refuse a job that exceeds its partition's limits, instead of leaving it pending.
+    pub enforce_partition_limits: bool,
+    /// What `srun` offers without `--mpi`: "auto", "none", "pmi2" or "pmix".
+    pub default_mpi: Mpi,
+}
+
+impl Default for Jobs {
+    fn default() -> Self {
+        Self {
+            first_id: 1,
+            max_array_size: 1_000_001,
+            max_count: 2_000_000,
+            max_count_per_user: 1_000_000,
+            keep_ended: Span::from_secs(300),
+            kill_wait: Span::from_secs(30),
+            prepare_timeout: Span::from_secs(300),
+            schedule_memory: true,
+            default_memory_per_cpu: None,
+            default_memory_per_node: None,
+            requeue: true,
+            kill_invalid_dependents: false,
+            enforce_partition_limits: false,
+            default_mpi: Mpi::Auto,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mpi {
+    Auto,
+    None,
+    Pmi2,
+    Pmix,
+}
+
+/// The site's programs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    /// As root on each of a job's nodes, before and after it.
+    pub prolog: Option<PathBuf>,
+    pub epilog: Option<PathBuf>,
+    /// As the user, before and after each task.
+    pub task_prolog: Option<PathBuf>,
+    pub task_epilog: Option<PathBuf>,
+    /// On the controller, as `PROGRAM -s SUBJECT ADDRESS`.
+    pub mail: Option<PathBuf>,
+    /// On the controller, with events on its standard input, one line of JSON each.
+    pub events: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Accounting {
+    /// Only users who belong to an account may submit, and only to their own accounts.
+    pub require_account: bool,
+    /// How often memory is sampled where there are no cgroups.
+    pub sample_interval: Span,
+    /// How long ended jobs stay in the store.
+    pub keep_history: TimeLimit,
+    /// Jobs that leave the store are first written here, one line of JSON each.
+    pub archive_dir: Option<PathBuf>,
+}
+
+impl Default for Accounting {
+    fn default() -> Self {
+        Self {
+            require_account: false,
+            sample_interval: Span::from_secs(5),
+            keep_history: TimeLimit::Unlimited,
+            archive_dir: None,
+        }
+    }
+}
+
+/// The status page and `/metrics`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Web {
+    pub listen: std::net::SocketAddr,
+}
+
+impl Default for Web {
+    fn default() -> Self {
+        Self { listen: ([127, 0, 0, 1], 6828).into() }
+    }
+}

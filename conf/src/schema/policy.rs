@@ -1,0 +1,133 @@
+//! Who goes first, and what jobs may ask for besides nodes.
+
+use muster_model::{Memory, Span, TimeLimit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scheduling {
+    pub policy: Policy,
+    /// Under `deep`, how many blocked jobs of each partition are promised a start.
+    pub promises: u32,
+    /// By default `shares` if any are configured, else `arrival`.
+    pub order: Option<Order>,
+    pub weights: Weights,
+    /// The wait at which the age factor is full.
+    pub max_age: Span,
+    pub favor_small: bool,
+    /// Of past usage, for fair share.
+    pub half_life: Span,
+    pub preempt: Preempt,
+    pub preempt_mode: PreemptMode,
+    pub grace_time: Span,
+}
+
+impl Default for Scheduling {
+    fn default() -> Self {
+        Self {
+            policy: Policy::Deep,
+            promises: 16,
+            order: None,
+            weights: Weights::default(),
+            max_age: Span::from_days(7),
+            favor_small: false,
+            half_life: Span::from_days(7),
+            preempt: Preempt::Off,
+            preempt_mode: PreemptMode::Requeue,
+            grace_time: Span::ZERO,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Policy {
+    Fcfs,
+    Easy,
+    EasySjbf,
+    Deep,
+    Responsive,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    Arrival,
+    Multifactor,
+    Shares,
+}
+
+/// Of the factors of a multifactor priority.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Weights {
+    pub age: u32,
+    pub fair_share: u32,
+    pub size: u32,
+    pub partition: u32,
+    pub qos: u32,
+}
+
+/// What lets one job preempt another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Preempt {
+    Off,
+    Partition,
+    Qos,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PreemptMode {
+    Off,
+    Cancel,
+    Requeue,
+}
+
+/// `[licenses.NAME]`
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct License {
+    pub count: u32,
+    /// Jobs use it up instead of giving it back.
+    #[serde(default)]
+    pub used_up: bool,
+}
+
+/// `[shares.NAME]`. A share named after a user is that user's own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Share {
+    pub weight: f64,
+    /// Who may name it with `--share-id`.
+    pub users: Vec<String>,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { weight: 1.0, users: Vec::new() }
+    }
+}
+
+/// `[templates.NAME]`: defaults for jobs that give `--template=NAME`, named after `sbatch`'s options.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Template {
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub time: Option<TimeLimit>,
+    pub nodes: Option<u32>,
+    pub ntasks: Option<u32>,
+    pub ntasks_per_node: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    pub mem: Option<Memory>,
+    pub mem_per_cpu: Option<Memory>,
+    pub gres: Option<String>,
+    pub constraint: Option<String>,
+    pub licenses: Option<String>,
+    pub exclusive: Option<bool>,
+    pub interruptible: Option<bool>,
+    pub retries: Option<u32>,
+}

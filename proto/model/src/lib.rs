@@ -1,0 +1,17 @@
+//! The words that all of Muster shares: ids, units, host lists and job requests. No I/O.
+
+mod arch;
+mod ids;
+mod indices;
+pub mod limits;
+mod units;
+
+pub use arch::Arch;
+pub use ids::{Attempt, Gid, JobId, RunKey, StepId, Uid};
+pub use indices::{ArraySpec, Indices};
+pub use units::{Memory, Span, TimeLimit, Timestamp};
+
+/// Text that is not what it should be. The message names the text and shows the right form.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(pub String);

@@ -1,0 +1,9 @@
+//! Muster's gRPC interface, the transport that authenticates it, and a client for commands.
+
+/// The messages and services of `muster/v1/*.proto`.
+pub mod pb {
+    tonic::include_proto!("muster.v1");
+}
+
+/// The largest message that either side sends or accepts.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
