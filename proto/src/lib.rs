@@ -1,5 +1,7 @@
 //! Muster's gRPC interface, the transport that authenticates it, and a client for commands.
 
+pub mod client;
+
 /// The messages and services of `muster/v1/*.proto`.
 pub mod pb {
     tonic::include_proto!("muster.v1");

@@ -1,9 +1,14 @@
 //! The words that all of Muster shares: ids, units, host lists and job requests. No I/O.
 
 mod arch;
+pub mod clock;
+pub mod counts;
+pub mod hostlist;
 mod ids;
 mod indices;
 pub mod limits;
+pub mod pattern;
+pub mod signal;
 mod units;
 
 pub use arch::Arch;

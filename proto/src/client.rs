@@ -1,0 +1,173 @@
+//! How a command reaches the daemon on its own host.
+
+use std::error::Error;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response, Status, Streaming};
+
+use crate::MAX_MESSAGE_BYTES;
+use crate::pb::control_client::ControlClient;
+
+/// Names the socket, in place of the usual ones.
+pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
+/// The seconds for which a command goes on trying while the controller is away.
+pub const PATIENCE_VARIABLE: &str = "MUSTER_RETRY_SECONDS";
+
+const USUAL_SOCKETS: [&str; 2] = ["/run/muster/controller.sock", "/run/muster/agent.sock"];
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Large enough that a long listing never waits for the reader's acknowledgement.
+const WINDOW_BYTES: u32 = 16 << 20;
+/// Slurm's phrase, which tools match on.
+const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
+
+/// The generated client, on which each call is made once.
+pub type Control = ControlClient<Channel>;
+
+/// A runtime on the calling thread, which costs a short command no thread start.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+/// Random and not 0. Make it once, outside the closure that is retried.
+pub fn idempotency_key() -> u64 {
+    RandomState::new().hash_one(std::process::id()).max(1)
+}
+
+/// Whether the same call may succeed later: the daemon said so, or the connection failed.
+pub fn is_transient(status: &Status) -> bool {
+    status.code() == Code::Unavailable || status.source().is_some()
+}
+
+/// Connects at the first call, and again whenever the connection has been lost.
+#[derive(Debug, Clone)]
+pub struct Client {
+    control: Control,
+    socket: PathBuf,
+    patience: Duration,
+}
+
+impl Client {
+    /// For this host's socket. Fails at once if there is none. Must be called inside a runtime.
+    pub fn new() -> Result<Self, Status> {
+        let named = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
+        let candidates = named.map_or_else(|| USUAL_SOCKETS.map(PathBuf::from).to_vec(), |path| vec![path.into()]);
+        let Some(socket) = candidates.iter().find(|path| path.try_exists().unwrap_or(true)) else {
+            return Err(Status::unavailable(format!(
+                "{UNREACHABLE}: {} does not exist; start musterctld or musterd on this host, or set {SOCKET_VARIABLE}",
+                candidates[0].display()
+            )));
+        };
+        Ok(Self::at(socket).with_patience(patience_from_environment()?))
+    }
+
+    /// For a socket that need not exist yet. Must be called inside a runtime.
+    pub fn at(socket: &Path) -> Self {
+        let path = socket.to_owned();
+        let connector = tower::service_fn(move |_| {
+            let path = path.clone();
+            async move { UnixStream::connect(path).await.map(TokioIo::new) }
+        });
+        let channel = Endpoint::from_static("http://muster")
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .connect_with_connector_lazy(connector);
+        let control = ControlClient::new(channel)
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES);
+        Self { control, socket: socket.to_owned(), patience: DEFAULT_PATIENCE }
+    }
+
+    /// `Duration::ZERO` tries once, and `Duration::MAX` for ever.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Makes a call, and repeats it while the controller is away:
+    /// `client.call(&request, async |mut control, request| control.submit(request).await)`.
+    pub async fn call<Q: Clone, T, F>(&self, request: &Q, rpc: impl Fn(Control, Q) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.retry(|| rpc(self.control(), request.clone())).await.map(Response::into_inner)
+    }
+
+    /// As [`Self::call`], for a stream that ends by itself. One that breaks off is read again from its start.
+    pub async fn collect<Q: Clone, T, F>(&self, request: &Q, rpc: impl Fn(Control, Q) -> F) -> Result<Vec<T>, Status>
+    where
+        F: Future<Output = Result<Response<Streaming<T>>, Status>>,
+    {
+        self.retry(|| {
+            let opening = rpc(self.control(), request.clone());
+            async move {
+                let mut stream = opening.await?.into_inner();
+                let mut messages = Vec::new();
+                while let Some(message) = stream.message().await? {
+                    messages.push(message);
+                }
+                Ok(messages)
+            }
+        })
+        .await
+    }
+
+    /// Repeats `attempt` while it fails in a way that may pass. The patience counts from the first failure.
+    pub async fn retry<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let mut first_failure = None;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let status = match attempt().await {
+                Err(status) if is_transient(&status) => status,
+                result => return result,
+            };
+            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
+            if waited >= self.patience || is_hopeless(&status) {
+                return Err(self.unreachable(&status));
+            }
+            tokio::time::sleep(pause.min(self.patience - waited)).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn unreachable(&self, status: &Status) -> Status {
+        Status::unavailable(match root_cause(status) {
+            Some(cause) => format!("{UNREACHABLE}: {}: {cause}; is the daemon running?", self.socket.display()),
+            None if status.message().starts_with(UNREACHABLE) => status.message().into(),
+            None => format!("{UNREACHABLE}: {}", status.message()),
+        })
+    }
+}
+
+fn root_cause(status: &Status) -> Option<&(dyn Error + 'static)> {
+    std::iter::successors(status.source(), |&error| error.source()).last()
+}
+
+/// A socket that we may not open, or whose path is too long, will stay so.
+fn is_hopeless(status: &Status) -> bool {
+    let kind = root_cause(status).and_then(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+    matches!(kind, Some(io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput | io::ErrorKind::NotADirectory))
+}
+
+fn patience_from_environment() -> Result<Duration, Status> {
+    let Some(text) = std::env::var_os(PATIENCE_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(DEFAULT_PATIENCE);
+    };
+    let seconds = text.to_str().and_then(|text| text.trim().parse().ok());
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or_else(|| {
+        Status::invalid_argument(format!("{PATIENCE_VARIABLE} is {text:?}; set it to a number of seconds"))
+    })
+}
