@@ -1,5 +1,14 @@
 //! `muster.toml`: its schema, its checks, and the import from `slurm.conf`.
 
+mod check;
+mod error;
+mod nodes;
+mod print;
+mod read;
 mod schema;
+mod source;
 
+pub use error::Error;
+pub use print::{Comments, changes, to_commented_toml, to_toml};
+pub use read::{Loaded, default_path, load, parse};
 pub use schema::*;

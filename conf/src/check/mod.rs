@@ -1,0 +1,173 @@
+//! What the schema's types cannot say: keys that must agree with each other, and keys that would have no effect.
+
+mod groups;
+mod partitions;
+
+use std::path::Path;
+
+use muster_model::Span;
+use muster_model::limits::MAX_ARRAY_SIZE;
+
+use crate::error::suggest;
+use crate::print::table;
+use crate::{Config, Group, Order, Partition, Weights};
+
+/// Slurm's tools take job ids to fit in 26 bits.
+const MAX_FIRST_ID: u32 = 67_043_328;
+
+pub(crate) struct Finding {
+    pub key: String,
+    pub message: String,
+}
+
+type Outcome = Result<(), Finding>;
+
+/// The first error, and the warnings.
+pub(crate) fn run(config: &Config) -> (Outcome, Vec<Finding>) {
+    let mut warnings = Vec::new();
+    let outcome = cluster(config)
+        .and_then(|()| jobs(config))
+        .and_then(|()| groups::check(config, &mut warnings))
+        .and_then(|()| partitions::check(config, &mut warnings))
+        .and_then(|()| policy(config, &mut warnings));
+    (outcome, warnings)
+}
+
+/// For a key that exists, but in another table than the one with the keys `here`.
+pub(crate) fn home_of(key: &str, here: &[&str]) -> Option<String> {
+    if here.iter().any(|known| strsim::damerau_levenshtein(known, key) <= 1) {
+        return None;
+    }
+    let top = table(&Config::default());
+    if top.contains_key(key) {
+        return Some("it belongs at the top of the file, above the first [table]".into());
+    }
+    let fixed = top.into_iter().filter_map(|(name, value)| Some((name, value.as_table()?.clone())));
+    let named =
+        [("groups.NAME".into(), table(&Group::default())), ("partitions.NAME".into(), table(&Partition::default()))];
+    fixed.chain(named).find(|(_, keys)| keys.contains_key(key)).map(|(name, _)| format!("it belongs under [{name}]"))
+}
+
+/// The table whose keys are being checked, with a trailing dot.
+struct Scope(String);
+
+impl Scope {
+    fn finding(&self, key: &str, message: impl Into<String>) -> Finding {
+        Finding { key: format!("{}{key}", self.0).trim_end_matches('.').into(), message: message.into() }
+    }
+
+    fn require(&self, holds: bool, key: &str, message: impl Into<String>) -> Outcome {
+        if holds { Ok(()) } else { Err(self.finding(key, message)) }
+    }
+
+    fn positive(&self, value: impl Into<Option<u32>>, key: &str) -> Outcome {
+        self.require(value.into() != Some(0), key, "cannot be 0; write 1 or more, or leave it out")
+    }
+
+    fn lasting(&self, span: Span, key: &str) -> Outcome {
+        self.require(span > Span::ZERO, key, "cannot be 0; write a time like \"30s\", or leave it out")
+    }
+
+    fn absolute<'a>(&self, paths: impl IntoIterator<Item = &'a std::path::PathBuf>, key: &str) -> Outcome {
+        match paths.into_iter().find(|path| !Path::is_absolute(path)) {
+            Some(path) => Err(self.finding(key, format!("{path:?} is not a full path; start it with /"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Names travel in comma lists, host lists and environment variables.
+    fn name(&self, name: &str, key: &str) -> Outcome {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.@+".contains(c);
+        let valid = (1..=255).contains(&name.len()) && name.chars().all(plain) && !name.starts_with('-');
+        self.require(valid, key, format!("{name:?} cannot be a name; use letters, digits, - _ and ."))
+    }
+
+    fn one_of(&self, first: (&str, bool), second: (&str, bool)) -> Outcome {
+        self.require(!(first.1 && second.1), second.0, format!("cannot be given with {}; remove one", first.0))
+    }
+}
+
+fn cluster(config: &Config) -> Outcome {
+    let top = Scope(String::new());
+    top.name(&config.cluster, "cluster")?;
+    if config.controller.parse::<std::net::IpAddr>().is_err() {
+        let message = "this takes a host name or an address alone; the port goes in `port`";
+        top.require(!config.controller.contains(':'), "controller", message)?;
+        top.name(&config.controller, "controller")?;
+    }
+    top.positive(u32::from(config.port), "port")?;
+    top.positive(config.peer_port.map(u32::from), "peer_port")?;
+    top.absolute([&config.state_dir], "state_dir")?;
+    top.absolute([&config.spool_dir], "spool_dir")?;
+    top.absolute([&config.run_dir], "run_dir")?;
+    top.require(config.node_timeout >= Span::from_secs(1), "node_timeout", "is too short; write \"1s\" or more")?;
+    if let Some((first, last)) = config.srun_ports {
+        top.require(0 < first && first <= last, "srun_ports", "write the lower port first, like [60001, 63000]")?;
+    }
+    if let Some(web) = &config.web {
+        top.require(
+            web.listen.port() != config.port,
+            "web.listen",
+            "this is the controller's own port; choose another",
+        )?;
+    }
+
+    let (hooks, scope) = (&config.hooks, Scope("hooks.".into()));
+    scope.absolute(&hooks.prolog, "prolog")?;
+    scope.absolute(&hooks.epilog, "epilog")?;
+    scope.absolute(&hooks.task_prolog, "task_prolog")?;
+    scope.absolute(&hooks.task_epilog, "task_epilog")?;
+    scope.absolute(&hooks.mail, "mail")?;
+    scope.absolute(&hooks.events, "events")?;
+    top.absolute(&config.accounting.archive_dir, "accounting.archive_dir")?;
+    top.lasting(config.accounting.sample_interval, "accounting.sample_interval")
+}
+
+fn jobs(config: &Config) -> Outcome {
+    let (jobs, scope) = (&config.jobs, Scope("jobs.".into()));
+    scope.require((1..=MAX_FIRST_ID).contains(&jobs.first_id), "first_id", format!("write 1 to {MAX_FIRST_ID}"))?;
+    scope.require(
+        jobs.max_array_size <= MAX_ARRAY_SIZE,
+        "max_array_size",
+        format!("write at most {MAX_ARRAY_SIZE}"),
+    )?;
+    scope.positive(jobs.max_count, "max_count")?;
+    scope.positive(jobs.max_count_per_user, "max_count_per_user")?;
+    scope.lasting(jobs.prepare_timeout, "prepare_timeout")?;
+    scope.one_of(
+        ("default_memory_per_cpu", jobs.default_memory_per_cpu.is_some()),
+        ("default_memory_per_node", jobs.default_memory_per_node.is_some()),
+    )
+}
+
+fn policy(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
+    let (scheduling, scope) = (&config.scheduling, Scope("scheduling.".into()));
+    scope.positive(scheduling.promises, "promises")?;
+    scope.lasting(scheduling.max_age, "max_age")?;
+    if scheduling.weights != Weights::default() && scheduling.order != Some(Order::Multifactor) {
+        warnings.push(scope.finding("weights", "has no effect; add order = \"multifactor\""));
+    }
+    for name in config.licenses.keys() {
+        Scope(format!("licenses.{name}.")).name(name, "")?;
+    }
+    for (name, share) in &config.shares {
+        let scope = Scope(format!("shares.{name}."));
+        scope.name(name, "")?;
+        scope.require(share.weight.is_finite() && share.weight > 0.0, "weight", "write a number above 0")?;
+    }
+    for (name, template) in &config.templates {
+        let scope = Scope(format!("templates.{name}."));
+        scope.name(name, "")?;
+        scope.one_of(("mem", template.mem.is_some()), ("mem_per_cpu", template.mem_per_cpu.is_some()))?;
+        scope.positive(template.nodes, "nodes")?;
+        scope.positive(template.ntasks, "ntasks")?;
+        scope.positive(template.ntasks_per_node, "ntasks_per_node")?;
+        scope.positive(template.cpus_per_task, "cpus_per_task")?;
+        let mut partitions = template.partition.iter().flat_map(|list| list.split(','));
+        if let Some(unknown) = partitions.find(|name| !config.partitions.contains_key(*name)) {
+            let fix = suggest(unknown, config.partitions.keys().map(String::as_str));
+            return Err(scope.finding("partition", format!("there is no partition {unknown:?}; {fix}")));
+        }
+    }
+    Ok(())
+}
