@@ -2,6 +2,9 @@
 
 pub mod client;
 
+pub mod tls;
+pub mod token;
+
 /// The messages and services of `muster/v1/*.proto`.
 pub mod pb {
     tonic::include_proto!("muster.v1");
