@@ -2,6 +2,7 @@
 
 mod check;
 mod error;
+mod import;
 mod nodes;
 mod print;
 mod read;
@@ -9,6 +10,7 @@ mod schema;
 mod source;
 
 pub use error::Error;
+pub use import::{Imported, import_slurm};
 pub use print::{Comments, changes, to_commented_toml, to_toml};
 pub use read::{Loaded, default_path, load, parse};
 pub use schema::*;
