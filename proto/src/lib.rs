@@ -5,6 +5,8 @@ pub mod client;
 pub mod tls;
 pub mod token;
 
+pub mod step;
+
 /// The messages and services of `muster/v1/*.proto`.
 pub mod pb {
     tonic::include_proto!("muster.v1");

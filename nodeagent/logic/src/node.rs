@@ -1,0 +1,144 @@
+//! The node's runs and its contact with the controller, as one state machine.
+
+use std::collections::BTreeMap;
+
+use muster_model::{RunKey, Span, Timestamp};
+use muster_proto::pb::order::Order;
+use muster_proto::pb::{self, FaultKind, RunPhase};
+use muster_proto::step::{fault, run_key};
+
+use crate::contact::Contact;
+use crate::run::Run;
+use crate::{Action, Found, Input};
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    runs: BTreeMap<RunKey, Run>,
+    contact: Contact,
+}
+
+impl Node {
+    /// With the time-out and peers last heard of, and the lease that surviving supervisors hold.
+    pub fn new(now: Timestamp, node_timeout: Span, peers: Vec<String>, lease: Option<Timestamp>) -> Self {
+        Self { runs: BTreeMap::new(), contact: Contact::new(now, node_timeout, peers, lease) }
+    }
+
+    /// Takes on a run from the spool, before any input.
+    pub fn recover(&mut self, now: Timestamp, found: Found, out: &mut Vec<Action>) {
+        let (key, run) = (found.run, Run::recover(found, now, out));
+        if run.phase == RunPhase::Preparing {
+            // Nothing of it has started, so the controller can simply order it again.
+            out.push(Action::Forget(key));
+        } else {
+            self.runs.insert(key, run);
+        }
+    }
+
+    pub fn handle(&mut self, now: Timestamp, input: Input, out: &mut Vec<Action>) {
+        match input {
+            Input::Configured { node_timeout } => {
+                if self.contact.configure(now, node_timeout) {
+                    out.push(Action::Hello(self.runs.values_mut().map(|run| run.report(now)).collect()));
+                }
+                self.contact.tick(now, false, out);
+            }
+            Input::Order(order) if self.contact.is_connected() => {
+                self.contact.ordered(out);
+                self.obey(now, order, out);
+            }
+            // From a stream that has been given up: the next Hello brings it again.
+            Input::Order(_) => {}
+            Input::Disconnected => self.contact.disconnect(),
+            Input::Prepared(key, result) => self.with(key, |run| run.prepared(result, now, out)),
+            Input::StepEnded(key, outcome) => self.with(key, |run| run.step_ended(outcome, now, out)),
+            Input::Cleared(key, fault) => self.with(key, |run| run.cleared(fault, out)),
+            Input::Probed(probe) => self.contact.probed(probe, out),
+            Input::Tick => self.tick(now, out),
+            Input::Shutdown => self.abandon_all("the node was stopped", now, out),
+        }
+    }
+
+    fn obey(&mut self, now: Timestamp, order: Order, out: &mut Vec<Action>) {
+        match order {
+            Order::Heard(_) => self.contact.heard(out),
+            Order::Peers(list) => self.contact.peers = list.addresses,
+            Order::Prepare(job) => {
+                let key = run_key(job.run);
+                self.runs.entry(key).and_modify(|run| run.changed = true).or_insert_with(|| Run::new(key, job, out));
+            }
+            Order::Start(clock) => self.with(run_key(clock.run), |run| run.start(clock, now, out)),
+            Order::Adjust(clock) => self.with(run_key(clock.run), |run| run.adjust(clock, now, out)),
+            Order::LaunchStep(step) => self.with(run_key(step.run), |run| run.launch_step(step, now, out)),
+            Order::Signal(signal) => self.with(run_key(signal.run), |run| run.signal(&signal, out)),
+            Order::Notify(notify) => self.with(run_key(notify.run), |run| run.notify(notify.line, out)),
+            Order::Acknowledge(steps) => self.with(run_key(steps.run), |run| run.acknowledge(steps, out)),
+            Order::Terminate(order) => {
+                let key = run_key(order.run);
+                if order.step.is_none() {
+                    self.runs.entry(key).or_insert_with(|| Run::unknown(key));
+                }
+                self.with(key, |run| run.terminate(order, now, out));
+            }
+            Order::Forget(key) => {
+                let key = run_key(Some(key));
+                if self.runs.get(&key).is_some_and(|run| run.phase == RunPhase::Gone) {
+                    self.runs.remove(&key);
+                    out.push(Action::Forget(key));
+                }
+            }
+            // These change nothing that is decided here.
+            Order::Configure(_) | Order::Usage(_) => {}
+        }
+    }
+
+    fn with(&mut self, key: RunKey, change: impl FnOnce(&mut Run)) {
+        self.runs.get_mut(&key).map(change);
+    }
+
+    fn tick(&mut self, now: Timestamp, out: &mut Vec<Action>) {
+        if now >= self.contact.lease {
+            self.abandon_all("the node was cut off from the controller", now, out);
+        }
+        for run in self.runs.values_mut().filter(|run| run.deadline().is_some_and(|deadline| now >= deadline)) {
+            run.time_out(now, out);
+        }
+        self.contact.tick(now, self.needs_lease(), out);
+    }
+
+    fn abandon_all(&mut self, why: &str, now: Timestamp, out: &mut Vec<Action>) {
+        for run in self.runs.values_mut().filter(|run| run.needs_lease()) {
+            run.abandon(fault(FaultKind::Lost, why), now, out);
+        }
+    }
+
+    fn needs_lease(&self) -> bool {
+        self.runs.values().any(Run::needs_lease)
+    }
+
+    /// What the controller has yet to hear. Changes since the last call share one report for each run.
+    pub fn reports(&mut self, now: Timestamp) -> Vec<pb::RunReport> {
+        let connected = self.contact.is_connected();
+        self.runs.values_mut().filter(|run| connected && run.changed).map(|run| run.report(now)).collect()
+    }
+
+    /// When [`Input::Tick`] is due.
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        let busy = self.needs_lease();
+        let deadlines = self.runs.values().filter_map(Run::deadline);
+        deadlines.chain(self.contact.next_wake(busy)).chain(busy.then_some(self.contact.lease)).min()
+    }
+
+    /// The answer to a peer that asks.
+    pub fn has_controller(&self, now: Timestamp) -> bool {
+        self.contact.has_controller(now)
+    }
+
+    pub fn lease(&self) -> Timestamp {
+        self.contact.lease
+    }
+
+    /// Every run is gone.
+    pub fn is_idle(&self) -> bool {
+        self.runs.values().all(|run| run.phase == RunPhase::Gone)
+    }
+}

@@ -1,0 +1,346 @@
+//! One attempt of one job on this node, from its Prepare until it is gone.
+//!
+//! Whatever must survive the agent changes through [`Run::apply`] of an entry, which recovery uses too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use muster_model::{RunKey, Span, StepId, Timestamp};
+use muster_proto::pb::supervisor_order::Order as Word;
+use muster_proto::pb::{self, Ending, FaultKind, RunPhase, StepEnd};
+use muster_proto::step::{fault, wire_key};
+
+use crate::{Action, Entry, Found, Launch, outcome};
+
+/// A warning that is due from the start waits this long, so that the job can set up its handler.
+const EARLIEST_WARNING: Span = Span::from_secs(30);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Run {
+    key: RunKey,
+    job: Arc<pb::Prepare>,
+    user: Arc<pb::Identity>,
+    pub phase: RunPhase,
+    clock: pb::RunClock,
+    end: pb::RunEnd,
+    /// Every step that was ever launched, so that a repeated order launches none again.
+    launched: BTreeSet<StepId>,
+    running: BTreeSet<StepId>,
+    unacknowledged: BTreeMap<StepId, pb::StepOutcome>,
+    /// Orders that came before the run could follow them.
+    early_start: Option<pb::Clock>,
+    early_steps: Vec<pb::LaunchStep>,
+    /// A Prepare or Clear action is under way.
+    busy: bool,
+    /// The controller has yet to hear of a change.
+    pub changed: bool,
+}
+
+impl Run {
+    pub fn new(key: RunKey, job: Box<pb::Prepare>, out: &mut Vec<Action>) -> Self {
+        let mut stored = job.clone();
+        if let Some(batch) = &mut stored.batch {
+            batch.script.clear();
+        }
+        let mut run = Self { key, busy: true, ..Self::default() };
+        run.record(Entry::Ordered(stored), out);
+        out.push(Action::Prepare(key, job.into()));
+        run
+    }
+
+    /// A run that this node has never had.
+    pub fn unknown(key: RunKey) -> Self {
+        Self { key, phase: RunPhase::Gone, changed: true, ..Self::default() }
+    }
+
+    pub fn recover(found: Found, now: Timestamp, out: &mut Vec<Action>) -> Self {
+        let mut run = Self { key: found.run, ..Self::default() };
+        let ordered = matches!(found.entries.first(), Some(Entry::Ordered(_)));
+        for entry in found.entries {
+            run.apply(entry);
+        }
+        run.launched.extend(&found.live_steps);
+        run.running.extend(found.live_steps.iter().filter(|step| !run.unacknowledged.contains_key(step)));
+        if run.phase == RunPhase::Gone {
+            return run;
+        }
+        if let Some(batch) = run.unacknowledged.get(&StepId::BATCH).cloned() {
+            run.follow(&batch, now, out);
+        }
+        if found.rebooted {
+            run.abandon(fault(FaultKind::Lost, "the node restarted"), now, out);
+        } else if found.damaged || !ordered && !run.running.is_empty() {
+            run.abandon(
+                fault(FaultKind::Node, format!("the spool's record of job {} is damaged", run.key.job)),
+                now,
+                out,
+            );
+        }
+        for step in run.running.clone().into_iter().filter(|step| !found.live_steps.contains(step)) {
+            let lost = outcome(step, StepEnd::Lost, Some(fault(FaultKind::Lost, "its supervisor died")), now);
+            out.push(Action::Record(run.key, Entry::StepEnded(lost.clone().into())));
+            run.step_ended(lost, now, out);
+        }
+        // The last agent may have stopped between any record and what was to follow it.
+        match run.phase {
+            RunPhase::Ending => run.tell_all(Word::End(run.end.clone()), out),
+            RunPhase::Started => run.tell_all(Word::Clock(run.clock), out),
+            _ => {}
+        }
+        run.advance(now, out);
+        run
+    }
+
+    fn apply(&mut self, entry: Entry) {
+        match entry {
+            Entry::Ordered(job) => {
+                self.early_start = job.start;
+                self.job = job.into();
+            }
+            Entry::Prepared(user) => {
+                self.user = user.into();
+                self.phase = RunPhase::Prepared;
+            }
+            Entry::Clock(clock) => {
+                self.clock = clock;
+                self.phase = RunPhase::Started;
+            }
+            Entry::StepStarted(step) => {
+                self.launched.insert(StepId(step));
+                self.running.insert(StepId(step));
+            }
+            Entry::StepEnded(outcome) => {
+                let step = step_of(&outcome);
+                self.launched.insert(step);
+                self.running.remove(&step);
+                self.unacknowledged.insert(step, *outcome);
+            }
+            Entry::Acknowledged(acknowledged) => {
+                for step in acknowledged.steps {
+                    self.unacknowledged.remove(&StepId(step));
+                }
+            }
+            Entry::Ending(end) => (self.end, self.phase) = (end, RunPhase::Ending),
+            Entry::Gone(end) => (self.end, self.phase) = (end, RunPhase::Gone),
+        }
+    }
+
+    fn record(&mut self, entry: Entry, out: &mut Vec<Action>) {
+        out.push(Action::Record(self.key, entry.clone()));
+        self.apply(entry);
+    }
+
+    /// Does whatever the run's state now allows.
+    fn advance(&mut self, now: Timestamp, out: &mut Vec<Action>) {
+        if self.phase == RunPhase::Prepared
+            && let Some(clock) = self.early_start.take()
+        {
+            self.record(Entry::Clock(self.clock_from(&clock, now)), out);
+        }
+        if self.phase == RunPhase::Started && self.job.batch.is_some() && !self.launched.contains(&StepId::BATCH) {
+            self.launch(None, out);
+        }
+        if self.phase >= RunPhase::Started {
+            for step in std::mem::take(&mut self.early_steps) {
+                self.launch_step(step, now, out);
+            }
+        }
+        if self.phase == RunPhase::Ending && self.running.is_empty() && !self.busy {
+            self.busy = true;
+            out.push(Action::Clear(self.key, self.job.clone()));
+        }
+    }
+
+    pub fn prepared(&mut self, result: Result<pb::Identity, pb::Fault>, now: Timestamp, out: &mut Vec<Action>) {
+        self.busy = false;
+        match result {
+            Ok(user) if self.phase == RunPhase::Preparing => {
+                self.record(Entry::Prepared(user), out);
+                self.changed |= self.early_start.is_none();
+            }
+            Ok(_) => {}
+            Err(fault) => self.abandon(fault, now, out),
+        }
+        self.advance(now, out);
+    }
+
+    pub fn start(&mut self, clock: pb::Clock, now: Timestamp, out: &mut Vec<Action>) {
+        if self.phase < RunPhase::Started {
+            self.early_start = Some(clock);
+            self.advance(now, out);
+        }
+    }
+
+    pub fn adjust(&mut self, clock: pb::Clock, now: Timestamp, out: &mut Vec<Action>) {
+        if self.phase == RunPhase::Started {
+            self.record(Entry::Clock(self.clock_from(&clock, now)), out);
+            self.tell_all(Word::Clock(self.clock), out);
+        } else if self.early_start.is_some() {
+            self.early_start = Some(clock);
+        }
+    }
+
+    fn clock_from(&self, clock: &pb::Clock, now: Timestamp) -> pb::RunClock {
+        let left = clock.time_left_millis.filter(|_| !clock.suspended).map(Span);
+        let warn_at = left.zip(self.job.warning).map(|(left, warning)| {
+            let due = now + left - Span::from_secs(warning.before.into());
+            match self.clock.warn_at.map(Timestamp) {
+                _ if due > now => due,
+                _ if self.phase < RunPhase::Started => now + EARLIEST_WARNING.min(Span(left.0 / 2)),
+                // A warning is given once, unless the limit moves far enough for another.
+                Some(given) if given <= now => given,
+                _ => now,
+            }
+        });
+        pb::RunClock {
+            deadline: left.map(|left| (now + left).0),
+            warn_at: warn_at.map(|at| at.0),
+            suspended: clock.suspended,
+        }
+    }
+
+    pub fn launch_step(&mut self, step: pb::LaunchStep, now: Timestamp, out: &mut Vec<Action>) {
+        let id = StepId(step.step);
+        if self.launched.contains(&id) {
+            return;
+        }
+        match self.phase {
+            RunPhase::Preparing | RunPhase::Prepared => self.early_steps.push(step),
+            RunPhase::Started => self.launch(Some(step), out),
+            RunPhase::Ending | RunPhase::Gone => self.cancel_unlaunched(id, now, out),
+        }
+    }
+
+    fn launch(&mut self, step: Option<pb::LaunchStep>, out: &mut Vec<Action>) {
+        let launch = Launch { run: self.key, job: self.job.clone(), user: self.user.clone(), step, clock: self.clock };
+        self.record(Entry::StepStarted(launch.step_id().0), out);
+        out.push(Action::Launch(launch));
+    }
+
+    fn cancel_unlaunched(&mut self, step: StepId, now: Timestamp, out: &mut Vec<Action>) {
+        self.record(Entry::StepEnded(outcome(step, StepEnd::Cancelled, None, now).into()), out);
+        self.changed = true;
+    }
+
+    pub fn step_ended(&mut self, outcome: pb::StepOutcome, now: Timestamp, out: &mut Vec<Action>) {
+        if self.running.contains(&step_of(&outcome)) {
+            self.apply(Entry::StepEnded(outcome.clone().into()));
+            self.changed = true;
+            self.follow(&outcome, now, out);
+            self.advance(now, out);
+        }
+    }
+
+    /// Ends the run if this outcome means that it is over.
+    fn follow(&mut self, outcome: &pb::StepOutcome, now: Timestamp, out: &mut Vec<Action>) {
+        if let Some(fault) = outcome.fault.clone() {
+            self.abandon(fault, now, out);
+        } else if step_of(outcome) == StepId::BATCH {
+            match outcome.result.as_ref().map(pb::StepResult::end) {
+                Some(StepEnd::TimeLimit) => self.time_out(now, out),
+                _ => self.finish(pb::RunEnd::default(), now, out),
+            }
+        }
+    }
+
+    pub fn signal(&self, order: &pb::Signal, out: &mut Vec<Action>) {
+        use pb::SignalTarget::{Batch, Full, Steps};
+        let tasks_only = order.step.map_or(order.target() == Batch, |step| StepId(step) == StepId::BATCH);
+        let chosen = |step: &&StepId| match (order.step, order.target()) {
+            (Some(only), _) => step.0 == only,
+            (None, Steps) => **step != StepId::BATCH,
+            (None, Batch) => **step == StepId::BATCH,
+            (None, Full) => true,
+        };
+        let word = Word::Signal(pb::StepSignal { signal: order.signal, tasks_only });
+        out.extend(self.running.iter().filter(chosen).map(|&step| Action::Tell(self.key, step, word.clone())));
+    }
+
+    pub fn notify(&self, line: String, out: &mut Vec<Action>) {
+        if let Some(&step) = self.running.get(&StepId::BATCH).or(self.running.first()) {
+            out.push(Action::Tell(self.key, step, Word::Notify(line)));
+        }
+    }
+
+    pub fn terminate(&mut self, order: pb::Terminate, now: Timestamp, out: &mut Vec<Action>) {
+        let end = pb::RunEnd { ending: order.ending, detail: order.detail, fault: None };
+        match order.step.map(StepId) {
+            Some(step) if self.running.contains(&step) => out.push(Action::Tell(self.key, step, Word::End(end))),
+            Some(step) if !self.launched.contains(&step) => self.cancel_unlaunched(step, now, out),
+            Some(_) => {}
+            None => {
+                self.changed |= self.phase == RunPhase::Gone;
+                self.finish(end, now, out);
+            }
+        }
+    }
+
+    pub fn time_out(&mut self, now: Timestamp, out: &mut Vec<Action>) {
+        let fault = Some(fault(FaultKind::TimeLimit, ""));
+        self.finish(pb::RunEnd { ending: Ending::TimeLimit.into(), detail: String::new(), fault }, now, out);
+    }
+
+    /// Kills the run at once.
+    pub fn abandon(&mut self, fault: pb::Fault, now: Timestamp, out: &mut Vec<Action>) {
+        let end = pb::RunEnd { ending: Ending::Stale.into(), detail: fault.message.clone(), fault: Some(fault) };
+        self.finish(end, now, out);
+    }
+
+    /// The first cause stands, but a later one can hasten the end.
+    fn finish(&mut self, end: pb::RunEnd, now: Timestamp, out: &mut Vec<Action>) {
+        if self.phase < RunPhase::Ending {
+            self.changed |= end.fault.is_some();
+            self.record(Entry::Ending(end.clone()), out);
+            self.tell_all(Word::End(end), out);
+            self.advance(now, out);
+        } else if end.ending() == Ending::Stale && self.end.ending() != Ending::Stale {
+            self.end.set_ending(Ending::Stale);
+            self.tell_all(Word::End(end), out);
+        }
+    }
+
+    pub fn cleared(&mut self, fault: Option<pb::Fault>, out: &mut Vec<Action>) {
+        self.busy = false;
+        self.changed = true;
+        self.record(Entry::Gone(pb::RunEnd { fault: self.end.fault.clone().or(fault), ..self.end.clone() }), out);
+    }
+
+    pub fn acknowledge(&mut self, mut order: pb::Acknowledge, out: &mut Vec<Action>) {
+        order.steps.retain(|&step| self.unacknowledged.contains_key(&StepId(step)));
+        if !order.steps.is_empty() {
+            self.record(Entry::Acknowledged(order), out);
+        }
+    }
+
+    fn tell_all(&self, word: Word, out: &mut Vec<Action>) {
+        out.extend(self.running.iter().map(|&step| Action::Tell(self.key, step, word.clone())));
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.clock.deadline.filter(|_| self.phase == RunPhase::Started).map(Timestamp)
+    }
+
+    /// It has processes, or may get some, that nobody has been told to kill at once.
+    pub fn needs_lease(&self) -> bool {
+        self.phase < RunPhase::Ending || !self.running.is_empty() && self.end.ending() != Ending::Stale
+    }
+
+    pub fn report(&mut self, now: Timestamp) -> pb::RunReport {
+        self.changed = false;
+        let result = |outcome: &pb::StepOutcome| {
+            let ended_ago_millis = (now - Timestamp(outcome.ended_at)).0;
+            Some(pb::StepResult { ended_ago_millis, ..outcome.result.clone()? })
+        };
+        pb::RunReport {
+            run: wire_key(self.key),
+            phase: self.phase.into(),
+            fault: self.end.fault.clone(),
+            running_steps: self.running.iter().map(|step| step.0).collect(),
+            ended_steps: self.unacknowledged.values().filter_map(result).collect(),
+        }
+    }
+}
+
+fn step_of(outcome: &pb::StepOutcome) -> StepId {
+    outcome.result.as_ref().map_or(StepId::BATCH, |result| StepId(result.step))
+}

@@ -1,0 +1,62 @@
+//! A run's file in the spool: frames, each followed by its checksum.
+
+use super::frame;
+use crate::pb;
+use crate::pb::run_entry::Entry;
+
+/// Relative to the spool.
+pub const RUNS: &str = "runs";
+/// Each supervisor listens here, under its process id, for an agent that has restarted.
+pub const SUPERVISORS: &str = "supervisors";
+
+/// To be appended in one write.
+pub fn encode(entry: Entry) -> Vec<u8> {
+    let mut bytes = frame::encoded(&pb::RunEntry { entry: Some(entry) });
+    bytes.extend(checksum(&bytes).to_le_bytes());
+    bytes
+}
+
+/// The entries up to any damage, and whether that was all of the file.
+pub fn decode(mut bytes: &[u8]) -> (Vec<Entry>, bool) {
+    let mut entries = Vec::new();
+    while let Some((entry, rest)) = first_entry(bytes) {
+        entries.extend(entry.entry);
+        bytes = rest;
+    }
+    (entries, bytes.is_empty())
+}
+
+fn first_entry(bytes: &[u8]) -> Option<(pb::RunEntry, &[u8])> {
+    let length = frame::length(*bytes.first_chunk()?, frame::MAX_FRAME_BYTES).ok()?;
+    let (framed, rest) = bytes.split_at_checked(frame::HEADER_BYTES + length)?;
+    let (sum, rest) = rest.split_first_chunk()?;
+    if u32::from_le_bytes(*sum) != checksum(framed) {
+        return None;
+    }
+    Some((frame::decode(&framed[frame::HEADER_BYTES..]).ok()?, rest))
+}
+
+/// FNV-1a.
+fn checksum(bytes: &[u8]) -> u32 {
+    bytes.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_changed_or_missing_byte_is_noticed() {
+        let entries =
+            vec![Entry::StepStarted(3), Entry::Gone(pb::RunEnd { detail: "n1".into(), ..Default::default() })];
+        let first = encode(entries[0].clone()).len();
+        let bytes: Vec<u8> = entries.iter().cloned().flat_map(encode).collect();
+        assert_eq!(decode(&bytes), (entries.clone(), true));
+        for at in first + 1..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 0x10;
+            assert_eq!(decode(&changed), (entries[..1].to_vec(), false));
+            assert_eq!(decode(&bytes[..at]), (entries[..1].to_vec(), false));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What the agent, a step's supervisor and `srun` have in common. Nothing here needs a runtime.
+
+pub mod environment;
+pub mod frame;
+pub mod journal;
+pub mod seal;
+
+use muster_model::{Attempt, JobId, RunKey, Timestamp};
+use nix::time::{ClockId, clock_gettime};
+
+use crate::pb;
+
+/// Of `step.proto`. Each side serves every version up to its own.
+pub const VERSION: u32 = 1;
+/// The most input or output that one frame carries.
+pub const PIECE_BYTES: usize = 64 << 10;
+/// The pieces of input that `srun` may send before a node has passed them on.
+pub const INPUT_WINDOW: usize = 16;
+
+/// The clock that an agent shares with its supervisors. It starts again when the node does.
+pub fn monotonic() -> Timestamp {
+    Timestamp(
+        clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| time.tv_sec() * 1000 + time.tv_nsec() / 1_000_000),
+    )
+}
+
+pub fn run_key(key: Option<pb::RunKey>) -> RunKey {
+    let key = key.unwrap_or_default();
+    RunKey { job: JobId(key.job), attempt: Attempt(key.attempt) }
+}
+
+pub fn wire_key(key: RunKey) -> Option<pb::RunKey> {
+    Some(pb::RunKey { job: key.job.0, attempt: key.attempt.0 })
+}
+
+pub fn fault(kind: pb::FaultKind, message: impl Into<String>) -> pb::Fault {
+    pb::Fault { kind: kind.into(), message: message.into() }
+}
