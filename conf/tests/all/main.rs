@@ -1,0 +1,4 @@
+//! Files as people write them, and what comes of each.
+
+mod import;
+mod read;
