@@ -1,0 +1,44 @@
+# `make help` lists the targets. Each installs what it needs and says so.
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+export MUSTER_BIN ?= $(TARGET)/debug
+NEED := tests/need
+
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance lint
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
+
+tools:
+	@command -v cargo >/dev/null || { echo "Muster needs Rust 1.89 or later: see https://rustup.rs" >&2; exit 1; }
+	@$(NEED) cc=build-essential pkg-config=pkg-config hwloc.pc=libhwloc-dev
+
+build: tools ## Build the four programs, quickly, in target/debug
+	cargo build --locked
+
+release: tools ## Build them optimised, in target/release
+	cargo build --locked --release
+
+demo: build ## Start a cluster, show a gang job waiting and a group growing, and stop
+	@$(MUSTER_BIN)/muster up --config docs/demo/muster.toml -- docs/demo/run
+
+test: test-unit test-cluster test-conformance ## Run every test that needs no virtual machine
+
+test-unit: tools ## The crates' own tests
+	@$(NEED) python3=python3
+	cargo test --locked
+
+test-cluster: build ## Real daemons and commands, under `muster up` and, as root, in the lab
+	@$(NEED) python3=python3 ip=iproute2 jq=jq
+	tests/cluster/run -j 4
+
+test-conformance: build ## Slurm's recorded behaviour; needs root
+ifeq ($(shell id -u),0)
+	@$(NEED) python3=python3 ip=iproute2 jq=jq perl=perl script=bsdutils
+	tests/conformance/run -j 4 muster
+else
+	@echo "Left out, because the lab needs root: the conformance suite, and the cluster tests marked so above."
+endif
+
+lint: tools ## rustfmt, clippy, ruff, mypy and shellcheck
+	@$(NEED) python3=python3 shellcheck=shellcheck
+	.ci/lint
