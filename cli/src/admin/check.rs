@@ -1,0 +1,59 @@
+//! `muster check`: whether a file is sound, and how it differs from the one in force.
+
+use std::path::Path;
+use std::time::Duration;
+
+use muster_conf::{Config, Provider};
+use muster_proto::client::Client;
+use muster_proto::pb;
+use nix::unistd::{AccessFlags, access};
+
+use super::{print, tell};
+
+pub async fn run(path: &Path) -> anyhow::Result<()> {
+    let loaded = muster_conf::load(path)?;
+    let config = &loaded.config;
+    loaded.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+    for program in controller_programs(config).filter(|program| access(*program, AccessFlags::X_OK).is_err()) {
+        tell(format_args!("warning: the controller needs {}, which this host cannot run", program.display()));
+    }
+    let nodes: u32 = config.groups.values().map(muster_conf::Group::size).sum();
+    let counts = [(nodes as usize, "node"), (config.groups.len(), "group"), (config.partitions.len(), "partition")];
+    let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
+    print(format_args!("{} is valid: {}.", path.display(), counts.join(", ")))?;
+
+    let Some(running) = in_force().await else {
+        return print("No controller answers here, so there is nothing to compare it with.");
+    };
+    let (mut old, mut new) = (running, muster_conf::parse(&loaded.text, "")?.config);
+    let restart = (old.port, old.listen, &old.state_dir, &old.run_dir, &old.key_file, &old.web)
+        != (new.port, new.listen, &new.state_dir, &new.run_dir, &new.key_file, &new.web);
+    (old.key_file, new.key_file) = (old.key_file.filter(|_| restart), new.key_file.filter(|_| restart));
+    let changes = muster_conf::changes(&old, &new);
+    if changes.is_empty() {
+        return print("A reload would change nothing.");
+    }
+    print("A reload (`scontrol reconfigure`) would change:")?;
+    changes.iter().try_for_each(|change| print(format_args!("  {change}")))?;
+    if restart {
+        print("Addresses, ports, the key and the controller's folders change only when musterctld is restarted.")?;
+    }
+    Ok(())
+}
+
+fn controller_programs(config: &Config) -> impl Iterator<Item = &Path> {
+    let providers = config.groups.values().flat_map(|group| match &group.provider {
+        Some(Provider::Command { program, .. }) => vec![program],
+        Some(Provider::SlurmPower { resume, suspend }) => vec![resume, suspend],
+        _ => Vec::new(),
+    });
+    let programs: std::collections::BTreeSet<_> =
+        providers.chain(&config.hooks.mail).chain(&config.hooks.events).collect();
+    programs.into_iter().map(|program| program.as_path())
+}
+
+async fn in_force() -> Option<Config> {
+    let mut control = Client::new().ok()?.control();
+    let settings = tokio::time::timeout(Duration::from_secs(5), control.get_settings(pb::Empty {})).await.ok()?.ok()?;
+    Some(muster_conf::parse(&settings.into_inner().text, "").ok()?.config)
+}
