@@ -1,1 +1,35 @@
-fn main() {}
+//! Every command, in one program: called as `sbatch`, or as `muster sbatch`, it is `sbatch`.
+
+mod admin;
+mod commands;
+mod options;
+mod salloc;
+mod sbatch;
+mod shared;
+mod srun;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    let named = args.iter().take(2).enumerate().find_map(|(at, word)| {
+        let name = if at == 0 { Path::new(word).file_name()? } else { word };
+        Some((commands::SLURM.iter().find(|command| name == command.name)?, at))
+    });
+    match named {
+        Some((command, at)) => {
+            shared::output::set_program(command.name);
+            (command.main)(args[at + 1..].to_vec())
+        }
+        None => admin::main(args),
+    }
+}
+
+/// Property tests try the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

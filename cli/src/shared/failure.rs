@@ -1,0 +1,60 @@
+//! How a command ends early.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use muster_model::ParseError;
+
+use super::output;
+
+pub type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// An exit status, and one line for standard error unless the message is empty.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub status: u8,
+    pub message: String,
+}
+
+impl Failure {
+    /// With status 1.
+    pub fn new(message: impl Display) -> Self {
+        Self { status: 1, message: message.to_string() }
+    }
+
+    /// All has been said already.
+    pub fn silent(status: u8) -> Self {
+        Self { status, message: String::new() }
+    }
+
+    pub fn with_status(self, status: u8) -> Self {
+        Self { status, ..self }
+    }
+
+    /// Puts `context: ` in front of the message.
+    pub fn within(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+}
+
+impl From<ParseError> for Failure {
+    fn from(error: ParseError) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<tonic::Status> for Failure {
+    fn from(status: tonic::Status) -> Self {
+        Self::new(if status.message().is_empty() { status.code().description() } else { status.message() })
+    }
+}
+
+/// Reports a command's result, and gives its exit status.
+pub fn conclude(result: Result) -> ExitCode {
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    if !failure.message.is_empty() {
+        output::error(&failure.message);
+    }
+    ExitCode::from(failure.status)
+}

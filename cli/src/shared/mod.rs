@@ -1,0 +1,9 @@
+//! What every command is built from: option parsing, output, names, times and the way to the controller.
+
+pub mod failure;
+pub mod getopt;
+pub mod help;
+pub mod moment;
+pub mod names;
+pub mod output;
+pub mod rpc;
