@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,11 @@ ifeq ($(shell id -u),0)
 else
 	@echo "Left out, because the lab needs root: the conformance suite, and the cluster tests marked so above."
 endif
+
+test-ec2: tools ## The ec2 provider, against a stand-in on loopback; the SDK is slow to compile
+	@$(NEED) python3=python3
+	env -u AWS_PROFILE -u AWS_SESSION_TOKEN AWS_ACCESS_KEY_ID=made-up AWS_SECRET_ACCESS_KEY=made-up AWS_EC2_METADATA_DISABLED=true \
+	  CARGO_TARGET_DIR=$(TARGET)/ec2 CARGO_INCREMENTAL=0 cargo test --locked -p muster-providers --features ec2 --test contract ec2
 
 lint: tools ## rustfmt, clippy, ruff, mypy and shellcheck
 	@$(NEED) python3=python3 shellcheck=shellcheck

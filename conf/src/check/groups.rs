@@ -6,7 +6,7 @@ use muster_model::limits::MAX_HOSTS;
 use muster_model::{Memory, hostlist};
 
 use super::{Finding, Outcome, Scope};
-use crate::{Config, Group, Provider};
+use crate::{Config, Group, Market, Provider};
 
 const MAX_CPUS: u32 = 65_535;
 const MAX_GPUS: u64 = 1024;
@@ -131,6 +131,24 @@ fn provider(scope: &Scope, group: &Group, warnings: &mut Vec<Finding>) -> Outcom
         Provider::SlurmPower { resume, suspend } => {
             scope.absolute([resume], "provider.resume")?;
             scope.absolute([suspend], "provider.suspend")
+        }
+        Provider::Ec2(ec2) => {
+            let spot = ec2.market == Market::Spot;
+            scope.require(
+                !spot || group.interruptible,
+                "provider.market",
+                "spot nodes can vanish; add interruptible = true",
+            )?;
+            let (key, reserved) = ("provider.capacity_reservation", ec2.capacity_reservation.is_some());
+            scope.require(!(spot && reserved), key, "cannot be used on the spot market; remove one")?;
+            let whole = ec2.market != Market::CapacityBlock || (reserved && group.block.is_some());
+            scope.require(
+                whole,
+                "provider.market",
+                "a capacity block needs `capacity_reservation` here, and the group's `block`",
+            )?;
+            let own = ec2.tags.keys().all(|key| !key.starts_with("muster:"));
+            scope.require(own, "provider.tags", "names that start with muster: are Muster's own; choose another")
         }
     }
 }

@@ -114,6 +114,8 @@ pub enum Provider {
     },
     /// Slurm's `ResumeProgram` and `SuspendProgram`.
     SlurmPower { resume: PathBuf, suspend: PathBuf },
+    /// Amazon EC2.
+    Ec2(Box<super::Ec2>),
 }
 
 impl Provider {
@@ -122,6 +124,7 @@ impl Provider {
             Self::Local { .. } => "local",
             Self::Command { .. } => "command",
             Self::SlurmPower { .. } => "slurm-power",
+            Self::Ec2(_) => "ec2",
         }
     }
 
@@ -130,6 +133,7 @@ impl Provider {
         match self {
             Self::Local { max_per_request, .. } | Self::Command { max_per_request, .. } => *max_per_request,
             Self::SlurmPower { .. } => None,
+            Self::Ec2(ec2) => Some(ec2.max_per_request),
         }
     }
 }

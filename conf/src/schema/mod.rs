@@ -1,11 +1,13 @@
 //! The keys of `muster.toml` and their defaults.
 
+mod ec2;
 mod group;
 mod partition;
 mod policy;
 
 use std::path::PathBuf;
 
+pub use ec2::*;
 pub use group::*;
 use indexmap::IndexMap;
 use muster_model::{Memory, Span, TimeLimit};

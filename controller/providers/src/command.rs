@@ -1,0 +1,108 @@
+//! A program of the site's that speaks JSON. `docs/elastic.md` gives the contract.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use muster_model::Span;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Error, Instance, Launch, Provider, Scope, program};
+
+const CONTRACT_VERSION: u32 = 1;
+const DEFAULT_TIMEOUT: Span = Span::from_mins(5);
+
+pub struct Command {
+    scope: Scope,
+    program: PathBuf,
+    args: Vec<String>,
+    timeout: Duration,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    instances: Vec<Instance>,
+}
+
+impl Scope {
+    /// What every request starts from.
+    fn request(&self) -> Value {
+        json!({ "version": CONTRACT_VERSION, "cluster": self.cluster, "group": self.group })
+    }
+
+    pub(crate) fn launch_request(&self, launch: &Launch) -> Value {
+        let mut request = self.request();
+        request["token"] = json!(launch.token);
+        request["min"] = json!(launch.min);
+        request["max"] = json!(launch.nodes.len());
+        request["nodes"] = json!(launch.nodes);
+        request
+    }
+
+    pub(crate) fn release_request(&self, instances: &[Instance]) -> Value {
+        let mut request = self.request();
+        request["instances"] =
+            instances.iter().map(|instance| json!({ "node": instance.node, "id": instance.id })).collect();
+        request
+    }
+}
+
+impl Command {
+    pub(crate) fn new(scope: Scope, program: &Path, args: &[String], timeout: Option<Span>) -> Self {
+        Self { scope, program: program.into(), args: args.into(), timeout: timeout.unwrap_or(DEFAULT_TIMEOUT).into() }
+    }
+
+    async fn call(&self, verb: &str, request: &Value) -> Result<Vec<u8>, Error> {
+        let args: Vec<&str> = self.args.iter().map(String::as_str).chain([verb]).collect();
+        program::run(&self.program, &args, request, self.timeout).await
+    }
+
+    async fn instances(&self, verb: &str, request: &Value) -> Result<Vec<Instance>, Error> {
+        let wrong =
+            |why: String| Error::Unknown(format!("the reply of `{} {verb}` is wrong: {why}", self.program.display()));
+        let output = self.call(verb, request).await?;
+        let Reply { instances } = serde_json::from_slice(&output).map_err(|error| {
+            let start = String::from_utf8_lossy(&output[..output.len().min(80)]).into_owned();
+            wrong(format!("{error}; it starts {start:?}, and should be like {{\"instances\": [{{\"node\": \"a\", \"id\": \"1\"}}]}}"))
+        })?;
+        let is_text = |text: &String| (1..=255).contains(&text.len()) && !text.contains(char::is_control);
+        if instances.iter().all(|instance| is_text(&instance.node) && is_text(&instance.id)) {
+            return Ok(instances);
+        }
+        Err(wrong("each node and id must be 1 to 255 printable characters".into()))
+    }
+}
+
+#[async_trait::async_trait]
+impl Provider for Command {
+    async fn launch(&self, request: &Launch) -> Result<Vec<Instance>, Error> {
+        let mut instances = self.instances("launch", &self.scope.launch_request(request)).await?;
+        instances.iter_mut().for_each(|instance| instance.token = Some(request.token.clone()));
+        let mut wanted: HashSet<&str> = request.nodes.iter().map(|ticket| ticket.name.as_str()).collect();
+        if let Some(stray) = instances.iter().find(|instance| !wanted.remove(instance.node.as_str())) {
+            let program = self.program.display();
+            return Err(Error::Unknown(format!(
+                "{program} gave {}, which was not asked for or came twice",
+                stray.node
+            )));
+        }
+        if instances.len() >= request.min.max(1) as usize {
+            return Ok(instances);
+        }
+        if !instances.is_empty() {
+            self.release(&instances)
+                .await
+                .map_err(|error| Error::Unknown(format!("cannot undo a short launch: {error}")))?;
+        }
+        Err(Error::Shortfall(format!("no capacity: {} needed, {} to be had", request.min, instances.len())))
+    }
+
+    async fn release(&self, instances: &[Instance]) -> Result<(), Error> {
+        self.call("release", &self.scope.release_request(instances)).await.map(drop)
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, Error> {
+        self.instances("list", &self.scope.request()).await
+    }
+}

@@ -1,0 +1,170 @@
+//! Agents on the controller's own host, with made-up shortages and boot times.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use muster_conf::Config;
+use muster_model::Span;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::ledger::{Entries, Ledger};
+use crate::{Error, Instance, Launch, NodeTicket, Provider};
+
+/// This shell stands for the machine: it outlives the controller, and the agent ends with it. It waits for a line
+/// that comes only when the launch is on record, so a crash in between leaves nothing running.
+const MACHINE: &str = r#"trap exit TERM; read -r _ || exit; sleep "$0" || exit; "$@" </dev/null; exit"#;
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Local {
+    agent: PathBuf,
+    capacity: Option<u32>,
+    max_per_request: Option<u32>,
+    boot_time: Span,
+    spool_dir: PathBuf,
+    run_dir: PathBuf,
+    ledger: Ledger,
+}
+
+impl Local {
+    /// `agent` is the path of `musterd`.
+    pub fn new(group: &str, config: &Config, agent: PathBuf) -> Self {
+        let (capacity, max_per_request, boot_time) =
+            match config.groups.get(group).and_then(|group| group.provider.as_ref()) {
+                Some(&muster_conf::Provider::Local { capacity, max_per_request, boot_time }) => {
+                    (capacity, max_per_request, boot_time)
+                }
+                _ => (None, None, None),
+            };
+        let (spool_dir, run_dir) = (config.spool_dir.clone(), config.run_dir.clone());
+        let ledger = Ledger::new(config, "local", group);
+        Self { agent, capacity, max_per_request, boot_time: boot_time.unwrap_or_default(), spool_dir, run_dir, ledger }
+    }
+
+    fn start(&self, request: &Launch, entries: &mut Entries) -> Result<(Vec<Instance>, Vec<Child>), Error> {
+        entries.instances.retain(|instance| process(instance).is_some());
+        if let Some(answer) = entries.repeated(request) {
+            return Ok((answer?, Vec::new()));
+        }
+        let free = self.capacity.unwrap_or(u32::MAX).saturating_sub(entries.instances.len() as u32);
+        let count = free.min(self.max_per_request.unwrap_or(u32::MAX)).min(request.nodes.len() as u32);
+        if count < request.min.max(1) {
+            return Err(Error::Shortfall(format!("no capacity: {} needed, {count} to be had", request.min.max(1))));
+        }
+        let (mut instances, mut machines) = (Vec::new(), Vec::new());
+        for ticket in &request.nodes[..count as usize] {
+            if entries.instances.iter().any(|instance| instance.node == ticket.name) {
+                return Err(Error::Failed(format!("an earlier {} is still running", ticket.name)));
+            }
+            let machine = self
+                .machine(ticket)
+                .map_err(|error| Error::Failed(format!("cannot start {}: {error}", ticket.name)))?;
+            let id = format!("{}-{}", machine.id(), start_time(machine.id()).unwrap_or_default());
+            instances.push(Instance {
+                node: ticket.name.clone(),
+                id,
+                token: Some(request.token.clone()),
+                interrupted: false,
+            });
+            machines.push(machine);
+        }
+        entries.add(request, &instances);
+        Ok((instances, machines))
+    }
+
+    fn machine(&self, ticket: &NodeTicket) -> io::Result<Child> {
+        self.wipe(&ticket.name);
+        let log = fs::File::create(self.ledger.beside(&format!("{}.log", ticket.name)))?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", MACHINE, &self.boot_time.secs_f64().to_string()]).arg(&self.agent).args([
+            "--trial",
+            "--name",
+            &ticket.name,
+        ]);
+        shell.arg("--spool-dir").arg(own_folder(&self.spool_dir, &ticket.name));
+        shell.arg("--run-dir").arg(own_folder(&self.run_dir, &ticket.name));
+        shell.env("MUSTER_JOIN_TOKEN", &ticket.join_token).env_remove("MUSTER_CONF").env_remove("NOTIFY_SOCKET");
+        shell.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()
+    }
+
+    /// Each launch is a new machine.
+    fn wipe(&self, node: &str) {
+        let _ = fs::remove_dir_all(own_folder(&self.spool_dir, node));
+        let _ = fs::remove_dir_all(own_folder(&self.run_dir, node));
+        let _ = fs::remove_file(self.interruption(node));
+    }
+
+    /// Making this file acts out the warning of a spot market.
+    fn interruption(&self, node: &str) -> PathBuf {
+        self.ledger.beside(&format!("{node}.interrupt"))
+    }
+}
+
+#[async_trait::async_trait]
+impl Provider for Local {
+    async fn launch(&self, request: &Launch) -> Result<Vec<Instance>, Error> {
+        let (own, request) = (self.clone(), request.clone());
+        let (instances, machines) = self.ledger.edit(move |entries| own.start(&request, entries)).await??;
+        for mut machine in machines {
+            // One that has died already is missing from the next list.
+            let _ = machine.stdin.take().map(|mut gate| gate.write_all(b"\n"));
+            std::thread::spawn(move || machine.wait());
+        }
+        Ok(instances)
+    }
+
+    async fn release(&self, instances: &[Instance]) -> Result<(), Error> {
+        let mut own = self.list().await?;
+        own.retain(|own| instances.iter().any(|instance| instance.id == own.id));
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            for group in own.iter().filter_map(process) {
+                let _ = killpg(group, signal);
+            }
+            let deadline = Instant::now() + STOP_TIMEOUT;
+            while own.iter().any(|instance| process(instance).is_some()) && Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+        match own.iter().find(|instance| process(instance).is_some()) {
+            Some(stuck) => Err(Error::Unknown(format!("the agent of {} does not stop", stuck.node))),
+            None => Ok(()),
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Instance>, Error> {
+        let mut instances = self.ledger.edit(|entries| entries.instances.clone()).await?;
+        instances.retain(|instance| process(instance).is_some());
+        instances.iter_mut().for_each(|instance| instance.interrupted = self.interruption(&instance.node).exists());
+        Ok(instances)
+    }
+
+    async fn shut_down(&self) {
+        if let Err(error) = async { self.release(&self.list().await?).await }.await {
+            tracing::warn!("cannot stop the local agents: {error}");
+        }
+    }
+}
+
+fn own_folder(pattern: &Path, node: &str) -> PathBuf {
+    Path::new(&pattern.to_string_lossy().replace("%n", "")).join(format!("local-{node}"))
+}
+
+/// An id is the process's id and start time, so that it never comes to mean another process.
+fn process(instance: &Instance) -> Option<Pid> {
+    let (pid, started) = instance.id.split_once('-')?;
+    let pid: u32 = pid.parse().ok()?;
+    (start_time(pid)? == started).then(|| Pid::from_raw(pid.cast_signed()))
+}
+
+/// None if the process has ended.
+fn start_time(pid: u32) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z")?;
+    fields.nth(18).map(Into::into)
+}
