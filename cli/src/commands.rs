@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use crate::shared::failure::conclude;
-use crate::{salloc, sbatch, srun};
+use crate::{salloc, sbatch, scancel, sinfo, squeue, srun};
 
 pub struct Command {
     pub name: &'static str,
@@ -16,6 +16,9 @@ pub const SLURM: &[Command] = &[
     Command { name: "sbatch", main: |args| conclude(sbatch::run(&args)) },
     Command { name: "srun", main: srun::main },
     Command { name: "salloc", main: salloc::main },
+    Command { name: "squeue", main: |args| conclude(squeue::run(&args)) },
+    Command { name: "sinfo", main: |args| conclude(sinfo::run(&args)) },
+    Command { name: "scancel", main: |args| conclude(scancel::run(&args)) },
 ];
 
 /// What `muster link` makes.

@@ -5,8 +5,13 @@ mod commands;
 mod options;
 mod salloc;
 mod sbatch;
+mod scancel;
 mod shared;
+mod sinfo;
+mod squeue;
 mod srun;
+mod table;
+mod view;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -75,6 +75,13 @@ pub fn warn(text: impl Display) {
     }
 }
 
+/// Asks a question on standard output. Anything but a yes, the end of input included, is a no.
+pub fn confirm(question: &str) -> bool {
+    write_bytes(question.as_bytes());
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).is_ok() && answer.trim_start().starts_with(['y', 'Y'])
+}
+
 /// Whether a character could move a terminal's cursor, change its state or reorder a line.
 pub fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

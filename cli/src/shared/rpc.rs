@@ -1,13 +1,17 @@
 //! Blocking calls to the controller, for commands that ask and then print.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use muster_proto::client::{self, Client, Control};
 use muster_proto::pb;
+use muster_proto::pb::control_jobs_request::Action;
 use tokio::runtime::Runtime;
 use tonic::{Response, Status, Streaming};
 
 use super::failure::{Failure, Result};
+
+static CLUSTER_NAME: OnceLock<String> = OnceLock::new();
 
 /// Must not be made or used inside a runtime.
 pub struct Controller {
@@ -48,6 +52,27 @@ impl Controller {
     pub fn ping(&self) -> Result<pb::Pong> {
         Ok(self.call(&pb::Empty {}, async |mut control, request| control.ping(request).await)?)
     }
+
+    pub fn cluster_name(&self) -> Result<&'static str> {
+        if CLUSTER_NAME.get().is_none() {
+            let _ = CLUSTER_NAME.set(self.ping()?.cluster);
+        }
+        Ok(known_cluster_name())
+    }
+
+    pub fn control_jobs(&self, filter: pb::JobFilter, action: Action) -> Result<pb::ControlJobsReply> {
+        let request = pb::ControlJobsRequest {
+            filter: Some(filter),
+            action: Some(action),
+            idempotency_key: client::idempotency_key(),
+        };
+        Ok(self.call(&request, async |mut control, request| control.control_jobs(request).await)?)
+    }
+}
+
+/// For a table's fields: empty until [`Controller::cluster_name`] has been called.
+pub fn known_cluster_name() -> &'static str {
+    CLUSTER_NAME.get().map_or("", String::as_str)
 }
 
 /// For `--clusters`: the list may name only this cluster, or `all`.
@@ -57,8 +82,8 @@ pub fn require_own_cluster(list: &str) -> Result {
     if names.peek().is_none() {
         return Ok(());
     }
-    let own = Controller::connect()?.ping()?.cluster;
-    match names.find(|name| !name.eq_ignore_ascii_case(&own)) {
+    let own = Controller::connect()?.cluster_name()?;
+    match names.find(|name| !name.eq_ignore_ascii_case(own)) {
         Some(other) => {
             Err(Failure::new(format!("No cluster '{other}' known: this one is {own}, and reaches no other")))
         }

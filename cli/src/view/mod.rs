@@ -1,0 +1,22 @@
+//! The controller's answers in Slurm's words, shared by the commands that show them.
+
+pub mod job;
+pub mod job_json;
+pub mod node;
+pub mod node_json;
+pub mod select;
+pub mod size;
+pub mod state;
+pub mod tres;
+
+/// Slurm's word for absent text.
+pub const NULL: &str = "(null)";
+
+pub fn or_null(text: &str) -> &str {
+    if text.is_empty() { NULL } else { text }
+}
+
+/// With commas, or `absent` if there are none.
+pub fn joined(items: &[String], absent: &str) -> String {
+    if items.is_empty() { absent.into() } else { items.join(",") }
+}

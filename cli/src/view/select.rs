@@ -1,0 +1,93 @@
+//! Job ids and the other lists by which commands choose jobs.
+
+use muster_model::{ArraySpec, StepId};
+use muster_proto::pb;
+
+use crate::shared::failure::{Failure, Result};
+use crate::shared::names;
+
+/// A step that Slurm has and Muster does not, and that therefore matches none.
+const NO_SUCH_STEP: u32 = u32::MAX - 3;
+
+/// `12`, `12_3`, `12_[3-5]`, `12_*` or `12+1`, each with or without `.0` or `.batch`.
+pub fn job(text: &str) -> Result<pb::JobSelector> {
+    let number = |digits: &str| digits.parse::<u32>().ok().filter(|_| !digits.starts_with('+'));
+    let parse = || {
+        let (job, step) = match text.split_once('.') {
+            Some((job, "batch")) => (job, Some(StepId::BATCH.0)),
+            Some((job, "extern" | "interactive")) => (job, Some(NO_SUCH_STEP)),
+            Some((job, step)) => (job, Some(number(step.split('+').next()?)?)),
+            None => (text, None),
+        };
+        let (id, rest) = job.split_at(job.find(['_', '+']).unwrap_or(job.len()));
+        let mut selector = pb::JobSelector { id: number(id).filter(|&id| id > 0)?, step, ..Default::default() };
+        match rest.split_at_checked(1) {
+            None | Some(("_", "*")) => {}
+            Some(("_", indices)) => selector.indices = Some(indices.parse::<ArraySpec>().ok()?.indices.to_string()),
+            Some((_, offset)) => selector.het_offset = Some(number(offset)?),
+        }
+        Some(selector)
+    };
+    parse().ok_or_else(|| Failure::new(format!("Invalid job id {text}")))
+}
+
+/// With commas or spaces between.
+pub fn jobs(list: &str) -> Result<Vec<pb::JobSelector>> {
+    let mut inside = false;
+    let items = list.split(move |c: char| {
+        inside = c == '[' || (inside && c != ']');
+        !inside && (c == ',' || c.is_whitespace())
+    });
+    items.filter(|item| !item.is_empty()).map(job).collect()
+}
+
+/// As it would be typed.
+pub fn label(selector: &pb::JobSelector) -> String {
+    let part = match (&selector.indices, selector.het_offset) {
+        (Some(indices), _) if indices.contains([',', '-']) => format!("_[{indices}]"),
+        (Some(index), _) => format!("_{index}"),
+        (None, Some(offset)) => format!("+{offset}"),
+        (None, None) => String::new(),
+    };
+    format!("{}{part}{}", selector.id, selector.step.map(|step| format!(".{}", StepId(step))).unwrap_or_default())
+}
+
+pub fn words(list: &str) -> Vec<String> {
+    list.split(',').map(|word| word.trim_matches(['\'', '"'])).filter(|word| !word.is_empty()).map(Into::into).collect()
+}
+
+/// Accounts and QOS are kept in small letters.
+pub fn lower_words(list: &str) -> Vec<String> {
+    words(&list.to_lowercase())
+}
+
+pub fn uids(list: &str) -> Result<Vec<u32>> {
+    words(list).iter().map(|user| names::uid_of(user.trim())).collect()
+}
+
+/// Adds to a list, for options that may be repeated.
+pub fn add<T>(list: &mut Vec<T>, more: Vec<T>) -> Result {
+    list.extend(more);
+    Ok(())
+}
+
+/// A host list, in which `localhost` is this host.
+pub fn nodes(list: &str) -> Result<String> {
+    muster_model::hostlist::expand(list)?;
+    let own = || names::host().split('.').next().unwrap_or_default().to_owned();
+    Ok(if list == "localhost" { own() } else { list.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_read_back() {
+        let labels: Vec<_> = jobs("12,12_3 12_[1,3-5],12+1,12.0,12_3.batch").unwrap().iter().map(label).collect();
+        assert_eq!(labels, ["12", "12_3", "12_[1,3-5]", "12+1", "12.0", "12_3.batch"]);
+        for wrong in ["x", "0", "12_", "12+", "12.x", "-1", "+1", "12_[5-1]", "99999999999"] {
+            assert_eq!(job(wrong).unwrap_err().message, format!("Invalid job id {wrong}"));
+        }
+    }
+}
