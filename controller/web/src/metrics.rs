@@ -1,0 +1,154 @@
+//! OpenMetrics. Labels are partitions, groups, states and resources: never a job, a user or a node.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use muster_proto::pb;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::source::Snapshot;
+use crate::status::NodeState;
+
+type Labels = Vec<(&'static str, String)>;
+type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Call {
+    Launch,
+    Release,
+    List,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Outcome {
+    Ok,
+    Shortfall,
+    Failed,
+    Unknown,
+}
+
+/// What the controller measures as it works. Clones share the figures.
+#[derive(Clone)]
+pub struct Metrics {
+    passes: Histogram,
+    commits: Histogram,
+    waits: Histograms,
+    provider_calls: Histograms,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let brief = || Histogram::new([0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0]);
+        Self {
+            passes: brief(),
+            commits: brief(),
+            waits: Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 4.0, 11))),
+            provider_calls: Family::new_with_constructor(|| {
+                Histogram::new([0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0])
+            }),
+        }
+    }
+
+    pub fn pass(&self, took: Duration) {
+        self.passes.observe(took.as_secs_f64());
+    }
+
+    pub fn commit(&self, took: Duration) {
+        self.commits.observe(took.as_secs_f64());
+    }
+
+    /// A job has started.
+    pub fn wait(&self, partition: &str, waited: Duration) {
+        self.waits.get_or_create(&labels([("partition", partition)])).observe(waited.as_secs_f64());
+    }
+
+    pub fn provider_call(&self, group: &str, call: Call, outcome: Outcome, took: Duration) {
+        let [call, outcome] = [format!("{call:?}"), format!("{outcome:?}")].map(|word| word.to_lowercase());
+        let labels = labels([("group", group), ("call", &call), ("outcome", &outcome)]);
+        self.provider_calls.get_or_create(&labels).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn encode(&self, snapshot: &Snapshot) -> String {
+        let mut registry = Registry::with_prefix("muster");
+        registry.register("pass_seconds", "Time taken by a scheduling pass", self.passes.clone());
+        registry.register("commit_seconds", "Time taken by a commit to the store", self.commits.clone());
+        registry.register("job_wait_seconds", "Time that jobs waited before they started", self.waits.clone());
+        registry.register("provider_call_seconds", "Time taken by calls to providers", self.provider_calls.clone());
+        job_gauges(&mut registry, snapshot);
+        node_gauges(&mut registry, &snapshot.cluster);
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+}
+
+/// The library writes values as they are, so they are escaped here.
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.map(|(name, value)| (name, value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))).into()
+}
+
+fn gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
+    let family = Gauges::default();
+    registry.register(name, help, family.clone());
+    family
+}
+
+fn job_gauges(registry: &mut Registry, Snapshot { queue, time, .. }: &Snapshot) {
+    let jobs = gauges(registry, "jobs", "Jobs and array tasks that have not ended");
+    for ((partition, state), count) in &queue.counts {
+        jobs.get_or_create(&labels([("partition", partition), ("state", state)])).set(*count as f64);
+    }
+    let longest = gauges(registry, "longest_wait_seconds", "How long the oldest eligible job has been waiting");
+    for (partition, _) in queue.counts.keys() {
+        let waited = queue.oldest.get(partition).map_or(0, |since| (time - since).max(0));
+        longest.get_or_create(&labels([("partition", partition)])).set(waited as f64);
+    }
+}
+
+fn node_gauges(registry: &mut Registry, cluster: &pb::Cluster) {
+    let nodes = gauges(registry, "nodes", "Nodes in each state");
+    let paused = gauges(registry, "group_paused", "1 if a group launches no more nodes because they fail to boot");
+    let node_time =
+        gauges(registry, "launched_node_seconds", "Time that launched nodes have spent with a job and without");
+    for group in &cluster.groups {
+        for state in NodeState::ALL {
+            nodes.get_or_create(&labels([("group", &group.name), ("state", state.name())])).set(0.0);
+        }
+        if !group.provider.is_empty() {
+            paused.get_or_create(&labels([("group", &group.name)])).set(u8::from(group.paused).into());
+            for (state, hours) in [("used", group.used_node_hours), ("wasted", group.wasted_node_hours)] {
+                node_time.get_or_create(&labels([("group", &group.name), ("state", state)])).set(hours * 3600.0);
+            }
+        }
+    }
+
+    let resources = [("cpus", "Physical cores"), ("memory_bytes", "Memory"), ("gpus", "GPUs")];
+    let resources = resources.map(|(name, what)| gauges(registry, name, &format!("{what} of nodes that are on")));
+    for node in &cluster.nodes {
+        nodes.get_or_create(&labels([("group", &node.group), ("state", NodeState::of(node).name())])).inc();
+        let gpus = node
+            .gres
+            .iter()
+            .filter(|gres| gres.name == "gpu")
+            .fold((0, 0), |(used, all), gres| (used + gres.used, all + gres.count));
+        let amounts =
+            [(node.allocated_cpus.into(), node.cpus.into()), (node.allocated_memory << 20, node.memory << 20), gpus];
+        for (family, (used, all)) in resources.iter().zip(amounts) {
+            let free = if node.responding && !node.down && !node.drain { all.saturating_sub(used) } else { 0 };
+            for (state, amount) in [("allocated", used), ("free", free)] {
+                family.get_or_create(&labels([("group", &node.group), ("state", state)])).inc_by(amount as f64);
+            }
+        }
+    }
+}
