@@ -1,6 +1,7 @@
 //! `muster SUBCOMMAND`: setting up, trying and checking a cluster.
 
 mod check;
+mod doctor;
 mod init;
 mod join;
 mod link;
@@ -39,6 +40,8 @@ enum Command {
         /// By default $MUSTER_CONF, or else /etc/muster/muster.toml
         file: Option<PathBuf>,
     },
+    /// Look for what breaks small clusters, and name the fix for each
+    Doctor(doctor::Options),
     /// Convert a slurm.conf, and the gres.conf beside it, to a muster.toml on standard output
     ImportSlurm {
         #[arg(value_name = "SLURM_CONF")]
@@ -61,6 +64,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Up(options) => return block_on(up::run(options)),
+        Command::Doctor(options) => return block_on(doctor::run(options)),
         Command::Init(options) => block_on(init::run(options))?,
         Command::Token(options) => join::token(&options)?,
         Command::Join(options) => block_on(join::run(options))?,
@@ -70,7 +74,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             imported.notes.iter().for_each(tell);
             print(imported.text.trim_end())?;
         }
-        Command::Keygen { file } => drop(ClusterKey::generate(&file)?),
+        Command::Keygen { file } => ClusterKey::generate(&file).map(drop)?,
         Command::Link { dir } => link::slurm_names(&dir)?,
     }
     Ok(ExitCode::SUCCESS)
