@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use crate::shared::failure::conclude;
-use crate::{salloc, sbatch, scancel, sinfo, squeue, srun};
+use crate::{sacct, salloc, sbatch, scancel, scontrol, seff, sinfo, sprio, squeue, srun, sshare, sstat};
 
 pub struct Command {
     pub name: &'static str,
@@ -19,6 +19,12 @@ pub const SLURM: &[Command] = &[
     Command { name: "squeue", main: |args| conclude(squeue::run(&args)) },
     Command { name: "sinfo", main: |args| conclude(sinfo::run(&args)) },
     Command { name: "scancel", main: |args| conclude(scancel::run(&args)) },
+    Command { name: "scontrol", main: |args| conclude(scontrol::run(&args)) },
+    Command { name: "sacct", main: |args| conclude(sacct::run(&args)) },
+    Command { name: "sstat", main: |args| conclude(sstat::run(&args)) },
+    Command { name: "sprio", main: |args| conclude(sprio::run(&args)) },
+    Command { name: "sshare", main: |args| conclude(sshare::run(&args)) },
+    Command { name: "seff", main: |args| conclude(seff::run(&args)) },
 ];
 
 /// What `muster link` makes.

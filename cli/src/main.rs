@@ -3,13 +3,19 @@
 mod admin;
 mod commands;
 mod options;
+mod sacct;
 mod salloc;
 mod sbatch;
 mod scancel;
+mod scontrol;
+mod seff;
 mod shared;
 mod sinfo;
+mod sprio;
 mod squeue;
 mod srun;
+mod sshare;
+mod sstat;
 mod table;
 mod view;
 

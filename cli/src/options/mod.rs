@@ -7,7 +7,7 @@ mod resources;
 mod table;
 mod tasks;
 mod unsupported;
-mod values;
+pub mod values;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

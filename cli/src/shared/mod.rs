@@ -3,6 +3,7 @@
 pub mod failure;
 pub mod getopt;
 pub mod help;
+pub mod keys;
 pub mod moment;
 pub mod names;
 pub mod output;

@@ -35,17 +35,7 @@ impl Notation {
 
     /// Prints `{key: items}` in Slurm's envelope. Each item is written as it is made, so a long list takes little memory.
     pub fn print(self, cluster: &str, key: &str, items: impl IntoIterator<Item = Value>) {
-        let uid = names::own_uid();
-        let rest = json!({
-            "meta": {
-                "plugin": {"type": "", "name": "", "data_parser": format!("data_parser/{PARSER}"), "accounting_storage": ""},
-                "client": {"source": "", "user": names::user(uid), "group": names::group(nix::unistd::getgid().as_raw())},
-                "command": std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>(),
-                "slurm": {"version": {"major": "26", "minor": "05", "micro": "0"}, "release": "26.05.0", "cluster": cluster},
-            },
-            "errors": [],
-            "warnings": [],
-        });
+        let rest = envelope(cluster);
         let mut out = output::Out::default();
         let mut items = items.into_iter().peekable();
         if self == Self::Yaml {
@@ -60,6 +50,26 @@ impl Notation {
         }
         out.line(format_args!("  ],{}", pretty(&rest).trim_start_matches('{')));
     }
+
+    pub fn print_value(self, cluster: &str, key: &str, value: Value) {
+        let mut document = envelope(cluster);
+        document[key] = value;
+        output::say(if self == Self::Json { pretty(&document) } else { format!("---{}", yaml(&document, "")) });
+    }
+}
+
+fn envelope(cluster: &str) -> Value {
+    let uid = names::own_uid();
+    json!({
+        "meta": {
+            "plugin": {"type": "", "name": "", "data_parser": format!("data_parser/{PARSER}"), "accounting_storage": ""},
+            "client": {"source": "", "user": names::user(uid), "group": names::group(nix::unistd::getgid().as_raw())},
+            "command": std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>(),
+            "slurm": {"version": {"major": "26", "minor": "05", "micro": "0"}, "release": "26.05.0", "cluster": cluster},
+        },
+        "errors": [],
+        "warnings": [],
+    })
 }
 
 /// JSON that is safe on a terminal: the controls that JSON itself lets through are escaped too.

@@ -7,7 +7,7 @@ use muster_model::{Indices, JobId, StepId, TimeLimit, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
 
-use crate::shared::failure::Result;
+use crate::shared::failure::{Failure, Result};
 use crate::shared::names;
 use crate::shared::rpc::Controller;
 
@@ -44,18 +44,45 @@ pub fn list(controller: &Controller, request: &pb::ListJobsRequest) -> Result<Ve
     Ok(jobs)
 }
 
-/// Hands over past jobs a page at a time, since there may be millions.
-pub fn history(controller: &Controller, request: &pb::ListHistoryRequest, mut visit: impl FnMut(Job)) -> Result {
-    let mut pages = controller.call(request, async |mut control, request| control.list_history(request).await)?;
-    let selectors = request.filter.as_ref().map_or(&[][..], |filter| &filter.jobs);
-    while let Some(page) = controller.runtime.block_on(pages.message())? {
-        for mut job in unpack(page) {
-            if job.narrow(selectors) {
-                visit(job);
+/// Past jobs, read a page at a time, since there may be millions.
+pub struct History<'a> {
+    controller: &'a Controller,
+    selectors: &'a [pb::JobSelector],
+    pages: tonic::Streaming<pb::JobPage>,
+    page: std::vec::IntoIter<Job>,
+    outcome: Result,
+}
+
+impl<'a> History<'a> {
+    pub fn open(controller: &'a Controller, request: &'a pb::ListHistoryRequest) -> Result<Self> {
+        let pages = controller.call(request, async |mut control, request| control.list_history(request).await)?;
+        let selectors = request.filter.as_ref().map_or(&[][..], |filter| &filter.jobs);
+        Ok(Self { controller, selectors, pages, page: Vec::new().into_iter(), outcome: Ok(()) })
+    }
+
+    /// Fails if the list broke off before its end.
+    pub fn finish(self) -> Result {
+        self.outcome
+    }
+}
+
+impl Iterator for History<'_> {
+    type Item = Job;
+
+    fn next(&mut self) -> Option<Job> {
+        loop {
+            if let Some(job) = self.page.find_map(|mut job| job.narrow(self.selectors).then_some(job)) {
+                return Some(job);
+            }
+            match self.controller.runtime.block_on(self.pages.message()) {
+                Ok(page) => self.page = unpack(page?).collect::<Vec<_>>().into_iter(),
+                Err(status) => {
+                    self.outcome = Err(Failure::from(status).within("the list of jobs is not complete"));
+                    return None;
+                }
             }
         }
     }
-    Ok(())
 }
 
 fn unpack(page: pb::JobPage) -> impl Iterator<Item = Job> {
