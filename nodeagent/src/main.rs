@@ -1,1 +1,73 @@
-fn main() {}
+//! `musterd`: offers this node to the controller, starts a supervisor for each step, and vouches for local users.
+
+mod agent;
+mod cgroups;
+mod examination;
+mod hardware;
+mod health;
+mod hooks;
+mod jobs;
+mod link;
+mod peers;
+mod proxy;
+mod settings;
+mod spool;
+mod startup;
+mod supervisors;
+mod usage;
+mod users;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Muster's node agent. It runs in the foreground and logs to standard error.
+#[derive(Debug, Parser)]
+#[command(version)]
+pub struct Options {
+    /// The node's name [default: the short host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// The configuration file [default: /etc/muster/muster.toml]
+    #[arg(long, env = "MUSTER_CONF")]
+    conf: Option<PathBuf>,
+    /// Enrol with this token, in place of a configuration file and a key
+    #[arg(long, env = "MUSTER_JOIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    join: Option<String>,
+    /// Where the node keeps its record of jobs, in place of spool_dir
+    #[arg(long, value_name = "DIR")]
+    spool_dir: Option<PathBuf>,
+    /// Where the node's socket goes, in place of run_dir
+    #[arg(long, value_name = "DIR")]
+    run_dir: Option<PathBuf>,
+    /// Believe declared hardware, change nothing on this host, run none of the site's programs, and end all jobs on exit
+    #[arg(long)]
+    trial: bool,
+    /// Print the cores and GPUs that this host has, as JSON, and exit
+    #[arg(long)]
+    print_hardware: bool,
+    /// With --print-hardware: count only these hardware threads, such as 0-3,8
+    #[arg(long, value_name = "LIST", requires = "print_hardware")]
+    within: Option<muster_model::Indices>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let result = if options.print_hardware { hardware::print(options.within.as_ref()) } else { serve(options) };
+    if let Err(error) = &result {
+        let _ = writeln!(std::io::stderr(), "musterd: error: {error:#}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+fn serve(options: Options) -> anyhow::Result<()> {
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    log.with_target(false).log_internal_errors(false).init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(agent::serve(options));
+    // A thread may be waiting on a hung mount.
+    runtime.shutdown_background();
+    result
+}

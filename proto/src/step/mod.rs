@@ -36,3 +36,8 @@ pub fn wire_key(key: RunKey) -> Option<pb::RunKey> {
 pub fn fault(kind: pb::FaultKind, message: impl Into<String>) -> pb::Fault {
     pb::Fault { kind: kind.into(), message: message.into() }
 }
+
+/// As a shell gives it, which is also the order of "the highest exit status".
+pub fn shell_status(status: pb::ExitStatus) -> u32 {
+    if status.signal == 0 { status.code } else { 128 + status.signal.min(127) }
+}

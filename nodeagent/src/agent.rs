@@ -1,0 +1,485 @@
+//! The agent's loop: feeds what happens to the node's state machine, and carries out what that decides.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use muster_agent_logic::{Action, Entry, Found, Input, Launch, Node, outcome};
+use muster_conf::{Config, Smt};
+use muster_model::{RunKey, Span, Timestamp};
+use muster_proto::pb::order::Order;
+use muster_proto::pb::report::Report;
+use muster_proto::pb::supervisor_notice::Notice;
+use muster_proto::pb::supervisor_order::Order as Word;
+use muster_proto::pb::{self, FaultKind, StepEnd};
+use muster_proto::step::{fault, monotonic, run_key};
+use muster_proto::tls;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use sysinfo::System;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tonic::transport::Endpoint;
+use tracing::{info, warn};
+
+use crate::cgroups::Cgroups;
+use crate::hardware::{self, Detected, Offer};
+use crate::health::{Checks, Concern, Problems};
+use crate::jobs::{Jobs, Unprepared};
+use crate::link::{self, Link};
+use crate::settings::Settings;
+use crate::spool::Spool;
+use crate::startup::{self, Startup};
+use crate::supervisors::{News, StepKey, SupervisorId, Supervisors};
+use crate::usage::Queries;
+use crate::{Options, peers, proxy};
+
+const SPOOL_RETRY: Span = Span::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub enum Event {
+    Input(Input),
+    Supervisor(SupervisorId, Option<Notice>),
+    /// What the health checks found wrong.
+    Checked(Option<String>),
+    Unkillable(StepKey, bool),
+    PeerAsks(oneshot::Sender<bool>),
+}
+
+#[derive(Clone)]
+pub struct Events(mpsc::UnboundedSender<Event>);
+
+impl Events {
+    pub fn send(&self, event: Event) {
+        let _ = self.0.send(event);
+    }
+
+    pub fn when_done(&self, work: impl Future<Output = Input> + Send + 'static) {
+        let events = self.clone();
+        tokio::spawn(async move { events.send(Event::Input(work.await)) });
+    }
+}
+
+pub async fn serve(options: Options) -> Result<()> {
+    umask(Mode::from_bits_truncate(0o022));
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let mut stop = std::pin::pin!(startup::stop_request(options.trial)?);
+    let mut agent = tokio::select! {
+        agent = async { Agent::start(Startup::load(options).await?).await } => agent?,
+        () = &mut stop => return Ok(()),
+    };
+    agent.run_until(stop, |_| false).await?;
+    if agent.jobs.startup.trial {
+        agent.feed(Input::Shutdown);
+        agent.run_until(tokio::time::sleep(SHUTDOWN_TIMEOUT), Node::is_idle).await?;
+        agent.supervisors.dismiss().await;
+    }
+    Ok(())
+}
+
+struct Agent {
+    node: Node,
+    events: mpsc::UnboundedReceiver<Event>,
+    endpoint: Endpoint,
+    link: Link,
+    spool: Spool,
+    jobs: Jobs,
+    supervisors: Supervisors,
+    detected: Detected,
+    /// Why there are none.
+    without_cgroups: Option<String>,
+    problems: Problems,
+    queries: Queries,
+    /// Runs whose record is incomplete, and which therefore start nothing more.
+    unrecorded: HashSet<RunKey>,
+    spool_retry: Option<Timestamp>,
+    checker: Option<(Checks, JoinHandle<()>)>,
+    /// Hello waits for the first health check, so that a sick node gets no job.
+    hello_waits: bool,
+    greeted: bool,
+    peer_port: Option<u16>,
+    started: i64,
+}
+
+impl Agent {
+    async fn start(startup: Startup) -> Result<Self> {
+        let (sender, events) = mpsc::unbounded_channel();
+        let (sender, startup) = (Events(sender), Arc::new(startup));
+        let spool = Spool::open(&startup.spool_dir)?;
+        let endpoint = tls::endpoint(&startup.controller, startup.port, startup.credentials.to_controller())?;
+        proxy::serve(&startup.socket(), endpoint.clone())?;
+        let cgroups = if startup.trial { Err("this is a trial".into()) } else { Cgroups::take_over(&startup.node) };
+        let (without_cgroups, cgroups) = (cgroups.clone().err(), cgroups.ok());
+        if let Some(why) = &without_cgroups {
+            info!("using no cgroups ({why}): tasks are pinned, followed by a subreaper, and their memory is polled");
+        }
+        let mut supervisors = Supervisors::new(&spool.path, sender.clone())?;
+        supervisors.start_fork_server(cgroups.as_ref()).context("cannot start muster-step")?;
+        let detected = Detected::look(cgroups.as_ref()).await?;
+
+        // Supervisors first: one that is gone by now has written its outcome.
+        let live = supervisors.adopt().await.context("cannot look for running steps")?;
+        let settings = spool.kept("configure").and_then(|order| Settings::parse(&order, startup.trial).ok());
+        let settings = settings.unwrap_or_else(|| Settings::new(Config::default(), "", startup.trial));
+        let peers = spool.kept::<pb::PeerList>("peers").unwrap_or_default().addresses;
+        let lease = live.iter().map(|(_, lease)| *lease).max().filter(|&lease| lease > monotonic());
+        let offer = Offer::new(&startup.node, &detected, &settings.declared, without_cgroups.as_deref());
+        let mut agent = Self {
+            node: Node::new(monotonic(), settings.node_timeout, peers, lease),
+            events,
+            link: Link::dial(endpoint.clone()),
+            endpoint,
+            spool,
+            jobs: Jobs { startup, settings, offer, cgroups, users: Default::default(), events: sender },
+            supervisors,
+            detected,
+            without_cgroups,
+            problems: Problems::default(),
+            queries: Queries::default(),
+            unrecorded: HashSet::new(),
+            spool_retry: None,
+            checker: None,
+            hello_waits: false,
+            greeted: false,
+            peer_port: None,
+            started: unix_millis() / 1000,
+        };
+        agent.recover(live.into_iter().map(|(step, _)| step).collect());
+        Ok(agent)
+    }
+
+    fn recover(&mut self, live: Vec<StepKey>) {
+        let (mut runs, mut actions) = (self.spool.runs(), Vec::new());
+        for (run, step) in live {
+            match runs.iter_mut().find(|found| found.run == run) {
+                Some(found) => found.live_steps.push(step),
+                None => runs.push(Found { run, live_steps: vec![step], ..Found::default() }),
+            }
+        }
+        if !runs.is_empty() {
+            info!("found {} jobs in the spool", runs.len());
+        }
+        let mut known: HashSet<RunKey> = runs.iter().map(|found| found.run).collect();
+        runs.into_iter().for_each(|found| self.node.recover(monotonic(), found, &mut actions));
+        known.retain(|&run| !actions.contains(&Action::Forget(run)));
+        self.jobs.sweep(&known);
+        self.carry_out(actions);
+    }
+
+    async fn run_until(&mut self, stop: impl Future<Output = ()>, done: fn(&Node) -> bool) -> Result<()> {
+        let (mut stop, mut alarm) = (std::pin::pin!(stop), std::pin::pin!(tokio::time::sleep(Duration::ZERO)));
+        let mut alarm_at = Timestamp(0);
+        while !done(&self.node) {
+            // An alarm that is early costs little, and one that is moved for every job costs more.
+            let wake = [self.node.next_wake(), self.supervisors.next_retirement(), self.spool_retry]
+                .into_iter()
+                .flatten()
+                .min();
+            if let Some(wake) = wake.filter(|&wake| wake < alarm_at) {
+                alarm_at = wake;
+                alarm.as_mut().reset(Instant::now() + (wake - monotonic()).min(Span::from_days(1)).into());
+            }
+            tokio::select! {
+                () = &mut stop => break,
+                Some(event) = self.events.recv() => self.happen(event),
+                Some(news) = self.link.next() => match news {
+                    link::News::Order(order) => self.receive(order).await?,
+                    link::News::Broken => self.disconnect(),
+                },
+                () = &mut alarm, if alarm_at < Timestamp::NEVER => {
+                    alarm_at = Timestamp::NEVER;
+                    self.tick();
+                }
+            }
+            self.node.reports(monotonic()).into_iter().for_each(|report| self.link.send(Report::Run(report)));
+            self.queries.complete().for_each(|reply| self.link.send(Report::Usage(reply)));
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) {
+        let now = monotonic();
+        self.supervisors.retire(now);
+        if self.spool_retry.take_if(|retry| *retry <= now).is_some() {
+            match self.spool.try_out() {
+                Ok(()) => self.concern(Concern::Spool, None),
+                Err(error) => drop(self.spool_failed(&error)),
+            }
+        }
+        self.feed(Input::Tick);
+    }
+
+    fn disconnect(&mut self) {
+        (self.hello_waits, self.greeted) = (false, false);
+        self.feed(Input::Disconnected);
+    }
+
+    fn redial(&mut self) {
+        self.link = Link::dial(self.endpoint.clone());
+        self.disconnect();
+    }
+
+    async fn receive(&mut self, order: Order) -> Result<()> {
+        match order {
+            Order::Configure(order) => return self.configure(order).await,
+            Order::Usage(query) => {
+                let steps: Vec<StepKey> =
+                    self.supervisors.steps().filter(|(run, _)| *run == run_key(query.run)).collect();
+                steps.iter().for_each(|&step| self.supervisors.tell(step, Word::Measure(pb::Empty {})));
+                self.queries.open(query.query, steps);
+            }
+            order => {
+                if let Order::Peers(list) = &order {
+                    let _ = self.spool.keep("peers", list).map_err(|error| self.spool_failed(&error));
+                }
+                self.feed(Input::Order(order));
+            }
+        }
+        Ok(())
+    }
+
+    async fn configure(&mut self, order: pb::Configure) -> Result<()> {
+        let startup = self.jobs.startup.clone();
+        match Settings::parse(&order, startup.trial) {
+            Ok(settings) => {
+                self.jobs.settings = settings;
+                self.concern(Concern::Configuration, None);
+                let _ = self.spool.keep("configure", &order).map_err(|error| self.spool_failed(&error));
+            }
+            Err(error) => self
+                .concern(Concern::Configuration, Some(format!("{error}; is this musterd older than the controller?"))),
+        }
+        let settings = self.jobs.settings.clone();
+        if settings.declared.group.smt == Smt::Off && self.detected.has_siblings() {
+            if self.node.is_idle() {
+                hardware::switch_smt_off();
+                self.detected = Detected::look(self.jobs.cgroups.as_ref()).await?;
+            } else {
+                warn!("SMT stays on, with its siblings idle, until the agent is restarted on a node with no jobs");
+            }
+        }
+        let offer = Offer::new(&startup.node, &self.detected, &settings.declared, self.without_cgroups.as_deref());
+        let changed = std::mem::replace(&mut self.jobs.offer, offer) != self.jobs.offer;
+        if let Some(warning) = self.jobs.offer.warning.as_ref().filter(|_| changed || self.peer_port.is_none()) {
+            warn!("{warning}");
+        }
+        let moved = self.peer_port.is_none_or(|port| settings.peer_port != 0 && port != settings.peer_port);
+        if moved {
+            let failed = || format!("cannot listen at peer_port {}", settings.peer_port);
+            self.peer_port =
+                Some(peers::serve(&startup, settings.peer_port, self.jobs.events.clone()).with_context(failed)?);
+        }
+        if self.checker.as_ref().map(|(checks, _)| checks) != Some(&settings.checks) {
+            self.checker.take().inspect(|(_, task)| task.abort());
+            if settings.checks.is_empty() {
+                self.concern(Concern::Checks, None);
+            } else {
+                let task = tokio::spawn(settings.checks.clone().repeat(startup.node.clone(), self.jobs.events.clone()));
+                (self.checker, self.hello_waits) =
+                    (Some((settings.checks, task)), self.node.is_idle() && !self.greeted);
+            }
+        }
+        if self.greeted && (changed || moved) {
+            self.redial();
+        } else if !self.hello_waits {
+            self.feed(Input::Configured { node_timeout: settings.node_timeout });
+        }
+        Ok(())
+    }
+
+    fn happen(&mut self, event: Event) {
+        match event {
+            Event::Input(input) => {
+                if let Input::Prepared(_, Ok(user)) = &input {
+                    self.jobs.users.remember(user);
+                }
+                self.feed(input);
+            }
+            Event::Supervisor(id, notice) => {
+                if let Some(news) = self.supervisors.hear(id, notice, monotonic()) {
+                    self.follow(news);
+                }
+            }
+            Event::Checked(problem) => {
+                self.concern(Concern::Checks, problem);
+                if std::mem::take(&mut self.hello_waits) {
+                    self.feed(Input::Configured { node_timeout: self.jobs.settings.node_timeout });
+                }
+            }
+            Event::Unkillable(step, stuck) => self.unkillable(step, stuck),
+            Event::PeerAsks(reply) => drop(reply.send(self.node.has_controller(monotonic()))),
+        }
+    }
+
+    fn follow(&mut self, news: News) {
+        let (run, ended) = match news {
+            News::Measured(step, usage) => return self.queries.answer(step, Some(&usage)),
+            News::Stuck(step) => return self.unkillable(step, true),
+            News::Died((run, step), cause) => (run, self.fail_step((run, step), cause)),
+            News::Ended(run, ended) => {
+                if !ended.spool_error.is_empty() {
+                    self.spool_failed(&ended.spool_error);
+                }
+                (run, ended.outcome.unwrap_or_default())
+            }
+        };
+        let step = (run, muster_model::StepId(ended.result.as_ref().map_or(0, |result| result.step)));
+        self.queries.answer(step, None);
+        self.unkillable(step, false);
+        self.feed(Input::StepEnded(run, ended));
+    }
+
+    fn fail_step(&mut self, (run, step): StepKey, cause: pb::Fault) -> pb::StepOutcome {
+        warn!("step {}.{step}: {}", run.job, cause.message);
+        let lost = outcome(step, StepEnd::Lost, Some(cause), monotonic());
+        self.record(run, Entry::StepEnded(lost.clone().into()));
+        lost
+    }
+
+    fn feed(&mut self, input: Input) {
+        let mut actions = Vec::new();
+        self.node.handle(monotonic(), input, &mut actions);
+        self.carry_out(actions);
+    }
+
+    fn carry_out(&mut self, actions: Vec<Action>) {
+        let mut actions = VecDeque::from(actions);
+        while let Some(action) = actions.pop_front() {
+            if let Some(input) = self.act(action) {
+                let mut more = Vec::new();
+                self.node.handle(monotonic(), input, &mut more);
+                actions.extend(more);
+            }
+        }
+    }
+
+    /// Returns the action's answer, if that is known at once.
+    fn act(&mut self, action: Action) -> Option<Input> {
+        match action {
+            Action::Hello(runs) => self.say_hello(runs),
+            Action::Heartbeat => {
+                let beat = pb::Heartbeat { load: System::load_average().one as f32, free_memory: hardware::memory().1 };
+                self.link.send(Report::Heartbeat(beat));
+            }
+            Action::Redial => {
+                warn!("the controller has stopped answering");
+                self.redial();
+            }
+            Action::Probe { peers, within } => {
+                let probe = peers::probe(self.jobs.startup.clone(), peers, within.into());
+                self.jobs.events.when_done(async { Input::Probed(probe.await) });
+            }
+            Action::Lease(until) => {
+                self.supervisors.steps().for_each(|step| self.supervisors.tell(step, Word::Lease(until.0)))
+            }
+            Action::Record(run, entry) => self.record(run, entry),
+            Action::Prepare(run, job) => {
+                return self.prepare(run, &job).transpose().map(|result| Input::Prepared(run, result));
+            }
+            Action::Launch(launch) => {
+                let step = (launch.run, launch.step_id());
+                return self.launch(launch).err().map(|cause| Input::StepEnded(step.0, self.fail_step(step, cause)));
+            }
+            Action::Tell(run, step, word) => self.supervisors.tell((run, step), word),
+            Action::Clear(run, job) => return self.jobs.clear(run, &job).then_some(Input::Cleared(run, None)),
+            Action::Forget(run) => {
+                self.spool.forget(run);
+                self.supervisors.release(run);
+                self.unrecorded.remove(&run);
+            }
+        }
+        None
+    }
+
+    fn say_hello(&mut self, runs: Vec<pb::RunReport>) {
+        let hardware = self.jobs.offer.hardware.clone();
+        info!(
+            "offering {} cores, {} MiB and {} GPUs as {}",
+            hardware.cores.len(),
+            hardware.memory,
+            hardware.gpus.len(),
+            self.jobs.startup.node
+        );
+        self.greeted = true;
+        self.link.send(Report::Hello(Box::new(pb::Hello {
+            incarnation: self.spool.incarnation.clone(),
+            hardware: Some(hardware),
+            runs,
+            health: Some(pb::Health { problem: self.problems.reason() }),
+            version: env!("CARGO_PKG_VERSION").into(),
+            os: System::kernel_long_version(),
+            peer_port: self.peer_port.unwrap_or(0).into(),
+            boot_time: System::boot_time().cast_signed(),
+            agent_start_time: self.started,
+            time_millis: unix_millis(),
+        })));
+    }
+
+    fn prepare(&mut self, run: RunKey, job: &pb::Prepare) -> Result<Option<pb::Identity>, pb::Fault> {
+        self.require_record(run)?;
+        self.jobs.prepare(run, job).map_err(|failure| match failure {
+            Unprepared::Spool(error) => self.spool_failed(&error),
+            Unprepared::Fault(fault) => fault,
+        })
+    }
+
+    fn launch(&mut self, launch: Launch) -> Result<(), pb::Fault> {
+        self.require_record(launch.run)?;
+        let order = self.jobs.supervise(launch, self.node.lease())?;
+        let started = self.supervisors.start(order, self.jobs.cgroups.as_ref());
+        started.map_err(|error| fault(FaultKind::Node, format!("cannot start a supervisor: {error}")))
+    }
+
+    fn record(&mut self, run: RunKey, entry: Entry) {
+        let permits_a_start = matches!(entry, Entry::Ordered(_) | Entry::Prepared(_) | Entry::StepStarted(_));
+        if let Entry::Ending(pb::RunEnd { fault: Some(fault), .. })
+        | Entry::Gone(pb::RunEnd { fault: Some(fault), ending: 0, .. }) = &entry
+            && !fault.message.is_empty()
+        {
+            warn!("job {}: {}", run.job, fault.message);
+        }
+        if let Err(error) = self.spool.record(run, entry) {
+            self.spool_failed(&error);
+            self.unrecorded.extend(permits_a_start.then_some(run));
+        }
+    }
+
+    fn require_record(&self, run: RunKey) -> Result<(), pb::Fault> {
+        if self.unrecorded.contains(&run) { Err(fault(FaultKind::Lost, self.problems.reason())) } else { Ok(()) }
+    }
+
+    /// Drains the node until the spool works again. Returns what that means for a job that needed it.
+    fn spool_failed(&mut self, error: &dyn std::fmt::Display) -> pb::Fault {
+        let problem = format!("cannot write to the spool {}: {error}", self.spool.path.display());
+        self.spool_retry.get_or_insert(monotonic() + SPOOL_RETRY);
+        self.concern(Concern::Spool, Some(problem.clone()));
+        fault(FaultKind::Lost, problem)
+    }
+
+    fn unkillable(&mut self, step: StepKey, stuck: bool) {
+        self.concern(
+            Concern::Unkillable(step),
+            stuck.then(|| format!("Kill task failed: a process of job {} does not die", step.0.job)),
+        );
+    }
+
+    fn concern(&mut self, concern: Concern, problem: Option<String>) {
+        if self.problems.set(concern, problem) {
+            let problem = self.problems.reason();
+            match problem.is_empty() {
+                true => info!("the node is well again"),
+                false => warn!("draining: {problem}"),
+            }
+            if self.greeted {
+                self.link.send(Report::Health(pb::Health { problem }));
+            }
+        }
+    }
+}
+
+fn unix_millis() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}

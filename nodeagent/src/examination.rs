@@ -1,0 +1,71 @@
+//! Answers `muster doctor`, when it is run by a holder of the cluster's key.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use muster_proto::pb::examination_server::Examination;
+use muster_proto::{pb, tls};
+use nix::unistd::{User, geteuid};
+use tokio::net::TcpStream;
+use tokio::process::Command;
+use tokio::time::timeout;
+use tonic::{Request, Response, Status};
+
+/// A firewall may drop packets, and a mount may hang.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_USERS: usize = 256;
+
+pub struct Patient;
+
+#[tonic::async_trait]
+impl Examination for Patient {
+    async fn examine(&self, request: Request<pb::ExamineRequest>) -> Result<Response<pb::ExamineReply>, Status> {
+        let (Some(tls::Identity::Controller), Some(mut caller)) = (tls::peer_identity(&request), request.remote_addr())
+        else {
+            return Err(Status::permission_denied("only a holder of the cluster's key may examine a node"));
+        };
+        let time_millis = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
+        let request = request.into_inner();
+        if request.users.len() > MAX_USERS {
+            return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users at a time")));
+        }
+        caller.set_port(u16::try_from(request.callback_port).unwrap_or_default());
+        let lookups: Vec<_> = request.users.into_iter().map(|probe| tokio::spawn(user_facts(probe))).collect();
+        let (callback_error, has_pmix) = tokio::join!(call_back(caller), has_pmix());
+        let mut users = Vec::new();
+        for lookup in lookups {
+            users.push(lookup.await.unwrap_or_default());
+        }
+        let smt_active = std::fs::read("/sys/devices/system/cpu/smt/active").is_ok_and(|state| state.starts_with(b"1"));
+        let version = env!("CARGO_PKG_VERSION").into();
+        Ok(Response::new(pb::ExamineReply { version, time_millis, users, callback_error, smt_active, has_pmix }))
+    }
+}
+
+async fn call_back(caller: SocketAddr) -> String {
+    match timeout(PATIENCE, TcpStream::connect(caller)).await {
+        Ok(Ok(_)) => String::new(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "no answer".into(),
+    }
+}
+
+/// The loader is asked in another process, and complains there if it cannot load the library.
+async fn has_pmix() -> bool {
+    let loading = Command::new("true").env("LD_PRELOAD", "libpmix.so.2").output().await;
+    loading.is_ok_and(|output| output.stderr.is_empty())
+}
+
+async fn user_facts(probe: pb::UserProbe) -> pb::UserFacts {
+    let Ok(Ok(Some(user))) = tokio::task::spawn_blocking(move || User::from_name(&probe.name)).await else {
+        return pb::UserFacts::default();
+    };
+    let mut test = Command::new("test");
+    if geteuid().is_root() {
+        test.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+    let looking = test.args(["-e", &probe.marker]).current_dir("/").stdin(Stdio::null()).kill_on_drop(true).status();
+    let sees_marker = matches!(timeout(PATIENCE, looking).await, Ok(Ok(status)) if status.success());
+    pb::UserFacts { uid: Some(user.uid.as_raw()), sees_marker }
+}

@@ -1,0 +1,145 @@
+//! The stream to the controller, dialled again whenever it breaks.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use muster_proto::pb::agents_client::AgentsClient;
+use muster_proto::pb::report::Report;
+use muster_proto::{MAX_MESSAGE_BYTES, pb, tls};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::Endpoint;
+use tonic::{Code, Status};
+use tracing::{info, warn};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Between the tries of a host that is no node, and may become one.
+const LOGIN_HOST_PAUSE: Duration = Duration::from_secs(5);
+/// A connection that was begun while the network was away would wait out the kernel's ever longer retries.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(2);
+const LONGEST_OPENING_TIMEOUT: Duration = Duration::from_secs(16);
+const ORDERS_IN_HAND: usize = 256;
+
+pub enum News {
+    Order(pb::order::Order),
+    Broken,
+}
+
+enum Message {
+    Opened(mpsc::UnboundedSender<pb::Report>),
+    News(News),
+}
+
+/// Dropping it ends the stream, and whatever that had still to deliver.
+pub struct Link {
+    task: JoinHandle<()>,
+    messages: mpsc::Receiver<Message>,
+    reports: Option<mpsc::UnboundedSender<pb::Report>>,
+}
+
+impl Link {
+    pub fn dial(endpoint: Endpoint) -> Self {
+        let (sender, messages) = mpsc::channel(ORDERS_IN_HAND);
+        Self { task: tokio::spawn(keep_attached(endpoint, sender)), messages, reports: None }
+    }
+
+    pub async fn next(&mut self) -> Option<News> {
+        loop {
+            match self.messages.recv().await? {
+                Message::Opened(reports) => self.reports = Some(reports),
+                Message::News(news) => return Some(news),
+            }
+        }
+    }
+
+    /// Lost if the stream is broken, and the next Hello then says it again.
+    pub fn send(&self, report: Report) {
+        if let Some(reports) = &self.reports {
+            let _ = reports.send(pb::Report { report: Some(report) });
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn keep_attached(endpoint: Endpoint, agent: mpsc::Sender<Message>) {
+    let (mut pause, mut patience, mut last_trouble) = (Pause::default(), OPENING_TIMEOUT, String::new());
+    loop {
+        let status = match tokio::time::timeout(patience, attach(&endpoint)).await {
+            Ok(Ok((reports, orders))) => {
+                let _ = agent.send(Message::Opened(reports)).await;
+                let (status, heard) = follow(orders, &agent).await;
+                let _ = agent.send(Message::News(News::Broken)).await;
+                if heard {
+                    (pause, patience, last_trouble) = (Pause::default(), OPENING_TIMEOUT, String::new());
+                }
+                status
+            }
+            Ok(Err(status)) => status,
+            Err(_) => {
+                patience = (patience + OPENING_TIMEOUT).min(LONGEST_OPENING_TIMEOUT);
+                Status::unavailable("it does not answer")
+            }
+        };
+        let trouble =
+            if std::error::Error::source(&status).is_some() { tls::explain(&status) } else { status.message().into() };
+        let is_news = std::mem::replace(&mut last_trouble, trouble) != last_trouble;
+        if status.code() == Code::NotFound {
+            is_news.then(|| info!("{last_trouble}; this host only vouches for its users"));
+            tokio::time::sleep(LOGIN_HOST_PAUSE).await;
+        } else {
+            is_news.then(|| warn!("no link to the controller at {}: {last_trouble}; trying again", endpoint.uri()));
+            pause.wait().await;
+        }
+    }
+}
+
+async fn attach(
+    endpoint: &Endpoint,
+) -> Result<(mpsc::UnboundedSender<pb::Report>, tonic::Streaming<pb::Order>), Status> {
+    let channel = endpoint.connect().await.map_err(|error| Status::unavailable(tls::explain(&error)))?;
+    let (reports, outgoing) = mpsc::unbounded_channel();
+    let _ = reports.send(pb::Report { report: Some(Report::Greeting(pb::Empty {})) });
+    let mut client = AgentsClient::new(channel)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    Ok((reports, client.attach(UnboundedReceiverStream::new(outgoing)).await?.into_inner()))
+}
+
+/// Returns why the stream ended, and whether it had worked.
+async fn follow(mut orders: tonic::Streaming<pb::Order>, agent: &mpsc::Sender<Message>) -> (Status, bool) {
+    let mut heard = false;
+    loop {
+        match orders.message().await {
+            Ok(Some(pb::Order { order: Some(order) })) => {
+                heard |= matches!(order, pb::order::Order::Heard(_));
+                let _ = agent.send(Message::News(News::Order(order))).await;
+            }
+            Ok(Some(_)) => warn!("the controller sent an order that this version does not know; upgrade musterd"),
+            Ok(None) => return (Status::unavailable("it closed the stream"), heard),
+            Err(status) => return (status, heard),
+        }
+    }
+}
+
+/// Waits that double, and differ between nodes so that these do not all call at once.
+#[derive(Default)]
+pub struct Pause(Duration);
+
+impl Pause {
+    pub fn is_first(&self) -> bool {
+        self.0.is_zero()
+    }
+
+    pub async fn wait(&mut self) {
+        self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        let share = 50 + RandomState::new().hash_one(self.0) % 51;
+        tokio::time::sleep(self.0 * share as u32 / 100).await;
+    }
+}

@@ -1,0 +1,145 @@
+//! The node's record of its runs, from which a restarted agent carries on.
+//!
+//! Nothing is synced: the page cache outlives the agent, and after a reboot no job is running.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_agent_logic::{Entry, Found};
+use muster_model::{Attempt, JobId, RunKey};
+use muster_proto::step::journal::{self, RUNS, SUPERVISORS};
+use muster_proto::step::{monotonic, seal};
+use nix::unistd::Uid;
+use prost::Message;
+
+/// Scripts and host files. Users can open those whose names they know, and whose modes let them.
+pub const JOBS: &str = "jobs";
+const INCARNATION: &str = "incarnation";
+
+pub struct Spool {
+    pub path: PathBuf,
+    pub incarnation: String,
+    rebooted: bool,
+    files: HashMap<RunKey, File>,
+    _lock: File,
+}
+
+impl Spool {
+    pub fn open(path: &Path) -> Result<Self> {
+        let context =
+            || format!("cannot use the spool {}; spool_dir or --spool-dir can name another folder", path.display());
+        DirBuilder::new().recursive(true).mode(0o755).create(path).with_context(context)?;
+        let folder = fs::metadata(path).with_context(context)?;
+        ensure!(
+            folder.uid() == Uid::effective().as_raw() && folder.mode() & 0o002 == 0,
+            "other users could change the spool {}; make it the agent's user's own, with mode 755",
+            path.display()
+        );
+        let lock = private().create(true).write(true).open(path.join("lock")).with_context(context)?;
+        if lock.try_lock().is_err() {
+            bail!("another musterd is using the spool {}; give each its own, with %n in spool_dir", path.display());
+        }
+        let kept = path.join(RUNS).is_dir();
+        for (name, mode) in [(RUNS, 0o700), (SUPERVISORS, 0o700), (JOBS, 0o711)] {
+            let folder = path.join(name);
+            DirBuilder::new().recursive(true).mode(mode).create(&folder).with_context(context)?;
+            fs::set_permissions(folder, Permissions::from_mode(mode)).with_context(context)?;
+        }
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the kernel's boot id")?;
+        let last = fs::read_to_string(path.join(INCARNATION)).unwrap_or_default();
+        let same_boot = last.starts_with(boot.trim());
+        let rebooted = !same_boot && !last.is_empty();
+        let incarnation =
+            if same_boot && kept { last } else { format!("{}/{:x}", boot.trim(), u128::from_le_bytes(seal::nonce()?)) };
+        let spool = Self { path: path.into(), incarnation, rebooted, files: HashMap::new(), _lock: lock };
+        // If this fails, the next agent only doubts more than it need.
+        let _ = spool.replace(INCARNATION, spool.incarnation.as_bytes());
+        Ok(spool)
+    }
+
+    pub fn runs(&self) -> Vec<Found> {
+        let files = fs::read_dir(self.path.join(RUNS)).into_iter().flatten().flatten();
+        let found = files.filter_map(|file| {
+            let run = parse_key(file.file_name().to_str()?)?;
+            let (mut entries, whole) =
+                fs::read(file.path()).map_or((Vec::new(), false), |bytes| journal::decode(&bytes));
+            for entry in entries.iter_mut().filter(|_| self.rebooted) {
+                // Its instant is on the last boot's clock.
+                if let Entry::StepEnded(outcome) = entry {
+                    outcome.ended_at = monotonic().0;
+                }
+            }
+            Some(Found { run, entries, damaged: !whole, rebooted: self.rebooted, live_steps: Vec::new() })
+        });
+        found.collect()
+    }
+
+    pub fn record(&mut self, run: RunKey, entry: Entry) -> io::Result<()> {
+        let mut file = match self.files.remove(&run) {
+            Some(file) => file,
+            None => private().create(true).append(true).open(self.run_path(run))?,
+        };
+        let bytes = journal::encode(entry);
+        let written = file.write(&bytes)?;
+        if written < bytes.len() {
+            // Half an entry would hide all that came after it.
+            file.set_len(file.metadata()?.len().saturating_sub(written as u64))?;
+            return Err(nix::errno::Errno::ENOSPC.into());
+        }
+        self.files.insert(run, file);
+        Ok(())
+    }
+
+    pub fn forget(&mut self, run: RunKey) {
+        self.files.remove(&run);
+        let _ = fs::remove_file(self.run_path(run));
+    }
+
+    /// Keeps an order for an agent that starts while the controller is away.
+    pub fn keep(&self, name: &str, order: &impl Message) -> io::Result<()> {
+        self.replace(name, &order.encode_to_vec())
+    }
+
+    pub fn kept<M: Message + Default>(&self, name: &str) -> Option<M> {
+        M::decode(&fs::read(self.path.join(name)).ok()?[..]).ok()
+    }
+
+    /// Whether there is room for a few more jobs.
+    pub fn try_out(&self) -> io::Result<()> {
+        [RUNS, JOBS].iter().try_for_each(|folder| {
+            let trial = self.path.join(folder).join("trial");
+            let written = fs::write(&trial, vec![0; 256 << 10]);
+            let _ = fs::remove_file(trial);
+            written
+        })
+    }
+
+    fn replace(&self, name: &str, content: &[u8]) -> io::Result<()> {
+        let (path, fresh) = (self.path.join(name), self.path.join(name).with_extension("new"));
+        if fs::read(&path).is_ok_and(|old| old == content) {
+            return Ok(());
+        }
+        private().create(true).write(true).truncate(true).open(&fresh)?.write_all(content)?;
+        fs::rename(fresh, path)
+    }
+
+    fn run_path(&self, run: RunKey) -> PathBuf {
+        self.path.join(format!("{RUNS}/{run}"))
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+/// `12-0`.
+pub fn parse_key(name: &str) -> Option<RunKey> {
+    let (job, attempt) = name.split_once('-')?;
+    Some(RunKey { job: JobId(job.parse().ok()?), attempt: Attempt(attempt.parse().ok()?) })
+}

@@ -1,0 +1,123 @@
+//! What the agent must know before it can call the controller: who it is, where that is, and its own folders.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use muster_conf::Config;
+use muster_proto::tls::{ClusterKey, Credentials, Identity};
+use muster_proto::token::{self, Enrolled};
+use nix::unistd::{Pid, getppid};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::warn;
+
+use crate::Options;
+
+/// How often a trial agent looks whether the process that started it is still there.
+const PARENT_CHECK: Duration = Duration::from_secs(1);
+
+pub struct Startup {
+    pub node: String,
+    pub controller: String,
+    pub port: u16,
+    pub credentials: Credentials,
+    pub spool_dir: PathBuf,
+    pub run_dir: PathBuf,
+    pub trial: bool,
+}
+
+impl Startup {
+    pub async fn load(options: Options) -> Result<Self> {
+        let name = options.name.clone().map_or_else(short_host_name, Ok)?;
+        let conf = options.conf.clone().filter(|path| !path.as_os_str().is_empty());
+        let token = options.join.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        let (path, defaults) = (conf.clone().unwrap_or_else(muster_conf::default_path), Config::default());
+        let spool_dir = options.spool_dir.clone().unwrap_or_else(|| defaults.spool_dir.clone());
+        let enrolled = match token {
+            Some(token) => Some(enrol_once(token, &name, &folder(&spool_dir, &name)?).await?),
+            None if path.exists() => None,
+            None => match Enrolled::load(path.parent().unwrap_or(Path::new("/")))? {
+                None if conf.is_none() => Enrolled::load(&folder(&spool_dir, &name)?)?,
+                found => found,
+            },
+        };
+        let (node, credentials, config) = match enrolled {
+            Some(Enrolled { node, host, port, credentials }) => {
+                (node, credentials, Config { controller: host, port, ..defaults })
+            }
+            None => {
+                let config = muster_conf::load(&path)?.config;
+                let key = ClusterKey::load(config.key_file.as_deref().context("the configuration names no key")?)?;
+                (name.clone(), key.credentials(&Identity::Node(name.clone()))?, config)
+            }
+        };
+        Ok(Self {
+            spool_dir: folder(options.spool_dir.as_ref().unwrap_or(&config.spool_dir), &name)?,
+            run_dir: folder(options.run_dir.as_ref().unwrap_or(&config.run_dir), &name)?,
+            node,
+            controller: config.controller,
+            port: config.port,
+            credentials,
+            trial: options.trial,
+        })
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.run_dir.join("agent.sock")
+    }
+}
+
+fn short_host_name() -> Result<String> {
+    let name = nix::unistd::gethostname().context("cannot read the host name; give --name")?;
+    Ok(name.to_string_lossy().split('.').next().unwrap_or_default().into())
+}
+
+fn folder(pattern: &Path, node: &str) -> Result<PathBuf> {
+    let path = pattern.to_str().map_or_else(|| pattern.into(), |text| PathBuf::from(text.replace("%n", node)));
+    std::path::absolute(&path).with_context(|| format!("{} cannot be a folder", path.display()))
+}
+
+/// A launch's token works once, so a restart with the same token uses what it got the first time.
+async fn enrol_once(token: &str, name: &str, spool_dir: &Path) -> Result<Enrolled> {
+    let (used, mark) = (spool_dir.join("enrolled-with"), &token.as_bytes()[token.len().saturating_sub(12)..]);
+    if std::fs::read(&used).is_ok_and(|last| last == mark)
+        && let Some(enrolled) = Enrolled::load(spool_dir)?
+    {
+        return Ok(enrolled);
+    }
+    std::fs::create_dir_all(spool_dir).with_context(|| format!("cannot make {}", spool_dir.display()))?;
+    let mut pause = crate::link::Pause::default();
+    loop {
+        match token::enrol(token, name).await {
+            Ok(enrolled) => {
+                enrolled.save(spool_dir)?;
+                std::fs::write(&used, mark).with_context(|| format!("cannot write {}", used.display()))?;
+                return Ok(enrolled);
+            }
+            Err(error) if error.is_transient() && pause.is_first() => warn!("{error}; trying again"),
+            Err(error) if error.is_transient() => {}
+            Err(error) => return Err(error.into()),
+        }
+        pause.wait().await;
+    }
+}
+
+/// Resolves on SIGTERM or SIGINT, and for a trial also when the parent has gone.
+pub fn stop_request(trial: bool) -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut hangup, parent) = (signal(SignalKind::hangup())?, getppid());
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hangup.recv(), if trial => {}
+            () = orphaned(parent), if trial => {}
+        }
+    })
+}
+
+async fn orphaned(parent: Pid) {
+    while getppid() == parent {
+        tokio::time::sleep(PARENT_CHECK).await;
+    }
+}

@@ -1,0 +1,281 @@
+//! The agent's supervisors: forking them, using them again, and finding those that an earlier agent left.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream as StdStream;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::ensure;
+use muster_model::{RunKey, Span, StepId, Timestamp};
+use muster_proto::pb::supervisor_notice::Notice;
+use muster_proto::pb::supervisor_order::Order;
+use muster_proto::pb::{self, FaultKind};
+use muster_proto::step::frame::{self, Inbox};
+use muster_proto::step::journal::SUPERVISORS;
+use muster_proto::step::{fault, run_key};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::agent::{Event, Events};
+use crate::cgroups::Cgroups;
+
+/// How long a supervisor waits for another step. In a burst of short jobs, that saves each a fork.
+const IDLE_LIFE: Span = Span(500);
+/// Longer than a supervisor ever waits for anything but events.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(8);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SupervisorId(u64);
+
+pub type StepKey = (RunKey, StepId);
+
+struct Supervisor {
+    orders: mpsc::UnboundedSender<Vec<u8>>,
+    step: Option<StepKey>,
+    greeted: bool,
+    /// It may be of an older version, so it gets no further step.
+    adopted: bool,
+}
+
+pub enum News {
+    Ended(RunKey, pb::SupervisorEnded),
+    Died(StepKey, pb::Fault),
+    Measured(StepKey, pb::Usage),
+    Stuck(StepKey),
+}
+
+pub struct Supervisors {
+    program: PathBuf,
+    spool: PathBuf,
+    events: Events,
+    fork_server: Option<(Child, StdStream)>,
+    all: HashMap<SupervisorId, Supervisor>,
+    by_step: HashMap<StepKey, SupervisorId>,
+    /// With the time since which, earliest first.
+    idle: Vec<(SupervisorId, Timestamp)>,
+    /// Those that hold an outcome which the spool did not take.
+    holding: Vec<(SupervisorId, RunKey)>,
+    last_id: u64,
+}
+
+impl Supervisors {
+    pub fn new(spool: &Path, events: Events) -> anyhow::Result<Self> {
+        let program = std::env::current_exe()?.with_file_name("muster-step");
+        ensure!(program.is_file(), "{} is missing; it belongs beside musterd", program.display());
+        let (all, by_step, idle, holding) = Default::default();
+        Ok(Self { program, spool: spool.into(), events, fork_server: None, all, by_step, idle, holding, last_id: 0 })
+    }
+
+    /// Returns the steps that are still being supervised, each with its lease.
+    pub async fn adopt(&mut self) -> io::Result<Vec<(StepKey, Timestamp)>> {
+        let folder = File::open(self.spool.join(SUPERVISORS))?;
+        // The spool's own path may be too long for a socket's address.
+        let short = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+        let mut calls = JoinSet::new();
+        for entry in fs::read_dir(&short)?.flatten() {
+            calls.spawn(timeout(GREETING_TIMEOUT, call(entry.path())));
+        }
+        let mut steps = Vec::new();
+        for (stream, inbox, hello) in calls.join_all().await.into_iter().flatten().flatten() {
+            let step = (run_key(hello.run), StepId(hello.step));
+            let id = self.add(stream, inbox, true);
+            self.assign(id, step);
+            steps.push((step, Timestamp(hello.lease)));
+        }
+        Ok(steps)
+    }
+
+    pub fn start(&mut self, order: pb::Supervise, cgroups: Option<&Cgroups>) -> io::Result<()> {
+        let id = self.idle.pop().map_or_else(|| self.fork(cgroups), |(id, _)| Ok(id))?;
+        self.assign(id, (run_key(order.run), StepId(order.step)));
+        self.send(id, Order::Supervise(order.into()));
+        Ok(())
+    }
+
+    /// Ahead of the first step, and from the same release as the agent.
+    pub fn start_fork_server(&mut self, cgroups: Option<&Cgroups>) -> io::Result<()> {
+        let (ours, theirs) = StdStream::pair()?;
+        let mut command = Command::new(&self.program);
+        command.arg("--serve").current_dir(&self.spool).env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        let child = command.envs(std::env::var_os("TZ").map(|zone| ("TZ", zone))).spawn()?;
+        if let Some((cgroups, pid)) = cgroups.zip(child.id()) {
+            cgroups.shelter(pid)?;
+        }
+        self.fork_server = Some((child, ours));
+        Ok(())
+    }
+
+    fn fork(&mut self, cgroups: Option<&Cgroups>) -> io::Result<SupervisorId> {
+        let (ours, theirs) = StdStream::pair()?;
+        if self.request_fork(&theirs).is_err() {
+            self.start_fork_server(cgroups)?;
+            self.request_fork(&theirs)?;
+        }
+        ours.set_nonblocking(true)?;
+        Ok(self.add(UnixStream::from_std(ours)?, Inbox::default(), false))
+    }
+
+    fn request_fork(&self, socket: &StdStream) -> io::Result<()> {
+        let (_, server) = self.fork_server.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let rights = [ControlMessage::ScmRights(&[socket.as_raw_fd()])];
+        sendmsg::<()>(server.as_raw_fd(), &[IoSlice::new(b"f")], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
+        Ok(())
+    }
+
+    fn add(&mut self, stream: UnixStream, inbox: Inbox, adopted: bool) -> SupervisorId {
+        self.last_id += 1;
+        let (id, (orders, queue)) = (SupervisorId(self.last_id), mpsc::unbounded_channel());
+        tokio::spawn(converse(id, stream, inbox, adopted, queue, self.events.clone()));
+        self.all.insert(id, Supervisor { orders, step: None, greeted: adopted, adopted });
+        id
+    }
+
+    fn assign(&mut self, id: SupervisorId, step: StepKey) {
+        self.by_step.insert(step, id);
+        self.all.entry(id).and_modify(|supervisor| supervisor.step = Some(step));
+    }
+
+    fn send(&self, id: SupervisorId, order: Order) {
+        if let Some(supervisor) = self.all.get(&id) {
+            let _ = supervisor.orders.send(frame::encoded(&pb::SupervisorOrder { order: Some(order) }));
+        }
+    }
+
+    pub fn tell(&self, step: StepKey, order: Order) {
+        if let Some(&id) = self.by_step.get(&step) {
+            self.send(id, order);
+        }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = StepKey> + '_ {
+        self.by_step.keys().copied()
+    }
+
+    /// `None` is the end of the supervisor's connection.
+    pub fn hear(&mut self, id: SupervisorId, notice: Option<Notice>, now: Timestamp) -> Option<News> {
+        let supervisor = self.all.get_mut(&id)?;
+        match notice {
+            Some(Notice::Hello(_)) => {
+                supervisor.greeted = true;
+                None
+            }
+            Some(Notice::Usage(usage)) => Some(News::Measured(supervisor.step?, usage)),
+            Some(Notice::Stuck(_)) => Some(News::Stuck(supervisor.step?)),
+            Some(Notice::Ended(ended)) => {
+                let step = supervisor.step.take()?;
+                self.by_step.remove(&step);
+                if !ended.spool_error.is_empty() {
+                    self.holding.push((id, step.0));
+                } else if supervisor.adopted {
+                    self.all.remove(&id);
+                } else {
+                    self.idle.push((id, now));
+                }
+                Some(News::Ended(step.0, ended))
+            }
+            None => {
+                let supervisor = self.all.remove(&id)?;
+                self.idle.retain(|(idle, _)| *idle != id);
+                self.by_step.remove(&supervisor.step?);
+                let cause = match supervisor.greeted {
+                    true => fault(FaultKind::Lost, "its supervisor died"),
+                    false => fault(FaultKind::Node, "cannot start a supervisor; the agent's log says why"),
+                };
+                Some(News::Died(supervisor.step?, cause))
+            }
+        }
+    }
+
+    /// The run's end is on record with the controller.
+    pub fn release(&mut self, run: RunKey) {
+        for (id, _) in self.holding.extract_if(.., |(_, held)| *held == run).collect::<Vec<_>>() {
+            self.send(id, Order::Release(pb::Empty {}));
+            self.all.remove(&id);
+        }
+    }
+
+    pub fn next_retirement(&self) -> Option<Timestamp> {
+        self.idle.first().map(|(_, since)| *since + IDLE_LIFE)
+    }
+
+    pub fn retire(&mut self, now: Timestamp) {
+        for (id, _) in self.idle.extract_if(.., |(_, since)| *since + IDLE_LIFE <= now) {
+            self.all.remove(&id);
+        }
+    }
+
+    /// Lets every supervisor go, and waits for the fork server, which is the last to leave.
+    pub async fn dismiss(mut self) {
+        for (id, _) in std::mem::take(&mut self.holding) {
+            self.send(id, Order::Release(pb::Empty {}));
+        }
+        self.all.clear();
+        if let Some((mut server, socket)) = self.fork_server.take() {
+            drop(socket);
+            let _ = timeout(GREETING_TIMEOUT, server.wait()).await;
+        }
+    }
+}
+
+/// `None` unless a supervisor with a step answers.
+async fn call(socket: PathBuf) -> Option<(UnixStream, Inbox, pb::SupervisorHello)> {
+    let connected = UnixStream::connect(&socket).await;
+    if connected.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        let _ = fs::remove_file(&socket);
+    }
+    let (mut stream, mut inbox) = (connected.ok()?, Inbox::default());
+    match next_notice(&mut stream, &mut inbox).await? {
+        Notice::Hello(hello) if hello.run.is_some() => Some((stream, inbox, hello)),
+        _ => None,
+    }
+}
+
+/// Notices of a later version than this one's are passed over.
+async fn next_notice(from: &mut (impl AsyncRead + Unpin), inbox: &mut Inbox) -> Option<Notice> {
+    loop {
+        match inbox.message::<pb::SupervisorNotice>().ok()? {
+            Some(pb::SupervisorNotice { notice: Some(notice) }) => return Some(notice),
+            Some(_) => {}
+            None => {
+                inbox.buffer().reserve(512);
+                from.read_buf(inbox.buffer()).await.ok().filter(|&count| count > 0)?;
+            }
+        }
+    }
+}
+
+async fn converse(
+    id: SupervisorId,
+    mut stream: UnixStream,
+    mut inbox: Inbox,
+    mut greeted: bool,
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+    events: Events,
+) {
+    loop {
+        tokio::select! {
+            notice = next_notice(&mut stream, &mut inbox) => {
+                let closed = notice.is_none();
+                greeted = true;
+                events.send(Event::Supervisor(id, notice));
+                if closed {
+                    return;
+                }
+            }
+            order = queue.recv(), if greeted => match order {
+                // A failure shows when the socket is next read.
+                Some(bytes) => drop(stream.write_all(&bytes).await),
+                None => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Starts a batch script.
+
+use std::path::{Path, PathBuf};
+
+use muster_model::pattern::{self, Array, Fields};
+use muster_model::{JobId, StepId};
+use muster_proto::pb::{self, FaultKind};
+use muster_proto::step::environment::Environment;
+use muster_proto::step::{fault, frame, run_key};
+
+use super::placement::Seat;
+use super::{node_fault, setting, variables};
+use crate::process::spawn::{Program, Stream};
+use crate::process::tasks::Tasks;
+
+/// Returns the file of the script's error output.
+pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) -> Result<PathBuf, pb::Fault> {
+    let context: pb::UserContext = frame::decode(&batch.context)
+        .map_err(|error| fault(FaultKind::User, format!("the job's environment cannot be read: {error}")))?;
+    // A relative directory would be taken from the spool.
+    let work_dir = Path::new("/").join(&batch.work_dir);
+    tasks.setting = setting(order, &context, work_dir.clone(), ["", ""]);
+
+    let seat = Seat::whole(&order.cores, &order.gpus);
+    let mut environment = Environment(context.environment);
+    environment.leave_job();
+    variables::of_node(&mut environment, order, 0, &[0]);
+    variables::of_task(&mut environment, order, 0, 0, &seat);
+    environment.set("ENVIRONMENT", "BATCH");
+
+    let fields = Fields {
+        job: Some(run_key(order.run).job),
+        array: Some(batch.array_job.map_or(Array::No, |id| Array::Task(JobId(id), batch.array_index))),
+        step: Some(StepId::BATCH),
+        node_name: Some(&order.node),
+        node_index: Some(0),
+        task: Some(0),
+        user: order.user.as_ref().map(|user| &*user.name),
+        job_name: Some(&batch.job_name),
+    };
+    let path = |typed: &str, default| match if typed.is_empty() { default } else { typed } {
+        "none" => "/dev/null".into(),
+        name => work_dir.join(pattern::expand(name, &fields)),
+    };
+    let input = path(&batch.stdin, "none");
+    let output = path(&batch.stdout, if batch.array_job.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" });
+    let errors = if batch.stderr.is_empty() { output.clone() } else { path(&batch.stderr, "") };
+    let write = |path| Stream::Write { path, truncate: !batch.append };
+    let streams =
+        [Stream::Read(&input), write(&output), if errors == output { Stream::WithOutput } else { write(&errors) }];
+
+    let arguments = [order.script_path.clone().into_bytes()].into_iter().chain(context.arguments).collect();
+    tasks.confine(order, &[&seat.cpus]).map_err(node_fault)?;
+    tasks.start(0, Program { arguments, environment, seat }, streams, false, None).map_err(node_fault)?;
+    Ok(errors)
+}

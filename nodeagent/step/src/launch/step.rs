@@ -1,0 +1,124 @@
+//! Starts the tasks that srun has asked this node for.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use muster_model::Span;
+use muster_proto::pb::{self, FaultKind};
+use muster_proto::step::environment::Environment;
+use muster_proto::step::fault;
+
+use super::{placement, setting, variables};
+use crate::process::spawn::{self, Program, Stream, describe};
+use crate::process::tasks::Tasks;
+use crate::srun::Session;
+use crate::srun::streams::Streams;
+use crate::{pmi, pmix};
+
+/// Each task costs the supervisor descriptors, and is a process.
+pub const MAX_TASKS_ON_NODE: usize = 16_384;
+
+/// A failure here fails the step, and leaves its job and the node as they are.
+pub fn start(
+    order: &pb::Supervise,
+    mut launch: pb::TaskLaunch,
+    session: &mut Session,
+    tasks: &mut Tasks<'_>,
+) -> Result<(), pb::Fault> {
+    let refuse = |cause: String| fault(FaultKind::User, cause);
+    let failed = |error: io::Error| refuse(format!("cannot start a task: {}", describe(&error)));
+    if launch.tasks.len() > MAX_TASKS_ON_NODE {
+        return Err(refuse(format!(
+            "{} tasks are over the limit of {MAX_TASKS_ON_NODE} on one node",
+            launch.tasks.len()
+        )));
+    }
+    let context = launch.context.take().unwrap_or_default();
+    let work_dir = Path::new("/").join(OsStr::from_bytes(&launch.work_dir));
+    tasks.setting = setting(order, &context, work_dir, [&launch.task_prolog, &launch.task_epilog]);
+    let ranks: Vec<u32> = launch.tasks.iter().map(|task| task.rank).collect();
+    let seats = placement::seats(order, &launch.placement.take().unwrap_or_default(), &ranks).map_err(refuse)?;
+    tasks.confine(order, &seats.iter().map(|seat| &seat.cpus[..]).collect::<Vec<_>>()).map_err(failed)?;
+
+    let mut shared = Environment(context.environment);
+    variables::of_node(&mut shared, order, launch.node_index, &ranks);
+    if let Some(world) = launch.world.take() {
+        session.pmi = world.pmi.then(|| pmi::Service::new(&world, &ranks));
+        session.pmix = pmix::Gate::open(order, world, launch.node_index, &shared).map_err(failed)?;
+    }
+    session.streams = Streams::new(launch.whole_lines);
+
+    let files: Vec<[Option<PathBuf>; 3]> =
+        launch.tasks.iter().map(|task| files_of(task, &tasks.setting.work_dir)).collect();
+    let truncate = !launch.append && !truncate_if_shared(&files, &tasks.setting);
+    for (index, ((task, seat), files)) in launch.tasks.iter().zip(seats).zip(&files).enumerate() {
+        let mut environment = shared.clone();
+        variables::of_task(&mut environment, order, task.rank, index, &seat);
+        let pmi = session.pmi.as_mut().map(|pmi| pmi.connect(&mut environment)).transpose().map_err(failed)?;
+        if let Some(pmix) = &session.pmix {
+            pmix.advertise(task.rank, &mut environment);
+        }
+        let terminal = launch.terminal.filter(|_| task.rank == 0);
+        let ends = ends_of(task.rank, files, terminal, launch.unbuffered, &tasks.setting.user, &mut session.streams)
+            .map_err(failed)?;
+        let streams = [0, 1, 2].map(|number| match (&ends[number], &files[number]) {
+            (Some(end), _) => Stream::Descriptor(end.as_fd()),
+            (None, Some(path)) if number == 0 => Stream::Read(path),
+            (None, Some(path)) if number == 1 || files[1] != files[2] => Stream::Write { path, truncate },
+            (None, _) => Stream::WithOutput,
+        });
+        let arguments = if task.arguments.is_empty() { &context.arguments } else { &task.arguments }.clone();
+        let program = Program { arguments, environment, seat };
+        tasks.start(task.rank, program, streams, terminal.is_some(), pmi.as_ref().map(AsFd::as_fd)).map_err(failed)?;
+    }
+    Ok(())
+}
+
+fn files_of(task: &pb::TaskPlan, work_dir: &Path) -> [Option<PathBuf>; 3] {
+    [&task.stdin, &task.stdout, &task.stderr]
+        .map(|name| name.as_ref().map(|name| work_dir.join(OsStr::from_bytes(name))))
+}
+
+/// Where tasks share a file, one that truncated it as it started would wipe out what another had written.
+fn truncate_if_shared(files: &[[Option<PathBuf>; 3]], setting: &spawn::Setting) -> bool {
+    let outputs = |[_, output, errors]: &'_ [Option<PathBuf>; 3]| -> HashSet<PathBuf> {
+        [output, errors].into_iter().flatten().filter(|path| *path != Path::new("/dev/null")).cloned().collect()
+    };
+    let all: Vec<PathBuf> = files.iter().flat_map(outputs).collect();
+    let distinct: HashSet<&PathBuf> = all.iter().collect();
+    let shared = distinct.len() < all.len();
+    if shared {
+        spawn::as_user(&setting.user, Span::from_secs(5), || {
+            for path in distinct.iter().filter(|path| path.is_file()) {
+                let _ = spawn::open_output(path, true);
+            }
+        });
+    }
+    shared
+}
+
+/// The task's ends of the streams that go through srun.
+fn ends_of(
+    rank: u32,
+    files: &[Option<PathBuf>; 3],
+    terminal: Option<pb::WindowSize>,
+    unbuffered: bool,
+    user: &pb::Identity,
+    streams: &mut Streams,
+) -> io::Result<[Option<OwnedFd>; 3]> {
+    if let Some(size) = terminal {
+        let end = streams.terminal(rank, size, user)?;
+        return Ok([Some(end.try_clone()?), Some(end), None]);
+    }
+    let input = files[0].is_none().then(|| streams.input(user)).transpose()?;
+    let output = files[1].is_none().then(|| match unbuffered {
+        true => streams.unbuffered_output(rank, user),
+        false => streams.output(rank, false, user),
+    });
+    let output = output.transpose()?;
+    Ok([input, output, files[2].is_none().then(|| streams.output(rank, true, user)).transpose()?])
+}

@@ -1,0 +1,38 @@
+//! The lines that tell a user why a job or step was ended. Tools match on the words in capitals.
+
+use muster_model::{Memory, StepId};
+use muster_proto::pb::{self, Ending};
+use muster_proto::step::run_key;
+
+use crate::process::sys;
+
+pub fn error(text: impl std::fmt::Display) -> String {
+    format!("muster-step: error: {text}")
+}
+
+pub fn ended(order: &pb::Supervise, end: &pb::RunEnd) -> String {
+    let cause = match end.ending() {
+        Ending::Finished | Ending::Cancelled => String::new(),
+        Ending::TimeLimit => " DUE TO TIME LIMIT".into(),
+        Ending::NodeFailure if end.detail.is_empty() => " DUE TO NODE FAILURE".into(),
+        Ending::NodeFailure => format!(" DUE TO NODE FAILURE ({})", end.detail),
+        Ending::Preempted => " DUE TO PREEMPTION".into(),
+        Ending::Requeued => " DUE TO JOB REQUEUE".into(),
+        Ending::Stale => format!(" ({})", end.detail),
+    };
+    let job = run_key(order.run).job;
+    let subject = match StepId(order.step) {
+        StepId::BATCH => format!("JOB {job}"),
+        step => format!("STEP {job}.{step}"),
+    };
+    error(format_args!("*** {subject} ON {} CANCELLED AT {}{cause} ***", order.node, sys::local_time()))
+}
+
+pub fn out_of_memory(order: &pb::Supervise) -> String {
+    let (job, step, node) = (run_key(order.run).job, StepId(order.step), &order.node);
+    let cause = match Memory(order.memory) {
+        Memory::ZERO => format!("{node} ran out of memory"),
+        limit => format!("Exceeded job memory limit of {limit} on {node}; ask for more with --mem"),
+    };
+    error(format_args!("Detected oom_kill event in StepId={job}.{step}. {cause}"))
+}

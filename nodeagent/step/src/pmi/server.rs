@@ -1,0 +1,279 @@
+//! What PMI requests mean. It has no I/O: bytes come in, and answers and news for srun go out.
+
+use std::collections::HashMap;
+
+use muster_proto::pb::to_srun::Message as Up;
+use muster_proto::pb::{self, RankStage};
+use prost::Message as _;
+
+use super::mapping::process_mapping;
+use super::wire::{self, Message, Version, quoted};
+
+/// What the ranks of one node may put, with an allowance for each entry's bookkeeping.
+const MAX_PUT_BYTES: usize = 32 << 20;
+const ENTRY_BYTES: usize = 128;
+const MAX_VALUE_BYTES: usize = 4096;
+const MAPPING: &[u8] = b"PMI_process_mapping";
+
+pub struct Server {
+    pub name: String,
+    node_of_rank: Vec<u32>,
+    application: u32,
+    clients: Vec<Client>,
+    store: HashMap<Vec<u8>, Vec<u8>>,
+    node_store: HashMap<Vec<u8>, Vec<u8>>,
+    /// Put here since the last fence.
+    fresh: pb::PmiPairs,
+    put_bytes: usize,
+    /// For the task at each position.
+    pub answers: Vec<(usize, Vec<u8>)>,
+}
+
+struct Client {
+    rank: u32,
+    version: Version,
+    stage: RankStage,
+    /// The answer that it gets when the fence is complete.
+    in_fence: Option<Message>,
+    /// A node attribute that it waits for, and the start of its answer.
+    awaits: Option<(Vec<u8>, Message)>,
+}
+
+impl Server {
+    pub fn new(world: &pb::World, ranks: &[u32]) -> Self {
+        let client =
+            |&rank| Client { rank, version: Version::One, stage: RankStage::Silent, in_fence: None, awaits: None };
+        Self {
+            // Without its secret last part, since MPI libraries use this in file names.
+            name: world.name.rsplit_once('.').map_or("", |(public, _)| public).into(),
+            node_of_rank: world.node_of_rank.clone(),
+            application: world.application,
+            clients: ranks.iter().map(client).collect(),
+            store: HashMap::new(),
+            node_store: HashMap::new(),
+            fresh: pb::PmiPairs::default(),
+            put_bytes: 0,
+            answers: Vec::new(),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.node_of_rank.len()
+    }
+
+    pub fn rank(&self, task: usize) -> u32 {
+        self.clients[task].rank
+    }
+
+    pub fn stage(&self, task: usize) -> RankStage {
+        self.clients[task].stage
+    }
+
+    /// Takes the whole messages out of `bytes`. Returns false if the task has aborted or broken the protocol.
+    pub fn receive(&mut self, task: usize, bytes: &mut Vec<u8>, news: &mut Vec<Up>) -> bool {
+        let mut taken = 0;
+        let (code, cause) = loop {
+            match wire::parse(&bytes[taken..], self.clients[task].version) {
+                Ok(None) => {
+                    bytes.drain(..taken);
+                    return true;
+                }
+                Ok(Some((request, _))) if request.get("cmd") == Some(b"abort") => break abort(&request),
+                Ok(Some((request, length))) => match self.serve(task, &request, news) {
+                    Ok(()) => taken += length,
+                    Err(cause) => break (1, format!("broke the PMI protocol: {cause}")),
+                },
+                Err(cause) => break (1, format!("broke the PMI protocol: {cause}")),
+            }
+        };
+        news.push(Up::Abort(pb::RankAbort { rank: self.rank(task), code, cause }));
+        false
+    }
+
+    fn serve(&mut self, task: usize, request: &Message, news: &mut Vec<Up>) -> Result<(), String> {
+        if request.get("mcmd").is_some() {
+            return Err("it asked to spawn processes, which srun does not do; start the program with mpiexec".into());
+        }
+        let command = request.get("cmd").ok_or("a message has no cmd")?;
+        let client = &mut self.clients[task];
+        let version = client.version;
+        let answer = match (command, version) {
+            (b"init", Version::One) => {
+                let two = request.get("pmi_version") == Some(b"2");
+                client.version = if two { Version::Two } else { Version::One };
+                client.stage = RankStage::Initialised;
+                let (major, minor) = if two { ("2", "0") } else { ("1", "1") };
+                Some(
+                    Message::new("response_to_init")
+                        .with("rc", "0")
+                        .with("pmi_version", major)
+                        .with("pmi_subversion", minor),
+                )
+            }
+            _ if client.stage != RankStage::Initialised => return Err(format!("{} came before init", quoted(command))),
+            (_, Version::One) => self.serve_one(task, command, request, news)?,
+            (_, Version::Two) => self.serve_two(task, command, request, news)?,
+        };
+        self.answers.extend(answer.map(|answer| (task, answer.encode(version))));
+        Ok(())
+    }
+
+    fn serve_one(
+        &mut self,
+        task: usize,
+        command: &[u8],
+        request: &Message,
+        news: &mut Vec<Up>,
+    ) -> Result<Option<Message>, String> {
+        let done = |name| Message::new(name).with("rc", "0");
+        let refused = |name| Message::new(name).with("rc", "1").with("msg", "not_available");
+        Ok(Some(match command {
+            b"get_maxes" => {
+                done("maxes").with("kvsname_max", "256").with("keylen_max", "64").with("vallen_max", "1024")
+            }
+            b"get_appnum" => done("appnum").with("appnum", self.application.to_string()),
+            b"get_universe_size" => done("universe_size").with("size", self.size().to_string()),
+            b"get_my_kvsname" => done("my_kvsname").with("kvsname", &self.name),
+            b"put" => self.put(request).map(|()| done("put_result"))?,
+            b"get" => match self.get(field(request, "key")?) {
+                Some(value) => done("get_result").with("value", value),
+                None => refused("get_result"),
+            },
+            b"barrier_in" => return self.enter_fence(task, done("barrier_out"), news).map(|()| None),
+            b"finalize" => self.finalise(task, done("finalize_ack")),
+            b"publish_name" => refused("publish_result"),
+            b"unpublish_name" => refused("unpublish_result"),
+            b"lookup_name" => refused("lookup_result"),
+            _ => return Err(format!("{} is not a command of PMI-1", quoted(command))),
+        }))
+    }
+
+    fn serve_two(
+        &mut self,
+        task: usize,
+        command: &[u8],
+        request: &Message,
+        news: &mut Vec<Up>,
+    ) -> Result<Option<Message>, String> {
+        let mut head = Message::default().with("cmd", [command, b"-response"].concat());
+        if let Some(thread) = request.get("thrid") {
+            head = head.with("thrid", thread);
+        }
+        let done = head.clone().with("rc", "0");
+        Ok(Some(match command {
+            b"fullinit" => {
+                let numbers = [("rank", self.rank(task)), ("size", self.size() as u32), ("appnum", self.application)];
+                let done = done.with("pmi-version", "2").with("pmi-subversion", "0");
+                let done = numbers.into_iter().fold(done, |done, (key, number)| done.with(key, number.to_string()));
+                done.with("debugged", "FALSE").with("pmiverbose", "FALSE")
+            }
+            b"job-getid" => done.with("jobid", &self.name),
+            b"kvs-put" => self.put(request).map(|()| done)?,
+            b"kvs-get" => found(done, self.get(field(request, "key")?)),
+            b"kvs-fence" => return self.enter_fence(task, done, news).map(|()| None),
+            b"info-getjobattr" => match field(request, "key")? {
+                b"universeSize" => found(done, Some(self.size().to_string().into())),
+                key => found(done, self.get(key).filter(|_| key == MAPPING)),
+            },
+            b"info-putnodeattr" => self.put_on_node(request).map(|()| done)?,
+            b"info-getnodeattr" => {
+                let key = field(request, "key")?;
+                let value = self.node_store.get(key).cloned();
+                if value.is_none() && request.get("wait").is_some_and(|wait| wait.eq_ignore_ascii_case(b"TRUE")) {
+                    self.clients[task].awaits = Some((key.into(), done));
+                    return Ok(None);
+                }
+                found(done, value)
+            }
+            b"finalize" => self.finalise(task, done),
+            b"spawn" | b"ring" | b"job-connect" | b"job-disconnect" | b"name-publish" | b"name-unpublish"
+            | b"name-lookup" => head.with("rc", "1").with("errmsg", "srun does not offer this"),
+            _ => return Err(format!("{} is not a command of PMI-2", quoted(command))),
+        }))
+    }
+
+    fn get(&mut self, key: &[u8]) -> Option<Vec<u8>> {
+        if key == MAPPING && !self.store.contains_key(key) {
+            self.store.insert(key.into(), process_mapping(&self.node_of_rank)?.into());
+        }
+        self.store.get(key).cloned()
+    }
+
+    fn put(&mut self, request: &Message) -> Result<(), String> {
+        let pair = self.admit(request)?;
+        self.store.insert(pair.key.clone(), pair.value.clone());
+        self.fresh.pairs.push(pair);
+        Ok(())
+    }
+
+    fn put_on_node(&mut self, request: &Message) -> Result<(), String> {
+        let pair = self.admit(request)?;
+        for (task, client) in self.clients.iter_mut().enumerate() {
+            if let Some((_, answer)) = client.awaits.take_if(|(key, _)| *key == pair.key) {
+                self.answers.push((task, found(answer, Some(pair.value.clone())).encode(Version::Two)));
+            }
+        }
+        self.node_store.insert(pair.key, pair.value);
+        Ok(())
+    }
+
+    fn admit(&mut self, request: &Message) -> Result<pb::PmiPair, String> {
+        let pair = pb::PmiPair { key: field(request, "key")?.into(), value: field(request, "value")?.into() };
+        self.put_bytes += pair.key.len() + pair.value.len() + ENTRY_BYTES;
+        if pair.value.len() > MAX_VALUE_BYTES {
+            return Err(format!("a value is longer than {MAX_VALUE_BYTES} bytes"));
+        }
+        if self.put_bytes > MAX_PUT_BYTES {
+            return Err(format!("the ranks of one node have put more than {} MiB", MAX_PUT_BYTES >> 20));
+        }
+        Ok(pair)
+    }
+
+    fn enter_fence(&mut self, task: usize, answer: Message, news: &mut Vec<Up>) -> Result<(), String> {
+        if self.clients[task].in_fence.replace(answer).is_some() {
+            return Err("it entered a fence twice".into());
+        }
+        match self.clients.iter().filter(|client| client.in_fence.is_some()).count() {
+            all if all == self.clients.len() => {
+                news.push(Up::Fence(pb::Fence {
+                    data: std::mem::take(&mut self.fresh).encode_to_vec(),
+                    ..Default::default()
+                }));
+            }
+            1 => news.push(Up::Waiting(pb::Empty {})),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// `data` is every node's pairs, one after the other, which reads as one list.
+    pub fn fence_done(&mut self, data: &[u8]) {
+        let pairs = pb::PmiPairs::decode(data).unwrap_or_default().pairs;
+        self.store.extend(pairs.into_iter().map(|pair| (pair.key, pair.value)));
+        for (task, client) in self.clients.iter_mut().enumerate() {
+            self.answers.extend(client.in_fence.take().map(|answer| (task, answer.encode(client.version))));
+        }
+    }
+
+    /// The task may go on to run another MPI program.
+    fn finalise(&mut self, task: usize, answer: Message) -> Message {
+        (self.clients[task].stage, self.clients[task].version) = (RankStage::Finalised, Version::One);
+        answer
+    }
+}
+
+fn field<'a>(request: &'a Message, key: &str) -> Result<&'a [u8], String> {
+    request.get(key).ok_or_else(|| format!("a message has no {key}"))
+}
+
+fn found(answer: Message, value: Option<Vec<u8>>) -> Message {
+    match value {
+        Some(value) => answer.with("found", "TRUE").with("value", value),
+        None => answer.with("found", "FALSE"),
+    }
+}
+
+fn abort(request: &Message) -> (u32, String) {
+    let code = request.get("exitcode").and_then(|code| str::from_utf8(code).ok()?.parse::<i64>().ok()).unwrap_or(1);
+    super::aborted(code, request.get("message").or(request.get("msg")).unwrap_or_default())
+}

@@ -1,0 +1,128 @@
+use muster_proto::pb;
+use muster_proto::pb::to_srun::Message as Up;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::mapping::process_mapping;
+use super::server::Server;
+use super::wire::{MAX_MESSAGE_BYTES, Message, Version, parse};
+
+fn server(ranks: &[u32]) -> Server {
+    Server::new(&pb::World { name: "7.0.secret".into(), node_of_rank: vec![0, 0, 1], ..Default::default() }, ranks)
+}
+
+/// Returns the news for srun, and the answers as text.
+fn say(server: &mut Server, task: usize, text: &str) -> (Vec<Up>, String) {
+    let mut news = Vec::new();
+    server.receive(task, &mut text.into(), &mut news);
+    (news, server.answers.drain(..).map(|(_, answer)| String::from_utf8(answer).unwrap()).collect())
+}
+
+#[test]
+fn a_fence_carries_what_was_put_to_the_other_node() {
+    let (mut first, mut second) = (server(&[0, 1]), server(&[2]));
+    let enter = "cmd=init pmi_version=1\ncmd=put kvsname=7.0 key=k value=two words\ncmd=barrier_in\n";
+    assert_eq!(say(&mut first, 0, enter).0, [Up::Waiting(pb::Empty {})]);
+    let (news, _) = say(&mut first, 1, "cmd=init pmi_version=1\ncmd=barrier_in\n");
+    let [Up::Fence(fence)] = &news[..] else { panic!("{news:?}") };
+
+    say(&mut second, 0, "cmd=init pmi_version=1\ncmd=barrier_in\n");
+    second.fence_done(&fence.data);
+    let (_, answers) = say(&mut second, 0, "cmd=get key=k\ncmd=get key=missing\n");
+    assert_eq!(
+        answers,
+        "cmd=barrier_out rc=0\ncmd=get_result rc=0 value=two words\ncmd=get_result rc=1 msg=not_available\n"
+    );
+}
+
+#[test]
+fn an_abort_keeps_its_code_and_never_becomes_a_success() {
+    for (code, status) in [(7, 7), (256, 1), (-1, 255)] {
+        let (news, _) = say(&mut server(&[2]), 0, &format!("cmd=abort exitcode={code} message=no \x1b[2J\n"));
+        let cause = format!("called MPI_Abort with code {code}: \"no \\x1b[2J\"");
+        assert_eq!(news, [Up::Abort(pb::RankAbort { rank: 2, code: status, cause })]);
+    }
+}
+
+#[test]
+fn a_line_without_an_end_is_refused() {
+    assert!(parse(&vec![b'x'; MAX_MESSAGE_BYTES], Version::One).is_err());
+    assert!(parse(b"999999", Version::Two).is_err());
+}
+
+fn expand(mapping: &str, ranks: usize) -> Vec<u32> {
+    let numbers: Vec<u32> = mapping.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse).collect();
+    let round =
+        numbers.chunks(3).flat_map(|run| (run[0]..run[0] + run[1]).flat_map(|node| vec![node; run[2] as usize]));
+    round.cycle().take(ranks).collect()
+}
+
+#[test]
+fn a_long_cyclic_layout_has_a_short_mapping() {
+    assert_eq!(process_mapping(&[0, 0, 1, 1, 2]).unwrap(), "(vector,(0,2,2),(2,1,1))");
+    assert_eq!(process_mapping(&(0..4000).map(|rank| rank % 16).collect::<Vec<_>>()).unwrap(), "(vector,(0,16,1))");
+}
+
+fn message(value: &'static str) -> impl Strategy<Value = Message> {
+    prop::collection::vec(("[a-k_-]{1,8}", value), 1..6)
+        .prop_map(|pairs| pairs.iter().fold(Message::default(), |message, (key, value)| message.with(key, value)))
+}
+
+/// Requests that are nearly right get further than random bytes do.
+fn chatter() -> impl Strategy<Value = Vec<u8>> {
+    let command = "(init|put|get|barrier_in|finalize|fullinit|kvs-put|kvs-get|kvs-fence|info-(get|put)(node|job)attr)";
+    let request = (command, "(key|value|wait|pmi_version|thrid)", "[12k;= ]{0,3}", any::<bool>()).prop_map(
+        |(command, key, value, two)| {
+            Message::new(&command).with(&key, value).with("key", "k").with("value", "v").encode(if two {
+                Version::Two
+            } else {
+                Version::One
+            })
+        },
+    );
+    let start = "cmd=init pmi_version=[12]\n".prop_map(String::into_bytes);
+    let rest = prop::collection::vec(prop_oneof![9 => request, 1 => any::<Vec<u8>>()], 0..8);
+    (start, rest).prop_map(|(start, rest)| [start, rest.concat()].concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn messages_come_back_as_they_were_sent(one in message("[!-~]{0,12}"), two in message("[ -~\n]{0,12}")) {
+        for (message, version) in [(one, Version::One), (two, Version::Two)] {
+            let bytes = message.encode(version);
+            for cut in 0..bytes.len() {
+                prop_assert_eq!(parse(&bytes[..cut], version), Ok(None));
+            }
+            prop_assert_eq!(parse(&[&bytes[..], b"more"].concat(), version), Ok(Some((message, bytes.len()))));
+        }
+    }
+
+    #[test]
+    fn how_bytes_are_cut_up_changes_nothing(bytes in chatter(), size in 1usize..40) {
+        let run = |size: usize| {
+            let (mut server, mut pending, mut news) = (server(&[0, 1]), Vec::new(), Vec::new());
+            let open = bytes.chunks(size).all(|piece| {
+                pending.extend(piece);
+                server.receive(0, &mut pending, &mut news)
+            });
+            (open, news, server.answers)
+        };
+        let (open, news, answers) = run(bytes.len());
+        prop_assert_eq!(open, !matches!(news.last(), Some(Up::Abort(pb::RankAbort { rank: 0, code: 1.., .. }))));
+        prop_assert!(answers.iter().all(|(task, _)| *task == 0));
+        prop_assert_eq!(run(size), (open, news, answers));
+    }
+
+    #[test]
+    fn a_mapping_puts_every_rank_on_its_node(round in prop::collection::vec(0u32..5, 1..30), ranks in 1usize..2000) {
+        let layout: Vec<u32> = round.into_iter().cycle().take(ranks).collect();
+        if let Some(mapping) = process_mapping(&layout) {
+            prop_assert!(mapping.len() < 1024);
+            prop_assert_eq!(expand(&mapping, ranks), layout);
+        } else {
+            prop_assert!(ranks > 100);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! PMIx, served by the system's libpmix in a process of the user's.
+//!
+//! Starting that library takes tens of milliseconds, and most programs never speak to it. So tasks are given the
+//! address of a plain listening socket, the gate, and the host process starts only when somebody connects. It relays
+//! each connection to the library's own port.
+
+mod host;
+mod library;
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use muster_model::Span;
+use muster_proto::pb::pmix_message::Message;
+use muster_proto::pb::to_srun::Message as Up;
+use muster_proto::pb::{self, RankStage};
+use muster_proto::step::environment::Environment;
+use muster_proto::step::seal;
+use nix::poll::PollFlags;
+use nix::sys::socket::{Backlog, listen};
+
+pub use self::host::host;
+use crate::channel::{Channel, Source, Watch};
+use crate::process::spawn::{Program, Stream, as_user};
+use crate::process::tasks::Tasks;
+
+pub const HOST_MODE: &str = "--host-pmix";
+const LIBRARY_VARIABLE: &str = "MUSTER_PMIX_LIBRARY";
+/// What the server calls itself.
+const SERVER_NAME: &str = "muster-step";
+
+pub struct Gate {
+    name: String,
+    node: String,
+    node_index: u32,
+    port: u16,
+    folder: PathBuf,
+    /// The host's two descriptors, until it is started.
+    unstarted: Option<(TcpListener, UnixStream)>,
+    /// Absent once the host has gone, or has been told to.
+    link: Option<Channel>,
+    /// A rank of this node's, for failures that are no one rank's.
+    first_rank: u32,
+    stages: HashMap<u32, RankStage>,
+}
+
+impl Gate {
+    pub fn open(
+        order: &pb::Supervise,
+        world: pb::World,
+        node_index: u32,
+        environment: &Environment,
+    ) -> io::Result<Option<Self>> {
+        if !world.pmix {
+            return Ok(None);
+        }
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listen(&listener, Backlog::MAXCONN)?;
+        let (ours, theirs) = UnixStream::pair()?;
+        // On the node's own memory, whatever TMPDIR is: MPI libraries map files here.
+        let base = if Path::new("/dev/shm").is_dir() { "/dev/shm" } else { "/tmp" };
+        let folder = format!("{base}/muster-pmix.{:032x}", u128::from_le_bytes(seal::nonce()?));
+        let library = environment.get(LIBRARY_VARIABLE).map_or(OsStr::new("libpmix.so.2"), OsStr::from_bytes);
+        let mut link = Channel::new(ours);
+        let (name, first_rank) = (world.name.clone(), world.node_of_rank.iter().position(|&node| node == node_index));
+        let setup = pb::PmixSetup {
+            world: Some(world),
+            node_index,
+            folder: folder.clone(),
+            library: library.to_string_lossy().into(),
+        };
+        link.send(&pb::PmixMessage { message: Some(Message::Setup(setup)) });
+        Ok(Some(Self {
+            name,
+            node: order.node.clone(),
+            node_index,
+            port: listener.local_addr()?.port(),
+            folder: folder.into(),
+            unstarted: Some((listener, theirs)),
+            link: Some(link),
+            first_rank: first_rank.unwrap_or(0) as u32,
+            stages: HashMap::new(),
+        }))
+    }
+
+    /// The variables that `PMIx_server_setup_fork` would give, for clients of every version since 2.
+    pub fn advertise(&self, rank: u32, environment: &mut Environment) {
+        environment.set("PMIX_NAMESPACE", &self.name);
+        environment.set("PMIX_RANK", rank);
+        for version in ["2", "21", "3", "4", "41"] {
+            let address = format_args!("{SERVER_NAME}.{};tcp4://127.0.0.1:{}", self.node_index, self.port);
+            environment.set(&format!("PMIX_SERVER_URI{version}"), address);
+        }
+        environment.set("PMIX_SECURITY_MODE", "native");
+        environment.set("PMIX_GDS_MODULE", "hash");
+        environment.set("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC");
+        environment.set("PMIX_SERVER_TMPDIR", self.folder.display());
+        environment.set("PMIX_HOSTNAME", &self.node);
+        // Clients choose their wire format by this, and every later server speaks this one's.
+        environment.set("PMIX_VERSION", "4.2.0");
+    }
+
+    pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
+        match (&self.unstarted, &self.link) {
+            (Some((listener, _)), Some(_)) => watch.add(Source::Pmix, listener, PollFlags::POLLIN),
+            (None, Some(link)) => watch.add(Source::Pmix, link, link.interest()),
+            (_, None) => {}
+        }
+    }
+
+    pub fn ready(&mut self, tasks: &mut Tasks<'_>, news: &mut Vec<Up>) {
+        let Some((listener, socket)) = self.unstarted.take_if(|_| self.link.is_some()) else {
+            return self.listen(news);
+        };
+        let mut environment = Environment::default();
+        environment.set("PMIX_MCA_gds", "hash");
+        // The library reads the topology, and needs none of the plug-ins that make that slow.
+        environment.set("HWLOC_PLUGINS_PATH", "");
+        let program =
+            Program { arguments: vec![b"/proc/self/exe".into(), HOST_MODE.into()], environment, ..Program::default() };
+        let quiet = Stream::Write { path: Path::new("/dev/null"), truncate: false };
+        if let Err(error) = tasks
+            .start_helper(&program, [Stream::Descriptor(socket.as_fd()), Stream::Descriptor(listener.as_fd()), quiet])
+        {
+            self.fail(&format!("could not be started: {error}"), news);
+        }
+    }
+
+    fn listen(&mut self, news: &mut Vec<Up>) {
+        let Some(link) = self.link.as_mut().filter(|_| self.unstarted.is_none()) else { return };
+        let _ = link.flush();
+        let mut open = link.fill().is_ok();
+        while let Some(message) = link.inbox.message::<pb::PmixMessage>().inspect_err(|_| open = false).ok().flatten() {
+            match message.message {
+                Some(Message::Fence(fence)) => news.push(Up::Fence(fence)),
+                Some(Message::Fetch(fetch)) => news.push(Up::Fetch(fetch)),
+                Some(Message::Abort(abort)) => news.push(Up::Abort(abort)),
+                Some(Message::Connected(rank)) if self.stages.len() < crate::launch::step::MAX_TASKS_ON_NODE => {
+                    news.extend(self.stages.is_empty().then_some(Up::Joined(pb::Empty {})));
+                    self.stages.insert(rank, RankStage::Initialised);
+                }
+                Some(Message::Finalised(rank)) => {
+                    drop(self.stages.entry(rank).and_modify(|stage| *stage = RankStage::Finalised))
+                }
+                _ => {}
+            }
+        }
+        if !open {
+            self.fail("ended early", news);
+        }
+    }
+
+    fn fail(&mut self, how: &str, news: &mut Vec<Up>) {
+        self.link = None;
+        news.push(Up::Abort(pb::RankAbort {
+            rank: self.first_rank,
+            code: 1,
+            cause: format!("its node's PMIx server {how}"),
+        }));
+    }
+
+    pub fn pass_on(&mut self, message: Message) {
+        if let Some(link) = &mut self.link {
+            link.send(&pb::PmixMessage { message: Some(message) });
+        }
+    }
+
+    /// Of a rank that has ended. The host says that a rank has finalised before it lets that rank go on.
+    pub fn last_stage(&mut self, rank: u32, news: &mut Vec<Up>) -> RankStage {
+        self.listen(news);
+        self.stages.get(&rank).copied().unwrap_or(RankStage::Silent)
+    }
+
+    /// Tells the host to tidy up and go. Returns whether there is one.
+    pub fn close(&mut self) -> bool {
+        self.link = None;
+        self.unstarted.is_none()
+    }
+
+    /// Returns whether that took a process.
+    pub fn remove_files(self, user: &pb::Identity) -> bool {
+        let left = self.unstarted.is_none() && self.folder.symlink_metadata().is_ok();
+        if left {
+            as_user(user, Span::from_secs(2), || drop(std::fs::remove_dir_all(&self.folder)));
+        }
+        left
+    }
+}

@@ -1,0 +1,92 @@
+//! A step's cgroup, inside its job's, with a leaf for each task when there are several.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use muster_model::{Memory, StepId};
+use muster_proto::pb;
+
+use super::devices;
+
+pub struct Cgroup {
+    path: PathBuf,
+    leaves: Vec<PathBuf>,
+}
+
+impl Cgroup {
+    /// `tasks` holds each task's CPUs.
+    pub fn create(order: &pb::Supervise, tasks: &[&[u32]]) -> io::Result<Self> {
+        let path = Path::new(&order.cgroup).join(format!("step-{}", StepId(order.step)));
+        fs::create_dir(&path)?;
+        let mut cgroup = Self { path, leaves: Vec::new() };
+        let path = &cgroup.path;
+        if order.memory > 0 {
+            write(path, "memory.max", &Memory(order.memory).bytes().to_string())?;
+        }
+        write(path, "memory.oom.group", "1")?;
+        let withheld = order.gpus.iter().filter(|gpu| !gpu.granted).flat_map(|gpu| &gpu.files);
+        let granted = |file: &&String| order.gpus.iter().any(|gpu| gpu.granted && gpu.files.contains(file));
+        devices::deny(path, withheld.filter(|file| !granted(file)))?;
+        if tasks.len() > 1 {
+            write(path, "cgroup.subtree_control", "+cpuset +memory")?;
+            for index in 0..tasks.len() {
+                let leaf = path.join(format!("task-{index}"));
+                fs::create_dir(&leaf)?;
+                cgroup.leaves.push(leaf);
+            }
+        }
+        for (index, cpus) in tasks.iter().enumerate() {
+            let list: Vec<String> = cpus.iter().map(u32::to_string).collect();
+            write(cgroup.of_task(index), "cpuset.cpus", &list.join(","))?;
+        }
+        Ok(cgroup)
+    }
+
+    pub fn of_task(&self, index: usize) -> &Path {
+        self.leaves.get(index).unwrap_or(&self.path)
+    }
+
+    pub fn freeze(&self, frozen: bool) -> io::Result<()> {
+        write(&self.path, "cgroup.freeze", if frozen { "1" } else { "0" })
+    }
+
+    /// Kernels before 5.14 cannot, and the caller's own search then has to do.
+    pub fn kill(&self) {
+        let _ = write(&self.path, "cgroup.kill", "1");
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        read(&self.path, "memory.events", "oom_kill ").is_some_and(|kills| kills > 0)
+    }
+
+    /// User and system time.
+    pub fn micros(&self) -> Option<(u64, u64)> {
+        read(&self.path, "cpu.stat", "user_usec ").zip(read(&self.path, "cpu.stat", "system_usec "))
+    }
+
+    /// Kernels before 5.19 do not keep it.
+    pub fn peak_bytes(&self, task: usize) -> Option<u64> {
+        read(self.of_task(task), "memory.peak", "")
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        for path in self.leaves.iter().chain([&self.path]) {
+            let _ = fs::remove_dir(path);
+        }
+    }
+}
+
+pub fn enter(cgroup: &Path) -> io::Result<()> {
+    write(cgroup, "cgroup.procs", "0")
+}
+
+fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {
+    fs::write(cgroup.join(file), value).map_err(|error| io::Error::new(error.kind(), format!("{file}: {error}")))
+}
+
+fn read(cgroup: &Path, file: &str, key: &str) -> Option<u64> {
+    fs::read_to_string(cgroup.join(file)).ok()?.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
+}

@@ -1,0 +1,217 @@
+//! The tasks of a step on this node, with all that they have started.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use muster_proto::pb;
+use nix::unistd::Pid;
+
+use super::cgroup::Cgroup;
+use super::spawn::{self, LaunchSpec, Program, Setting, Stream};
+use super::{family, sys};
+
+struct Task {
+    rank: u32,
+    /// Its own process, and after that each of its epilogs in turn.
+    pid: Option<Pid>,
+    exited: bool,
+    /// Kept only for epilogs.
+    program: Option<Program>,
+    epilogs_run: usize,
+    peak_bytes: u64,
+}
+
+pub struct Ended {
+    pub index: usize,
+    pub exit: pb::TaskExit,
+}
+
+pub struct Tasks<'a> {
+    pub setting: Setting,
+    cgroup: Option<Cgroup>,
+    complaints: &'a File,
+    tasks: Vec<Task>,
+    /// A child that is not part of the job, and gets none of its signals.
+    pub spared: Option<Pid>,
+    /// Of the processes that have been reaped.
+    used: pb::Usage,
+    suspended: bool,
+}
+
+impl<'a> Tasks<'a> {
+    pub fn new(complaints: &'a File) -> Self {
+        let (setting, used) = Default::default();
+        Self { setting, cgroup: None, complaints, tasks: Vec::new(), spared: None, used, suspended: false }
+    }
+
+    pub fn confine(&mut self, order: &pb::Supervise, cpus: &[&[u32]]) -> io::Result<()> {
+        if !order.cgroup.is_empty() {
+            self.cgroup = Some(Cgroup::create(order, cpus)?);
+        }
+        Ok(())
+    }
+
+    pub fn start(
+        &mut self,
+        rank: u32,
+        program: Program,
+        streams: [Stream<'_>; 3],
+        controlling_terminal: bool,
+        pmi: Option<BorrowedFd<'_>>,
+    ) -> io::Result<()> {
+        let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(self.tasks.len()));
+        let spec = LaunchSpec { setting: &self.setting, program: &program, cgroup, streams, controlling_terminal, pmi };
+        let pid = Some(spawn::spawn(&spec, self.complaints)?);
+        let program = (!self.setting.epilogs.is_empty()).then_some(program);
+        self.tasks.push(Task { rank, pid, exited: false, program, epilogs_run: 0, peak_bytes: 0 });
+        Ok(())
+    }
+
+    /// Starts a program of Muster's own as the user, on the step's cores and outside its cgroup.
+    pub fn start_helper(&mut self, program: &Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
+        let setting =
+            Setting { user: self.setting.user.clone(), umask: 0o077, work_dir: "/".into(), ..Setting::default() };
+        let spec =
+            LaunchSpec { setting: &setting, program, cgroup: None, streams, controlling_terminal: false, pmi: None };
+        self.spared = Some(spawn::spawn(&spec, self.complaints)?);
+        Ok(())
+    }
+
+    /// Collects the tasks that have ended, and returns whether any process is left.
+    pub fn reap(&mut self, ended: &mut Vec<Ended>) -> bool {
+        loop {
+            let child = match sys::reap() {
+                sys::Reaped::Child(child) => child,
+                sys::Reaped::NoneYet => return true,
+                sys::Reaped::NoChildren => return false,
+            };
+            self.spared.take_if(|pid| *pid == child.pid);
+            self.used.user_micros += child.usage.user_micros;
+            self.used.system_micros += child.usage.system_micros;
+            self.used.read_bytes += child.usage.read_bytes;
+            self.used.written_bytes += child.usage.written_bytes;
+            let Some(index) = self.tasks.iter().position(|task| task.pid == Some(child.pid)) else { continue };
+            let task = &mut self.tasks[index];
+            if !std::mem::replace(&mut task.exited, true) {
+                task.peak_bytes = task.peak_bytes.max(child.usage.max_rss_bytes);
+                let (status, core_dumped) = (Some(child.status), child.core_dumped);
+                ended.push(Ended {
+                    index,
+                    exit: pb::TaskExit { rank: task.rank, status, core_dumped, ..Default::default() },
+                });
+            }
+            self.tasks[index].pid = self.start_next_epilog(index);
+        }
+    }
+
+    fn start_next_epilog(&mut self, index: usize) -> Option<Pid> {
+        let task = &mut self.tasks[index];
+        let (epilog, program) = self.setting.epilogs.get(task.epilogs_run).zip(task.program.as_mut())?;
+        task.epilogs_run += 1;
+        program.arguments = vec![epilog.clone().into_bytes()];
+        program.environment.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
+        let Setting { user, umask, work_dir, .. } = &self.setting;
+        let setting = Setting { user: user.clone(), umask: *umask, work_dir: work_dir.clone(), ..Setting::default() };
+        let null = Path::new("/dev/null");
+        let streams = [Stream::Read(null), Stream::Write { path: null, truncate: false }, Stream::WithOutput];
+        let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(index));
+        let spec = LaunchSpec { setting: &setting, program, cgroup, streams, controlling_terminal: false, pmi: None };
+        spawn::spawn(&spec, self.complaints).ok()
+    }
+
+    /// Every task has ended, and so have its epilogs.
+    pub fn are_over(&self) -> bool {
+        self.tasks.iter().all(|task| task.pid.is_none())
+    }
+
+    pub fn any_running(&self) -> bool {
+        self.tasks.iter().any(|task| !task.exited)
+    }
+
+    fn everyone(&self) -> Vec<Pid> {
+        family::with_descendants(
+            family::children(Pid::this()).into_iter().filter(|&pid| Some(pid) != self.spared).collect(),
+        )
+    }
+
+    pub fn signal(&self, signal: i32, tasks_only: bool) {
+        let tasks = self.tasks.iter().filter(|task| !task.exited).filter_map(|task| task.pid);
+        for pid in if tasks_only { tasks.collect() } else { self.everyone() } {
+            sys::kill(pid, signal);
+        }
+    }
+
+    pub fn kill(&self) {
+        if let Some(cgroup) = &self.cgroup {
+            cgroup.kill();
+        }
+        family::kill_descendants(Pid::this(), &|pid| Some(pid) == self.spared);
+    }
+
+    pub fn suspend(&mut self, suspended: bool) {
+        if std::mem::replace(&mut self.suspended, suspended) == suspended
+            || self.cgroup.as_ref().is_some_and(|cgroup| cgroup.freeze(suspended).is_ok())
+        {
+            return;
+        }
+        if !suspended {
+            return self.signal(libc::SIGCONT, false);
+        }
+        // Until a pass finds no process that was born during the last.
+        let mut stopped = HashSet::new();
+        for _ in 0..100 {
+            let fresh: Vec<Pid> = self.everyone().into_iter().filter(|&pid| stopped.insert(pid)).collect();
+            fresh.iter().for_each(|&pid| sys::kill(pid, libc::SIGSTOP));
+            if fresh.is_empty() {
+                break;
+            }
+        }
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory)
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some()
+    }
+
+    /// Notes each task's memory, and returns whether all together have more than `limit`.
+    pub fn sample(&mut self, limit: u64) -> bool {
+        let (mut everyone, mut total) = (Vec::new(), 0);
+        for child in family::children(Pid::this()).into_iter().filter(|&pid| Some(pid) != self.spared) {
+            let branch = family::with_descendants(vec![child]);
+            let bytes: u64 = branch.iter().filter_map(|&pid| family::stat(pid)).map(|stat| stat.resident_bytes).sum();
+            if let Some(task) = self.tasks.iter_mut().find(|task| task.pid == Some(child)) {
+                task.peak_bytes = task.peak_bytes.max(bytes);
+            }
+            total += bytes;
+            everyone.extend(branch);
+        }
+        // Resident sizes count shared pages many times, so they only say when to look closer.
+        limit > 0 && total > limit && everyone.into_iter().map(family::own_bytes).sum::<u64>() > limit
+    }
+
+    pub fn usage(&self, node: &str) -> pb::Usage {
+        let mut usage = pb::Usage { max_rss_node: node.into(), ..self.used.clone() };
+        if let Some(micros) = self.cgroup.as_ref().and_then(Cgroup::micros) {
+            (usage.user_micros, usage.system_micros) = micros;
+        } else if !self.are_over() {
+            for stat in self.everyone().into_iter().filter_map(family::stat) {
+                usage.user_micros += stat.user_micros;
+                usage.system_micros += stat.system_micros;
+            }
+        }
+        for (index, task) in self.tasks.iter().enumerate() {
+            let peak = self.cgroup.as_ref().and_then(|cgroup| cgroup.peak_bytes(index)).unwrap_or(task.peak_bytes);
+            usage.total_rss_bytes += peak;
+            if peak > usage.max_rss_bytes {
+                (usage.max_rss_bytes, usage.max_rss_task) = (peak, task.rank);
+            }
+        }
+        usage
+    }
+}

@@ -1,0 +1,219 @@
+//! The pipes and terminals between the tasks and srun.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::fchown;
+
+use muster_proto::pb;
+use muster_proto::pb::to_srun::Message as Up;
+use muster_proto::step::{INPUT_WINDOW, PIECE_BYTES};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::poll::PollFlags;
+use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
+use nix::unistd;
+
+use crate::channel::{Source, Watch};
+use crate::process::sys;
+
+/// As many pieces as the largest pipe holds.
+const PIECES_IN_A_PIPE: usize = 16;
+
+pub struct Streams {
+    whole_lines: bool,
+    outlets: Vec<Outlet>,
+    inlets: Vec<Inlet>,
+    /// The input that some task has yet to take. An empty piece is its end.
+    pieces: VecDeque<Vec<u8>>,
+}
+
+struct Outlet {
+    rank: u32,
+    error: bool,
+    /// Absent after its end.
+    pipe: Option<OwnedFd>,
+    unfinished_line: Vec<u8>,
+}
+
+struct Inlet {
+    pipe: OwnedFd,
+    is_terminal: bool,
+    /// How far it has come: a position in `pieces`, and one in that piece.
+    piece: usize,
+    offset: usize,
+}
+
+impl Streams {
+    pub fn new(whole_lines: bool) -> Self {
+        Self { whole_lines, outlets: Vec::new(), inlets: Vec::new(), pieces: VecDeque::new() }
+    }
+
+    /// This and the next three return the task's end.
+    pub fn input(&mut self, user: &pb::Identity) -> io::Result<OwnedFd> {
+        let (theirs, ours) = io::pipe()?;
+        self.inlets.push(Inlet { pipe: never_blocking(ours.into())?, is_terminal: false, piece: 0, offset: 0 });
+        owned_by(user, theirs.into())
+    }
+
+    pub fn output(&mut self, rank: u32, error: bool, user: &pb::Identity) -> io::Result<OwnedFd> {
+        let (ours, theirs) = io::pipe()?;
+        self.add_outlet(rank, error, ours.into())?;
+        owned_by(user, theirs.into())
+    }
+
+    /// A terminal that changes no byte.
+    pub fn unbuffered_output(&mut self, rank: u32, user: &pb::Identity) -> io::Result<OwnedFd> {
+        let (ours, theirs) = open_terminal()?;
+        let mut modes = tcgetattr(&theirs)?;
+        modes.output_flags.remove(OutputFlags::OPOST);
+        tcsetattr(&theirs, SetArg::TCSANOW, &modes)?;
+        self.add_outlet(rank, false, ours)?;
+        owned_by(user, theirs)
+    }
+
+    pub fn terminal(&mut self, rank: u32, size: pb::WindowSize, user: &pb::Identity) -> io::Result<OwnedFd> {
+        let (ours, theirs) = open_terminal()?;
+        sys::resize_terminal(ours.as_fd(), size);
+        self.inlets.push(Inlet { pipe: ours.try_clone()?, is_terminal: true, piece: 0, offset: 0 });
+        self.add_outlet(rank, false, ours)?;
+        owned_by(user, theirs)
+    }
+
+    fn add_outlet(&mut self, rank: u32, error: bool, pipe: OwnedFd) -> io::Result<()> {
+        self.outlets.push(Outlet { rank, error, pipe: Some(never_blocking(pipe)?), unfinished_line: Vec::new() });
+        Ok(())
+    }
+
+    pub fn watch<'a>(&'a self, watch: &mut Watch<'a>, room_for_output: bool) {
+        for (index, outlet) in self.outlets.iter().enumerate().filter(|_| room_for_output) {
+            if let Some(pipe) = &outlet.pipe {
+                watch.add(Source::Output(index), pipe, PollFlags::POLLIN);
+            }
+        }
+        for inlet in self.inlets.iter().filter(|inlet| inlet.piece < self.pieces.len()) {
+            watch.add(Source::Input, &inlet.pipe, PollFlags::POLLOUT);
+        }
+    }
+
+    /// Returns whether there may be more to read at once.
+    pub fn read(&mut self, index: usize, news: &mut Vec<Up>) -> bool {
+        let outlet = &mut self.outlets[index];
+        let Some(pipe) = &outlet.pipe else { return false };
+        let mut piece = [0; PIECE_BYTES];
+        let piece = match unistd::read(pipe, &mut piece) {
+            Err(Errno::EAGAIN | Errno::EINTR) => return false,
+            // A terminal ends with an error.
+            Ok(0) | Err(_) => {
+                outlet.close(news);
+                return false;
+            }
+            Ok(count) => &piece[..count],
+        };
+        let complete = match piece.iter().rposition(|&byte| byte == b'\n') {
+            _ if !self.whole_lines => piece.len(),
+            Some(last) => last + 1,
+            None if outlet.unfinished_line.len() + piece.len() > PIECE_BYTES => piece.len(),
+            None => 0,
+        };
+        if complete > 0 {
+            outlet.unfinished_line.extend(&piece[..complete]);
+            outlet.send(news);
+        }
+        outlet.unfinished_line.extend(&piece[complete..]);
+        true
+    }
+
+    /// What a task that has ended left in its pipes. Its children may go on writing, so there is a bound.
+    pub fn read_last_words(&mut self, rank: u32, news: &mut Vec<Up>) {
+        for index in 0..self.outlets.len() {
+            if self.outlets[index].rank == rank {
+                (0..PIECES_IN_A_PIPE).take_while(|_| self.read(index, news)).for_each(drop);
+            }
+        }
+    }
+
+    /// With no process left: reads one piece, and returns whether there may be more.
+    pub fn drain(&mut self, news: &mut Vec<Up>) -> bool {
+        let Some(index) = self.outlets.iter().position(|outlet| outlet.pipe.is_some()) else { return false };
+        if !self.read(index, news) {
+            self.outlets[index].close(news);
+        }
+        true
+    }
+
+    pub fn feed(&mut self, piece: Vec<u8>, news: &mut Vec<Up>) -> io::Result<()> {
+        if self.pieces.len() > INPUT_WINDOW || piece.len() > PIECE_BYTES {
+            return Err(io::Error::other("srun sent more input than it may"));
+        }
+        self.pieces.push_back(piece);
+        self.write(news);
+        Ok(())
+    }
+
+    pub fn write(&mut self, news: &mut Vec<Up>) {
+        self.inlets.retain_mut(|inlet| inlet.write(&self.pieces));
+        let passed = self.inlets.iter().map(|inlet| inlet.piece).min().unwrap_or(self.pieces.len());
+        self.inlets.iter_mut().for_each(|inlet| inlet.piece -= passed);
+        news.extend(self.pieces.drain(..passed).map(|_| Up::InputTaken(pb::Empty {})));
+    }
+
+    pub fn resize(&self, size: pb::WindowSize) {
+        if let Some(terminal) = self.inlets.iter().find(|inlet| inlet.is_terminal) {
+            sys::resize_terminal(terminal.pipe.as_fd(), size);
+        }
+    }
+}
+
+impl Outlet {
+    fn send(&mut self, news: &mut Vec<Up>) {
+        let data = std::mem::take(&mut self.unfinished_line);
+        news.push(Up::Output(pb::TaskOutput { rank: self.rank, error: self.error, data }));
+    }
+
+    fn close(&mut self, news: &mut Vec<Up>) {
+        self.pipe = None;
+        if !self.unfinished_line.is_empty() {
+            self.send(news);
+        }
+    }
+}
+
+impl Inlet {
+    /// Returns whether it is still open.
+    fn write(&mut self, pieces: &VecDeque<Vec<u8>>) -> bool {
+        while let Some(piece) = pieces.get(self.piece) {
+            if piece.is_empty() {
+                if self.is_terminal {
+                    let _ = unistd::write(&self.pipe, b"\x04");
+                }
+                return false;
+            }
+            match unistd::write(&self.pipe, &piece[self.offset..]) {
+                Ok(count) if self.offset + count == piece.len() => (self.piece, self.offset) = (self.piece + 1, 0),
+                Ok(count) => self.offset += count,
+                Err(errno) => return errno == Errno::EAGAIN,
+            }
+        }
+        true
+    }
+}
+
+fn never_blocking(descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    fcntl(&descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok(descriptor)
+}
+
+/// Without this, a task could not open `/dev/stdout`.
+fn owned_by(user: &pb::Identity, descriptor: OwnedFd) -> io::Result<OwnedFd> {
+    fchown(&descriptor, Some(user.uid), None)?;
+    Ok(descriptor)
+}
+
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let ends = nix::pty::openpty(None, None)?;
+    for end in [&ends.master, &ends.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok((ends.master, ends.slave))
+}
