@@ -1,0 +1,73 @@
+//! Joins the nodes' PMI fences, and knows when one can never complete.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use muster_proto::pb::{self, RankStage};
+
+use super::plan::Plan;
+
+#[derive(Default)]
+pub struct Fences {
+    /// By protocol and ranks.
+    open: HashMap<(bool, Vec<u32>), Gathering>,
+    /// A rank is in a fence of all ranks that its node has not passed on yet.
+    waiting: bool,
+    /// A rank has connected through PMIx.
+    joined: bool,
+    /// Ranks that have ended without finalising.
+    gone: BTreeMap<u32, RankStage>,
+}
+
+struct Gathering {
+    stations: BTreeSet<usize>,
+    arrived: BTreeMap<usize, VecDeque<Vec<u8>>>,
+}
+
+impl Fences {
+    /// Returns the fence with everyone's data, and the stations that get it, once the last has arrived.
+    pub fn enter(&mut self, plan: &Plan, station: usize, fence: pb::Fence) -> Option<(pb::Fence, BTreeSet<usize>)> {
+        let key = (fence.pmix, fence.ranks);
+        let gathering = self.open.entry(key.clone()).or_insert_with(|| {
+            let listed = key.1.iter().filter_map(|&rank| Some(plan.tasks.get(rank as usize)?.station)).chain([station]);
+            Gathering {
+                stations: if key.1.is_empty() { (0..plan.stations.len()).collect() } else { listed.collect() },
+                arrived: BTreeMap::new(),
+            }
+        });
+        gathering.arrived.entry(station).or_default().push_back(fence.data);
+        if gathering.arrived.len() < gathering.stations.len() {
+            return None;
+        }
+        let data = gathering.arrived.values_mut().filter_map(VecDeque::pop_front).collect::<Vec<_>>().concat();
+        let stations = gathering.stations.clone();
+        gathering.arrived.retain(|_, later| !later.is_empty());
+        if gathering.arrived.is_empty() {
+            self.open.remove(&key);
+        }
+        self.waiting = false;
+        Some((pb::Fence { pmix: key.0, ranks: key.1, data }, stations))
+    }
+
+    pub fn note_waiting(&mut self) {
+        self.waiting = true;
+    }
+
+    pub fn note_joined(&mut self) {
+        self.joined = true;
+    }
+
+    pub fn note_exit(&mut self, exit: &pb::TaskExit) {
+        if exit.stage() != RankStage::Finalised {
+            self.gone.insert(exit.rank, exit.stage());
+        }
+    }
+
+    /// A rank that has ended, and that others wait for.
+    pub fn missing_rank(&self) -> Option<u32> {
+        let needed =
+            |rank: &u32| self.waiting || self.open.keys().any(|(_, ranks)| ranks.is_empty() || ranks.contains(rank));
+        let possible = self.waiting || self.joined || !self.open.is_empty();
+        let mut gone = self.gone.iter().take_while(|_| possible);
+        gone.find(|&(rank, &stage)| needed(rank) || self.joined && stage == RankStage::Silent).map(|(&rank, _)| rank)
+    }
+}
