@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 test-arm64 packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -27,9 +27,15 @@ test-unit: tools ## The crates' own tests
 	@$(NEED) python3=python3
 	cargo test --locked
 
-test-cluster: build ## Real daemons and commands, under `muster up` and, as root, in the lab
-	@$(NEED) python3=python3 ip=iproute2 jq=jq
+test-cluster: build target/tools/promtool ## Real daemons and commands, under `muster up` and, as root, in the lab
+	@$(NEED) python3=python3 ip=iproute2 jq=jq faketime=faketime chromium=chromium chromedriver=chromium-driver \
+	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2
 	tests/cluster/run -j 4
+
+# Unpacked and not installed, because its package starts a Prometheus server.
+target/tools/promtool:
+	@mkdir -p $(@D)
+	@if command -v promtool >/dev/null; then ln -sf "$$(command -v promtool)" $@; else $(NEED) --unpack prometheus usr/bin/promtool $@; fi
 
 test-conformance: build ## Slurm's recorded behaviour; needs root
 ifeq ($(shell id -u),0)
@@ -43,6 +49,20 @@ test-ec2: tools ## The ec2 provider, against a stand-in on loopback; the SDK is 
 	@$(NEED) python3=python3
 	env -u AWS_PROFILE -u AWS_SESSION_TOKEN AWS_ACCESS_KEY_ID=made-up AWS_SECRET_ACCESS_KEY=made-up AWS_EC2_METADATA_DISABLED=true \
 	  CARGO_TARGET_DIR=$(TARGET)/ec2 CARGO_INCREMENTAL=0 cargo test --locked -p muster-providers --features ec2 --test contract ec2
+
+test-arm64: build ## An ARM64 agent under qemu-user joins an x86-64 controller; needs Debian 12
+	tests/arm64/build $(TARGET)/arm64
+	tests/arm64/run $(TARGET)/arm64
+
+packages: tools ## The Debian packages and the tarball, with the ec2 provider, in target/packages
+	cargo build --locked --release --features musterctld/ec2
+	packaging/build $(TARGET)/release $(TARGET)/packages
+
+test-packages: packages ## Install from the tarball, by cargo, and under systemd in a virtual machine; needs root
+	tests/packages/outside tarball $(TARGET)/packages/muster-*.tar.gz
+	tests/packages/outside cargo
+	cp tests/packages/in-vm $(TARGET)/packages/
+	tests/vm/vm --timeout 1200 --share $(TARGET)/packages ./in-vm
 
 lint: tools ## rustfmt, clippy, ruff, mypy and shellcheck
 	@$(NEED) python3=python3 shellcheck=shellcheck

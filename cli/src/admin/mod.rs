@@ -5,6 +5,7 @@ mod doctor;
 mod init;
 mod join;
 mod link;
+mod manual;
 mod services;
 mod up;
 
@@ -47,10 +48,14 @@ enum Command {
         #[arg(value_name = "SLURM_CONF")]
         file: PathBuf,
     },
+    #[command(flatten)]
+    Inspect(crate::inspect::Command),
     /// Write a new cluster key
     Keygen { file: PathBuf },
     /// Fill a folder with sbatch, squeue and the other Slurm names, as links to this program
     Link { dir: PathBuf },
+    #[command(hide = true)]
+    OwnManuals { share: PathBuf },
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -74,7 +79,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             imported.notes.iter().for_each(tell);
             print(imported.text.trim_end())?;
         }
+        Command::Inspect(command) => return Ok(command.run()),
         Command::Keygen { file } => ClusterKey::generate(&file).map(drop)?,
+        Command::OwnManuals { share } => manual::write(&share)?,
         Command::Link { dir } => link::slurm_names(&dir)?,
     }
     Ok(ExitCode::SUCCESS)
