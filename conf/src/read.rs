@@ -29,6 +29,10 @@ pub fn load(path: &Path) -> Result<Loaded, Error> {
         Error::in_file(&origin, format!("{why}{fix}"))
     })?;
     let mut loaded = parse(&text, &origin)?;
+    // A failed `>muster.toml` leaves this, and a reload of it would remove every node.
+    if loaded.text.trim().is_empty() {
+        return Err(Error::in_file(&origin, "is empty; write it again, or remove it and run `muster init`"));
+    }
     let absolute = std::path::absolute(path).map_err(|error| Error::in_file(&origin, error.to_string()))?;
     let key_file = loaded.config.key_file.take().unwrap_or_else(|| "muster.key".into());
     loaded.config.key_file = Some(absolute.with_file_name("").join(key_file));

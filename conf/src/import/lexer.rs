@@ -38,7 +38,7 @@ impl Reader<'_> {
         let origin: Rc<str> = path.display().to_string().into();
         let text = source::read(path).map_err(|why| Error::in_file(&origin, why))?;
         let (text, oddity) = source::clean(&text, &origin)?;
-        self.draft.notes.extend(oddity);
+        self.draft.notes.extend(oddity.map(|note| (origin.clone(), 0, note)));
         self.files += 1;
         for (number, line) in logical_lines(&text) {
             let fail = |message: String| Error::at_line(&origin, number, message);

@@ -13,9 +13,10 @@ mod partitions;
 mod power;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 
-use indexmap::IndexSet;
 use lexer::Line;
 use settings::{Setting, Settings};
 
@@ -35,12 +36,13 @@ pub struct Imported {
 struct Draft {
     config: Config,
     comments: Comments,
-    notes: IndexSet<String>,
+    /// By file and line.
+    notes: BTreeSet<(Rc<str>, usize, String)>,
 }
 
 impl Draft {
     fn note(&mut self, setting: &Setting, text: impl AsRef<str>) {
-        self.notes.insert(setting.error(text.as_ref()).to_string());
+        self.notes.insert((setting.origin.clone(), setting.line, setting.error(text.as_ref()).to_string()));
     }
 
     fn leave_out(&mut self, setting: &Setting, why: &str) {
@@ -81,6 +83,6 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
         let key = error.key.unwrap_or_default();
         Error::in_file(&origin, format!("cannot be converted, because in the result {key}: {}", error.message))
     })?;
-    let notes = draft.notes.into_iter().chain(checked.warnings).collect();
+    let notes = draft.notes.into_iter().map(|(.., note)| note).chain(checked.warnings).collect();
     Ok(Imported { config: checked.config, text, notes })
 }

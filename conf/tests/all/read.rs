@@ -103,6 +103,12 @@ fn files_from_windows_give_the_same_cluster_and_one_warning() {
 }
 
 #[test]
+fn an_empty_file_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(load(file.path()).unwrap_err().message.starts_with("is empty"));
+}
+
+#[test]
 fn printing_keeps_every_value_and_omits_defaults() {
     let text = format!(
         "{LAB}[web]\n[shares.a]\n[licenses.x]\ncount = 1\n[scheduling]\nweights.age = 3\n[templates.t]\nmem = 5\n"
