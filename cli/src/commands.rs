@@ -4,27 +4,51 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use crate::shared::failure::conclude;
-use crate::{sacct, salloc, sbatch, scancel, scontrol, seff, sinfo, sprio, squeue, srun, sshare, sstat};
+use crate::shared::help::Page;
+use crate::table::FieldList;
+use crate::{
+    options, sacct, sacctmgr, salloc, sbatch, scancel, scontrol, seff, sinfo, sprio, squeue, srun, sshare, sstat,
+};
 
 pub struct Command {
     pub name: &'static str,
     /// Takes the arguments that follow the name.
     pub main: fn(Vec<OsString>) -> ExitCode,
+    pub page: fn() -> Page,
+    pub fields: fn() -> Vec<FieldList>,
+}
+
+/// A command whose module has `run` and `SYNTAX`.
+macro_rules! command {
+    ($module:ident, $fields:expr) => {
+        Command {
+            name: stringify!($module),
+            main: |args| conclude($module::run(&args)),
+            page: || $module::SYNTAX.page(),
+            fields: $fields,
+        }
+    };
 }
 
 pub const SLURM: &[Command] = &[
-    Command { name: "sbatch", main: |args| conclude(sbatch::run(&args)) },
-    Command { name: "srun", main: srun::main },
-    Command { name: "salloc", main: salloc::main },
-    Command { name: "squeue", main: |args| conclude(squeue::run(&args)) },
-    Command { name: "sinfo", main: |args| conclude(sinfo::run(&args)) },
-    Command { name: "scancel", main: |args| conclude(scancel::run(&args)) },
-    Command { name: "scontrol", main: |args| conclude(scontrol::run(&args)) },
-    Command { name: "sacct", main: |args| conclude(sacct::run(&args)) },
-    Command { name: "sstat", main: |args| conclude(sstat::run(&args)) },
-    Command { name: "sprio", main: |args| conclude(sprio::run(&args)) },
-    Command { name: "sshare", main: |args| conclude(sshare::run(&args)) },
-    Command { name: "seff", main: |args| conclude(seff::run(&args)) },
+    Command {
+        name: "sbatch",
+        main: |args| conclude(sbatch::run(&args)),
+        page: || options::SBATCH.page(),
+        fields: Vec::new,
+    },
+    Command { name: "srun", main: srun::main, page: || options::SRUN.page(), fields: Vec::new },
+    Command { name: "salloc", main: salloc::main, page: || options::SALLOC.page(), fields: Vec::new },
+    command!(squeue, squeue::field_lists),
+    command!(sinfo, sinfo::field_lists),
+    command!(scancel, Vec::new),
+    command!(scontrol, scontrol::field_lists),
+    command!(sacct, sacct::field_lists),
+    command!(sstat, Vec::new),
+    command!(seff, Vec::new),
+    command!(sacctmgr, sacctmgr::field_lists),
+    command!(sprio, sprio::field_lists),
+    command!(sshare, sshare::field_lists),
 ];
 
 /// What `muster link` makes.

@@ -2,8 +2,11 @@
 
 mod admin;
 mod commands;
+mod inspect;
+mod manuals;
 mod options;
 mod sacct;
+mod sacctmgr;
 mod salloc;
 mod sbatch;
 mod scancel;
