@@ -146,7 +146,7 @@ impl Gate {
                     self.stages.insert(rank, RankStage::Initialised);
                 }
                 Some(Message::Finalised(rank)) => {
-                    drop(self.stages.entry(rank).and_modify(|stage| *stage = RankStage::Finalised))
+                    self.stages.entry(rank).and_modify(|stage| *stage = RankStage::Finalised);
                 }
                 _ => {}
             }
