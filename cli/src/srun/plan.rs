@@ -199,7 +199,7 @@ impl Plan {
         set(&["SLURM_STEP_NUM_TASKS"], &tasks);
         set(&["SLURM_STEP_TASKS_PER_NODE"], &tasks_per_node);
         if !part.options.preserve_env {
-            set(&["SLURM_NNODES", "SLURM_JOB_NUM_NODES"], &nodes);
+            set(&["SLURM_NNODES"], &nodes);
             set(&["SLURM_NTASKS", "SLURM_NPROCS"], &tasks);
             set(&["SLURM_TASKS_PER_NODE"], &tasks_per_node);
         }

@@ -137,7 +137,7 @@ fn shape(options: &JobOptions, allocation: &pb::AllocationPart, inherits: bool) 
         Some(each.saturating_mul(gpus?))
     });
     let memory = asked.memory.filter(|_| any_typed(&["mem", "mem-per-cpu"]));
-    let exclusive = typed("exclusive") && asked.exclusive() != Exclusive::No;
+    let exclusive = typed("exclusive") && asked.exclusive() != Exclusive::No && !options.exclusive_job_only;
     pb::StepRequest {
         min_nodes,
         max_nodes: asked.max_nodes.filter(|_| nodes_stand),

@@ -91,7 +91,7 @@ pub async fn run(
         let next = step.timers.iter().min_by_key(|(_, at)| **at).map(|(&timer, &at)| (timer, at));
         tokio::select! {
             Some(event) = events.recv() => step.happen(event),
-            signal = signals.next() => step.signalled(signal),
+            signal = signals.next() => if !options.ignored_signals.contains(&(signal as i32)) { step.signalled(signal) },
             news = job.over(), if !step.job_is_over => step.job_ended(&news),
             Some(timer) = async { let (timer, at) = next?; sleep_until(at).await; Some(timer) } => step.ring(timer),
         }
@@ -257,7 +257,6 @@ impl<'a> Step<'a> {
         if exit.stage() == RankStage::Initialised {
             self.fail(exit.rank, "failed before MPI_Finalize", status);
         } else if (self.options.kill_on_bad_exit || exit.out_of_memory) && !self.stopping {
-            self.verdict = Some(status);
             self.stop(false, true);
         }
     }

@@ -11,6 +11,7 @@ use muster_model::Span;
 use muster_proto::step::journal::SUPERVISORS;
 use nix::poll::PollFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::{Pid, setsid};
 
 use crate::channel::{Source, Watch};
@@ -38,7 +39,11 @@ pub fn serve() -> io::Result<()> {
         }
         let ready = watch.wait(orphans.then_some(Span(100)));
         if ready.contains(&Source::Signals) {
-            while let Ok(Some(_)) = signals.read_signal() {}
+            while let Ok(Some(signal)) = signals.read_signal() {
+                if signal.ssi_signo == libc::SIGTERM.unsigned_abs() && agent.take().is_some() {
+                    let _ = shutdown(0, Shutdown::Both);
+                }
+            }
             while let sys::Reaped::Child(child) = sys::reap() {
                 if supervisors.remove(&child.pid) && child.status != Default::default() {
                     let _ = std::fs::remove_file(format!("{SUPERVISORS}/{}", child.pid));

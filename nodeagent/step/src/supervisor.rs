@@ -251,7 +251,10 @@ impl<'a> Step<'a> {
                 self.timers
                     .set(Timer::Sample, now + (now - self.began).min(Span(self.order.sample_millis)).max(FIRST_SAMPLE));
             }
-            Timer::Kill => self.kill(),
+            Timer::Kill => {
+                self.kill();
+                self.reap();
+            }
             Timer::Helper => {
                 self.tasks.spared = None;
                 self.kill();

@@ -22,7 +22,6 @@ const OF_A_JOB: &[&str] = &[
     "SUBMIT_*",
     "RESTART_COUNT",
     "CLUSTER_NAME*",
-    "THREADS_PER_CORE",
     "OVERCOMMIT",
     "DISTRIBUTION*",
     "DIST_PLANESIZE",
@@ -41,7 +40,6 @@ const OF_A_STEP: &[&str] = &[
     "PTY_*",
     "CPU_BIND_*",
     "MEM_BIND_*",
-    "MPI_TYPE_IN_USE",
     "GPUS_ON_NODE",
 ];
 /// What connects a rank to its launcher.
@@ -127,7 +125,7 @@ impl Environment {
 
     /// Removes what an enclosing job has set, if there is one.
     pub fn leave_job(&mut self) {
-        if self.get("SLURM_JOB_ID").or(self.get("SLURM_JOBID")).is_some() {
+        if ["SLURM_JOB_ID", "SLURM_JOBID", "SLURMD_NODENAME"].iter().any(|name| self.get(name).is_some()) {
             self.leave_step();
             self.0.retain(|entry| {
                 !matches(OF_A_JOB_UNPREFIXED, name_of(entry)) && !matches_slurm(OF_A_JOB, name_of(entry))

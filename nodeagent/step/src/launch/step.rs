@@ -47,6 +47,10 @@ pub fn start(
     let mut shared = Environment(context.environment);
     variables::of_node(&mut shared, order, launch.node_index, &ranks);
     if let Some(world) = launch.world.take() {
+        if world.pmi && world.pmix {
+            // MPICH 5 refuses to choose. A build that has only PMIx takes this to mean its default.
+            shared.suggest("MPIR_CVAR_PMI_VERSION", 1);
+        }
         session.pmi = world.pmi.then(|| pmi::Service::new(&world, &ranks));
         session.pmix = pmix::Gate::open(order, world, launch.node_index, &shared).map_err(failed)?;
     }

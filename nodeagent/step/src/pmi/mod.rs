@@ -13,6 +13,7 @@ use std::os::unix::net::UnixStream;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::environment::Environment;
+use muster_proto::step::frame::MAX_FRAME_BYTES;
 use nix::poll::PollFlags;
 
 use self::server::Server;
@@ -23,11 +24,12 @@ pub struct Service {
     server: Server,
     /// For each task that has started, until it closes its end or breaks the protocol.
     sockets: Vec<Option<Channel>>,
+    fenced_bytes: usize,
 }
 
 impl Service {
     pub fn new(world: &pb::World, ranks: &[u32]) -> Self {
-        Self { server: Server::new(world, ranks), sockets: Vec::new() }
+        Self { server: Server::new(world, ranks), sockets: Vec::new(), fenced_bytes: 0 }
     }
 
     /// Returns the next task's end of its socket.
@@ -63,9 +65,14 @@ impl Service {
         self.answer();
     }
 
-    pub fn fence_done(&mut self, data: &[u8]) {
+    pub fn fence_done(&mut self, data: &[u8]) -> io::Result<()> {
+        self.fenced_bytes += data.len();
+        if self.fenced_bytes > MAX_FRAME_BYTES {
+            return Err(io::Error::other("it sent more PMI data than a step may have"));
+        }
         self.server.fence_done(data);
         self.answer();
+        Ok(())
     }
 
     /// Of a task that has ended, which may have sent its abort just before.

@@ -21,6 +21,7 @@ use muster_proto::pb::pmix_message::Message;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::environment::Environment;
+use muster_proto::step::frame::MAX_FRAME_BYTES;
 use muster_proto::step::seal;
 use nix::poll::PollFlags;
 use nix::sys::socket::{Backlog, listen};
@@ -165,10 +166,15 @@ impl Gate {
         }));
     }
 
-    pub fn pass_on(&mut self, message: Message) {
-        if let Some(link) = &mut self.link {
-            link.send(&pb::PmixMessage { message: Some(message) });
+    pub fn pass_on(&mut self, message: Message) -> io::Result<()> {
+        match &mut self.link {
+            Some(link) if link.outbox.len() > MAX_FRAME_BYTES => {
+                return Err(io::Error::other("the PMIx server does not read"));
+            }
+            Some(link) => link.send(&pb::PmixMessage { message: Some(message) }),
+            None => {}
         }
+        Ok(())
     }
 
     /// Of a rank that has ended. The host says that a rank has finalised before it lets that rank go on.

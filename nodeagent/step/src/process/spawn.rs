@@ -130,6 +130,7 @@ impl LaunchSpec<'_> {
         };
         let seat = &self.program.seat;
         let _ = unistd::setsid();
+        let _ = SigSet::empty().thread_set_mask();
         self.cgroup.map_or(Ok(()), cgroup::enter).map_err(failed(Node, "enter the step's cgroup"))?;
         pin(&seat.cpus).map_err(failed(Node, "use the step's cores"))?;
         if !seat.memory_nodes.is_empty() {
@@ -164,7 +165,7 @@ impl LaunchSpec<'_> {
     /// Returns only with the status of a failure.
     fn run(&self) -> i32 {
         let Self { setting, program, .. } = self;
-        let _ = SigSet::empty().thread_set_mask();
+
         if self.controlling_terminal {
             let _ = sys::adopt_terminal();
         }
@@ -211,7 +212,8 @@ fn pin(cpus: &[u32]) -> io::Result<()> {
     Ok(())
 }
 
-/// The submitter's, as far as the node's hard limits allow. Locked memory stays the node's, for InfiniBand.
+/// The submitter's, as far as the node's hard limits allow. Unless it is named, locked memory is the
+/// node's, which InfiniBand needs.
 fn set_limits(limits: &[pb::SoftLimit]) {
     let resource = |name: &str| match name {
         "AS" => Some(Resource::RLIMIT_AS),
@@ -219,6 +221,7 @@ fn set_limits(limits: &[pb::SoftLimit]) {
         "CPU" => Some(Resource::RLIMIT_CPU),
         "DATA" => Some(Resource::RLIMIT_DATA),
         "FSIZE" => Some(Resource::RLIMIT_FSIZE),
+        "MEMLOCK" => Some(Resource::RLIMIT_MEMLOCK),
         "NOFILE" => Some(Resource::RLIMIT_NOFILE),
         "NPROC" => Some(Resource::RLIMIT_NPROC),
         "RSS" => Some(Resource::RLIMIT_RSS),
@@ -226,7 +229,7 @@ fn set_limits(limits: &[pb::SoftLimit]) {
         _ => None,
     };
     let wanted = limits.iter().filter_map(|limit| Some((resource(&limit.name)?, limit.value)));
-    for (resource, value) in wanted.chain([(Resource::RLIMIT_MEMLOCK, u64::MAX)]) {
+    for (resource, value) in [(Resource::RLIMIT_MEMLOCK, u64::MAX)].into_iter().chain(wanted) {
         if let Ok((soft, hard)) = getrlimit(resource)
             && soft != value.min(hard)
         {

@@ -9,6 +9,8 @@ use muster_proto::pb::to_node::Message as Down;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage};
 
+use muster_proto::step::frame::MAX_FRAME_BYTES;
+
 use self::link::Link;
 use self::streams::Streams;
 use crate::channel::{Source, Watch};
@@ -50,7 +52,7 @@ impl Session {
         if let Some(pmi) = &self.pmi {
             pmi.watch(watch);
         }
-        if let Some(pmix) = &self.pmix {
+        if let Some(pmix) = self.pmix.as_ref().filter(|_| self.has_room()) {
             pmix.watch(watch);
         }
     }
@@ -78,6 +80,9 @@ impl Session {
         let Some(link) = &mut self.link else { return Ok(()) };
         link.channel.flush()?;
         link.channel.fill()?;
+        if link.channel.outbox.len() > MAX_FRAME_BYTES {
+            return Err(io::Error::other("it sends, and does not read"));
+        }
         while let Some(message) = link.next()? {
             match (message, &mut self.pmi, &mut self.pmix) {
                 (Down::Launch(launch), ..) => {
@@ -89,9 +94,9 @@ impl Session {
                 (Down::Stop(stop), ..) => requests.push(Request::Stop(stop)),
                 (Down::Input(piece), ..) => self.streams.feed(piece, news)?,
                 (Down::Resize(size), ..) => self.streams.resize(size),
-                (Down::Fence(fence), Some(pmi), _) if !fence.pmix => pmi.fence_done(&fence.data),
-                (Down::Fence(fence), _, Some(pmix)) => pmix.pass_on(pb::pmix_message::Message::Fence(fence)),
-                (Down::Fetch(fetch), _, Some(pmix)) => pmix.pass_on(pb::pmix_message::Message::Fetch(fetch)),
+                (Down::Fence(fence), Some(pmi), _) if !fence.pmix => pmi.fence_done(&fence.data)?,
+                (Down::Fence(fence), _, Some(pmix)) => pmix.pass_on(pb::pmix_message::Message::Fence(fence))?,
+                (Down::Fetch(fetch), _, Some(pmix)) => pmix.pass_on(pb::pmix_message::Message::Fetch(fetch))?,
                 _ => {}
             }
         }
