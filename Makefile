@@ -29,7 +29,8 @@ test-unit: tools ## The crates' own tests
 
 test-cluster: build target/tools/promtool ## Real daemons and commands, under `muster up` and, as root, in the lab
 	@$(NEED) python3=python3 ip=iproute2 jq=jq faketime=faketime chromium=chromium chromedriver=chromium-driver \
-	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2
+	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps \
+	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev
 	tests/cluster/run -j 4
 
 # Unpacked and not installed, because its package starts a Prometheus server.
@@ -44,6 +45,16 @@ ifeq ($(shell id -u),0)
 else
 	@echo "Left out, because the lab needs root: the conformance suite, and the cluster tests marked so above."
 endif
+
+test-vm: build ## SMT, cgroups, device filters and the systemd units, in a virtual machine; needs root
+	@$(NEED) strip=binutils
+	tests/vm/run
+
+test-clients: build ## Open MPI, MPICH, submitit, Dask and Snakemake in the lab; needs root and micromamba
+	@$(NEED) ip=iproute2 pgrep=procps /usr/share/doc/python3-venv=python3-venv mpirun.openmpi=openmpi-bin mpiexec.hydra=mpich \
+	  ompi.pc=libopenmpi-dev mpich.pc=libmpich-dev /usr/lib/$(shell uname -m)-linux-gnu/libpmi2.so.0=libpmi2-0
+	tests/clients/setup
+	tests/clients/run muster
 
 test-ec2: tools ## The ec2 provider, against a stand-in on loopback; the SDK is slow to compile
 	@$(NEED) python3=python3
@@ -67,3 +78,8 @@ test-packages: packages ## Install from the tarball, by cargo, and under systemd
 lint: tools ## rustfmt, clippy, ruff, mypy and shellcheck
 	@$(NEED) python3=python3 shellcheck=shellcheck
 	.ci/lint
+
+.PHONY: compatibility
+compatibility: build ## Write the tables of docs/slurm-compatibility.md again
+	$(MUSTER_BIN)/muster manuals $(TARGET)/manuals
+	cp $(TARGET)/manuals/slurm-compatibility.md docs/

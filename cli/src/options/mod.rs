@@ -114,6 +114,10 @@ pub struct JobOptions {
     pub het_groups: Vec<u32>,
     pub relative: Option<u32>,
     pub exact: bool,
+    /// `--exclusive=allocation`, which says nothing of the step.
+    pub exclusive_job_only: bool,
+    /// Those that `srun` neither acts on nor passes on.
+    pub ignored_signals: Vec<i32>,
     pub overlap: bool,
     pub external_launcher: bool,
     pub multi_prog: bool,

@@ -97,7 +97,8 @@ pub const RESOURCES: &[Row] = &[
         set(&mut o.request.nodelist, values::host_file(v)?)
     }),
     Row::works("-x, --exclude=HOSTS|FILE", "avoid these nodes", |o, v| values::hosts(&mut o.request.exclude, v)),
-    Row::works("--exclusive[=user]", "share nodes with no other job, or with no other user", |o, v| {
+    Row::works("--exclusive[=user|allocation]", "share nodes with no other job, or with no other user", |o, v| {
+        o.exclusive_job_only = v.eq_ignore_ascii_case("allocation");
         set(&mut o.request.exclusive, values::exclusive(v)?)
     })
     .env("*_EXCLUSIVE"),

@@ -5,6 +5,7 @@ use muster_model::signal;
 use super::values::{self, invalid, text};
 use super::{ALLOC, BATCH, JobOptions, RUN, context};
 use crate::shared::getopt::{Opt, help, satisfied, set, usage, version};
+use crate::shared::output;
 
 type Row = Opt<JobOptions>;
 
@@ -66,7 +67,10 @@ pub const JOB: &[Row] = &[
         let top = v.eq_ignore_ascii_case("top");
         set(&mut o.request.priority, if top { u32::MAX - 2 } else { values::number("priority", v)? })
     }),
-    Row::works("--requeue", "queue the job again after a node failure or preemption", |o, _| {
+    Row::works("--requeue[=expedite]", "queue the job again after a node failure or preemption", |o, v| {
+        if values::choice("requeue", v, &["expedite", "1", "yes", ""])? == "expedite" {
+            output::warn("expedite in --requeue has no effect: a requeued job takes its usual turn");
+        }
         set(&mut o.request.requeue, true)
     })
     .env("SBATCH_REQUEUE")

@@ -1,6 +1,7 @@
 //! Options that say how a step's tasks run.
 
 use muster_model::limits::MAX_HET_PARTS;
+use muster_model::signal;
 
 use super::values::{self, invalid, program, text};
 use super::{JobOptions, RUN};
@@ -87,6 +88,11 @@ pub const TASKS: &[Row] = &[
         .only(RUN),
     Row::works("--quit-on-interrupt", "end the step at the first Ctrl-C", |o, _| set(&mut o.quit_on_interrupt, true))
         .only(RUN),
+    Row::works("--ignore-signals=LIST", "do not pass these signals on to the tasks", |o, v| {
+        let signals = v.split(',').map(|name| signal::parse(name).map_err(|cause| invalid("ignore-signals", cause)));
+        set(&mut o.ignored_signals, signals.collect::<Result<Vec<_>, _>>()?)
+    })
+    .only(RUN),
     Row::works("--task-prolog=PROGRAM", "run before each task", |o, v| program(&mut o.task_prolog, v))
         .env("SLURM_TASK_PROLOG")
         .only(RUN),

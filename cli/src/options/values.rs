@@ -115,6 +115,7 @@ pub fn nodes(request: &mut pb::JobRequest, value: &str) -> Result {
             (request.min_nodes, request.max_nodes) = (Some(least), Some(most));
             Ok(())
         }
+        (Err(zero), _) if least == "0" => Err(zero),
         _ => {
             Err(Failure::new(format!("\"{value}\" is not a valid node count; write it like 2 or 2-4")).with_status(255))
         }
@@ -183,10 +184,15 @@ pub fn mail_types(value: &str) -> Result<String> {
 
 pub fn exclusive(value: &str) -> Result<i32> {
     let mode = match value.to_ascii_lowercase().as_str() {
-        "" | "1" | "yes" | "exclusive" | "node" => pb::Exclusive::Node,
+        "" | "1" | "yes" | "exclusive" | "node" | "allocation" => pb::Exclusive::Node,
         "user" => pb::Exclusive::User,
         "0" | "no" | "oversubscribe" => pb::Exclusive::No,
-        _ => return Err(invalid("exclusive", format_args!("{value:?} is not supported; give no value, or user"))),
+        _ => {
+            return Err(invalid(
+                "exclusive",
+                format_args!("{value:?} is not supported; give no value, user or allocation"),
+            ));
+        }
     };
     Ok(mode.into())
 }

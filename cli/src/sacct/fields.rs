@@ -40,6 +40,7 @@ pub const FIELDS: &[F] = &[
     F::column("End", 19, |r| {
         moment::show(r.step.as_ref().map_or_else(|| end_time(&r.job), |step| step.end_time)).into()
     }),
+    F::column("Exclusive", 9, |r| r.own(r.job.exclusivity())),
     F::column("ExitCode", 8, |r| exit_text(r.step.as_ref().map_or(r.job.info.exit, |step| step.exit)).into()),
     F::column("GID", 6, |r| r.own(r.job.spec.gid)),
     F::column("Group", 9, |r| r.own(r.job.group())),
@@ -64,6 +65,7 @@ pub const FIELDS: &[F] = &[
     F::column("NNodes", 8, |r| r.tres().nodes.into()),
     F::column("NodeList", 15, |r| r.step.as_ref().map_or_else(|| node_list(&r.job), |step| &step.nodes).into()),
     F::column("NTasks", 8, |r| r.step.as_ref().map(|step| step.tasks).into()),
+    F::column("OverSubscribe", 13, |r| r.own(r.job.sharing())),
     F::column("Partition", 10, |r| r.own(r.job.partition())),
     F::new("Planned Reserved", "Planned", |r| r.own(clock::long(waited(&r.job)))),
     F::new("PlannedCPU ResvCPU", "PlannedCPU", |r| r.own(clock::long(waited(&r.job) * r.job.spec.requested.cpus))),

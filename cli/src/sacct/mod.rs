@@ -257,7 +257,8 @@ pub fn run(args: &[OsString]) -> Result {
 fn records(job: &Rc<Job>, options: &Options) -> Vec<Record> {
     let steps = job.chosen_steps(&options.filter.jobs).filter(|_| !options.jobs_only).cloned().map(Some);
     let record = |step| Record { job: job.clone(), step, expand_patterns: options.expand_patterns };
-    std::iter::once(None).chain(steps).map(record).collect()
+    let itself = options.jobs_only || !job.is_named_only_by_step(&options.filter.jobs);
+    itself.then_some(None).into_iter().chain(steps).map(record).collect()
 }
 
 /// As if the job had run only inside the window.

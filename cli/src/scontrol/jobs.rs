@@ -39,13 +39,10 @@ pub fn send(session: &Session, filter: pb::JobFilter, action: Action) -> Result 
         let (phrase, cause) = message.split_at(message.find(": ").unwrap_or(message.len()));
         output::error(format_args!("{phrase} for job {job}{cause}"));
     }
-    match filter.names.first() {
-        _ if !reply.refusals.is_empty() => Err(Failure::silent(1)),
-        Some(name) if reply.changed == 0 => {
-            Err(Failure::new(format!("Invalid job id specified: no job of yours is named {name}")))
-        }
-        _ => Ok(()),
+    if let Some(name) = filter.names.first().filter(|_| reply.changed == 0 && reply.refusals.is_empty()) {
+        output::warn(format_args!("no job of yours is named {name}"));
     }
+    if reply.refusals.is_empty() { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
 pub fn notify(session: &Session, words: &[String]) -> Result {

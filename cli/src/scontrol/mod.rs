@@ -189,7 +189,7 @@ fn ping(session: &Session, _: &[String]) -> Result {
     match session.notation {
         Some(notation) => {
             let latency = started.elapsed().as_micros() as u64;
-            let ping = json!({"hostname": host, "pinged": state, "responding": answer.is_ok(), "latency": latency, "mode": "primary", "primary": true});
+            let ping = json!({"hostname": host, "pinged": state, "responding": answer.is_ok(), "status": answer.as_ref().map_or_else(|failure| failure.message.as_str(), |_| "No error"), "latency": latency, "mode": "primary", "primary": true});
             notation.print(answer.as_ref().map_or("", |pong| &pong.cluster), "pings", [ping]);
         }
         None => output::say(format_args!("Slurmctld(primary) at {host} is {state}")),

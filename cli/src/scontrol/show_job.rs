@@ -1,6 +1,6 @@
 //! `scontrol show job` and `scontrol show step`.
 
-use muster_model::{TimeLimit, clock};
+use muster_model::{TimeLimit, clock, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
 
@@ -132,15 +132,10 @@ fn resources(r: &mut Record, job: &Job) {
     put!(r, "AllocTRES={}", or(job.allocated().map(tres::text), NULL));
     let (sockets, per_socket) = (or(request.sockets_per_node, "*"), or(request.tasks_per_socket, "*"));
     put!(r, "Socks/Node={sockets} NtasksPerN:B:S:C={}:0:{per_socket}:* CoreSpec=*", request.tasks_per_node());
-    for share in job.run().iter().flat_map(|run| &run.shares) {
-        put!(
-            r,
-            "  Nodes={} CPU_IDs={} Mem={} GRES={}",
-            share.node,
-            node::ranges(&share.cores),
-            share.memory,
-            share.gres
-        );
+    let shares = job.run().map_or(&[][..], |run| &run.shares);
+    for alike in shares.chunk_by(|a, b| (&a.cores, a.memory, &a.gres) == (&b.cores, b.memory, &b.gres)) {
+        let (share, nodes) = (&alike[0], hostlist::compress(alike.iter().map(|share| &share.node)));
+        put!(r, "  Nodes={nodes} CPU_IDs={} Mem={} GRES={}", node::ranges(&share.cores), share.memory, share.gres);
     }
     let unit = if matches!(request.memory, Some(Memory::MemoryPerCpu(_))) { "CPU" } else { "Node" };
     let (memory, disk) = (size::mib(job.min_memory()), size::mib(request.tmp_disk()));
@@ -175,7 +170,8 @@ fn extras(r: &mut Record, job: &Job) {
     r.optional("TresPerNode", or(job.tres_per_node(), ""));
     r.optional("TresPerTask", or(job.tres_per_task(), ""));
     if !["", "NONE"].contains(&request.mail_type()) {
-        put!(r, "MailUser={} MailType={}", request.mail_user.as_deref().unwrap_or(job.user()), request.mail_type());
+        let events = request.mail_type().replace("ALL", "INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE,STAGE_OUT");
+        put!(r, "MailUser={} MailType={events}", request.mail_user.as_deref().unwrap_or(job.user()));
     }
     r.optional("Arch", request.arch());
     r.optional("ShareId", request.share());

@@ -255,7 +255,7 @@ fn show_reservations(cluster: &pb::Cluster, options: &Options) {
     }
     let mut out = Out::default();
     if cluster.reservations.is_empty() {
-        return out.line("No reservations");
+        return out.line("No reservations in the system");
     }
     let width = cluster.reservations.iter().map(|reservation| reservation.name.len()).fold(9, usize::max);
     let mut line = |[name, state, start, end, duration, nodes]: [&str; 6]| {

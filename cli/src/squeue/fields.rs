@@ -47,6 +47,7 @@ pub const JOB_FIELDS: &[J] = &[
     J::new("EligibleTime", "ELIGIBLE_TIME", |j| Cell::Time(j.info.eligible_time)),
     J::new("%e EndTime", "END_TIME", |j| Cell::Time(j.info.end_time)),
     J::new("%x ExcNodes", "EXC_NODES", |j| tidy_hosts(j.request().exclude()).into()),
+    J::new("Exclusive", "EXCLUSIVE", |j| j.exclusivity().into()),
     J::new("exit_code", "EXIT_CODE", |j| crate::view::job::exit_text(j.info.exit).into()),
     J::new("%f Feature", "FEATURES", |j| Cell::or(&j.request().constraint, NULL)),
     J::new("%G GroupID", "GROUP", |j| j.spec.gid.into()),

@@ -30,6 +30,8 @@ impl Part {
             job: allocation.job.as_ref().map_or(0, |job| job.id),
             name: asked.name.clone().unwrap_or_default(),
             distribution: asked.distribution.clone().unwrap_or_default(),
+            // As in Slurm, a number of CPUs for each task means that many and no more.
+            exact: (shape.exact || shape.cpus_per_task.is_some()) && options.source("whole").is_none(),
             overlap: options.overlap,
             overcommit: asked.overcommit.unwrap_or(false),
             external_launcher: options.external_launcher,
@@ -58,6 +60,7 @@ pub fn as_whole_job(parts: Vec<JobOptions>, allocation: &pb::Allocation) -> Vec<
             tasks_per_node: asked.tasks_per_node,
             cpus_per_task: asked.cpus_per_task,
             nodelist: asked.nodelist.clone().filter(|_| arbitrary).unwrap_or_default(),
+            exact: options.exact,
             gpus_per_task: asked.gpus_per_task.clone(),
             tasks_per_gpu: asked.tasks_per_gpu,
             ..Default::default()
@@ -147,7 +150,7 @@ fn shape(options: &JobOptions, allocation: &pb::AllocationPart, inherits: bool) 
         nodelist: asked.nodelist.clone().unwrap_or_default(),
         exclude: asked.exclude.clone().unwrap_or_default(),
         relative: options.relative,
-        exact: options.exact || (cpus_typed || exclusive || cpus_for_gpus.is_some()) && !typed("whole"),
+        exact: options.exact || exclusive,
         gres: asked.gres.clone().filter(|_| typed("gres") || !gpus_typed),
         gpus: asked.gpus.clone().filter(|_| typed("gpus")),
         gpus_per_node: asked.gpus_per_node.clone().filter(|_| typed("gpus-per-node")),

@@ -33,7 +33,7 @@ pub struct Listing<R: 'static> {
 }
 
 impl<R> Listing<R> {
-    /// As in Slurm, an unknown field is reported and left out. `kind` names the table in that report.
+    /// As in Slurm, an unknown field is reported, and the rest is printed. `kind` names the table in that report.
     pub fn parse(table: &'static [Field<R>], kind: &str, format: &Format) -> Result<Self> {
         let unknown = |name: &str| output::error(format_args!("Invalid {kind} format specification: {name}"));
         let mut listing = Self { prefix: String::new(), columns: Vec::new() };
@@ -51,7 +51,12 @@ impl<R> Listing<R> {
                         Some(field) => {
                             listing.columns.push(Column { field, width, right, suffix: rest.as_str().into() })
                         }
-                        None => unknown(&String::from_iter(letter)),
+                        None => {
+                            unknown(&String::from_iter(letter));
+                            let text =
+                                listing.columns.last_mut().map_or(&mut listing.prefix, |column| &mut column.suffix);
+                            text.extend(["%", item]);
+                        }
                     }
                 }
             }

@@ -155,8 +155,10 @@ impl Job {
     /// `4-9%2`, for the record that stands for an array's waiting tasks.
     pub fn waiting_indices(&self) -> String {
         match &self.info.array {
-            Some(pb::ArrayInfo { index: None, waiting, throttle: 0, .. }) => waiting.clone(),
-            Some(pb::ArrayInfo { index: None, waiting, throttle, .. }) => format!("{waiting}%{throttle}"),
+            Some(pb::ArrayInfo { index: None, waiting, throttle: 0, .. }) => spelled_out(waiting),
+            Some(pb::ArrayInfo { index: None, waiting, throttle, .. }) => {
+                format!("{}%{throttle}", spelled_out(waiting))
+            }
             _ => String::new(),
         }
     }
@@ -218,6 +220,12 @@ impl Job {
                 .iter()
                 .any(|selector| selector.step.is_none_or(|id| id == step.id) && self.is_named_by(selector))
         })
+    }
+
+    /// Whether the selectors ask only for steps of it, and not for the job itself.
+    pub fn is_named_only_by_step(&self, selectors: &[pb::JobSelector]) -> bool {
+        selectors.iter().any(|selector| selector.step.is_some())
+            && !selectors.iter().any(|selector| selector.step.is_none() && self.is_named_by(selector))
     }
 
     pub fn step_label(&self, step: &pb::StepInfo) -> String {
@@ -287,6 +295,10 @@ impl Job {
 
     pub fn is_batch(&self) -> bool {
         self.spec.kind == pb::JobKind::Batch
+    }
+
+    pub fn exclusivity(&self) -> &'static str {
+        self.request().exclusive().as_str_name().trim_start_matches("EXCLUSIVE_")
     }
 
     pub fn sharing(&self) -> &'static str {
@@ -359,6 +371,13 @@ impl Job {
     pub fn in_work_dir(&self, path: &str) -> String {
         std::path::Path::new(self.request().work_dir()).join(path).to_string_lossy().into_owned()
     }
+}
+
+/// Slurm writes a step only for more than ten indices: `1,3,5`, but `1-99:2`.
+fn spelled_out(indices: &str) -> String {
+    let few =
+        indices.contains(':').then(|| indices.parse::<Indices>().ok()).flatten().filter(|indices| indices.len() <= 10);
+    few.map_or_else(|| indices.into(), |few| super::node::ranges(&few.iter().collect::<Vec<_>>()))
 }
 
 /// A host list as it was typed, in its shortest form.

@@ -64,13 +64,14 @@ pub fn partition(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> Value {
         "groups": {"allowed": info.allow_groups.join(",")},
         "qos": {"allowed": info.allow_qos.join(","), "deny": info.deny_qos.join(","), "assigned": info.qos},
         "tres": {"billing_weights": "", "configured": tres::text(&total)},
-        "cpus": {"task_binding": 0, "total": total.cpus},
+        "cpus": {"task_binding": [], "total": total.cpus},
         "defaults": {
             "partition_memory_per_cpu": number(info.default_memory_per_cpu),
             "partition_memory_per_node": number(info.default_memory_per_node),
             "time": info.default_time.map_or_else(|| number::<u64>(None), minutes),
         },
         "grace_time": info.grace_time,
+        "preempt_mode": [info.preempt_mode],
         "maximums": {
             "partition_memory_per_cpu": number(info.max_memory_per_cpu),
             "partition_memory_per_node": number(info.max_memory_per_node),

@@ -1,0 +1,146 @@
+"""The commands beyond Slurm's recorded behaviour: other people's text, closed pipes, limits, and Muster's own."""
+
+import json
+import shlex
+import stat
+import subprocess
+
+from frame import Case, until
+
+SLURM_NAMES = "sbatch srun salloc squeue sinfo scancel scontrol sacct sstat seff sacctmgr sprio sshare".split()
+
+
+class WithoutACluster(Case):
+    def test_every_command_gives_its_version_and_help(self):
+        shell = self.shell()
+        for name in SLURM_NAMES:
+            with self.subTest(name):
+                self.assertRegex(shell.out(f"muster {name} --version"), r"^slurm 26\.05\.0 \(muster [0-9.]+\)$")
+                self.assertIn(f"Usage: {name} ", shell.out(f"muster {name} --help"))
+
+    def test_a_missing_controller_is_one_line(self):
+        shell = self.shell()
+        for line in ["sbatch --wrap true", "squeue", "sinfo", "scancel 1", "sacct", "sshare", "scontrol ping", "why 1"]:
+            with self.subTest(line):
+                self.assertRegex(shell.refusal(f"muster {line}"), r"^\w+: error: .*Unable to contact slurm controller.*no\.sock[^\n]*$")
+
+    def test_host_lists_need_no_controller_and_have_a_limit(self):
+        shell = self.shell()
+        self.assertEqual(shell.out("muster scontrol show hostnames 'n[1-131072]' | head -n 2"), "n1\nn2")
+        self.assertIn("more than 131072 hosts", shell.refusal("muster scontrol show hostnames 'a[1-99999]b[1-99999]'"))
+
+    def test_a_full_disk_is_an_error(self):
+        self.assertIn("No space left", self.shell().refusal("muster scontrol show hostnames n1 >/dev/full"))
+
+    def test_manual_pages_and_completions(self):
+        shell = self.shell()
+        shell.out("muster manuals out")
+        self.assertIn(r"\-\-ntasks\-per\-node", shell.read("out/man1/sbatch.1"))
+        completed = shell.out(". out/completions/sbatch; COMP_WORDS=(sbatch --mem-p); COMP_CWORD=1; _muster_sbatch; echo ${COMPREPLY[@]}")
+        self.assertEqual(completed, "--mem-per-cpu --mem-per-gpu")
+
+
+class WithACluster(Case):
+    def test_control_characters_reach_no_terminal(self):
+        cluster = self.up()
+        name = "a\x1b[2J\r\x07\u009b\u202e\nb"
+        job = cluster.submit(f"-H -J {shlex.quote(name)} --comment={shlex.quote(name)} --wrap true")
+        for line in ["squeue -o '%j %k'", "scontrol show job", "sacct -P -o JobName,Comment,SubmitLine", "squeue --json",
+                     "sacct --yaml", f"muster why {job}", "muster events", "muster events --json"]:
+            with self.subTest(line):
+                shown = cluster.out(f"{line} -j {job}" if line.startswith("sacct") else line)
+                self.assertFalse(set(shown) & set("\x1b\r\x07\u009b\u202e"), shown)
+        self.assertEqual(len(cluster.out("squeue -h -o %j").splitlines()), 1)
+        self.assertEqual(cluster.json("squeue --json")["jobs"][0]["name"], name)
+
+    def test_a_reader_may_stop_early(self):
+        cluster = self.up()
+        cluster.submit("-H -a 0-999 --wrap true")
+        done = cluster.run("squeue -r -o %.999i | head -n 1")
+        self.assertEqual((done.returncode, done.stdout.strip(), done.stderr), (0, "JOBID", ""))
+
+    def test_an_option_with_no_effect_says_so_once(self):
+        done = self.up().run("sbatch -H --cpu-freq=high --wrap true : --cpu-freq=high")
+        self.assertEqual((done.returncode, done.stderr), (0, "sbatch: warning: --cpu-freq has no effect: clock frequencies are left alone\n"))
+
+    def test_an_empty_variable_cancels_nothing(self):
+        cluster = self.up()
+        job = cluster.submit("-H --wrap true")
+        for line in ["scancel --me ''", "scancel --me -p ''", "scancel -t PD -u ''", "scancel --me -w ''", "scancel --me -A ,"]:
+            cluster.refusal(line)
+        cluster.out("scancel --me -n ''; scancel --me -t SPECIAL_EXIT")
+        self.assertEqual(cluster.state(job), "PENDING")
+
+    def test_every_field_can_be_shown(self):
+        cluster = self.up("--nodes 2")
+        ended, held = cluster.submit("-W -N2 --wrap 'srun true'"), cluster.submit("-H -a 1-3 --wrap true")
+        for line, rows in [("squeue -t all -o %all", 3), (f"sacct -P -o ALL -j {ended},{held}", 5), ("sinfo -o %all", 3)]:
+            with self.subTest(line):
+                table = cluster.out(line).splitlines()
+                self.assertEqual(len(table), rows, table)
+                self.assertEqual(len({row.count("|") for row in table}), 1, table)
+
+    def test_seff_and_report_add_up_what_was_used(self):
+        cluster = self.up("--nodes 1 --cpus 2")
+        job = cluster.submit("-W -c2 --mem=200 --wrap \"perl -e '\\$x = q(a) x 40e6; 1 while (times)[0] < 1.5'\"")
+        seff = dict(line.split(": ", 1) for line in cluster.out(f"seff {job}").splitlines())
+        self.assertEqual((seff["State"], seff["Cores per node"]), ("COMPLETED (exit code 0)", "2"))
+        self.assertGreaterEqual(seff["CPU Utilized"], "00:00:01")
+        self.assertGreater(float(seff["Memory Utilized"].removesuffix(" MB")), 38)
+        self.assertIn("% of 200.00 MB", seff["Memory Efficiency"])
+        seconds = int(cluster.out(f"sacct -nPX -j {job} -o CPUTimeRAW"))
+        (mine,) = cluster.json("muster report --json")["by_user"]
+        self.assertEqual((mine["name"], mine["jobs"], round(mine["cpu_hours"] * 3600)), (cluster.out("id -un"), 1, seconds))
+        self.assertEqual(cluster.json("muster report --json -S 2001-01-01 -E 2002-01-01")["by_user"], [])
+
+    def test_why_names_the_dependency(self):
+        cluster = self.up()
+        first = cluster.submit("-H --wrap true")
+        second = cluster.submit(f"-d afterok:{first} --wrap true")
+        self.assertIn(f"Job {second} is PENDING (Dependency).", cluster.out(f"muster why {second}"))
+        self.assertEqual([cause["jobs"] for cause in cluster.json(f"muster why {second} --json")["causes"]], [[int(first)]])
+        self.assertIn("Invalid job id", cluster.refusal("muster why 999"))
+
+    def test_events_are_followed_through_a_restart_without_repeats(self):
+        cluster = self.up()
+        with open(cluster.folder / "events", "w") as file:
+            follower = subprocess.Popen(["muster", "events", "--follow", "--json"], env=cluster.env, stdout=file)
+        self.addCleanup(follower.wait)
+        self.addCleanup(follower.terminate)
+
+        def submitted():
+            events = map(json.loads, cluster.read("events").splitlines())
+            return [event["subject"] for event in events if event["kind"] == "job.submitted"]
+
+        first = cluster.submit("-H --wrap true")
+        until(submitted, [first])
+        cluster.kill_controller()
+        until(submitted, [first, cluster.submit("-H --wrap true")])
+
+    def test_a_backup_is_private_and_whole(self):
+        cluster = self.up()
+        cluster.write("copy", "an older backup", 0o644)
+        cluster.out("muster backup copy")
+        copy = cluster.folder / "copy"
+        self.assertEqual((stat.S_IMODE(copy.stat().st_mode), copy.read_bytes()[:15]), (0o600, b"SQLite format 3"))
+        self.assertIn("cannot write", cluster.refusal("muster backup nowhere/copy"))
+
+    def test_accounts_survive_dump_and_load(self):
+        source, target = self.up(), self.up()
+        for words in ["add qos fast Priority=5 MaxTRESPerUser=cpu=4,mem=2G GraceTime=90 Preempt=normal Flags=DenyOnLimit",
+                      "add account top Description=\"Ann's lab: 2\" GrpJobs=5", "add account a-b Parent=top MaxWall=1:30:00",
+                      "add user ann Account=top,a-b DefaultAccount=a-b AdminLevel=Operator QOS+=fast Fairshare=3"]:
+            source.out(f"sacctmgr -i {words}")
+        source.out("sacctmgr dump file=accounts.cfg")
+        saved = target.write("accounts.cfg", "\ufeff" + source.read("accounts.cfg").replace("\n", "\r\n"))
+        target.out(f"sacctmgr -i load {saved}")
+        for entity in ["account", "user", "qos", "association"]:
+            self.assertEqual(target.out(f"sacctmgr -P show {entity}"), source.out(f"sacctmgr -P show {entity}"))
+        self.assertEqual(target.out("sacctmgr -nP show account top format=Description"), "Ann's lab: 2")
+
+    def test_sacctmgr_changes_nothing_without_a_yes(self):
+        cluster = self.up()
+        self.assertEqual(cluster.run("sacctmgr add account a").returncode, 1)
+        self.assertEqual(cluster.out("sacctmgr -nP show account a"), "")
+        cluster.out("sacctmgr add account a", stdin="y\n")
+        self.assertEqual(cluster.out("sacctmgr -nP show account a format=Account"), "a")
