@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::shared::failure::conclude;
+use crate::shared::failure::{conclude, conclude_launch};
 use crate::shared::help::Page;
 use crate::table::FieldList;
 use crate::{
@@ -33,7 +33,7 @@ macro_rules! command {
 pub const SLURM: &[Command] = &[
     Command {
         name: "sbatch",
-        main: |args| conclude(sbatch::run(&args)),
+        main: |args| conclude_launch(sbatch::run(&args)),
         page: || options::SBATCH.page(),
         fields: Vec::new,
     },

@@ -178,7 +178,12 @@ pub fn warning_signal(value: &str) -> Result<pb::WarningSignal> {
 }
 
 pub fn mail_types(value: &str) -> Result<String> {
-    let types: Result<Vec<_>> = value.split(',').map(|name| choice("mail-type", name.trim(), &MAIL_TYPES)).collect();
+    let types: Result<Vec<_>> = value
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(|name| choice("mail-type", name, &MAIL_TYPES))
+        .collect();
     Ok(types?.join(","))
 }
 

@@ -113,11 +113,11 @@ impl Job {
                 _ if news.detail.is_empty() => return Err(Failure::new(format!("Job allocation {} has been revoked", self.id))),
                 _ => return Err(Failure::new(format!("Job allocation {} has been revoked: {}", self.id, news.detail))),
             },
-            () = impatient, if options.immediate.is_some() => "Requested nodes are busy".into(),
-            signal = signals.interruption() => format!("Job allocation {} has been revoked on {signal}", self.id),
+            () = impatient, if options.immediate.is_some() => Failure::new("Requested nodes are busy").with_status_from("SLURM_EXIT_IMMEDIATE"),
+            signal = signals.interruption() => Failure::new(format!("Job allocation {} has been revoked on {signal}", self.id)),
         };
         self.finish(pb::ExitStatus::default(), true).await;
-        Err(Failure::new(cause))
+        Err(cause)
     }
 
     /// For a job that has run: waits until it no longer does.

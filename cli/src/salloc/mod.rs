@@ -27,7 +27,7 @@ use crate::shared::rpc::Controller;
 const BELL_AFTER: Duration = Duration::from_secs(10);
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    failure::conclude(options::parse(&SALLOC, &args).and_then(|parts| {
+    failure::conclude_launch(options::parse(&SALLOC, &args).and_then(|parts| {
         let Controller { client, runtime } =
             Controller::connect().map_err(|failure| failure.within(job::REFUSED_SALLOC))?;
         runtime.block_on(run(parts, client))

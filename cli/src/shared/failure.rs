@@ -32,6 +32,12 @@ impl Failure {
         Self { status, ..self }
     }
 
+    /// With the status that this variable holds, if it holds one.
+    pub fn with_status_from(self, variable: &str) -> Self {
+        let chosen = std::env::var(variable).ok().and_then(|text| text.parse().ok()).filter(|&status| status > 0);
+        Self { status: chosen.unwrap_or(self.status), ..self }
+    }
+
     /// Puts `context: ` in front of the message.
     pub fn within(self, context: impl Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
@@ -48,6 +54,14 @@ impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Self {
         Self::new(if status.message().is_empty() { status.code().description() } else { status.message() })
     }
+}
+
+/// For `sbatch`, `srun` and `salloc`: `SLURM_EXIT_ERROR` sets their own failures apart from those of what they run.
+pub fn conclude_launch(result: Result) -> ExitCode {
+    conclude(result.map_err(|failure| {
+        let own = failure.status == 1 && !failure.message.is_empty();
+        if own { failure.with_status_from("SLURM_EXIT_ERROR") } else { failure }
+    }))
 }
 
 /// Reports a command's result, and gives its exit status.

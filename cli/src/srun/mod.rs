@@ -38,7 +38,7 @@ const NO_RESOURCES: &str = "Unable to allocate resources";
 const SILENT_WAIT: Duration = Duration::from_secs(1);
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    failure::conclude(options::parse(&SRUN, &args).and_then(|mut parts| {
+    failure::conclude_launch(options::parse(&SRUN, &args).and_then(|mut parts| {
         let Some(whole) = parts.last().cloned() else { return Ok(()) };
         if whole.mpi.as_deref() == Some("list") {
             say("MPI plugin types are...\n\tauto\n\tnone\n\tpmi2\n\tpmix");

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Value, json};
 
 use crate::shared::failure::{Failure, Result};
-use crate::shared::{names, output};
+use crate::shared::{moment, names, output};
 
 const PARSER: &str = "v0.0.45";
 
@@ -67,7 +67,8 @@ fn envelope(cluster: &str) -> Value {
             "command": std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>(),
             "slurm": {"version": {"major": "26", "minor": "05", "micro": "0"}, "release": "26.05.0", "cluster": cluster},
         },
-        "errors": [],
+        "last_update": set(moment::now()),
+    "errors": [],
         "warnings": [],
     })
 }
