@@ -1,1 +1,135 @@
-fn main() {}
+//! `musterctld`: holds the cluster's state and decides.
+//!
+//! One thread, the `engine`, owns the core and the `store`. The `service`s hand it requests and reports, and the
+//! `providers` and `hooks` carry out what it asks for. Commands and agents are served on separate threads, so that
+//! thousands of agents connecting at once hold up no command.
+
+mod engine;
+mod hooks;
+mod listeners;
+mod providers;
+mod service;
+mod store;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context;
+use clap::Parser;
+use muster_proto::tls::ClusterKey;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::prelude::*;
+
+use crate::engine::{Engine, Handle, Setup};
+use crate::providers::Providers;
+use crate::store::Store;
+
+/// Muster's controller. It runs in the foreground and logs to standard error; SIGHUP reloads the configuration.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The cluster's muster.toml [default: $MUSTER_CONF, or /etc/muster/muster.toml]
+    #[arg(long, value_name = "FILE")]
+    conf: Option<PathBuf>,
+    /// Start from a file that `muster backup` wrote. The state folder must hold no store yet.
+    #[arg(long, value_name = "FILE")]
+    restore: Option<PathBuf>,
+    /// End with the parent process, and leave none of a local provider's nodes behind
+    #[arg(long)]
+    trial: bool,
+    /// Log each job's submission, start and end
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
+    let own =
+        tracing_subscriber::filter::Targets::new().with_target("muster", level).with_default(tracing::Level::WARN);
+    let log = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal());
+    // The journal stamps each line itself.
+    let log = if std::env::var_os("JOURNAL_STREAM").is_some() { log.without_time().boxed() } else { log.boxed() };
+    tracing_subscriber::registry().with(log).with(own).init();
+
+    match listeners::runtime().context("cannot start").and_then(|runtime| runtime.block_on(run(arguments))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("musterctld: error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    if arguments.trial {
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGTERM)?;
+    }
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    listeners::raise_file_limit();
+    let path = arguments.conf.unwrap_or_else(muster_conf::default_path);
+    let loaded = muster_conf::load(&path)?;
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let config = Arc::new(loaded.config);
+    let key = Arc::new(ClusterKey::load(config.key_file.as_deref().context("the configuration names no key")?)?);
+
+    if let Some(backup) = &arguments.restore {
+        store::restore(backup, &config.state_dir)?;
+    }
+    let store = Store::open(&config.state_dir)?;
+    let network = listeners::bind_network(&config)?;
+    let socket_path = listeners::socket_path(&config);
+    let socket = listeners::bind_socket(&socket_path)?;
+
+    let metrics = muster_web::Metrics::new();
+    let (handle, inbox) = Handle::new();
+    let providers = Providers::new(key.clone(), handle.clone(), metrics.clone());
+    let setup = Setup {
+        config: config.clone(),
+        text: loaded.text,
+        key: key.clone(),
+        providers: providers.clone(),
+        metrics: metrics.clone(),
+    };
+    let engine = Engine::new(store, setup)?;
+    std::thread::Builder::new().name("engine".into()).spawn(move || engine.run(&inbox))?;
+
+    let shared = Arc::new(service::Shared::new(handle.clone(), key, path, &config));
+    listeners::serve_network(network, shared.clone())?;
+    if let Some(web) = &config.web {
+        muster_web::spawn(web.listen, &socket_path, metrics)?;
+    }
+    tracing::info!(
+        "controller of cluster {} is listening at port {} and {}",
+        config.cluster,
+        config.port,
+        socket_path.display()
+    );
+    let commands = listeners::serve_socket(socket, shared.clone());
+    tokio::pin!(commands);
+    loop {
+        tokio::select! {
+            result = &mut commands => return result,
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hangup.recv() => {
+                if let Err(status) = shared.reload().await {
+                    tracing::error!("the configuration stays as it was: {}", status.message());
+                }
+            }
+        }
+    }
+    // All that was acknowledged is durable already, so there is nothing to save.
+    handle.stop().await;
+    if arguments.trial {
+        providers.shut_down().await;
+    }
+    Ok(())
+}

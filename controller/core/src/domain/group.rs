@@ -1,0 +1,160 @@
+//! Node groups, and the instances that their providers give.
+
+use std::fmt;
+
+use muster_conf::Group as GroupConfig;
+use muster_model::{JobId, Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Name, NodeId};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GroupId(pub u32);
+
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub id: GroupId,
+    pub record: GroupRecord,
+    /// With those that the configuration has dropped.
+    pub nodes: Vec<NodeId>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupRecord {
+    pub name: Name,
+    /// As last configured, so that a group that is removed can still give its instances back.
+    pub config: GroupConfig,
+    pub backoff: Option<Backoff>,
+    /// Shortfalls, and nodes that never joined, since the last that went well.
+    pub shortfalls: u32,
+    pub boot_failures: u32,
+    pub last_error: Option<Name>,
+    /// The time of instances that have been given back, with a job on them and without.
+    pub used: Span,
+    pub wasted: Span,
+    pub block_phase: BlockPhase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub until: Timestamp,
+    /// The request that could not be met. A job of fewer nodes may still try.
+    pub short_of: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum BlockPhase {
+    #[default]
+    Ahead,
+    Open,
+    Closing,
+    Closed,
+}
+
+impl Group {
+    pub const BOOT_FAILURES_TO_PAUSE: u32 = 3;
+    pub const PAUSE_IN_BACKOFFS: u64 = 60;
+
+    pub fn config(&self) -> &GroupConfig {
+        &self.record.config
+    }
+
+    /// Until when it is passed over for a job of this many nodes.
+    pub fn passed_over(&self, nodes: u32, now: Timestamp) -> Option<Timestamp> {
+        self.record.backoff.filter(|backoff| backoff.until > now && nodes >= backoff.short_of).map(|b| b.until)
+    }
+
+    pub fn is_paused(&self, now: Timestamp) -> bool {
+        self.record.boot_failures >= Self::BOOT_FAILURES_TO_PAUSE && self.passed_over(1, now).is_some()
+    }
+
+    /// When its nodes can be used.
+    pub fn window(&self) -> (Timestamp, Timestamp) {
+        let always = (Timestamp(i64::MIN), Timestamp::NEVER);
+        self.config().block.as_ref().map_or(always, |block| (block.start, block.reclaim_at()))
+    }
+
+    pub fn max_per_request(&self) -> u32 {
+        self.config().provider.as_ref().and_then(|provider| provider.max_per_request()).unwrap_or(u32::MAX).max(1)
+    }
+}
+
+/// Names one launch, in all of its retries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LaunchToken(pub u64);
+
+impl fmt::Display for LaunchToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A node's time with a provider, from the intent to launch it until it is known to be gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rental {
+    pub power: Power,
+    pub token: LaunchToken,
+    /// The least that its launch asked for.
+    pub min: u32,
+    pub for_job: Option<JobId>,
+    pub since: Timestamp,
+    pub instance: Option<Name>,
+    /// Its join token has been used.
+    pub enrolled: bool,
+    /// It takes no more jobs, and goes back as soon as it can.
+    pub leaving: bool,
+    pub idle_since: Timestamp,
+    /// Since when it has had jobs without a break, and its time with jobs before that.
+    pub busy_since: Option<Timestamp>,
+    pub busy_for: Span,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Power {
+    /// Asked for, with no answer yet.
+    Launching,
+    Booting,
+    On,
+    Releasing,
+}
+
+impl Rental {
+    pub fn new(power: Power, token: LaunchToken, since: Timestamp) -> Self {
+        let (min, for_job, instance, enrolled, leaving, busy_since) = (1, None, None, false, false, None);
+        Self {
+            power,
+            token,
+            min,
+            for_job,
+            since,
+            instance,
+            enrolled,
+            leaving,
+            idle_since: since,
+            busy_since,
+            busy_for: Span::ZERO,
+        }
+    }
+
+    pub fn busy_time(&self, now: Timestamp) -> Span {
+        self.busy_for + self.busy_since.map_or(Span::ZERO, |since| now - since)
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.power == Power::On && !self.leaving
+    }
+
+    pub fn is_coming(&self) -> bool {
+        matches!(self.power, Power::Launching | Power::Booting) && !self.leaving
+    }
+}
+
+/// What a provider says that it has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Instance {
+    pub node: Name,
+    pub id: Name,
+    /// The provider is about to take it back.
+    pub interrupted: bool,
+}

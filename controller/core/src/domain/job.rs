@@ -1,0 +1,182 @@
+//! A job, and the array that it may belong to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use muster_model::{Attempt, Indices, JobId, RunKey, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Dependency, ExitStatus, JobKind, Labels, Life, Name, NodeId, Shape, is_default};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub shape: Arc<Shape>,
+    pub labels: Arc<Labels>,
+    pub status: Status,
+}
+
+/// What is a job's own, and shared with no other.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub submitted: Timestamp,
+    /// Its position in order of arrival. An array's tasks share one.
+    pub place: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub attempt: Attempt,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries_used: u32,
+    /// The idempotency keys of its submission, and of the last request that must not take effect twice.
+    #[serde(skip_serializing_if = "is_default")]
+    pub submit_key: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_key: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub member: Member,
+    pub gates: Gates,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Box<Ticket>>,
+    pub life: Life,
+}
+
+/// What keeps a pending job out of the queue.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gates {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begin: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<Box<Dependency>>,
+    /// Since when none of them has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eligible: Option<Timestamp>,
+}
+
+impl Gates {
+    pub fn conditions(&self) -> &[Condition] {
+        self.dependency.as_ref().map_or(&[], |dependency| &dependency.conditions)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    User,
+    Admin,
+    /// By `scontrol requeuehold`.
+    Requeued,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Member {
+    #[default]
+    Alone,
+    /// The tasks of an array that have not needed a record of their own.
+    Waiting {
+        array: JobId,
+        indices: Indices,
+    },
+    Task {
+        array: JobId,
+        index: u32,
+    },
+    /// The parts of a heterogeneous job have consecutive ids.
+    Part {
+        leader: JobId,
+        size: u32,
+    },
+}
+
+/// A pending job's right to gather nodes. The lower number may take from the higher.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub number: u64,
+    pub partition: Name,
+    pub incremental: bool,
+    /// The set that it is gathering, and since when. Empty while it rests.
+    pub nodes: Vec<NodeId>,
+    pub since: Timestamp,
+    /// After a time-out it holds nothing until then.
+    pub resting_until: Option<Timestamp>,
+}
+
+impl Job {
+    pub fn run_key(&self) -> RunKey {
+        RunKey { job: self.id, attempt: self.status.attempt }
+    }
+
+    pub fn life(&self) -> &Life {
+        &self.status.life
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.status.life, Life::Pending)
+    }
+
+    pub fn name(&self) -> &str {
+        self.labels.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn array(&self) -> Option<JobId> {
+        match self.status.member {
+            Member::Waiting { array, .. } | Member::Task { array, .. } => Some(array),
+            Member::Alone | Member::Part { .. } => None,
+        }
+    }
+
+    /// How many jobs this record stands for.
+    pub fn multiplicity(&self) -> u32 {
+        if let Member::Waiting { indices, .. } = &self.status.member { indices.len() } else { 1 }
+    }
+
+    pub fn leader(&self) -> JobId {
+        if let Member::Part { leader, .. } = self.status.member { leader } else { self.id }
+    }
+
+    /// The jobs that start and end together with this one, itself included.
+    pub fn parts(&self) -> impl Iterator<Item = JobId> + use<> {
+        let size = if let Member::Part { size, .. } = self.status.member { size } else { 1 };
+        let first = self.leader().0;
+        (first..first + size).map(JobId)
+    }
+
+    /// The id that its owner was given.
+    pub fn family(&self) -> JobId {
+        self.array().unwrap_or(self.leader())
+    }
+
+    pub fn runs_script(&self) -> bool {
+        self.shape.kind == JobKind::Batch && self.leader() == self.id
+    }
+}
+
+/// As people write it: `12`, `12_3`, `12_[4-9]` or `12+1`.
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.status.member {
+            Member::Alone => write!(f, "{}", self.id),
+            Member::Waiting { array, indices } => write!(f, "{array}_[{indices}]"),
+            Member::Task { array, index } => write!(f, "{array}_{index}"),
+            Member::Part { leader, .. } => write!(f, "{leader}+{}", self.id.0 - leader.0),
+        }
+    }
+}
+
+/// What outlasts an array's tasks, which leave memory one by one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Array {
+    pub id: JobId,
+    pub count: u32,
+    pub first: u32,
+    pub last: u32,
+    pub step: u32,
+    pub throttle: Option<u32>,
+    /// Tasks that have ended, and those of them that did not complete.
+    pub ended: u32,
+    pub failed: u32,
+    pub highest_exit: ExitStatus,
+}

@@ -1,0 +1,198 @@
+//! A job's lifecycle: every state and every transition.
+//!
+//! ```text
+//! Pending ─▶ Preparing ─▶ Running ◀─▶ Suspended
+//!    ▲ │         └───────────┼───────────┘
+//!    │ │                 Completing
+//!    │ └────────────────────▶│
+//!    └────────────────────  Ended
+//! ```
+
+use muster_model::{Span, Timestamp, Uid};
+use serde::{Deserialize, Serialize};
+
+use super::{Hold, Name, Run, is_default};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Life {
+    #[default]
+    Pending,
+    /// It has its nodes, and they are getting ready. None of its code has run.
+    Preparing(Box<Run>),
+    Running(Box<Run>),
+    Suspended(Box<Run>, Timestamp),
+    /// The outcome is known, and some node has yet to clear it away.
+    Completing(Box<Run>, Box<Outcome>),
+    Ended(Option<Box<Run>>, Box<Outcome>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Transition {
+    Allocate(Box<Run>),
+    Start(Timestamp),
+    Suspend(Timestamp),
+    Resume(Timestamp),
+    /// Also overrules the outcome of a job that is completing.
+    Stop(Box<Outcome>),
+    /// Its last node is clear.
+    Finish,
+    Requeue,
+}
+
+impl Life {
+    /// A transition that this state does not have changes nothing.
+    pub fn after(self, transition: Transition) -> Self {
+        use Transition::*;
+        match (self, transition) {
+            (Self::Pending, Allocate(run)) => Self::Preparing(run),
+            (Self::Pending, Stop(outcome)) => Self::Ended(None, outcome),
+            (Self::Preparing(mut run), Start(at)) => {
+                run.started = Some(at);
+                Self::Running(run)
+            }
+            (Self::Running(run), Suspend(at)) => Self::Suspended(run, at),
+            (Self::Suspended(mut run, since), Resume(at)) => {
+                run.suspended_for = run.suspended_for + (at - since);
+                Self::Running(run)
+            }
+            (life @ Self::Suspended(..), Stop(outcome)) => life.after(Resume(outcome.at)).after(Stop(outcome)),
+            (Self::Preparing(run) | Self::Running(run) | Self::Completing(run, _), Stop(outcome)) => {
+                Self::Completing(run, outcome)
+            }
+            (Self::Completing(run, outcome), Finish) => Self::Ended(Some(run), outcome),
+            (Self::Ended(..), Requeue) => Self::Pending,
+            (life, _) => life,
+        }
+    }
+
+    /// Its run, while it still holds nodes.
+    pub fn active(&self) -> Option<&Run> {
+        if matches!(self, Self::Ended(..)) { None } else { self.run() }
+    }
+
+    /// Its run, until it is told to stop.
+    pub fn alive(&self) -> Option<&Run> {
+        self.run().filter(|_| self.outcome().is_none())
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match self {
+            Self::Preparing(run) | Self::Running(run) | Self::Suspended(run, _) | Self::Completing(run, _) => Some(run),
+            Self::Ended(run, _) => run.as_deref(),
+            Self::Pending => None,
+        }
+    }
+
+    pub fn run_mut(&mut self) -> Option<&mut Run> {
+        match self {
+            Self::Preparing(run) | Self::Running(run) | Self::Suspended(run, _) | Self::Completing(run, _) => Some(run),
+            Self::Ended(run, _) => run.as_deref_mut(),
+            Self::Pending => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        if let Self::Completing(_, outcome) | Self::Ended(_, outcome) = self { Some(outcome) } else { None }
+    }
+
+    pub fn ended(&self) -> Option<&Outcome> {
+        if let Self::Ended(_, outcome) = self { Some(outcome) } else { None }
+    }
+
+    /// The time that its code has had.
+    pub fn elapsed(&self, now: Timestamp) -> Span {
+        let Some((run, started)) = self.run().and_then(|run| Some((run, run.started?))) else { return Span::ZERO };
+        let until =
+            if let Self::Suspended(_, since) = self { *since } else { self.outcome().map_or(now, |end| end.at) };
+        (until - started) - run.suspended_for
+    }
+
+    /// `None` if it has no limit.
+    pub fn time_left(&self, now: Timestamp) -> Option<Span> {
+        Some(self.run()?.limit.finite()? - self.elapsed(now))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub state: EndState,
+    pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit: ExitStatus,
+    /// Who cancelled it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Uid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub then: Afterwards,
+}
+
+impl Outcome {
+    pub fn new(state: EndState, at: Timestamp) -> Self {
+        Self { state, at, exit: ExitStatus::default(), by: None, detail: None, then: Afterwards::Stay }
+    }
+
+    pub fn because(self, detail: impl Into<Name>) -> Self {
+        Self { detail: Some(detail.into()), ..self }
+    }
+
+    /// What its nodes are told.
+    pub fn stop(&self) -> Stop {
+        match self.state {
+            EndState::Completed | EndState::Failed | EndState::OutOfMemory => Stop::Finished,
+            EndState::Cancelled | EndState::Deadline => Stop::Cancelled,
+            EndState::Timeout => Stop::TimeLimit,
+            EndState::NodeFail => Stop::NodeFailure(self.detail.clone().unwrap_or_default()),
+            EndState::Preempted => Stop::Preempted,
+            EndState::Requeued => Stop::Requeued,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EndState {
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    NodeFail,
+    Preempted,
+    OutOfMemory,
+    Deadline,
+    Requeued,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Afterwards {
+    #[default]
+    Stay,
+    Requeue(Option<Hold>),
+    /// A requeue that uses up one of its retries.
+    Retry,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Stop {
+    Finished,
+    Cancelled,
+    TimeLimit,
+    NodeFailure(Name),
+    Preempted,
+    Requeued,
+    /// An attempt that has been given up.
+    Stale,
+}
+
+/// Ordered as `srun` ranks them: any signal above any code.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ExitStatus {
+    pub signal: u32,
+    pub code: u32,
+}
+
+impl ExitStatus {
+    pub fn is_success(self) -> bool {
+        self == Self::default()
+    }
+}

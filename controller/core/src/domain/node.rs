@@ -1,0 +1,215 @@
+//! A node: what is on record, what it offers, what runs on it, and whether it can be reached.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::{Add, Sub};
+
+use muster_model::{Arch, JobId, Memory, RunKey, Timestamp, Uid};
+use serde::{Deserialize, Serialize};
+
+use super::{Exclusive, Gres, GroupId, Name, Rental};
+
+/// Never reused, so that history can name nodes that are long gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u32);
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub id: NodeId,
+    pub record: NodeRecord,
+    /// From the record and the configuration.
+    pub offer: Offer,
+    /// From the jobs.
+    pub occupants: Vec<Occupant>,
+    pub used: Resources,
+    /// Not stored: a controller that starts knows nothing of its links.
+    pub link: Link,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRecord {
+    pub name: Name,
+    pub group: GroupId,
+    /// It came by `muster join`, and the configuration does not name it.
+    pub joined: bool,
+    pub hardware: Option<Hardware>,
+    pub incarnation: String,
+    pub address: Option<IpAddr>,
+    pub down: Option<Note>,
+    pub drain: Option<Note>,
+    /// Set by an administrator, over the configuration.
+    pub weight: Option<u32>,
+    pub features: Option<Vec<Name>>,
+    pub comment: Option<Name>,
+    /// While a provider has, or may have, an instance for it.
+    pub rental: Option<Rental>,
+}
+
+/// Why a node is out of service.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub cause: Cause,
+    pub reason: Name,
+    pub by: Uid,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// These two last until an administrator resumes the node.
+    Admin,
+    Fault,
+    /// These end by themselves when their cause does.
+    Silence,
+    Health,
+    Hardware,
+    Configuration,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub arch: Arch,
+    pub cores: Vec<Place>,
+    pub gpus: Vec<Gpu>,
+    pub memory: Memory,
+    pub tmp_disk: Memory,
+}
+
+/// Where a core is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(u32, u32)", into = "(u32, u32)")]
+pub struct Place {
+    pub socket: u32,
+    pub numa: u32,
+}
+
+impl From<(u32, u32)> for Place {
+    fn from((socket, numa): (u32, u32)) -> Self {
+        Self { socket, numa }
+    }
+}
+
+impl From<Place> for (u32, u32) {
+    fn from(place: Place) -> Self {
+        (place.socket, place.numa)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    pub kind: Option<Name>,
+    pub numa: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Offer {
+    /// The configuration still has it.
+    pub listed: bool,
+    /// It exists only while it is rented.
+    pub elastic: bool,
+    pub always_on: bool,
+    /// Its hardware is declared or has been reported.
+    pub known: bool,
+    pub capacity: Resources,
+    /// What each count of `Resources::gres` counts.
+    pub gres: Vec<Gres>,
+    pub sockets: u32,
+    pub tmp_disk: Memory,
+    pub arch: Option<Arch>,
+    pub features: Vec<Name>,
+    pub weight: u32,
+}
+
+/// A node's further kinds of generic resource are not offered.
+pub const MAX_GRES_KINDS: usize = 9;
+
+/// Amounts on one node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Resources {
+    pub cpus: u32,
+    pub memory: Memory,
+    pub gres: [u32; MAX_GRES_KINDS],
+}
+
+impl Resources {
+    fn combine(self, other: Self, count: impl Fn(u32, u32) -> u32, memory: impl Fn(Memory, Memory) -> Memory) -> Self {
+        Self {
+            cpus: count(self.cpus, other.cpus),
+            memory: memory(self.memory, other.memory),
+            gres: std::array::from_fn(|slot| count(self.gres[slot], other.gres[slot])),
+        }
+    }
+
+    /// The smaller of each amount.
+    pub fn least(self, other: Self) -> Self {
+        self.combine(other, u32::min, Memory::min)
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, u32::saturating_add, Memory::add)
+    }
+}
+
+impl Sub for Resources {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u32::saturating_sub, Memory::sub)
+    }
+}
+
+/// A job on a node, as the timeline sees it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Occupant {
+    pub job: JobId,
+    pub uid: Uid,
+    pub exclusive: Exclusive,
+    pub resources: Resources,
+    /// When it will be gone at the latest.
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Link {
+    pub connected: bool,
+    /// `None` once its silence has been acted on.
+    pub heard: Option<Timestamp>,
+    /// Attempts that were given up and are still on it. It gets no job until they are gone.
+    pub strays: BTreeSet<RunKey>,
+    pub last_busy: Timestamp,
+}
+
+impl Node {
+    pub fn name(&self) -> &Name {
+        &self.record.name
+    }
+
+    /// Nothing on record speaks against giving it jobs.
+    pub fn in_service(&self) -> bool {
+        self.offer.listed && self.record.down.is_none() && self.record.drain.is_none()
+    }
+
+    /// A job could start on it at once.
+    pub fn is_ready(&self) -> bool {
+        let powered = self.record.rental.as_ref().map_or(!self.offer.elastic, Rental::is_usable);
+        self.link.connected && powered && self.in_service() && self.link.strays.is_empty()
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.offer.elastic && self.record.rental.is_none()
+    }
+
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.offer.features.iter().any(|feature| &**feature == name)
+    }
+
+    pub fn place_of(&self, core: u32) -> Place {
+        let cores = self.record.hardware.as_ref().map(|hardware| &hardware.cores);
+        cores.and_then(|cores| cores.get(core as usize)).copied().unwrap_or_default()
+    }
+}

@@ -1,0 +1,232 @@
+//! What one attempt of a job holds, and the steps that run in it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use muster_model::{Indices, Memory, Span, StepId, TimeLimit, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{EndState, ExitStatus, Name, NodeId, Totals, is_default};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub partition: Name,
+    /// In order of node id. The script runs on the first.
+    pub shares: Vec<Share>,
+    pub limit: TimeLimit,
+    pub allocated: Timestamp,
+    /// When all of its nodes were ready.
+    pub started: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspended_for: Span,
+    /// Those that are running. A step that has ended goes to history.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub steps: BTreeMap<StepId, Step>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_step: u32,
+    /// The highest exit status of its steps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub derived_exit: ExitStatus,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ran_out_of_memory: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<Eviction>,
+}
+
+/// The job has been warned that it will lose its nodes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Eviction {
+    pub at: Timestamp,
+    pub requeue: bool,
+    pub cause: Name,
+    /// A capacity block is ending, and may yet be extended.
+    pub by_block: bool,
+}
+
+/// A job's part of one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub node: NodeId,
+    pub tasks: u32,
+    pub cores: Indices,
+    pub memory: Memory,
+    #[serde(default, skip_serializing_if = "Indices::is_empty")]
+    pub gpus: Indices,
+    /// GPUs are counted here too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gres: Vec<Gres>,
+    pub stage: Stage,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gres {
+    pub name: Name,
+    pub kind: Option<Name>,
+    pub count: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    Ordered,
+    Prepared,
+    /// Nothing of the job is left on the node, and others may have its share.
+    Cleared,
+}
+
+impl Run {
+    pub fn position(&self, node: NodeId) -> Option<usize> {
+        self.shares.binary_search_by_key(&node, |share| share.node).ok()
+    }
+
+    pub fn share(&self, node: NodeId) -> Option<&Share> {
+        self.position(node).map(|at| &self.shares[at])
+    }
+
+    /// The nodes that it still occupies.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.shares.iter().filter(|share| share.stage != Stage::Cleared).map(|share| share.node)
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.shares.iter().fold(Totals::default(), |sum, share| Totals {
+            cpus: sum.cpus + u64::from(share.cores.len()),
+            memory: sum.memory + share.memory,
+            nodes: sum.nodes + 1,
+            gpus: sum.gpus + u64::from(share.gpus.len()),
+        })
+    }
+
+    /// When its time runs out, if it is not suspended again.
+    pub fn due(&self) -> Option<Timestamp> {
+        Some(self.started.unwrap_or(self.allocated) + self.suspended_for + self.limit.finite()?)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    pub name: Name,
+    /// In order of node id.
+    pub shares: Vec<StepShare>,
+    pub started: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launcher: Option<Launcher>,
+    /// It holds its cores and GPUs against no other step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overlap: bool,
+    /// It asked for no GPUs, so it sees the job's and keeps no other step from them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherits_gpus: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Span>,
+    /// Of the nodes on which it has ended.
+    pub result: StepResult,
+}
+
+/// The `srun` of a step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Launcher {
+    /// `None` is the controller's own host.
+    pub host: Option<IpAddr>,
+    pub port: u16,
+    pub key: u64,
+    pub submit_line: Name,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StepShare {
+    pub node: NodeId,
+    pub tasks: u32,
+    pub cores: Indices,
+    #[serde(default, skip_serializing_if = "Indices::is_empty")]
+    pub gpus: Indices,
+    pub memory: Memory,
+    pub done: bool,
+}
+
+impl Step {
+    pub fn share(&self, node: NodeId) -> Option<&StepShare> {
+        self.shares.binary_search_by_key(&node, |share| share.node).ok().map(|at| &self.shares[at])
+    }
+
+    pub fn runs_on(&self, node: NodeId) -> bool {
+        self.share(node).is_some_and(|share| !share.done)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepResult {
+    #[serde(skip_serializing_if = "is_default")]
+    pub exit: ExitStatus,
+    #[serde(skip_serializing_if = "is_default")]
+    pub end: StepEnd,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    pub at: Timestamp,
+}
+
+/// Where a step's nodes differ, the later variant counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum StepEnd {
+    #[default]
+    Exited,
+    Cancelled,
+    TimeLimit,
+    OutOfMemory,
+    Lost,
+}
+
+impl StepResult {
+    pub fn absorb(&mut self, other: &Self) {
+        self.exit = self.exit.max(other.exit);
+        self.end = self.end.max(other.end);
+        self.at = self.at.max(other.at);
+        self.usage.absorb(&other.usage);
+    }
+
+    pub fn state(&self) -> EndState {
+        match self.end {
+            StepEnd::Exited if self.exit.is_success() => EndState::Completed,
+            StepEnd::Exited if self.exit.signal == 0 => EndState::Failed,
+            StepEnd::Exited | StepEnd::Cancelled | StepEnd::TimeLimit => EndState::Cancelled,
+            StepEnd::OutOfMemory => EndState::OutOfMemory,
+            StepEnd::Lost => EndState::NodeFail,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub user_micros: u64,
+    pub system_micros: u64,
+    pub max_rss_bytes: u64,
+    pub max_rss_task: u32,
+    pub max_rss_node: Option<NodeId>,
+    pub total_rss_bytes: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Usage {
+    pub fn absorb(&mut self, other: &Self) {
+        let larger = if other.max_rss_bytes > self.max_rss_bytes { *other } else { *self };
+        *self = Self {
+            user_micros: self.user_micros.saturating_add(other.user_micros),
+            system_micros: self.system_micros.saturating_add(other.system_micros),
+            total_rss_bytes: self.total_rss_bytes.saturating_add(other.total_rss_bytes),
+            read_bytes: self.read_bytes.saturating_add(other.read_bytes),
+            written_bytes: self.written_bytes.saturating_add(other.written_bytes),
+            ..larger
+        };
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SignalTarget {
+    Steps,
+    Batch,
+    Full,
+}

@@ -1,0 +1,77 @@
+//! What the core asks the world to do.
+
+use muster_model::{JobId, RunKey, Span, StepId};
+
+use crate::domain::{GroupId, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    Order(NodeId, Order),
+    /// The node's instance is gone; so must its stream be.
+    Disconnect(NodeId),
+    Launch(LaunchCall),
+    Release(GroupId, Vec<Instance>),
+    List(Listing),
+    Notice(Notice),
+}
+
+/// To an agent. Whatever else it needs is read from the state when the order is sent.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Order {
+    /// With the start, if the job is already running by then.
+    Prepare(RunKey),
+    Start(RunKey),
+    /// The time limit has changed, or the job was suspended or resumed.
+    Adjust(RunKey),
+    LaunchStep(RunKey, StepId),
+    Signal {
+        run: RunKey,
+        signal: i32,
+        target: SignalTarget,
+        step: Option<StepId>,
+    },
+    Terminate {
+        run: RunKey,
+        step: Option<StepId>,
+        stop: Stop,
+    },
+    Notify(RunKey, String),
+    Acknowledge(RunKey, Vec<StepId>),
+    Forget(RunKey),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LaunchCall {
+    pub group: GroupId,
+    pub token: LaunchToken,
+    pub nodes: Vec<NodeId>,
+    /// Fewer than this are of no use.
+    pub min: u32,
+}
+
+/// A question to a provider. It comes back with the answer, which says nothing of launches that came after it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listing {
+    pub group: GroupId,
+    /// The group's nodes that had no call under way, each with its latest launch.
+    pub(crate) settled: Vec<(NodeId, Option<LaunchToken>)>,
+}
+
+/// Something for the log, `muster events` and mail.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Notice {
+    JobSubmitted(JobId),
+    JobStarted { job: JobId, waited: Span },
+    JobEnded(JobId),
+    JobRequeued { job: JobId, cause: String },
+    DependencyFailed(JobId),
+    NodeUp(NodeId),
+    NodeDown(NodeId, String),
+    NodeDrained(NodeId, String),
+    NodeLaunched(NodeId),
+    NodeReleased(NodeId),
+    BlockOpened(GroupId),
+    BlockClosing(GroupId),
+    BlockClosed(GroupId),
+    QueueBlocked { partition: Name, job: JobId, cause: String },
+}

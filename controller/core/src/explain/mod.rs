@@ -1,0 +1,244 @@
+//! Why a job waits, or why it ended: typed answers from the same code that decides.
+
+mod words;
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use muster_model::{JobId, Memory, Span, TimeLimit, Timestamp};
+
+use crate::Core;
+use crate::domain::*;
+pub use crate::sched::fit::Lack;
+use crate::sched::fit::largest;
+pub use crate::sched::search::Unfit;
+use crate::sched::search::{Gang, Part, Reach, in_order};
+use crate::sched::{Blocker, Holding};
+use crate::verbs::JobState;
+
+const MAX_JOBS_NAMED: usize = 10;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Explanation {
+    /// The main one first. Never empty.
+    pub causes: Vec<Finding>,
+    pub expected_start: Option<Timestamp>,
+    /// Each alone would let it start now.
+    pub alternatives: Vec<Alternative>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Finding {
+    Blocked(Blocker),
+    Condition(Condition, Option<JobState>),
+    /// They have been promised nodes that it would use.
+    JobsAhead(Vec<JobId>),
+    /// How the partition's nodes stand for it at this moment.
+    Nodes {
+        partition: Name,
+        needed: u32,
+        fit: u32,
+        ruled_out: u32,
+        unfit: BTreeMap<Unfit, u32>,
+    },
+    Gathering(Holding),
+    Provider {
+        group: Name,
+        error: Name,
+        next_try: Option<Timestamp>,
+    },
+    Block {
+        group: Name,
+        start: Timestamp,
+        reclaim: Timestamp,
+    },
+    /// It is not waiting.
+    Underway(JobState, String),
+    Ended(Outcome),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Alternative {
+    Time(Span),
+    Nodes(u32),
+    Tasks(u32),
+    CpusPerTask(u32),
+    Memory(Memory),
+}
+
+impl Core {
+    pub fn explain(&mut self, id: JobId) -> Option<Explanation> {
+        let job = self.state.job(self.state.job(id)?.leader())?;
+        let only =
+            |finding| Some(Explanation { causes: vec![finding], expected_start: None, alternatives: Vec::new() });
+        let Some(blocker) = self.blocker(job) else {
+            let nodes = job.life().run().map(|run| self.state.hostlist(run.shares.iter().map(|share| share.node)));
+            return only(
+                job.life()
+                    .outcome()
+                    .cloned()
+                    .map_or(Finding::Underway(self.state_of(job), nodes.unwrap_or_default()), Finding::Ended),
+            );
+        };
+        let mut causes = vec![Finding::Blocked(blocker.clone())];
+        let state_of = |condition: &Condition| match condition.target {
+            Target::Job(id) => self.state.job(id).map(|target| self.state_of(target)),
+            _ => None,
+        };
+        causes.extend(
+            job.conditions()
+                .iter()
+                .take(MAX_JOBS_NAMED)
+                .map(|condition| Finding::Condition(*condition, state_of(condition))),
+        );
+        causes.extend(self.holding(job.id).cloned().map(Finding::Gathering));
+        let expected_start = self.expected_start(job);
+        let mut alternatives = Vec::new();
+        if matches!(
+            blocker,
+            Blocker::Resources
+                | Blocker::Priority
+                | Blocker::Unavailable
+                | Blocker::Acquiring
+                | Blocker::PartitionTime(..)
+                | Blocker::PartitionNodes { .. }
+        ) {
+            let partitions = job.shape.partitions().filter_map(|name| self.state.partition(name));
+            let gangs: Vec<Gang> = partitions
+                .filter_map(|partition| Gang::of(&self.state, &mut self.plan.pools, job, partition))
+                .collect();
+            gangs.iter().for_each(|gang| self.survey(gang, &mut causes));
+            alternatives = gangs
+                .first()
+                .filter(|gang| gang.parts.len() == 1)
+                .map(|gang| self.alternatives(gang))
+                .unwrap_or_default();
+        }
+        Some(Explanation { causes, expected_start, alternatives })
+    }
+
+    /// One line, for the report of a blocked queue.
+    pub(crate) fn main_cause(&mut self, id: JobId) -> String {
+        let causes = self.explain(id).map(|explanation| explanation.causes).unwrap_or_default();
+        causes.iter().map(Finding::to_string).collect::<Vec<_>>().join("; ")
+    }
+
+    fn survey(&self, gang: &Gang, causes: &mut Vec<Finding>) {
+        let (visits, during) = (Cell::new(0), gang.from(self.now));
+        let search = self.search(&visits, Reach::Launchable);
+        let (mut ahead, mut groups) = (BTreeSet::new(), BTreeSet::new());
+        for part in &gang.parts {
+            let required = &part.shape.needs.required;
+            let is_meant = |node: &&Node| {
+                required.len() < part.shape.needs.min_nodes as usize
+                    || required.is_empty()
+                    || required.iter().any(|(name, _)| name == node.name())
+            };
+            let nodes: BTreeSet<NodeId> = part.pools.iter().flat_map(|pool| &pool.nodes).copied().collect();
+            let (mut fit, mut unfit) = (0, BTreeMap::new());
+            for node in nodes.iter().map(|&id| self.state.node(id)).filter(is_meant) {
+                match search.assess(gang, part, node, during, &[]) {
+                    Ok(_) => fit += 1,
+                    Err(why) => *unfit.entry(why).or_default() += 1,
+                }
+                ahead.extend(self.plan.timeline.claimants(node.id, during).filter(|&job| job != gang.leader));
+                groups.insert(node.record.group);
+            }
+            let all = self.state.partition(&part.partition).map_or(0, |partition| partition.nodes.len() as u32);
+            let ruled_out = all.saturating_sub(fit + unfit.values().sum::<u32>());
+            causes.push(Finding::Nodes {
+                partition: part.partition.clone(),
+                needed: part.shape.needs.min_nodes,
+                fit,
+                ruled_out,
+                unfit,
+            });
+        }
+        if !ahead.is_empty()
+            && self
+                .promise(gang.leader)
+                .is_none_or(|_| self.plan.blockers.get(&gang.leader) != Some(&Blocker::Resources))
+        {
+            causes.push(Finding::JobsAhead(ahead.into_iter().take(MAX_JOBS_NAMED).collect()));
+        }
+        for group in groups.into_iter().map(|id| self.state.group(id)) {
+            let (name, next_try) = (group.record.name.clone(), group.passed_over(u32::MAX, self.now));
+            if let Some(error) =
+                group.record.last_error.clone().filter(|_| next_try.is_some() || group.record.shortfalls > 0)
+            {
+                causes.push(Finding::Provider { group: name.clone(), error, next_try });
+            }
+            causes.extend(group.config().block.as_ref().map(|block| Finding::Block {
+                group: name,
+                start: block.start,
+                reclaim: block.reclaim_at(),
+            }));
+        }
+    }
+
+    /// The last error of a group that could serve the job, and when that is next tried.
+    pub fn provider_trouble(&self, job: &Job) -> Option<(&Name, Option<Timestamp>)> {
+        let serves = |group: &&Group| {
+            job.shape
+                .partitions()
+                .filter_map(|name| self.state.partition(name))
+                .any(|partition| partition.config.groups.iter().any(|name| **name == *group.record.name))
+        };
+        let troubled = self
+            .state
+            .groups()
+            .iter()
+            .filter(|group| group.record.shortfalls > 0 || group.record.boot_failures > 0)
+            .filter(serves);
+        troubled
+            .filter_map(|group| Some((group.record.last_error.as_ref()?, group.passed_over(u32::MAX, self.now))))
+            .min_by_key(|(_, next_try)| *next_try)
+    }
+
+    fn alternatives(&self, gang: &Gang) -> Vec<Alternative> {
+        let (part, visits) = (&gang.parts[0], Cell::new(0));
+        let (ask, needs) = (&part.shape.ask, &part.shape.needs);
+        let starts = |alternative: Alternative| {
+            let shape = Shape::new(part.shape.owner.clone(), part.shape.kind, alternative.applied_to(ask.clone()));
+            shape.is_ok_and(|shape| {
+                let smaller = Gang::new(vec![Part {
+                    job: part.job,
+                    shape: Arc::new(shape),
+                    partition: part.partition.clone(),
+                    pools: part.pools.clone(),
+                }]);
+                self.obstacle(&smaller, None).is_none()
+                    && self.search(&visits, Reach::Ready).at(&smaller, self.now, &in_order).is_some()
+            })
+        };
+        // The most of one thing, below what was asked for, with which it would start.
+        let most = |asked: u32, make: &dyn Fn(u32) -> Alternative| {
+            (asked > 1 && starts(make(1))).then(|| make(largest(1, asked - 1, |amount| starts(make(amount)))))
+        };
+        let memory =
+            if let Some(MemoryNeed::PerNode(memory)) = needs.memory { memory.0.min(u32::MAX.into()) as u32 } else { 0 };
+        let is_fcfs_behind = self.state.config.scheduling.policy == muster_conf::Policy::Fcfs
+            && self.plan.blockers.get(&gang.leader) != Some(&Blocker::Resources);
+        let found = [
+            most((gang.length.secs() / 60) as u32, &|minutes| Alternative::Time(Span::from_mins(minutes.into()))),
+            most(ask.min_nodes.unwrap_or(0), &Alternative::Nodes),
+            most(ask.tasks.unwrap_or(0), &Alternative::Tasks),
+            most(needs.cpus_per_task, &Alternative::CpusPerTask),
+            most(memory, &|mib| Alternative::Memory(Memory(mib.into()))),
+        ];
+        found.into_iter().flatten().filter(|_| !is_fcfs_behind).collect()
+    }
+}
+
+impl Alternative {
+    pub fn applied_to(self, ask: Ask) -> Ask {
+        match self {
+            Self::Time(limit) => Ask { time_limit: Some(TimeLimit::Finite(limit)), time_min: None, ..ask },
+            Self::Nodes(nodes) => Ask { min_nodes: Some(nodes), max_nodes: None, ..ask },
+            Self::Tasks(tasks) => Ask { tasks: Some(tasks), ..ask },
+            Self::CpusPerTask(cpus) => Ask { cpus_per_task: Some(cpus), ..ask },
+            Self::Memory(memory) => Ask { memory: Some(MemoryNeed::PerNode(memory)), ..ask },
+        }
+    }
+}

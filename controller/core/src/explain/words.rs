@@ -1,0 +1,182 @@
+//! Explanations in plain words.
+
+use std::fmt::{self, Display, Formatter};
+
+use muster_model::Timestamp;
+
+use super::{Alternative, Finding, Lack, Unfit};
+use crate::domain::{EndState, Hold, Outcome, Target, When};
+use crate::sched::Blocker;
+use crate::verbs::JobState;
+
+/// The core knows no time zone.
+fn utc(time: Timestamp) -> String {
+    jiff::Timestamp::from_second(time.secs())
+        .map_or_else(|_| "a distant time".into(), |time| time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string())
+}
+
+fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Display for Blocker {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held(Hold::Admin) => f.write_str("an operator has held it, and only an operator can release it"),
+            Self::Held(_) => f.write_str("it is held; scontrol release lets it go"),
+            Self::Dependency { hopeless: false } => f.write_str("it waits for other jobs"),
+            Self::Dependency { hopeless: true } => {
+                f.write_str("its dependency can never be met; cancel it, or change that with scontrol update")
+            }
+            Self::Begin(time) => write!(f, "it may not begin before {}", utc(*time)),
+            Self::ArrayThrottle(tasks) => write!(f, "its array may run only {} at once", counted(*tasks, "task")),
+            Self::PartitionGone => f.write_str("its partition no longer exists; give it another with scontrol update"),
+            Self::PartitionClosed(name, _) => write!(f, "partition {name} starts no jobs for now"),
+            Self::PartitionTime(name, limit) => write!(f, "its time limit is above partition {name}'s {limit}"),
+            Self::PartitionNodes { partition, min, max } => {
+                write!(f, "partition {partition} runs jobs of {} to {}", min.max(&1), counted(*max, "node"))
+            }
+            Self::Limit(hit) => hit.fmt(f),
+            Self::Reservation(name) => write!(f, "reservation {name} is not in force"),
+            Self::Licenses { name, wanted, free } => {
+                write!(f, "it needs {wanted} of licence {name}, and {free} are free")
+            }
+            Self::ShareReserve { allowed_cpus } => write!(
+                f,
+                "the active shares may use {allowed_cpus} of the partition's CPUs, and the rest is kept for others"
+            ),
+            Self::Acquiring => f.write_str("its nodes are being acquired"),
+            Self::Resources => f.write_str("it is first in its partition, and waits for nodes"),
+            Self::Priority => f.write_str("other jobs are ahead of it"),
+            Self::Unavailable => f.write_str("the nodes that are in service could not hold it, however long it waited"),
+            Self::Unseen => f.write_str("the scheduler has not come to it yet"),
+        }
+    }
+}
+
+impl Display for Unfit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfService => f.write_str("down or drained"),
+            Self::NotUp => f.write_str("not responding"),
+            Self::PassedOver => f.write_str("in a group that is backing off"),
+            Self::OutsideBlock => f.write_str("in a block that would not last its time limit"),
+            Self::Reserved => f.write_str("reserved"),
+            Self::NotShared => f.write_str("not free of other jobs"),
+            Self::Lacks(Lack::Cpus) => f.write_str("short of CPUs"),
+            Self::Lacks(Lack::Memory) => f.write_str("short of memory"),
+            Self::Lacks(Lack::Gres(name)) => write!(f, "short of {name}"),
+        }
+    }
+}
+
+impl Display for JobState {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pending => "pending",
+            Self::Configuring => "being prepared",
+            Self::Running => "running",
+            Self::Suspended => "suspended",
+            Self::Completing => "completing",
+            Self::Ended(EndState::Completed) => "completed",
+            Self::Ended(EndState::Cancelled) => "cancelled",
+            Self::Ended(_) => "failed",
+        })
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (self.state, &self.detail) {
+            (EndState::Completed, _) => f.write_str("it completed"),
+            (EndState::Failed, Some(detail)) => write!(f, "it could not start: {detail}"),
+            (EndState::Failed, None) if self.exit.signal > 0 => {
+                write!(f, "it was killed by signal {}", self.exit.signal)
+            }
+            (EndState::Failed, None) => write!(f, "it exited with code {}", self.exit.code),
+            (EndState::Cancelled, Some(detail)) => write!(f, "it was cancelled: {detail}"),
+            (EndState::Cancelled, None) => {
+                write!(f, "it was cancelled{}", self.by.map(|uid| format!(" by uid {uid}")).unwrap_or_default())
+            }
+            (EndState::Timeout, _) => f.write_str("it reached its time limit"),
+            (EndState::NodeFail, node) => write!(f, "node {} failed under it", node.as_deref().unwrap_or("?")),
+            (EndState::Preempted, cause) => write!(f, "it lost its nodes: {}", cause.as_deref().unwrap_or("preempted")),
+            (EndState::OutOfMemory, _) => f.write_str("it used more memory than it had asked for"),
+            (EndState::Deadline, _) => f.write_str("it could no longer end before its deadline"),
+            (EndState::Requeued, _) => f.write_str("it was requeued on request"),
+        }
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocked(blocker) => blocker.fmt(f),
+            Self::Condition(condition, state) => {
+                match condition.target {
+                    Target::Job(id) => write!(f, "job {id}")?,
+                    Target::Array(id) => write!(f, "array {id}")?,
+                    Target::Task(id, index) => write!(f, "job {id}_{index}")?,
+                    Target::Namesakes => f.write_str("each earlier job of the same name")?,
+                }
+                f.write_str(match condition.when {
+                    When::Started(_) => " must start",
+                    When::Ended => " must end",
+                    When::Succeeded => " must complete",
+                    When::Failed => " must fail",
+                    When::Corresponding => " must complete the task of the same index",
+                })?;
+                match state {
+                    Some(state) => write!(f, ", and is {state}"),
+                    None => f.write_str(if condition.failed { ", and did not" } else { "" }),
+                }
+            }
+            Self::JobsAhead(jobs) => {
+                write!(
+                    f,
+                    "nodes that it could use are promised to: {}",
+                    jobs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+                )
+            }
+            Self::Nodes { partition, needed, fit, ruled_out, unfit } => {
+                write!(
+                    f,
+                    "it needs at least {} of partition {partition}: {fit} could take a part of it now",
+                    counted(*needed, "node")
+                )?;
+                unfit.iter().try_for_each(|(why, nodes)| {
+                    write!(f, ", {nodes} {} {why}", if *nodes == 1 { "is" } else { "are" })
+                })?;
+                if *ruled_out > 0 { write!(f, ", and its request rules out {ruled_out}") } else { Ok(()) }
+            }
+            Self::Gathering(holding) => {
+                write!(f, "it holds {} of {}", holding.held.len(), counted(holding.needed, "node"))
+            }
+            Self::Provider { group, error, next_try } => {
+                write!(
+                    f,
+                    "the provider of group {group} last said: {error}{}",
+                    next_try.map(|at| format!("; the next try is at {}", utc(at))).unwrap_or_default()
+                )
+            }
+            Self::Block { group, start, reclaim } => {
+                write!(f, "group {group} can be used from {} to {}", utc(*start), utc(*reclaim))
+            }
+            Self::Underway(state, nodes) => write!(f, "it is {state} on {nodes}"),
+            Self::Ended(outcome) => outcome.fmt(f),
+        }
+    }
+}
+
+/// As an option of `sbatch`.
+impl Display for Alternative {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Time(limit) => write!(f, "--time={}", muster_model::clock::long(limit.secs())),
+            Self::Nodes(nodes) => write!(f, "--nodes={nodes}"),
+            Self::Tasks(tasks) => write!(f, "--ntasks={tasks}"),
+            Self::CpusPerTask(cpus) => write!(f, "--cpus-per-task={cpus}"),
+            Self::Memory(memory) => write!(f, "--mem={memory}"),
+        }
+    }
+}

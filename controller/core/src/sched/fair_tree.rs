@@ -1,0 +1,137 @@
+//! Fair share over the account tree, by the Fair Tree ranking: at each level, whoever has used least for
+//! their shares goes first, with all who are below them.
+
+use std::collections::BTreeMap;
+
+use muster_model::{Span, Timestamp};
+
+use crate::State;
+use crate::domain::{Name, ROOT};
+use crate::state::Consumer;
+
+/// An account, or with `user` one of its members.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Row {
+    pub account: Name,
+    pub user: Option<Name>,
+    pub depth: u32,
+    pub shares: u32,
+    /// Its part of its siblings' shares, and of their usage.
+    pub normal_shares: f64,
+    pub effective_usage: f64,
+    pub core_seconds: f64,
+    /// For a member, from 0 to 1.
+    pub factor: f64,
+    children: Vec<Row>,
+}
+
+impl Row {
+    pub fn level(&self) -> f64 {
+        if self.shares == 0 { 0.0 } else { self.normal_shares / self.effective_usage }
+    }
+
+    fn members(&self) -> usize {
+        usize::from(self.user.is_some()) + self.children.iter().map(Self::members).sum::<usize>()
+    }
+
+    /// `rank` is how many members are not ranked yet. Members who tie with the one before share its factor.
+    fn rank(&mut self, rank: &mut usize, total: usize) {
+        let mut order: Vec<&mut Self> = self.children.iter_mut().collect();
+        order.sort_by(|a, b| b.level().total_cmp(&a.level()));
+        let mut previous = None;
+        for child in order {
+            if child.user.is_none() {
+                child.rank(rank, total);
+                continue;
+            }
+            let tied = previous.filter(|&(level, _)| level == child.level());
+            child.factor = tied.map_or(*rank as f64 / total as f64, |(_, factor)| factor);
+            previous = Some((child.level(), child.factor));
+            *rank -= 1;
+        }
+    }
+
+    fn flatten(mut self, rows: &mut Vec<Self>) {
+        let children = std::mem::take(&mut self.children);
+        rows.push(self);
+        children.into_iter().for_each(|child| child.flatten(rows));
+    }
+}
+
+/// Depth first. Users who run under no account count as members of the root with one share each.
+pub fn rows(state: &State, now: Timestamp) -> Vec<Row> {
+    let mut below: BTreeMap<&str, Vec<&Name>> = BTreeMap::new();
+    for (name, account) in &state.site.accounts.accounts {
+        below.entry(account.parent.as_deref().unwrap_or_default()).or_default().push(name);
+    }
+    let mut root = account_row(state, now, &below, &ROOT.into(), 0);
+    let total = root.members();
+    root.rank(&mut { total }, total);
+    let mut rows = Vec::new();
+    root.flatten(&mut rows);
+    rows
+}
+
+fn account_row(state: &State, now: Timestamp, below: &BTreeMap<&str, Vec<&Name>>, name: &Name, depth: u32) -> Row {
+    let account = &state.site.accounts.accounts[name];
+    let row = |account: &Name, user: Option<&Name>, depth, shares, core_seconds| Row {
+        account: account.clone(),
+        user: user.cloned(),
+        depth,
+        shares,
+        normal_shares: 0.0,
+        effective_usage: 1.0,
+        core_seconds,
+        factor: 0.0,
+        children: Vec::new(),
+    };
+    let member = |account: &Name, user: &Name, shares| {
+        let used = state.consumption.get(&Consumer::Member(account.clone(), user.clone()));
+        row(
+            account,
+            Some(user),
+            depth + 1,
+            shares,
+            used.map_or(0.0, |used| used.core_seconds(now, state.config.scheduling.half_life)),
+        )
+    };
+    let mut children: Vec<Row> = account.members.iter().map(|(user, own)| member(name, user, own.shares)).collect();
+    if depth == 0 {
+        children.extend(state.consumption.keys().filter_map(|consumer| match consumer {
+            Consumer::Member(account, user) if account.is_empty() => Some(member(account, user, 1)),
+            _ => None,
+        }));
+    }
+    children
+        .extend(below.get(&**name).into_iter().flatten().map(|child| account_row(state, now, below, child, depth + 1)));
+    let all_shares: f64 = children.iter().map(|child| f64::from(child.shares)).sum();
+    let all_usage = children.iter().fold(0.0, |sum, child| sum + child.core_seconds);
+    for child in &mut children {
+        child.normal_shares = f64::from(child.shares) / all_shares.max(1.0);
+        child.effective_usage = if all_usage > 0.0 { child.core_seconds / all_usage } else { 0.0 };
+    }
+    Row { children, ..row(name, None, depth, account.own.shares, all_usage) }
+}
+
+/// The members' factors, worked out again when they have grown old.
+#[derive(Debug, Default)]
+pub struct Cache {
+    at: Option<Timestamp>,
+    factors: BTreeMap<Consumer, f64>,
+}
+
+impl Cache {
+    const LIFETIME: Span = Span::from_secs(1);
+
+    pub fn refresh(&mut self, state: &State, now: Timestamp) {
+        if state.config.scheduling.weights.fair_share > 0 && self.at.is_none_or(|at| now - at >= Self::LIFETIME) {
+            let factor = |row: Row| Some((Consumer::Member(row.account, row.user?), row.factor));
+            *self = Self { at: Some(now), factors: rows(state, now).into_iter().filter_map(factor).collect() };
+        }
+    }
+
+    /// Someone who has never run anything has the best.
+    pub fn factor(&self, member: &Consumer) -> f64 {
+        self.factors.get(member).copied().unwrap_or(1.0)
+    }
+}

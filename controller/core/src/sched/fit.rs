@@ -1,0 +1,285 @@
+//! Choosing a whole node set, and how much of the job goes on each node.
+
+use muster_model::{JobId, Memory};
+
+use super::pools::has;
+use crate::State;
+use crate::domain::{Exclusive, GPU, MemoryNeed, Name, Needs, Node, NodeId, Resources, Totals};
+
+/// How many more nodes are looked at for a set that is smaller than the first one found.
+const LOOK_AHEAD: usize = 256;
+
+/// Where a job, or one part of a heterogeneous job, would run.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Placement {
+    pub job: JobId,
+    pub partition: Name,
+    /// In order of node id.
+    pub portions: Vec<Portion>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Portion {
+    pub node: NodeId,
+    pub tasks: u32,
+    pub resources: Resources,
+}
+
+pub fn nodes_of(gang: &[Placement]) -> Vec<NodeId> {
+    let mut nodes: Vec<NodeId> =
+        gang.iter().flat_map(|placement| &placement.portions).map(|portion| portion.node).collect();
+    nodes.sort_unstable();
+    nodes.dedup();
+    nodes
+}
+
+pub fn totals_of(state: &State, portions: &[Portion]) -> Totals {
+    portions.iter().fold(Totals::default(), |sum, Portion { node, resources, .. }| Totals {
+        cpus: sum.cpus + u64::from(resources.cpus),
+        memory: sum.memory + resources.memory,
+        nodes: sum.nodes + 1,
+        gpus: sum.gpus
+            + state.node(*node).offer.slots(GPU, None).map(|slot| u64::from(resources.gres[slot])).sum::<u64>(),
+    })
+}
+
+/// What a node has too little of.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lack {
+    Cpus,
+    Memory,
+    Gres(Name),
+}
+
+/// The most that one node could take.
+#[derive(Debug, Clone)]
+pub struct Candidate {
+    pub node: NodeId,
+    pub room: Resources,
+    pub tasks: u32,
+    pub gpus: u32,
+}
+
+pub struct Fit<'a> {
+    pub state: &'a State,
+    pub needs: &'a Needs,
+}
+
+impl Fit<'_> {
+    /// What so many tasks and GPUs take of a node's room.
+    pub fn demand(&self, node: &Node, room: Resources, tasks: u32, gpus: u32) -> Result<Resources, Lack> {
+        let (needs, whole) = (self.needs, node.offer.capacity);
+        let gpus = gpus.max(needs.gpus.least_on_node(tasks));
+        let for_tasks = if needs.overcommit { needs.cpus_per_task } else { needs.cpus_per_task.saturating_mul(tasks) };
+        let wanted = for_tasks.max(needs.min_cpus_per_node).max(needs.cpus_per_gpu.saturating_mul(gpus));
+        let exclusive = needs.exclusive == Exclusive::Node;
+        let cpus = if exclusive { wanted.max(whole.cpus) } else { wanted };
+        if cpus > room.cpus {
+            return Err(Lack::Cpus);
+        }
+        let mut taken = Resources { cpus, ..Resources::default() };
+        let gpu_need = (GPU, needs.gpus.kind.as_deref(), gpus);
+        for (name, kind, mut count) in
+            needs.gres.iter().map(|need| (&*need.name, need.kind.as_deref(), need.count)).chain([gpu_need])
+        {
+            for slot in node.offer.slots(name, kind) {
+                let part = count.min(room.gres[slot] - taken.gres[slot]);
+                (taken.gres[slot], count) = (taken.gres[slot] + part, count - part);
+            }
+            if count > 0 {
+                return Err(Lack::Gres(name.into()));
+            }
+        }
+        if exclusive {
+            taken.gres = room.gres;
+        }
+        taken.memory = match needs.memory {
+            _ if !self.state.config.jobs.schedule_memory => Memory::ZERO,
+            Some(MemoryNeed::PerNode(memory)) => memory,
+            Some(MemoryNeed::PerCpu(each)) => each.times(cpus).min(whole.memory).max(each.times(wanted)),
+            Some(MemoryNeed::PerGpu(each)) => each.times(gpus),
+            Some(MemoryNeed::WholeNode) => whole.memory,
+            None => Memory(whole.memory.times(cpus).0 / u64::from(whole.cpus.max(1))),
+        };
+        if taken.memory > room.memory { Err(Lack::Memory) } else { Ok(taken) }
+    }
+
+    pub fn least_tasks_on_node(&self) -> u32 {
+        self.needs.tasks_per_node.filter(|_| self.needs.tasks.is_none()).unwrap_or(1)
+    }
+
+    pub fn candidate(&self, node: &Node, room: Resources) -> Result<Candidate, Lack> {
+        let (needs, least) = (self.needs, self.least_tasks_on_node());
+        let per_socket = needs.tasks_per_socket.map(|tasks| tasks.saturating_mul(node.offer.sockets));
+        let bound =
+            [needs.tasks_per_node, per_socket].into_iter().flatten().fold(needs.tasks.unwrap_or(least), u32::min);
+        self.demand(node, room, least, 0)?;
+        if bound < least {
+            return Err(Lack::Cpus);
+        }
+        let bound = if needs.overcommit { bound } else { bound.min(room.cpus / needs.cpus_per_task) };
+        let tasks = largest(least, bound, |tasks| self.demand(node, room, tasks, 0).is_ok());
+        let least_gpus = needs.gpus.least_on_node(tasks);
+        let gpus = match needs.gpus.per_node + needs.gpus.per_task {
+            0 => largest(least_gpus, needs.gpus.total, |gpus| self.demand(node, room, tasks, gpus).is_ok()),
+            _ => least_gpus,
+        };
+        Ok(Candidate { node: node.id, room, tasks, gpus })
+    }
+
+    /// `required` must all be in the set, and `others` are taken in order. With `eager` the set is as large as
+    /// a range allows, or else as compact as can be.
+    pub fn choose(
+        &self,
+        required: Vec<Candidate>,
+        mut others: impl Iterator<Item = Candidate>,
+        eager: bool,
+    ) -> Option<Vec<Portion>> {
+        let needs = self.needs;
+        let mut set = Set::default();
+        required.into_iter().for_each(|candidate| set.push(candidate));
+        let set = if needs.contiguous {
+            self.choose_run(set, others.collect())?
+        } else if needs.filter.constraint.counts.is_empty() {
+            self.complete(set, &mut others, eager)?
+        } else {
+            let mut others: Vec<Candidate> = others.collect();
+            self.meet_counts(&mut set, &mut others)?;
+            self.complete(set, &mut others.into_iter(), eager)?
+        };
+        self.distribute(set.members)
+    }
+
+    fn complete(&self, mut set: Set, others: &mut dyn Iterator<Item = Candidate>, eager: bool) -> Option<Set> {
+        let (needs, fixed) = (self.needs, set.members.len());
+        let most = eager && needs.most_nodes;
+        set.grow(needs, others, most);
+        let sprawls = eager && !most && set.members.len() > fixed.max(needs.min_nodes as usize);
+        let enough = set.is_enough(needs);
+        if enough && !sprawls {
+            return Some(set);
+        }
+        let mut largest_first: Vec<Candidate> = set.members[fixed..].to_vec();
+        largest_first.extend(others.take(if enough { LOOK_AHEAD } else { usize::MAX }));
+        largest_first.sort_by_key(|candidate| std::cmp::Reverse((candidate.gpus, candidate.tasks)));
+        let mut compact = Set::default();
+        set.members[..fixed].iter().for_each(|candidate| compact.push(candidate.clone()));
+        compact.grow(needs, &mut largest_first.into_iter(), most);
+        let is_better = compact.is_enough(needs) && (!enough || compact.members.len() < set.members.len());
+        if is_better { Some(compact) } else { enough.then_some(set) }
+    }
+
+    fn meet_counts(&self, set: &mut Set, others: &mut Vec<Candidate>) -> Option<()> {
+        let mut counted = vec![false; set.members.len()];
+        for (features, count) in &self.needs.filter.constraint.counts {
+            let suits = |candidate: &Candidate| has(self.state.node(candidate.node), features);
+            for _ in 0..*count {
+                match (0..counted.len()).find(|&at| !counted[at] && suits(&set.members[at])) {
+                    Some(at) => counted[at] = true,
+                    None => set.push(others.remove(others.iter().position(suits)?)),
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// `--contiguous`: neighbours in the cluster's order.
+    fn choose_run(&self, required: Set, mut all: Vec<Candidate>) -> Option<Set> {
+        all.extend(required.members.iter().cloned());
+        all.sort_by_key(|candidate| candidate.node);
+        let (first, last) =
+            (required.members.iter().map(|c| c.node).min(), required.members.iter().map(|c| c.node).max());
+        all.chunk_by(|a, b| a.node.0 + 1 == b.node.0).find_map(|run| {
+            let from = run.iter().position(|candidate| first.is_none_or(|first| candidate.node == first))?;
+            let until =
+                last.map_or(Some(from), |last| Some(run.iter().position(|candidate| candidate.node == last)? + 1))?;
+            let mut set = Set::default();
+            run[from..until].iter().for_each(|candidate| set.push(candidate.clone()));
+            set.grow(self.needs, &mut run[until..].iter().chain(run[..from].iter().rev()).cloned(), false);
+            set.is_enough(self.needs).then_some(set)
+        })
+    }
+
+    fn distribute(&self, mut set: Vec<Candidate>) -> Option<Vec<Portion>> {
+        let needs = self.needs;
+        set.sort_by_key(|candidate| candidate.node);
+        let evenly = needs.spread || needs.overcommit || needs.exclusive == Exclusive::Node;
+        let tasks = match (needs.tasks, needs.required.first()) {
+            (_, Some((_, Some(_)))) => {
+                let given = |name: &Name| {
+                    needs
+                        .required
+                        .binary_search_by(|(other, _)| other.cmp(name))
+                        .ok()
+                        .and_then(|at| needs.required[at].1)
+                };
+                set.iter().map(|candidate| given(self.state.node(candidate.node).name())).collect::<Option<_>>()?
+            }
+            (Some(tasks), _) => deal(tasks, &set.iter().map(|candidate| candidate.tasks).collect::<Vec<_>>(), evenly)?,
+            (None, _) => vec![self.least_tasks_on_node(); set.len()],
+        };
+        let gpus = match needs.gpus.total {
+            0 => vec![0; set.len()],
+            total => deal(total, &set.iter().map(|candidate| candidate.gpus).collect::<Vec<_>>(), true)?,
+        };
+        let portion = |((candidate, tasks), gpus): ((&Candidate, u32), u32)| {
+            let resources = self.demand(self.state.node(candidate.node), candidate.room, tasks, gpus).ok()?;
+            Some(Portion { node: candidate.node, tasks, resources })
+        };
+        set.iter().zip(tasks).zip(gpus).map(portion).collect()
+    }
+}
+
+#[derive(Default)]
+struct Set {
+    members: Vec<Candidate>,
+    tasks: u64,
+    gpus: u64,
+}
+
+impl Set {
+    fn push(&mut self, candidate: Candidate) {
+        self.tasks += u64::from(candidate.tasks);
+        self.gpus += u64::from(candidate.gpus);
+        self.members.push(candidate);
+    }
+
+    fn is_enough(&self, needs: &Needs) -> bool {
+        (needs.min_nodes as usize..=needs.max_nodes as usize).contains(&self.members.len())
+            && self.tasks >= needs.tasks.unwrap_or(0).into()
+            && self.gpus >= needs.gpus.total.into()
+    }
+
+    fn grow(&mut self, needs: &Needs, others: &mut dyn Iterator<Item = Candidate>, most: bool) {
+        while self.members.len() < needs.max_nodes as usize && (most || !self.is_enough(needs)) {
+            let Some(candidate) = others.next() else { return };
+            self.push(candidate);
+        }
+    }
+}
+
+/// The largest number from `low` to `high` that `holds`, given that `low` does and that it is monotone.
+pub fn largest(mut low: u32, mut high: u32, holds: impl Fn(u32) -> bool) -> u32 {
+    if high <= low || holds(high) {
+        return high.max(low);
+    }
+    while high - low > 1 {
+        let middle = low + (high - low) / 2;
+        if holds(middle) { low = middle } else { high = middle }
+    }
+    low
+}
+
+/// Gives each at least one and at most its cap: evenly, or filling them in order.
+pub fn deal(total: u32, caps: &[u32], evenly: bool) -> Option<Vec<u32>> {
+    let sum_at = |level: u32| caps.iter().map(|&cap| u64::from(cap.min(level))).sum::<u64>();
+    let level = if evenly { largest(1, total, |level| sum_at(level) <= total.into()) } else { 1 };
+    let mut rest = u64::from(total).checked_sub(sum_at(level))?;
+    let mut share = |cap: u32| {
+        let more = u64::from(cap - cap.min(level)).min(if evenly { 1 } else { u64::MAX }).min(rest);
+        rest -= more;
+        cap.min(level) + more as u32
+    };
+    let shares = caps.iter().map(|&cap| share(cap)).collect();
+    (rest == 0).then_some(shares)
+}

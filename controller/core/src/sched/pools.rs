@@ -1,0 +1,116 @@
+//! Which of a partition's nodes a job would take, leaving aside how busy they are.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use muster_model::{Arch, hostlist};
+use rustc_hash::FxHashMap;
+
+use crate::State;
+use crate::domain::{ArchChoice, Features, Name, Node, NodeFilter, NodeId, Partition};
+
+/// Any set of these would do, and a job never mixes two pools.
+#[derive(Debug)]
+pub struct Pool {
+    /// In the order in which they are tried.
+    pub nodes: Vec<NodeId>,
+    members: Vec<u64>,
+    pub elastic: bool,
+}
+
+impl Pool {
+    fn new(state: &State, nodes: Vec<NodeId>) -> Self {
+        let mut members = vec![0; state.nodes().len().div_ceil(64)];
+        for node in &nodes {
+            members[node.0 as usize / 64] |= 1 << (node.0 % 64);
+        }
+        Self { elastic: nodes.iter().any(|&id| state.node(id).offer.elastic), nodes, members }
+    }
+
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.members.get(node.0 as usize / 64).is_some_and(|word| word >> (node.0 % 64) & 1 == 1)
+    }
+}
+
+/// Pools are worked out once for each filter and partition.
+#[derive(Debug, Default)]
+pub struct Pools {
+    layout_version: u64,
+    cache: FxHashMap<(Arc<NodeFilter>, Name), Arc<[Pool]>>,
+}
+
+impl Pools {
+    const MAX_CACHED: usize = 2048;
+
+    pub fn get(&mut self, state: &State, filter: &Arc<NodeFilter>, partition: &Partition) -> Arc<[Pool]> {
+        if self.layout_version != state.layout_version || self.cache.len() > Self::MAX_CACHED {
+            *self = Self { layout_version: state.layout_version, cache: FxHashMap::default() };
+        }
+        let key = (filter.clone(), partition.name.clone());
+        self.cache.entry(key).or_insert_with(|| pools(state, filter, partition).into()).clone()
+    }
+}
+
+/// A node that has never been up is taken to be like the controller's host.
+pub fn arch_of(node: &Node) -> Arch {
+    node.offer.arch.unwrap_or(Arch::NATIVE)
+}
+
+pub fn has(node: &Node, features: &Features) -> bool {
+    features.hold_for(&|name| node.has_feature(name))
+}
+
+/// The best first: with the preferred features, then without.
+pub fn pools(state: &State, filter: &NodeFilter, partition: &Partition) -> Vec<Pool> {
+    let named = |list: &Name| -> BTreeSet<NodeId> {
+        let names = hostlist::expand(list).unwrap_or_default();
+        names.iter().filter_map(|name| state.node_named(name)).map(|node| node.id).collect()
+    };
+    let (among, exclude) = (filter.among.as_ref().map(named), filter.exclude.as_ref().map(named).unwrap_or_default());
+    let reservation = filter.reservation.as_ref().map(|name| state.site.reservations.get(name));
+    let suits = |node: &&Node| {
+        let offer = &node.offer;
+        let is_large = offer.sockets >= filter.sockets
+            && offer.capacity.cpus / offer.sockets >= filter.cores_per_socket
+            && offer.tmp_disk >= filter.tmp_disk;
+        (is_large || !offer.known)
+            && filter.constraint.each.as_ref().is_none_or(|each| has(node, each))
+            && among.as_ref().is_none_or(|among| among.contains(&node.id))
+            && !exclude.contains(&node.id)
+            && reservation.is_none_or(|found| found.is_some_and(|reservation| reservation.covers(node.id)))
+            && (filter.interruptible || !state.group_of(node).config().interruptible)
+            && !matches!(filter.arch, Some(ArchChoice::Only(arch)) if arch != arch_of(node))
+    };
+    let suitable: Vec<&Node> = partition.nodes.iter().map(|&id| state.node(id)).filter(suits).collect();
+
+    let mut sets = vec![suitable];
+    if let Some(prefer) = &filter.prefer {
+        let preferred = sets[0].iter().copied().filter(|node| prefer.each.as_ref().is_none_or(|each| has(node, each)));
+        let preferred = one_alternative(vec![preferred.collect()], &prefer.alternatives);
+        sets.splice(0..0, preferred);
+    }
+    let sets = one_alternative(sets, &filter.constraint.alternatives).into_iter();
+    let sets = sets.flat_map(|set| alike(set, arch_of));
+    let sets = sets.flat_map(|set| alike(set, |node| filter.one_group.then_some(node.record.group)));
+    sets.map(|set| Pool::new(state, set.iter().map(|node| node.id).collect())).collect()
+}
+
+fn one_alternative<'a>(sets: Vec<Vec<&'a Node>>, alternatives: &[Features]) -> Vec<Vec<&'a Node>> {
+    if alternatives.is_empty() {
+        return sets;
+    }
+    let narrowed = |set: &[&'a Node], features| set.iter().copied().filter(|node| has(node, features)).collect();
+    sets.iter().flat_map(|set| alternatives.iter().map(|features| narrowed(set, features))).collect()
+}
+
+/// Splits a set by a key, keeping the order of first appearance.
+fn alike<K: PartialEq>(nodes: Vec<&Node>, key: impl Fn(&Node) -> K) -> Vec<Vec<&Node>> {
+    let mut sets: Vec<Vec<&Node>> = Vec::new();
+    for node in nodes {
+        match sets.iter_mut().rfind(|set| key(set[0]) == key(node)) {
+            Some(set) => set.push(node),
+            None => sets.push(vec![node]),
+        }
+    }
+    sets
+}

@@ -1,0 +1,190 @@
+//! The one timeline: running jobs, promises, held nodes, reservations and capacity blocks.
+
+use std::collections::BTreeMap;
+
+use muster_model::{JobId, Span, Timestamp, Uid};
+
+use super::fit::Placement;
+use crate::State;
+use crate::domain::{Exclusive, Name, Node, NodeId, Resources, Shape};
+use crate::state::UNLIMITED;
+
+/// From `start` up to, and not including, `end`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Interval {
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+impl Interval {
+    fn overlaps(self, other: Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
+    fn contains(self, time: Timestamp) -> bool {
+        self.start <= time && time < self.end
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Claim {
+    /// The leader of a heterogeneous job.
+    job: JobId,
+    uid: Uid,
+    exclusive: Exclusive,
+    during: Interval,
+    resources: Resources,
+}
+
+/// What is claimed for jobs that have not started. The rest of the timeline is read from the state.
+#[derive(Debug, Default)]
+pub struct Timeline {
+    claims: Vec<Vec<Claim>>,
+    claimed_nodes: BTreeMap<JobId, Vec<NodeId>>,
+    licenses: Vec<(JobId, Name, u32, Interval)>,
+}
+
+/// Who is asking.
+#[derive(Clone, Copy)]
+pub struct Viewpoint<'a> {
+    pub now: Timestamp,
+    /// Its own claims are not in its way.
+    pub job: JobId,
+    pub shape: &'a Shape,
+    /// Running jobs to think away, in order of id.
+    pub without: &'a [JobId],
+}
+
+impl Viewpoint<'_> {
+    /// A job that is overdue is still there, and may be gone in an instant.
+    fn present_until(&self, until: Timestamp) -> Timestamp {
+        until.max(self.now + Span(1))
+    }
+
+    fn clashes(&self, uid: Uid, exclusive: Exclusive) -> bool {
+        let own = self.shape.needs.exclusive;
+        let to_user = own == Exclusive::User || exclusive == Exclusive::User;
+        own == Exclusive::Node || to_user && uid != self.shape.owner.uid
+    }
+}
+
+impl Timeline {
+    pub fn clear(&mut self) {
+        for node in std::mem::take(&mut self.claimed_nodes).into_values().flatten() {
+            self.claims[node.0 as usize].clear();
+        }
+        self.licenses.clear();
+    }
+
+    pub fn claim(&mut self, state: &State, job: JobId, gang: &[Placement], during: Interval) {
+        self.unclaim(job);
+        self.claims.resize_with(state.nodes().len(), Vec::new);
+        for placement in gang {
+            let Some(shape) = state.job(placement.job).map(|part| &part.shape) else { continue };
+            for portion in &placement.portions {
+                let (uid, exclusive, resources) = (shape.owner.uid, shape.needs.exclusive, portion.resources);
+                self.claims[portion.node.0 as usize].push(Claim { job, uid, exclusive, during, resources });
+                self.claimed_nodes.entry(job).or_default().push(portion.node);
+            }
+            self.licenses.extend(shape.needs.licenses.iter().map(|(name, count)| (job, name.clone(), *count, during)));
+        }
+    }
+
+    pub fn unclaim(&mut self, job: JobId) {
+        for node in self.claimed_nodes.remove(&job).unwrap_or_default() {
+            self.claims[node.0 as usize].retain(|claim| claim.job != job);
+        }
+        self.licenses.retain(|(claimant, ..)| *claimant != job);
+    }
+
+    fn claims_on(&self, node: NodeId) -> &[Claim] {
+        self.claims.get(node.0 as usize).map_or(&[], Vec::as_slice)
+    }
+
+    /// The jobs whose claims on a node overlap an interval.
+    pub fn claimants(&self, node: NodeId, during: Interval) -> impl Iterator<Item = JobId> + '_ {
+        self.claims_on(node).iter().filter(move |claim| claim.during.overlaps(during)).map(|claim| claim.job)
+    }
+
+    /// What stays free on a node throughout an interval; `None` if the job may not share it with who is there.
+    pub fn room(&self, node: &Node, during: Interval, from: Viewpoint) -> Option<Resources> {
+        let staying = |time: Timestamp| {
+            let occupants = node.occupants.iter().filter(move |occupant| from.present_until(occupant.until) > time);
+            occupants.filter(move |occupant| from.without.binary_search(&occupant.job).is_err())
+        };
+        let claims =
+            || self.claims_on(node.id).iter().filter(|claim| claim.job != from.job && claim.during.overlaps(during));
+        if staying(during.start).any(|occupant| from.clashes(occupant.uid, occupant.exclusive))
+            || claims().any(|claim| from.clashes(claim.uid, claim.exclusive))
+        {
+            return None;
+        }
+        let free_at = |time: Timestamp| {
+            let free = if time <= from.now && from.without.is_empty() {
+                node.offer.capacity - node.used
+            } else {
+                staying(time).fold(node.offer.capacity, |free, occupant| free - occupant.resources)
+            };
+            claims().filter(|claim| claim.during.contains(time)).fold(free, |free, claim| free - claim.resources)
+        };
+        // Use only ever rises where a claim begins.
+        let rises = claims().map(|claim| claim.during.start).filter(|&time| time > during.start);
+        Some(rises.fold(free_at(during.start), |room, time| room.least(free_at(time))))
+    }
+
+    /// Whether a reservation keeps the job off a node.
+    pub fn is_reserved(state: &State, node: NodeId, during: Interval, shape: &Shape) -> bool {
+        shape.ask.reservation.is_none()
+            && state.site.reservations.values().any(|reservation| {
+                reservation.occurrence_after(during.start).is_some_and(|(start, _)| start < during.end)
+                    && reservation.covers(node)
+            })
+    }
+
+    /// How many of a licence stay free throughout an interval.
+    pub fn free_licenses(&self, state: &State, name: &str, during: Interval, from: Viewpoint) -> u32 {
+        let total = state.license_total(name).unwrap_or(0);
+        if state.license_is_used_up(name) {
+            return total;
+        }
+        let claims = || self.licenses.iter().filter(|claim| claim.0 != from.job && &*claim.1 == name);
+        let free_at = |time: Timestamp| {
+            let held = if time <= from.now && from.without.is_empty() {
+                state.index.licenses_used.get(name).copied().unwrap_or(0)
+            } else {
+                license_holders(state, name, from).filter(|&(until, _)| until > time).map(|(_, count)| count).sum()
+            };
+            claims()
+                .filter(|claim| claim.3.contains(time))
+                .fold(total.saturating_sub(held), |free, claim| free.saturating_sub(claim.2))
+        };
+        let rises = claims().map(|claim| claim.3.start).filter(|&time| during.contains(time));
+        rises.fold(free_at(during.start), |free, time| free.min(free_at(time)))
+    }
+
+    /// The times at which something falls free on a node.
+    pub fn releases<'a>(&'a self, node: &'a Node, from: Viewpoint<'a>) -> impl Iterator<Item = Timestamp> + 'a {
+        let claims =
+            self.claims_on(node.id).iter().filter(move |claim| claim.job != from.job).map(|claim| claim.during.end);
+        node.occupants.iter().map(move |occupant| from.present_until(occupant.until)).chain(claims)
+    }
+
+    pub fn license_releases(&self, state: &State, name: &str, from: Viewpoint) -> Vec<Timestamp> {
+        let claims = self.licenses.iter().filter(|claim| &*claim.1 == name).map(|claim| claim.3.end);
+        license_holders(state, name, from).map(|(until, _)| until).chain(claims).collect()
+    }
+}
+
+fn license_holders<'a>(
+    state: &'a State,
+    name: &'a str,
+    from: Viewpoint<'a>,
+) -> impl Iterator<Item = (Timestamp, u32)> + 'a {
+    state.index.active.iter().filter(move |id| from.without.binary_search(id).is_err()).filter_map(move |&id| {
+        let job = state.job(id)?;
+        let (_, count) = job.shape.needs.licenses.iter().find(|(held, _)| &**held == name)?;
+        let run = job.life().active()?;
+        let until = job.life().outcome().map(|outcome| outcome.at).or(run.due()).unwrap_or(run.allocated + UNLIMITED);
+        Some((from.present_until(until), *count))
+    })
+}

@@ -1,0 +1,81 @@
+//! Everything that can happen to the state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_conf::Config;
+use muster_model::{Indices, JobId, StepId, TimeLimit, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Consumer, Consumption, Counters};
+use crate::domain::*;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    /// From the store, at a start. `Configured` follows the last of them.
+    Restored(Record),
+    Configured(Arc<Config>),
+    Counted(Counters),
+    Submitted(Box<Job>),
+    ArrayPut(Array),
+    /// Some of an array's waiting tasks get a record of their own.
+    Split {
+        from: JobId,
+        indices: Indices,
+        id: JobId,
+    },
+    Job(JobId, JobChange),
+    /// An ended job leaves memory.
+    Forgotten(JobId),
+    /// A node that is new gets the next id.
+    NodePut(NodeId, Box<NodeRecord>),
+    GroupPut(GroupId, Box<GroupRecord>),
+    SitePut(Box<Site>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum JobChange {
+    Life(Transition),
+    Gates(Gates),
+    Request(Arc<Shape>, Arc<Labels>),
+    Place(i64),
+    Ticket(Option<Box<Ticket>>),
+    Limit(TimeLimit),
+    Eviction(Option<Eviction>),
+    /// A request with this idempotency key has been carried out.
+    Keyed(u64),
+    NodePrepared(NodeId),
+    NodeCleared(NodeId, Timestamp),
+    StepStarted(StepId, Box<Step>),
+    StepEnded(StepId, NodeId, Box<StepResult>),
+}
+
+impl Event {
+    pub fn affects_plan(&self) -> bool {
+        use JobChange::*;
+        !matches!(self, Self::Forgotten(_) | Self::Job(_, Keyed(_) | NodePrepared(_) | StepStarted(..) | StepEnded(..)))
+    }
+}
+
+/// One thing as the store keeps it. Groups come before nodes, and each in order of id.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Record {
+    Counters(Counters),
+    Site(Box<Site>),
+    Group(GroupId, Box<GroupRecord>),
+    Node(NodeId, Box<NodeRecord>),
+    Consumption(Consumer, Consumption),
+    Array(Array),
+    Job(Box<Job>),
+}
+
+/// What administrators have set with commands.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Site {
+    pub accounts: Arc<Accounts>,
+    pub reservations: BTreeMap<Name, Reservation>,
+    pub partitions: BTreeMap<Name, PartitionEdits>,
+    /// Over the configuration's.
+    pub license_totals: BTreeMap<Name, u32>,
+}

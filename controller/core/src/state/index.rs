@@ -1,0 +1,343 @@
+//! What follows from the jobs, kept up to date so that no question needs a walk over all of them.
+//!
+//! A job is taken out before it changes and put back afterwards. The hash maps are only looked into,
+//! or walked where the order has no effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use muster_conf::Config;
+use muster_model::{JobId, Memory, Span, Timestamp, Uid};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::domain::*;
+
+/// An ended job stays this long after its submission at least, so that a retry of that finds it.
+const RETRY_WINDOW: Span = Span::from_secs(120);
+
+#[derive(Debug, Default)]
+pub struct Index {
+    /// The jobs that could start, by shape. Shapes are interned, so an address names one.
+    pub queue: FxHashMap<usize, Class>,
+    pub tickets: BTreeSet<(u64, JobId)>,
+    /// Those that hold nodes.
+    pub active: BTreeSet<JobId>,
+    pub timers: BTreeSet<(Timestamp, JobId)>,
+    /// (target, job): the target is a job or array id, with the index where one task is meant.
+    pub dependents: BTreeSet<((JobId, Option<u32>), JobId)>,
+    /// The jobs of each owner and name that have not ended, after their family's id; kept only for names that a singleton uses.
+    pub namesakes: BTreeMap<(Uid, Name), BTreeSet<(JobId, JobId)>>,
+    pub submissions: FxHashMap<(Uid, u64), JobId>,
+    pub arrays: BTreeMap<JobId, ArrayMembers>,
+    pub licenses_used: BTreeMap<Name, u32>,
+    tallies: FxHashMap<Scope, Tally>,
+    shapes: Interner<Shape>,
+    labels: Interner<Labels>,
+}
+
+#[derive(Debug)]
+pub struct Class {
+    pub shape: Arc<Shape>,
+    pub jobs: BTreeSet<QueueKey>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey {
+    pub place: i64,
+    /// Its lowest array index.
+    pub index: u32,
+    pub job: JobId,
+    pub eligible: Timestamp,
+}
+
+impl QueueKey {
+    pub fn of(job: &Job) -> Self {
+        let index = match &job.status.member {
+            Member::Waiting { indices, .. } => indices.first().unwrap_or(0),
+            Member::Task { index, .. } => *index,
+            Member::Alone | Member::Part { .. } => 0,
+        };
+        let eligible = job.status.gates.eligible.unwrap_or(job.status.submitted);
+        Self { place: job.status.place, index, job: job.id, eligible }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct ArrayMembers {
+    pub tasks: BTreeMap<u32, JobId>,
+    pub waiting: BTreeSet<JobId>,
+    /// Tasks that hold nodes or are gathering them, and tasks that have not started.
+    pub running: u32,
+    pub pending: u32,
+}
+
+impl ArrayMembers {
+    pub fn jobs(&self) -> impl Iterator<Item = JobId> + '_ {
+        self.tasks.values().chain(&self.waiting).copied()
+    }
+}
+
+/// A set of jobs that a limit can apply to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Cluster,
+    User(Uid),
+    /// Without the accounts below it.
+    Account(Name),
+    Member(Name, Uid),
+    Qos(Name),
+    QosUser(Name, Uid),
+    QosAccount(Name, Name),
+    Partition(Name),
+    PartitionUser(Name, Uid),
+    PartitionAccount(Name, Name),
+    PartitionShare(Name, Name),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Jobs that have not ended, counting an array's waiting tasks as one, and singly.
+    pub records: u64,
+    pub submitted: u64,
+    /// Jobs that hold nodes or are gathering them, and what they hold.
+    pub jobs: u64,
+    pub held: Totals,
+}
+
+impl Tally {
+    pub fn shifted(self, by: Self, sign: i64) -> Self {
+        let shift = |value: u64, by: u64| value.wrapping_add_signed(sign.wrapping_mul(by as i64));
+        let held = Totals {
+            cpus: shift(self.held.cpus, by.held.cpus),
+            memory: Memory(shift(self.held.memory.0, by.held.memory.0)),
+            nodes: shift(self.held.nodes, by.held.nodes),
+            gpus: shift(self.held.gpus, by.held.gpus),
+        };
+        let (records, submitted) = (shift(self.records, by.records), shift(self.submitted, by.submitted));
+        Self { records, submitted, jobs: shift(self.jobs, by.jobs), held }
+    }
+
+    pub fn of(job: &Job) -> Self {
+        let gathering = job.is_gathering().then(|| job.shape.needs.least());
+        let held = job.life().active().map(Run::totals).or(gathering);
+        Self {
+            records: 1,
+            submitted: job.multiplicity().into(),
+            jobs: held.is_some().into(),
+            held: held.unwrap_or_default(),
+        }
+    }
+}
+
+impl Job {
+    pub fn is_gathering(&self) -> bool {
+        self.status.ticket.as_ref().is_some_and(|ticket| !ticket.nodes.is_empty())
+    }
+
+    /// The next time at which something is due for it.
+    fn next_timer(&self, config: &Config) -> Option<Timestamp> {
+        let status = &self.status;
+        let earlier = |a: Option<Timestamp>, b: Option<Timestamp>| a.into_iter().chain(b).min();
+        let eviction = |run: &Run| run.eviction.as_ref().map(|eviction| eviction.at);
+        match &status.life {
+            Life::Pending => {
+                let gates = &status.gates;
+                let only_begin = gates.eligible.is_none() && gates.hold.is_none() && gates.dependency.is_none();
+                earlier(gates.begin.filter(|_| only_begin), self.last_start())
+            }
+            Life::Preparing(run) => earlier(Some(run.allocated + config.jobs.prepare_timeout), eviction(run)),
+            Life::Running(run) => earlier(run.due(), eviction(run)),
+            Life::Suspended(run, _) => eviction(run),
+            Life::Completing(..) => None,
+            Life::Ended(_, outcome) => Some((outcome.at + config.jobs.keep_ended).max(status.submitted + RETRY_WINDOW)),
+        }
+    }
+
+    /// From then on it would miss its deadline.
+    pub fn last_start(&self) -> Option<Timestamp> {
+        Some(self.shape.ask.deadline? - self.shape.least_time().finite().unwrap_or_default())
+    }
+}
+
+impl Index {
+    pub fn class_key(shape: &Arc<Shape>) -> usize {
+        Arc::as_ptr(shape).addr()
+    }
+
+    pub fn tally(&self, scope: &Scope) -> Tally {
+        self.tallies.get(scope).copied().unwrap_or_default()
+    }
+
+    /// How many of these scopes have a job running.
+    pub fn count_running(&self, among: impl Fn(&Scope) -> bool) -> usize {
+        self.tallies.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
+    }
+
+    pub(super) fn intern(&mut self, job: &mut Job) {
+        self.shapes.intern(&mut job.shape);
+        self.labels.intern(&mut job.labels);
+    }
+
+    /// For a job that is dropping its shape and labels.
+    pub(super) fn release(&mut self, job: &Job) {
+        self.shapes.release(&job.shape);
+        self.labels.release(&job.labels);
+    }
+
+    /// Forgets the jobs but keeps what is interned.
+    pub(super) fn cleared(&mut self) -> Self {
+        Self { shapes: std::mem::take(&mut self.shapes), labels: std::mem::take(&mut self.labels), ..Self::default() }
+    }
+
+    pub(super) fn insert(&mut self, job: &Job, config: &Config) {
+        self.file(job, config, true);
+    }
+
+    pub(super) fn remove(&mut self, job: &Job, config: &Config) {
+        self.file(job, config, false);
+    }
+
+    fn file(&mut self, job: &Job, config: &Config, present: bool) {
+        let (id, status) = (job.id, &job.status);
+        if let Some(at) = job.next_timer(config) {
+            toggle(&mut self.timers, (at, id), present);
+        }
+        if status.submit_key != 0 {
+            let key = (job.shape.owner.uid, status.submit_key);
+            let _ = if present { self.submissions.insert(key, id) } else { self.submissions.remove(&key) };
+        }
+        self.file_array_member(job, present);
+        if job.life().ended().is_some() {
+            return;
+        }
+        self.file_tallies(job, if present { 1 } else { -1 });
+        if !self.namesakes.is_empty()
+            && let Some(jobs) = self.namesakes.get_mut(&job.namesake_key())
+        {
+            toggle(jobs, (job.family(), id), present);
+        }
+        if job.life().active().is_some() {
+            toggle(&mut self.active, id, present);
+            for (name, count) in &job.shape.needs.licenses {
+                let used = self.licenses_used.entry(name.clone()).or_default();
+                *used = if present { *used + count } else { *used - count };
+            }
+        } else if let Some(ticket) = &status.ticket {
+            toggle(&mut self.tickets, (ticket.number, id), present);
+        } else if status.gates.eligible.is_some() && job.leader() == id {
+            let key = Self::class_key(&job.shape);
+            let class =
+                self.queue.entry(key).or_insert_with(|| Class { shape: job.shape.clone(), jobs: BTreeSet::new() });
+            toggle(&mut class.jobs, QueueKey::of(job), present);
+            if class.jobs.is_empty() {
+                self.queue.remove(&key);
+            }
+        }
+    }
+
+    /// A job may have thousands of conditions, so those already `filed` are skipped, and entries stay until their
+    /// target is forgotten.
+    pub(super) fn file_conditions(&mut self, job: JobId, conditions: &[Condition], filed: &[Condition]) {
+        let mut filed = filed.iter();
+        for condition in conditions.iter().filter(|new| !filed.any(|old| old.target == new.target)) {
+            let index = if let Target::Task(_, index) = condition.target { Some(index) } else { None };
+            self.dependents.extend(condition.target.id().map(|target| ((target, index), job)));
+        }
+    }
+
+    pub(super) fn drop_dependents(&mut self, target: JobId) {
+        let all = ((target, None), JobId(0))..=((target, Some(u32::MAX)), JobId(u32::MAX));
+        for entry in self.dependents.range(all).copied().collect::<Vec<_>>() {
+            self.dependents.remove(&entry);
+        }
+    }
+
+    fn file_array_member(&mut self, job: &Job, present: bool) {
+        let Some(array) = job.array() else { return };
+        let members = self.arrays.entry(array).or_default();
+        if let Member::Task { index, .. } = job.status.member {
+            let _ = if present { members.tasks.insert(index, job.id) } else { members.tasks.remove(&index) };
+        } else {
+            toggle(&mut members.waiting, job.id, present);
+        }
+        let shift = |count: &mut u32, by: u32| *count = if present { *count + by } else { *count - by };
+        shift(&mut members.running, u32::from(job.life().active().is_some() || job.is_gathering()));
+        shift(&mut members.pending, if job.is_pending() { job.multiplicity() } else { 0 });
+    }
+
+    fn file_tallies(&mut self, job: &Job, sign: i64) {
+        let (shape, tally) = (&job.shape, Tally::of(job));
+        let (uid, account) = (shape.owner.uid, shape.ask.account.clone().unwrap_or_default());
+        let qos = shape.ask.qos.clone().unwrap_or_default();
+        let partition = job.life().run().map(|run| run.partition.clone()).or_else(|| shape.ask.partition.clone());
+        let partition = partition.unwrap_or_default();
+        for scope in [
+            Scope::Cluster,
+            Scope::User(uid),
+            Scope::Member(account.clone(), uid),
+            Scope::QosUser(qos.clone(), uid),
+            Scope::QosAccount(qos.clone(), account.clone()),
+            Scope::PartitionUser(partition.clone(), uid),
+            Scope::PartitionAccount(partition.clone(), account.clone()),
+            Scope::PartitionShare(partition.clone(), shape.share().clone()),
+            Scope::Account(account),
+            Scope::Qos(qos),
+            Scope::Partition(partition),
+        ] {
+            let entry = self.tallies.entry(scope).or_default();
+            *entry = entry.shifted(tally, sign);
+        }
+    }
+}
+
+impl Job {
+    pub fn namesake_key(&self) -> (Uid, Name) {
+        (self.shape.owner.uid, self.labels.name.clone().unwrap_or_default())
+    }
+
+    pub fn conditions(&self) -> &[Condition] {
+        self.status.gates.conditions()
+    }
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, value: T, present: bool) {
+    let _ = if present { set.insert(value) } else { set.remove(&value) };
+}
+
+/// Makes equal values one, for as long as a job uses them.
+#[derive(Debug)]
+struct Interner<T> {
+    values: FxHashSet<Arc<T>>,
+    /// By address.
+    users: FxHashMap<usize, u32>,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self { values: FxHashSet::default(), users: FxHashMap::default() }
+    }
+}
+
+impl<T: Eq + Hash> Interner<T> {
+    fn intern(&mut self, value: &mut Arc<T>) {
+        if !self.users.contains_key(&Arc::as_ptr(value).addr()) {
+            match self.values.get(value) {
+                Some(known) => *value = known.clone(),
+                None => drop(self.values.insert(value.clone())),
+            }
+        }
+        *self.users.entry(Arc::as_ptr(value).addr()).or_default() += 1;
+    }
+
+    fn release(&mut self, value: &Arc<T>) {
+        let address = Arc::as_ptr(value).addr();
+        match self.users.get_mut(&address) {
+            Some(users) if *users > 1 => *users -= 1,
+            _ => {
+                self.users.remove(&address);
+                self.values.remove(value);
+            }
+        }
+    }
+}

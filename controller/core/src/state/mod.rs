@@ -1,0 +1,176 @@
+//! All that the controller knows. It changes only through [`State::apply`].
+
+mod apply;
+mod event;
+mod index;
+mod topology;
+mod usage;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use apply::UNLIMITED;
+pub use event::{Event, JobChange, Record, Site};
+pub use index::{Class, Index, QueueKey, Scope, Tally};
+use muster_conf::Config;
+use muster_model::{JobId, RunKey, StepId, hostlist};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+pub use usage::{Consumer, Consumption};
+
+use crate::domain::{Array, Group, GroupId, Job, Name, Node, NodeId, Partition, Step};
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub config: Arc<Config>,
+    pub counters: Counters,
+    pub site: Site,
+    /// Boxed, because a tree's nodes are half empty.
+    jobs: BTreeMap<JobId, Box<Job>>,
+    arrays: BTreeMap<JobId, Array>,
+    nodes: Vec<Node>,
+    node_ids: FxHashMap<Name, NodeId>,
+    groups: Vec<Group>,
+    pub partitions: Vec<Partition>,
+    pub consumption: BTreeMap<Consumer, Consumption>,
+    pub index: Index,
+    /// Grows whenever the nodes that a filter selects may have changed.
+    pub layout_version: u64,
+    changes: Changes,
+}
+
+/// Numbers that are never given out twice.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    pub last_job: u32,
+    pub last_ticket: u64,
+    pub last_launch: u64,
+}
+
+/// What has changed since the store last caught up.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub jobs: BTreeSet<JobId>,
+    pub arrays: BTreeSet<JobId>,
+    pub nodes: BTreeSet<NodeId>,
+    pub groups: BTreeSet<GroupId>,
+    pub consumers: BTreeSet<Consumer>,
+    pub counters: bool,
+    pub site: bool,
+    /// Attempts that were followed by another, and jobs that were forgotten before they were ever stored as ended.
+    pub past_attempts: Vec<Job>,
+    pub past_steps: Vec<(RunKey, StepId, Step)>,
+    /// Ended jobs that have left memory, and are history alone.
+    pub forgotten: Vec<RunKey>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+            && self.arrays.is_empty()
+            && self.nodes.is_empty()
+            && self.groups.is_empty()
+            && self.consumers.is_empty()
+            && self.forgotten.is_empty()
+            && !(self.counters || self.site)
+    }
+}
+
+impl State {
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id).map(Box::as_ref)
+    }
+
+    /// The job, if this is its latest attempt.
+    pub fn attempt(&self, run: RunKey) -> Option<&Job> {
+        self.job(run.job).filter(|job| job.status.attempt == run.attempt)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs_from(JobId(0))
+    }
+
+    pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Job> {
+        self.jobs.range(first..).map(|(_, job)| &**job)
+    }
+
+    /// The parts of a heterogeneous job, or else the job alone.
+    pub fn parts_of(&self, job: &Job) -> impl Iterator<Item = &Job> + use<'_> {
+        job.parts().filter_map(|id| self.job(id))
+    }
+
+    pub fn array(&self, id: JobId) -> Option<&Array> {
+        self.arrays.get(&id)
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0 as usize]
+    }
+
+    pub(crate) fn link_mut(&mut self, id: NodeId) -> &mut crate::domain::Link {
+        &mut self.nodes[id.0 as usize].link
+    }
+
+    /// With those that the configuration has dropped.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// A node that is configured, or has yet to finish its jobs or be released.
+    pub fn node_named(&self, name: &str) -> Option<&Node> {
+        self.node_ids.get(name).map(|&id| self.node(id)).filter(|node| Self::is_present(node))
+    }
+
+    pub fn node_ever_named(&self, name: &str) -> Option<NodeId> {
+        self.node_ids.get(name).copied()
+    }
+
+    pub fn is_present(node: &Node) -> bool {
+        node.offer.listed || !node.occupants.is_empty() || node.record.rental.is_some()
+    }
+
+    pub fn hostlist(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
+        hostlist::compress(nodes.into_iter().map(|id| self.node(id).name()))
+    }
+
+    pub fn group(&self, id: GroupId) -> &Group {
+        &self.groups[id.0 as usize]
+    }
+
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    pub fn group_of(&self, node: &Node) -> &Group {
+        self.group(node.record.group)
+    }
+
+    pub fn partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| &*partition.name == name)
+    }
+
+    /// How many there are, those in use included.
+    pub fn license_total(&self, name: &str) -> Option<u32> {
+        self.site.license_totals.get(name).copied().or_else(|| Some(self.config.licenses.get(name)?.count))
+    }
+
+    pub fn license_is_used_up(&self, name: &str) -> bool {
+        self.config.licenses.get(name).is_some_and(|license| license.used_up)
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// All that a store would hold.
+    pub fn records(&self) -> Vec<Record> {
+        let mut records = vec![Record::Counters(self.counters), Record::Site(Box::new(self.site.clone()))];
+        records.extend(self.groups.iter().map(|group| Record::Group(group.id, Box::new(group.record.clone()))));
+        records.extend(self.nodes.iter().map(|node| Record::Node(node.id, Box::new(node.record.clone()))));
+        records.extend(self.consumption.iter().map(|(who, used)| Record::Consumption(who.clone(), used.clone())));
+        records.extend(self.arrays.values().cloned().map(Record::Array));
+        records.extend(self.jobs.values().cloned().map(Record::Job));
+        records
+    }
+}

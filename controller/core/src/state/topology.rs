@@ -1,0 +1,233 @@
+//! Groups, nodes and partitions, as they follow from the configuration and the records.
+
+use muster_conf::{Choose, Config, Group as GroupConfig, Partition as PartitionConfig};
+use muster_model::{Memory, hostlist};
+
+use super::State;
+use crate::domain::*;
+
+impl State {
+    pub(super) fn lay_out(&mut self) {
+        let config = self.config.clone();
+        for node in &mut self.nodes {
+            node.offer = Offer::default();
+        }
+        // New nodes get their ids in order of name, which is then the order of every node list.
+        let mut named = Vec::new();
+        for (name, group) in &config.groups {
+            let id = self.put_group(name, group);
+            let always_on = |position: usize| position < group.min as usize;
+            named.extend(group.node_names(name).into_iter().enumerate().map(|(at, node)| (node, id, always_on(at))));
+        }
+        named.sort_by(|a, b| hostlist::natural_cmp(&a.0, &b.0));
+        for (name, group, always_on) in named {
+            let known = self.node_ids.get(name.as_str()).copied();
+            let id = known
+                .unwrap_or_else(|| self.push_node(NodeRecord { name: name.into(), group, ..NodeRecord::default() }));
+            let node = &mut self.nodes[id.0 as usize];
+            // An instance must go back to the provider that gave it before its name can move.
+            let movable = node.record.rental.is_none() || node.record.group == group;
+            if movable && (known.is_none() || node.record.group != group || node.record.joined) {
+                (node.record.group, node.record.joined) = (group, false);
+                self.changes.nodes.insert(id);
+            }
+            (node.offer.listed, node.offer.always_on) = (movable, always_on);
+        }
+        for group in &mut self.groups {
+            group.nodes.clear();
+        }
+        for position in 0..self.nodes.len() {
+            self.enlist(NodeId(position as u32));
+        }
+        self.lay_out_partitions();
+    }
+
+    fn put_group(&mut self, name: &str, config: &GroupConfig) -> GroupId {
+        let known = self.groups.iter().find(|group| &*group.record.name == name).map(|group| group.id);
+        let id = known.unwrap_or(GroupId(self.groups.len() as u32));
+        if known.is_none() {
+            self.groups.push(Group {
+                id,
+                record: GroupRecord { name: name.into(), ..GroupRecord::default() },
+                nodes: Vec::new(),
+            });
+        }
+        let record = &mut self.groups[id.0 as usize].record;
+        if known.is_none() || record.config != *config {
+            // Whatever went wrong was with the old settings.
+            (record.backoff, record.shortfalls, record.boot_failures) = (None, 0, 0);
+            record.config = config.clone();
+            self.changes.groups.insert(id);
+        }
+        id
+    }
+
+    pub(super) fn push_node(&mut self, record: NodeRecord) -> NodeId {
+        let id = NodeId(self.nodes.len() as u32);
+        self.node_ids.insert(record.name.clone(), id);
+        let (offer, occupants, used, link) = Default::default();
+        self.nodes.push(Node { id, record, offer, occupants, used, link });
+        id
+    }
+
+    fn enlist(&mut self, id: NodeId) {
+        let node = &mut self.nodes[id.0 as usize];
+        let group = &mut self.groups[node.record.group.0 as usize];
+        group.nodes.push(id);
+        node.offer.listed |=
+            node.record.joined && self.config.groups.get(&*group.record.name).is_some_and(|group| group.open);
+        node.offer = Offer::of(node, group.config(), &self.config);
+    }
+
+    pub(super) fn put_node(&mut self, id: NodeId, record: NodeRecord) {
+        self.changes.nodes.insert(id);
+        let Some(node) = self.nodes.get_mut(id.0 as usize) else {
+            self.push_node(record);
+            self.enlist(id);
+            return self.lay_out_partitions();
+        };
+        node.record = record;
+        let offer = Offer::of(node, self.groups[node.record.group.0 as usize].config(), &self.config);
+        if offer == node.offer {
+            return;
+        }
+        let before = std::mem::replace(&mut node.offer, offer);
+        let (cpus, weight) = (node.offer.capacity.cpus, node.offer.weight);
+        // What its jobs hold is counted in terms of the offer.
+        node.used = Resources::default();
+        for occupant in std::mem::take(&mut node.occupants) {
+            self.seat(occupant.job);
+        }
+        self.layout_version += 1;
+        if weight != before.weight || self.partitions.iter().any(|partition| partition.config.choose == Choose::BestFit)
+        {
+            self.lay_out_partitions();
+        } else if cpus != before.capacity.cpus {
+            for partition in self.partitions.iter_mut().filter(|partition| partition.nodes.contains(&id)) {
+                partition.cpus = partition.cpus + u64::from(cpus) - u64::from(before.capacity.cpus);
+            }
+        }
+    }
+
+    pub(super) fn lay_out_partitions(&mut self) {
+        let configured =
+            self.config.partitions.iter().map(|(name, config)| (Name::from(name.as_str()), config.clone()));
+        let created = self
+            .site
+            .partitions
+            .iter()
+            .filter(|(name, edits)| edits.created && !self.config.partitions.contains_key(&***name));
+        let all = configured.chain(created.map(|(name, _)| (name.clone(), PartitionConfig::default())));
+        self.partitions = all.map(|(name, config)| self.partition_from(name, config)).collect();
+        self.layout_version += 1;
+    }
+
+    fn partition_from(&self, name: Name, config: PartitionConfig) -> Partition {
+        let edits = self.site.partitions.get(&name).cloned().unwrap_or_default();
+        let config = edits.over(config);
+        let group = |name: &String| self.groups.iter().find(|group| *group.record.name == **name);
+        let mut nodes = edits
+            .nodes
+            .unwrap_or_else(|| config.groups.iter().filter_map(group).flat_map(|group| group.nodes.clone()).collect());
+        nodes.retain(|&id| self.node(id).offer.listed);
+        nodes.sort_by_key(|&id| {
+            let node = self.node(id);
+            let cost = match config.choose {
+                Choose::Order => (0, 0, Memory::ZERO),
+                Choose::BestFit => {
+                    (node.offer.count_of(GPU, None).into(), node.offer.capacity.cpus, node.offer.capacity.memory)
+                }
+                // The bits of a price that is not negative sort as the price does.
+                Choose::Price => (self.group_of(node).config().price.unwrap_or(0.0).to_bits(), 0, Memory::ZERO),
+            };
+            (node.offer.weight, cost)
+        });
+        let cpus = nodes.iter().map(|&id| u64::from(self.node(id).offer.capacity.cpus)).sum();
+        Partition { name, config, nodes, cpus }
+    }
+}
+
+impl Offer {
+    /// What is declared, cut down to what the node has reported.
+    fn of(node: &Node, group: &GroupConfig, config: &Config) -> Self {
+        let hardware = node.record.hardware.as_ref();
+        let real = hardware.filter(|_| !config.trust_declared);
+        let at_most = |declared: u64, found: Option<u64>| found.map_or(declared, |found| found.min(declared));
+        let found_cpus = |hardware: &Hardware| hardware.cores.len() as u64;
+        let cpus = group.cpus.map(|cpus| at_most(cpus.into(), real.map(found_cpus))).or(hardware.map(found_cpus));
+        let declared_memory = group.memory.map(|memory| at_most(memory.0, real.map(|hardware| hardware.memory.0)));
+        let memory = declared_memory
+            .or(hardware.map(|hardware| hardware.memory.0.saturating_mul(group.memory_percent.into()) / 100));
+
+        let declared = group.gres.iter().map(|gres| Gres {
+            name: gres.name.as_str().into(),
+            kind: gres.kind.as_deref().map(Name::from),
+            count: gres.count,
+        });
+        let mut gres: Vec<Gres> = declared.collect();
+        if !gres.iter().any(|gres| &*gres.name == GPU) {
+            let alike = hardware
+                .iter()
+                .flat_map(|hardware| hardware.gpus.chunk_by(|a, b| a.kind == b.kind))
+                .collect::<Vec<_>>();
+            gres.extend(alike.iter().map(|gpus| Gres {
+                name: GPU.into(),
+                kind: gpus[0].kind.clone(),
+                count: gpus.len() as u32,
+            }));
+        }
+        gres.truncate(MAX_GRES_KINDS);
+        let counts = std::array::from_fn(|slot| gres.get(slot).map_or(0, |gres| gres.count));
+
+        let sockets = hardware.map(|hardware| hardware.cores.chunk_by(|a, b| a.socket == b.socket).count() as u32);
+        Self {
+            listed: node.offer.listed,
+            elastic: group.provider.is_some(),
+            always_on: node.offer.always_on,
+            known: cpus.is_some() && memory.is_some(),
+            capacity: Resources { cpus: cpus.unwrap_or(0) as u32, memory: Memory(memory.unwrap_or(0)), gres: counts },
+            gres,
+            sockets: group.sockets.or(sockets).unwrap_or(1).max(1),
+            tmp_disk: group.tmp_disk.or(hardware.map(|hardware| hardware.tmp_disk)).unwrap_or_default(),
+            arch: group.arch.or(hardware.map(|hardware| hardware.arch)),
+            features: node
+                .record
+                .features
+                .clone()
+                .unwrap_or_else(|| group.features.iter().map(|name| name.as_str().into()).collect()),
+            weight: node.record.weight.unwrap_or(group.weight),
+        }
+    }
+
+    /// The positions in `gres` of a resource, of one type or of any.
+    pub fn slots<'a>(&'a self, name: &'a str, kind: Option<&'a str>) -> impl Iterator<Item = usize> + 'a {
+        let is_kind = move |gres: &Gres| {
+            kind.is_none_or(|kind| gres.kind.as_deref().is_some_and(|own| own.eq_ignore_ascii_case(kind)))
+        };
+        self.gres.iter().enumerate().filter(move |(_, gres)| &*gres.name == name && is_kind(gres)).map(|(slot, _)| slot)
+    }
+
+    pub fn count_of(&self, name: &str, kind: Option<&str>) -> u32 {
+        self.slots(name, kind).map(|slot| self.gres[slot].count).fold(0, u32::saturating_add)
+    }
+
+    /// The numbers of the GPUs that a slot counts.
+    pub fn gpu_numbers(&self, slot: usize) -> std::ops::Range<u32> {
+        let first: u32 =
+            self.slots(GPU, None).take_while(|&earlier| earlier < slot).map(|slot| self.gres[slot].count).sum();
+        first..first + if &*self.gres[slot].name == GPU { self.gres[slot].count } else { 0 }
+    }
+
+    pub fn resources_of(&self, share: &Share) -> Resources {
+        let mut resources = Resources { cpus: share.cores.len(), memory: share.memory, ..Resources::default() };
+        for (slot, offered) in self.gres.iter().enumerate() {
+            resources.gres[slot] = if &*offered.name == GPU {
+                self.gpu_numbers(slot).filter(|&gpu| share.gpus.contains(gpu)).count() as u32
+            } else {
+                let held = share.gres.iter().filter(|held| held.name == offered.name && held.kind == offered.kind);
+                held.map(|held| held.count).sum()
+            };
+        }
+        resources
+    }
+}

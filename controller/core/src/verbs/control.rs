@@ -1,0 +1,274 @@
+//! `scancel`, and `scontrol`'s hold, release, requeue, suspend, resume, notify and top.
+
+use muster_model::{JobId, StepId};
+
+use super::{Caller, JobFilter, JobUpdate, Right, Selector};
+use crate::domain::*;
+use crate::state::JobChange;
+use crate::{Core, Order, Refusal};
+
+const SIGKILL: i32 = 9;
+const DISABLED: &str = "Requested operation is presently disabled";
+pub(super) const NOT_PENDING: &str = "Job is no longer pending execution";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Cancel,
+    Signal(i32, SignalTarget),
+    /// With `for_owner`, the owner may release it even if an operator held it.
+    Hold {
+        for_owner: bool,
+    },
+    Release,
+    Requeue {
+        hold: bool,
+    },
+    Suspend,
+    Resume,
+    Update(Box<JobUpdate>),
+    Notify(String),
+    Top,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Controlled {
+    pub changed: u32,
+    /// Each with its job, as people write it.
+    pub refusals: Vec<(String, Refusal)>,
+}
+
+impl Core {
+    /// With the same `key`, what must not take effect twice does not.
+    pub fn control(&mut self, caller: &Caller, filter: &JobFilter, action: &Action, key: u64) -> Controlled {
+        let mut result = Controlled::default();
+        if filter.jobs.is_empty() {
+            // Whoever names a user is told that those jobs are not theirs to change.
+            let is_meant = |job: &Job| {
+                !filter.uids.is_empty() || self.authorize(caller, Right::Manage(job.shape.owner.uid)).is_ok()
+            };
+            let jobs = self
+                .state
+                .jobs()
+                .filter(|job| job.life().ended().is_none() && self.passes(filter, job) && is_meant(job));
+            let jobs = jobs.map(|job| job.id).collect();
+            self.control_each(caller, jobs, &Selector::default(), (action, key), &mut result);
+            result.refusals.retain(|(_, refusal)| refusal.kind != crate::RefusalKind::Ended);
+        }
+        for selector in &filter.jobs {
+            let found = self.select(selector);
+            if found.is_empty() {
+                result.refusals.push((selector.to_string(), Refusal::no_such_job()));
+            }
+            let mut found: Vec<&Job> = found.into_iter().filter(|job| self.passes(filter, job)).collect();
+            // Tasks that have ended are no fault of a request for their whole array.
+            if !matches!(action, Action::Requeue { .. }) && found.iter().any(|job| job.life().outcome().is_none()) {
+                found.retain(|job| job.life().outcome().is_none() || job.array().is_none());
+            }
+            let jobs = found.into_iter().map(|job| job.id).collect();
+            self.control_each(caller, jobs, selector, (action, key), &mut result);
+        }
+        result
+    }
+
+    fn control_each(
+        &mut self,
+        caller: &Caller,
+        jobs: Vec<JobId>,
+        selector: &Selector,
+        (action, key): (&Action, u64),
+        result: &mut Controlled,
+    ) {
+        let is_repeatable = matches!(action, Action::Cancel | Action::Hold { .. } | Action::Release | Action::Top);
+        let reaches_all_parts = !matches!(action, Action::Signal(..) | Action::Update(_)) && selector.step.is_none();
+        let mut last_leader = None;
+        for mut id in jobs {
+            let Some(job) = self.state.job(id) else { continue };
+            let name = job.to_string();
+            if let Err(refusal) = self.authorize(caller, Right::Manage(job.shape.owner.uid)) {
+                result.refusals.push((name, refusal));
+                continue;
+            }
+            if key != 0 && job.status.last_key == key
+                || reaches_all_parts && last_leader.replace(job.leader()) == Some(job.leader())
+            {
+                result.changed += 1;
+                continue;
+            }
+            if let (Some(wanted), Member::Waiting { indices, .. }, true) =
+                (&selector.indices, &job.status.member, job.is_pending())
+            {
+                id = self.split(id, wanted.iter().filter(|&index| indices.contains(index)).collect());
+            }
+            match self.act(caller, id, selector.step, action) {
+                Ok(()) if key != 0 && !is_repeatable => {
+                    self.change(id, JobChange::Keyed(key));
+                    result.changed += 1;
+                }
+                Ok(()) => result.changed += 1,
+                Err(refusal) => result.refusals.push((name, refusal)),
+            }
+        }
+    }
+
+    fn act(&mut self, caller: &Caller, id: JobId, step: Option<StepId>, action: &Action) -> Result<(), Refusal> {
+        match (action, step) {
+            (Action::Cancel | Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Full), None) => {
+                self.cancel(caller, id)
+            }
+            (Action::Cancel, Some(step)) => {
+                self.tell_step(id, step, |run| Order::Terminate { run, step: Some(step), stop: Stop::Cancelled })
+            }
+            (&Action::Signal(signal, target), Some(step)) => {
+                self.tell_step(id, step, |run| Order::Signal { run, signal, target, step: Some(step) })
+            }
+            (&Action::Signal(signal, target), None) => {
+                self.running(id)?;
+                self.order_all(id, |run| Order::Signal { run, signal, target, step: None });
+                Ok(())
+            }
+            (&Action::Hold { for_owner }, _) => self.hold(caller, id, for_owner),
+            (Action::Release, _) => self.release(caller, id),
+            (&Action::Requeue { hold }, _) => self.requeue(id, hold.then_some(Hold::Requeued)),
+            (Action::Suspend | Action::Resume, _) => self.suspend(caller, id, *action == Action::Suspend),
+            (Action::Update(update), _) => self.update_job(caller, id, update),
+            (Action::Notify(line), _) => self.running(id).map(drop).map(|()| self.notify(id, line.clone())),
+            (Action::Top, _) => self.top(id),
+        }
+    }
+
+    /// A job that has not been told to stop.
+    pub(super) fn unended(&self, id: JobId) -> Result<&Job, Refusal> {
+        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
+        if job.life().outcome().is_some() { Err(Refusal::ended()) } else { Ok(job) }
+    }
+
+    pub(super) fn running(&self, id: JobId) -> Result<(&Job, &Run), Refusal> {
+        let job = self.unended(id)?;
+        let run = job.life().run().filter(|run| run.started.is_some());
+        Ok((job, run.ok_or_else(|| Refusal::wrong_state("Job is pending execution"))?))
+    }
+
+    fn cancel(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
+        if !matches!(self.state.job(id).map(Job::life), Some(Life::Completing(_, outcome)) if outcome.then != Afterwards::Stay)
+        {
+            self.unended(id)?;
+        }
+        self.overrule(id, Outcome { by: Some(caller.user.uid), ..Outcome::new(EndState::Cancelled, self.now) });
+        Ok(())
+    }
+
+    fn tell_step(
+        &mut self,
+        id: JobId,
+        step: StepId,
+        order: impl Fn(muster_model::RunKey) -> Order,
+    ) -> Result<(), Refusal> {
+        let (job, run) = self.running(id)?;
+        let step = run.steps.get(&step).ok_or_else(Refusal::no_such_job)?;
+        let (key, nodes) =
+            (job.run_key(), step.shares.iter().filter(|share| !share.done).map(|share| share.node).collect::<Vec<_>>());
+        nodes.into_iter().for_each(|node| self.order(node, order(key)));
+        Ok(())
+    }
+
+    /// On a running job, a hold takes effect if it is requeued.
+    pub(super) fn hold(&mut self, caller: &Caller, id: JobId, for_owner: bool) -> Result<(), Refusal> {
+        let job = self.unended(id)?;
+        let is_operator = self.authorize(caller, Right::Operate).is_ok();
+        let hold = match job.status.gates.hold {
+            Some(Hold::Admin) if !is_operator => Hold::Admin,
+            _ if for_owner || job.shape.owner.uid == caller.user.uid => Hold::User,
+            _ => Hold::Admin,
+        };
+        self.parts(id).into_iter().for_each(|id| self.edit_gates(id, |gates| gates.hold = Some(hold)));
+        Ok(())
+    }
+
+    pub(super) fn release(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
+        if self.unended(id)?.status.gates.hold == Some(Hold::Admin) {
+            self.authorize(caller, Right::Operate)?;
+        }
+        self.parts(id).into_iter().for_each(|id| self.edit_gates(id, |gates| gates.hold = None));
+        Ok(())
+    }
+
+    fn requeue(&mut self, id: JobId, hold: Option<Hold>) -> Result<(), Refusal> {
+        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
+        if job.shape.kind != JobKind::Batch {
+            return Err(Refusal::wrong_state("Only batch jobs are accepted or processed"));
+        } else if !job.shape.may_requeue() {
+            return Err(Refusal::wrong_state(format!("{DISABLED}: the job may not be requeued")));
+        }
+        match job.life() {
+            Life::Pending if hold.is_none() => return Err(Refusal::wrong_state("Job is pending execution")),
+            Life::Pending => {
+                self.parts(id).into_iter().for_each(|id| self.edit_gates(id, |gates| gates.hold = gates.hold.or(hold)))
+            }
+            Life::Ended(..) => self.parts(id).into_iter().for_each(|id| self.requeue_ended(id, hold)),
+            Life::Completing(_, outcome) => {
+                self.overrule(id, Outcome { then: Afterwards::Requeue(hold), ..(**outcome).clone() })
+            }
+            _ => self.stop_job(
+                id,
+                Outcome { then: Afterwards::Requeue(hold), ..Outcome::new(EndState::Requeued, self.now) },
+            ),
+        }
+        Ok(())
+    }
+
+    /// A suspended job keeps all that it holds.
+    fn suspend(&mut self, caller: &Caller, id: JobId, suspend: bool) -> Result<(), Refusal> {
+        self.authorize(caller, Right::Operate)?;
+        if matches!(self.running(id)?.0.life(), Life::Suspended(..)) == suspend {
+            return Err(Refusal::wrong_state(if suspend { "Job is not running" } else { "Job is not suspended" }));
+        }
+        for id in self.parts(id) {
+            self.change(
+                id,
+                JobChange::Life(if suspend { Transition::Suspend(self.now) } else { Transition::Resume(self.now) }),
+            );
+            self.order_all(id, Order::Adjust);
+        }
+        Ok(())
+    }
+
+    /// The owner's jobs trade places among themselves, so nobody else's moves.
+    fn top(&mut self, id: JobId) -> Result<(), Refusal> {
+        let job =
+            self.unended(id).ok().filter(|job| job.is_pending()).ok_or_else(|| Refusal::wrong_state(NOT_PENDING))?;
+        let is_ahead = |other: &&Job| {
+            other.is_pending() && other.shape.owner.uid == job.shape.owner.uid && other.status.place < job.status.place
+        };
+        let mut order: Vec<(i64, JobId)> =
+            self.state.jobs().filter(is_ahead).map(|other| (other.status.place, other.id)).collect();
+        order.sort_unstable();
+        order.push((job.status.place, id));
+        for (at, &(place, _)) in order.iter().enumerate() {
+            self.change(order[(at + order.len() - 1) % order.len()].1, JobChange::Place(place));
+        }
+        self.plan.withdraw_promises();
+        Ok(())
+    }
+
+    /// An `srun` or `salloc` gives back its nodes.
+    pub fn finish_job(&mut self, caller: &Caller, id: JobId, exit: ExitStatus, cancelled: bool) -> Result<(), Refusal> {
+        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
+        self.authorize(caller, Right::Manage(job.shape.owner.uid))?;
+        if job.shape.kind == JobKind::Batch {
+            return Err(Refusal::wrong_state("a batch job ends when its script does"));
+        }
+        let outcome = match job.life() {
+            Life::Running(run) if run.due().is_some_and(|due| due <= self.now) => {
+                Outcome::new(EndState::Timeout, self.now)
+            }
+            Life::Running(_) | Life::Suspended(..) if !cancelled => Outcome {
+                exit,
+                ..Outcome::new(if exit.is_success() { EndState::Completed } else { EndState::Failed }, self.now)
+            },
+            Life::Completing(_, outcome) if outcome.then == Afterwards::Stay => return Ok(()),
+            _ => Outcome { exit, by: Some(caller.user.uid), ..Outcome::new(EndState::Cancelled, self.now) },
+        };
+        self.overrule(id, outcome);
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! Refusing a request that no set of nodes could ever meet, and saying what is too large.
+
+use std::collections::BTreeSet;
+
+use muster_model::{Arch, hostlist};
+
+use crate::domain::*;
+use crate::sched::fit::{Fit, Lack};
+use crate::sched::pools::{Pool, arch_of};
+use crate::{Core, Refusal};
+
+const NEVER: &str = "Requested node configuration is not available";
+
+impl Core {
+    fn listed_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.state.nodes().iter().filter(|node| node.offer.listed)
+    }
+
+    /// Everything that the request names exists.
+    pub(super) fn check_names(&self, shape: &Shape) -> Result<(), Refusal> {
+        let needs = &shape.needs;
+        for list in [&shape.ask.nodelist, &shape.ask.exclude].into_iter().flatten() {
+            let names = hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?;
+            if let Some(name) = names.iter().find(|name| self.state.node_named(name).is_none()) {
+                return Err(Refusal::invalid(BAD_NODE, format!("there is no node {name:?}; sinfo lists them")));
+            }
+        }
+        let mut features =
+            needs.filter.prefer.iter().chain([&needs.filter.constraint]).flat_map(|constraint| &constraint.names);
+        if let Some(name) = features.find(|name| !self.listed_nodes().any(|node| node.has_feature(name))) {
+            return Err(Refusal::invalid(
+                BAD_FEATURE,
+                format!("no node has the feature {name:?}; sinfo -o %f lists them"),
+            ));
+        }
+        let mut gres = needs.gres.iter().map(|need| &*need.name).chain(needs.gpus.wanted().then_some(GPU));
+        let may_have =
+            |node: &Node, name: &str| node.offer.count_of(name, None) > 0 || name == GPU && !node.offer.known;
+        if let Some(name) = gres.find(|name| !self.listed_nodes().any(|node| may_have(node, name))) {
+            return Err(Refusal::invalid(BAD_GRES, format!("no node has {name:?}; sinfo -o %G lists what they have")));
+        }
+        for (name, count) in &needs.licenses {
+            match self.state.license_total(name) {
+                None => {
+                    return Err(Refusal::invalid(
+                        BAD_LICENSE,
+                        format!("{name:?} is unknown; scontrol show licenses lists them"),
+                    ));
+                }
+                Some(total) if *count > total && !self.state.license_is_used_up(name) => {
+                    return Err(Refusal::invalid(
+                        BAD_LICENSE,
+                        format!("{count} of {name} were asked for, and there are {total}"),
+                    ));
+                }
+                Some(_) => {}
+            }
+        }
+        if let Some(ArchChoice::Only(arch)) = shape.ask.arch {
+            let offered: BTreeSet<Arch> = self.listed_nodes().map(arch_of).collect();
+            if !offered.contains(&arch) {
+                let offered: Vec<String> = offered.iter().map(Arch::to_string).collect();
+                return Err(Refusal::invalid(NEVER, format!("no node is {arch}; on offer: {}", offered.join(", "))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Settles the architecture: that of the submitting host, unless only another can meet the rest.
+    pub(super) fn make_feasible(
+        &mut self,
+        shape: Shape,
+        host: Option<Arch>,
+        partitions: &[usize],
+    ) -> Result<Shape, Refusal> {
+        if let (None, Some(arch)) = (shape.ask.arch, host) {
+            let ask = Ask { arch: Some(ArchChoice::Only(arch)), ..shape.ask.clone() };
+            let native = Shape::new(shape.owner.clone(), shape.kind, ask)?;
+            if self.could_run(&native, partitions) {
+                return Ok(native);
+            }
+        }
+        if self.could_run(&shape, partitions) {
+            return Ok(shape);
+        }
+        let pools = self.plan.pools.get(&self.state, &shape.needs.filter, &self.state.partitions[partitions[0]]);
+        let shortage = self.shortage(&shape, &pools);
+        // Slurm lets a job that is only too wide for its partition wait, in case that grows.
+        let narrow = |&at: &usize| self.state.partitions[at].nodes.len() < shape.needs.min_nodes as usize;
+        if shortage.is_none()
+            && partitions.iter().all(narrow)
+            && self.listed_nodes().count() >= shape.needs.min_nodes as usize
+        {
+            return Ok(shape);
+        }
+        Err(Refusal::invalid(NEVER, shortage.unwrap_or_else(|| self.too_few(&shape, &pools))))
+    }
+
+    fn could_run(&mut self, shape: &Shape, partitions: &[usize]) -> bool {
+        let (state, needs) = (&self.state, &shape.needs);
+        let fit = Fit { state, needs };
+        let empty = |node: &Node| fit.candidate(node, node.offer.capacity).ok();
+        let holds = |pool: &Pool| {
+            let nodes = || pool.nodes.iter().map(|&id| state.node(id));
+            let named = |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id));
+            let Some(required) = needs.required.iter().map(named).collect::<Option<Vec<_>>>() else { return false };
+            let others =
+                nodes().filter(|node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_err());
+            let chosen = required
+                .into_iter()
+                .map(empty)
+                .collect::<Option<_>>()
+                .and_then(|required| fit.choose(required, others.filter_map(empty), false));
+            // A node that has never been up may have anything.
+            chosen.is_some() || pool.nodes.len() >= needs.min_nodes as usize && nodes().any(|node| !node.offer.known)
+        };
+        partitions.iter().any(|&at| self.plan.pools.get(state, &needs.filter, &state.partitions[at]).iter().any(holds))
+    }
+
+    /// What is wrong with each node alone, if that is the trouble.
+    fn shortage(&self, shape: &Shape, pools: &[Pool]) -> Option<String> {
+        let (needs, partition) = (&shape.needs, shape.partitions().next().unwrap_or_default());
+        let outside = |name: &&Name| {
+            self.state.node_named(name).is_none_or(|node| !pools.iter().any(|pool| pool.contains(node.id)))
+        };
+        if let Some(name) = needs.required.iter().map(|(name, _)| name).find(outside) {
+            return Some(format!(
+                "node {name} is not in partition {partition}, or the rest of the request rules it out"
+            ));
+        }
+        let is_meant = |node: &&Node| {
+            needs.required.len() < needs.max_nodes as usize
+                || needs.required.iter().any(|(name, _)| name == node.name())
+        };
+        let nodes: Vec<&Node> =
+            pools.iter().flat_map(|pool| &pool.nodes).map(|&id| self.state.node(id)).filter(is_meant).collect();
+        if nodes.is_empty() {
+            let hint = if self.listed_nodes().any(|node| self.state.group_of(node).config().interruptible) {
+                " (interruptible nodes need --interruptible)"
+            } else {
+                ""
+            };
+            return Some(format!(
+                "no node of partition {partition} has the features, architecture and layout asked for{hint}"
+            ));
+        }
+        let fit = Fit { state: &self.state, needs };
+        let tasks = needs.tasks.map_or(fit.least_tasks_on_node(), |tasks| tasks.div_ceil(needs.max_nodes));
+        let gpus = needs.gpus.least_on_node(tasks).max(needs.gpus.total.div_ceil(needs.max_nodes));
+        let lacks: Option<Vec<Lack>> =
+            nodes.iter().map(|node| fit.demand(node, node.offer.capacity, tasks, gpus).err()).collect();
+        let most = |amount: &dyn Fn(&Offer) -> u64| nodes.iter().map(|node| amount(&node.offer)).max().unwrap_or(0);
+        let cpus = (tasks.saturating_mul(needs.cpus_per_task))
+            .max(needs.min_cpus_per_node)
+            .max(gpus.saturating_mul(needs.cpus_per_gpu));
+        let (asked, most) = match lacks?.into_iter().max()? {
+            Lack::Cpus => (format!("{cpus} CPUs"), most(&|offer| offer.capacity.cpus.into()).to_string()),
+            Lack::Memory => {
+                let asked = match needs.memory? {
+                    MemoryNeed::PerNode(memory) => memory,
+                    MemoryNeed::PerCpu(each) => each.times(cpus),
+                    MemoryNeed::PerGpu(each) => each.times(gpus),
+                    MemoryNeed::WholeNode => return None,
+                };
+                (format!("{asked} of memory"), muster_model::Memory(most(&|offer| offer.capacity.memory.0)).to_string())
+            }
+            Lack::Gres(name) => {
+                let other = needs.gres.iter().find(|need| need.name == name);
+                let (kind, count) =
+                    other.map_or((needs.gpus.kind.as_deref(), gpus), |need| (need.kind.as_deref(), need.count));
+                let label = kind.map_or(name.to_string(), |kind| format!("{name}:{kind}"));
+                (format!("{count} {label}"), most(&|offer| offer.count_of(&name, kind).into()).to_string())
+            }
+        };
+        Some(format!(
+            "the job needs {asked} on one node, and the most that a suitable node of partition {partition} has is {most}"
+        ))
+    }
+
+    fn too_few(&self, shape: &Shape, pools: &[Pool]) -> String {
+        let fit = Fit { state: &self.state, needs: &shape.needs };
+        let usable = |pool: &Pool| {
+            let nodes = pool
+                .nodes
+                .iter()
+                .map(|&id| self.state.node(id))
+                .filter(|node| fit.candidate(node, node.offer.capacity).is_ok());
+            nodes.fold((0, 0, 0), |(nodes, cpus, gpus), node| {
+                (
+                    nodes + 1,
+                    cpus + u64::from(node.offer.capacity.cpus),
+                    gpus + u64::from(node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref())),
+                )
+            })
+        };
+        let (least, (nodes, cpus, gpus)) =
+            (shape.needs.least(), pools.iter().map(usable).max().unwrap_or((0u64, 0, 0)));
+        let with_gpus = |gpus: u64| if least.gpus > 0 { format!(" and {gpus} GPUs") } else { String::new() };
+        format!(
+            "the job needs at least {} nodes with {} CPUs{}, and partition {} has {nodes} suitable nodes with {cpus} CPUs{}",
+            least.nodes,
+            least.cpus,
+            with_gpus(least.gpus),
+            shape.partitions().next().unwrap_or_default(),
+            with_gpus(gpus),
+        )
+    }
+}

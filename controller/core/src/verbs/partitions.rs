@@ -1,0 +1,69 @@
+//! Changing partitions and licence counts at run time. The changes outlast reloads and restarts.
+
+use super::{Caller, Change, Right};
+use crate::domain::{BAD_LICENSE, Name, PartitionEdits};
+use crate::state::Scope;
+use crate::{Core, Refusal};
+
+const BAD_PARTITION: &str = "Invalid partition name specified";
+
+impl Core {
+    pub fn update_partition(
+        &mut self,
+        caller: &Caller,
+        change: Change,
+        name: &str,
+        edits: PartitionEdits,
+    ) -> Result<(), Refusal> {
+        self.authorize(caller, Right::Administer)?;
+        let name = Name::from(name);
+        let refuse = |cause: &str| Err(Refusal::invalid(BAD_PARTITION, format!("{name:?} {cause}")));
+        match (change, self.state.partition(&name).is_some()) {
+            (Change::Create, true) => return refuse("exists already"),
+            (Change::Create, false) if !is_plain_name(&name) => {
+                return refuse("must be letters, digits, '-', '_' and '.'");
+            }
+            (Change::Update | Change::Delete, false) => return refuse("is unknown"),
+            (Change::Delete, true) if self.state.config.partitions.contains_key(&*name) => {
+                return refuse("is in the configuration; remove it there, and reconfigure");
+            }
+            (Change::Delete, true) if self.state.index.tally(&Scope::Partition(name.clone())).records > 0 => {
+                return Err(Refusal::wrong_state("Partition is in use"));
+            }
+            _ => {}
+        }
+        let others: Vec<Name> = self
+            .state
+            .partitions
+            .iter()
+            .filter(|other| other.config.default && edits.default == Some(true))
+            .map(|other| other.name.clone())
+            .collect();
+        self.edit_site(|site| {
+            others.into_iter().for_each(|other| site.partitions.entry(other).or_default().default = Some(false));
+            let earlier = site.partitions.remove(&name).filter(|_| change == Change::Update).unwrap_or_default();
+            if change != Change::Delete {
+                site.partitions
+                    .insert(name, earlier.then(PartitionEdits { created: change == Change::Create, ..edits }));
+            }
+        });
+        self.plan.withdraw_promises();
+        Ok(())
+    }
+
+    pub fn set_license_total(&mut self, caller: &Caller, name: &str, total: u32) -> Result<(), Refusal> {
+        self.authorize(caller, Right::Operate)?;
+        if !self.state.config.licenses.contains_key(name) {
+            return Err(Refusal::invalid(
+                BAD_LICENSE,
+                format!("{name:?} is not under [licenses] in the configuration"),
+            ));
+        }
+        self.edit_site(|site| _ = site.license_totals.insert(name.into(), total));
+        Ok(())
+    }
+}
+
+pub(super) fn is_plain_name(name: &str) -> bool {
+    (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c))
+}

@@ -1,0 +1,178 @@
+//! Comparing what a provider has with what is on record, so that no instance leaks and none is launched twice.
+
+use std::collections::BTreeMap;
+
+use muster_model::{Span, Timestamp};
+
+use crate::domain::*;
+use crate::{Core, Effect, LaunchCall, Listing};
+
+const INTERVAL: Span = Span::from_secs(30);
+/// While the provider may take nodes back, or the outcome of a call is unknown.
+const SHORT_INTERVAL: Span = Span::from_secs(5);
+/// A group with no nodes is still listed now and then, for an instance that turns up late.
+const IDLE_INTERVAL: Span = Span::from_secs(600);
+const LEAST_INTERVAL: Span = Span::from_secs(1);
+/// A provider's list may lag behind its launches by this much.
+const LAG: Span = Span::from_secs(20);
+/// Of the two minutes' notice that EC2 gives, this much is passed on.
+const INTERRUPTION_NOTICE: Span = Span::from_secs(60);
+
+/// When a group is next listed.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Schedule {
+    asked: Option<Timestamp>,
+    is_open: bool,
+    is_urgent: bool,
+    /// When it last had a node.
+    active: Option<Timestamp>,
+}
+
+impl Core {
+    pub(super) fn list_soon(&mut self, group: GroupId) {
+        self.watch.listings.entry(group).or_default().is_urgent = true;
+        self.watch.sweep_by(self.now);
+    }
+
+    pub(super) fn list_if_due(&mut self, id: GroupId) {
+        let (group, now) = (self.state.group(id), self.now);
+        let has_nodes = group.nodes.iter().any(|&id| self.state.node(id).record.rental.is_some());
+        let is_unsure = |id: &NodeId| {
+            !self.watch.calls.contains(id)
+                && self.rental(*id).is_some_and(|rental| matches!(rental.power, Power::Launching | Power::Releasing))
+        };
+        let is_unsure = group.nodes.iter().any(is_unsure);
+        let schedule = self.watch.listings.entry(id).or_default();
+        schedule.active = if has_nodes { Some(now) } else { schedule.active };
+        let interval = match schedule.active.is_some_and(|active| now - active < IDLE_INTERVAL) {
+            _ if schedule.is_open => return,
+            _ if schedule.is_urgent => LEAST_INTERVAL,
+            _ if is_unsure || has_nodes && group.config().interruptible => SHORT_INTERVAL,
+            true => INTERVAL,
+            false if self.state.config.groups.contains_key(&*group.record.name) => IDLE_INTERVAL,
+            false => return,
+        };
+        match schedule.asked.map(|asked| asked + interval).filter(|&due| due > now) {
+            Some(due) => self.watch.sweep_by(due),
+            None => {
+                *schedule = Schedule { asked: Some(now), is_open: true, is_urgent: false, ..*schedule };
+                let settled = group.nodes.iter().filter(|id| !self.watch.calls.contains(id));
+                let settled = settled.map(|&id| (id, self.rental(id).map(|rental| rental.token))).collect();
+                self.effects.push(Effect::List(Listing { group: id, settled }));
+            }
+        }
+    }
+
+    pub fn on_listed(&mut self, listing: &Listing, result: Result<Vec<Instance>, String>) {
+        let group = listing.group;
+        let asked = self.watch.listings.get_mut(&group).and_then(|schedule| {
+            schedule.is_open = false;
+            schedule.asked
+        });
+        self.watch.sweep_by(self.now);
+        let instances = match result {
+            Ok(instances) => instances,
+            Err(error) => return self.edit_group(group, |record| record.last_error = Some(error.into())),
+        };
+        let mut found: BTreeMap<Name, Vec<Instance>> = BTreeMap::new();
+        instances.into_iter().for_each(|instance| found.entry(instance.node.clone()).or_default().push(instance));
+
+        let (mut unwanted, mut releasing) = (Vec::new(), Vec::new());
+        let mut unanswered: BTreeMap<LaunchToken, Vec<NodeId>> = BTreeMap::new();
+        let mut answered = Vec::new();
+        for &(id, token) in &listing.settled {
+            let mut instances = found.remove(self.state.node(id).name()).unwrap_or_default();
+            let rental = self.rental(id).cloned();
+            if rental.as_ref().map(|rental| rental.token) != token || self.watch.calls.contains(&id) {
+                continue;
+            }
+            let known = rental.as_ref().and_then(|rental| rental.instance.as_ref());
+            let own = instances
+                .iter()
+                .position(|instance| known.is_none_or(|known| *known == instance.id))
+                .map(|at| instances.swap_remove(at));
+            unwanted.append(&mut instances);
+            match (rental, own) {
+                (None, None) => {}
+                (None, Some(stray)) => {
+                    let token = LaunchToken(self.new_launch_number());
+                    let rental = Rental { instance: Some(stray.id), ..Rental::new(Power::Releasing, token, self.now) };
+                    self.edit_node(id, |record| record.rental = Some(rental));
+                    releasing.push(id);
+                }
+                (Some(rental), Some(instance)) => match rental.power {
+                    Power::Launching => {
+                        answered.push(rental.token);
+                        self.adopt(id, &instance);
+                    }
+                    Power::Releasing => releasing.push(id),
+                    Power::Booting | Power::On if instance.interrupted => self.interrupt(id),
+                    Power::Booting | Power::On => {}
+                },
+                (Some(rental), None) => match rental.power {
+                    Power::Launching => unanswered.entry(rental.token).or_default().push(id),
+                    Power::Booting | Power::On
+                        if asked.is_some_and(|asked| asked - rental.since < LAG)
+                            && (rental.power == Power::Booting || self.state.node(id).link.connected) => {}
+                    Power::Booting => self.fail_boot(id, "was lost by its provider while it booted"),
+                    Power::On | Power::Releasing => self.end_rental(id),
+                },
+            }
+        }
+        for (token, nodes) in unanswered {
+            self.ask_again(group, token, nodes, answered.contains(&token));
+        }
+        self.release_nodes(group, &releasing);
+
+        // Names that this group has never had.
+        let is_known = |name: &Name| self.state.group(group).nodes.iter().any(|&id| self.state.node(id).name() == name);
+        unwanted.extend(found.into_iter().filter(|(name, _)| !is_known(name)).flat_map(|(_, instances)| instances));
+        if !unwanted.is_empty() {
+            self.effects.push(Effect::Release(group, unwanted));
+        }
+    }
+
+    /// The outcome of a launch is unknown and the list does not show these nodes. The token makes it safe to repeat.
+    fn ask_again(&mut self, group: GroupId, token: LaunchToken, nodes: Vec<NodeId>, was_answered: bool) {
+        let Some(rental) = self.rental(nodes[0]).cloned() else { return };
+        if was_answered || self.now - rental.since >= self.state.group(group).config().boot_timeout {
+            nodes.into_iter().for_each(|id| self.end_rental(id));
+            self.fall_short(
+                group,
+                rental.for_job,
+                "the provider did not give all of the nodes asked for".into(),
+                rental.min,
+            );
+        } else {
+            self.call_launch(LaunchCall { group, token, nodes, min: rental.min });
+        }
+    }
+
+    fn interrupt(&mut self, id: NodeId) {
+        self.dismiss(id);
+        let cause: Name = format!("the provider is taking back node {}", self.state.node(id).name()).into();
+        for job in self.jobs_on(id) {
+            self.evict(
+                job,
+                Eviction { at: self.now + INTERRUPTION_NOTICE, requeue: true, cause: cause.clone(), by_block: false },
+            );
+        }
+    }
+
+    /// After a few of these in a row the group pauses.
+    pub(super) fn fail_boot(&mut self, id: NodeId, how: &str) {
+        let (node, now) = (self.state.node(id), self.now);
+        let error = format!("node {} {how}", node.name());
+        self.edit_group(node.record.group, |record| {
+            record.boot_failures += 1;
+            record.last_error = Some(error.into());
+            if record.boot_failures >= Group::BOOT_FAILURES_TO_PAUSE {
+                record.backoff = Some(Backoff {
+                    until: now + Span(record.config.backoff.0.saturating_mul(Group::PAUSE_IN_BACKOFFS)),
+                    short_of: 1,
+                });
+            }
+        });
+        self.dismiss(id);
+    }
+}

@@ -1,0 +1,253 @@
+//! What agents say. A report states how things stand, so hearing it twice changes nothing, and one about an
+//! attempt that has been given up only gets that attempt killed.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use muster_model::{JobId, RunKey, StepId};
+
+use crate::domain::*;
+use crate::state::JobChange;
+use crate::{Core, Notice, Order};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hello {
+    /// While it stays the same, the node has forgotten nothing.
+    pub incarnation: String,
+    pub hardware: Hardware,
+    pub address: Option<IpAddr>,
+    pub problem: Option<String>,
+    pub runs: Vec<RunReport>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RunReport {
+    pub run: RunKey,
+    pub phase: RunPhase,
+    pub fault: Option<Fault>,
+    pub running_steps: Vec<StepId>,
+    pub ended_steps: Vec<(StepId, StepResult)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RunPhase {
+    Preparing,
+    Prepared,
+    Started,
+    Ending,
+    Gone,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FaultKind {
+    /// Before any of the job's code ran on this node.
+    Node,
+    User,
+    Epilog,
+    Lost,
+    TimeLimit,
+}
+
+impl Core {
+    pub fn on_hello(&mut self, id: NodeId, hello: Hello) {
+        let node = self.state.node(id);
+        let (was_connected, has_forgotten) = (node.link.connected, node.record.incarnation != hello.incarnation);
+        let link = self.state.link_mut(id);
+        (link.connected, link.strays) = (true, Default::default());
+        self.on_heartbeat(id);
+        self.plan.stale = true;
+        self.edit_node(id, |record| {
+            (record.incarnation, record.hardware, record.address) =
+                (hello.incarnation, Some(hello.hardware), hello.address);
+            record.down.take_if(|note| note.cause == Cause::Silence);
+        });
+        self.check_hardware(id);
+        self.on_health(id, hello.problem.as_deref());
+        self.note_joined(id);
+        if !was_connected {
+            self.announce(Notice::NodeUp(id));
+        }
+
+        // Only jobs that were here before the reports: those that the reports set off have their orders already.
+        let held = self.state.node(id).occupants.iter().filter_map(|occupant| self.state.job(occupant.job));
+        let held: Vec<RunKey> = held.map(Job::run_key).collect();
+        let reports: BTreeMap<RunKey, RunReport> = hello.runs.into_iter().map(|report| (report.run, report)).collect();
+        for report in reports.values() {
+            self.on_report(id, report);
+        }
+        for run in held {
+            self.repeat_orders(id, run, reports.get(&run), has_forgotten);
+        }
+    }
+
+    /// Orders are never queued for a node. They follow from the difference between its state and ours.
+    fn repeat_orders(&mut self, node: NodeId, key: RunKey, report: Option<&RunReport>, has_forgotten: bool) {
+        let Some((job, run)) = self.state.attempt(key).and_then(|job| Some((job, job.life().active()?))) else {
+            return;
+        };
+        let Some(share) = run.share(node).filter(|share| share.stage != Stage::Cleared) else { return };
+        if report.is_none() && (has_forgotten || share.stage == Stage::Prepared) {
+            self.fail_on(key.job, node);
+            return self.clear(key.job, node, StepEnd::Lost);
+        }
+        if let Some(outcome) = job.life().outcome() {
+            return self.order(node, Order::Terminate { run: key, step: None, stop: outcome.stop() });
+        }
+        let mut orders = match report.map(|report| report.phase) {
+            None => vec![Order::Prepare(key)],
+            Some(_) if run.started.is_none() => Vec::new(),
+            Some(RunPhase::Preparing | RunPhase::Prepared) => vec![Order::Start(key)],
+            Some(_) => vec![Order::Adjust(key)],
+        };
+        let is_running = |step: &StepId| report.is_some_and(|report| report.running_steps.contains(step));
+        let missing =
+            run.steps.iter().filter(|(id, step)| step.launcher.is_some() && step.runs_on(node) && !is_running(id));
+        orders.extend(missing.map(|(&step, _)| Order::LaunchStep(key, step)));
+        orders.into_iter().for_each(|order| self.order(node, order));
+    }
+
+    pub fn on_heartbeat(&mut self, id: NodeId) {
+        self.state.link_mut(id).heard = Some(self.now);
+        self.watch.sweep_by(self.now + self.state.config.node_timeout);
+    }
+
+    /// Its jobs are left alone until it has been silent for too long.
+    pub fn on_disconnect(&mut self, id: NodeId) {
+        self.state.link_mut(id).connected = false;
+        self.plan.stale = true;
+        let node = self.state.node(id);
+        if node.record.rental.as_ref().is_some_and(|rental| rental.power == Power::On) {
+            self.list_soon(node.record.group);
+        }
+    }
+
+    pub fn on_health(&mut self, id: NodeId, problem: Option<&str>) {
+        self.set_drain(id, Cause::Health, problem);
+    }
+
+    pub fn on_report(&mut self, node: NodeId, report: &RunReport) {
+        let (key, id) = (report.run, report.run.job);
+        let run = self.state.attempt(key).and_then(|job| job.life().active());
+        let Some(stage) =
+            run.and_then(|run| run.share(node)).map(|share| share.stage).filter(|&stage| stage != Stage::Cleared)
+        else {
+            return self.on_stray(node, report);
+        };
+        let is_gone = report.phase == RunPhase::Gone;
+        let from = self.effects.len();
+
+        // What kept the script from starting comes before its exit status, and what ended it comes after.
+        let fault = report.fault.as_ref();
+        fault
+            .filter(|fault| matches!(fault.kind, FaultKind::Node | FaultKind::User))
+            .into_iter()
+            .for_each(|fault| self.on_fault(id, node, fault));
+        report.ended_steps.iter().for_each(|(step, result)| {
+            self.on_step_end(id, node, *step, result, fault.is_some_and(|fault| fault.kind != FaultKind::Epilog))
+        });
+        fault
+            .filter(|fault| !matches!(fault.kind, FaultKind::Node | FaultKind::User))
+            .into_iter()
+            .for_each(|fault| self.on_fault(id, node, fault));
+
+        if is_gone {
+            self.fail_on_if_alive(id, node);
+            // It needs no telling.
+            let sent = self.effects.split_off(from).into_iter();
+            self.effects.extend(sent.filter(|effect| !matches!(effect, crate::Effect::Order(to, Order::Terminate { run, .. }) if (*to, *run) == (node, key))));
+            self.clear(id, node, StepEnd::Cancelled);
+            return self.order(node, Order::Forget(key));
+        }
+        if !report.ended_steps.is_empty() {
+            self.order(node, Order::Acknowledge(key, report.ended_steps.iter().map(|(step, _)| *step).collect()));
+        }
+        if stage == Stage::Ordered && matches!(report.phase, RunPhase::Prepared | RunPhase::Started) {
+            self.change(id, JobChange::NodePrepared(node));
+            self.begin_if_prepared(id);
+        }
+    }
+
+    fn fail_on_if_alive(&mut self, id: JobId, node: NodeId) {
+        if self.state.job(id).is_some_and(|job| job.life().alive().is_some()) {
+            self.fail_on(id, node);
+        }
+    }
+
+    fn on_stray(&mut self, node: NodeId, report: &RunReport) {
+        // After a restore from a backup, nodes know of jobs that the store does not.
+        if report.run.job.0 > self.state.counters.last_job {
+            self.skip_ids_to(report.run.job);
+        }
+        if report.phase == RunPhase::Gone {
+            self.plan.stale |= self.state.link_mut(node).strays.remove(&report.run);
+            self.order(node, Order::Forget(report.run));
+        } else if self.state.link_mut(node).strays.insert(report.run) {
+            self.order(node, Order::Terminate { run: report.run, step: None, stop: Stop::Stale });
+        }
+    }
+
+    fn on_fault(&mut self, id: JobId, node: NodeId, fault: &Fault) {
+        match fault.kind {
+            FaultKind::Node => {
+                self.set_drain(node, Cause::Fault, Some(&fault.message));
+                let Some(job) = self.state.job(id) else { return };
+                // Alone on its node, none of its code has run anywhere.
+                if job.parts().count() == 1
+                    && job.runs_script()
+                    && job.life().run().is_some_and(|run| run.shares.len() == 1)
+                {
+                    let failure =
+                        Outcome::new(EndState::NodeFail, self.now).because(self.state.node(node).name().clone());
+                    self.stop_job(id, Outcome { then: Afterwards::Requeue(None), ..failure });
+                }
+                self.fail_on_if_alive(id, node);
+            }
+            FaultKind::User => {
+                let failure = Outcome::new(EndState::Failed, self.now).because(fault.message.as_str());
+                self.stop_job(id, Outcome { exit: ExitStatus { code: 1, signal: 0 }, ..failure });
+            }
+            FaultKind::Epilog => self.set_drain(node, Cause::Fault, Some(&fault.message)),
+            FaultKind::Lost => self.fail_on_if_alive(id, node),
+            FaultKind::TimeLimit => self.time_out(id),
+        }
+    }
+
+    pub(super) fn time_out(&mut self, id: JobId) {
+        let due = self.state.job(id).and_then(|job| job.life().run()?.due());
+        let outcome = Outcome::new(EndState::Timeout, due.map_or(self.now, |due| due.min(self.now)));
+        self.stop_job(id, self.with_retry(id, outcome));
+    }
+
+    fn on_step_end(&mut self, id: JobId, node: NodeId, step: StepId, result: &StepResult, has_fault: bool) {
+        let Some(job) = self.state.job(id) else { return };
+        if !job.life().run().and_then(|run| run.steps.get(&step)).is_some_and(|step| step.runs_on(node)) {
+            return;
+        }
+        let decided = job.life().outcome().map(|outcome| outcome.state);
+        self.change(id, JobChange::StepEnded(step, node, Box::new(result.clone())));
+        if step != StepId::BATCH {
+            return;
+        }
+        let own = |state| self.with_retry(id, Outcome { exit: result.exit, ..Outcome::new(state, result.at) });
+        let exited = own(if result.exit.is_success() { EndState::Completed } else { EndState::Failed });
+        match (result.end, decided) {
+            // The script had ended by itself before the controller, not knowing that, gave up on it.
+            (StepEnd::Exited, Some(EndState::Timeout)) => self.overrule(id, exited),
+            (StepEnd::Exited, Some(EndState::NodeFail | EndState::Preempted)) if result.exit.is_success() => {
+                self.overrule(id, exited)
+            }
+            (StepEnd::Exited, _) => self.stop_job(id, exited),
+            (StepEnd::OutOfMemory, _) => self.stop_job(id, own(EndState::OutOfMemory)),
+            (StepEnd::TimeLimit, _) => self.time_out(id),
+            (StepEnd::Lost, _) => self.fail_on_if_alive(id, node),
+            (StepEnd::Cancelled, _) if has_fault => {}
+            (StepEnd::Cancelled, _) => self.stop_job(id, own(EndState::Cancelled)),
+        }
+    }
+}

@@ -1,0 +1,376 @@
+//! Giving a step its nodes, cores and GPUs out of its job's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_model::limits::MAX_TASKS;
+use muster_model::{Indices, JobId, Memory, RunKey, Span, StepId, hostlist};
+
+use super::{Caller, Right};
+use crate::domain::*;
+use crate::sched::cores::{CoreWish, numa_of_gpu, pick_cores};
+use crate::sched::fit::deal;
+use crate::state::JobChange;
+use crate::{Core, Order, Refusal, RefusalKind, State};
+
+const TOO_MANY: &str = "More processors requested than permitted";
+const NO_NODES: &str = "Requested node configuration is not available";
+const MAX_RUNNING_STEPS: usize = 10_000;
+
+/// What is absent follows from the job.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct StepRequest {
+    pub job: JobId,
+    pub name: Name,
+    pub min_nodes: Option<u32>,
+    pub max_nodes: Option<u32>,
+    pub tasks: Option<u32>,
+    pub tasks_per_node: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    pub nodelist: String,
+    pub exclude: String,
+    pub relative: Option<u32>,
+    pub distribution: String,
+    pub exact: bool,
+    pub overlap: bool,
+    pub overcommit: bool,
+    pub external_launcher: bool,
+    pub gpus: Option<Gpus>,
+    pub tasks_per_gpu: Option<u32>,
+    pub memory: Option<MemoryNeed>,
+    pub limit: Option<Span>,
+}
+
+impl StepRequest {
+    fn is_arbitrary(&self) -> bool {
+        self.distribution.starts_with("arbitrary")
+    }
+
+    fn listed(state: &State, list: &str) -> Result<Vec<NodeId>, Refusal> {
+        let names = if list.is_empty() {
+            Vec::new()
+        } else {
+            hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?
+        };
+        let find = |name: &String| {
+            state
+                .node_named(name)
+                .map(|node| node.id)
+                .ok_or_else(|| Refusal::invalid(BAD_NODE, format!("there is no node {name:?}")))
+        };
+        names.iter().map(find).collect()
+    }
+
+    /// For each rank, the position of its node in the step.
+    pub fn ranks(&self, state: &State, step: &Step) -> Vec<u32> {
+        let mut left: Vec<u32> = step.shares.iter().map(|share| share.tasks).collect();
+        let tasks = left.iter().sum::<u32>() as usize;
+        if self.is_arbitrary() {
+            let position =
+                |node: NodeId| step.shares.binary_search_by_key(&node, |share| share.node).ok().map(|at| at as u32);
+            return Self::listed(state, &self.nodelist)
+                .unwrap_or_default()
+                .into_iter()
+                .filter_map(position)
+                .take(tasks)
+                .collect();
+        }
+        let first_level = self.distribution.split([':', ',']).next().unwrap_or_default();
+        let block = match first_level.split_once('=') {
+            Some(("plane", size)) => size.parse().unwrap_or(1).max(1),
+            _ if first_level == "cyclic" => 1,
+            _ => u32::MAX,
+        };
+        let mut ranks = Vec::with_capacity(tasks);
+        while ranks.len() < tasks {
+            for (at, left) in left.iter_mut().enumerate() {
+                let count = block.min(*left);
+                *left -= count;
+                ranks.extend(std::iter::repeat_n(at as u32, count as usize));
+            }
+        }
+        ranks
+    }
+}
+
+/// What a step could have on one of the job's nodes.
+struct Slot<'a> {
+    share: &'a Share,
+    cores: Vec<u32>,
+    gpus: Vec<u32>,
+    tasks: u32,
+}
+
+/// One attempt at laying out a step, on all that the job has or on what is free.
+struct Layout<'a> {
+    state: &'a State,
+    job: &'a Job,
+    run: &'a Run,
+    request: &'a StepRequest,
+    gpus: Option<Gpus>,
+    cpus_per_task: u32,
+}
+
+impl Core {
+    /// A refusal of kind `Busy` means that other steps hold what it needs.
+    pub fn create_step(
+        &mut self,
+        caller: &Caller,
+        requests: &[StepRequest],
+        launcher: &Launcher,
+    ) -> Result<Vec<(RunKey, StepId)>, Refusal> {
+        let (mut steps, mut id) = (Vec::new(), StepId(0));
+        for request in requests {
+            self.authorize(
+                caller,
+                Right::Enter(self.state.job(request.job).ok_or_else(Refusal::no_such_job)?.shape.owner.uid),
+            )?;
+            let (job, run) = self.running(request.job)?;
+            let is_same = |step: &Step| {
+                launcher.key != 0 && step.launcher.as_ref().is_some_and(|other| other.key == launcher.key)
+            };
+            if let Some((&id, _)) = run.steps.iter().find(|(_, step)| is_same(step)) {
+                return Ok(requests
+                    .iter()
+                    .filter_map(|request| Some((self.state.job(request.job)?.run_key(), id)))
+                    .collect());
+            } else if steps.iter().any(|(key, _)| *key == job.run_key()) {
+                return Err(Refusal::invalid("Invalid heterogeneous step", "it names one part of the job twice"));
+            } else if matches!(job.life(), Life::Suspended(..)) || run.steps.len() >= MAX_RUNNING_STEPS {
+                return Err(busy());
+            }
+            id = id.max(StepId(run.next_step));
+            let shares = Layout::new(&self.state, job, run, request).shares()?;
+            let (overlap, inherits_gpus) = (
+                request.overlap || request.external_launcher,
+                request.gpus.is_none() && job.shape.needs.gpus.per_task == 0,
+            );
+            let (name, launcher) = (request.name.clone(), Some(launcher.clone()));
+            steps.push((
+                job.run_key(),
+                Step {
+                    name,
+                    shares,
+                    started: self.now,
+                    launcher,
+                    overlap,
+                    inherits_gpus,
+                    limit: request.limit,
+                    ..Step::default()
+                },
+            ));
+        }
+        let created = steps.iter().map(|(key, _)| (*key, id)).collect();
+        for (key, step) in steps {
+            step.shares.iter().for_each(|share| self.order(share.node, Order::LaunchStep(key, id)));
+            self.change(key.job, JobChange::StepStarted(id, Box::new(step)));
+        }
+        Ok(created)
+    }
+}
+
+fn busy() -> Refusal {
+    Refusal::new(RefusalKind::Busy, "Requested nodes are busy")
+}
+
+impl<'a> Layout<'a> {
+    fn new(state: &'a State, job: &'a Job, run: &'a Run, request: &'a StepRequest) -> Self {
+        let needs = &job.shape.needs;
+        let per_task = (needs.gpus.per_task > 0).then(|| Gpus { per_task: needs.gpus.per_task, ..Gpus::default() });
+        let gpus = request.gpus.clone().or(per_task).filter(|_| !request.external_launcher);
+        Self {
+            state,
+            job,
+            run,
+            request,
+            gpus,
+            cpus_per_task: request.cpus_per_task.unwrap_or(needs.cpus_per_task).max(1),
+        }
+    }
+
+    fn shares(&self) -> Result<Vec<StepShare>, Refusal> {
+        let unhindered = self.lay_out(&[])?;
+        let holders: Vec<&Step> = self.run.steps.values().filter(|step| !step.overlap).collect();
+        if self.request.overlap || self.request.external_launcher || holders.is_empty() {
+            return Ok(unhindered);
+        }
+        self.lay_out(&holders).map_err(|_| busy())
+    }
+
+    fn overcommits(&self) -> bool {
+        self.request.overcommit || self.request.external_launcher || self.job.shape.needs.overcommit
+    }
+
+    fn is_exact(&self) -> bool {
+        self.request.exact && !self.request.external_launcher
+    }
+
+    fn slot(&self, share: &'a Share, holders: &[&Step]) -> Option<Slot<'a>> {
+        let held = || {
+            holders
+                .iter()
+                .filter(|step| step.runs_on(share.node))
+                .filter_map(|step| Some((step.inherits_gpus, step.share(share.node)?)))
+        };
+        let busy_cores: BTreeSet<u32> = held().flat_map(|(_, held)| held.cores.iter()).collect();
+        let cores: Vec<u32> = share.cores.iter().filter(|core| !busy_cores.contains(core)).collect();
+        let is_free =
+            |gpu: &u32| self.gpus.is_none() || !held().any(|(inherits, held)| !inherits && held.gpus.contains(*gpu));
+        let gpus: Vec<u32> = share.gpus.iter().filter(is_free).collect();
+        let for_gpus = self.gpus.as_ref().and_then(|need| (gpus.len() as u32).checked_div(need.per_task));
+        let for_cores = if self.overcommits() { MAX_TASKS } else { cores.len() as u32 / self.cpus_per_task };
+        let tasks = [for_gpus, self.request.tasks_per_node].into_iter().flatten().fold(for_cores, u32::min);
+        let has_cores = if self.is_exact() { !cores.is_empty() } else { busy_cores.is_empty() };
+        let has_gpus = self.gpus.as_ref().is_none_or(|need| gpus.len() as u32 >= need.least_on_node(1));
+        (tasks > 0 && has_cores && has_gpus).then_some(Slot { share, cores, gpus, tasks })
+    }
+
+    fn lay_out(&self, holders: &[&Step]) -> Result<Vec<StepShare>, Refusal> {
+        let (request, run) = (self.request, self.run);
+        let listed = StepRequest::listed(self.state, &request.nodelist)?;
+        let excluded: BTreeSet<NodeId> = StepRequest::listed(self.state, &request.exclude)?.into_iter().collect();
+        let mut mentions: BTreeMap<NodeId, u32> = BTreeMap::new();
+        for &node in listed
+            .iter()
+            .take(request.tasks.filter(|_| request.is_arbitrary()).map_or(usize::MAX, |tasks| tasks as usize))
+        {
+            let outside =
+                || Refusal::invalid(NO_NODES, format!("the job does not have node {}", self.state.node(node).name()));
+            run.share(node).ok_or_else(outside)?;
+            *mentions.entry(node).or_default() += 1;
+        }
+        let mut usable: Vec<&Share> = run
+            .shares
+            .iter()
+            .skip(request.relative.unwrap_or(0) as usize)
+            .filter(|share| !excluded.contains(&share.node))
+            .collect();
+        let per_gpu = request
+            .tasks_per_gpu
+            .zip(self.gpus.as_ref())
+            .map(|(each, gpus)| each.saturating_mul(gpus.total))
+            .filter(|&tasks| tasks > 0);
+        let tasks = if request.is_arbitrary() { Some(mentions.values().sum()) } else { request.tasks.or(per_gpu) };
+        if tasks.is_some_and(|tasks| tasks == 0 || tasks > MAX_TASKS) {
+            return Err(Refusal::invalid(
+                "Task count specification invalid",
+                format!("a step has from 1 to {MAX_TASKS} tasks"),
+            ));
+        }
+
+        let bound = tasks.map_or(usize::MAX, |tasks| tasks as usize);
+        let most = request.max_nodes.or(request.min_nodes).map_or(usize::MAX, |nodes| nodes.max(1) as usize).min(bound);
+        // Without a count it is all of the nodes listed, or all of the job's that the tasks can fill.
+        let natural = match (mentions.len(), tasks.zip(request.tasks_per_node)) {
+            (0, Some((tasks, each))) => (tasks.div_ceil(each.max(1)) as usize).min(usable.len()),
+            (0, None) => usable.len(),
+            (listed, _) => listed,
+        };
+        let wanted =
+            if most == bound && request.min_nodes.is_none() { natural.min(bound) } else { most.min(usable.len()) };
+        let least = request.min_nodes.map_or(mentions.len(), |nodes| nodes as usize).min(bound).max(1);
+        if least > usable.len() {
+            return Err(Refusal::invalid(
+                BAD_NODE_COUNT,
+                format!("the step needs {least} nodes, and {} of the job's are open to it", usable.len()),
+            ));
+        }
+        usable.sort_by_key(|share| !mentions.contains_key(&share.node));
+        if mentions.len() >= wanted {
+            usable.truncate(mentions.len());
+        }
+        let mut slots: Vec<Slot> = usable.into_iter().filter_map(|share| self.slot(share, holders)).collect();
+        let holds_all =
+            |slots: &[Slot]| slots.iter().take(wanted).map(|slot| slot.tasks as usize).sum::<usize>() >= bound;
+        if tasks.is_some() && !holds_all(&slots) {
+            slots.sort_by_key(|slot| (!mentions.contains_key(&slot.share.node), std::cmp::Reverse(slot.tasks)));
+        }
+        slots.truncate(wanted);
+        slots.sort_by_key(|slot| slot.share.node);
+        let has_listed =
+            slots.iter().filter(|slot| mentions.contains_key(&slot.share.node)).count() >= mentions.len().min(wanted);
+        let is_whole = slots.len() >= least
+            && has_listed
+            && (tasks.is_some() || request.min_nodes.is_some() || holders.is_empty() || slots.len() == wanted);
+        let counts = is_whole
+            .then(|| self.task_counts(&slots, tasks, &mentions))
+            .flatten()
+            .ok_or_else(|| self.too_large(tasks))?;
+        let gpu_counts = self.gpu_counts(&slots, &counts).ok_or_else(|| self.too_large(tasks))?;
+        Ok(slots
+            .iter()
+            .zip(counts)
+            .zip(gpu_counts)
+            .map(|((slot, tasks), gpus)| self.share_of(slot, tasks, gpus))
+            .collect())
+    }
+
+    /// The job's own layout where the step is the whole job, else as even as the cores allow.
+    fn task_counts(&self, slots: &[Slot], tasks: Option<u32>, mentions: &BTreeMap<NodeId, u32>) -> Option<Vec<u32>> {
+        let within =
+            |counts: Vec<u32>| slots.iter().zip(&counts).all(|(slot, &count)| count <= slot.tasks).then_some(counts);
+        if self.request.is_arbitrary() {
+            return within(slots.iter().map(|slot| mentions.get(&slot.share.node).copied()).collect::<Option<_>>()?);
+        }
+        let own = within(slots.iter().map(|slot| slot.share.tasks).collect())
+            .filter(|_| slots.len() == self.run.shares.len());
+        let packs = self.request.distribution.split(',').any(|word| word.eq_ignore_ascii_case("pack"));
+        match (tasks, self.request.tasks_per_node) {
+            (None, Some(each)) => within(vec![each; slots.len()]),
+            (None, None) => own.filter(|_| !self.request.external_launcher).or(Some(vec![1; slots.len()])),
+            (Some(tasks), _) => {
+                let own = own.filter(|own| own.iter().sum::<u32>() == tasks && !packs);
+                own.or_else(|| deal(tasks, &slots.iter().map(|slot| slot.tasks).collect::<Vec<_>>(), !packs))
+            }
+        }
+    }
+
+    fn gpu_counts(&self, slots: &[Slot], tasks: &[u32]) -> Option<Vec<u32>> {
+        let free: Vec<u32> = slots.iter().map(|slot| slot.gpus.len() as u32).collect();
+        let Some(need) = &self.gpus else { return Some(free) };
+        let spread =
+            if need.total > 0 { deal(need.total.max(slots.len() as u32), &free, true)? } else { vec![0; slots.len()] };
+        let count = |((&free, &tasks), spread): ((&u32, &u32), u32)| {
+            Some(need.least_on_node(tasks).max(spread)).filter(|&count| count <= free)
+        };
+        free.iter().zip(tasks).zip(spread).map(count).collect()
+    }
+
+    fn share_of(&self, slot: &Slot, tasks: u32, gpus: u32) -> StepShare {
+        let node = self.state.node(slot.share.node);
+        let gpus: Indices = slot.gpus.iter().copied().take(gpus as usize).collect();
+        let count = if self.is_exact() { tasks.saturating_mul(self.cpus_per_task) } else { u32::MAX }
+            .min(slot.cores.len() as u32);
+        let wish = CoreWish {
+            count,
+            per_task: self.cpus_per_task,
+            most_per_socket: None,
+            near: gpus.first().and_then(|gpu| numa_of_gpu(node, gpu)),
+        };
+        let cores = pick_cores(node, slot.cores.iter().copied(), wish);
+        let memory = match self.request.memory {
+            Some(MemoryNeed::PerNode(memory)) if memory > Memory::ZERO => memory,
+            Some(MemoryNeed::PerCpu(each)) if each > Memory::ZERO => each.times(cores.len()),
+            _ => slot.share.memory,
+        };
+        StepShare { node: node.id, tasks, cores, gpus, memory: memory.min(slot.share.memory), done: false }
+    }
+
+    fn too_large(&self, tasks: Option<u32>) -> Refusal {
+        let has = self.run.totals();
+        let lacks_gpus = self.gpus.as_ref().is_some_and(|need| {
+            u64::from(need.total.max(need.per_task.saturating_mul(tasks.unwrap_or(1)))) > has.gpus
+                || self.run.shares.iter().any(|share| share.gpus.len() < need.least_on_node(1))
+        });
+        if lacks_gpus {
+            return Refusal::invalid(BAD_GRES, format!("the step needs more GPUs than the job's {} allow", has.gpus));
+        }
+        let (tasks, each) = (tasks.map_or("its".into(), |tasks| tasks.to_string()), self.cpus_per_task);
+        Refusal::invalid(
+            TOO_MANY,
+            format!(
+                "{tasks} tasks of {each} CPUs do not fit where they must go; the job has {} CPUs on {} nodes",
+                has.cpus, has.nodes
+            ),
+        )
+    }
+}

@@ -1,0 +1,128 @@
+//! What falls due for nodes and groups: silence, boot deadlines, idleness and the life of capacity blocks.
+
+use muster_model::{JobId, Timestamp};
+
+use crate::domain::*;
+use crate::{Core, Notice};
+
+impl Core {
+    pub(super) fn sweep(&mut self) {
+        self.expire_reservations();
+        let held = self.held_by_others(JobId(0));
+        for group in self.state.groups().iter().map(|group| group.id).collect::<Vec<_>>() {
+            self.follow_block(group);
+            let nodes = self.state.group(group).nodes.clone();
+            nodes.iter().for_each(|&id| self.check_silence(id));
+            if self.state.group(group).config().provider.is_some() {
+                let done: Vec<NodeId> =
+                    nodes.iter().copied().filter(|&id| self.is_done_with(id, held.contains(&id))).collect();
+                self.release_nodes(group, &done);
+                self.keep_minimum(group);
+                self.list_if_due(group);
+            }
+        }
+    }
+
+    /// If it is not yet, there will be a sweep when it is.
+    fn is_due(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.watch.sweep_by(time);
+        }
+        time <= self.now
+    }
+
+    fn check_silence(&mut self, id: NodeId) {
+        let node = self.state.node(id);
+        let is_expected = crate::State::is_present(node)
+            && node.record.rental.as_ref().map_or(!node.offer.elastic, |rental| rental.power == Power::On);
+        let Some(heard) = node.link.heard.filter(|_| is_expected) else { return };
+        if !self.is_due(heard + self.state.config.node_timeout) {
+            return;
+        }
+        self.lose(id);
+        self.dismiss(id);
+        let note = self.note(Cause::Silence, "Not responding", self.operator);
+        self.edit_node(id, |record| _ = record.down.get_or_insert(note));
+        self.announce(Notice::NodeDown(id, "Not responding".into()));
+    }
+
+    /// Whether a launched node should go back now.
+    fn is_done_with(&mut self, id: NodeId, is_held: bool) -> bool {
+        let node = self.state.node(id);
+        let (config, Some(rental)) = (self.state.group_of(node).config(), &node.record.rental) else { return false };
+        let (is_open, is_empty) = (self.now < self.state.group_of(node).window().1, node.occupants.is_empty());
+        // One that is at fault is replaced; one that an administrator has drained is theirs to look at.
+        let is_faulty =
+            node.record.drain.as_ref().is_some_and(|note| matches!(note.cause, Cause::Fault | Cause::Hardware));
+        match rental.power {
+            Power::Launching | Power::Releasing => false,
+            _ if rental.leaving || !node.offer.listed || !is_open => is_empty,
+            Power::Booting => {
+                let timeout = config.boot_timeout;
+                let is_late = self.is_due(rental.since + timeout);
+                is_late.then(|| self.fail_boot(id, &format!("did not join within {timeout}"))).is_some()
+            }
+            Power::On if is_faulty && is_empty => {
+                let how = format!("was drained: {}", node.record.drain.as_ref().map_or("", |note| &note.reason));
+                self.fail_boot(id, &how);
+                let (group, error) =
+                    (self.state.node(id).record.group, format!("node {} {how}", self.state.node(id).name()));
+                self.fall_short(group, None, error, 1);
+                true
+            }
+            Power::On if !is_empty || is_held || node.offer.always_on => false,
+            Power::On => {
+                let due = config
+                    .idle_timeout
+                    .unwrap_or(self.state.config.idle_timeout)
+                    .finite()
+                    .map(|timeout| rental.idle_since + timeout);
+                due.is_some_and(|due| self.is_due(due))
+            }
+        }
+    }
+
+    fn keep_minimum(&mut self, id: GroupId) {
+        let group = self.state.group(id);
+        let (opens, closes) = group.window();
+        let nodes = || group.nodes.iter().map(|&id| self.state.node(id)).filter(|node| node.offer.always_on);
+        let is_asking =
+            nodes().any(|node| node.record.rental.as_ref().is_some_and(|rental| rental.power == Power::Launching));
+        let missing = nodes().filter(|node| node.is_off() && node.in_service()).map(|node| node.id);
+        let missing: Vec<NodeId> = missing.take(group.max_per_request() as usize).collect();
+        let from = group.passed_over(1, self.now).map_or(opens, |until| until.max(opens));
+        if !missing.is_empty() && !is_asking && self.now < closes && self.is_due(from) {
+            self.launch(id, missing, 1, None);
+        }
+    }
+
+    fn follow_block(&mut self, id: GroupId) {
+        let group = self.state.group(id);
+        let (Some(block), before) = (group.config().block.clone(), group.record.block_phase) else { return };
+        let phases = [
+            (block.start, BlockPhase::Open),
+            (block.warn_at(), BlockPhase::Closing),
+            (block.reclaim_at(), BlockPhase::Closed),
+        ];
+        let phase =
+            phases.into_iter().filter(|&(from, _)| self.is_due(from)).map(|(_, phase)| phase).max().unwrap_or_default();
+        self.edit_group(id, |record| record.block_phase = phase);
+        match phase {
+            _ if phase == before => {}
+            BlockPhase::Ahead => {}
+            BlockPhase::Open => self.announce(Notice::BlockOpened(id)),
+            BlockPhase::Closing => self.announce(Notice::BlockClosing(id)),
+            BlockPhase::Closed => self.announce(Notice::BlockClosed(id)),
+        }
+        if phase >= BlockPhase::Closing {
+            let group = self.state.group(id);
+            let cause: Name = format!("the capacity block of group {} is ending", group.record.name).into();
+            for job in group.nodes.iter().flat_map(|&node| self.jobs_on(node)).collect::<Vec<_>>() {
+                self.evict(
+                    job,
+                    Eviction { at: block.reclaim_at(), requeue: true, cause: cause.clone(), by_block: true },
+                );
+            }
+        }
+    }
+}

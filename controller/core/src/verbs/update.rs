@@ -1,0 +1,131 @@
+//! `scontrol update job`. A pending job is admitted again with its changes; a running one can change little.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_model::{JobId, Span, TimeLimit};
+
+use super::admit::Applicant;
+use super::control::NOT_PENDING;
+use super::{Caller, Right};
+use crate::domain::*;
+use crate::state::{Event, JobChange};
+use crate::{Core, Order, Refusal};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct JobUpdate {
+    pub request: JobRequest,
+    /// Seconds to add to the time limit.
+    pub time_change: Option<i64>,
+    /// 0 lifts it.
+    pub throttle: Option<u32>,
+    /// As in a submission.
+    pub history: BTreeMap<JobId, bool>,
+}
+
+impl Core {
+    pub(super) fn update_job(&mut self, caller: &Caller, id: JobId, update: &JobUpdate) -> Result<(), Refusal> {
+        let job = self.unended(id)?;
+        let (request, mut patch) = (&update.request, update.request.ask.clone());
+        // As in Slurm, priority 0 is a hold, and any other lifts one.
+        let hold = request.hold.or(patch.priority.map(|priority| priority == 0));
+        patch.priority = patch.priority.filter(|&priority| priority > 0);
+        self.check_favours(caller, &patch)?;
+        if hold == Some(false) && job.status.gates.hold == Some(Hold::Admin) {
+            self.authorize(caller, Right::Operate)?;
+        }
+        if request.array.is_some() || request.template.is_some() {
+            return Err(Refusal::invalid(
+                "Requested operation not supported",
+                "a job's array and template are fixed at submission",
+            ));
+        }
+        let array = job.array().and_then(|array| self.state.array(array)).cloned();
+        if update.throttle.is_some() && array.is_none() {
+            return Err(Refusal::invalid("Invalid job array specification", "the job is not an array"));
+        }
+        patch.time_limit = self.new_limit(caller, job, update)?;
+        let labels = job.labels.patched(&Labels { script: None, context: None, ..request.labels.clone() });
+        let dependency =
+            request.dependency.as_deref().map(|text| self.admit_dependency(text, &update.history)).transpose()?;
+        if dependency.iter().flatten().any(|dependency| self.is_circular(job, dependency)) {
+            return Err(Refusal::invalid("Circular job dependency", "the job would wait for itself"));
+        }
+
+        let (old, is_pending) = (job.shape.clone(), job.is_pending());
+        let mut ask = old.ask.patched(&patch);
+        if patch.min_nodes.is_some() && patch.max_nodes.is_none() {
+            ask.max_nodes = None;
+        }
+        let shape = if !is_pending {
+            let harmless = Ask {
+                time_limit: patch.time_limit,
+                requeue: patch.requeue,
+                nice: patch.nice,
+                priority: patch.priority,
+                ..Ask::default()
+            };
+            let moves_files = (&labels.work_dir, &labels.stdin, &labels.stdout, &labels.stderr)
+                != (&job.labels.work_dir, &job.labels.stdin, &job.labels.stdout, &job.labels.stderr);
+            if patch != harmless || moves_files || request.begin.is_some() || dependency.is_some() {
+                return Err(Refusal::wrong_state(NOT_PENDING));
+            }
+            Arc::new(Shape::new(old.owner.clone(), old.kind, ask)?)
+        } else if ask == old.ask {
+            old.clone()
+        } else {
+            // An architecture that was only the default must not stand in the way of other nodes.
+            if ask.arch == labels.submit_arch.map(ArchChoice::Only) && patch.arch.is_none() {
+                ask.arch = None;
+            }
+            self.admit(
+                &Applicant { caller, owner: &old.owner, kind: old.kind, jobs: 0 },
+                ask,
+                &labels,
+                &mut Vec::new(),
+            )?
+        };
+
+        if shape != old {
+            self.plan.withdraw_promises();
+        }
+        self.change(id, JobChange::Request(shape, Arc::new(labels)));
+        if let Some(limit) = patch.time_limit.filter(|_| !is_pending) {
+            self.change(id, JobChange::Limit(limit));
+            self.order_all(id, Order::Adjust);
+        }
+        if let Some((array, throttle)) = array.zip(update.throttle) {
+            self.emit(Event::ArrayPut(Array { throttle: Some(throttle).filter(|&throttle| throttle > 0), ..array }));
+        }
+        self.edit_gates(id, |gates| {
+            gates.begin = request.begin.or(gates.begin);
+            gates.dependency = dependency.unwrap_or(gates.dependency.take());
+        });
+        self.review_dependency(id);
+        match hold {
+            Some(true) => self.hold(caller, id, false),
+            Some(false) => self.release(caller, id),
+            None => Ok(()),
+        }
+    }
+
+    /// Only an operator may give a job more time than it has.
+    fn new_limit(&self, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<Option<TimeLimit>, Refusal> {
+        let current = job.life().run().map_or(job.shape.time_limit(), |run| run.limit);
+        let shifted = |seconds: i64| {
+            let limit = current
+                .finite()
+                .map(|limit| limit.secs().saturating_add_signed(seconds))
+                .filter(|&seconds| seconds > 0);
+            let limit = limit.ok_or_else(|| {
+                Refusal::invalid("Requested time limit is invalid", "the change would leave no finite limit above zero")
+            })?;
+            Ok(TimeLimit::Finite(Span::from_secs(limit)))
+        };
+        let limit = update.time_change.map(shifted).transpose()?.or(update.request.ask.time_limit);
+        if limit.is_some_and(|limit| limit > current) {
+            self.authorize(caller, Right::Operate)?;
+        }
+        Ok(limit)
+    }
+}

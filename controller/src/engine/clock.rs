@@ -1,0 +1,43 @@
+//! The time that the core is told: the wall clock's, except that it never stands still or runs backwards.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use muster_model::{Span, Timestamp};
+
+/// The wall clock may get ahead of the steady one by this much before that counts as a leap.
+const LEAP: Span = Span::from_secs(1);
+
+pub struct Clock {
+    origin: (Timestamp, Instant),
+    last: Instant,
+}
+
+pub struct Reading {
+    pub now: Timestamp,
+    pub has_leapt: bool,
+    pub since_last: Duration,
+}
+
+fn wall() -> Timestamp {
+    Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        Self { origin: (wall(), Instant::now()), last: Instant::now() }
+    }
+
+    pub fn read(&mut self) -> Reading {
+        let (wall, instant) = (wall(), Instant::now());
+        let steady = self.origin.0 + Span((instant - self.origin.1).as_millis() as u64);
+        if wall > steady + Span(1) {
+            self.origin = (wall, instant);
+        }
+        let since_last = instant - std::mem::replace(&mut self.last, instant);
+        Reading { now: steady.max(wall), has_leapt: wall - steady > LEAP, since_last }
+    }
+
+    pub fn since_read(&self) -> Duration {
+        self.last.elapsed()
+    }
+}

@@ -1,0 +1,83 @@
+//! The site's mail and event programs. They run one at a time, and one that is slow only makes its own queue overflow.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use muster_proto::pb::ClusterEvent;
+use muster_wire::notices::Mail;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+
+const QUEUE: usize = 10_000;
+const TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_MAIL: &str = "/usr/bin/mail";
+
+pub struct Hooks {
+    mails: mpsc::Sender<(PathBuf, Mail)>,
+    events: mpsc::Sender<(PathBuf, String)>,
+}
+
+impl Hooks {
+    /// On the runtime of the calling thread.
+    pub fn start() -> Self {
+        let (mails, mut mail_queue) = mpsc::channel::<(PathBuf, Mail)>(QUEUE);
+        tokio::spawn(async move {
+            while let Some((program, mail)) = mail_queue.recv().await {
+                run(
+                    Command::new(program)
+                        .arg("-s")
+                        .arg(&mail.subject)
+                        .args(&mail.to)
+                        .env("SLURM_JOB_ID", mail.job.to_string()),
+                    "",
+                )
+                .await;
+            }
+        });
+        let (events, mut event_queue) = mpsc::channel::<(PathBuf, String)>(QUEUE);
+        tokio::spawn(async move {
+            let mut batch = Vec::new();
+            while event_queue.recv_many(&mut batch, QUEUE).await > 0 {
+                let mut command = Command::new(&batch[0].0);
+                run(&mut command, &batch.drain(..).map(|(_, line)| line).collect::<String>()).await;
+            }
+        });
+        Self { mails, events }
+    }
+
+    pub fn mail(&self, program: Option<&Path>, mail: Mail) {
+        if self.mails.try_send((program.unwrap_or(Path::new(DEFAULT_MAIL)).into(), mail)).is_err() {
+            tracing::warn!("the mail program is {QUEUE} mails behind, so one was dropped");
+        }
+    }
+
+    /// As `muster events --json` prints it.
+    pub fn event(&self, program: &Path, event: &ClusterEvent) {
+        let line = serde_json::json!({
+            "sequence": event.sequence, "time_millis": event.time_millis, "kind": event.kind, "subject": event.subject, "detail": event.detail,
+        });
+        if self.events.try_send((program.into(), format!("{line}\n"))).is_err() {
+            tracing::warn!("the events hook is {QUEUE} events behind, so one was dropped");
+        }
+    }
+}
+
+async fn run(command: &mut Command, input: &str) {
+    let program = command.as_std().get_program().display().to_string();
+    let run = async {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true).spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // A program need not read it.
+            let _ = stdin.write_all(input.as_bytes()).await;
+        }
+        child.wait().await
+    };
+    match tokio::time::timeout(TIMEOUT, run).await {
+        Ok(Ok(status)) if status.success() => {}
+        Ok(Ok(status)) => tracing::warn!("{program} failed: {status}"),
+        Ok(Err(error)) => tracing::warn!("cannot run {program}: {error}; see [hooks] in the configuration"),
+        Err(_) => tracing::warn!("{program} was killed after {} s", TIMEOUT.as_secs()),
+    }
+}

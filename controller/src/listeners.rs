@@ -1,0 +1,120 @@
+//! The two doors: a Unix socket for this host's commands, and a TLS port for agents.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use muster_conf::Config;
+use muster_proto::MAX_MESSAGE_BYTES;
+use muster_proto::pb::agents_server::AgentsServer;
+use muster_proto::pb::control_server::ControlServer;
+use muster_proto::pb::enrolment_server::EnrolmentServer;
+use muster_proto::tls::Identity;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, UnixListener};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::{TcpListenerStream, UnixListenerStream};
+use tonic::transport::Server;
+
+use crate::service::{Door, Shared};
+
+/// Room for every agent of a large cluster to dial at once.
+const BACKLOG: u32 = 8192;
+/// A script, an environment and the rest of a submission.
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()
+}
+
+/// Each agent and each waiting command holds a connection.
+pub fn raise_file_limit() {
+    if let Err(error) =
+        getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
+    {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}
+
+pub fn socket_path(config: &Config) -> PathBuf {
+    Path::new(&config.run_dir.to_string_lossy().replace("%n", "")).join("controller.sock")
+}
+
+/// The socket's file is replaced in one step and never removed: that it exists tells commands to keep trying.
+pub fn bind_socket(path: &Path) -> anyhow::Result<UnixListener> {
+    let bind = || {
+        let fresh = path.with_extension("new");
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let _ = fs::remove_file(&fresh);
+        let listener = UnixListener::bind(&fresh)?;
+        fs::set_permissions(&fresh, fs::Permissions::from_mode(0o666))?;
+        fs::rename(&fresh, path).map(|()| listener)
+    };
+    bind().with_context(|| format!("cannot listen at {}; run as root, or set run_dir", path.display()))
+}
+
+pub fn bind_network(config: &Config) -> anyhow::Result<std::net::TcpListener> {
+    let bind = |address: IpAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        if address == Ipv6Addr::UNSPECIFIED {
+            nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::Ipv6V6Only, &false)?;
+        }
+        socket.bind(SocketAddr::new(address, config.port))?;
+        socket.listen(BACKLOG)?.into_std()
+    };
+    let listener = config
+        .listen
+        .map_or_else(|| bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into())), bind);
+    listener.with_context(|| {
+        format!("cannot listen at port {}; is another controller running? Otherwise set port", config.port)
+    })
+}
+
+/// A failed accept, as when descriptors run out, must neither end the server nor spin.
+async fn patiently<T>(accepted: std::io::Result<T>) -> Option<std::io::Result<T>> {
+    if let Err(error) = &accepted {
+        tracing::warn!("cannot accept a connection: {error}");
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    accepted.is_ok().then_some(accepted)
+}
+
+fn control(shared: Arc<Shared>) -> ControlServer<Door> {
+    ControlServer::new(Door(shared))
+        .max_decoding_message_size(MAX_REQUEST_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub async fn serve_socket(listener: UnixListener, shared: Arc<Shared>) -> anyhow::Result<()> {
+    let incoming = UnixListenerStream::new(listener).then(patiently).filter_map(|accepted| accepted);
+    let mut server = Server::builder().max_concurrent_streams(64);
+    Ok(server.add_service(control(shared)).serve_with_incoming(Box::pin(incoming)).await?)
+}
+
+pub fn serve_network(listener: std::net::TcpListener, shared: Arc<Shared>) -> anyhow::Result<()> {
+    let tls = shared.key.credentials(&Identity::Controller)?.server().timeout(Duration::from_secs(30));
+    // An agent's one connection carries the calls of all its host's users.
+    let server = Server::builder().tls_config(tls)?.max_concurrent_streams(65_536);
+    let router =
+        (server.http2_keepalive_interval(Some(Duration::from_secs(60))).initial_connection_window_size(8 << 20))
+            .add_service(control(shared.clone()))
+            .add_service(AgentsServer::new(Door(shared.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(EnrolmentServer::new(Door(shared)).max_decoding_message_size(1 << 16));
+    let serve = async {
+        let accepted =
+            TcpListenerStream::new(TcpListener::from_std(listener)?).then(patiently).filter_map(|accepted| accepted);
+        let incoming = accepted.map(|stream| stream.inspect(|stream| _ = stream.set_nodelay(true)));
+        anyhow::Ok(router.serve_with_incoming(Box::pin(incoming)).await?)
+    };
+    let runtime = runtime()?;
+    std::thread::Builder::new().name("agents".into()).spawn(move || {
+        tracing::error!("stopped serving agents: {:?}", runtime.block_on(serve));
+        std::process::exit(1)
+    })?;
+    Ok(())
+}

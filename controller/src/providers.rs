@@ -1,0 +1,146 @@
+//! Calls to providers. Each runs by itself, and its answer goes back to the engine like any other input.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use muster_core::domain::{GroupId, Instance};
+use muster_core::verbs::LaunchError;
+use muster_core::{Core, LaunchCall, Listing, State};
+use muster_proto::tls::ClusterKey;
+use muster_proto::token;
+use muster_providers::{Error, Launch, NodeTicket, Provider};
+use muster_web::{Call, Metrics, Outcome};
+
+use crate::engine::Handle;
+
+type Built = Result<Arc<dyn Provider>, Error>;
+
+#[derive(Clone)]
+pub struct Providers {
+    key: Arc<ClusterKey>,
+    engine: Handle,
+    metrics: Metrics,
+    runtime: tokio::runtime::Handle,
+    /// With the settings that each was built from.
+    built: Arc<Mutex<HashMap<GroupId, (muster_conf::Group, Built)>>>,
+}
+
+fn own(instances: Vec<muster_providers::Instance>) -> Vec<Instance> {
+    instances
+        .into_iter()
+        .map(|instance| Instance {
+            node: instance.node.into(),
+            id: instance.id.into(),
+            interrupted: instance.interrupted,
+        })
+        .collect()
+}
+
+impl Providers {
+    /// Calls will run on the runtime of the calling thread.
+    pub fn new(key: Arc<ClusterKey>, engine: Handle, metrics: Metrics) -> Self {
+        Self { key, engine, metrics, runtime: tokio::runtime::Handle::current(), built: Arc::default() }
+    }
+
+    fn provider(&self, state: &State, id: GroupId) -> Built {
+        let (group, mut built) = (state.group(id), self.built.lock().unwrap_or_else(PoisonError::into_inner));
+        if built.get(&id).is_none_or(|(settings, _)| settings != group.config()) {
+            // A group that has been removed still has instances to give back.
+            let mut config = (*state.config).clone();
+            config.groups.insert(group.record.name.to_string(), group.config().clone());
+            built.insert(id, (group.config().clone(), muster_providers::build(&group.record.name, &config)));
+        }
+        built[&id].1.clone()
+    }
+
+    fn spawn<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
+        &self,
+        (state, generation, group, kind): (&State, u64, GroupId, Call),
+        call: impl FnOnce(Arc<dyn Provider>) -> F + Send + 'static,
+        answer: impl FnOnce(&mut Core, Result<T, Error>) + Send + 'static,
+    ) {
+        let (provider, name) = (self.provider(state, group), state.group(group).record.name.clone());
+        let (engine, metrics) = (self.engine.clone(), self.metrics.clone());
+        self.runtime.spawn(async move {
+            let began = Instant::now();
+            let result = async { call(provider?).await }.await;
+            let outcome = match &result {
+                Ok(_) => Outcome::Ok,
+                Err(Error::Shortfall(_)) => Outcome::Shortfall,
+                Err(Error::Failed(_)) => Outcome::Failed,
+                Err(Error::Unknown(_)) => Outcome::Unknown,
+            };
+            if let Err(error) = &result {
+                tracing::warn!("the provider of group {name}: {kind:?}: {}", error.to_string().escape_debug());
+            }
+            metrics.provider_call(&name, kind, outcome, began.elapsed());
+            engine.tell(move |engine| {
+                if engine.generation == generation && engine.check_writable().is_ok() {
+                    answer(&mut engine.core, result);
+                }
+            });
+        });
+    }
+
+    pub fn launch(&self, state: &State, generation: u64, call: LaunchCall) {
+        let (config, token) = (&state.config, call.token.to_string());
+        let ticket = |&node: &_| {
+            let name = state.node(node).name().to_string();
+            NodeTicket {
+                join_token: token::for_launch(&self.key, &config.controller, config.port, &name, &token),
+                name,
+            }
+        };
+        // Two clusters may share one provider account.
+        let cluster: String = self.key.derive("launch", config.cluster.as_bytes())[..6]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        let request = Launch {
+            token: format!("{cluster}-{token}"),
+            nodes: call.nodes.iter().map(ticket).collect(),
+            min: call.min,
+        };
+        let error = |error| match error {
+            Error::Shortfall(text) => LaunchError::Shortfall(text),
+            Error::Failed(text) => LaunchError::Failed(text),
+            Error::Unknown(text) => LaunchError::Unknown(text),
+        };
+        self.spawn(
+            (state, generation, call.group, Call::Launch),
+            |provider| async move { provider.launch(&request).await },
+            move |core, result| core.on_launched(&call, result.map(own).map_err(error)),
+        );
+    }
+
+    pub fn release(&self, state: &State, generation: u64, group: GroupId, instances: Vec<Instance>) {
+        let theirs = |instance: &Instance| muster_providers::Instance {
+            node: instance.node.to_string(),
+            id: instance.id.to_string(),
+            token: None,
+            interrupted: false,
+        };
+        let request: Vec<_> = instances.iter().map(theirs).collect();
+        self.spawn(
+            (state, generation, group, Call::Release),
+            |provider| async move { provider.release(&request).await },
+            move |core, result| core.on_released(group, &instances, result.map_err(|error| error.to_string())),
+        );
+    }
+
+    pub fn list(&self, state: &State, generation: u64, listing: Listing) {
+        self.spawn(
+            (state, generation, listing.group, Call::List),
+            |provider| async move { provider.list().await },
+            move |core, result| core.on_listed(&listing, result.map(own).map_err(|error| error.to_string())),
+        );
+    }
+
+    pub async fn shut_down(&self) {
+        let built = std::mem::take(&mut *self.built.lock().unwrap_or_else(PoisonError::into_inner));
+        for provider in built.into_values().filter_map(|(_, provider)| provider.ok()) {
+            provider.shut_down().await;
+        }
+    }
+}

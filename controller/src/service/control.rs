@@ -1,0 +1,56 @@
+//! The `Control` service's table of calls. Each is admitted, and then handed to the module for its kind.
+
+use muster_proto::pb::control_server::Control;
+use muster_proto::pb::*;
+use tonic::{Request, Response, Status};
+
+use super::{Door, Streamed, admin, jobs, listing, steps};
+
+macro_rules! calls {
+    ($($name:ident($request:ty) -> $reply:ty = $module:ident;)*) => {
+        #[tonic::async_trait]
+        impl Control for Door {
+            type WatchJobStream = Streamed<JobNews>;
+            type ListJobsStream = Streamed<JobPage>;
+            type ListHistoryStream = Streamed<JobPage>;
+            type BackupStream = Streamed<Chunk>;
+            type WatchEventsStream = Streamed<ClusterEvent>;
+
+            $(async fn $name(&self, request: Request<$request>) -> Result<Response<$reply>, Status> {
+                let (visit, request) = self.0.callers.admit(request).await?;
+                $module::$name(&self.0, visit, request).await.map(Response::new)
+            })*
+        }
+    };
+}
+
+calls! {
+    submit(SubmitRequest) -> SubmitReply = jobs;
+    watch_job(WatchJobRequest) -> Streamed<JobNews> = jobs;
+    finish_job(FinishJobRequest) -> Empty = jobs;
+    control_jobs(ControlJobsRequest) -> ControlJobsReply = jobs;
+    get_script(JobSelector) -> Script = jobs;
+    explain(JobSelector) -> Explanation = jobs;
+
+    list_jobs(ListJobsRequest) -> Streamed<JobPage> = listing;
+    list_history(ListHistoryRequest) -> Streamed<JobPage> = listing;
+    watch_events(WatchEventsRequest) -> Streamed<ClusterEvent> = listing;
+    ping(Empty) -> Pong = listing;
+    get_cluster(Empty) -> Cluster = listing;
+    get_settings(Empty) -> Settings = listing;
+    get_accounts(Empty) -> Accounts = listing;
+    get_fair_shares(Empty) -> FairShares = listing;
+    get_priorities(JobFilter) -> Priorities = listing;
+
+    get_allocation(JobSelector) -> Allocation = steps;
+    create_step(CreateStepRequest) -> CreateStepReply = steps;
+    stat_steps(JobSelector) -> StepStats = steps;
+
+    update_nodes(UpdateNodesRequest) -> Empty = admin;
+    update_partition(UpdatePartitionRequest) -> Empty = admin;
+    update_reservation(UpdateReservationRequest) -> Name = admin;
+    update_license(UpdateLicenseRequest) -> Empty = admin;
+    edit_accounts(EditAccountsRequest) -> Empty = admin;
+    reconfigure(Empty) -> Empty = admin;
+    backup(Empty) -> Streamed<Chunk> = admin;
+}

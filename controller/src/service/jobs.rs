@@ -1,0 +1,222 @@
+//! Calls about single jobs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use muster_core::Refusal;
+use muster_core::domain::{Dependency, Job, JobKind};
+use muster_core::explain::{Explanation, Finding};
+use muster_core::verbs::{Action, JobFilter, JobState, Right, Selector, Submission};
+use muster_model::JobId;
+use muster_model::limits::{MAX_CONTEXT_BYTES, MAX_SCRIPT_BYTES};
+use muster_proto::pb;
+use muster_wire::{explain as explanations, jobs, request, status};
+use prost::Message;
+use tonic::Status;
+
+use super::callers::Visit;
+use super::{Shared, Streamed, off_thread, stream};
+use crate::engine::{Engine, Handle, WatcherId};
+use crate::store::{self, History, Query};
+
+/// A command that reaches more jobs than this lists only so many of its refusals.
+const MAX_REFUSALS: usize = 1000;
+
+fn check_size(what: &str, size: usize, most: usize) -> Result<(), Status> {
+    let refusal = || {
+        Refusal::invalid("Pathname or data too long", format!("the {what} has {size} bytes, and the most is {most}"))
+    };
+    if size > most { Err(status(refusal())) } else { Ok(()) }
+}
+
+/// How the jobs ended that a dependency names and that have left memory.
+fn history(engine: &Engine, dependency: Option<&str>) -> BTreeMap<JobId, bool> {
+    let conditions = dependency
+        .and_then(|text| text.parse::<Dependency>().ok())
+        .into_iter()
+        .flat_map(|dependency| dependency.conditions);
+    let state = engine.core.state();
+    let gone = conditions
+        .filter_map(|condition| condition.target.id())
+        .filter(|&id| state.job(id).is_none() && state.array(id).is_none());
+    gone.filter_map(|id| Some((id, engine.store.completed(id).ok()??))).collect()
+}
+
+pub async fn submit(shared: &Arc<Shared>, visit: Visit, request: pb::SubmitRequest) -> Result<pb::SubmitReply, Status> {
+    let kind = request::kind(request.kind());
+    let context = Bytes::from(request.context.unwrap_or_default().encode_to_vec());
+    check_size("script", request.script.len(), MAX_SCRIPT_BYTES)?;
+    check_size("environment", context.len(), MAX_CONTEXT_BYTES)?;
+    let mut parts: Vec<_> =
+        request.parts.into_iter().map(request::job_request).collect::<Result<_, _>>().map_err(status)?;
+    let mut contents = Vec::new();
+    if let Some(first) = parts.first_mut().filter(|_| kind == JobKind::Batch) {
+        if request.script.is_empty() {
+            return Err(Status::invalid_argument("Batch script is empty!"));
+        }
+        contents = [request.script, context].map(|body| (store::digest(&body), body)).into();
+        (first.labels.script, first.labels.context) = (Some(contents[0].0), Some(contents[1].0));
+    }
+    let mut submission =
+        Submission { key: request.idempotency_key, kind, parts, session: request.session, history: BTreeMap::new() };
+
+    let (caller, test_only) = (visit.caller.clone(), request.test_only);
+    let act = move |engine: &mut Engine| {
+        submission.history = history(engine, submission.parts.first().and_then(|part| part.dependency.as_deref()));
+        let cluster = engine.setup.config.cluster.clone();
+        if test_only {
+            let found = engine.core.forecast(&caller, &submission).map_err(status)?;
+            let nodes = engine.core.state().hostlist(
+                found.placements.iter().flat_map(|placement| &placement.portions).map(|portion| portion.node),
+            );
+            let forecast = pb::Forecast {
+                start_time: found.start.map_or(0, |start| start.secs()),
+                cpus: found.cpus as u32,
+                nodes,
+                partition: found.partition.to_string(),
+            };
+            return Ok(pb::SubmitReply { job: found.job.0, cluster, forecast: Some(forecast), ..Default::default() });
+        }
+        engine.check_writable()?;
+        let accepted = engine.core.submit(&caller, &submission).map_err(status)?;
+        contents.into_iter().for_each(|(digest, body)| engine.contents.add(digest, body));
+        Ok(pb::SubmitReply { job: accepted.job.0, cluster, warnings: accepted.warnings, ..Default::default() })
+    };
+    let answer = |engine: &mut Engine, reply: pb::SubmitReply| {
+        let allocated = engine.core.state().job(JobId(reply.job)).is_some_and(|job| !job.is_pending());
+        Ok(pb::SubmitReply { allocated, ..reply })
+    };
+    shared.engine.call(act, answer).await
+}
+
+/// The records of a job that is no longer in memory, with all its tasks or parts.
+async fn from_history(shared: &Shared, selector: Selector) -> Result<Vec<Job>, Status> {
+    let (path, query) = (
+        shared.store_path.clone(),
+        Query { filter: JobFilter { jobs: vec![selector], ..JobFilter::default() }, ..Query::default() },
+    );
+    let found =
+        off_thread(move || History::open(&path).and_then(|history| history.read(&query, &history.keys(&query)?)))
+            .await?;
+    Ok(found.into_iter().map(|stored| stored.job).collect())
+}
+
+/// Tells the engine when a watcher has gone, however that comes about.
+struct Watching(Handle, WatcherId);
+
+impl Drop for Watching {
+    fn drop(&mut self) {
+        let id = self.1;
+        self.0.tell(move |engine| engine.unwatch(id));
+    }
+}
+
+pub async fn watch_job(
+    shared: &Arc<Shared>,
+    mut visit: Visit,
+    request: pb::WatchJobRequest,
+) -> Result<Streamed<pb::JobNews>, Status> {
+    let (caller, id, handle) = (visit.caller.clone(), JobId(request.job), shared.engine.clone());
+    let watch = move |engine: &mut Engine| {
+        Ok(engine.watch(&caller, id, request.attach)?.map(|(id, news)| (Watching(handle, id), news)))
+    };
+    let Some((watching, mut news)) = shared.engine.read(watch).await? else {
+        let found = from_history(shared, Selector { id, ..Selector::default() }).await?;
+        let worst = found
+            .iter()
+            .filter_map(|job| job.life().ended())
+            .max_by_key(|outcome| outcome.exit)
+            .ok_or_else(|| status(Refusal::no_such_job()))?;
+        return Ok(Box::pin(tokio_stream::once(Ok(jobs::ending(worst)))));
+    };
+    visit.yield_turn();
+    Ok(stream(|outlet| async move {
+        let _held = (visit, watching);
+        loop {
+            let latest = news.borrow_and_update().clone();
+            let has_ended = latest.state >= pb::JobState::Completed as i32;
+            outlet.send(latest).await?;
+            if has_ended {
+                return Ok(());
+            }
+            outlet
+                .until_closed(news.changed())
+                .await?
+                .map_err(|_| Status::unavailable("the controller has read its state again"))?;
+        }
+    }))
+}
+
+pub async fn finish_job(
+    shared: &Arc<Shared>,
+    visit: Visit,
+    request: pb::FinishJobRequest,
+) -> Result<pb::Empty, Status> {
+    let caller = visit.caller.clone();
+    let act = move |engine: &mut Engine| {
+        // This is no new work, and is worth trying again.
+        engine.check_writable().map_err(|refusal| Status::unavailable(refusal.message()))?;
+        engine
+            .core
+            .finish_job(&caller, JobId(request.job), request::exit_status(request.exit), request.cancelled)
+            .map_err(status)
+    };
+    shared.engine.call(act, |_, ()| Ok(pb::Empty {})).await
+}
+
+pub async fn control_jobs(
+    shared: &Arc<Shared>,
+    visit: Visit,
+    request: pb::ControlJobsRequest,
+) -> Result<pb::ControlJobsReply, Status> {
+    let (caller, mut action) = (visit.caller.clone(), request::action(request.action).map_err(status)?);
+    let act = move |engine: &mut Engine| {
+        let filter = request::filter(engine.core.state(), request.filter.unwrap_or_default()).map_err(status)?;
+        if let Action::Update(update) = &mut action {
+            update.history = history(engine, update.request.dependency.as_deref());
+        }
+        Ok(engine.core.control(&caller, &filter, &action, request.idempotency_key))
+    };
+    let result = shared.engine.write(act).await?;
+    let refusal = |(job, refusal): (String, Refusal)| pb::JobRefusal {
+        job,
+        code: muster_wire::code(&refusal).into(),
+        message: refusal.message,
+    };
+    Ok(pb::ControlJobsReply {
+        changed: result.changed,
+        refusals: result.refusals.into_iter().take(MAX_REFUSALS).map(refusal).collect(),
+    })
+}
+
+pub async fn get_script(shared: &Arc<Shared>, visit: Visit, request: pb::JobSelector) -> Result<pb::Script, Status> {
+    let found = from_history(shared, request::selector(&request).map_err(status)?).await?;
+    let job = found.first().ok_or_else(|| status(Refusal::no_such_job()))?;
+    let (caller, right) = (visit.caller.clone(), Right::Enter(job.shape.owner.uid));
+    shared.engine.read(move |engine| engine.core.authorize(&caller, right).map_err(status)).await?;
+    let (path, digest) = (
+        shared.store_path.clone(),
+        job.labels.script.ok_or_else(|| Status::failed_precondition("the job has no batch script"))?,
+    );
+    let text = off_thread(move || History::open(&path)?.content(digest)).await?;
+    Ok(pb::Script { text: text.ok_or_else(|| Status::not_found("the job's script has been purged"))?.into() })
+}
+
+pub async fn explain(shared: &Arc<Shared>, _visit: Visit, request: pb::JobSelector) -> Result<pb::Explanation, Status> {
+    let selector = request::selector(&request).map_err(status)?;
+    let wanted = selector.clone();
+    let live = move |engine: &mut Engine| {
+        let found = engine.core.select_one(&wanted).map(|job| (job.id, engine.core.state_of(job)));
+        Ok(found.and_then(|(id, state)| Some(explanations::explanation(id, state, &engine.core.explain(id)?))))
+    };
+    if let Some(explanation) = shared.engine.read(live).await? {
+        return Ok(explanation);
+    }
+    let found = from_history(shared, selector).await?;
+    let (job, outcome) =
+        found.iter().find_map(|job| Some((job, job.life().ended()?))).ok_or_else(|| status(Refusal::no_such_job()))?;
+    let explanation =
+        Explanation { causes: vec![Finding::Ended(outcome.clone())], expected_start: None, alternatives: Vec::new() };
+    Ok(explanations::explanation(job.id, JobState::of(job.life()), &explanation))
+}

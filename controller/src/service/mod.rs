@@ -1,0 +1,92 @@
+//! The gRPC services. They find out who is calling, translate, and leave the deciding to the engine.
+
+mod admin;
+mod agents;
+mod callers;
+mod control;
+mod jobs;
+mod listing;
+mod steps;
+
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use muster_conf::Config;
+use muster_proto::tls::ClusterKey;
+use tokio::sync::mpsc;
+use tokio_stream::Stream;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use self::callers::Callers;
+use crate::engine::Handle;
+use crate::store;
+
+pub struct Shared {
+    pub key: Arc<ClusterKey>,
+    engine: Handle,
+    callers: Callers,
+    config_path: PathBuf,
+    store_path: PathBuf,
+    /// The configuration at the start, for what a reload cannot change.
+    initial: Config,
+}
+
+/// What each service is served by.
+#[derive(Clone)]
+pub struct Door(pub Arc<Shared>);
+
+type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+impl Shared {
+    pub fn new(engine: Handle, key: Arc<ClusterKey>, config_path: PathBuf, config: &Config) -> Self {
+        Self {
+            key,
+            engine,
+            callers: Callers::default(),
+            config_path,
+            store_path: store::path_in(&config.state_dir),
+            initial: config.clone(),
+        }
+    }
+}
+
+/// Where a streamed reply is put, one item ahead of the client and no more.
+struct Outlet<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Outlet<T> {
+    async fn send(&self, item: T) -> Result<(), Status> {
+        self.0.send(Ok(item)).await.map_err(|_| Status::cancelled("the client has gone"))
+    }
+
+    /// Runs until the client goes.
+    async fn until_closed<R>(&self, work: impl Future<Output = R>) -> Result<R, Status> {
+        tokio::select! {
+            result = work => Ok(result),
+            () = self.0.closed() => Err(Status::cancelled("the client has gone")),
+        }
+    }
+}
+
+fn stream<T: Send + 'static, F: Future<Output = Result<(), Status>> + Send + 'static>(
+    produce: impl FnOnce(Outlet<T>) -> F,
+) -> Streamed<T> {
+    let (sender, receiver) = mpsc::channel(1);
+    let producer = produce(Outlet(sender.clone()));
+    tokio::spawn(async move {
+        if let Err(status) = producer.await {
+            let _ = sender.send(Err(status)).await;
+        }
+    });
+    Box::pin(ReceiverStream::new(receiver))
+}
+
+/// For work on the disk.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, store::Error> + Send + 'static,
+) -> Result<T, Status> {
+    let result =
+        tokio::task::spawn_blocking(work).await.map_err(|_| Status::unavailable("the controller is stopping"))?;
+    result.map_err(|error| Status::internal(format!("cannot read the store: {error}")))
+}

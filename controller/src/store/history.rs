@@ -1,0 +1,148 @@
+//! Reading history, on a connection of its own so that the engine never waits for it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::Bytes;
+use muster_core::domain::{Array, Digest, EndState, Job, Life, Step};
+use muster_core::verbs::{JobFilter, JobState};
+use muster_model::{JobId, StepId, Timestamp};
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::load::{JOB_COLUMNS, JobReader, parse};
+use super::{Error, NOT_ENDED, content, digest_bytes, open_read_only, row_key};
+
+pub struct History(Connection);
+
+#[derive(Debug, Clone, Default)]
+pub struct Query {
+    pub filter: JobFilter,
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub earlier_attempts: bool,
+    pub steps: bool,
+}
+
+pub struct StoredJob {
+    pub job: Job,
+    pub ended_steps: Vec<(StepId, Step)>,
+    pub throttle: Option<u32>,
+}
+
+/// A row's family, its position there, and its key: the order in which jobs are listed.
+type Place = (u32, u32, i64);
+
+fn family(connection: &Connection, id: JobId) -> Result<Vec<Place>, Error> {
+    let sql = "SELECT family, position, key FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1
+               UNION ALL SELECT family, position, key FROM jobs WHERE family = ?1 AND family != key >> 30";
+    let mut statement = connection.prepare_cached(sql)?;
+    Ok(statement.query_map([id.0], |row| Place::try_from(row))?.collect::<Result<_, _>>()?)
+}
+
+fn job_at(connection: &Connection, reader: &mut JobReader, key: i64) -> Result<Option<Job>, Error> {
+    let mut statement = connection.prepare_cached(&format!("SELECT {JOB_COLUMNS} FROM jobs WHERE key = ?"))?;
+    statement.query([key])?.next()?.map(|row| reader.read(connection, row)).transpose()
+}
+
+/// The keys of the last attempt of each job.
+fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
+    let mut keys: Vec<i64> = places.iter().map(|place| place.2).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| (key >> 30, key)).collect()
+}
+
+pub(super) fn completed(connection: &Connection, id: JobId) -> Result<Option<bool>, Error> {
+    let (mut reader, mut all) = (JobReader::default(), None);
+    for key in latest(&family(connection, id)?).into_values() {
+        let job = job_at(connection, &mut reader, key)?;
+        all =
+            Some(job.is_some_and(|job| job.life().ended().is_some_and(|outcome| outcome.state == EndState::Completed)));
+        if all == Some(false) {
+            break;
+        }
+    }
+    Ok(all)
+}
+
+impl History {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        open_read_only(path).map(Self)
+    }
+
+    pub fn content(&self, digest: Digest) -> Result<Option<Bytes>, Error> {
+        Ok(content(&self.0, &digest_bytes(digest))?.map(Bytes::from))
+    }
+
+    /// The rows that may match, in order.
+    pub fn keys(&self, query: &Query) -> Result<Vec<i64>, Error> {
+        let mut places = Vec::new();
+        for selector in &query.filter.jobs {
+            let is_meant = |(_, position, _): &Place| {
+                *position == u32::MAX || selector.indices.as_ref().is_none_or(|wanted| wanted.contains(*position))
+            };
+            places.extend(family(&self.0, selector.id)?.into_iter().filter(is_meant));
+        }
+        if query.filter.jobs.is_empty() {
+            let sql = "SELECT family, position, key FROM jobs INDEXED BY jobs_by_time WHERE ended >= ?1 AND submitted <= ?2 AND (?3 IS NULL OR uid = ?3)";
+            let only_uid = if let [uid] = query.filter.uids[..] { Some(uid.0) } else { None };
+            let window =
+                params![query.from.map_or(0, |from| from.0), query.until.map_or(NOT_ENDED, |until| until.0), only_uid];
+            places = self.0.prepare(sql)?.query_map(window, |row| Place::try_from(row))?.collect::<Result<_, _>>()?;
+        }
+        places.sort_unstable();
+        places.dedup();
+        let latest = latest(&places);
+        Ok(places
+            .into_iter()
+            .map(|(.., key)| key)
+            .filter(|key| query.earlier_attempts || latest[&(key >> 30)] == *key)
+            .collect())
+    }
+
+    pub fn read(&self, query: &Query, keys: &[i64]) -> Result<Vec<StoredJob>, Error> {
+        // One snapshot, so that a step that ends meanwhile is not seen both running and ended.
+        let _snapshot = self.0.unchecked_transaction()?;
+        let (mut reader, mut found) = (JobReader::default(), Vec::new());
+        for &key in keys {
+            let Some(job) = job_at(&self.0, &mut reader, key)?.filter(|job| query.matches(job)) else { continue };
+            let ended_steps = if query.steps { steps(&self.0, row_key(job.run_key()))? } else { Vec::new() };
+            let throttle =
+                job.array().filter(|_| job.is_pending()).map(|array| self.throttle(array)).transpose()?.flatten();
+            found.push(StoredJob { job, ended_steps, throttle });
+        }
+        Ok(found)
+    }
+
+    fn throttle(&self, array: JobId) -> Result<Option<u32>, Error> {
+        let mut statement = self.0.prepare_cached("SELECT body FROM records WHERE kind = 'array' AND key = ?")?;
+        let body: Option<Vec<u8>> = statement.query_row([array.0], |row| row.get(0)).optional()?;
+        Ok(body.map(|body| serde_json::from_slice::<Array>(&body)).transpose()?.and_then(|array| array.throttle))
+    }
+}
+
+pub(super) fn steps(connection: &Connection, key: i64) -> Result<Vec<(StepId, Step)>, Error> {
+    let mut statement = connection.prepare_cached("SELECT step, body FROM steps WHERE job = ?")?;
+    statement.query_and_then([key], |row| Ok((StepId(row.get(0)?), parse(row, 1)?)))?.collect()
+}
+
+impl Query {
+    fn matches(&self, job: &Job) -> bool {
+        let (life, filter) = (job.life(), &self.filter);
+        let (from, until) = (self.from.unwrap_or(Timestamp(0)), self.until.unwrap_or(Timestamp::NEVER));
+        let ended = life.ended().map_or(Timestamp::NEVER, |outcome| outcome.at);
+        let started = life.run().map(|run| run.allocated);
+        let overlaps = |start: Timestamp, end: Timestamp| start <= until && end >= from;
+        let has_window = self.from.is_some() || self.until.is_some();
+        let was = |state: &JobState| match state {
+            JobState::Pending if has_window => overlaps(job.status.submitted, started.unwrap_or(ended)),
+            JobState::Running if has_window => started.is_some_and(|started| overlaps(started, ended)),
+            JobState::Running => matches!(life, Life::Preparing(_) | Life::Running(_) | Life::Completing(..)),
+            JobState::Ended(_) => JobState::of(life) == *state && overlaps(ended, ended),
+            _ => JobState::of(life) == *state,
+        };
+        overlaps(job.status.submitted, ended)
+            && filter.describes(job)
+            && (filter.jobs.is_empty() || filter.jobs.iter().any(|selector| selector.matches(job)))
+            && (filter.states.is_empty() || filter.states.iter().any(was))
+    }
+}

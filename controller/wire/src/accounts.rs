@@ -1,0 +1,216 @@
+//! Accounts, fair shares and priorities.
+
+use muster_conf::PreemptMode;
+use muster_core::domain::*;
+use muster_core::sched::fair_tree;
+use muster_core::verbs::{AccountEdit, JobFilter};
+use muster_core::{Core, Refusal, State};
+use muster_model::Span;
+use muster_proto::pb;
+
+use crate::cluster::preempt_mode_name;
+
+/// `sprio` of a longer queue shows its first jobs.
+const MAX_PRIORITIES: usize = 200_000;
+const ROLES: [(Role, pb::AdminLevel); 3] = [
+    (Role::User, pb::AdminLevel::None),
+    (Role::Operator, pb::AdminLevel::Operator),
+    (Role::Administrator, pb::AdminLevel::Administrator),
+];
+const SCOPES: [(LimitScope, pb::LimitScope); 4] = [
+    (LimitScope::Group, pb::LimitScope::Group),
+    (LimitScope::Job, pb::LimitScope::Job),
+    (LimitScope::User, pb::LimitScope::User),
+    (LimitScope::Account, pb::LimitScope::Account),
+];
+
+fn strings(names: &[Name]) -> Vec<String> {
+    names.iter().map(ToString::to_string).collect()
+}
+
+fn names(strings: Vec<String>) -> Vec<Name> {
+    strings.into_iter().map(Name::from).collect()
+}
+
+fn given(text: String) -> Option<Name> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn wire_limits(limits: &[Limit]) -> Vec<pb::Limit> {
+    let scope = |limit: &Limit| SCOPES.iter().find(|(own, _)| *own == limit.scope).map_or(0, |&(_, wire)| wire.into());
+    limits
+        .iter()
+        .map(|limit| pb::Limit { scope: scope(limit), resource: limit.resource.name().into(), value: limit.value })
+        .collect()
+}
+
+fn own_limits(limits: Vec<pb::Limit>) -> Result<Vec<Limit>, Refusal> {
+    let limit = |limit: pb::Limit| {
+        let scope = SCOPES.iter().find(|(_, wire)| *wire == limit.scope()).map_or(LimitScope::Group, |&(own, _)| own);
+        let resource = Limited::ALL
+            .into_iter()
+            .find(|resource| resource.name() == limit.resource)
+            .filter(|&resource| resource != Limited::Wall || scope == LimitScope::Job);
+        let unknown = || {
+            Refusal::invalid(
+                "Invalid limit",
+                format!(
+                    "there is no such limit on {:?}; resources that can be limited are cpu, mem, node and gres/gpu",
+                    limit.resource
+                ),
+            )
+        };
+        Ok(Limit { scope, resource: resource.ok_or_else(unknown)?, value: limit.value })
+    };
+    limits.into_iter().map(limit).collect()
+}
+
+pub fn accounts(state: &State) -> pb::Accounts {
+    let own = &state.site.accounts;
+    let association = |account: &Name, user: &str, level: &Association| pb::Association {
+        account: account.to_string(),
+        user: user.into(),
+        shares: level.shares,
+        qos: strings(&level.qos),
+        default_qos: level.default_qos.as_deref().unwrap_or_default().into(),
+        limits: wire_limits(&level.limits),
+    };
+    let mut all = pb::Accounts { cluster: state.config.cluster.clone(), ..Default::default() };
+    for (name, account) in &own.accounts {
+        let (description, organization) = (account.description.clone(), account.organization.clone());
+        all.accounts.push(pb::Account {
+            name: name.to_string(),
+            description,
+            organization,
+            parent: account.parent.as_deref().unwrap_or_default().into(),
+        });
+        all.associations.push(association(name, "", &account.own));
+        all.associations.extend(account.members.iter().map(|(user, level)| association(name, user, level)));
+    }
+    let level = |user: &User| ROLES.iter().find(|(own, _)| *own == user.role).map_or(0, |&(_, wire)| wire.into());
+    all.users.extend(own.users.iter().map(|(name, user)| pb::User {
+        name: name.to_string(),
+        default_account: user.default_account.to_string(),
+        admin: level(user),
+    }));
+    all.qos.extend(own.qos.iter().map(|qos| pb::Qos {
+        name: qos.name.to_string(),
+        description: qos.description.clone(),
+        priority: qos.priority,
+        limits: wire_limits(&qos.limits),
+        deny_on_limit: qos.deny_on_limit,
+        preempt: strings(&qos.preempt),
+        preempt_mode: qos.preempt_mode.map_or("", preempt_mode_name).to_lowercase(),
+        grace_time: qos.grace_time.secs(),
+    }));
+    all
+}
+
+pub fn edit(edit: pb::AccountEdit) -> Result<AccountEdit, Refusal> {
+    use pb::account_edit::Edit;
+    Ok(
+        match edit
+            .edit
+            .ok_or_else(|| Refusal::invalid("Invalid request", "it has an edit that this controller does not know"))?
+        {
+            Edit::PutAccount(account) => AccountEdit::PutAccount {
+                name: account.name.into(),
+                description: account.description,
+                organization: account.organization,
+                parent: given(account.parent),
+            },
+            Edit::DeleteAccount(name) => AccountEdit::DeleteAccount(name.into()),
+            Edit::PutUser(user) => {
+                let role = ROLES.iter().find(|(_, wire)| *wire == user.admin()).map_or(Role::User, |&(own, _)| own);
+                AccountEdit::PutUser(user.name.into(), User { default_account: user.default_account.into(), role })
+            }
+            Edit::DeleteUser(name) => AccountEdit::DeleteUser(name.into()),
+            Edit::PutAssociation(level) => AccountEdit::PutAssociation {
+                account: level.account.into(),
+                user: given(level.user),
+                association: Association {
+                    shares: level.shares,
+                    qos: names(level.qos),
+                    default_qos: given(level.default_qos),
+                    limits: own_limits(level.limits)?,
+                },
+            },
+            Edit::DeleteAssociation(level) if level.user.is_empty() => AccountEdit::DeleteAccount(level.account.into()),
+            Edit::DeleteAssociation(level) => {
+                AccountEdit::DeleteAssociation { account: level.account.into(), user: level.user.into() }
+            }
+            Edit::PutQos(qos) => AccountEdit::PutQos(Qos {
+                preempt_mode: given(qos.preempt_mode).map(|word| preempt_mode(&word)).transpose()?,
+                name: qos.name.into(),
+                description: qos.description,
+                priority: qos.priority,
+                limits: own_limits(qos.limits)?,
+                deny_on_limit: qos.deny_on_limit,
+                preempt: names(qos.preempt),
+                grace_time: Span::from_secs(qos.grace_time),
+            }),
+            Edit::DeleteQos(name) => AccountEdit::DeleteQos(name.into()),
+        },
+    )
+}
+
+fn preempt_mode(word: &str) -> Result<PreemptMode, Refusal> {
+    let mut modes = [PreemptMode::Off, PreemptMode::Cancel, PreemptMode::Requeue].into_iter();
+    modes
+        .find(|&mode| word.eq_ignore_ascii_case(preempt_mode_name(mode)))
+        .ok_or_else(|| Refusal::invalid("Invalid PreemptMode", "write off, cancel or requeue"))
+}
+
+pub fn fair_shares(core: &Core) -> pb::FairShares {
+    let rows = fair_tree::rows(core.state(), core.now());
+    let total = rows.first().map_or(0.0, |root| root.core_seconds).max(f64::MIN_POSITIVE);
+    let row = |row: &fair_tree::Row| pb::FairShare {
+        account: if row.account.is_empty() { ROOT } else { &row.account }.into(),
+        user: row.user.as_deref().unwrap_or_default().into(),
+        depth: row.depth,
+        raw_shares: row.shares,
+        normal_shares: row.normal_shares,
+        raw_usage: row.core_seconds as u64,
+        normal_usage: row.core_seconds / total,
+        effective_usage: row.effective_usage,
+        level: row.level(),
+        factor: row.factor,
+    };
+    pb::FairShares { rows: rows.iter().map(row).collect() }
+}
+
+pub fn priorities(core: &Core, filter: &JobFilter) -> pb::Priorities {
+    let (state, ranking, weights) = (core.state(), core.ranking(), core.state().config.scheduling.weights);
+    let is_meant = |job: &&Job| {
+        job.is_pending()
+            && filter.describes(job)
+            && (filter.jobs.is_empty() || filter.jobs.iter().any(|selector| selector.matches(job)))
+    };
+    let mut jobs = Vec::new();
+    for (job, eligible) in
+        state.jobs().filter(is_meant).filter_map(|job| Some((job, job.status.gates.eligible?))).take(MAX_PRIORITIES)
+    {
+        for partition in job.shape.partitions().filter_map(|name| state.partition(name)) {
+            let own = ranking.factors(&job.shape, partition, eligible);
+            jobs.push(pb::JobPriority {
+                job: job.id.0,
+                uid: job.shape.owner.uid.0,
+                partition: partition.name.to_string(),
+                account: job.shape.account().into(),
+                qos: job.shape.qos().into(),
+                priority: ranking.priority(job, Some(partition)),
+                nice: job.shape.ask.nice.unwrap_or(0),
+                factors: Some(pb::PriorityFactors {
+                    age: own.age,
+                    fair_share: own.fair_share,
+                    size: own.size,
+                    partition: own.partition,
+                    qos: own.qos,
+                }),
+            });
+        }
+    }
+    let [age, fair_share, size, partition, qos] =
+        [weights.age, weights.fair_share, weights.size, weights.partition, weights.qos].map(f64::from);
+    pb::Priorities { weights: Some(pb::PriorityFactors { age, fair_share, size, partition, qos }), jobs }
+}

@@ -1,0 +1,76 @@
+//! Administrators' changes to nodes, partitions and reservations.
+
+use muster_core::domain::{PartitionEdits, items};
+use muster_core::verbs::{Change, NodeAction, NodeUpdate, ReservationUpdate};
+use muster_core::{Core, Refusal};
+use muster_model::Span;
+use muster_proto::pb;
+
+use crate::cluster::PARTITION_STATES;
+use crate::request::{limit, shortened, time};
+
+pub fn change(change: pb::Change) -> Change {
+    match change {
+        pb::Change::Update => Change::Update,
+        pb::Change::Create => Change::Create,
+        pb::Change::Delete => Change::Delete,
+    }
+}
+
+pub fn node_update(request: pb::UpdateNodesRequest) -> NodeUpdate {
+    let action = request.action.map(|_| match request.action() {
+        pb::NodeAction::Drain => NodeAction::Drain,
+        pb::NodeAction::Down => NodeAction::Down,
+        pb::NodeAction::Resume => NodeAction::Resume,
+        pb::NodeAction::Undrain => NodeAction::Undrain,
+        pb::NodeAction::PowerUp => NodeAction::PowerUp,
+        pb::NodeAction::PowerDown => NodeAction::PowerDown,
+    });
+    let short = |text: Option<String>| text.map(|text| shortened(&text).to_string());
+    NodeUpdate {
+        nodes: request.nodes,
+        action,
+        reason: short(request.reason),
+        weight: request.weight,
+        features: short(request.features),
+        comment: short(request.comment),
+    }
+}
+
+pub fn partition_edits(core: &Core, request: &pb::UpdatePartitionRequest) -> Result<PartitionEdits, Refusal> {
+    let list = |text: &String| items(text).filter(|item| !item.eq_ignore_ascii_case("all")).map(String::from).collect();
+    Ok(PartitionEdits {
+        created: false,
+        state: PARTITION_STATES.iter().find(|&&(_, wire)| Some(wire.into()) == request.state).map(|&(own, _)| own),
+        nodes: request
+            .nodes
+            .as_deref()
+            .map(|list| if list.is_empty() { Ok(Vec::new()) } else { core.nodes_in(list) })
+            .transpose()?,
+        default: request.default,
+        hidden: request.hidden,
+        max_time: request.max_time.map(limit),
+        default_time: request.default_time.map(limit),
+        max_nodes: request.max_nodes,
+        min_nodes: request.min_nodes,
+        tier: request.tier,
+        priority_factor: request.priority_factor,
+        allow_groups: request.allow_groups.as_ref().map(list),
+        allow_accounts: request.allow_accounts.as_ref().map(list),
+    })
+}
+
+pub fn reservation_update(request: pb::UpdateReservationRequest) -> ReservationUpdate {
+    ReservationUpdate {
+        name: request.name,
+        start: request.start_time.map(time),
+        end: request.end_time.map(time),
+        duration: request.duration.map(|seconds| limit(seconds).finite().unwrap_or(Span::from_days(365))),
+        nodes: request.nodes,
+        node_count: request.node_count,
+        partition: request.partition,
+        users: request.users,
+        accounts: request.accounts,
+        flags: request.flags,
+    }
+}

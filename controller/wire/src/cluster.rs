@@ -1,0 +1,229 @@
+//! Nodes, partitions, groups, reservations and licences as commands see them.
+
+use std::collections::BTreeMap;
+
+use muster_conf::{PartitionState, Preempt, PreemptMode};
+use muster_core::Core;
+use muster_core::domain::*;
+use muster_model::{JobId, Span, TimeLimit};
+use muster_proto::pb;
+
+use crate::request::acquire_name;
+use crate::seconds;
+
+/// `link` gives each node's entry with what only its agent has said.
+pub fn cluster(core: &Core, link: &dyn Fn(NodeId) -> pb::NodeInfo) -> pb::Cluster {
+    let state = core.state();
+    let held: BTreeMap<NodeId, JobId> =
+        core.holdings().flat_map(|(job, holding)| holding.held.iter().map(move |&node| (node, job))).collect();
+    let (mut nodes, mut positions) = (Vec::new(), vec![0; state.nodes().len()]);
+    for present in state.nodes().iter().filter(|node| muster_core::State::is_present(node)) {
+        positions[present.id.0 as usize] = nodes.len() as u32;
+        nodes.push(node(core, present, held.get(&present.id), link(present.id)));
+    }
+    let is_shown = |group: &&Group| {
+        state.config.groups.contains_key(&*group.record.name)
+            || group.nodes.iter().any(|&id| state.node(id).record.rental.is_some())
+    };
+    let license = |name: &String| {
+        let used_up = state.license_is_used_up(name);
+        let used = state.index.licenses_used.get(name.as_str()).copied().filter(|_| !used_up).unwrap_or(0);
+        pb::LicenseInfo {
+            name: name.clone(),
+            total: state.license_total(name).unwrap_or(0).into(),
+            used: used.into(),
+            used_up,
+        }
+    };
+    pb::Cluster {
+        name: state.config.cluster.clone(),
+        nodes,
+        partitions: state.partitions.iter().map(|own| partition(core, own, &positions)).collect(),
+        groups: state.groups().iter().filter(is_shown).map(|own| group(core, own, &held)).collect(),
+        reservations: state.site.reservations.values().map(|own| reservation(core, own)).collect(),
+        licenses: state.config.licenses.keys().map(license).collect(),
+    }
+}
+
+fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) -> pb::NodeInfo {
+    let (state, now, record, offer) = (core.state(), core.now(), &node.record, &node.offer);
+    let group = state.group_of(node);
+    let jobs = || node.occupants.iter().filter_map(|occupant| state.job(occupant.job));
+    let gres = |(slot, gres): (usize, &Gres)| {
+        let held = jobs().filter_map(|job| job.life().run()?.share(node.id)).flat_map(|share| share.gpus.iter());
+        let mut used_indices: Vec<u32> = held.filter(|gpu| offer.gpu_numbers(slot).contains(gpu)).collect();
+        used_indices.sort_unstable();
+        let kind = gres.kind.as_deref().unwrap_or_default().into();
+        pb::GresInfo {
+            name: gres.name.to_string(),
+            r#type: kind,
+            count: gres.count.into(),
+            used: node.used.gres[slot].into(),
+            used_indices,
+        }
+    };
+    let power = match record.rental.as_ref().map(|rental| rental.power) {
+        None if offer.elastic => pb::Power::Off,
+        None | Some(Power::On) => pb::Power::On,
+        Some(Power::Launching | Power::Booting) => pb::Power::Booting,
+        Some(Power::Releasing) => pb::Power::Releasing,
+    };
+    let paused = (node.is_off() && group.is_paused(now)).then(|| Note {
+        cause: Cause::Fault,
+        reason: format!("Group paused: {}", group.record.last_error.as_deref().unwrap_or_default()).into(),
+        by: muster_model::Uid::ROOT,
+        at: group.record.backoff.map_or(now, |backoff| {
+            backoff.until - Span(group.config().backoff.0.saturating_mul(Group::PAUSE_IN_BACKOFFS))
+        }),
+    });
+    let note = record.down.as_ref().or(record.drain.as_ref()).or(paused.as_ref());
+    let reserved = || {
+        state.site.reservations.values().filter(|reservation| reservation.is_active(now) && reservation.covers(node.id))
+    };
+    pb::NodeInfo {
+        name: record.name.to_string(),
+        group: group.record.name.to_string(),
+        address: record.address.map(|address| address.to_string()).unwrap_or_default(),
+        arch: offer.arch.map(|arch| arch.to_string()).unwrap_or_default(),
+        cpus: offer.capacity.cpus,
+        sockets: offer.sockets,
+        memory: offer.capacity.memory.0,
+        tmp_disk: group.config().tmp_disk.unwrap_or_default().0,
+        weight: offer.weight,
+        features: offer.features.iter().map(ToString::to_string).collect(),
+        gres: offer.gres.iter().enumerate().map(gres).collect(),
+        allocated_cpus: node.used.cpus,
+        allocated_memory: node.used.memory.0,
+        power: power.into(),
+        responding: node.link.connected,
+        down: record.down.is_some() || paused.is_some(),
+        drain: record.drain.is_some() || !offer.listed,
+        completing: !node.link.strays.is_empty() || jobs().any(|job| job.life().outcome().is_some()),
+        reservation: reserved().next().map(|reservation| reservation.name.to_string()).unwrap_or_default(),
+        maintenance: reserved().any(|reservation| reservation.maintenance),
+        held_for: held_for.map_or(0, |job| job.0),
+        reason: note
+            .map_or(if offer.listed { "" } else { "Removed from the configuration" }, |note| &note.reason)
+            .into(),
+        reason_uid: note.map_or(0, |note| note.by.0),
+        reason_time: seconds(note.map(|note| note.at)),
+        comment: record.comment.as_deref().unwrap_or_default().into(),
+        last_busy_time: node.link.last_busy.secs(),
+        instance: record.rental.as_ref().and_then(|rental| rental.instance.as_deref()).unwrap_or_default().into(),
+        ..link
+    }
+}
+
+pub(crate) const PARTITION_STATES: [(PartitionState, pb::PartitionState); 4] = [
+    (PartitionState::Up, pb::PartitionState::Up),
+    (PartitionState::Down, pb::PartitionState::Down),
+    (PartitionState::Drain, pb::PartitionState::Drain),
+    (PartitionState::Inactive, pb::PartitionState::Inactive),
+];
+
+pub(crate) fn preempt_mode_name(mode: PreemptMode) -> &'static str {
+    match mode {
+        PreemptMode::Off => "OFF",
+        PreemptMode::Cancel => "CANCEL",
+        PreemptMode::Requeue => "REQUEUE",
+    }
+}
+
+fn partition(core: &Core, partition: &Partition, positions: &[u32]) -> pb::PartitionInfo {
+    let (config, scheduling) = (&partition.config, &core.state().config.scheduling);
+    let mut nodes: Vec<u32> = partition.nodes.iter().map(|id| positions[id.0 as usize]).collect();
+    nodes.sort_unstable();
+    let mode = if scheduling.preempt == Preempt::Off {
+        PreemptMode::Off
+    } else {
+        config.preempt_mode.unwrap_or(scheduling.preempt_mode)
+    };
+    pb::PartitionInfo {
+        name: partition.name.to_string(),
+        nodes,
+        groups: config.groups.clone(),
+        state: PARTITION_STATES.iter().find(|(own, _)| *own == config.state).map_or(0, |&(_, wire)| wire.into()),
+        default: config.default || core.state().partitions.len() == 1,
+        hidden: config.hidden,
+        max_time: config.max_time.secs_or_zero(),
+        default_time: config.default_time.map(TimeLimit::secs_or_zero),
+        min_nodes: config.min_nodes,
+        max_nodes: config.max_nodes,
+        tier: config.tier,
+        priority_factor: config.priority_factor,
+        allow_groups: config.allow_groups.clone(),
+        allow_accounts: config.allow_accounts.clone(),
+        deny_accounts: config.deny_accounts.clone(),
+        allow_qos: config.allow_qos.clone(),
+        deny_qos: config.deny_qos.clone(),
+        exclusive: config.exclusive,
+        default_memory_per_cpu: config.default_memory_per_cpu.map(|memory| memory.0),
+        default_memory_per_node: config.default_memory_per_node.map(|memory| memory.0),
+        max_memory_per_cpu: config.max_memory_per_cpu.map(|memory| memory.0),
+        max_memory_per_node: config.max_memory_per_node.map(|memory| memory.0),
+        preempt_mode: preempt_mode_name(mode).into(),
+        grace_time: config.grace_time.unwrap_or(scheduling.grace_time).secs(),
+        acquire: acquire_name(config.acquire).into(),
+        qos: config.qos.clone().unwrap_or_default(),
+    }
+}
+
+fn group(core: &Core, group: &Group, held: &BTreeMap<NodeId, JobId>) -> pb::GroupInfo {
+    let (config, record, now) = (group.config(), &group.record, core.now());
+    let nodes =
+        || group.nodes.iter().map(|&id| core.state().node(id)).filter(|node| muster_core::State::is_present(node));
+    let count = |is: &dyn Fn(&Node) -> bool| nodes().filter(|node| is(node)).count() as u32;
+    let has_power = |node: &Node, powers: &[Power]| {
+        node.record.rental.as_ref().is_some_and(|rental| powers.contains(&rental.power))
+    };
+    let is_up = |node: &Node| if node.offer.elastic { has_power(node, &[Power::On]) } else { node.link.connected };
+    let rentals = nodes().filter_map(|node| node.record.rental.as_ref()).filter(|rental| rental.instance.is_some());
+    let (used, wasted) = rentals.fold((record.used, record.wasted), |(used, wasted), rental| {
+        (used + rental.busy_time(now), wasted + ((now - rental.since) - rental.busy_time(now)))
+    });
+    let max = count(&|node| node.offer.listed);
+    pb::GroupInfo {
+        name: record.name.to_string(),
+        provider: config.provider.as_ref().map_or("", |provider| provider.kind()).into(),
+        min: if config.provider.is_some() { config.min } else { max },
+        max,
+        up: count(&is_up),
+        booting: count(&|node| has_power(node, &[Power::Launching, Power::Booting])),
+        held: count(&|node| is_up(node) && node.occupants.is_empty() && held.contains_key(&node.id)),
+        idle: count(&|node| is_up(node) && node.occupants.is_empty() && !held.contains_key(&node.id)),
+        releasing: count(&|node| has_power(node, &[Power::Releasing])),
+        backoff_until: seconds(group.passed_over(u32::MAX, now)),
+        paused: group.is_paused(now),
+        last_error: record.last_error.as_deref().unwrap_or_default().into(),
+        used_node_hours: used.secs_f64() / 3600.0,
+        wasted_node_hours: wasted.secs_f64() / 3600.0,
+        block_start: seconds(config.block.as_ref().map(|block| block.start)),
+        block_end: seconds(config.block.as_ref().map(|block| block.end)),
+        interruptible: config.interruptible,
+    }
+}
+
+fn reservation(core: &Core, reservation: &Reservation) -> pb::ReservationInfo {
+    let repeats = |period| reservation.period == Some(period);
+    let flags = [
+        (reservation.maintenance, "MAINT"),
+        (reservation.overlap, "OVERLAP"),
+        (reservation.ignore_jobs, "IGNORE_JOBS"),
+        (repeats(Span::from_mins(60)), "HOURLY"),
+        (repeats(Span::from_days(1)), "DAILY"),
+        (repeats(Span::from_days(7)), "WEEKLY"),
+    ];
+    pb::ReservationInfo {
+        name: reservation.name.to_string(),
+        start_time: reservation.start.secs(),
+        end_time: reservation.end.secs(),
+        nodes: core.state().hostlist(reservation.nodes.iter().copied()),
+        node_count: reservation.nodes.len() as u32,
+        cpus: reservation.nodes.iter().map(|&id| core.state().node(id).offer.capacity.cpus).sum(),
+        users: reservation.users.clone(),
+        accounts: reservation.accounts.clone(),
+        flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.into()).collect(),
+        partition: reservation.partition.as_deref().unwrap_or_default().into(),
+        active: reservation.is_active(core.now()),
+    }
+}

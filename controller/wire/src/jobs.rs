@@ -1,0 +1,340 @@
+//! Jobs as commands see them, from the queue or from history.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_core::Core;
+use muster_core::domain::*;
+use muster_core::verbs::{JobState, Selector};
+use muster_model::{Indices, JobId, Memory, StepId, Timestamp, hostlist};
+use muster_proto::pb;
+use rustc_hash::FxHashMap;
+
+use crate::request::{STATES, request_of};
+use crate::seconds;
+
+/// How much of each job is wanted.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Detail {
+    pub steps: bool,
+    pub shares: bool,
+}
+
+/// Collects jobs, with each spec once.
+pub struct Page<'a> {
+    node_name: &'a dyn Fn(NodeId) -> Name,
+    now: Timestamp,
+    detail: Detail,
+    page: pb::JobPage,
+    /// By the addresses of the shape and the labels, which are held so that the addresses stay theirs.
+    specs: FxHashMap<(usize, usize), (u32, Arc<Shape>, Arc<Labels>)>,
+}
+
+pub fn state(state: JobState) -> i32 {
+    STATES.iter().find(|(own, _)| *own == state).map_or(0, |&(_, wire)| wire.into())
+}
+
+pub fn exit(status: ExitStatus) -> pb::ExitStatus {
+    pb::ExitStatus { code: status.code, signal: status.signal }
+}
+
+fn tres<'a>(totals: Totals, gres: impl Iterator<Item = (&'a Name, u64)>, licenses: &[(Name, u32)]) -> pb::Tres {
+    let mut others: BTreeMap<String, u64> = BTreeMap::new();
+    others.extend((totals.gpus > 0).then(|| (format!("gres/{GPU}"), totals.gpus)));
+    gres.filter(|(name, _)| &***name != GPU)
+        .for_each(|(name, count)| *others.entry(format!("gres/{name}")).or_default() += count);
+    others.extend(licenses.iter().map(|(name, count)| (format!("license/{name}"), (*count).into())));
+    let others = others.into_iter().map(|(name, count)| pb::Amount { name, count }).collect();
+    pb::Tres { cpus: totals.cpus, memory: totals.memory.0, nodes: totals.nodes, others }
+}
+
+pub fn spec(job: &Job) -> pb::JobSpec {
+    let (shape, needs) = (&job.shape, &job.shape.needs);
+    let gres = needs.gres.iter().map(|need| (&need.name, u64::from(need.count) * u64::from(needs.min_nodes)));
+    let kind = match shape.kind {
+        JobKind::Batch => pb::JobKind::Batch,
+        JobKind::Attached => pb::JobKind::Attached,
+        JobKind::Detached => pb::JobKind::Detached,
+    };
+    pb::JobSpec {
+        request: Some(request_of(&shape.ask, &job.labels)),
+        uid: shape.owner.uid.0,
+        gid: shape.owner.gid.0,
+        kind: kind.into(),
+        requested: Some(tres(needs.least(), gres, &needs.licenses)),
+        tasks: needs.least_tasks(),
+    }
+}
+
+/// Slurm's word for why a job ended.
+pub fn end_reason(outcome: &Outcome) -> &'static str {
+    match outcome.state {
+        EndState::Failed if outcome.detail.is_some() => "JobLaunchFailure",
+        EndState::Failed if outcome.exit.signal > 0 => "RaisedSignal",
+        EndState::Failed => "NonZeroExitCode",
+        EndState::Timeout => "TimeLimit",
+        EndState::NodeFail => "NodeDown",
+        EndState::OutOfMemory => "OutOfMemory",
+        EndState::Deadline => "DeadLine",
+        EndState::Completed | EndState::Cancelled | EndState::Preempted | EndState::Requeued => "",
+    }
+}
+
+impl<'a> Page<'a> {
+    pub fn new(node_name: &'a dyn Fn(NodeId) -> Name, now: Timestamp, detail: Detail) -> Self {
+        Self { node_name, now, detail, page: pb::JobPage::default(), specs: FxHashMap::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.page.jobs.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.page.jobs.is_empty()
+    }
+
+    /// Specs are the larger part of a page where no two jobs are alike.
+    pub fn is_full(&self) -> bool {
+        self.page.jobs.len() >= 4000 || self.page.specs.len() >= 400
+    }
+
+    pub fn finish(self) -> pb::JobPage {
+        self.page
+    }
+
+    /// A job in memory, with what the last pass decided about it. Of waiting tasks, those selected are shown.
+    pub fn add_live(&mut self, core: &Core, job: &Job, selectors: &[Selector]) {
+        let mut info = self.info(job, selectors);
+        let own = core.state();
+        let partition = job.life().run().map(|run| &*run.partition).or_else(|| job.shape.partitions().next());
+        info.priority = core.ranking().priority(job, partition.and_then(|name| own.partition(name)));
+        info.state = state(core.state_of(job));
+        if let (Some(shown), Some(array)) = (&mut info.array, job.array().and_then(|array| own.array(array))) {
+            shown.throttle = array.throttle.unwrap_or(0);
+        }
+        if let Some(blocker) = core.blocker(job) {
+            info.reason = blocker.reason().into();
+            let start = core.expected_start(job);
+            (info.start_time, info.end_time) = (
+                seconds(start),
+                seconds(start.zip(job.shape.time_limit().finite()).map(|(start, limit)| start + limit)),
+            );
+            let placement = core
+                .promise(job.leader())
+                .and_then(|promise| promise.gang.iter().find(|placement| placement.job == job.id));
+            info.planned_nodes = placement
+                .map(|placement| own.hostlist(placement.portions.iter().map(|portion| portion.node)))
+                .unwrap_or_default();
+            info.acquisition = acquisition(core, job).map(Box::new);
+        }
+        self.page.jobs.push(info);
+    }
+
+    /// A job from the store, with its steps that have ended.
+    pub fn add_stored(
+        &mut self,
+        job: &Job,
+        ended_steps: &[(StepId, Step)],
+        selectors: &[Selector],
+        throttle: Option<u32>,
+    ) {
+        let mut info = self.info(job, selectors);
+        if let (Some(run), Some(own)) = (&mut info.run, job.life().run()) {
+            run.steps.extend(ended_steps.iter().map(|(id, step)| self.step(*id, step, true)));
+            // The batch step comes first.
+            run.steps.sort_by_key(|step| step.id.wrapping_add(1));
+            info.start_time = own.started.unwrap_or(own.allocated).secs();
+        }
+        // Accounting has no state for the time that it takes to clear a job away.
+        match job.life() {
+            Life::Completing(..) | Life::Preparing(_) => (info.state, info.end_time) = (state(JobState::Running), 0),
+            Life::Ended(..) => {}
+            _ => info.end_time = 0,
+        }
+        info.array.iter_mut().for_each(|array| array.throttle = throttle.unwrap_or(0));
+        self.page.jobs.push(info);
+    }
+
+    fn info(&mut self, job: &Job, selectors: &[Selector]) -> pb::JobInfo {
+        let key = (Arc::as_ptr(&job.shape).addr(), Arc::as_ptr(&job.labels).addr());
+        let spec = self.specs.entry(key).or_insert_with(|| {
+            self.page.specs.push(spec(job));
+            (self.page.specs.len() as u32 - 1, job.shape.clone(), job.labels.clone())
+        });
+        let (status, life, spec) = (&job.status, job.life(), spec.0);
+        let (run, outcome) = (life.run(), life.outcome());
+        let mut info = pb::JobInfo {
+            id: job.id.0,
+            spec,
+            state: state(JobState::of(life)),
+            reason: outcome.map_or(if matches!(life, Life::Preparing(_)) { "Prolog" } else { "" }, end_reason).into(),
+            restarts: status.attempt.0,
+            submit_time: status.submitted.secs(),
+            eligible_time: seconds(
+                status.gates.eligible.or(status
+                    .gates
+                    .begin
+                    .filter(|_| status.gates.hold.is_none() && status.gates.dependency.is_none())),
+            ),
+            start_time: seconds(run.map(|run| run.started.unwrap_or(run.allocated))),
+            end_time: seconds(outcome.map(|outcome| outcome.at).or(run.and_then(Run::due))),
+            time_limit: run.map_or(job.shape.time_limit(), |run| run.limit).secs_or_zero(),
+            elapsed: elapsed(life, self.now),
+            dependency: status.gates.dependency.as_ref().map(ToString::to_string).unwrap_or_default(),
+            run: run.map(|run| Box::new(self.run(job, run))),
+            exit: outcome.map(|outcome| exit(outcome.exit)),
+            cancelled_by: outcome.and_then(|outcome| outcome.by).map(|uid| uid.0),
+            submit_session: status.session,
+            detail: outcome.filter(|outcome| outcome.detail.is_some()).map(ToString::to_string).unwrap_or_default(),
+            ..Default::default()
+        };
+        match &status.member {
+            Member::Alone => {}
+            Member::Task { array, index } => {
+                info.array = Some(pb::ArrayInfo { id: array.0, index: Some(*index), ..Default::default() })
+            }
+            Member::Waiting { array, indices } => info.array = Some(waiting(job.id, *array, indices, selectors)),
+            Member::Part { leader, size } => {
+                info.het = Some(pb::HetInfo { leader: leader.0, offset: job.id.0 - leader.0, size: *size })
+            }
+        }
+        info
+    }
+
+    fn hostlist(&self, nodes: impl Iterator<Item = NodeId>) -> String {
+        hostlist::compress(nodes.map(self.node_name))
+    }
+
+    fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {
+        let gres = run.shares.iter().flat_map(|share| &share.gres).map(|gres| (&gres.name, gres.count.into()));
+        let share = |share: &Share| pb::NodeShare {
+            node: (self.node_name)(share.node).to_string(),
+            cores: share.cores.iter().collect(),
+            memory: share.memory.0,
+            gres: share.gres.iter().map(|gres| gres_text(gres, &share.gpus)).collect::<Vec<_>>().join(","),
+            tasks: share.tasks,
+        };
+        pb::RunInfo {
+            partition: run.partition.to_string(),
+            nodes: self.hostlist(run.shares.iter().map(|share| share.node)),
+            batch_host: run.shares.first().map(|share| (self.node_name)(share.node).to_string()).unwrap_or_default(),
+            allocated: Some(tres(run.totals(), gres, &job.shape.needs.licenses)),
+            tasks: run.shares.iter().map(|share| share.tasks).sum(),
+            derived_exit: Some(exit(run.derived_exit)),
+            suspended_for: run.suspended_for.secs(),
+            suspend_time: if let Life::Suspended(_, since) = job.life() { since.secs() } else { 0 },
+            steps: run
+                .steps
+                .iter()
+                .filter(|_| self.detail.steps)
+                .map(|(&id, step)| self.step(id, step, false))
+                .collect(),
+            shares: run.shares.iter().filter(|_| self.detail.shares).map(share).collect(),
+        }
+    }
+
+    pub fn step(&self, id: StepId, step: &Step, has_ended: bool) -> pb::StepInfo {
+        let sum = |amount: fn(&StepShare) -> u64| step.shares.iter().map(amount).sum();
+        let (cpus, gpus) = (sum(|share| share.cores.len().into()), sum(|share| share.gpus.len().into()));
+        let totals =
+            Totals { cpus, gpus, memory: Memory(sum(|share| share.memory.0)), nodes: step.shares.len() as u64 };
+        pb::StepInfo {
+            id: id.0,
+            name: step.name.to_string(),
+            state: state(if has_ended { JobState::Ended(step.result.state()) } else { JobState::Running }),
+            nodes: self.hostlist(step.shares.iter().map(|share| share.node)),
+            tasks: step.shares.iter().map(|share| share.tasks).sum(),
+            allocated: Some(tres(totals, std::iter::empty(), &[])),
+            start_time: step.started.secs(),
+            end_time: if has_ended { step.result.at.max(step.started).secs() } else { 0 },
+            exit: Some(exit(step.result.exit)),
+            usage: has_ended.then(|| self.usage(&step.result.usage)),
+            submit_line: step.launcher.as_ref().map(|launcher| launcher.submit_line.to_string()).unwrap_or_default(),
+            time_limit: step.limit.map_or(0, |limit| limit.secs()),
+        }
+    }
+
+    pub fn usage(&self, usage: &Usage) -> pb::Usage {
+        pb::Usage {
+            user_micros: usage.user_micros,
+            system_micros: usage.system_micros,
+            max_rss_bytes: usage.max_rss_bytes,
+            max_rss_task: usage.max_rss_task,
+            max_rss_node: usage.max_rss_node.map(|node| (self.node_name)(node).to_string()).unwrap_or_default(),
+            total_rss_bytes: usage.total_rss_bytes,
+            read_bytes: usage.read_bytes,
+            written_bytes: usage.written_bytes,
+        }
+    }
+}
+
+/// In whole seconds of the clock, so that it is the difference of the start and the end as they are shown.
+fn elapsed(life: &Life, now: Timestamp) -> u64 {
+    let Some((run, started)) = life.run().and_then(|run| Some((run, run.started?))) else { return 0 };
+    let until = started + run.suspended_for + life.elapsed(now);
+    (until.secs() - started.secs()).unsigned_abs().saturating_sub(run.suspended_for.secs())
+}
+
+fn waiting(id: JobId, array: JobId, indices: &Indices, selectors: &[Selector]) -> pb::ArrayInfo {
+    let own = || selectors.iter().filter(|selector| selector.id == array || selector.id == id);
+    let wanted: Option<Vec<&Indices>> = own().map(|selector| selector.indices.as_ref()).collect();
+    let narrowed: Option<Indices> = wanted
+        .filter(|wanted| !wanted.is_empty())
+        .map(|wanted| wanted.iter().flat_map(|set| set.iter()).filter(|&index| indices.contains(index)).collect());
+    match narrowed {
+        Some(one) if one.len() == 1 => pb::ArrayInfo { id: array.0, index: one.first(), ..Default::default() },
+        _ => pb::ArrayInfo {
+            id: array.0,
+            waiting: narrowed.as_ref().unwrap_or(indices).to_string(),
+            ..Default::default()
+        },
+    }
+}
+
+fn gres_text(gres: &Gres, gpus: &Indices) -> String {
+    let kind = gres.kind.as_ref().map(|kind| format!(":{kind}")).unwrap_or_default();
+    let which = if &*gres.name == GPU { format!("(IDX:{gpus})") } else { String::new() };
+    format!("{}{kind}:{}{which}", gres.name, gres.count)
+}
+
+fn acquisition(core: &Core, job: &Job) -> Option<pb::Acquisition> {
+    let ticket = core.state().job(job.leader()).and_then(|leader| leader.status.ticket.as_deref());
+    let (holding, trouble) =
+        (core.holding(job.leader()), job.status.gates.eligible.and_then(|_| core.provider_trouble(job)));
+    (ticket.is_some() || trouble.is_some()).then(|| pb::Acquisition {
+        mode: if ticket.is_some_and(|ticket| ticket.incremental) { "incremental" } else { "all" }.into(),
+        held: holding.map_or(0, |holding| holding.held.len() as u32),
+        needed: holding.map_or(job.shape.needs.min_nodes, |holding| holding.needed),
+        held_nodes: holding.map(|holding| core.state().hostlist(holding.held.iter().copied())).unwrap_or_default(),
+        last_error: trouble.map(|(error, _)| error.to_string()).unwrap_or_default(),
+        next_try: seconds(trouble.and_then(|(_, next)| next).max(ticket.and_then(|ticket| ticket.resting_until))),
+    })
+}
+
+/// How a job stands as a whole, with all its tasks or parts.
+pub fn news(core: &Core, id: JobId) -> Option<pb::JobNews> {
+    let own = core.state();
+    if let Some(array) = own.array(id) {
+        let whole = match (array.ended == array.count, array.failed) {
+            (false, _) if own.index.arrays.get(&id).is_some_and(|members| members.pending == array.count) => {
+                JobState::Pending
+            }
+            (false, _) => JobState::Running,
+            (true, 0) => JobState::Ended(EndState::Completed),
+            (true, _) => JobState::Ended(EndState::Failed),
+        };
+        return Some(pb::JobNews { state: state(whole), exit: Some(exit(array.highest_exit)), ..Default::default() });
+    }
+    let job = own.job(id)?;
+    let reason = core.blocker(job).map(|blocker| blocker.reason().into()).unwrap_or_default();
+    Some(pb::JobNews {
+        state: state(core.state_of(job)),
+        reason,
+        ..job.life().outcome().map(ending).unwrap_or_default()
+    })
+}
+
+pub fn ending(outcome: &Outcome) -> pb::JobNews {
+    let (ended, detail) = (JobState::Ended(outcome.state), outcome.to_string());
+    pb::JobNews { state: state(ended), exit: Some(exit(outcome.exit)), detail, ..Default::default() }
+}

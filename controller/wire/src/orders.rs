@@ -1,0 +1,169 @@
+//! The core's orders, filled out from the state for an agent.
+
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::Bytes;
+use muster_core::domain::*;
+use muster_core::{Core, Order};
+use muster_model::{RunKey, StepId};
+use muster_proto::pb;
+use muster_proto::pb::order::Order as Wire;
+use muster_proto::step::wire_key;
+
+use crate::request::warning_signal;
+use crate::{environment, text};
+
+/// What an order needs that the core does not have.
+pub trait Supplies {
+    /// A script or a user's context.
+    fn content(&mut self, digest: Digest) -> Option<Bytes>;
+    fn credential(&self, job: RunKey, step: StepId, launcher: &Launcher) -> Vec<u8>;
+    /// The controller's address as this node knows it.
+    fn own_address(&self, node: NodeId) -> IpAddr;
+}
+
+/// Turns orders into messages. What all of a job's nodes are told is worked out once.
+pub struct Orders<'a> {
+    core: &'a Core,
+    last: Option<(RunKey, Common)>,
+}
+
+struct Common {
+    nodes: String,
+    tasks_per_node: String,
+    environment: Vec<String>,
+}
+
+impl<'a> Orders<'a> {
+    pub fn new(core: &'a Core) -> Self {
+        Self { core, last: None }
+    }
+
+    /// `None` for an order that has been overtaken since it was given.
+    pub fn message(&mut self, node: NodeId, order: Order, supplies: &mut dyn Supplies) -> Option<pb::Order> {
+        let order = match order {
+            Order::Prepare(run) => Wire::Prepare(Box::new(self.prepare(node, run, supplies)?)),
+            Order::Start(run) => Wire::Start(self.clock(run)?),
+            Order::Adjust(run) => Wire::Adjust(self.clock(run)?),
+            Order::LaunchStep(run, step) => Wire::LaunchStep(self.launch(node, run, step, supplies)?),
+            Order::Signal { run, signal, target, step } => {
+                let target = match target {
+                    SignalTarget::Steps => pb::SignalTarget::Steps,
+                    SignalTarget::Batch => pb::SignalTarget::Batch,
+                    SignalTarget::Full => pb::SignalTarget::Full,
+                };
+                Wire::Signal(pb::Signal {
+                    run: wire_key(run),
+                    signal,
+                    target: target.into(),
+                    step: step.map(|step| step.0),
+                })
+            }
+            Order::Terminate { run, step, stop } => {
+                let detail = if let Stop::NodeFailure(node) = &stop { node.to_string() } else { String::new() };
+                Wire::Terminate(pb::Terminate {
+                    run: wire_key(run),
+                    step: step.map(|step| step.0),
+                    ending: ending(&stop).into(),
+                    detail,
+                })
+            }
+            Order::Notify(run, line) => Wire::Notify(pb::Notify { run: wire_key(run), line }),
+            Order::Acknowledge(run, steps) => Wire::Acknowledge(pb::Acknowledge {
+                run: wire_key(run),
+                steps: steps.iter().map(|step| step.0).collect(),
+            }),
+            Order::Forget(run) => Wire::Forget(wire_key(run)?),
+        };
+        Some(pb::Order { order: Some(order) })
+    }
+
+    fn alive(&self, key: RunKey) -> Option<(&'a Job, &'a Run)> {
+        let job = self.core.state().attempt(key)?;
+        Some((job, job.life().alive()?))
+    }
+
+    fn clock(&self, key: RunKey) -> Option<pb::Clock> {
+        let life = self.alive(key).filter(|(_, run)| run.started.is_some())?.0.life();
+        let time_left_millis = life.time_left(self.core.now()).map(|left| left.0);
+        Some(pb::Clock { run: wire_key(key), time_left_millis, suspended: matches!(life, Life::Suspended(..)) })
+    }
+
+    fn prepare(&mut self, node: NodeId, key: RunKey, supplies: &mut dyn Supplies) -> Option<pb::Prepare> {
+        let ((job, run), state) = (self.alive(key)?, self.core.state());
+        let position = run.position(node)?;
+        let (share, labels, start) = (&run.shares[position], &job.labels, self.clock(key));
+        if self.last.as_ref().is_none_or(|(last, _)| *last != key) {
+            let nodes = state.hostlist(run.shares.iter().map(|share| share.node));
+            self.last = Some((
+                key,
+                Common {
+                    nodes,
+                    tasks_per_node: environment::tasks_per_node(job, run),
+                    environment: environment::of(state, job),
+                },
+            ));
+        }
+        let (_, common) = self.last.as_ref()?;
+        // Content that the store cannot give is sent empty, and the job fails on its node with a message.
+        let mut content =
+            |digest: Option<Digest>| digest.and_then(|digest| supplies.content(digest)).unwrap_or_default();
+        let batch = (position == 0 && job.runs_script()).then(|| pb::Batch {
+            script: content(labels.script),
+            context: content(labels.context),
+            work_dir: text(&labels.work_dir).unwrap_or_else(|| "/".into()),
+            stdin: text(&labels.stdin).unwrap_or_default(),
+            stdout: text(&labels.stdout)
+                .unwrap_or_else(|| if job.array().is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into()),
+            stderr: text(&labels.stderr).unwrap_or_default(),
+            append: labels.append == Some(true),
+            job_name: job.name().into(),
+            array_job: job.array().map(|array| array.0),
+            array_index: if let Member::Task { index, .. } = job.status.member { Some(index) } else { None },
+        });
+        Some(pb::Prepare {
+            run: wire_key(key),
+            uid: job.shape.owner.uid.0,
+            gid: job.shape.owner.gid.0,
+            cores: share.cores.iter().collect(),
+            gpus: share.gpus.iter().collect(),
+            memory: share.memory.0,
+            node_index: position as u32,
+            nodes: common.nodes.clone(),
+            environment: common.environment.clone(),
+            batch,
+            warning: job.shape.ask.signal.map(warning_signal),
+            start,
+            tasks_per_node: common.tasks_per_node.clone(),
+        })
+    }
+
+    fn launch(&self, node: NodeId, key: RunKey, id: StepId, supplies: &dyn Supplies) -> Option<pb::LaunchStep> {
+        let (job, run) = self.alive(key)?;
+        let step = run.steps.get(&id)?;
+        let (share, launcher) = (step.share(node)?, step.launcher.as_ref()?);
+        let host = launcher.host.filter(|host| !host.is_loopback()).unwrap_or_else(|| supplies.own_address(node));
+        Some(pb::LaunchStep {
+            run: wire_key(key),
+            step: id.0,
+            cores: share.cores.iter().collect(),
+            gpus: share.gpus.iter().collect(),
+            memory: if share.memory < run.share(node)?.memory { share.memory.0 } else { 0 },
+            time_limit_millis: step.limit.map(|limit| limit.0),
+            srun: SocketAddr::new(host, launcher.port).to_string(),
+            credential: supplies.credential(RunKey { job: job.leader(), ..key }, id, launcher),
+        })
+    }
+}
+
+fn ending(stop: &Stop) -> pb::Ending {
+    match stop {
+        Stop::Finished => pb::Ending::Finished,
+        Stop::Cancelled => pb::Ending::Cancelled,
+        Stop::TimeLimit => pb::Ending::TimeLimit,
+        Stop::NodeFailure(_) => pb::Ending::NodeFailure,
+        Stop::Preempted => pb::Ending::Preempted,
+        Stop::Requeued => pb::Ending::Requeued,
+        Stop::Stale => pb::Ending::Stale,
+    }
+}

@@ -1,0 +1,106 @@
+//! What `srun` and `salloc` ask for and are given.
+
+use muster_conf::Mpi;
+use muster_core::domain::*;
+use muster_core::verbs::StepRequest;
+use muster_core::{Core, Refusal, State};
+use muster_model::{JobId, Memory, RunKey, StepId};
+use muster_proto::pb;
+
+use crate::environment;
+use crate::jobs::{Detail, Page};
+use crate::request::{limit, shortened};
+
+pub fn request(request: &pb::StepRequest) -> Result<StepRequest, Refusal> {
+    let texts = [&request.gres, &request.gpus, &request.gpus_per_node, &request.gpus_per_task].map(Option::as_deref);
+    let (gpus, others) = Gpus::parse(texts)?;
+    // A step that names only other resources still sees the job's GPUs.
+    let speaks_of_gpus = gpus.wanted() || texts.iter().any(Option::is_some) && others.is_empty();
+    let per_node = request.memory_per_node.map(|mib| MemoryNeed::PerNode(Memory(mib)));
+    Ok(StepRequest {
+        job: JobId(request.job),
+        name: shortened(&request.name),
+        min_nodes: request.min_nodes,
+        max_nodes: request.max_nodes,
+        tasks: request.tasks,
+        tasks_per_node: request.tasks_per_node,
+        cpus_per_task: request.cpus_per_task,
+        nodelist: request.nodelist.clone(),
+        exclude: request.exclude.clone(),
+        relative: request.relative,
+        distribution: request.distribution.clone(),
+        exact: request.exact,
+        overlap: request.overlap,
+        overcommit: request.overcommit,
+        external_launcher: request.external_launcher,
+        gpus: speaks_of_gpus.then_some(gpus),
+        tasks_per_gpu: request.tasks_per_gpu,
+        memory: per_node.or(request.memory_per_cpu.map(|mib| MemoryNeed::PerCpu(Memory(mib)))),
+        limit: request.time_limit.and_then(|seconds| limit(seconds).finite()),
+    })
+}
+
+pub fn launcher(request: &pb::CreateStepRequest, host: Option<std::net::IpAddr>) -> Result<Launcher, Refusal> {
+    let port = u16::try_from(request.port)
+        .map_err(|_| Refusal::invalid("Invalid request", format!("{} is not a port", request.port)))?;
+    let submit_line = shortened(request.parts.first().map_or("", |part| &part.submit_line));
+    Ok(Launcher { host, port, key: request.idempotency_key, submit_line })
+}
+
+fn node(state: &State, run: &Run, id: NodeId, cpus: u32, tasks: u32) -> pb::AllocatedNode {
+    pb::AllocatedNode {
+        name: state.node(id).name().to_string(),
+        address: environment::address(state, run, id),
+        cpus,
+        tasks,
+    }
+}
+
+pub fn layout(state: &State, request: &StepRequest, key: RunKey, id: StepId) -> Option<pb::StepLayout> {
+    let run = state.attempt(key)?.life().run()?;
+    let step = run.steps.get(&id)?;
+    let nodes = step.shares.iter().map(|share| node(state, run, share.node, share.cores.len(), share.tasks)).collect();
+    Some(pb::StepLayout {
+        job: key.job.0,
+        attempt: key.attempt.0,
+        step: id.0,
+        nodes,
+        node_of_rank: request.ranks(state, step),
+    })
+}
+
+/// `None` unless the job has started and has not been told to stop.
+pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
+    let (state, config) = (core.state(), &core.state().config);
+    let name = |node: NodeId| state.node(node).name().clone();
+    let part = |part: &Job| {
+        let run = part.life().alive().filter(|run| run.started.is_some())?;
+        let mut page = Page::new(&name, core.now(), Detail::default());
+        page.add_live(core, part, &[]);
+        let mut page = page.finish();
+        let nodes =
+            run.shares.iter().map(|share| node(state, run, share.node, share.cores.len(), share.tasks)).collect();
+        Some(pb::AllocationPart {
+            job: page.jobs.pop(),
+            spec: page.specs.pop(),
+            nodes,
+            environment: environment::of(state, part),
+        })
+    };
+    let parts: Vec<pb::AllocationPart> = state.parts_of(job).map(part).collect::<Option<_>>()?;
+    let (first_port, last_port) = config.srun_ports.unwrap_or_default();
+    let default_mpi = match config.jobs.default_mpi {
+        Mpi::Auto => "auto",
+        Mpi::None => "none",
+        Mpi::Pmi2 => "pmi2",
+        Mpi::Pmix => "pmix",
+    };
+    Some(pb::Allocation {
+        environment: parts.first()?.environment.clone(),
+        parts,
+        first_port: first_port.into(),
+        last_port: last_port.into(),
+        default_mpi: default_mpi.into(),
+        kill_wait: config.jobs.kill_wait.secs(),
+    })
+}
