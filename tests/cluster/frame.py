@@ -11,6 +11,7 @@
             self.assertEqual(lab.out("as-user user1 srun -w n3 hostname"), "n3")
 """
 
+import atexit
 import functools
 import json
 import os
@@ -25,7 +26,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MUSTER_BIN", ROOT / "target/debug")).resolve()
-PATIENCE = 60
+PATIENCE = float(os.environ.get("TEST_PATIENCE", "60"))
 
 
 def until(probe, wanted=bool, patience=PATIENCE):
@@ -52,13 +53,24 @@ def processes_with(text):
     return found
 
 
+@functools.cache
+def slurm_names():
+    """A folder of links, so that a real Slurm on this machine is never the one that answers."""
+    folder = tempfile.TemporaryDirectory(prefix="muster-names.")
+    os.chmod(folder.name, 0o755)
+    subprocess.run([BIN / "muster", "link", folder.name], check=True)
+    atexit.register(folder.cleanup)
+    return folder.name
+
+
 class Shell:
     """Runs command lines in bash, in one folder, with Muster's programs first on PATH."""
 
     def __init__(self, folder, env=None):
         self.folder = Path(folder)
         own = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM_", "SBATCH_", "MUSTER_"))}
-        self.env = env or {**own, "PATH": f"{BIN}:{own['PATH']}", "MUSTER_SOCKET": str(self.folder / "no.sock")}
+        path = f"{slurm_names()}:{BIN}:{own['PATH']}"
+        self.env = env or {**own, "PATH": path, "MUSTER_SOCKET": str(self.folder / "no.sock")}
 
     def run(self, line, stdin="", timeout=2 * PATIENCE):
         return subprocess.run(["bash", "-o", "pipefail", "-c", line], cwd=self.folder, env=self.env, input=stdin,

@@ -32,7 +32,7 @@ impl Entries {
         let own = self.instances.iter().filter(|instance| instance.token.as_ref() == Some(&request.token));
         let own: Vec<_> = own.cloned().collect();
         let gone = Error::Shortfall("the nodes of this launch have gone".into());
-        self.tokens.contains(&request.token).then(|| if own.is_empty() { Err(gone) } else { Ok(own) })
+        self.tokens.contains(&request.token).then_some(if own.is_empty() { Err(gone) } else { Ok(own) })
     }
 
     pub fn add(&mut self, request: &Launch, instances: &[Instance]) {

@@ -1,0 +1,146 @@
+"""Nodes on demand, from the `local` provider and from a site's own program."""
+
+import time
+from datetime import datetime, timezone
+
+from frame import ROOT, Case, processes_with, until
+
+RUN_ONCE = "--wrap 'srun sh -c \"echo \\$SLURM_JOB_ID \\$SLURMD_NODENAME >>ran\"'"
+
+
+def group(name, provider="", size=4, more=""):
+    provider = provider if "kind" in provider else ", ".join(filter(None, ['kind = "local"', provider]))
+    return f'[groups.{name}]\nmax = {size}\ncpus = 1\nmemory = "1G"\nbackoff = "1s"\nprovider = {{ {provider} }}\n{more}\n'
+
+
+def config(*groups, idle="1s"):
+    names = [text[len("[groups."):text.index("]")] for text in groups]
+    return f'idle_timeout = "{idle}"\n[jobs]\nkill_wait = "1s"\n{"".join(groups)}[partitions.p]\ngroups = {names}\ndefault = true\n'
+
+
+def agents(cluster):
+    """The launched agents that are really running, whatever the controller believes."""
+    def is_agent(pid):
+        try:
+            with open(f"/proc/{pid}/comm") as name:
+                return name.read() == "musterd\n"
+        except OSError:
+            return False
+
+    return list(filter(is_agent, processes_with(cluster.env["MUSTER_SOCKET"].replace("controller.sock", "local-"))))
+
+
+def ran(cluster):
+    return sorted(cluster.read("ran").splitlines())
+
+
+def moment(seconds):
+    return datetime.fromtimestamp(int(seconds), timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Elastic(Case):
+    def await_all_released(self, cluster):
+        until(lambda: (set(cluster.node_states().values()), agents(cluster)), ({"idle~"}, []))
+
+    def test_a_group_grows_from_zero_and_shrinks_back(self):
+        cluster = self.up(config=config(group("a", 'boot_time = "2s"')))
+        self.await_all_released(cluster)
+        job = cluster.submit("-N3 --wrap 'until [ -e go ]; do sleep 0.1; done'")
+        cluster.await_state(job, "CONFIGURING")
+        cluster.await_state(job, "RUNNING")
+        self.assertEqual((sorted(cluster.node_states().values()), len(agents(cluster))), (["alloc"] * 3 + ["idle~"], 3))
+        cluster.write("go", "")
+        cluster.await_state(job, "COMPLETED")
+        self.await_all_released(cluster)
+
+    def test_all_gives_everything_back_after_a_shortfall(self):
+        # The set spans two groups, so that one part is really launched and must be undone.
+        cluster = self.up(config=config(group("a", size=2), group("b", "capacity = 1", size=2), idle="1h"))
+        job = cluster.submit(f"-N4 --acquire=all {RUN_ONCE}")
+        until(lambda: "no capacity" in cluster.out(f"scontrol show job {job}"))
+        until(lambda: (cluster.state(job), set(cluster.node_states().values()), agents(cluster)), ("PENDING", {"idle~"}, []))
+        self.assertEqual(ran(cluster), [])
+
+    def test_incremental_gathers_two_at_a_time_and_runs_once(self):
+        cluster = self.up(config=config(group("a", "max_per_request = 2")))
+        job = cluster.submit(f"-N4 --acquire=incremental {RUN_ONCE}")
+        cluster.await_state(job, "COMPLETED")
+        self.assertEqual(ran(cluster), [f"{job} a-{number}" for number in range(1, 5)])
+        self.await_all_released(cluster)
+
+    def test_two_gathering_jobs_both_finish_on_capacity_for_one(self):
+        cluster = self.up(config=config(group("a", "capacity = 3, max_per_request = 1", size=6)))
+        jobs = [cluster.submit(f"-N3 --acquire=incremental {RUN_ONCE}") for _ in range(2)]
+        for job in jobs:
+            cluster.await_state(job, "COMPLETED")
+        self.assertEqual([line.split()[0] for line in ran(cluster)], [jobs[0]] * 3 + [jobs[1]] * 3)
+        self.await_all_released(cluster)
+
+    def test_a_short_group_falls_back_to_the_next(self):
+        cluster = self.up(config=config(group("a", "capacity = 0"), group("b")))
+        job = cluster.submit(f"-N2 {RUN_ONCE}")
+        cluster.await_state(job, "COMPLETED")
+        self.assertEqual(ran(cluster), [f"{job} b-1", f"{job} b-2"])
+        self.assertIn("no capacity", cluster.out("muster groups"))
+
+    def test_a_controller_killed_in_mid_launch_leaks_nothing(self):
+        cluster = self.up(config=config(group("a", 'boot_time = "2s"')))
+        job = cluster.submit(f"-N3 {RUN_ONCE}")
+        cluster.kill_controller()
+        until(lambda: "a-3" in cluster.read("cluster/state/providers/local/a.json"))
+        cluster.kill_controller()
+        cluster.await_state(job, "COMPLETED")
+        self.assertEqual(ran(cluster), [f"{job} a-{number}" for number in range(1, 4)])
+        self.await_all_released(cluster)
+
+    def test_a_node_that_misses_its_boot_deadline_pauses_the_group(self):
+        cluster = self.up(config=config(group("a", 'boot_time = "1h"', more='boot_timeout = "500ms"')))
+        job = cluster.submit(RUN_ONCE)
+        until(lambda: cluster.out("sinfo -hR -o %E"), lambda reason: "paused" in reason and "did not join" in reason)
+        self.assertEqual((cluster.state(job), ran(cluster)), ("PENDING", []))
+
+    def test_an_interrupted_job_is_requeued_whole(self):
+        cluster = self.up(config=config(group("a", more="interruptible = true")))
+        job = cluster.submit("-N2 --interruptible --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>ran; sleep 600'")
+        until(lambda: ran(cluster), ["0"])
+        cluster.write("cluster/state/providers/local/a-2.interrupt", "")
+        until(lambda: ran(cluster), ["0", "1"])
+        self.assertEqual(cluster.out(f"squeue -h -j {job} -o '%T %D'"), "RUNNING 2")
+
+    def test_a_sites_own_program(self):
+        cluster = self.up(config=config(group("a")))
+        machines = cluster.folder / "machines"
+        own = f'kind = "command", program = "{ROOT}/packaging/providers/example", args = ["{machines}", "2"]'
+        cluster.reconfigure(lambda text: text.replace('kind = "local"', own))
+        job = cluster.submit(f"-N2 {RUN_ONCE}")
+        cluster.await_state(job, "COMPLETED")
+        self.assertEqual(ran(cluster), [f"{job} a-1", f"{job} a-2"])
+        until(lambda: (set(cluster.node_states().values()), processes_with(str(machines))), ({"idle~"}, []))
+
+    def test_the_whole_life_of_a_block(self):
+        # Time limits come in minutes, so the block is long at first and is then cut short by a reload.
+        def block(start, end):
+            return f'block = {{ start = {moment(start)}, end = {moment(end)}, warn_before = "8s", reclaim_before = "4s" }}'
+
+        cluster = self.up(config=config(group("a", size=2, more=block(time.time() + 3600, time.time() + 7200)), idle="1h"))
+
+        def move(start, end):
+            lines = cluster.conf.read_text().splitlines()
+            cluster.reconfigure(lambda _: "\n".join(block(start, end) if "block =" in one else one for one in lines))
+
+        job = cluster.submit("-N2 -t 10 -o out --open-mode=append --wrap 'echo started; sleep 600'")
+        too_long = cluster.submit("-t 300 --wrap true")
+        start = int(time.time()) + 8
+        move(start, start + 3600)
+        until(lambda: cluster.out(f"SLURM_TIME_FORMAT=%s squeue -h -j {job} -o %S"), lambda at: at != "N/A" and int(at) - start in range(30))
+        until(lambda: cluster.read("out"), "started\n")
+        self.assertGreaterEqual(time.time(), start)
+
+        move(start, start + 7200)
+        self.assertEqual(cluster.state(job), "RUNNING")
+        move(start, time.time() + 10)
+        until(lambda: cluster.read("out"), lambda text: "block" in text)
+        cluster.await_state(job, "PENDING")
+        until(lambda: agents(cluster), [])
+        self.assertEqual((cluster.read("out").count("started"), cluster.state(too_long)), (1, "PENDING"))
+        self.assertIn("is valid", cluster.out("muster check"))
