@@ -448,7 +448,7 @@ impl Agent {
     }
 
     fn require_record(&self, run: RunKey) -> Result<(), pb::Fault> {
-        if self.unrecorded.contains(&run) { Err(fault(FaultKind::Lost, self.problems.reason())) } else { Ok(()) }
+        if self.unrecorded.contains(&run) { Err(fault(FaultKind::Unwell, self.problems.reason())) } else { Ok(()) }
     }
 
     /// Drains the node until the spool works again. Returns what that means for a job that needed it.
@@ -456,7 +456,7 @@ impl Agent {
         let problem = format!("cannot write to the spool {}: {error}", self.spool.path.display());
         self.spool_retry.get_or_insert(monotonic() + SPOOL_RETRY);
         self.concern(Concern::Spool, Some(problem.clone()));
-        fault(FaultKind::Lost, problem)
+        fault(FaultKind::Unwell, problem)
     }
 
     fn unkillable(&mut self, step: StepKey, stuck: bool) {

@@ -63,9 +63,8 @@ impl Jobs {
         let (uid, gid, node) = (job.uid, job.gid, self.startup.node.clone());
         let slow_part = async move {
             if let Err(problem) = health::check_mounts(&mounts).await {
-                // Not the node's fault in the sense that needs an administrator: it returns when it is well.
                 events.send(Event::Checked(Some(problem.clone())));
-                return Err(fault(FaultKind::Lost, problem));
+                return Err(fault(FaultKind::Unwell, problem));
             }
             let user = match known {
                 Some(user) => user,

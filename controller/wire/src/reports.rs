@@ -47,6 +47,8 @@ pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport
             pb::FaultKind::Node => FaultKind::Node,
             pb::FaultKind::User => FaultKind::User,
             pb::FaultKind::Epilog => FaultKind::Epilog,
+            pb::FaultKind::Broken => FaultKind::Broken,
+            pb::FaultKind::Unwell => FaultKind::Unwell,
             pb::FaultKind::Lost => FaultKind::Lost,
             pb::FaultKind::TimeLimit => FaultKind::TimeLimit,
         },

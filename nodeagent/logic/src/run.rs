@@ -71,7 +71,7 @@ impl Run {
             run.abandon(fault(FaultKind::Lost, "the node restarted"), now, out);
         } else if found.damaged || !ordered && !run.running.is_empty() {
             run.abandon(
-                fault(FaultKind::Node, format!("the spool's record of job {} is damaged", run.key.job)),
+                fault(FaultKind::Broken, format!("the spool's record of job {} is damaged", run.key.job)),
                 now,
                 out,
             );
@@ -233,7 +233,13 @@ impl Run {
 
     /// Ends the run if this outcome means that it is over.
     fn follow(&mut self, outcome: &pb::StepOutcome, now: Timestamp, out: &mut Vec<Action>) {
-        if let Some(fault) = outcome.fault.clone() {
+        if let Some(mut fault) = outcome.fault.clone() {
+            // These two promise that nothing of the job has run, which only its first step can know.
+            match fault.kind() {
+                FaultKind::Node if self.launched.len() > 1 => fault.set_kind(FaultKind::Broken),
+                FaultKind::Unwell if self.launched.len() > 1 => fault.set_kind(FaultKind::Lost),
+                _ => {}
+            }
             self.abandon(fault, now, out);
         } else if step_of(outcome) == StepId::BATCH {
             match outcome.result.as_ref().map(pb::StepResult::end) {

@@ -122,12 +122,21 @@ fn a_result_written_while_the_agent_was_away_is_reported() {
 
 #[test]
 fn a_missing_result_is_never_passed_over() {
-    for (damaged, kind) in [(false, FaultKind::Lost), (true, FaultKind::Node)] {
+    for (damaged, kind) in [(false, FaultKind::Lost), (true, FaultKind::Broken)] {
         let mut bench = Bench::running_a_job(None);
         bench.restart(Found { damaged, ..Found::default() });
         assert_eq!(bench.report(), (RunPhase::Gone, Some(kind), vec![StepEnd::Lost]));
         assert_eq!(bench.launches, 1);
     }
+}
+
+#[test]
+fn a_step_that_cannot_start_does_not_pass_for_a_job_that_never_ran() {
+    let mut bench = Bench::running_a_job(None);
+    bench.feed(Input::Order(Order::LaunchStep(pb::LaunchStep { run: wire_key(RUN), ..Default::default() })));
+    let cause = Some(muster_proto::step::fault(FaultKind::Node, "cannot fork"));
+    bench.feed(Input::StepEnded(RUN, outcome(StepId(0), StepEnd::Lost, cause, bench.now)));
+    assert_eq!(bench.report().1, Some(FaultKind::Broken));
 }
 
 #[test]

@@ -52,6 +52,10 @@ pub enum FaultKind {
     Epilog,
     Lost,
     TimeLimit,
+    /// As `Lost`, and the node drains.
+    Broken,
+    /// As `Node`, but the node's own health report drains it.
+    Unwell,
 }
 
 impl Core {
@@ -145,14 +149,14 @@ impl Core {
         // What kept the script from starting comes before its exit status, and what ended it comes after.
         let fault = report.fault.as_ref();
         fault
-            .filter(|fault| matches!(fault.kind, FaultKind::Node | FaultKind::User))
+            .filter(|fault| matches!(fault.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::User))
             .into_iter()
             .for_each(|fault| self.on_fault(id, node, fault));
         report.ended_steps.iter().for_each(|(step, result)| {
             self.on_step_end(id, node, *step, result, fault.is_some_and(|fault| fault.kind != FaultKind::Epilog))
         });
         fault
-            .filter(|fault| !matches!(fault.kind, FaultKind::Node | FaultKind::User))
+            .filter(|fault| !matches!(fault.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::User))
             .into_iter()
             .for_each(|fault| self.on_fault(id, node, fault));
 
@@ -194,8 +198,10 @@ impl Core {
 
     fn on_fault(&mut self, id: JobId, node: NodeId, fault: &Fault) {
         match fault.kind {
-            FaultKind::Node => {
-                self.set_drain(node, Cause::Fault, Some(&fault.message));
+            FaultKind::Node | FaultKind::Unwell => {
+                if fault.kind == FaultKind::Node {
+                    self.set_drain(node, Cause::Fault, Some(&fault.message));
+                }
                 let Some(job) = self.state.job(id) else { return };
                 // Alone on its node, none of its code has run anywhere.
                 if job.parts().count() == 1
@@ -214,6 +220,10 @@ impl Core {
             }
             FaultKind::Epilog => self.set_drain(node, Cause::Fault, Some(&fault.message)),
             FaultKind::Lost => self.fail_on_if_alive(id, node),
+            FaultKind::Broken => {
+                self.set_drain(node, Cause::Fault, Some(&fault.message));
+                self.fail_on_if_alive(id, node);
+            }
             FaultKind::TimeLimit => self.time_out(id),
         }
     }

@@ -137,6 +137,9 @@ impl Host {
         let (mut greeting, mut length) = ([0; GREETING_BYTES], 0);
         client.set_read_timeout(Some(GREETING_TIMEOUT))?;
         while !greeting[..length].windows(name.len().max(1)).any(|window| window == name) {
+            if length == GREETING_BYTES {
+                return Ok(());
+            }
             match client.read(&mut greeting[length..])? {
                 0 => return Ok(()),
                 count => length += count,

@@ -32,9 +32,11 @@ pub fn take_over_signals() -> io::Result<SignalFd> {
     let descriptor = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     taken.extend([Signal::SIGPIPE, Signal::SIGHUP, Signal::SIGINT, Signal::SIGXFSZ]);
     taken.thread_set_mask()?;
+    // Straight to the kernel, because the C library refuses for the two signals that its own posix_spawn ignores.
+    let (default, set_bytes) = ([0u64; 4], 8usize);
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default handling runs no code of ours.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: all zeros is the kernel's sigaction for the default handling, which runs no code of ours.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), std::ptr::null::<u8>(), set_bytes) };
     }
     Ok(descriptor)
 }
