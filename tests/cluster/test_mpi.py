@@ -1,0 +1,147 @@
+"""Real MPI programs across the lab's hosts, and what happens to their steps when a rank or a node fails."""
+
+import os
+import shlex
+
+from frame import ROOT, Case, in_lab, until
+
+# The lab's nodes share one kernel and few cores: no spinning, and no transport that takes them for one host.
+TUNING = {
+    "openmpi": "OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=eth0 OMPI_MCA_osc=^ucx OMPI_MCA_mpi_yield_when_idle=1",
+    "mpich": "UCX_TLS=self,sysv MPIR_CVAR_ENABLE_HEAVY_YIELD=1",
+}
+# Its ranks wait for each other for ever, once they have all met.
+WAITER = r"""
+#include <mpi.h>
+#include <stdio.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    int rank;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Barrier(MPI_COMM_WORLD);
+    printf("%d %d\n", rank, getpid());
+    fflush(stdout);
+    for (;;) pause();
+}
+"""
+
+
+def build(lab, library, source=ROOT / "tests/clients/lib/ring.c"):
+    """Returns the start of a line that runs srun as a user, with the library's settings."""
+    lab.out(f"mpicc.{library} -o program {source}")
+    return f"as-user user1 env {TUNING[library]} srun"
+
+
+def ranks_left(lab):
+    return lab.run("pgrep --count --runstates R,S,D -x program").stdout.strip()
+
+
+def start_waiters(lab, library):
+    """Returns the process of each rank."""
+    srun = build(lab, library, lab.write("waiter.c", WAITER))
+    lab.out(
+        f"rm -f status out; ({srun} -N3 -n6 --ntasks-per-node=2 ./program >out 2>err; echo $? >status) >/dev/null 2>&1 &"
+    )
+    lines = until(lambda: lab.read("out").splitlines(), lambda lines: len(lines) == 6)
+    return dict(map(int, line.split()) for line in lines)
+
+
+class Mpi(Case):
+    @in_lab()
+    def test_plain_srun_connects_the_ranks_of_either_library(self, lab):
+        for library in TUNING:
+            ring = lab.out(f"{build(lab, library)} -w n1,n3,n4 -n5 -c2 ./program")
+            self.assertEqual(ring, "size=5 sum=55 ring=12345 n1/2 n1/2 n3/2 n3/2 n4/1")
+        self.assertEqual(lab.out("for n in 1 3 4; do on n$n find /dev/shm -name 'muster-*'; done"), "")
+
+    @in_lab()
+    def test_data_that_was_not_collected_is_fetched_from_its_node(self, lab):
+        srun = build(lab, "openmpi").replace(
+            "env", "env OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0"
+        )
+        self.assertEqual(lab.out(f"{srun} -N3 ./program"), "size=3 sum=14 ring=123 n1/1 n2/1 n3/1")
+
+    @in_lab()
+    def test_an_abort_ends_the_step_with_its_code_and_names_the_rank(self, lab):
+        for library in TUNING:
+            done = lab.run(f"{build(lab, library)} -w n1,n2 -n4 --ntasks-per-node=2 ./program abort")
+            self.assertEqual(done.returncode, 7, done.stderr)
+            self.assertIn("n2: task 3: called MPI_Abort with code 7", done.stderr)
+            self.assertEqual(ranks_left(lab), "0")
+
+    @in_lab()
+    def test_a_killed_rank_ends_the_step(self, lab):
+        for library in TUNING:
+            os.kill(start_waiters(lab, library)[3], 9)
+            until(lambda: lab.read("status"), "137\n")
+            self.assertIn("n2: task 3: failed before MPI_Finalize", lab.read("err"))
+            self.assertEqual(ranks_left(lab), "0")
+        until(lambda: lab.out("for n in 1 2 3; do on n$n find /dev/shm -name 'muster-*'; done"), "")
+
+    @in_lab(conf="SlurmdTimeout=10")
+    def test_a_node_that_is_cut_off_ends_the_step(self, lab):
+        start_waiters(lab, "openmpi")
+        lab.out("ip link set to-n2 down")
+        self.assertNotEqual(until(lambda: lab.read("status")), "0\n")
+        self.assertIn("n2: tasks 2-3 are lost", lab.read("err"))
+        self.assertEqual(ranks_left(lab), "0")
+
+    @in_lab()
+    def test_no_rank_waits_for_one_that_never_joins(self, lab):
+        for library in TUNING:
+            errors = lab.refusal(f"{build(lab, library)} -N2 -n4 sh -c '[ $SLURM_PROCID = 1 ] || exec ./program'")
+            self.assertIn("task 1: ended while the other ranks wait for it", errors)
+
+    @in_lab()
+    def test_a_node_without_libpmix_says_so_instead_of_running_ranks_alone(self, lab):
+        done = lab.run(f"MUSTER_PMIX_LIBRARY=/no/libpmix.so {build(lab, 'openmpi')} -N2 ./program")
+        self.assertEqual((done.returncode, done.stdout), (1, ""))
+        self.assertIn("Install libpmix", done.stderr)
+
+    def test_a_rank_that_sends_nonsense_fails_only_its_own_step(self):
+        cluster = self.up("--nodes 1 --cpus 4")
+        other = cluster.submit("--wrap \"srun sh -c 'touch up; until [ -e go ]; do sleep 0.1; done'\"")
+        until((cluster.folder / "up").exists)
+        for nonsense in [
+            "echo hello",
+            "echo cmd=get key=k",
+            "head -c 1000000 /dev/zero",
+            "printf 'cmd=init pmi_version=2\\n-1    '",
+        ]:
+            task = shlex.quote(f"[ $PMI_RANK = 1 ] && {nonsense} >&$PMI_FD; sleep 600")
+            self.assertIn("task 1: broke the PMI protocol", cluster.refusal(f"srun -n2 bash -c {task}"))
+        cluster.write("go", "")
+        cluster.await_state(other, "COMPLETED")
+
+    def test_a_stranger_at_the_pmix_port_gets_nothing_and_breaks_nothing(self):
+        cluster = self.up("--nodes 1")
+        task = "exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}; head -c 4096 /dev/zero >&3; wc -c <&3"
+        self.assertEqual(cluster.out(f"MUSTER_PMIX_LIBRARY=/no/libpmix.so srun bash -c '{task}'"), "0")
+
+    def test_wrappers_find_their_nodes_without_mpi(self):
+        cluster = self.up(
+            config="""
+            [groups.all]
+            nodes = "n[1-2]"
+            cpus = 2
+            [partitions.batch]
+            groups = ["all"]
+            default = true
+            aws_batch_variables = true"""
+        )
+        names = "$MUSTER_NODE_INDEX/$MUSTER_NUM_NODES $AWS_BATCH_JOB_NODE_INDEX ${AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS-main}"
+        cluster.write("task", f'#!/bin/sh\necho {names} $MUSTER_MAIN_NODE_ADDR $(cat "$MUSTER_HOSTFILE")\n', 0o755)
+        cluster.out("sbatch -W -o out -N2 --ntasks-per-node=2 --wrap 'srun ./task | sort -u'")
+        self.assertEqual(
+            cluster.read("out").splitlines(),
+            ["0/2 0 main 127.0.0.1 n1 n1 n2 n2", "1/2 1 127.0.0.1 127.0.0.1 n1 n1 n2 n2"],
+        )
+
+    @in_lab("--nodes 16")
+    def test_64_ranks_on_16_hosts_under_pmix(self, lab):
+        self.assertRegex(lab.out(f"{build(lab, 'openmpi')} --mpi=pmix -n64 ./program"), r"^size=64 sum=89440 .* n16/4$")
+
+    @in_lab("--nodes 16")
+    def test_64_ranks_on_16_hosts_under_pmi(self, lab):
+        self.assertRegex(lab.out(f"{build(lab, 'mpich')} --mpi=pmi2 -n64 ./program"), r"^size=64 sum=89440 .* n16/4$")

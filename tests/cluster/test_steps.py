@@ -1,0 +1,151 @@
+"""srun beyond the recorded cases: terminals, back-pressure, and ends that come from either side."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import signal
+import struct
+import subprocess
+import termios
+from pathlib import Path
+
+from frame import PATIENCE, Case, until
+
+
+class Terminal:
+    """A command on a terminal of its own, as a person would run it."""
+
+    def __init__(self, cluster, line):
+        self.keys, self.device = pty.openpty()
+        self.resize(30, 100)
+        self.seen = ""
+        self.modes = termios.tcgetattr(self.device)
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", "sh", "-c", f"exec {line}"],
+            cwd=cluster.folder,
+            env=cluster.env,
+            stdin=self.device,
+            stdout=self.device,
+            stderr=self.device,
+        )
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.keys, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def type(self, text):
+        os.write(self.keys, text.encode())
+
+    def shows(self, pattern):
+        while not (found := re.search(pattern, self.seen)):
+            assert select.select([self.keys], [], [], PATIENCE)[0], f"{pattern!r} did not follow {self.seen!r}"
+            self.seen += os.read(self.keys, 4096).decode()
+        self.seen = self.seen[found.end() :]
+        return found
+
+
+def background(cluster, line, **streams):
+    return subprocess.Popen(
+        ["sh", "-c", f"exec {line}"], cwd=cluster.folder, env=cluster.env, stdin=subprocess.DEVNULL, **streams
+    )
+
+
+def field(pid, file, name):
+    return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())[1])
+
+
+class Steps(Case):
+    def test_a_shell_under_pty_has_its_size_and_job_control(self):
+        terminal = Terminal(self.up("--nodes 1"), "srun --pty env PS1=ready: bash --norc --noediting")
+        terminal.shows("ready:")
+        terminal.type("stty size\n")
+        terminal.shows("30 100")
+        terminal.resize(40, 120)
+        terminal.type("until stty size | grep -q ^40; do sleep 0.05; done; stty size\n")
+        terminal.shows("40 120")
+        terminal.type("sh -c 'echo slee''ping; exec sleep 600'\n")
+        terminal.shows("sleeping")
+        terminal.type("\x1a")
+        terminal.shows("Stopped")
+        terminal.type("kill -9 %1; wait; sh -c 'echo aga''in; exec sleep 600'\n")
+        terminal.shows("again")
+        terminal.type("\x03")
+        terminal.shows("ready:")
+        terminal.type("exit 6\n")
+        self.assertEqual(terminal.process.wait(PATIENCE), 6)
+        self.assertEqual(termios.tcgetattr(terminal.device), terminal.modes)
+
+    def test_one_ctrl_c_reports_and_a_second_ends_the_job(self):
+        cluster = self.up("--nodes 2")
+        terminal = Terminal(cluster, "srun -N2 sh -c 'echo job $SLURM_JOB_ID.; exec sleep 600'")
+        job = terminal.shows(r"(?s)job (\d+)\..*job \d+\.")[1]
+        while True:
+            terminal.type("\x03")
+            if terminal.shows("tasks 0-1: running|sending Ctrl-C")[0].startswith("sending"):
+                break
+        self.assertEqual(terminal.process.wait(PATIENCE), 130)
+        cluster.await_state(job, "CANCELLED")
+
+    def test_a_task_that_prints_without_end_is_held_up_and_grows_nothing(self):
+        cluster = self.up("--nodes 1")
+        srun = background(cluster, "srun sh -c 'echo $$ $PPID $SLURM_JOB_ID >ids; exec yes'", stdout=subprocess.PIPE)
+        task, supervisor, job = until(lambda: cluster.read("ids")).split()
+        before = [field(pid, "status", "VmRSS") for pid in (supervisor, srun.pid)]
+        for _ in range(128):
+            srun.stdout.read(1 << 20)
+        written = [0]
+        until(lambda: written.append(field(task, "io", "wchar")) or len(written) > 10 and written[-1] == written[-10])
+        grown = [field(pid, "status", "VmRSS") - kib for pid, kib in zip((supervisor, srun.pid), before, strict=True)]
+        self.assertLess(max(grown), 16 << 10)
+        cluster.out(f"scancel {job}")
+        cluster.await_state(job, "CANCELLED")
+        srun.stdout.close()
+        self.assertNotEqual(srun.wait(PATIENCE), 0)
+
+    def test_a_reader_that_has_had_enough_ends_the_step(self):
+        cluster = self.up("--nodes 2")
+        self.assertEqual(cluster.run("yes | srun -N2 cat | head -n1").stdout, "y\n")
+        until(lambda: cluster.out("squeue -h"), "")
+
+    def test_the_step_of_an_srun_that_vanishes_ends_and_its_job_goes_on(self):
+        cluster = self.up("--nodes 1")
+        job = cluster.submit("--wrap 'sleep 600'")
+        cluster.await_state(job, "RUNNING")
+        srun = background(cluster, f"srun --jobid {job} sh -c 'echo $$ >pid; exec sleep 600'")
+        task = Path("/proc", until(lambda: cluster.read("pid")).strip())
+        srun.send_signal(signal.SIGKILL)
+        srun.wait()
+        until(lambda: not task.exists())
+        until(
+            lambda: cluster.out(f"sacct -nP -j {job}.0 -o State").split("\n")[-1],
+            lambda state: state.startswith("CANCELLED"),
+        )
+        self.assertEqual(cluster.out(f"srun --jobid {job} echo next"), "next")
+
+    def test_output_files_and_labels(self):
+        cluster = self.up("--nodes 2 --cpus 4")
+        cluster.write("node-0", "old\n")
+        cluster.out("srun -N1 -n4 -o node-%n printenv SLURM_PROCID; srun -N2 -l -o logs/%t printf x")
+        self.assertEqual(sorted(cluster.read("node-0").split()), ["0", "1", "2", "3"])
+        self.assertEqual([cluster.read("logs/0"), cluster.read("logs/1")], ["0: x\n", "1: x\n"])
+        self.assertEqual(cluster.out("srun -n3 -o 1 printenv SLURM_PROCID"), "1")
+        self.assertEqual(cluster.out("srun sh -c 'echo named >/dev/stdout'"), "named")
+        self.assertEqual(
+            cluster.out("srun -u sh -c 'test -t 1 && printf \"a\\nb\"' | od -An -c").split(), ["a", "\\n", "b"]
+        )
+
+    def test_a_job_submitted_from_a_step_inherits_none_of_its_description(self):
+        cluster = self.up("--nodes 2 --cpus 4")
+        cluster.write("inner", "#!/bin/sh\nenv | grep -E '^(SLURM_(STEP|NTASKS|CPUS_PER)|PMI)'; srun echo once\n")
+        cluster.out("srun -N1 -n2 -c2 sh -c '[ $SLURM_PROCID = 1 ] || sbatch -W -o out inner'")
+        self.assertEqual(cluster.read("out"), "once\n")
+
+    def test_task_hooks_run_round_each_task(self):
+        cluster = self.up("--nodes 1 --cpus 2")
+        cluster.write("after", "#!/bin/sh\necho after $SLURM_PROCID >>log\n", 0o755)
+        cluster.write("before", "#!/bin/sh\necho unset HOME; echo export A=b c\n", 0o755)
+        self.assertEqual(
+            cluster.out("srun -n2 --task-prolog=./before --task-epilog=./after sh -c 'echo $A$HOME'"), "b c\nb c"
+        )
+        self.assertEqual(sorted(cluster.read("log").splitlines()), ["after 0", "after 1"])
