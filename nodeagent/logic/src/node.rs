@@ -38,7 +38,7 @@ impl Node {
         match input {
             Input::Configured { node_timeout } => {
                 if self.contact.configure(now, node_timeout) {
-                    out.push(Action::Hello(self.runs.values_mut().map(|run| run.report(now)).collect()));
+                    out.push(Action::Hello(self.runs.values_mut().map(|run| run.introduce(now)).collect()));
                 }
                 self.contact.tick(now, false, out);
             }

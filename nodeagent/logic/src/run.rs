@@ -343,7 +343,17 @@ impl Run {
             fault: self.end.fault.clone(),
             running_steps: self.running.iter().map(|step| step.0).collect(),
             ended_steps: self.unacknowledged.values().filter_map(result).collect(),
+            ordered: None,
         }
+    }
+
+    /// For Hello.
+    pub fn introduce(&mut self, now: Timestamp) -> pb::RunReport {
+        let mut job = Box::new(pb::Prepare::clone(&self.job));
+        if let Some(batch) = &mut job.batch {
+            batch.context.clear();
+        }
+        pb::RunReport { ordered: job.run.is_some().then_some(job), ..self.report(now) }
     }
 }
 
