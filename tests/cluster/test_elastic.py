@@ -1,5 +1,7 @@
 """Nodes on demand, from the `local` provider and from a site's own program."""
 
+import os
+import signal
 import time
 from datetime import datetime, timezone
 
@@ -101,9 +103,12 @@ class Elastic(Case):
 
     def test_an_interrupted_job_is_requeued_whole(self):
         cluster = self.up(config=config(group("a", more="interruptible = true")))
-        job = cluster.submit("-N2 --interruptible --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>ran; sleep 600'")
+        job = cluster.submit("-N2 --interruptible -o out --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>ran; sleep 600'")
         until(lambda: ran(cluster), ["0"])
         cluster.write("cluster/state/providers/local/a-2.interrupt", "")
+        until(lambda: cluster.read("out"), lambda warning: "a-2" in warning)
+        for pid in set(agents(cluster)) & set(processes_with("local-a-2")):
+            os.kill(pid, signal.SIGTERM)
         until(lambda: ran(cluster), ["0", "1"])
         self.assertEqual(cluster.out(f"squeue -h -j {job} -o '%T %D'"), "RUNNING 2")
 

@@ -60,6 +60,9 @@ function row(job, status) {
 }
 
 export function drawQueue(status) {
+  // New rows would take away what the reader is about to copy.
+  const selection = getSelection();
+  if (!selection.isCollapsed && document.querySelector("table").contains(selection.anchorNode)) return;
   for (const part of ["waiting", "started"]) {
     const { found, rows } = status[part];
     const shown = expanded.has(part) ? rows : rows.slice(0, FIRST_ROWS);
