@@ -9,14 +9,12 @@ use muster_model::{RunKey, Span, StepId, Timestamp};
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
 use muster_proto::pb::{self, NodeInfo};
-use muster_wire::reports;
+use muster_wire::{peers, reports};
 use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::Engine;
 
-/// How many of the nodes on each side of it, in a ring, a node may ask whether they have the controller.
-const NEIGHBOURS: usize = 2;
 /// Nodes come and go in bunches.
 const PEER_DELAY: Span = Span(200);
 
@@ -103,30 +101,26 @@ impl Links {
         self.peers_due
     }
 
-    pub(super) fn send_peers_if_due(&mut self, now: Timestamp) {
-        if self.peers_due.take_if(|due| *due <= now).is_none() {
-            return;
+    pub(super) fn send_peers_if_due(&mut self, state: &State, now: Timestamp) {
+        if self.peers_due.take_if(|due| *due <= now).is_some() {
+            self.links.keys().copied().collect::<Vec<_>>().into_iter().for_each(|node| self.send_peers(state, node));
         }
+    }
+
+    fn send_peers(&mut self, state: &State, node: NodeId) {
+        let own = self.own_address(node);
         let address = |link: &Link| {
-            Some(SocketAddr::new(
-                link.connection.remote?,
-                u16::try_from(link.info.peer_port).ok().filter(|&port| port > 0)?,
-            ))
-        };
-        let ring: Vec<(NodeId, SocketAddr)> =
-            self.links.iter().filter_map(|(&node, link)| Some((node, address(link)?))).collect();
-        for (at, &(node, _)) in ring.iter().enumerate() {
-            let steps = (1..ring.len()).take(NEIGHBOURS).chain((NEIGHBOURS + 1..ring.len()).rev().take(NEIGHBOURS));
+            let port = u16::try_from(link.info.peer_port).ok().filter(|&port| port > 0)?;
             // A peer on the controller's own host is reached where the controller is.
-            let reachable = |peer: SocketAddr| {
-                SocketAddr::new(if peer.ip().is_loopback() { self.own_address(node) } else { peer.ip() }, peer.port())
-            };
-            let addresses: Vec<String> =
-                steps.map(|step| reachable(ring[(at + step) % ring.len()].1).to_string()).collect();
-            if let Some(link) = self.links.get_mut(&node).filter(|link| link.peers != addresses) {
-                link.peers.clone_from(&addresses);
-                self.send(node, Order::Peers(pb::PeerList { addresses }));
-            }
+            let host = link.connection.remote.map(|host| if host.is_loopback() { own } else { host })?;
+            Some(SocketAddr::new(host, port).to_string())
+        };
+        let addresses =
+            peers::of(state, node, &self.links, address, SocketAddr::new(own, state.config.port).to_string());
+        if let Some(link) = self.links.get_mut(&node).filter(|link| link.info.peer_port > 0 && link.peers != addresses)
+        {
+            link.peers.clone_from(&addresses);
+            self.send(node, Order::Peers(pb::PeerList { addresses }));
         }
     }
 }
@@ -204,6 +198,8 @@ impl Engine {
                     ..link.info.clone()
                 };
                 self.links.peers_due.get_or_insert(now + PEER_DELAY);
+                // Before any job, so that none runs on a node that could not tell that it is cut off.
+                self.links.send_peers(self.core.state(), node);
                 self.core.on_hello(node, report);
             }
             Report::Run(_) | Report::Health(_) if !has_greeted => {}

@@ -229,7 +229,7 @@ impl Engine {
                 self.watchers.drop_all();
             }
             None => {
-                self.links.send_peers_if_due(now);
+                self.links.send_peers_if_due(self.core.state(), now);
                 self.purge_if_due(now);
             }
         }

@@ -8,6 +8,7 @@ pub mod explain;
 pub mod jobs;
 pub mod notices;
 pub mod orders;
+pub mod peers;
 pub mod reports;
 pub mod request;
 pub mod settings;

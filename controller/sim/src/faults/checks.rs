@@ -1,0 +1,172 @@
+//! The promises.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_agent_logic::Launch;
+use muster_core::State;
+use muster_core::domain::{EndState, Job, Name};
+use muster_model::{RunKey, StepId};
+use muster_proto::pb::StepEnd;
+
+use super::World;
+use super::host::HostId;
+
+/// What really happened, whatever the controller believes.
+#[derive(Default)]
+pub struct Truth {
+    prepared: BTreeMap<RunKey, BTreeSet<HostId>>,
+    launched: BTreeSet<(RunKey, StepId, Name)>,
+    scripts: BTreeMap<RunKey, Option<(StepEnd, u32)>>,
+}
+
+impl Truth {
+    pub fn prepared(&mut self, run: RunKey, host: HostId) {
+        self.prepared.entry(run).or_default().insert(host);
+    }
+
+    pub fn script_ended(&mut self, run: RunKey, end: StepEnd, code: u32) {
+        self.scripts.insert(run, Some((end, code)));
+    }
+}
+
+/// No core, GPU or byte of memory is given out twice, and the totals agree with the jobs.
+pub fn overbooking(state: &State) -> Option<String> {
+    state.nodes().iter().find_map(|node| {
+        let shares =
+            || node.occupants.iter().filter_map(|occupant| state.job(occupant.job)?.life().active()?.share(node.id));
+        let cores: Vec<u32> = shares().flat_map(|share| share.cores.iter()).collect();
+        let gpus: Vec<u32> = shares().flat_map(|share| share.gpus.iter()).collect();
+        let is_distinct = |numbers: &[u32]| numbers.iter().collect::<BTreeSet<_>>().len() == numbers.len();
+        let holders = state
+            .jobs()
+            .filter(|job| job.life().active().is_some_and(|run| run.nodes().any(|own| own == node.id)))
+            .count();
+        let is_sound = is_distinct(&cores)
+            && is_distinct(&gpus)
+            && cores.iter().all(|&core| core < node.offer.capacity.cpus)
+            && cores.len() == node.used.cpus as usize
+            && shares().map(|share| share.memory.0).sum::<u64>() <= node.offer.capacity.memory.0
+            && holders == node.occupants.len();
+        (!is_sound).then(|| format!("node {} is overbooked: {:?}", node.name(), shares().collect::<Vec<_>>()))
+    })
+}
+
+impl World {
+    /// After each commit.
+    pub fn check_books(&mut self) {
+        let problem = self.controller.process.as_ref().and_then(|process| overbooking(process.core.state()));
+        self.require(problem.is_none(), || problem.unwrap_or_default());
+    }
+
+    /// Just before a process starts.
+    pub fn check_launch(&mut self, id: HostId, launch: &Launch) {
+        let (run, step, name) = (launch.run, launch.step_id(), self.hosts[&id].name.clone());
+        let is_new = self.truth.launched.insert((run, step, name.clone()));
+        self.require(is_new, || format!("step {step} of {run} was started twice on {name}"));
+        let Some(job) =
+            self.controller.disk.jobs.get(&run.job).filter(|job| job.status.attempt >= run.attempt).cloned()
+        else {
+            return self.require(false, || format!("{run} started before it was durable"));
+        };
+        let others = self.hosts.values().flat_map(|host| host.steps.keys().map(move |(other, _)| (host, other)));
+        let twins =
+            others.filter(|(_, other)| job.parts().any(|part| part == other.job) && other.attempt != run.attempt);
+        let twins: Vec<(bool, RunKey)> =
+            twins.map(|(host, other)| (host.is_misled || self.hosts[&id].is_misled, *other)).collect();
+        for (is_excused, twin) in twins {
+            self.summary.excused_overlaps += u64::from(is_excused);
+            self.require(is_excused, || format!("{run} starts on {name} while {twin} is still running"));
+        }
+        let sharer = self.hosts[&id].steps.iter().find(|((other, _), process)| {
+            *other != run && process.cores.iter().any(|core| launch.job.cores.contains(core))
+        });
+        let sharer = sharer.map(|((other, _), _)| *other);
+        self.require(sharer.is_none(), || format!("{run} and {sharer:?} share a core of {name}"));
+        if step == StepId::BATCH {
+            self.check_script_start(&job, launch);
+        }
+    }
+
+    fn check_script_start(&mut self, job: &Job, launch: &Launch) {
+        let run = launch.run;
+        self.note(format!("the script of {run} starts on {}", launch.job.nodes));
+        let prepared = |part| self.truth.prepared.get(&RunKey { job: part, ..run }).map_or(0, BTreeSet::len);
+        let wanted =
+            |part| self.controller.disk.jobs.get(&part).map_or(usize::MAX, |part| part.shape.needs.min_nodes as usize);
+        let is_whole = job.parts().all(|part| prepared(part) >= wanted(part));
+        self.require(is_whole, || format!("{run} started on part of its nodes"));
+        let has_run = self.truth.scripts.keys().any(|earlier| earlier.job == run.job);
+        self.summary.reruns += u64::from(has_run);
+        self.require(!has_run || job.shape.may_requeue(), || format!("{run} may not be requeued, and ran again"));
+        self.truth.scripts.insert(run, None);
+    }
+
+    /// What has yet to come right.
+    pub fn unsettled(&self) -> Option<String> {
+        let Some(core) = self.controller.process.as_ref().map(|process| &process.core) else {
+            return Some("the controller is down".into());
+        };
+        let always_on = self.controller.config.groups["burst"].min as usize;
+        if let Some(job) = core.state().jobs().find(|job| job.life().ended().is_none()) {
+            Some(format!(
+                "job {job} is {} ({:?}, {:?}, {:?})",
+                core.state_of(job),
+                core.blocker(job),
+                job.status.ticket,
+                job.shape.ask
+            ))
+        } else if let Some(host) = self.hosts.values().find(|host| !host.steps.is_empty() || !host.spool.is_empty()) {
+            Some(format!("{} still has {:?}", host.name, host.spool.keys()))
+        } else if let Some(node) = core
+            .state()
+            .nodes()
+            .iter()
+            .find(|node| !node.occupants.is_empty() || !(node.is_ready() || node.is_off() && !node.offer.always_on))
+        {
+            Some(format!("node {} is not free: {:?}", node.name(), node.record))
+        } else {
+            (self.cloud.instances.len() != always_on || self.users.unanswered > 0)
+                .then(|| format!("the provider has {:?}", self.cloud.instances))
+        }
+    }
+
+    /// Once everything has ended.
+    pub fn check_outcomes(&mut self) {
+        self.controller_turn();
+        let jobs: Vec<Job> = self.controller.disk.jobs.values().cloned().collect();
+        self.summary.jobs = jobs.iter().map(|job| u64::from(job.multiplicity())).sum();
+        for (key, (id, count)) in self.users.acknowledged.clone() {
+            let on_record: u32 = jobs
+                .iter()
+                .filter(|job| job.family() == id && job.life().ended().is_some())
+                .map(Job::multiplicity)
+                .sum();
+            let is_its_own = jobs.iter().filter(|job| job.status.submit_key == key).map(|job| job.id).eq([id]);
+            self.require(on_record == count && is_its_own, || {
+                format!("job {id} was acknowledged, and is lost or was taken twice")
+            });
+        }
+        for job in jobs.iter().filter(|job| job.runs_script()) {
+            let Some(outcome) =
+                job.life().ended().filter(|outcome| matches!(outcome.state, EndState::Completed | EndState::Failed))
+            else {
+                continue;
+            };
+            let truth = self.truth.scripts.get(&job.run_key()).copied().flatten();
+            let is_true = truth == Some((StepEnd::Exited, outcome.exit.code))
+                && (outcome.state == EndState::Completed) == (outcome.exit.code == 0);
+            self.require(is_true, || {
+                format!("of {} the record says that {outcome}, and its script did this: {truth:?}", job.run_key())
+            });
+        }
+        let in_memory =
+            self.controller.process.as_ref().map(|process| process.core.state().records()).unwrap_or_default();
+        let is_default = |record: &muster_core::Record| State::default().records().contains(record);
+        let stored = self.controller.disk.records();
+        let differs = in_memory
+            .iter()
+            .find(|record| !stored.contains(record) && !is_default(record))
+            .or(stored.iter().find(|record| !in_memory.contains(record)));
+        self.require(differs.is_none(), || format!("the store and the memory differ in {differs:?}"));
+    }
+}

@@ -1,0 +1,261 @@
+//! A node's host: the real agent logic, over a spool that outlives the agent and supervisors that do too.
+
+use std::collections::BTreeMap;
+
+use muster_agent_logic::{Action, Entry, Found, Input, Launch, Node, Probe};
+use muster_core::domain::{LaunchToken, Name};
+use muster_model::{RunKey, Span, StepId, Timestamp};
+use muster_proto::pb::report::Report;
+use muster_proto::pb::supervisor_order::Order as Word;
+use muster_proto::pb::{self, Ending, FaultKind, StepEnd};
+use muster_proto::step::fault;
+
+use super::controller::{CORES, FIXED_NODES, MEMORY};
+use super::network::Stream;
+use super::{NODE_TIMEOUT, World};
+
+/// Each instance of a launched node is a host of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostId(pub u64);
+
+#[derive(Default)]
+pub struct Host {
+    pub name: Name,
+    pub launch: Option<LaunchToken>,
+    pub is_cut: bool,
+    /// It took a peer's word that there is no controller, when there was one.
+    pub is_misled: bool,
+    pub agent: Option<Agent>,
+    pub steps: BTreeMap<(RunKey, StepId), Step>,
+    /// Each run's entries, and the boot in which they were written.
+    pub spool: BTreeMap<RunKey, (u64, Vec<Entry>)>,
+    boot: u64,
+    lease: Option<Timestamp>,
+    peers: Vec<String>,
+}
+
+pub struct Agent {
+    logic: Node,
+    pub stream: Option<Stream>,
+    serial: u64,
+}
+
+pub struct Step {
+    pub cores: Vec<u32>,
+    /// When and how it will end, unless its deadline or the lease comes first.
+    end: (Timestamp, StepEnd),
+    code: u32,
+    deadline: Option<Timestamp>,
+}
+
+impl Host {
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        let steps = self.steps.values().flat_map(|step| [Some(step.end.0), step.deadline, self.lease]).flatten();
+        steps.chain(self.agent.as_ref().and_then(|agent| agent.logic.next_wake())).min()
+    }
+}
+
+impl World {
+    pub fn power_on_fixed_hosts(&mut self) {
+        for name in FIXED_NODES {
+            let id = self.add_host(name.into(), None);
+            self.start_agent(id);
+        }
+    }
+
+    pub fn add_host(&mut self, name: Name, launch: Option<LaunchToken>) -> HostId {
+        self.serial += 1;
+        self.hosts.insert(HostId(self.serial), Host { name, launch, boot: self.serial, ..Host::default() });
+        HostId(self.serial)
+    }
+
+    pub fn start_agent(&mut self, id: HostId) {
+        let Some(host) = self.hosts.get_mut(&id).filter(|host| host.agent.is_none()) else { return };
+        let mut logic =
+            Node::new(self.now, NODE_TIMEOUT, host.peers.clone(), host.lease.filter(|_| !host.steps.is_empty()));
+        let mut actions = vec![Action::Lease(logic.lease())];
+        for (&run, (boot, entries)) in &host.spool {
+            let live_steps = host.steps.keys().filter(|(own, _)| *own == run).map(|&(_, step)| step).collect();
+            logic.recover(
+                self.now,
+                Found { run, entries: entries.clone(), damaged: false, rebooted: *boot != host.boot, live_steps },
+                &mut actions,
+            );
+        }
+        self.serial += 1;
+        host.agent = Some(Agent { logic, stream: None, serial: self.serial });
+        self.act(id, actions);
+        self.dial_soon(id);
+    }
+
+    pub fn kill_agent(&mut self, id: HostId, downtime: u64) {
+        self.hang_up(id);
+        self.hosts.get_mut(&id).into_iter().for_each(|host| host.agent = None);
+        self.within(downtime, move |world| world.start_agent(id));
+    }
+
+    /// The spool is not synced, so any of it may be gone.
+    pub fn reboot(&mut self, id: HostId, downtime: u64) {
+        let (Some(host), dice) = (self.hosts.get_mut(&id), &mut self.dice) else { return };
+        self.serial += 1;
+        (host.agent, host.boot, host.steps) = (None, self.serial, BTreeMap::new());
+        host.spool.retain(|_, (_, entries)| {
+            entries.truncate(entries.len().saturating_sub(dice.below(4) as usize));
+            !entries.is_empty()
+        });
+        self.within(downtime, move |world| world.start_agent(id));
+    }
+
+    pub fn feed(&mut self, id: HostId, input: Input) {
+        let Some(host) = self.hosts.get_mut(&id) else { return };
+        let (Some(agent), mut actions) = (&mut host.agent, Vec::new()) else { return };
+        if let Input::Order(pb::order::Order::Peers(list)) = &input {
+            host.peers.clone_from(&list.addresses);
+        }
+        agent.logic.handle(self.now, input, &mut actions);
+        self.act(id, actions);
+    }
+
+    /// An answer for the agent that asked, and for no later one.
+    fn answer(&mut self, id: HostId, within: u64, input: impl FnOnce(&mut Self) -> Input + 'static) {
+        let serial = |world: &Self, id| Some(world.hosts.get(&id)?.agent.as_ref()?.serial);
+        let asker = serial(self, id);
+        self.within(within, move |world| {
+            if serial(world, id) == asker {
+                let input = input(world);
+                world.feed(id, input);
+            }
+        });
+    }
+
+    fn act(&mut self, id: HostId, actions: Vec<Action>) {
+        for action in actions {
+            // Between any two things that it does, and so before and after each record.
+            if matches!(action, Action::Record(..) | Action::Launch(_) | Action::Forget(_)) && self.goes_wrong(150) {
+                self.note(format!("the agent of {} dies in the middle of its work", self.hosts[&id].name));
+                return self.kill_agent(id, 2000);
+            }
+            self.carry_out(id, action);
+        }
+        let reports =
+            self.hosts.get_mut(&id).and_then(|host| host.agent.as_mut()).map(|agent| agent.logic.reports(self.now));
+        reports.into_iter().flatten().for_each(|report| self.send_report(id, Report::Run(report)));
+    }
+
+    fn carry_out(&mut self, id: HostId, action: Action) {
+        let (Some(host), now) = (self.hosts.get_mut(&id), self.now) else { return };
+        match action {
+            Action::Hello(runs) => {
+                let hardware = pb::Hardware {
+                    cores: vec![pb::Core::default(); CORES as usize],
+                    memory: MEMORY.0,
+                    ..Default::default()
+                };
+                let hello = pb::Hello {
+                    incarnation: host.boot.to_string(),
+                    hardware: Some(hardware),
+                    runs,
+                    ..Default::default()
+                };
+                self.send_report(id, Report::Hello(Box::new(hello)));
+            }
+            Action::Heartbeat => self.send_report(id, Report::Heartbeat(pb::Heartbeat::default())),
+            Action::Redial => {
+                self.hang_up(id);
+                self.dial_soon(id);
+            }
+            Action::Probe { peers, within } => {
+                self.answer(id, within.0, move |world| Input::Probed(world.probe(id, &peers)))
+            }
+            Action::Lease(lease) => host.lease = Some(lease),
+            Action::Record(run, entry) => host.spool.entry(run).or_insert((host.boot, Vec::new())).1.push(entry),
+            Action::Forget(run) => drop(host.spool.remove(&run)),
+            Action::Prepare(run, _) => self.answer(id, 50, move |world| {
+                let failed = world.goes_wrong(60).then(|| fault(FaultKind::Node, "the prolog failed"));
+                failed.is_none().then(|| world.truth.prepared(run, id));
+                Input::Prepared(run, failed.map_or(Ok(pb::Identity::default()), Err))
+            }),
+            Action::Clear(run, _) => self.answer(id, 50, move |_| Input::Cleared(run, None)),
+            Action::Launch(launch) => self.launch(id, &launch),
+            Action::Tell(run, step, word) => match (host.steps.get_mut(&(run, step)), word) {
+                (Some(step), Word::Clock(clock)) => step.deadline = clock.deadline.map(Timestamp),
+                (Some(step), Word::End(end)) => {
+                    let dying = if end.ending() == Ending::Stale { 0 } else { self.dice.below(1000) };
+                    let how = if end.ending() == Ending::TimeLimit { StepEnd::TimeLimit } else { StepEnd::Cancelled };
+                    step.end = (step.end.0.min(now + Span(dying)), how);
+                }
+                _ => {}
+            },
+        }
+    }
+
+    fn probe(&mut self, id: HostId, peers: &[String]) -> Probe {
+        if self.hosts[&id].is_cut {
+            return Probe::default();
+        }
+        let peers = peers.iter().filter_map(|peer| self.hosts.get(&HostId(peer.parse().ok()?)));
+        let answers: Vec<bool> = peers
+            .filter(|peer| !peer.is_cut)
+            .filter_map(|peer| Some(peer.agent.as_ref()?.logic.has_controller(self.now)))
+            .collect();
+        let probe = Probe {
+            peer_answered: !answers.is_empty(),
+            peer_has_controller: answers.contains(&true),
+            controller_host_answered: !self.controller.is_dark,
+        };
+        if !probe.peer_has_controller && self.controller.process.is_some() {
+            self.hosts.entry(id).and_modify(|host| host.is_misled = true);
+        }
+        probe
+    }
+
+    fn launch(&mut self, id: HostId, launch: &Launch) {
+        let (run, step) = (launch.run, launch.step_id());
+        let (length, code) = self.users.script_of(run.job, &self.controller.disk);
+        let length = if step == StepId::BATCH { length } else { Span(length.0 * 3 / 4) };
+        self.check_launch(id, launch);
+        let process = Step {
+            cores: launch.job.cores.clone(),
+            end: (self.now + length, StepEnd::Exited),
+            code,
+            deadline: launch.clock.deadline.map(Timestamp),
+        };
+        self.hosts.entry(id).and_modify(|host| drop(host.steps.insert((run, step), process)));
+        if step == StepId::BATCH {
+            self.within(20, move |world| world.call_srun(id, run));
+        }
+    }
+
+    pub fn wake_host(&mut self, id: HostId) {
+        let (Some(host), now) = (self.hosts.get_mut(&id), self.now) else { return };
+        let is_fenced = host.lease.is_some_and(|lease| lease <= now);
+        let ending = |step: &Step| match step.end {
+            (at, end) if at <= now => Some(end),
+            _ if is_fenced => Some(StepEnd::Lost),
+            _ => step.deadline.filter(|&deadline| deadline <= now).map(|_| StepEnd::TimeLimit),
+        };
+        let Some(((run, step), end, code)) =
+            host.steps.iter().find_map(|(&key, step)| Some((key, ending(step)?, step.code)))
+        else {
+            return self.feed(id, Input::Tick);
+        };
+        host.steps.remove(&(run, step));
+        let exit = if end == StepEnd::Exited {
+            pb::ExitStatus { code, signal: 0 }
+        } else {
+            pb::ExitStatus { code: 0, signal: 9 }
+        };
+        let result = pb::StepResult { step: step.0, exit: Some(exit), end: end.into(), ..Default::default() };
+        let outcome = pb::StepOutcome {
+            result: Some(result),
+            ended_at: now.0,
+            fault: (end == StepEnd::Lost).then(|| fault(FaultKind::Lost, "its lease ran out")),
+        };
+        host.spool.entry(run).and_modify(|(_, entries)| entries.push(Entry::StepEnded(outcome.clone().into())));
+        if step == StepId::BATCH {
+            self.truth.script_ended(run, end, code);
+            self.note(format!("the script of {run} ends on {}: {end:?}", self.hosts[&id].name));
+        }
+        self.feed(id, Input::StepEnded(run, outcome));
+    }
+}

@@ -1,0 +1,194 @@
+//! A whole cluster under faults, from a seed.
+//!
+//! The core, its translation to messages and the agents' logic are the real ones. The store, the network, the
+//! supervisors, the provider and the users are models. For a while things go wrong; then they stop going wrong, and
+//! everything must come right. The promises are checked all along.
+
+mod checks;
+mod cloud;
+mod controller;
+mod host;
+mod mischief;
+mod network;
+mod users;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+
+use muster_model::{Span, Timestamp};
+
+use self::checks::Truth;
+pub use self::checks::overbooking;
+use self::cloud::Cloud;
+use self::controller::Controller;
+use self::host::{Host, HostId};
+use self::users::Users;
+use crate::dice::Dice;
+
+const START: Timestamp = Timestamp::from_secs(1_800_000_000);
+const TROUBLE: Span = Span::from_secs(40);
+/// Everything must have come right this long after the last fault.
+const RECOVERY: Span = Span::from_mins(20);
+const NODE_TIMEOUT: Span = Span::from_secs(10);
+const HISTORY: usize = 60;
+/// More turns than this in one instant is a loop.
+const MAX_TURNS_AT_ONCE: u32 = 10_000;
+
+/// What a seed that passed went through.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub jobs: u64,
+    pub faults: u64,
+    pub crashes: u64,
+    pub reruns: u64,
+    pub launches: u64,
+    /// Overlaps of two attempts that fall under the stated exception: a node that could reach only nodes which had
+    /// lost the controller too.
+    pub excused_overlaps: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub seed: u64,
+    pub broken: String,
+    /// What led up to it.
+    pub history: Vec<String>,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.history.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
+        write!(f, "seed {}: {}", self.seed, self.broken)
+    }
+}
+
+type Deed = Box<dyn FnOnce(&mut World)>;
+
+struct World {
+    now: Timestamp,
+    dice: Dice,
+    agenda: BTreeMap<(Timestamp, u64), Deed>,
+    serial: u64,
+    is_calm: bool,
+    controller: Controller,
+    hosts: BTreeMap<HostId, Host>,
+    cloud: Cloud,
+    users: Users,
+    truth: Truth,
+    summary: Summary,
+    history: VecDeque<(Timestamp, String)>,
+    broken: Option<String>,
+}
+
+/// The same seed always gives the same result.
+pub fn run(seed: u64) -> Result<Summary, Failure> {
+    let mut dice = Dice::new(seed);
+    let (controller, cloud) = (Controller::new(&mut dice), Cloud::new(&mut dice));
+    let (agenda, hosts, users, truth, summary, history) = Default::default();
+    let mut world = World {
+        now: START,
+        dice,
+        agenda,
+        serial: 0,
+        is_calm: false,
+        controller,
+        hosts,
+        cloud,
+        users,
+        truth,
+        summary,
+        history,
+        broken: None,
+    };
+    world.start_controller();
+    world.power_on_fixed_hosts();
+    world.plan_users();
+    world.plan_mischief();
+    world.live();
+    let line = |(at, what): &(Timestamp, String)| format!("{:8.3} {what}", (*at - START).secs_f64());
+    world.broken.map_or(Ok(world.summary), |broken| {
+        Err(Failure { seed, broken, history: world.history.iter().map(line).collect() })
+    })
+}
+
+impl World {
+    fn live(&mut self) {
+        let (mut turns, mut next_look) = (0, START + TROUBLE);
+        while self.broken.is_none() {
+            let planned = self.agenda.first_key_value().map(|((at, _), _)| *at);
+            let host = self.hosts.iter().filter_map(|(&id, host)| Some((host.next_wake()?, id))).min();
+            let next = [planned, host.map(|(at, _)| at), self.controller.next_wake()]
+                .into_iter()
+                .flatten()
+                .fold(next_look, Timestamp::min);
+            turns = if next > self.now { 0 } else { turns + 1 };
+            self.require(turns < MAX_TURNS_AT_ONCE, || "time has stopped".into());
+            self.now = self.now.max(next);
+            if let Some((_, id)) = host.filter(|&(at, _)| at <= self.now) {
+                self.wake_host(id);
+            } else if let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.now) {
+                entry.remove()(self);
+            } else if next_look <= self.now {
+                next_look = self.now + Span::from_secs(2);
+                let Some(unsettled) = self.unsettled() else { return self.check_outcomes() };
+                self.require(self.now < START + TROUBLE + RECOVERY, || {
+                    format!("long after the last fault, {unsettled}")
+                });
+            } else {
+                self.controller_turn();
+            }
+        }
+    }
+
+    fn after(&mut self, delay: Span, deed: impl FnOnce(&mut Self) + 'static) {
+        self.serial += 1;
+        self.agenda.insert((self.now + delay, self.serial), Box::new(deed));
+    }
+
+    /// At some time within so many milliseconds.
+    fn within(&mut self, millis: u64, deed: impl FnOnce(&mut Self) + 'static) {
+        let delay = Span(self.dice.below(millis));
+        self.after(delay, deed);
+    }
+
+    /// Never, once the faults have stopped.
+    fn goes_wrong(&mut self, one_in: u64) -> bool {
+        !self.is_calm && self.dice.one_in(one_in)
+    }
+
+    fn note(&mut self, what: String) {
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        if self.broken.is_none() {
+            self.history.push_back((self.now, what));
+        }
+    }
+
+    fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
+        if !holds && self.broken.is_none() {
+            self.broken = Some(otherwise());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_fixed_set_of_seeds_keeps_every_promise() {
+        let summaries: Vec<_> =
+            (0..300).map(|seed| super::run(seed).unwrap_or_else(|failure| panic!("{failure}"))).collect();
+        let total = |count: fn(&super::Summary) -> u64| summaries.iter().map(count).sum::<u64>();
+        // Or the seeds would prove little.
+        assert!(
+            total(|summary| summary.crashes) > 100
+                && total(|summary| summary.reruns) > 100
+                && total(|summary| summary.launches) > 100
+        );
+    }
+
+    #[test]
+    fn a_seed_replays_exactly() {
+        assert_eq!(super::run(7), super::run(7));
+    }
+}

@@ -1,0 +1,131 @@
+//! People, and their commands, which retry until they have an answer.
+
+use std::collections::BTreeMap;
+
+use muster_conf::Acquire;
+use muster_core::domain::{Ask, JobKind, JobRequest, Launcher, MemoryNeed, Owner};
+use muster_core::verbs::{Action, Caller, JobFilter, Selector, StepRequest, Submission};
+use muster_model::{Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Uid};
+
+use super::controller::{CORES, Disk};
+use super::host::HostId;
+use super::{TROUBLE, World};
+
+#[derive(Default)]
+pub struct Users {
+    /// By idempotency key: the ids that were printed, and how many jobs each stands for.
+    pub acknowledged: BTreeMap<u64, (JobId, u32)>,
+    pub unanswered: u32,
+}
+
+impl Users {
+    /// How long a job's script runs and how it exits, the same at each attempt.
+    pub fn script_of(&self, job: JobId, disk: &Disk) -> (Span, u32) {
+        let mut dice = crate::dice::Dice::new(
+            disk.jobs.get(&job).map_or(0, |job| job.status.submitted.0.unsigned_abs()) + u64::from(job.0),
+        );
+        let longest = dice.pick(&[50, 3000, 15_000]).unwrap_or(0);
+        (Span(dice.below(longest)), dice.between(0, 5).saturating_sub(3))
+    }
+}
+
+pub fn root() -> Caller {
+    Caller { user: Owner { uid: Uid::ROOT, gid: Gid(0), name: "root".into() }, groups: Vec::new() }
+}
+
+impl World {
+    pub fn plan_users(&mut self) {
+        for key in 1..=self.dice.between(4, 14).into() {
+            self.users.unanswered += 1;
+            self.within(TROUBLE.0 * 3 / 4, move |world| {
+                let submission = world.invent(key);
+                world.sbatch(submission);
+            });
+        }
+        for key in 100..self.dice.between(100, 103).into() {
+            self.within(TROUBLE.0, move |world| world.scontrol(key));
+        }
+    }
+
+    fn invent(&mut self, key: u64) -> Submission {
+        let earlier: Vec<JobId> = self.users.acknowledged.values().map(|&(job, _)| job).collect();
+        let (dice, per_request) = (
+            &mut self.dice,
+            self.controller.config.groups["burst"].provider.as_ref().and_then(|provider| provider.max_per_request()),
+        );
+        let partition = dice.pick(&["both", "both", "both", "burst", "urgent"]).unwrap_or_default();
+        let nodes = dice.pick(&[1, 1, 1, 2, 2, 3, 4]).unwrap_or(1).min(if partition == "urgent" { 3 } else { 4 });
+        // A job that insists on one request, where one request cannot do, rightly waits for ever.
+        let modes =
+            [Acquire::Auto, Acquire::Incremental, if per_request.is_none() { Acquire::All } else { Acquire::Auto }];
+        let retries = dice.one_in(6).then_some(1);
+        let ask = Ask {
+            partition: Some(partition.into()),
+            min_nodes: Some(nodes),
+            cpus_per_task: Some(dice.between(1, CORES)),
+            memory: dice.one_in(3).then(|| MemoryNeed::PerNode(Memory(dice.between(1, 1000).into()))),
+            time_limit: dice.pick(&[Some(5), Some(20), Some(20), None]).flatten().map(TimeLimit::from_secs),
+            acquire: dice.pick(&modes),
+            requeue: Some(retries.is_some() || !dice.one_in(4)),
+            retries,
+            ..Ask::default()
+        };
+        let dependency = dice.pick(&earlier).filter(|_| dice.one_in(5)).map(|job| format!("afterany:{job}"));
+        let mut parts = vec![JobRequest { ask, dependency, ..JobRequest::default() }];
+        match dice.below(8) {
+            0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
+            1 if nodes < 3 => parts
+                .push(JobRequest { ask: Ask { min_nodes: Some(1), ..parts[0].ask.clone() }, ..JobRequest::default() }),
+            _ => {}
+        }
+        Submission {
+            key,
+            kind: JobKind::Batch,
+            parts,
+            session: 0,
+            history: earlier.into_iter().map(|job| (job, true)).collect(),
+        }
+    }
+
+    fn sbatch(&mut self, submission: Submission) {
+        let (key, jobs) =
+            (submission.key, if submission.parts[0].array.is_some() { 3 } else { submission.parts.len() as u32 });
+        if self.users.acknowledged.contains_key(&key) {
+            return;
+        }
+        match self.with_core(|core| core.submit(&root(), &submission)) {
+            Some(Ok(accepted)) if !self.goes_wrong(8) => self.once_committed(move |world| {
+                world.users.unanswered -=
+                    u32::from(world.users.acknowledged.insert(key, (accepted.job, jobs)).is_none());
+                world.note(format!("sbatch prints {}", accepted.job));
+            }),
+            Some(Err(refusal)) => self.require(false, || format!("a job that could run was refused: {refusal}")),
+            _ => {}
+        }
+        self.after(Span(1000), |world| world.sbatch(submission));
+    }
+
+    fn scontrol(&mut self, key: u64) {
+        let jobs: Vec<JobId> = self.users.acknowledged.values().map(|&(job, _)| job).collect();
+        let Some((id, action)) =
+            self.dice.pick(&jobs).zip(self.dice.pick(&[Action::Cancel, Action::Requeue { hold: false }]))
+        else {
+            return;
+        };
+        self.note(format!("{action:?} of {id}"));
+        let filter = JobFilter { jobs: vec![Selector { id, ..Selector::default() }], ..JobFilter::default() };
+        self.with_core(|core| core.control(&root(), &filter, &action, key));
+    }
+
+    /// A script starts one step on all of its job's nodes, and keeps asking while it lives.
+    pub fn call_srun(&mut self, host: HostId, run: RunKey) {
+        let Some(own) = self.hosts.get(&host).filter(|own| own.steps.contains_key(&(run, StepId::BATCH))) else {
+            return;
+        };
+        let launcher = Launcher { host: None, port: 1, key: 1, submit_line: "srun".into() };
+        let request = [StepRequest { job: run.job, ..StepRequest::default() }];
+        if own.is_cut || self.with_core(|core| core.create_step(&root(), &request, &launcher)).is_none() {
+            self.after(Span(1000), move |world| world.call_srun(host, run));
+        }
+    }
+}
