@@ -47,7 +47,7 @@ else
 endif
 
 test-vm: build ## SMT, cgroups, device filters and the systemd units, in a virtual machine; needs root
-	@$(NEED) strip=binutils
+	@$(NEED) strip=binutils mkfs.ext4=e2fsprogs
 	tests/vm/run
 
 test-clients: build ## Open MPI, MPICH, submitit, Dask and Snakemake in the lab; needs root and micromamba

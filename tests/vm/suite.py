@@ -1,0 +1,220 @@
+"""Runs inside the guest: 2 sockets x 2 cores x 2 threads, a NUMA node for each socket, cgroup v2 and systemd."""
+
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from frame import Shell, until
+
+CONF = """
+cluster = "vm"
+controller = "localhost"
+[jobs]
+kill_wait = "3s"
+[groups.all]
+nodes = "vm"
+smt = "{smt}"
+mounts = ["/data"]
+health_interval = "2s"
+gres = [{{ name = "gpu", count = 2, files = ["/dev/stand-in0", "/dev/stand-in1"] }}]
+[partitions.batch]
+groups = ["all"]
+default = true
+"""
+AS_USER = "setpriv --reuid tester --regid tester --init-groups"
+CPUS = "grep Cpus_allowed_list /proc/self/status | cut -f2"
+GATE = "until [ -e go ]; do sleep 0.3; done"
+JOBS = Path("/sys/fs/cgroup/system.slice/muster-jobs.service/node-vm")
+
+
+def setUpModule():
+    shell = Shell("/tmp")
+    # The stand-ins have the numbers of /dev/full and /dev/random, so they can really be opened.
+    shell.out("""set -e
+        useradd -m tester
+        mknod -m 666 /dev/stand-in0 c 1 7
+        mknod -m 666 /dev/stand-in1 c 1 8
+        dd if=/dev/zero of=/swap bs=1M count=300 status=none; chmod 600 /swap; mkswap -q /swap; swapon /swap
+        mount --mkdir -t tmpfs data /data
+        mkdir -p /etc/muster
+        muster keygen /etc/muster/muster.key
+        muster link /usr/local/bin
+        systemctl daemon-reload""")
+
+
+def thread_set(text):
+    return {
+        cpu for part in text.split(",") for ends in [part.split("-")] for cpu in range(int(ends[0]), int(ends[-1]) + 1)
+    }
+
+
+class Node(unittest.TestCase):
+    smt = "idle"
+
+    @classmethod
+    def setUpClass(cls):
+        Path("/etc/muster/muster.toml").write_text(CONF.format(smt=cls.smt))
+        shell = Shell("/tmp")
+        shell.env["MUSTER_SOCKET"] = ""
+        shell.out("systemctl stop musterd; systemctl restart musterctld musterd")
+        until(
+            lambda: shell.run("scontrol show node vm").stdout,
+            lambda text: f"SMT={cls.smt}" in text and "State=IDLE " in text,
+            240,
+        )
+
+    def setUp(self):
+        self.sh = Shell(tempfile.mkdtemp())
+        self.sh.env["MUSTER_SOCKET"] = ""
+        self.sh.folder.chmod(0o777)
+
+    def tearDown(self):
+        self.sh.out("scancel -u tester")
+        until(lambda: self.sh.out("squeue -h"), "")
+        self.assertEqual(list(JOBS.glob("job-*")), [])
+
+    def srun(self, options, script):
+        self.sh.write("task.sh", script)
+        return self.sh.out(f"{AS_USER} srun {options} sh task.sh")
+
+    def sbatch(self, options, script):
+        return self.sh.out(f"{AS_USER} sbatch --parsable {options}", stdin=f"#!/bin/bash\n{script}\n")
+
+    def reason(self):
+        return self.sh.out("sinfo -h -o %E")
+
+    def assert_four_cores(self, smt_active):
+        self.assertEqual(Path("/sys/devices/system/cpu/smt/active").read_text().strip(), smt_active)
+        self.assertEqual(self.sh.out("sinfo -h -o %c"), "4")
+        threads = self.srun("-n4", CPUS).split()
+        siblings = {
+            Path(f"/sys/devices/system/cpu/cpu{int(one)}/topology/thread_siblings_list").read_text() for one in threads
+        }
+        self.assertEqual(len(siblings), 4, threads)
+
+
+class WithSiblingsIdle(Node):
+    def test_each_task_has_one_thread_of_a_core_of_its_own(self):
+        self.assert_four_cores(smt_active="1")
+        self.assertNotIn("cpuset", self.sh.out("scontrol show node vm"))
+
+    def test_a_task_stays_in_one_numa_node_and_cannot_leave_its_cores(self):
+        self.sh.await_state(self.sbatch("-c1", GATE), "RUNNING")
+        own, widened, escape = self.srun(
+            "-c2", f"{CPUS}; taskset -c 0-7 sh -c '{CPUS}'; echo $$ >{JOBS}/supervisors/cgroup.procs || echo refused"
+        ).split()
+        self.assertIn(thread_set(own), [{0, 2}, {4, 6}])
+        self.assertEqual((widened, escape), (own, "refused"))
+
+    def test_a_task_cannot_take_its_neighbours_core(self):
+        lines = self.srun("-n2", f"echo $({CPUS}) $(taskset -c 0-7 sh -c '{CPUS}')").splitlines()
+        self.assertEqual([len(set(line.split())) for line in lines], [1, 1])
+
+    def test_binding_options(self):
+        self.assertEqual(
+            sorted(self.srun("-l -n4 -m block:block", CPUS).splitlines()), ["0: 0", "1: 2", "2: 4", "3: 6"]
+        )
+        self.assertEqual(sorted(self.srun("-l -n4", CPUS).splitlines()), ["0: 0", "1: 4", "2: 2", "3: 6"])
+        self.assertEqual(
+            sorted(self.srun("-l -n2 --exclusive --cpu-bind=sockets", CPUS).splitlines()), ["0: 0,2", "1: 4,6"]
+        )
+        self.assertEqual(self.srun("--exclusive --cpu-bind=map_cpu:6", CPUS), "6")
+        policy = "head -n1 /proc/self/numa_maps | cut -d' ' -f2"
+        self.assertEqual(
+            sorted(self.srun("-l -n2 -c2 --mem-bind=local", policy).splitlines()), ["0: bind:0", "1: bind:1"]
+        )
+        self.assertIn("outside of job step allocation", self.sh.refusal("srun --exclusive --cpu-bind=map_cpu:1 true"))
+
+    def test_a_job_over_its_memory_ends_and_its_neighbour_completes(self):
+        neighbour = self.sbatch("--mem=100M", GATE)
+        self.sh.await_state(neighbour, "RUNNING")
+        greedy = self.sbatch("--mem=64M -o greedy.out", "python3 -c 'held = b\"x\" * 150_000_000'; echo survived")
+        self.sh.await_state(greedy, "OUT_OF_MEMORY")
+        self.assertIn("memory limit of 64M", self.sh.read("greedy.out"))
+        self.assertNotIn("survived", self.sh.read("greedy.out"))
+        self.assertIn("Out Of Memory", self.sh.refusal("srun --mem=64M python3 -c 'held = b\"x\" * 150_000_000'"))
+        self.sh.write("go", "")
+        self.sh.await_state(neighbour, "COMPLETED")
+
+    def test_a_tiny_request_can_still_start_a_shell(self):
+        self.assertEqual(self.srun("--mem=1M", "bash -c 'echo started'"), "started")
+
+    def test_usage_comes_from_the_cgroup(self):
+        # Shared memory that no process maps is in no resident size.
+        job = self.sbatch("--mem=200M", "head -c 60M /dev/zero >/dev/shm/held; rm /dev/shm/held")
+        self.sh.await_state(job, "COMPLETED")
+        peak = until(lambda: self.sh.out(f"sacct -nP -j {job}.batch -o MaxRSS --units=M").strip("M\n"))
+        self.assertGreater(float(peak), 59)
+
+    def test_a_job_opens_only_the_gpu_that_it_was_given(self):
+        opens = "for n in 0 1; do if head -c0 /dev/stand-in$n 2>/dev/null; then echo $n; fi; done; echo ${CUDA_VISIBLE_DEVICES-none}"
+        self.assertEqual(self.srun("", opens).split(), ["none"])
+        self.assertEqual(self.srun("--gres=gpu:2", opens).split(), ["0", "1", "0,1"])
+        self.sh.await_state(self.sbatch("--gres=gpu:1", GATE), "RUNNING")
+        self.assertEqual(self.srun("--gres=gpu:1", opens).split(), ["1", "0"])
+
+    def test_no_process_outlives_its_job(self):
+        strays = "(trap '' TERM HUP; setsid sleep 7001 &) ; (setsid sh -c 'trap \"\" TERM; sleep 7001' &)"
+        for ending in ["touch go", "scancel -u tester", "kill -KILL $(cat supervisor)"]:
+            job = self.sbatch("--no-requeue", f"echo $PPID >supervisor; {strays}; {GATE}")
+            until(lambda: self.sh.run("pgrep -cxf 'sleep 7001'").stdout, "2\n")
+            self.sh.out(ending)
+            until(lambda job=job: self.sh.out(f"squeue -h -j {job}"), "")
+            self.assertEqual(self.sh.run("pgrep -cxf 'sleep 7001'").stdout, "0\n", ending)
+            self.sh.out("rm -f go")
+
+    def test_a_suspended_job_is_frozen(self):
+        job = self.sbatch("", f"touch up; {GATE}")
+        until((self.sh.folder / "up").exists)
+        for verb, frozen in [("suspend", 1), ("resume", 0)]:
+            self.sh.out(f"scontrol {verb} {job}")
+            until(
+                lambda frozen=frozen: f"frozen {frozen}" in (JOBS / f"job-{job}-0/step-batch/cgroup.events").read_text()
+            )
+
+    def test_a_node_drains_for_as_long_as_a_process_will_not_die(self):
+        # A write to a frozen file system cannot be interrupted.
+        self.sh.out(f"cp {Path(__file__).resolve().parent}/disk .; mount --mkdir -o loop disk frozen; chmod 777 frozen; fsfreeze -f frozen")
+        job = self.sbatch("", "echo $$ >pid; : >frozen/file")
+        until(lambda: self.sh.run("ps -o state= -p $(cat pid)").stdout, "D\n")
+        self.sh.out(f"scancel {job}")
+        until(self.reason, f"Kill task failed: a process of job {job} does not die", patience=180)
+        self.sh.out("fsfreeze -u frozen")
+        until(self.sh.node_states, {"vm": "idle"})
+
+    def test_a_node_drains_for_as_long_as_a_mount_is_hung(self):
+        # A FUSE file system with nobody behind it.
+        with open("/dev/fuse", "r+b", buffering=0) as device:
+            options = f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0"
+            subprocess.run(["mount", "-i", "-t", "fuse", "-o", options, "hung", "/data"], pass_fds=[device.fileno()], check=True)
+            job = self.sbatch("--no-requeue", "true")
+            until(self.reason, "the mount /data is hung")
+            self.sh.await_state(job, "PENDING")
+        self.sh.out("umount -l /data")
+        self.sh.await_state(job, "COMPLETED")
+
+    def test_restarting_the_agent_disturbs_no_job(self):
+        job = self.sbatch("-o out", f"srun sh -c 'touch up; {GATE}; echo step; exit 3'")
+        until((self.sh.folder / "up").exists)
+        before = self.sh.out("systemctl show -P MainPID musterd")
+        self.sh.out("systemctl daemon-reload; systemctl restart musterd; systemctl restart musterctld")
+        self.assertNotIn(self.sh.out("systemctl show -P MainPID musterd"), [before, "0"])
+        self.assertEqual(self.srun("", "echo new"), "new")
+        self.sh.write("go", "")
+        self.sh.await_state(job, "FAILED")
+        self.assertIn("step\n", self.sh.read("out"))
+        self.assertRegex(self.sh.out(f"scontrol show job {job}"), "Restarts=0 .*ExitCode=3:0")
+
+
+class WithSmtOff(Node):
+    """Last, by its name: the guest keeps SMT off."""
+
+    smt = "off"
+
+    def test_the_agent_switches_smt_off(self):
+        self.assert_four_cores(smt_active="0")
+
+
+if __name__ == "__main__":
+    unittest.main()
