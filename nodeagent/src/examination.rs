@@ -69,3 +69,31 @@ async fn user_facts(probe: pb::UserProbe) -> pb::UserFacts {
     let sees_marker = matches!(timeout(PATIENCE, looking).await, Ok(Ok(status)) if status.success());
     pb::UserFacts { uid: Some(user.uid.as_raw()), sees_marker }
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_proto::pb::examination_client::ExaminationClient;
+    use muster_proto::pb::examination_server::ExaminationServer;
+    use tonic::transport::Server;
+    use tonic::transport::server::TcpIncoming;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn another_node_may_not_examine_this_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = tls::ClusterKey::generate(&folder.path().join("key")).unwrap();
+        let [node, controller] =
+            [tls::Identity::Node("n1".into()), tls::Identity::Controller].map(|who| key.credentials(&who).unwrap());
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let port = incoming.local_addr().unwrap().port();
+        let router = Server::builder().tls_config(node.server()).unwrap().add_service(ExaminationServer::new(Patient));
+        tokio::spawn(router.serve_with_incoming(incoming));
+        for (caller, refusal) in [(node, Some(tonic::Code::PermissionDenied)), (controller, None)] {
+            let mut client =
+                ExaminationClient::new(tls::endpoint("127.0.0.1", port, caller.to_peer()).unwrap().connect_lazy());
+            let request = pb::ExamineRequest { callback_port: port.into(), ..Default::default() };
+            assert_eq!(client.examine(request).await.err().map(|status| status.code()), refusal);
+        }
+    }
+}

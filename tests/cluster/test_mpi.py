@@ -56,6 +56,12 @@ class Mpi(Case):
         self.assertEqual(lab.out("for n in 1 3 4; do on n$n find /dev/shm -name 'muster-*'; done"), "")
 
     @in_lab()
+    def test_the_parts_of_a_heterogeneous_step_are_one_world(self, lab):
+        for library in TUNING:
+            ring = lab.out(f"{build(lab, library)} -w n1 -n2 ./program : -w n3 ./program")
+            self.assertEqual(ring, "size=3 sum=14 ring=123 n1/2 n1/2 n3/1")
+
+    @in_lab()
     def test_data_that_was_not_collected_is_fetched_from_its_node(self, lab):
         srun = build(lab, "openmpi").replace(
             "env", "env OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0"

@@ -141,6 +141,21 @@ class Steps(Case):
         cluster.out("srun -N1 -n2 -c2 sh -c '[ $SLURM_PROCID = 1 ] || sbatch -W -o out inner'")
         self.assertEqual(cluster.read("out"), "once\n")
 
+    def test_cpus_per_task_alone_fills_the_job(self):
+        cluster = self.up("--nodes 2 --cpus 4")
+        self.assertEqual(cluster.out("srun -N2 --exclusive -c2 printenv SLURM_NTASKS"), "4\n4\n4\n4")
+        self.assertEqual(cluster.out("salloc -Q -N2 --exclusive srun -N1 -c2 printenv SLURM_NTASKS SLURM_JOB_NUM_NODES"), "1\n2")
+
+    def test_the_parts_of_a_heterogeneous_step_agree_on_the_job(self):
+        cluster = self.up("--nodes 3")
+        task = "sh -c 'echo $SLURM_JOB_ID $SLURM_JOB_NODELIST $SLURM_NTASKS'"
+        self.assertEqual(cluster.out(f"srun -w n1 {task} : -w n2,n3 {task} | uniq"), "1 n[1-3] 3")
+
+    def test_cancelling_one_step_kills_it_at_once(self):
+        cluster = self.up("--nodes 1")
+        done = cluster.run("salloc -Q srun sh -c 'scancel $SLURM_JOB_ID.0; exec sleep 600'")
+        self.assertEqual(done.returncode, 137, done.stderr)
+
     def test_task_hooks_run_round_each_task(self):
         cluster = self.up("--nodes 1 --cpus 2")
         cluster.write("after", "#!/bin/sh\necho after $SLURM_PROCID >>log\n", 0o755)

@@ -192,12 +192,19 @@ impl Plan {
     fn describe_step(&self, environment: &mut Environment, part: &Part, step: u32) {
         let (nodes, tasks) = (self.stations.len().to_string(), self.tasks.len().to_string());
         let tasks_per_node = counts::compress(self.stations.iter().map(|station| station.ranks.len() as u32));
+        let names = hostlist::compress(self.stations.iter().map(|station| &station.node));
         let mut set = |names: &[&str], value: &str| names.iter().for_each(|name| environment.set(name, value));
         set(&["SLURM_STEP_ID", "SLURM_STEPID"], &step.to_string());
-        set(&["SLURM_STEP_NODELIST"], &hostlist::compress(self.stations.iter().map(|station| &station.node)));
+        set(&["SLURM_STEP_NODELIST"], &names);
         set(&["SLURM_STEP_NUM_NODES"], &nodes);
         set(&["SLURM_STEP_NUM_TASKS"], &tasks);
         set(&["SLURM_STEP_TASKS_PER_NODE"], &tasks_per_node);
+        // The tasks of a heterogeneous step see one job, so that they agree on its id and its first node.
+        if let Some(first) = self.stations.first().filter(|_| self.stations.iter().any(|station| station.part > 0)) {
+            set(&["SLURM_JOB_ID", "SLURM_JOBID"], &first.job.to_string());
+            set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], &names);
+            set(&["SLURM_JOB_NUM_NODES"], &nodes);
+        }
         if !part.options.preserve_env {
             set(&["SLURM_NNODES"], &nodes);
             set(&["SLURM_NTASKS", "SLURM_NPROCS"], &tasks);

@@ -26,7 +26,9 @@ pub struct Part {
 impl Part {
     fn new(options: JobOptions, allocation: &pb::AllocationPart, shape: pb::StepRequest) -> Self {
         let asked = &options.request;
+        let tasks = shape.tasks.or_else(|| tasks_that_fit(&options, allocation));
         let request = pb::StepRequest {
+            tasks,
             job: allocation.job.as_ref().map_or(0, |job| job.id),
             name: asked.name.clone().unwrap_or_default(),
             distribution: asked.distribution.clone().unwrap_or_default(),
@@ -48,6 +50,22 @@ impl Part {
     pub fn job_request(&self) -> Option<&pb::JobRequest> {
         self.allocation.spec.as_ref()?.request.as_ref()
     }
+}
+
+/// As in Slurm, `--cpus-per-task` with nothing else to say how many tasks there are fills the job's CPUs.
+fn tasks_that_fit(options: &JobOptions, allocation: &pb::AllocationPart) -> Option<u32> {
+    let (asked, nodes) = (&options.request, allocation.nodes.len() as u32);
+    let each = asked.cpus_per_task.filter(|_| options.source("cpus-per-task") == Some(Source::CommandLine))?;
+    let job = allocation.spec.as_ref()?.request.as_ref()?;
+    let counted = [asked, job].iter().any(|request| {
+        request.tasks.or(request.tasks_per_node).or(request.tasks_per_gpu).or(request.tasks_per_socket).is_some()
+            || request.gpus_per_task.is_some()
+    });
+    let narrowed = asked.max_nodes.or(asked.min_nodes).is_some_and(|most| most < nodes)
+        || options.relative.is_some()
+        || options.job_id.is_some() && (asked.nodelist.is_some() || asked.exclude.is_some());
+    (!counted && !narrowed && !options.external_launcher && !options.pty)
+        .then(|| allocation.nodes.iter().map(|node| (node.cpus / each).max(1)).sum())
 }
 
 /// For a job that `srun` has asked for itself.

@@ -131,6 +131,8 @@ struct Step<'a> {
     /// The status of the failure that ended the step, which those of the tasks killed for it do not replace.
     verdict: Option<pb::ExitStatus>,
     stopping: bool,
+    /// A node has said that the step is being ended from outside.
+    aborted: bool,
     cancelled: bool,
     job_is_over: bool,
     last_interrupt: Option<Instant>,
@@ -158,6 +160,7 @@ impl<'a> Step<'a> {
             fences: Fences::default(),
             verdict: None,
             stopping: false,
+            aborted: false,
             cancelled: false,
             job_is_over: false,
             last_interrupt: None,
@@ -270,7 +273,7 @@ impl<'a> Step<'a> {
             .copied()
             .filter(|&lost| lost != station && failed.contains(&self.plan.stations[lost].node))
             .collect();
-        if !self.stopping {
+        if !std::mem::replace(&mut self.aborted, true) && !self.cancelled {
             self.note(&format!(
                 "Job step aborted: Waiting up to {} seconds for job step to finish.",
                 (self.kill_wait + LAST_WORD).as_secs()

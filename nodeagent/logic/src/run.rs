@@ -14,6 +14,7 @@ use crate::{Action, Entry, Found, Launch, outcome};
 
 /// A warning that is due from the start waits this long, so that the job can set up its handler.
 const EARLIEST_WARNING: Span = Span::from_secs(30);
+const SIGKILL: i32 = 9;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Run {
@@ -271,7 +272,15 @@ impl Run {
     pub fn terminate(&mut self, order: pb::Terminate, now: Timestamp, out: &mut Vec<Action>) {
         let end = pb::RunEnd { ending: order.ending, detail: order.detail, fault: None };
         match order.step.map(StepId) {
-            Some(step) if self.running.contains(&step) => out.push(Action::Tell(self.key, step, Word::End(end))),
+            Some(step) if self.running.contains(&step) => {
+                // As in Slurm, a step that is cancelled by itself gets no SIGTERM first.
+                let kill = Word::Signal(pb::StepSignal { signal: SIGKILL, tasks_only: false });
+                out.push(Action::Tell(
+                    self.key,
+                    step,
+                    if end.ending() == Ending::Cancelled { kill } else { Word::End(end) },
+                ));
+            }
             Some(step) if !self.launched.contains(&step) => self.cancel_unlaunched(step, now, out),
             Some(_) => {}
             None => {

@@ -215,11 +215,10 @@ impl<'a> Step<'a> {
         match order {
             Order::Clock(clock) => self.set_clock(clock),
             Order::Signal(order) if order.signal == libc::SIGKILL && !order.tasks_only => {
-                self.end_from_outside(pb::RunEnd { ending: Ending::Cancelled.into(), ..Default::default() });
-                self.kill();
+                self.end_from_outside(pb::RunEnd { ending: Ending::Cancelled.into(), ..Default::default() }, true);
             }
             Order::Signal(order) => self.tasks.signal(order.signal, order.tasks_only),
-            Order::End(end) => self.end_from_outside(end),
+            Order::End(end) => self.end_from_outside(end, false),
             Order::Notify(line) => self.say(line),
             Order::Measure(_) => {
                 self.tasks.sample(0);
@@ -237,7 +236,7 @@ impl<'a> Step<'a> {
         match timer {
             Timer::Lease => self.give_up("the node lost touch with the controller"),
             Timer::JobLimit | Timer::StepLimit => {
-                self.end_from_outside(pb::RunEnd { ending: Ending::TimeLimit.into(), ..Default::default() });
+                self.end_from_outside(pb::RunEnd { ending: Ending::TimeLimit.into(), ..Default::default() }, false);
             }
             Timer::Warning if self.order.warning_signal != 0 => {
                 self.tasks.signal(self.order.warning_signal, self.order.launch.is_none());
@@ -359,10 +358,10 @@ impl<'a> Step<'a> {
         if self.end.is_none() && self.is_working() {
             self.fault = Some(fault(FaultKind::Lost, why));
         }
-        self.end_from_outside(pb::RunEnd { ending: Ending::Stale.into(), detail: why.into(), fault: None });
+        self.end_from_outside(pb::RunEnd { ending: Ending::Stale.into(), detail: why.into(), fault: None }, true);
     }
 
-    fn end_from_outside(&mut self, end: pb::RunEnd) {
+    fn end_from_outside(&mut self, end: pb::RunEnd, at_once: bool) {
         let stale = end.ending() == Ending::Stale;
         let is_news = self.end.is_none() && self.is_working();
         // The line comes before whatever the job says to SIGTERM, but must not delay a SIGKILL.
@@ -372,7 +371,7 @@ impl<'a> Step<'a> {
         if is_news && self.is_first_node && !(stale && end.detail.is_empty()) {
             self.say(notice::ended(&self.order, &end));
         }
-        self.stop(if end.ending() == Ending::TimeLimit { StepEnd::TimeLimit } else { StepEnd::Cancelled }, false);
+        self.stop(if end.ending() == Ending::TimeLimit { StepEnd::TimeLimit } else { StepEnd::Cancelled }, at_once);
         if let Some(session) = self.session.as_mut().filter(|_| is_news) {
             session.tell(Up::Ending(end));
         }

@@ -20,7 +20,7 @@ pub fn of_node(environment: &mut Environment, order: &pb::Supervise, node_index:
     environment.set("SLURM_TOPOLOGY_ADDR", &order.node);
     environment.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     environment.set("SLURM_PRIO_PROCESS", 0);
-    if environment.get("HOSTNAME").is_some() {
+    if order.launch.is_none() || environment.get("HOSTNAME").is_some() {
         environment.set("HOSTNAME", nix::unistd::gethostname().unwrap_or_default().display());
     }
     if let Some(srun) = order.launch.as_ref().and_then(|launch| launch.srun.parse::<SocketAddr>().ok()) {
