@@ -185,6 +185,8 @@ impl Engine {
             _ if self.outage.is_some() => {}
             Report::Hello(hello) => {
                 let report = reports::hello(&hello, node, link.connection.remote, now);
+                let found = hello.runs.iter().filter_map(|run| reports::foundling(run.ordered.as_deref()?));
+                found.for_each(|foundling| self.core.offer_for_adoption(node, foundling));
                 let pb::Hello { hardware, version, os, peer_port, boot_time, agent_start_time, .. } = *hello;
                 let pb::Hardware { smt, not_enforced, .. } = hardware.unwrap_or_default();
                 link.info = NodeInfo {

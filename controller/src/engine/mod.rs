@@ -247,7 +247,8 @@ impl Engine {
         let has_more = purged.is_some_and(|result| {
             result.inspect_err(|error| tracing::error!("cannot purge old history: {error}")).unwrap_or(false)
         });
-        self.next_purge = now + if has_more { Span(50) } else { PURGE_INTERVAL };
+        let interval = accounting.keep_history.finite().unwrap_or(PURGE_INTERVAL).clamp(Span(1000), PURGE_INTERVAL);
+        self.next_purge = now + if has_more { Span(50) } else { interval };
     }
 
     pub fn configure(&mut self, config: Arc<Config>, text: String) {

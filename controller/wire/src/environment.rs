@@ -82,7 +82,10 @@ fn of_part(state: &State, job: &Job, run: &Run) -> Variables {
     variables.if_given("SLURM_GPUS", ask.gpus.as_ref());
     variables.if_given("SLURM_GPUS_PER_NODE", ask.gpus_per_node.as_ref());
     variables.if_given("SLURM_GPUS_PER_TASK", ask.gpus_per_task.as_ref());
-    variables.if_given("SLURM_DISTRIBUTION", ask.distribution.as_ref().filter(|text| !text.starts_with("arbitrary")));
+    let layout = ask.distribution.as_deref().filter(|text| !text.starts_with("arbitrary"));
+    let plane = layout.and_then(|text| text.strip_prefix("plane=")?.parse::<u32>().ok());
+    variables.if_given("SLURM_DISTRIBUTION", plane.map(|_| "plane").or(layout));
+    variables.if_given("SLURM_DIST_PLANESIZE", plane);
     variables.if_given("SLURM_OVERCOMMIT", needs.overcommit.then_some(1));
     variables.if_given("SLURM_JOB_ACCOUNT", ask.account.as_ref());
     variables.if_given("SLURM_JOB_QOS", ask.qos.as_ref());

@@ -28,6 +28,8 @@ pub struct Page<'a> {
     page: pb::JobPage,
     /// By the addresses of the shape and the labels, which are held so that the addresses stay theirs.
     specs: FxHashMap<(usize, usize), (u32, Arc<Shape>, Arc<Labels>)>,
+    /// For each partition, the most CPUs that a node has.
+    widest_nodes: FxHashMap<Name, u32>,
 }
 
 pub fn state(state: JobState) -> i32 {
@@ -82,7 +84,14 @@ pub fn end_reason(outcome: &Outcome) -> &'static str {
 
 impl<'a> Page<'a> {
     pub fn new(node_name: &'a dyn Fn(NodeId) -> Name, now: Timestamp, detail: Detail) -> Self {
-        Self { node_name, now, detail, page: pb::JobPage::default(), specs: FxHashMap::default() }
+        Self {
+            node_name,
+            now,
+            detail,
+            page: pb::JobPage::default(),
+            specs: FxHashMap::default(),
+            widest_nodes: FxHashMap::default(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -104,11 +113,20 @@ impl<'a> Page<'a> {
 
     /// A job in memory, with what the last pass decided about it. Of waiting tasks, those selected are shown.
     pub fn add_live(&mut self, core: &Core, job: &Job, selectors: &[Selector]) {
+        let known_specs = self.page.specs.len();
         let mut info = self.info(job, selectors);
         let own = core.state();
         let partition = job.life().run().map(|run| &*run.partition).or_else(|| job.shape.partitions().next());
         info.priority = core.ranking().priority(job, partition.and_then(|name| own.partition(name)));
         info.state = state(core.state_of(job));
+        // A job that counts only tasks is shown with the nodes that they would fill.
+        if let Some(least) = self.page.specs.get_mut(known_specs).and_then(|spec| spec.requested.as_mut())
+            && let Some(partition) = partition.and_then(|name| own.partition(name)).filter(|_| least.cpus > least.nodes)
+        {
+            let widest = || partition.nodes.iter().map(|&id| own.node(id).offer.capacity.cpus).max().unwrap_or(0);
+            let widest = *self.widest_nodes.entry(partition.name.clone()).or_insert_with(widest);
+            least.nodes = least.nodes.max(if widest == 0 { 0 } else { least.cpus.div_ceil(widest.into()) });
+        }
         if let (Some(shown), Some(array)) = (&mut info.array, job.array().and_then(|array| own.array(array))) {
             shown.throttle = array.throttle.unwrap_or(0);
         }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use muster_core::domain::*;
-use muster_core::verbs::{Fault, FaultKind, Hello, RunPhase, RunReport};
-use muster_model::{Arch, Attempt, JobId, Memory, RunKey, Span, StepId, Timestamp};
+use muster_core::verbs::{Fault, FaultKind, Foundling, Hello, RunPhase, RunReport};
+use muster_model::{Arch, Attempt, Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid, counts};
 use muster_proto::pb;
 
 use crate::request::{exit_status, shortened};
@@ -34,6 +34,42 @@ pub fn hello(hello: &pb::Hello, node: NodeId, address: Option<IpAddr>, now: Time
         problem: hello.health.as_ref().and_then(problem),
         runs: hello.runs.iter().map(|run| report(run, node, now)).collect(),
     }
+}
+
+/// What the order that started a run says about its job.
+pub fn foundling(order: &pb::Prepare) -> Option<Foundling> {
+    let variable = |name: &str| order.environment.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    let number = |name: &str| variable(name)?.parse::<u32>().ok();
+    let time = |name: &str| variable(name)?.parse().ok().map(Timestamp::from_secs);
+    let text = |name: &str| variable(name).map(shortened);
+    let small = |numbers: &[u32]| numbers.iter().copied().filter(|&number| (number as usize) < MAX_CORES).collect();
+    Some(Foundling {
+        run: muster_proto::step::run_key(order.run),
+        owner: Owner { uid: Uid(order.uid), gid: Gid(order.gid), name: text("SLURM_JOB_USER")? },
+        ask: Ask {
+            partition: Some(text("SLURM_JOB_PARTITION")?),
+            account: text("SLURM_JOB_ACCOUNT"),
+            qos: text("SLURM_JOB_QOS"),
+            licenses: text("SLURM_JOB_LICENSES"),
+            min_nodes: Some(number("SLURM_JOB_NUM_NODES")?),
+            tasks: number("SLURM_NTASKS"),
+            cpus_per_task: number("SLURM_CPUS_PER_TASK"),
+            time_limit: Some(TimeLimit::Finite(time("SLURM_JOB_END_TIME")? - time("SLURM_JOB_START_TIME")?)),
+            ..Ask::default()
+        },
+        labels: Labels {
+            name: text("SLURM_JOB_NAME"),
+            work_dir: order.batch.as_ref().map(|batch| shortened(&batch.work_dir)),
+            ..Labels::default()
+        },
+        task: number("SLURM_ARRAY_JOB_ID").map(JobId).zip(number("SLURM_ARRAY_TASK_ID")),
+        has_script: order.batch.is_some(),
+        started: time("SLURM_JOB_START_TIME")?,
+        tasks: *counts::expand(&order.tasks_per_node).ok()?.get(order.node_index as usize)?,
+        cores: small(&order.cores),
+        gpus: small(&order.gpus),
+        memory: Memory(order.memory.min(1 << 43)),
+    })
 }
 
 pub fn problem(health: &pb::Health) -> Option<String> {

@@ -54,7 +54,7 @@ impl Blocker {
         match self {
             Self::Held(Hold::User) => "JobHeldUser",
             Self::Held(Hold::Admin) => "JobHeldAdmin",
-            Self::Held(Hold::Requeued) => "job_requeued_in_held_state",
+            Self::Held(Hold::Requeued) => "job requeued in held state",
             Self::Dependency { hopeless: false } => "Dependency",
             Self::Dependency { hopeless: true } => "DependencyNeverSatisfied",
             Self::Begin(_) => "BeginTime",

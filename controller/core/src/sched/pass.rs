@@ -17,7 +17,7 @@ use super::pools::Pool;
 use super::search::{Gang, Reach, Search, in_order};
 use super::timeline::Interval;
 use super::{Blocker, Head, Promise, limits};
-use crate::domain::{EndState, Name, Node, NodeId, Outcome, Shape};
+use crate::domain::{EndState, Job, Name, Node, NodeId, Outcome, Shape};
 use crate::state::{Index, QueueKey};
 use crate::{Core, Notice};
 
@@ -77,7 +77,8 @@ fn free_cpus(node: &Node) -> u32 {
 
 impl Core {
     pub fn needs_pass(&self) -> bool {
-        self.plan.stale || self.plan.expires.is_some_and(|expires| expires <= self.now)
+        self.watch.roll_call.is_none()
+            && (self.plan.stale || self.plan.expires.is_some_and(|expires| expires <= self.now))
     }
 
     /// Starts what can start and plans for the rest, if anything has changed.
@@ -108,7 +109,8 @@ impl Core {
                     Some(self.now).filter(|_| !self.plan.blockers.is_empty() || !self.plan.class_blockers.is_empty());
                 self.watch_heads(&pass);
                 // What was held for a job that no longer needs it may let another start.
-                self.plan.stale |= finished && !pass.kept.is_empty();
+                self.plan.stale |=
+                    finished && !pass.kept.is_empty() && self.state.config.scheduling.policy == Policy::Deep;
             }
         }
         self.plan.stale |= pass.starts > 0 && pass.is_spent();
@@ -125,23 +127,23 @@ impl Core {
         self.plan.class_blockers.extend(newer);
     }
 
-    /// Under `deep`, the promises of the last pass stand until their jobs come up, and are then only improved.
+    /// Under `deep`, the promises of the last pass stand until their jobs come up, and are then only improved. When one
+    /// is overdue, because a job is slow to clear away, they all move by that much and so still fit together.
     fn keep_promises(&mut self, pass: &mut Pass) {
-        for (id, promise) in std::mem::take(&mut self.plan.promises) {
-            let queued = self
-                .state
-                .job(id)
-                .is_some_and(|job| job.is_pending() && job.status.ticket.is_none() && self.gate(job).is_none());
-            if queued && self.state.config.scheduling.policy == Policy::Deep {
-                self.plan.timeline.claim(
-                    &self.state,
-                    id,
-                    &promise.gang,
-                    Interval { start: promise.start, end: promise.end },
-                );
-                pass.kept.insert(id, promise);
-            }
+        let mut kept = std::mem::take(&mut self.plan.promises);
+        let is_queued = |job: &Job| job.is_pending() && job.status.ticket.is_none() && self.gate(job).is_none();
+        kept.retain(|&id, _| self.state.job(id).is_some_and(is_queued));
+        let delay = kept.values().map(|promise| (self.now + Span(1)) - promise.start).max().unwrap_or_default();
+        for (&id, promise) in kept.iter_mut().filter(|_| self.state.config.scheduling.policy == Policy::Deep) {
+            (promise.start, promise.end) = (promise.start + delay, promise.end + delay);
+            self.plan.timeline.claim(
+                &self.state,
+                id,
+                &promise.gang,
+                Interval { start: promise.start, end: promise.end },
+            );
         }
+        pass.kept = kept;
     }
 
     /// False if it stopped before the end of the queue.
@@ -256,13 +258,14 @@ impl Core {
             return all_wait(blocker);
         }
         let scheduling = &self.state.config.scheduling;
-        let depth = if scheduling.policy == Policy::Deep { scheduling.promises } else { 1 };
+        let is_deep = scheduling.policy == Policy::Deep;
+        let depth = if is_deep { scheduling.promises } else { 1 };
         if scheduling.policy == Policy::Fcfs && pass.lanes[lane].blocked {
             return all_wait(Blocker::Priority);
         }
         let may_promise = pass.lanes[lane].promised < depth;
         let hint = pass.kept.remove(&id).map(|promise| promise.start);
-        if may_promise && hint.is_none_or(|start| start < self.now) {
+        if may_promise && hint.is_none() && is_deep {
             self.outrank_promises(pass, &gang, lane);
         }
 
@@ -329,7 +332,7 @@ impl Core {
         })
     }
 
-    /// A job that has come ahead of promised ones, or whose own promise is overdue, is not bound by theirs.
+    /// A job that has come ahead of promised ones is not bound by theirs.
     fn outrank_promises(&mut self, pass: &mut Pass, gang: &Gang, lane: usize) {
         let own = &self.state.partitions[lane];
         let is_behind = |promise: &Promise| {

@@ -187,6 +187,10 @@ impl State {
             JobChange::Keyed(key) => self.edit(id, |job| job.status.last_key = key),
             JobChange::Limit(limit) => self.edit_run(id, |run| run.limit = limit),
             JobChange::Eviction(eviction) => self.edit_run(id, |run| run.eviction = eviction),
+            JobChange::CaughtUp(attempt, next_step) => self.edit(id, |job| {
+                job.status.attempt = attempt;
+                job.status.life.run_mut().into_iter().for_each(|run| run.next_step = run.next_step.max(next_step));
+            }),
             JobChange::NodePrepared(node) => self.advance_share(id, node, Stage::Prepared),
             JobChange::NodeCleared(node, at) => {
                 self.advance_share(id, node, Stage::Cleared);

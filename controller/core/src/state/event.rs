@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_conf::Config;
-use muster_model::{Indices, JobId, StepId, TimeLimit, Timestamp};
+use muster_model::{Attempt, Indices, JobId, StepId, TimeLimit, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Consumer, Consumption, Counters};
@@ -44,6 +44,8 @@ pub enum JobChange {
     Eviction(Option<Eviction>),
     /// A request with this idempotency key has been carried out.
     Keyed(u64),
+    /// After a restore: its attempt is this one, and it may have had steps with numbers below this.
+    CaughtUp(Attempt, u32),
     NodePrepared(NodeId),
     NodeCleared(NodeId, Timestamp),
     StepStarted(StepId, Box<Step>),

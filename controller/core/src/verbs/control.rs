@@ -59,6 +59,14 @@ impl Core {
             if found.is_empty() {
                 result.refusals.push((selector.to_string(), Refusal::no_such_job()));
             }
+            if *action == Action::Cancel && selector.step.is_none() && !found.is_empty() && selector.offset > Some(0) {
+                let phrase = "Operation not permitted on individual component of heterogeneous job";
+                result.refusals.push((
+                    selector.to_string(),
+                    Refusal::invalid(phrase, format!("its parts end together; cancel {}", selector.id)),
+                ));
+                continue;
+            }
             let mut found: Vec<&Job> = found.into_iter().filter(|job| self.passes(filter, job)).collect();
             // Tasks that have ended are no fault of a request for their whole array.
             if !matches!(action, Action::Requeue { .. }) && found.iter().any(|job| job.life().outcome().is_none()) {

@@ -197,10 +197,10 @@ impl Core {
             (shape.needs.least(), pools.iter().map(usable).max().unwrap_or((0u64, 0, 0)));
         let with_gpus = |gpus: u64| if least.gpus > 0 { format!(" and {gpus} GPUs") } else { String::new() };
         format!(
-            "the job needs at least {} nodes with {} CPUs{}, and partition {} has {nodes} suitable nodes with {cpus} CPUs{}",
-            least.nodes,
+            "the job needs {} CPUs{} on {} or more nodes, and partition {} has {cpus} CPUs{} on {nodes} suitable nodes",
             least.cpus,
             with_gpus(least.gpus),
+            least.nodes,
             shape.partitions().next().unwrap_or_default(),
             with_gpus(gpus),
         )

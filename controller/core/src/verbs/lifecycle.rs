@@ -2,7 +2,7 @@
 //!
 //! Whatever happens to one part of a heterogeneous job happens to all.
 
-use muster_model::{JobId, StepId};
+use muster_model::{JobId, StepId, Timestamp};
 
 use crate::domain::*;
 use crate::state::JobChange;
@@ -46,8 +46,12 @@ impl Core {
     }
 
     fn begin(&mut self, leader: JobId) {
+        self.begin_at(leader, self.now);
+    }
+
+    pub(super) fn begin_at(&mut self, leader: JobId, time: Timestamp) {
         for id in self.parts(leader) {
-            self.change(id, JobChange::Life(Transition::Start(self.now)));
+            self.change(id, JobChange::Life(Transition::Start(time)));
             let Some((job, run)) = self.state.job(id).and_then(|job| Some((job, job.life().run()?))) else { continue };
             let waited = self.now - job.status.gates.eligible.unwrap_or(job.status.submitted);
             if let Some(first) = run.shares.first().filter(|_| job.runs_script()) {
@@ -59,13 +63,8 @@ impl Core {
                     memory: first.memory,
                     done: false,
                 };
-                let step = Step {
-                    name: "batch".into(),
-                    shares: vec![share],
-                    started: self.now,
-                    overlap: true,
-                    ..Step::default()
-                };
+                let step =
+                    Step { name: "batch".into(), shares: vec![share], started: time, overlap: true, ..Step::default() };
                 self.change(id, JobChange::StepStarted(StepId::BATCH, Box::new(step)));
             }
             self.announce(Notice::JobStarted { job: id, waited });

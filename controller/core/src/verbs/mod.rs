@@ -32,6 +32,7 @@ pub use nodes::{NodeAction, NodeUpdate};
 pub use provider::LaunchError;
 pub use reports::{Fault, FaultKind, Hello, RunPhase, RunReport};
 pub use reservations::ReservationUpdate;
+pub use restore::Foundling;
 pub use select::{JobFilter, JobState, Selector};
 pub use steps::StepRequest;
 pub use submit::{Accepted, Forecast, Submission};

@@ -112,7 +112,16 @@ impl Core {
         let is_running = |step: &StepId| report.is_some_and(|report| report.running_steps.contains(step));
         let missing =
             run.steps.iter().filter(|(id, step)| step.launcher.is_some() && step.runs_on(node) && !is_running(id));
-        orders.extend(missing.map(|(&step, _)| Order::LaunchStep(key, step)));
+        let missing: Vec<StepId> = missing.map(|(&step, _)| step).collect();
+        for step in missing {
+            if has_forgotten {
+                // It came and went since the backup.
+                let lost = StepResult { end: StepEnd::Lost, at: self.now, ..StepResult::default() };
+                self.change(key.job, JobChange::StepEnded(step, node, Box::new(lost)));
+            } else {
+                orders.push(Order::LaunchStep(key, step));
+            }
+        }
         orders.into_iter().for_each(|order| self.order(node, order));
     }
 
@@ -184,7 +193,10 @@ impl Core {
     }
 
     fn on_stray(&mut self, node: NodeId, report: &RunReport) {
-        // After a restore from a backup, nodes know of jobs that the store does not.
+        if let Some(call) = &mut self.watch.roll_call {
+            return call.hold(node, report);
+        }
+        // The store may be older than it knows.
         if report.run.job.0 > self.state.counters.last_job {
             self.skip_ids_to(report.run.job);
         }

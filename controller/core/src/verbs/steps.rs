@@ -189,6 +189,16 @@ impl<'a> Layout<'a> {
 
     fn shares(&self) -> Result<Vec<StepShare>, Refusal> {
         let unhindered = self.lay_out(&[])?;
+        if let (Some(MemoryNeed::PerNode(asked)), true) = (self.request.memory, self.state.config.jobs.schedule_memory)
+            && let Some(short) = unhindered.iter().find(|share| share.memory < asked)
+        {
+            let cause = format!(
+                "the step asks for {asked}, and the job has {} on {}",
+                short.memory,
+                self.state.node(short.node).name()
+            );
+            return Err(Refusal::invalid("Memory required by task is not available", cause));
+        }
         let holders: Vec<&Step> = self.run.steps.values().filter(|step| !step.overlap).collect();
         if self.request.overlap || self.request.external_launcher || holders.is_empty() {
             return Ok(unhindered);

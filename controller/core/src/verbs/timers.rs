@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_model::{JobId, Span, Timestamp};
 
 use super::reconcile::Schedule;
+use super::restore::RollCall;
 use crate::Core;
 use crate::domain::*;
 use crate::state::{Event, JobChange};
@@ -29,6 +30,7 @@ pub struct Watch {
     /// Jobs whose dependents have yet to hear of them.
     pub(super) news: Vec<JobId>,
     pub(super) is_telling: bool,
+    pub(crate) roll_call: Option<RollCall>,
 }
 
 impl Watch {
@@ -87,6 +89,7 @@ impl Core {
     }
 
     pub fn run_timers(&mut self) {
+        self.end_roll_call_if_complete();
         for _ in 0..MAX_TIMERS_AT_ONCE {
             let Some(&(_, id)) = self.state.index.timers.first().filter(|&&(at, _)| at <= self.now) else { break };
             self.on_timer(id);
@@ -114,6 +117,7 @@ impl Core {
     /// When `advance` next has something to do.
     pub fn next_due(&self) -> Option<Timestamp> {
         let pass = if self.plan.stale { Some(self.now) } else { self.plan.expires };
+        let pass = self.watch.roll_call.as_ref().map(|call| call.until).or(pass);
         let timer = self.state.index.timers.first().map(|&(at, _)| at);
         [pass, timer, self.watch.next_sweep, self.watch.unattended.values().min().copied()].into_iter().flatten().min()
     }

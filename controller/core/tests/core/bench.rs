@@ -1,0 +1,174 @@
+//! A cluster on a virtual clock, whose agents obey at once and whose provider grants what it is told to.
+
+use std::sync::Arc;
+
+use muster_core::domain::*;
+use muster_core::verbs::*;
+use muster_core::{Core, Effect, Notice, Order, Refusal};
+use muster_model::{Arch, Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid};
+
+pub const START: Timestamp = Timestamp::from_secs(1_800_000_000);
+
+pub const FOUR_NODES: &str = r#"
+    groups.small = { nodes = "n[1-2]", cpus = 4, memory = "8G", features = ["small"] }
+    groups.big = { nodes = "n[3-4]", cpus = 4, memory = "8G", gres = [{ name = "gpu", count = 2 }] }
+    partitions.batch = { groups = ["small", "big"], default = true }
+    licenses.matlab = { count = 2 }
+"#;
+
+pub struct Bench {
+    pub core: Core,
+    pub notices: Vec<Notice>,
+    pub lines: Vec<String>,
+    /// How many more instances the provider has to give.
+    pub capacity: usize,
+    pub instances: Vec<Instance>,
+}
+
+pub fn user(uid: u32) -> Caller {
+    Caller { user: Owner { uid: Uid(uid), gid: Gid(uid), name: format!("user{uid}").into() }, groups: Vec::new() }
+}
+
+pub fn config(text: &str) -> Arc<muster_conf::Config> {
+    Arc::new(toml::from_str(&format!("node_timeout = \"36500d\"\ntrust_declared = true\n{text}")).unwrap())
+}
+
+pub fn minutes(count: u64) -> Option<TimeLimit> {
+    Some(TimeLimit::Finite(Span::from_mins(count)))
+}
+
+/// Whole nodes for so many minutes.
+pub fn nodes(count: u32, limit: u64) -> Ask {
+    Ask { min_nodes: Some(count), exclusive: Some(Exclusive::Node), time_limit: minutes(limit), ..Ask::default() }
+}
+
+impl Bench {
+    pub fn new(text: &str) -> Self {
+        let mut core = Core::recover(config(text), [], Uid::ROOT, START);
+        core.keep_events();
+        let mut bench =
+            Self { core, notices: Vec::new(), lines: Vec::new(), capacity: usize::MAX, instances: Vec::new() };
+        let fixed: Vec<NodeId> =
+            bench.core.state().nodes().iter().filter(|node| !node.offer.elastic).map(|node| node.id).collect();
+        fixed.into_iter().for_each(|node| bench.boot(node));
+        bench.settle();
+        bench
+    }
+
+    /// With nothing of what it had before.
+    pub fn boot(&mut self, node: NodeId) {
+        let arch = self.core.state().node(node).offer.arch.unwrap_or(Arch::NATIVE);
+        let hardware = Hardware {
+            arch,
+            cores: vec![Place::default(); 4],
+            gpus: Vec::new(),
+            memory: Memory(8192),
+            tmp_disk: Memory(0),
+        };
+        let incarnation = format!("{}", self.core.events().len());
+        self.core.on_hello(node, Hello { incarnation, hardware, address: None, problem: None, runs: Vec::new() });
+    }
+
+    pub fn settle(&mut self) {
+        loop {
+            self.core.advance();
+            let effects = self.core.take_effects();
+            if effects.is_empty() && self.core.next_due().is_none_or(|due| due > self.core.now()) {
+                return;
+            }
+            effects.into_iter().for_each(|effect| self.carry_out(effect));
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Order(node, Order::Prepare(run)) => self.report(node, run, RunPhase::Prepared, Vec::new()),
+            Effect::Order(node, Order::Terminate { run, step: None, .. }) => {
+                self.report(node, run, RunPhase::Gone, Vec::new())
+            }
+            Effect::Order(_, Order::Notify(_, line)) => self.lines.push(line),
+            Effect::Launch(call) => {
+                let granted = &call.nodes
+                    [..if self.capacity < call.min as usize { 0 } else { self.capacity.min(call.nodes.len()) }];
+                let name = |&node| self.core.state().node(node).name().clone();
+                let instances: Vec<Instance> = granted
+                    .iter()
+                    .map(name)
+                    .map(|node| Instance { id: node.clone(), node, interrupted: false })
+                    .collect();
+                self.capacity -= granted.len();
+                self.instances.extend(instances.clone());
+                self.core.on_launched(&call, Ok(instances));
+                granted.iter().for_each(|&node| self.boot(node));
+            }
+            Effect::Release(group, instances) => {
+                self.capacity += instances.len();
+                self.instances.retain(|own| !instances.iter().any(|gone| gone.id == own.id));
+                self.core.on_released(group, &instances, Ok(()));
+            }
+            Effect::List(listing) => self.core.on_listed(&listing, Ok(self.instances.clone())),
+            Effect::Notice(notice) => self.notices.push(notice),
+            Effect::Order(..) | Effect::Disconnect(_) => {}
+        }
+    }
+
+    fn report(&mut self, node: NodeId, run: RunKey, phase: RunPhase, ended_steps: Vec<(StepId, StepResult)>) {
+        self.core.on_report(node, &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps });
+    }
+
+    pub fn wait(&mut self, span: Span) {
+        let until = self.core.now() + span;
+        while self.core.now() < until {
+            self.core.set_time(self.core.next_due().map_or(until, |due| due.min(until)));
+            self.settle();
+        }
+    }
+
+    pub fn try_submit(&mut self, uid: u32, request: JobRequest) -> Result<JobId, Refusal> {
+        let submission =
+            Submission { key: 0, kind: JobKind::Batch, parts: vec![request], session: 0, history: Default::default() };
+        let accepted = self.core.submit(&user(uid), &submission);
+        self.settle();
+        accepted.map(|accepted| accepted.job)
+    }
+
+    pub fn submit(&mut self, ask: Ask) -> JobId {
+        self.try_submit(1, JobRequest { ask, ..JobRequest::default() }).unwrap()
+    }
+
+    /// Its script exits.
+    pub fn exit(&mut self, id: JobId, code: u32) {
+        let (run, node) =
+            (self.job(id).run_key(), self.job(id).life().alive().expect("it is not running").shares[0].node);
+        let result = StepResult { exit: ExitStatus { code, signal: 0 }, at: self.core.now(), ..StepResult::default() };
+        self.report(node, run, RunPhase::Gone, vec![(StepId::BATCH, result)]);
+        self.settle();
+    }
+
+    pub fn control(&mut self, id: JobId, action: Action) -> Controlled {
+        let filter = JobFilter { jobs: vec![Selector { id, ..Selector::default() }], ..JobFilter::default() };
+        let result = self.core.control(&user(0), &filter, &action, 0);
+        self.settle();
+        result
+    }
+
+    pub fn job(&self, id: JobId) -> &Job {
+        self.core.state().job(id).unwrap()
+    }
+
+    pub fn state(&self, id: JobId) -> JobState {
+        self.core.state_of(self.job(id))
+    }
+
+    pub fn reason(&mut self, id: JobId) -> &'static str {
+        self.wait(Span(200));
+        self.core.blocker(self.job(id)).map_or("not pending", |blocker| blocker.reason())
+    }
+
+    /// The host list of a job that has started.
+    pub fn hosts(&self, id: JobId) -> String {
+        self.core
+            .state()
+            .hostlist(self.job(id).life().run().into_iter().flat_map(|run| &run.shares).map(|share| share.node))
+    }
+}

@@ -1,0 +1,114 @@
+//! Acquiring node sets: from busy nodes, from providers, and within capacity blocks.
+
+use muster_conf::Acquire;
+use muster_core::domain::*;
+use muster_core::verbs::JobState;
+use muster_model::{Span, Timestamp};
+
+use crate::bench::*;
+
+fn elastic(more: &str) -> String {
+    format!(
+        "partitions.p.groups = [\"burst\"]\n[groups.burst]\nmax = 4\ncpus = 4\nmemory = \"8G\"\nprovider.kind = \"local\"\n{more}"
+    )
+}
+
+fn incremental(ask: Ask) -> Ask {
+    Ask { acquire: Some(Acquire::Incremental), ..ask }
+}
+
+#[test]
+fn held_nodes_run_only_jobs_that_end_before_the_set_is_complete() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let blocker = bench.submit(nodes(1, 20));
+    let wide = bench.submit(incremental(nodes(4, 5)));
+    assert_eq!(bench.core.holding(wide).map(|holding| (holding.held.len(), holding.needed)), Some((3, 4)));
+    let [long, short] = [30, 10].map(|limit| bench.submit(nodes(1, limit)));
+    assert_eq!([bench.state(long), bench.state(short)], [JobState::Pending, JobState::Running]);
+    bench.exit(short, 0);
+    bench.exit(blocker, 0);
+    assert_eq!(bench.state(wide), JobState::Running);
+}
+
+#[test]
+fn a_hold_times_out_and_the_ticket_outlives_it() {
+    let mut bench = Bench::new(&elastic("idle_timeout = \"1d\""));
+    bench.capacity = 3;
+    let first = bench.submit(incremental(nodes(4, 500)));
+    assert_eq!(bench.instances.len(), 3);
+    bench.wait(Span::from_mins(31));
+    assert_eq!(
+        (bench.instances.len(), bench.job(first).status.ticket.as_ref().map(|ticket| ticket.number)),
+        (0, Some(1))
+    );
+    let second = bench.submit(incremental(nodes(4, 500)));
+    bench.wait(Span::from_mins(15));
+    bench.capacity += 1;
+    bench.wait(Span::from_mins(6));
+    assert_eq!([bench.state(first), bench.state(second)], [JobState::Running, JobState::Pending]);
+}
+
+#[test]
+fn a_job_too_large_for_the_provider_does_not_starve_small_ones() {
+    let mut bench = Bench::new(&elastic(""));
+    bench.capacity = 3;
+    let [wide, narrow] = [4, 1].map(|count| bench.submit(nodes(count, 5)));
+    assert_eq!([bench.state(wide), bench.state(narrow)], [JobState::Pending, JobState::Running]);
+    assert_eq!(bench.instances.len(), 1);
+}
+
+#[test]
+fn small_jobs_share_a_node_that_is_launched_for_them() {
+    let mut bench = Bench::new(&elastic(""));
+    bench.try_submit(1, JobRequest { array: Some("1-6".into()), ..JobRequest::default() }).unwrap();
+    assert_eq!((bench.core.state().index.active.len(), bench.instances.len()), (6, 2));
+}
+
+#[test]
+fn an_interruptible_job_opts_in_is_warned_and_is_requeued_whole() {
+    let mut bench = Bench::new(&elastic("interruptible = true"));
+    let refusal = bench.try_submit(1, JobRequest::default()).unwrap_err();
+    assert!(refusal.message.contains("--interruptible"), "{refusal}");
+    let job = bench.submit(Ask { interruptible: Some(true), ..nodes(2, 60) });
+    bench.instances[1].interrupted = true;
+    bench.wait(Span::from_secs(6));
+    assert!(matches!(&bench.lines[..], [line] if line.contains("will be requeued")), "{:?}", bench.lines);
+    bench.wait(Span::from_secs(60));
+    assert_eq!((bench.state(job), bench.job(job).status.attempt.0), (JobState::Running, 1));
+}
+
+fn block(hours: i64) -> String {
+    let at = |hours: i64| jiff::Timestamp::from_second(START.secs() + hours * 3600).unwrap();
+    elastic(&format!("block = {{ start = {}, end = {} }}", at(1), at(1 + hours)))
+}
+
+#[test]
+fn a_block_starts_what_ends_in_time_and_requeues_the_rest() {
+    let mut bench = Bench::new(&block(2));
+    let [fits, too_long] = [89, 91].map(|limit| bench.submit(nodes(1, limit)));
+    let elastic_in_time = bench.submit(Ask { time_min: Some(Span::from_mins(10)), ..nodes(1, 600) });
+    assert_eq!(bench.core.expected_start(bench.job(fits)), Some(Timestamp::from_secs(START.secs() + 3600)));
+    bench.wait(Span::from_mins(61));
+    assert_eq!(
+        [fits, too_long, elastic_in_time].map(|job| bench.state(job)),
+        [JobState::Running, JobState::Pending, JobState::Running]
+    );
+    bench.wait(Span::from_mins(80));
+    assert_eq!(bench.lines.len(), 2);
+    bench.wait(Span::from_mins(10));
+    assert_eq!(
+        (bench.state(elastic_in_time), bench.job(elastic_in_time).status.attempt.0, bench.instances.len()),
+        (JobState::Pending, 1, 0)
+    );
+}
+
+#[test]
+fn extending_a_block_interrupts_nothing() {
+    let mut bench = Bench::new(&block(2));
+    let job = bench.submit(Ask { time_min: Some(Span::from_mins(10)), ..nodes(1, 600) });
+    bench.wait(Span::from_mins(145));
+    assert_eq!(bench.lines.len(), 1);
+    bench.core.configure(config(&block(20)));
+    bench.wait(Span::from_mins(60));
+    assert_eq!((bench.state(job), bench.job(job).status.attempt.0), (JobState::Running, 0));
+}

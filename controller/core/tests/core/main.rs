@@ -1,0 +1,8 @@
+//! The core, driven through its public interface with agents that obey at once.
+
+mod bench;
+mod dependencies;
+mod gathering;
+mod invariants;
+mod placement;
+mod policy;
