@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 test-arm64 packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 test-arm64 test-faults soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -28,7 +28,7 @@ test-unit: tools ## The crates' own tests
 	cargo test --locked
 
 test-cluster: build target/tools/promtool ## Real daemons and commands, under `muster up` and, as root, in the lab
-	@$(NEED) python3=python3 ip=iproute2 jq=jq faketime=faketime chromium=chromium chromedriver=chromium-driver \
+	@$(NEED) python3=python3 ip=iproute2 jq=jq faketime=faketime strace=strace chromium=chromium chromedriver=chromium-driver \
 	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps \
 	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev
 	tests/cluster/run -j 4
@@ -64,6 +64,21 @@ test-ec2: tools ## The ec2 provider, against a stand-in on loopback; the SDK is 
 test-arm64: build ## An ARM64 agent under qemu-user joins an x86-64 controller; needs Debian 12
 	tests/arm64/build $(TARGET)/arm64
 	tests/arm64/run $(TARGET)/arm64
+
+test-faults: release ## Nine ways in which clusters break, each in a lab; needs root
+	@$(NEED) python3=python3 ip=iproute2 prlimit=util-linux
+	MUSTER_BIN=$(TARGET)/release tests/bench/faults muster
+
+soak: release ## Twenty minutes of mixed jobs under SIGKILLs and link cuts; needs root
+	@$(NEED) python3=python3 ip=iproute2
+	MUSTER_BIN=$(TARGET)/release tests/bench/soak
+
+bench: release ## Speed and memory beside Debian's Slurm, which it installs, and then at scale; needs root
+	@$(NEED) python3=python3 ip=iproute2 slurmctld=slurmctld slurmd=slurmd /usr/bin/sbatch=slurm-client slurmdbd=slurmdbd \
+	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server
+	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster
+	MUSTER_BIN=$(TARGET)/release tests/bench/steps
+	MUSTER_BIN=$(TARGET)/release cargo run --locked --release -p muster-scale
 
 packages: tools ## The Debian packages and the tarball, with the ec2 provider, in target/packages
 	cargo build --locked --release --features musterctld/ec2

@@ -53,7 +53,12 @@ impl Credentials {
     }
 
     pub fn to_controller(&self) -> ClientTlsConfig {
-        anonymous(&self.authority).identity(self.identity())
+        self.to_controller_anonymously().identity(self.identity())
+    }
+
+    /// As a host that has not enrolled would call.
+    pub fn to_controller_anonymously(&self) -> ClientTlsConfig {
+        anonymous(&self.authority)
     }
 
     /// For calling any agent of the cluster.
@@ -61,7 +66,7 @@ impl Credentials {
         self.to_controller().domain_name(certificate::NODE_DOMAIN)
     }
 
-    fn identity(&self) -> tonic::transport::Identity {
+    pub fn identity(&self) -> tonic::transport::Identity {
         tonic::transport::Identity::from_pem(&self.certificate, &self.private_key)
     }
 }

@@ -1,0 +1,262 @@
+//! Every RPC against every kind of caller, on a real controller.
+
+mod site;
+
+use std::collections::BTreeSet;
+
+use muster_proto::pb::{self, control_jobs_request::Action};
+use muster_proto::token;
+use site::{Caller, Control, OWNER, Site};
+use tonic::{Code, Status};
+
+/// The least that a caller must be.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Needs {
+    AnyUser,
+    OwnerOrOperator,
+    OwnerOrAdministrator,
+    Operator,
+    Administrator,
+}
+
+const CONTROL: &[(&str, Needs)] = &[
+    ("Ping", Needs::AnyUser),
+    ("Submit", Needs::AnyUser),
+    ("WatchJob", Needs::AnyUser),
+    ("WatchJob attach", Needs::OwnerOrAdministrator),
+    ("FinishJob", Needs::OwnerOrOperator),
+    ("ControlJobs cancel", Needs::OwnerOrOperator),
+    ("ControlJobs signal", Needs::OwnerOrOperator),
+    ("ControlJobs hold", Needs::OwnerOrOperator),
+    ("ControlJobs release", Needs::OwnerOrOperator),
+    ("ControlJobs requeue", Needs::OwnerOrOperator),
+    ("ControlJobs update", Needs::OwnerOrOperator),
+    ("ControlJobs notify", Needs::OwnerOrOperator),
+    ("ControlJobs top", Needs::OwnerOrOperator),
+    ("ControlJobs suspend", Needs::Operator),
+    ("ControlJobs resume", Needs::Operator),
+    ("ControlJobs prioritise", Needs::Operator),
+    ("ListJobs", Needs::AnyUser),
+    ("ListHistory", Needs::AnyUser),
+    ("GetScript", Needs::OwnerOrAdministrator),
+    ("Explain", Needs::AnyUser),
+    ("GetAllocation", Needs::OwnerOrAdministrator),
+    ("CreateStep", Needs::OwnerOrAdministrator),
+    ("StatSteps", Needs::OwnerOrOperator),
+    ("GetCluster", Needs::AnyUser),
+    ("GetSettings", Needs::AnyUser),
+    ("UpdateNodes", Needs::Administrator),
+    ("UpdatePartition", Needs::Administrator),
+    ("UpdateReservation", Needs::Operator),
+    ("UpdateLicense", Needs::Operator),
+    ("Reconfigure", Needs::Administrator),
+    ("Backup", Needs::Administrator),
+    ("WatchEvents", Needs::AnyUser),
+    ("GetAccounts", Needs::AnyUser),
+    ("EditAccounts", Needs::Operator),
+    ("EditAccounts promote", Needs::Administrator),
+    ("GetFairShares", Needs::AnyUser),
+    ("GetPriorities", Needs::AnyUser),
+];
+
+/// The first two have tests of their own below, and `Examine` in the agent. `HasController` is open to anyone.
+const OTHERS: [&str; 4] = ["Attach", "Enrol", "Examine", "HasController"];
+
+fn allows(needs: Needs, caller: Caller) -> bool {
+    match caller {
+        Caller::Administrator => true,
+        Caller::Operator => matches!(needs, Needs::AnyUser | Needs::OwnerOrOperator | Needs::Operator),
+        Caller::Owner => matches!(needs, Needs::AnyUser | Needs::OwnerOrOperator | Needs::OwnerOrAdministrator),
+        Caller::OtherUser => needs == Needs::AnyUser,
+        Caller::NoCertificate | Caller::OtherCluster | Caller::AgentForNobody => false,
+    }
+}
+
+/// The state of the job that a row acts on.
+fn subject(row: &str) -> (pb::JobKind, bool) {
+    match row.rsplit(' ').next() {
+        Some("attach" | "FinishJob") => (pb::JobKind::Attached, false),
+        Some("hold" | "release" | "top" | "prioritise") => (pb::JobKind::Batch, true),
+        _ => (pb::JobKind::Batch, false),
+    }
+}
+
+async fn first<T>(reply: Result<tonic::Response<tonic::Streaming<T>>, Status>) -> Result<(), Status> {
+    reply?.into_inner().message().await.map(drop)
+}
+
+async fn act(control: &mut Control, verb: &str, job: u32) -> Result<(), Status> {
+    let update = |request| Action::Update(Box::new(pb::JobUpdate { request: Some(request), ..Default::default() }));
+    let action = match verb {
+        "cancel" => Action::Cancel(pb::Empty {}),
+        "signal" => Action::Signal(pb::SignalAction { signal: 10, ..Default::default() }),
+        "hold" => Action::Hold(true),
+        "release" => Action::Release(pb::Empty {}),
+        "requeue" => Action::Requeue(false),
+        "update" => update(pb::JobRequest { comment: Some("new".into()), ..Default::default() }),
+        "prioritise" => update(pb::JobRequest { priority: Some(u32::MAX / 2), ..Default::default() }),
+        "notify" => Action::Notify("hello".into()),
+        "top" => Action::Top(pb::Empty {}),
+        "suspend" => Action::Suspend(pb::Empty {}),
+        "resume" => Action::Resume(pb::Empty {}),
+        _ => panic!("no action for {verb}"),
+    };
+    let request = pb::ControlJobsRequest { filter: Some(site::only(job)), action: Some(action), ..Default::default() };
+    let refusal = control.control_jobs(request).await?.into_inner().refusals.pop();
+    refusal.map_or(Ok(()), |refusal| Err(Status::new(refusal.code.into(), refusal.message)))
+}
+
+async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
+    let (empty, selector) = (pb::Empty {}, pb::JobSelector { id: job, ..Default::default() });
+    let edit = |edit| pb::EditAccountsRequest { edits: vec![pb::AccountEdit { edit: Some(edit) }] };
+    if let Some(verb) = row.strip_prefix("ControlJobs ") {
+        return act(&mut control, verb, job).await;
+    }
+    match row {
+        "Ping" => control.ping(empty).await.map(drop),
+        "Submit" => control.submit(site::submission(pb::JobKind::Batch, true)).await.map(drop),
+        "WatchJob" => first(control.watch_job(pb::WatchJobRequest { job, attach: false }).await).await,
+        "WatchJob attach" => first(control.watch_job(pb::WatchJobRequest { job, attach: true }).await).await,
+        "FinishJob" => control.finish_job(pb::FinishJobRequest { job, ..Default::default() }).await.map(drop),
+        "ListJobs" => first(control.list_jobs(pb::ListJobsRequest::default()).await).await,
+        "ListHistory" => first(control.list_history(pb::ListHistoryRequest::default()).await).await,
+        "GetScript" => control.get_script(selector).await.map(drop),
+        "Explain" => control.explain(selector).await.map(drop),
+        "GetAllocation" => control.get_allocation(selector).await.map(drop),
+        "CreateStep" => {
+            let parts = vec![pb::StepRequest { job, overlap: true, ..Default::default() }];
+            control.create_step(pb::CreateStepRequest { parts, port: 1, ..Default::default() }).await.map(drop)
+        }
+        "StatSteps" => control.stat_steps(selector).await.map(drop),
+        "GetCluster" => control.get_cluster(empty).await.map(drop),
+        "GetSettings" => control.get_settings(empty).await.map(drop),
+        "UpdateNodes" => {
+            let request = pb::UpdateNodesRequest { nodes: "n2".into(), weight: Some(9), ..Default::default() };
+            control.update_nodes(request).await.map(drop)
+        }
+        "UpdatePartition" => {
+            let request = pb::UpdatePartitionRequest { name: "p".into(), tier: Some(2), ..Default::default() };
+            control.update_partition(request).await.map(drop)
+        }
+        "UpdateReservation" => {
+            let request = pb::UpdateReservationRequest {
+                change: pb::Change::Create.into(),
+                start_time: Some(4_000_000_000 + i64::from(job) * 100),
+                duration: Some(60),
+                nodes: Some("n2".into()),
+                users: Some("root".into()),
+                ..Default::default()
+            };
+            control.update_reservation(request).await.map(drop)
+        }
+        "UpdateLicense" => {
+            control.update_license(pb::UpdateLicenseRequest { name: "l".into(), total: 2 }).await.map(drop)
+        }
+        "Reconfigure" => control.reconfigure(empty).await.map(drop),
+        "Backup" => first(control.backup(empty).await).await,
+        "WatchEvents" => first(control.watch_events(pb::WatchEventsRequest { follow: false }).await).await,
+        "GetAccounts" => control.get_accounts(empty).await.map(drop),
+        "EditAccounts" => {
+            let account = pb::Account { name: format!("a{job}"), parent: "root".into(), ..Default::default() };
+            control.edit_accounts(edit(pb::account_edit::Edit::PutAccount(account))).await.map(drop)
+        }
+        "EditAccounts promote" => {
+            control.edit_accounts(site::promotion(job, pb::AdminLevel::Administrator)).await.map(drop)
+        }
+        "GetFairShares" => control.get_fair_shares(empty).await.map(drop),
+        "GetPriorities" => control.get_priorities(pb::JobFilter::default()).await.map(drop),
+        _ => panic!("no call for {row}"),
+    }
+}
+
+#[test]
+fn every_rpc_has_a_row() {
+    let files = std::fs::read_dir("../proto/muster/v1")
+        .unwrap()
+        .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
+    let text: String = files.collect();
+    let declared: BTreeSet<_> =
+        text.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next()).collect();
+    assert_eq!(declared, CONTROL.iter().filter_map(|(row, _)| row.split(' ').next()).chain(OTHERS).collect());
+}
+
+#[tokio::test]
+async fn each_caller_may_do_what_its_row_says_and_no_more() {
+    let site = Site::start().await;
+    let mut wrong = Vec::new();
+    for &(row, needs) in CONTROL {
+        let (kind, held) = subject(row);
+        let mut job = site.job(kind, held).await;
+        for caller in Caller::ALL {
+            if row.ends_with("resume") {
+                let _ = act(&mut site.as_caller(Caller::Administrator), "suspend", job).await;
+            }
+            let before = site.describe(job).await;
+            let outcome = call(site.as_caller(caller), row, job).await;
+            let as_expected = match (&outcome, caller) {
+                _ if allows(needs, caller) => outcome.is_ok(),
+                (Ok(()), _) => false,
+                (Err(status), Caller::NoCertificate | Caller::AgentForNobody) => status.code() == Code::Unauthenticated,
+                (Err(status), Caller::OtherCluster) => std::error::Error::source(status).is_some(),
+                (Err(status), _) => status.code() == Code::PermissionDenied,
+            };
+            if !as_expected || (outcome.is_err() && site.describe(job).await != before) {
+                wrong.push(format!("{row} by {caller:?}: {outcome:?}"));
+            }
+            if outcome.is_ok() && needs != Needs::AnyUser {
+                job = site.job(kind, held).await;
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[tokio::test]
+async fn a_claimed_uid_counts_for_nothing_on_the_socket() {
+    let site = Site::start().await;
+    let mut request = tonic::Request::new(site::submission(pb::JobKind::Batch, true));
+    request.metadata_mut().insert("muster-uid", OWNER.into());
+    request.metadata_mut().insert("muster-gid", OWNER.into());
+    let job = site.local().submit(request).await.unwrap().into_inner().job;
+    assert_eq!(site.describe(job).await.0.uid, nix::unistd::geteuid().as_raw());
+}
+
+#[tokio::test]
+async fn a_watcher_who_is_not_the_owner_gets_no_environment() {
+    let site = Site::start().await;
+    let job = site.job(pb::JobKind::Attached, false).await;
+    for (caller, told) in [(Caller::Owner, true), (Caller::OtherUser, false), (Caller::Operator, false)] {
+        let mut news =
+            site.as_caller(caller).watch_job(pb::WatchJobRequest { job, attach: false }).await.unwrap().into_inner();
+        assert_eq!(news.message().await.unwrap().unwrap().allocation.is_some(), told, "{caller:?}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_node_attaches_and_it_reports_only_for_itself() {
+    let site = Site::start().await;
+    for stranger in [Caller::NoCertificate, Caller::OtherCluster] {
+        let mut agents = pb::agents_client::AgentsClient::new(site.channel(stranger));
+        assert!(agents.attach(tokio_stream::pending()).await.is_err(), "{stranger:?}");
+    }
+    let job = site.job(pb::JobKind::Batch, false).await;
+    site.report_ended("n2", job).await;
+    assert_eq!(site.describe(job).await.1, pb::JobState::Running);
+    site.report_ended("n1", job).await;
+    assert_eq!(site.describe(job).await.1, pb::JobState::Completed);
+}
+
+#[tokio::test]
+async fn enrolment_needs_a_live_token() {
+    let site = Site::start().await;
+    let join = |key, expires| token::for_join(key, "127.0.0.1", site.port, muster_model::Timestamp(expires));
+    assert_eq!(token::enrol(&join(&site.key, i64::MAX), "new").await.unwrap().node, "new");
+    for (token, cause) in [
+        (join(&site.key, 0), "expired"),
+        (join(&site.other_key, i64::MAX), "not the one that made this token"),
+        (token::for_launch(&site.key, "127.0.0.1", site.port, "n1", "1"), "refused"),
+    ] {
+        let error = token::enrol(&token, "new").await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
