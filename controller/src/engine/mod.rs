@@ -122,8 +122,7 @@ impl Engine {
                     }
                 }
             }
-            // While there is a backlog, heartbeats may be in it.
-            self.decide(began.elapsed() < INTAKE);
+            self.decide();
             self.conclude(replies);
             self.tidy();
         }
@@ -146,7 +145,7 @@ impl Engine {
         Duration::from(due - now).min(Duration::from_secs(60)).saturating_sub(self.clock.since_read()).max(rest)
     }
 
-    fn decide(&mut self, may_sweep: bool) {
+    fn decide(&mut self) {
         if self.outage.is_some() {
             return;
         }
@@ -158,9 +157,7 @@ impl Engine {
             self.setup.metrics.pass(took);
             self.next_pass = if took > Duration::from_millis(2) { Instant::now() + took } else { began };
         }
-        if may_sweep {
-            self.core.run_sweep();
-        }
+        self.core.run_sweep();
     }
 
     fn conclude(&mut self, replies: Vec<Reply>) {

@@ -5,6 +5,8 @@ mod commit;
 mod history;
 mod load;
 mod purge;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};

@@ -3,6 +3,7 @@
 //! A job is taken out before it changes and put back afterwards. The hash maps are only looked into,
 //! or walked where the order has no effect.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::Arc;
@@ -285,8 +286,13 @@ impl Index {
             Scope::Qos(qos),
             Scope::Partition(partition),
         ] {
-            let entry = self.tallies.entry(scope).or_default();
-            *entry = entry.shifted(tally, sign);
+            match self.tallies.entry(scope) {
+                Entry::Occupied(entry) if sign < 0 && entry.get().records == 1 => _ = entry.remove(),
+                entry => {
+                    let sum = entry.or_default();
+                    *sum = sum.shifted(tally, sign);
+                }
+            }
         }
     }
 }
