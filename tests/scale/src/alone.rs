@@ -1,0 +1,238 @@
+//! The core by itself: at its largest, and at sizes ten times apart.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use muster_core::domain::*;
+use muster_core::verbs::{Caller, Hello, RunPhase, RunReport, Submission};
+use muster_core::{Core, Effect, Order};
+use muster_model::{Arch, Gid, JobId, Memory, Span, StepId, TimeLimit, Timestamp, Uid};
+use muster_sim::dice::Dice;
+
+use crate::{memory, millis, report, spread};
+
+const CPUS: u32 = 32;
+const USERS: u32 = 200;
+
+struct Bench {
+    core: Core,
+    dice: Dice,
+    passes: Vec<Duration>,
+}
+
+impl Bench {
+    fn new(nodes: u32) -> anyhow::Result<Self> {
+        let text = format!(
+            "node_timeout = \"1000d\"\nscheduling.order = \"shares\"\n[groups.all]\nnodes = \"n[1-{nodes}]\"\ncpus = {CPUS}\nmemory = \"128G\"\n\
+             [partitions.all]\ngroups = [\"all\"]\ndefault = true"
+        );
+        let mut core = Core::recover(
+            Arc::new(muster_conf::parse(&text, "the benchmark")?.config),
+            [],
+            Uid::ROOT,
+            Timestamp::from_secs(1_800_000_000),
+        );
+        for node in (0..nodes).map(NodeId) {
+            let hardware = Hardware {
+                arch: Arch::NATIVE,
+                cores: vec![Place::default(); CPUS as usize],
+                gpus: Vec::new(),
+                memory: Memory(131_072),
+                tmp_disk: Memory(0),
+            };
+            core.on_hello(
+                node,
+                Hello { incarnation: String::new(), hardware, address: None, problem: None, runs: Vec::new() },
+            );
+        }
+        Ok(Self { core, dice: Dice::new(1), passes: Vec::new() })
+    }
+
+    fn submit(&mut self, uid: u32, request: JobRequest) -> anyhow::Result<JobId> {
+        let caller = Caller {
+            user: Owner { uid: Uid(uid), gid: Gid(uid), name: format!("user{uid}").into() },
+            groups: Vec::new(),
+        };
+        let submission = Submission {
+            key: 1 + self.dice.below(u64::MAX),
+            kind: JobKind::Batch,
+            parts: vec![request],
+            session: 0,
+            history: Default::default(),
+        };
+        let job = self.core.submit(&caller, &submission)?.job;
+        drop((self.core.take_changes(), self.core.take_effects()));
+        Ok(job)
+    }
+
+    /// 200 users with 120 shapes each, and no two jobs with the same name or command line.
+    fn submit_mixed(&mut self, jobs: u32) -> anyhow::Result<()> {
+        for number in 0..jobs {
+            let (uid, dice) = (1000 + self.dice.between(1, USERS), &mut self.dice);
+            let ask = Ask {
+                min_nodes: dice.pick(&[1, 1, 1, 1, 1, 1, 2, 4, 16, 64]),
+                cpus_per_task: dice.pick(&[4, 8, 16, 32]),
+                time_limit: dice
+                    .pick(&[10, 30, 60, 240, 720, 1440])
+                    .map(|minutes| TimeLimit::Finite(Span::from_mins(minutes))),
+                ..Ask::default()
+            };
+            let text = |text: String| Some(Name::from(text));
+            let folder = format!("/home/user{uid}/project");
+            let labels = Labels {
+                name: text(format!("sweep-{number}")),
+                command: text(format!("{folder}/run.sh")),
+                submit_line: text(format!("sbatch run.sh --seed {number}")),
+                submit_host: text("login".into()),
+                submit_dir: text(folder.clone()),
+                work_dir: text(folder),
+                ..Labels::default()
+            };
+            self.submit(uid, JobRequest { ask, labels, ..JobRequest::default() })?;
+        }
+        Ok(())
+    }
+
+    /// Agents answer at once.
+    fn settle(&mut self) {
+        while self.core.next_due().is_some_and(|due| due <= self.core.now()) {
+            let began = Instant::now();
+            self.core.advance();
+            self.passes.push(began.elapsed());
+            self.obey();
+        }
+    }
+
+    fn obey(&mut self) {
+        while let effects = self.core.take_effects()
+            && !effects.is_empty()
+        {
+            for effect in effects {
+                let (node, run, phase) = match effect {
+                    Effect::Order(node, Order::Prepare(run)) => (node, run, RunPhase::Prepared),
+                    Effect::Order(node, Order::Terminate { run, .. }) => (node, run, RunPhase::Gone),
+                    _ => continue,
+                };
+                self.core.on_report(
+                    node,
+                    &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps: Vec::new() },
+                );
+            }
+        }
+        self.core.take_changes();
+    }
+
+    /// A second passes, in which so many of the running jobs complete. False if none is running.
+    fn complete(&mut self, count: usize) -> bool {
+        self.core.set_time(self.core.now() + Span::from_secs(1));
+        let state = self.core.state();
+        let running = state
+            .index
+            .active
+            .iter()
+            .step_by(1 + state.index.active.len() / (2 * count))
+            .take(count)
+            .filter_map(|&id| state.job(id));
+        let running: Vec<_> =
+            running.filter_map(|job| Some((job.run_key(), job.life().alive()?.shares[0].node))).collect();
+        for &(run, node) in &running {
+            let ended_steps = vec![(StepId::BATCH, StepResult { at: self.core.now(), ..StepResult::default() })];
+            self.core.on_report(
+                node,
+                &RunReport { run, phase: RunPhase::Gone, fault: None, running_steps: Vec::new(), ended_steps },
+            );
+        }
+        self.obey();
+        self.settle();
+        !running.is_empty()
+    }
+}
+
+pub fn million() -> anyhow::Result<()> {
+    const JOBS: u32 = 1_000_000;
+    let mut bench = Bench::new(10_000)?;
+    let (before, began) = (memory(std::process::id(), "VmRSS")?, Instant::now());
+    bench.submit_mixed(JOBS)?;
+    report("10,000 nodes: 1,000,000 jobs were taken in", millis(began.elapsed()));
+    report(
+        "a pending job takes",
+        format!("{} bytes", (memory(std::process::id(), "VmRSS")? - before) * 1024 / u64::from(JOBS)),
+    );
+    bench.settle();
+    report(
+        &format!("passes that filled the empty cluster with {} jobs", bench.core.state().index.active.len()),
+        spread(&std::mem::take(&mut bench.passes)),
+    );
+    (0..300).for_each(|_| _ = bench.complete(20));
+    report("passes while 20 jobs end each second", spread(&bench.passes));
+    let used: u64 = bench.core.state().nodes().iter().map(|node| u64::from(node.used.cpus)).sum();
+    report("CPUs in use at the end", format!("{:.1}%", used as f64 / f64::from(100 * CPUS)));
+    Ok(())
+}
+
+/// Prints its processor time in microseconds and its peak memory in KiB.
+pub fn one_size(kind: &str, size: u32) -> anyhow::Result<()> {
+    let mut bench = Bench::new(if kind == "nodes" { size } else { 16 })?;
+    match kind {
+        "nodes" => {
+            drop(bench.submit(
+                1,
+                JobRequest { ask: Ask { min_nodes: Some(size), ..Ask::default() }, ..JobRequest::default() },
+            )?)
+        }
+        "pending" => bench.submit_narrow(size)?,
+        "array" => drop(bench.submit(1, JobRequest { array: Some(format!("1-{size}")), ..JobRequest::default() })?),
+        "chain" => {
+            let after = |job: Option<JobId>| JobRequest {
+                dependency: job.map(|job| format!("afterok:{job}")),
+                ..JobRequest::default()
+            };
+            (0..size).try_fold(None, |job, _| bench.submit(1, after(job)).map(Some))?;
+        }
+        other => anyhow::bail!("{other} is not one of nodes, pending, array and chain"),
+    }
+    bench.settle();
+    while bench.complete(256) {}
+    anyhow::ensure!(bench.core.state().jobs().all(|job| job.life().ended().is_some()), "some jobs have not ended");
+    let time = nix::time::clock_gettime(nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID)?;
+    println!("{} {}", Duration::from(time).as_micros(), memory(std::process::id(), "VmHWM")?);
+    Ok(())
+}
+
+impl Bench {
+    fn submit_narrow(&mut self, jobs: u32) -> anyhow::Result<()> {
+        (0..jobs).try_for_each(|job| {
+            let ask = Ask {
+                cpus_per_task: Some(1 + job % 4),
+                time_limit: Some(TimeLimit::from_secs(3600)),
+                ..Ask::default()
+            };
+            self.submit(job % 10, JobRequest { ask, ..JobRequest::default() }).map(drop)
+        })
+    }
+}
+
+/// Each size runs to the end of its last job, in a process of its own.
+pub fn growth() -> anyhow::Result<()> {
+    let measure = |kind: &str, size: u32| {
+        let output = std::process::Command::new(std::env::current_exe()?)
+            .args(["one-size", kind, &size.to_string()])
+            .output()?;
+        let figures: Vec<f64> =
+            String::from_utf8_lossy(&output.stdout).split_whitespace().flat_map(str::parse).collect();
+        <[f64; 2]>::try_from(figures)
+            .map_err(|_| anyhow::anyhow!("{kind} at {size}: {}", String::from_utf8_lossy(&output.stderr)))
+    };
+    for (kind, size) in [("nodes", 3000), ("pending", 20_000), ("array", 20_000), ("chain", 10_000)] {
+        let (small, large) = (measure(kind, size)?, measure(kind, 10 * size)?);
+        let figures = format!(
+            "{:.1}x the time ({:.0} ms to {:.0} ms), {:.1}x the memory",
+            large[0] / small[0],
+            small[0] / 1000.0,
+            large[0] / 1000.0,
+            large[1] / small[1]
+        );
+        report(&format!("{kind}, from {size} to {}", 10 * size), figures);
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The real controller with 2,048 agents and 16,384 jobs. The agents share the machine with it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use crate::agents::Fleet;
+use crate::daemon::{Daemon, Shell, until};
+use crate::{memory, millis, report, spread};
+
+const NODES: u32 = 2048;
+const CPUS: u32 = 4;
+const JOBS: u32 = 16_384;
+const SCRIPT_TIME: Duration = Duration::from_secs(1);
+const SUBMITTERS: u32 = 4;
+const PROBE_INTERVAL: Duration = Duration::from_millis(40);
+
+/// Does the work, while timing `sbatch` and `sinfo` as another user would.
+fn while_probing(
+    shell: &Shell,
+    times: &mut [Vec<Duration>; 2],
+    what: &str,
+    work: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (stop, stopped) = channel::<()>();
+    std::thread::scope(|scope| {
+        let probe = scope.spawn(move || {
+            while stopped.recv_timeout(PROBE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                times[0].push(shell.time(&["sbatch", "--hold", "--wrap", "true"])?);
+                if times[0].len() % 5 == 0 {
+                    times[1].push(shell.time(&["sinfo"])?);
+                }
+            }
+            anyhow::Ok(())
+        });
+        let began = Instant::now();
+        let result = work().map(|()| report(what, millis(began.elapsed())));
+        drop(stop);
+        result.and(probe.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the probe panicked"))))
+    })
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let mut daemon = Daemon::new(NODES, CPUS)?;
+    daemon.start()?;
+    let (shell, mut times) = (daemon.shell(), Default::default());
+    let fleet = Fleet::start(&daemon, NODES, CPUS, SCRIPT_TIME)?;
+    let (tally, all) = (&fleet.tally, u64::from(NODES));
+    while_probing(&shell, &mut times, "2,048 agents registered after", || {
+        until("the agents", || tally.registered.load(Relaxed) >= all)
+    })?;
+
+    while_probing(&shell, &mut times, "a gang of 2,048 nodes started after", || {
+        shell.run(&["sbatch", "--nodes", &NODES.to_string(), "--exclusive", "--wrap", "true"])?;
+        until("the gang", || tally.started.load(Relaxed) >= all)
+    })?;
+
+    // Separate jobs of three widths, let go together.
+    shell.run(&["scontrol", "update", "PartitionName=all", "State=DOWN"])?;
+    let submit = || {
+        (0..JOBS / SUBMITTERS).try_for_each(|job| {
+            shell.run(&["sbatch", "-t5", ["-c1", "-c2", "-N2"][job as usize % 3], "--wrap", "true"]).map(drop)
+        })
+    };
+    std::thread::scope(|scope| {
+        let submitters: Vec<_> = (0..SUBMITTERS).map(|_| scope.spawn(submit)).collect();
+        submitters
+            .into_iter()
+            .try_for_each(|submitter| submitter.join().unwrap_or_else(|_| Err(anyhow::anyhow!("a submitter panicked"))))
+    })?;
+    let peak = memory(daemon.pid(), "VmHWM")?;
+
+    daemon.kill();
+    let (before, began) = (tally.registered.load(Relaxed), Instant::now());
+    daemon.start()?;
+    let answered = began.elapsed();
+    report("with 16,384 jobs, a killed controller answered after", millis(answered));
+    while_probing(&shell, &mut times, "and its agents were all back after a further", || {
+        until("the agents", || tally.registered.load(Relaxed) >= before + all)
+    })?;
+
+    while_probing(&shell, &mut times, "16,384 jobs of one second had all ended after", || {
+        shell.run(&["scontrol", "update", "PartitionName=all", "State=UP"])?;
+        until("the scripts", || tally.scripts_ended.load(Relaxed) > JOBS.into())?;
+        until("the queue", || {
+            shell.run(&["squeue", "-h", "-t", "running,completing"]).is_ok_and(|lines| lines.is_empty())
+        })
+    })?;
+    report("sbatch meanwhile", spread(&times[0]));
+    report("sinfo meanwhile", spread(&times[1]));
+    report("the controller's peak memory", format!("{} MiB", peak.max(memory(daemon.pid(), "VmHWM")?) / 1024));
+    Ok(())
+}
