@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 test-arm64 test-faults soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 test-arm64 test-faults test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -69,6 +69,9 @@ test-faults: release ## Nine ways in which clusters break, each in a lab; needs 
 	@$(NEED) python3=python3 ip=iproute2 prlimit=util-linux
 	MUSTER_BIN=$(TARGET)/release tests/bench/faults muster
 
+test-seeds: tools ## 100,000 seeds of the fault simulator
+	cargo run --locked --release -p muster-sim --example faults 100000
+
 soak: release ## Twenty minutes of mixed jobs under SIGKILLs and link cuts; needs root
 	@$(NEED) python3=python3 ip=iproute2
 	MUSTER_BIN=$(TARGET)/release tests/bench/soak
@@ -78,7 +81,7 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
-	MUSTER_BIN=$(TARGET)/release cargo run --locked --release -p muster-scale
+	$(TARGET)/release/muster-scale
 
 packages: tools ## The Debian packages and the tarball, with the ec2 provider, in target/packages
 	cargo build --locked --release --features musterctld/ec2

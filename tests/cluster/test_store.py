@@ -1,12 +1,15 @@
 """The controller's store: what is acknowledged is on disk, and what is on disk is never spoiled."""
 
 import json
+import os
+import signal
 import sqlite3
 import subprocess
 import time
 from contextlib import closing, contextmanager
+from pathlib import Path
 
-from frame import Case, in_lab, until
+from frame import Case, Shell, in_lab, until
 
 GATED = "--wrap 'echo $SLURM_JOB_ID >>began; until [ -e go ]; do sleep 0.1; done; exit 3'"
 
@@ -58,16 +61,23 @@ class Store(Case):
         self.assertEqual(cluster.out("srun echo fine"), "fine")
 
     def test_old_history_is_archived_and_then_purged(self):
-        cluster = self.up(config='[jobs]\nkeep_ended = "0s"\n[groups.a]\nnodes = "a"\n[partitions.p]\ngroups = ["a"]\ndefault = true')
+        cluster = self.up("-N1")
         ended, held = cluster.submit("-J old --wait --wrap true"), cluster.submit("--hold --wrap true")
-        until(lambda: cluster.out("squeue -h -t all -o %i"), held)
-        archive = cluster.folder / "archive"
-        cluster.conf.write_text(f'{cluster.conf.read_text()}[accounting]\nkeep_history = "1ms"\narchive_dir = "{archive}"\n')
-        cluster.kill_controller()
-        # That a job has left memory is stored with the next change, so each look makes one.
-        until(lambda: cluster.out(f"scontrol update JobId={held} Comment=$RANDOM; sacct -nPX -o JobID"), held)
-        self.assertEqual([json.loads(line)["id"] for line in cluster.read("archive/jobs.jsonl").splitlines()], [int(ended)])
-        self.assertGreater(int(cluster.submit("--wrap true")), int(held))
+        # Only the controller is started again, with its clock a day ahead.
+        conf = cluster.conf.read_text().replace(str(Path(cluster.env["MUSTER_CONF"]).parents[1]), str(cluster.folder))
+        cluster.stop()
+        (cluster.folder / "dir").symlink_to("cluster")
+        shell = Shell(cluster.folder)
+        shell.env |= {"MUSTER_SOCKET": f"{shell.folder}/run/controller.sock", "DONT_FAKE_MONOTONIC": "1"}
+        shell.write("later.toml", f'{conf}[accounting]\nkeep_history = "1s"\narchive_dir = "{shell.folder}/archive"\n')
+        command = ["faketime", "-f", "+1d", "musterctld", "--trial", "--conf", "later.toml"]
+        with subprocess.Popen(command, cwd=shell.folder, env=shell.env, start_new_session=True) as controller:
+            try:
+                until(lambda: shell.run("sacct -nPX -S 1970-01-02 -E 2100-01-01 -o JobID").stdout.strip(), held)
+                self.assertGreater(int(shell.submit("--hold --wrap true")), int(held))
+            finally:
+                os.killpg(controller.pid, signal.SIGTERM)
+        self.assertEqual([json.loads(line)["id"] for line in shell.read("archive/jobs.jsonl").splitlines()], [int(ended)])
 
     def test_waiting_commands_ride_through_restarts(self):
         cluster = self.up("-N2")
@@ -93,18 +103,20 @@ class Store(Case):
         lab.write("began", "", mode=0o666)
         before = lab.submit(f"-w n1 {GATED}", user="user1")
         until(lambda: lab.read("began").split(), [before])
-        lab.out("muster backup backup.db")
+        queued = lab.submit(f"--hold -w n1 {GATED}", user="user1")
+        lab.out(f"muster backup backup.db; scontrol release {queued}")
+        until(lambda: lab.read("began").split(), [before, queued])
         after = lab.submit(f"-w n2 {GATED}", user="user2")
-        until(lambda: lab.read("began").split(), [before, after])
+        until(lambda: lab.read("began").split(), [before, queued, after])
 
         lab.out("daemon kill login")
         self.assertIn("holds a store already", lab.refusal("musterctld --restore backup.db"))
         lab.out("mv $LAB_DIR/state $LAB_DIR/lost; setsid musterctld --restore backup.db </dev/null >>$LAB_DIR/log/login 2>&1 &")
-        until(lambda: lab.out("squeue -h -S i -o '%i %u %T'"), f"{before} user1 RUNNING\n{after} user2 RUNNING")
+        until(lambda: lab.out("squeue -h -S i -t R -o '%i %u'"), f"{before} user1\n{queued} user1\n{after} user2")
         self.assertGreater(int(lab.submit("--hold --wrap true")), int(after))
         lab.write("go", "")
-        until(lambda: lab.out(f"sacct -a -nPX -j {before},{after} -o State,ExitCode").split(), ["FAILED|3:0"] * 2)
-        self.assertEqual(lab.read("began").split(), [before, after])
+        until(lambda: lab.out(f"sacct -a -nPX -j {before},{queued},{after} -o State,ExitCode").split(), ["FAILED|3:0"] * 3)
+        self.assertEqual(lab.read("began").split(), [before, queued, after])
 
     @in_lab("--nodes 1")
     def test_no_reply_or_order_leaves_before_its_sync(self, lab):

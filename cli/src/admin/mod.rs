@@ -50,6 +50,8 @@ enum Command {
     },
     #[command(flatten)]
     Inspect(crate::inspect::Command),
+    /// Replay a workload under one or more policies, with no cluster
+    Simulate(crate::simulate::Options),
     /// Write a new cluster key
     Keygen { file: PathBuf },
     /// Fill a folder with sbatch, squeue and the other Slurm names, as links to this program
@@ -79,6 +81,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             imported.notes.iter().for_each(tell);
             print(imported.text.trim_end())?;
         }
+        Command::Simulate(options) => return Ok(crate::simulate::main(&options)),
         Command::Inspect(command) => return Ok(command.run()),
         Command::Keygen { file } => ClusterKey::generate(&file).map(drop)?,
         Command::OwnManuals { share } => manual::write(&share)?,

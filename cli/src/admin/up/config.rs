@@ -1,6 +1,5 @@
 //! The configuration of a trial cluster: the user's groups and policy, and nothing that reaches beyond this machine.
 
-use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 
@@ -77,9 +76,9 @@ pub fn agents(config: &Config) -> Vec<String> {
     fixed.flat_map(|(name, group)| group.node_names(name)).collect()
 }
 
-/// The nodes to wait for: ours, and the always-on ones that a provider can give promptly.
-pub fn missing_nodes(config: &Config, cluster: &pb::Cluster) -> Vec<String> {
-    let mut wanted = agents(config);
+/// The always-on nodes that a provider can give promptly.
+pub fn launched_at_start(config: &Config, cluster: &pb::Cluster) -> Vec<String> {
+    let mut wanted = Vec::new();
     for (name, group) in config.groups.iter().filter(|(_, group)| group.block.is_none()) {
         let Some(Provider::Local { boot_time, .. }) = group.provider else { continue };
         let short = cluster.groups.iter().any(|info| info.name == *name && !info.last_error.is_empty());
@@ -89,8 +88,5 @@ pub fn missing_nodes(config: &Config, cluster: &pb::Cluster) -> Vec<String> {
             wanted.extend(group.node_names(name).into_iter().take(group.min as usize).filter(|node| !is_off(node)));
         }
     }
-    let up: HashSet<&str> =
-        cluster.nodes.iter().filter(|node| node.responding).map(|node| node.name.as_str()).collect();
-    wanted.retain(|node| !up.contains(node.as_str()));
     wanted
 }

@@ -4,6 +4,7 @@ mod config;
 mod family;
 mod place;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -24,6 +25,8 @@ use place::Place;
 use super::tell;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// Thousands of agents that start at once on a few cores only make each other time out.
+const WAVE: usize = 64;
 const POLL: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
@@ -67,6 +70,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     outcome
 }
 
+fn silent(nodes: &[String], cluster: &pb::Cluster) -> Vec<String> {
+    let up: HashSet<&str> =
+        cluster.nodes.iter().filter(|node| node.responding).map(|node| node.name.as_str()).collect();
+    nodes.iter().filter(|node| !up.contains(node.as_str())).cloned().collect()
+}
+
 impl Cluster {
     /// Returns the signal that cut it short, if one did.
     async fn start(&mut self) -> anyhow::Result<Option<Signal>> {
@@ -84,13 +93,18 @@ impl Cluster {
                 other => return other,
             }
         }
-        for node in config::agents(&self.config) {
-            let mut agent = self.daemon("musterd", &node)?;
-            agent.arg("--name").arg(&node).arg("--run-dir").arg(self.config.run_dir.join(&node));
-            self.agents.push((node.clone(), self.launch(agent, &node)?));
+        for wave in config::agents(&self.config).chunks(WAVE) {
+            for node in wave {
+                let mut agent = self.daemon("musterd", node)?;
+                agent.arg("--name").arg(node).arg("--run-dir").arg(self.config.run_dir.join(node));
+                self.agents.push((node.clone(), self.launch(agent, node)?));
+            }
+            if let Some(signal) = self.await_state(&mut control, |cluster| silent(wave, cluster)).await? {
+                return Ok(Some(signal));
+            }
         }
         let config = self.config.clone();
-        self.await_state(&mut control, |cluster| config::missing_nodes(&config, cluster)).await
+        self.await_state(&mut control, |cluster| silent(&config::launched_at_start(&config, cluster), cluster)).await
     }
 
     fn start_controller(&mut self) -> anyhow::Result<()> {
@@ -122,7 +136,7 @@ impl Cluster {
         control: &mut Control,
         missing: impl Fn(&pb::Cluster) -> Vec<String>,
     ) -> anyhow::Result<Option<Signal>> {
-        let deadline = Instant::now() + START_TIMEOUT + Duration::from_millis(50) * self.agents.len() as u32;
+        let deadline = Instant::now() + START_TIMEOUT;
         let pause = POLL.max(Duration::from_micros(200) * self.agents.len() as u32);
         loop {
             let answer = tokio::time::timeout(Duration::from_secs(5), control.get_cluster(pb::Empty {})).await;
