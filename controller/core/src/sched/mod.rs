@@ -11,20 +11,24 @@
 //! | `search` | All three together: now, or at the earliest. |
 //! | `cores` | Which cores and GPUs on each? |
 //! | `acquire`, `preempt` | Can nodes be launched, held or cleared for it? |
+//! | `promises` | If it must wait, until when? |
 
 mod acquire;
 mod blocker;
 pub(crate) mod cores;
 pub mod fair_tree;
 pub(crate) mod fit;
+mod heads;
 pub mod limits;
 pub mod order;
 mod pass;
 pub(crate) mod pools;
 mod preempt;
+mod promises;
 pub(crate) mod search;
 mod start;
 pub(crate) mod timeline;
+mod vacancies;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -51,7 +55,7 @@ pub struct Plan {
     /// For single jobs, and for the others of each shape. The shape is kept so that its address stays its own.
     pub(crate) blockers: BTreeMap<JobId, Blocker>,
     pub(crate) class_blockers: FxHashMap<usize, (Arc<Shape>, Blocker)>,
-    heads: BTreeMap<Name, Head>,
+    heads: BTreeMap<Name, heads::Head>,
     pub(crate) timeline: timeline::Timeline,
     pub(crate) pools: pools::Pools,
     pub(crate) fair_shares: fair_tree::Cache,
@@ -85,14 +89,6 @@ pub struct Holding {
     pub booting: bool,
     /// When it should have them all.
     pub complete: Timestamp,
-}
-
-/// The job that is first in a partition and cannot start.
-#[derive(Debug, Clone, Copy)]
-struct Head {
-    job: JobId,
-    since: Timestamp,
-    reported: bool,
 }
 
 impl Plan {

@@ -1,32 +1,32 @@
 //! One pass over the queue.
 
-use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Bound;
 use std::sync::Arc;
 
 use muster_conf::Policy;
-use muster_model::{JobId, Span, Timestamp};
+use muster_model::{JobId, Span};
 use rustc_hash::FxHashMap;
 
 use super::fit::{Placement, totals_of};
 use super::order::Rank;
-use super::pools::Pool;
-use super::search::{Gang, Reach, Search, in_order};
-use super::timeline::Interval;
-use super::{Blocker, Head, Promise, limits};
-use crate::domain::{EndState, Job, Name, Node, NodeId, Outcome, Shape};
+use super::promises::Promising;
+use super::search::{Gang, Reach, Search};
+use super::vacancies::{Vacancies, is_full};
+use super::{Blocker, Promise, limits};
+use crate::Core;
+use crate::domain::Shape;
 use crate::state::{Index, QueueKey};
-use crate::{Core, Notice};
 
 // These bound the time for which a pass holds up requests.
 const MAX_STARTS: u32 = 500;
-const MAX_JOBS_TRIED: u32 = 5000;
-/// Past this many node visits only each partition's first blocked job is promised a start; past twice as
-/// many the pass ends.
-const MAX_VISITS: u64 = 150_000;
+/// Each partition has searches of its own, so that a long queue in one hides no job in another. Once the pass has
+/// visited too many nodes, it has only the lesser number.
+const MAX_SEARCHES: u32 = 5000;
+const MIN_SEARCHES: u32 = 20;
+const MAX_VISITS: u64 = 100_000;
 /// While jobs come and go quickly on a full cluster, reasons and estimates are renewed only this often.
 const THOROUGH_INTERVAL: Span = Span(200);
 
@@ -41,7 +41,10 @@ struct Entry {
 
 #[derive(Default, Clone)]
 pub(super) struct Lane {
-    promised: u32,
+    pub(super) promised: u32,
+    searches: u32,
+    /// How many shapes it has in the queue.
+    entries: usize,
     /// A job is waiting for nodes here, so those after it are backfilling.
     pub(super) blocked: bool,
     pub(super) head: Option<JobId>,
@@ -52,14 +55,13 @@ pub(super) struct Pass {
     queue: BinaryHeap<Reverse<Entry>>,
     pub(super) lanes: Vec<Lane>,
     /// Promises of the last pass whose jobs have not come up yet.
-    kept: BTreeMap<JobId, Promise>,
+    pub(super) kept: BTreeMap<JobId, Promise>,
     backfilling: bool,
     pub(super) visits: Cell<u64>,
-    /// For each pool by address, the nodes that had a free CPU when it was first looked at, and their free CPUs.
-    /// The pools are held so that the addresses stay theirs.
-    vacancies: RefCell<FxHashMap<usize, (Arc<[Pool]>, Vec<NodeId>, u64)>>,
+    /// Counted apart, so that promises leave backfill its share of the pass.
+    pub(super) promise_visits: Cell<u64>,
+    pub(super) vacancies: Vacancies,
     starts: u32,
-    tried: u32,
 }
 
 /// What became of a job, and so of the others of its shape.
@@ -69,10 +71,6 @@ enum Verdict {
     /// The next one may fare differently.
     Waits(Blocker),
     AllWait(Blocker),
-}
-
-fn free_cpus(node: &Node) -> u32 {
-    if node.is_ready() { node.offer.capacity.cpus.saturating_sub(node.used.cpus) } else { 0 }
 }
 
 impl Core {
@@ -113,7 +111,8 @@ impl Core {
                     finished && !pass.kept.is_empty() && self.state.config.scheduling.policy == Policy::Deep;
             }
         }
-        self.plan.stale |= pass.starts > 0 && pass.is_spent();
+        let was_cut_short = pass.starts >= MAX_STARTS || pass.lanes.iter().any(|lane| pass.is_spent(lane));
+        self.plan.stale |= pass.starts > 0 && was_cut_short && !is_full(&self.state);
         self.expire_with_windows();
     }
 
@@ -127,37 +126,19 @@ impl Core {
         self.plan.class_blockers.extend(newer);
     }
 
-    /// Under `deep`, the promises of the last pass stand until their jobs come up, and are then only improved. When one
-    /// is overdue, because a job is slow to clear away, they all move by that much and so still fit together.
-    fn keep_promises(&mut self, pass: &mut Pass) {
-        let mut kept = std::mem::take(&mut self.plan.promises);
-        let is_queued = |job: &Job| job.is_pending() && job.status.ticket.is_none() && self.gate(job).is_none();
-        kept.retain(|&id, _| self.state.job(id).is_some_and(is_queued));
-        let delay = kept.values().map(|promise| (self.now + Span(1)) - promise.start).max().unwrap_or_default();
-        for (&id, promise) in kept.iter_mut().filter(|_| self.state.config.scheduling.policy == Policy::Deep) {
-            (promise.start, promise.end) = (promise.start + delay, promise.end + delay);
-            self.plan.timeline.claim(
-                &self.state,
-                id,
-                &promise.gang,
-                Interval { start: promise.start, end: promise.end },
-            );
-        }
-        pass.kept = kept;
-    }
-
     /// False if it stopped before the end of the queue.
     fn walk_queue(&mut self, pass: &mut Pass, hurried: bool) -> bool {
-        let is_full = |core: &Self| {
-            core.state.nodes().iter().all(|node| free_cpus(node) == 0 && (!node.offer.elastic || node.is_ready()))
-        };
-        if hurried && is_full(self) {
+        if hurried && is_full(&self.state) {
             return self.state.index.queue.is_empty();
         }
         self.fill_queue(pass);
+        let mut finished = true;
         while let Some(Reverse(entry)) = pass.queue.pop() {
-            if pass.is_spent() {
+            if pass.starts >= MAX_STARTS || pass.lanes.iter().all(|lane| lane.entries == 0 || pass.is_spent(lane)) {
                 return false;
+            } else if pass.is_spent(&pass.lanes[entry.partition]) {
+                finished = false;
+                continue;
             }
             // Its job may have started in another partition, or its share may have been served since.
             let Some(fresh) = self.entry(pass, entry.class, entry.partition, Bound::Included(entry.key)) else {
@@ -167,10 +148,9 @@ impl Core {
                 pass.queue.push(Reverse(fresh));
                 continue;
             }
-            pass.tried += 1;
             let shape = self.state.index.queue[&entry.class].shape.clone();
             let next = match self.consider(pass, fresh.key.job, entry.partition) {
-                Verdict::Gone if hurried && is_full(self) => return self.state.index.queue.is_empty(),
+                Verdict::Gone if hurried && is_full(&self.state) => return self.state.index.queue.is_empty(),
                 Verdict::Gone => Bound::Included(entry.key),
                 Verdict::Waits(blocker) => {
                     self.plan.blockers.entry(fresh.key.job).or_insert(blocker);
@@ -192,7 +172,7 @@ impl Core {
                 self.begin_backfill(pass);
             }
         }
-        true
+        finished
     }
 
     fn fill_queue(&mut self, pass: &mut Pass) {
@@ -206,6 +186,7 @@ impl Core {
             {
                 let rank = ranking.rank(&members.shape, &partitions[partition], key, false);
                 entries.push(Reverse(Entry { rank, key, partition, class }));
+                pass.lanes[partition].entries += 1;
             }
             if entries.len() == before {
                 homeless.push((class, (members.shape.clone(), Blocker::PartitionGone)));
@@ -257,17 +238,11 @@ impl Core {
             }
             return all_wait(blocker);
         }
-        let scheduling = &self.state.config.scheduling;
-        let is_deep = scheduling.policy == Policy::Deep;
-        let depth = if is_deep { scheduling.promises } else { 1 };
-        if scheduling.policy == Policy::Fcfs && pass.lanes[lane].blocked {
+        if self.state.config.scheduling.policy == Policy::Fcfs && pass.lanes[lane].blocked {
             return all_wait(Blocker::Priority);
         }
-        let may_promise = pass.lanes[lane].promised < depth;
-        let hint = pass.kept.remove(&id).map(|promise| promise.start);
-        if may_promise && hint.is_none() && is_deep {
-            self.outrank_promises(pass, &gang, lane);
-        }
+        pass.lanes[lane].searches += 1;
+        let kept = self.take_kept_promise(pass, &gang, lane);
 
         if let Some(placements) = self.place_now(pass, &gang) {
             if let Some(blocker) = self.obstacle(&gang, Some(&placements)) {
@@ -289,25 +264,16 @@ impl Core {
             None => Blocker::Priority,
         };
         let preempting = self.preempt_for(pass, &gang);
-        let affordable = pass.lanes[lane].promised == 0 || hint.is_some() || pass.visits.get() < MAX_VISITS;
-        if self.plan.promises.contains_key(&id) {
-            return Verdict::Waits(blocker);
-        } else if !(may_promise && affordable || preempting) {
-            self.plan.timeline.unclaim(id);
-            return all_wait(blocker);
+        match self.make_promise(pass, &gang, lane, kept, preempting) {
+            Promising::Done => {
+                pass.lanes[lane].blocked |= blocker == Blocker::Resources;
+                Verdict::Waits(blocker)
+            }
+            Promising::NotDue => all_wait(blocker),
+            Promising::Impossible if gang.is_elastic() && self.is_any_group_resting() => all_wait(blocker),
+            Promising::Impossible if matches!(blocker, Blocker::Licenses { .. }) => all_wait(blocker),
+            Promising::Impossible => all_wait(Blocker::Unavailable),
         }
-        let found = self.search(&pass.visits, Reach::Launchable).earliest(&gang, self.now, hint, &in_order);
-        let Some((start, placements)) = found else {
-            self.plan.timeline.unclaim(id);
-            let hopeful =
-                matches!(blocker, Blocker::Licenses { .. }) || gang.is_elastic() && self.is_any_group_resting();
-            return all_wait(if hopeful { blocker } else { Blocker::Unavailable });
-        };
-        self.plan.timeline.claim(&self.state, id, &placements, gang.from(start));
-        self.plan.promises.insert(id, Promise { start, end: start + gang.length, gang: placements });
-        pass.lanes[lane].promised += 1;
-        pass.lanes[lane].blocked |= blocker == Blocker::Resources;
-        Verdict::Waits(blocker)
     }
 
     fn is_any_group_resting(&self) -> bool {
@@ -332,105 +298,6 @@ impl Core {
         })
     }
 
-    /// A job that has come ahead of promised ones is not bound by theirs.
-    fn outrank_promises(&mut self, pass: &mut Pass, gang: &Gang, lane: usize) {
-        let own = &self.state.partitions[lane];
-        let is_behind = |promise: &Promise| {
-            let theirs = self.state.partition(&promise.gang[0].partition);
-            let is_later = self
-                .state
-                .job(promise.gang[0].job)
-                .zip(self.state.job(gang.leader))
-                .is_none_or(|(a, b)| a.status.place > b.status.place);
-            theirs.is_none_or(|theirs| {
-                theirs.name == own.name
-                    || theirs.config.tier < own.config.tier
-                    || is_later && theirs.config.tier == own.config.tier
-            })
-        };
-        let behind: Vec<JobId> =
-            pass.kept.iter().filter(|(_, promise)| is_behind(promise)).map(|(&id, _)| id).collect();
-        let search = self.search(&pass.visits, Reach::Launchable);
-        if behind.is_empty()
-            || search.at(gang, self.now, &in_order).is_none()
-                && search.earliest(gang, self.now, None, &in_order).is_none()
-        {
-            return;
-        }
-        for id in behind {
-            pass.kept.remove(&id);
-            self.plan.timeline.unclaim(id);
-        }
-    }
-
-    pub(super) fn place_now(&self, pass: &Pass, gang: &Gang) -> Option<Vec<Placement>> {
-        let address = |pool: &Pool| std::ptr::from_ref(pool).addr();
-        let mut vacancies = pass.vacancies.borrow_mut();
-        for part in &gang.parts {
-            let free_in = |pool: &Pool| {
-                let vacant = vacancies.entry(address(pool)).or_insert_with(|| {
-                    pass.visits.set(pass.visits.get() + pool.nodes.len() as u64 / 4);
-                    let nodes: Vec<NodeId> =
-                        pool.nodes.iter().copied().filter(|&id| free_cpus(self.state.node(id)) > 0).collect();
-                    let cpus = nodes.iter().map(|&id| u64::from(free_cpus(self.state.node(id)))).sum();
-                    (part.pools.clone(), nodes, cpus)
-                });
-                let filled = vacant.1.iter().take_while(|&&id| free_cpus(self.state.node(id)) == 0).count();
-                vacant.1.drain(..filled);
-                (vacant.1.len() as u64, vacant.2)
-            };
-            let least = part.shape.needs.least();
-            let enough = part
-                .pools
-                .iter()
-                .map(free_in)
-                .filter(|&(nodes, cpus)| nodes >= least.nodes && cpus >= least.cpus)
-                .count();
-            if enough == 0 {
-                return None;
-            }
-        }
-        self.search(&pass.visits, Reach::Ready)
-            .at(gang, self.now, &|pool| Cow::Owned(vacancies[&address(pool)].1.clone()))
-    }
-
-    /// Reports, and in the end cancels, a job that has headed its partition for too long.
-    fn watch_heads(&mut self, pass: &Pass) {
-        let earlier = std::mem::take(&mut self.plan.heads);
-        let heads = pass.lanes.iter().zip(&self.state.partitions).filter_map(|(lane, partition)| {
-            Some((
-                lane.head?,
-                partition.name.clone(),
-                partition.config.report_blocked_after,
-                partition.config.cancel_blocked_after,
-            ))
-        });
-        for (job, partition, report_after, cancel_after) in heads.collect::<Vec<(_, Name, _, _)>>() {
-            let mut head = earlier.get(&partition).copied().filter(|head| head.job == job).unwrap_or(Head {
-                job,
-                since: self.now,
-                reported: false,
-            });
-            let due =
-                |after: muster_model::TimeLimit| after.finite().map_or(Timestamp::NEVER, |after| head.since + after);
-            let (report_at, cancel_at) = (due(report_after), due(cancel_after));
-            if !head.reported && report_at.min(cancel_at) <= self.now {
-                head.reported = true;
-                let cause = self.main_cause(job);
-                self.announce(Notice::QueueBlocked { partition: partition.clone(), job, cause });
-            }
-            if cancel_at <= self.now {
-                let detail = format!("it blocked partition {partition} for {cancel_after}: {}", self.main_cause(job));
-                self.stop_job(job, Outcome::new(EndState::Cancelled, self.now).because(detail));
-            }
-            [report_at, cancel_at]
-                .into_iter()
-                .filter(|&at| at > self.now && at != Timestamp::NEVER)
-                .for_each(|at| self.plan.expire_at(at));
-            self.plan.heads.insert(partition, head);
-        }
-    }
-
     fn expire_with_windows(&mut self) {
         let groups = self.state.groups().iter();
         let openings = groups
@@ -445,7 +312,7 @@ impl Core {
 }
 
 impl Pass {
-    fn is_spent(&self) -> bool {
-        self.starts >= MAX_STARTS || self.tried >= MAX_JOBS_TRIED || self.visits.get() >= 2 * MAX_VISITS
+    fn is_spent(&self, lane: &Lane) -> bool {
+        lane.searches >= if self.visits.get() >= MAX_VISITS { MIN_SEARCHES } else { MAX_SEARCHES }
     }
 }

@@ -27,7 +27,7 @@ fn a_job_never_mixes_architectures() {
     let refusal =
         Bench::new(MIXED).try_submit(1, from_x86(Ask { arch: Some(ArchChoice::Any), ..nodes(4, 5) })).unwrap_err();
     assert!(
-        refusal.message.contains("at least 4 nodes") && refusal.message.contains("has 3 suitable nodes"),
+        refusal.message.contains("4 or more nodes") && refusal.message.contains("on 3 suitable nodes"),
         "{refusal}"
     );
 }

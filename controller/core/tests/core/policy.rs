@@ -3,7 +3,7 @@
 use muster_core::Notice;
 use muster_core::domain::*;
 use muster_core::explain::Alternative;
-use muster_core::verbs::JobState;
+use muster_core::verbs::{JobState, Submission};
 use muster_model::Span;
 
 use crate::bench::*;
@@ -113,4 +113,17 @@ fn a_job_with_no_limit_gives_no_estimate_and_does_not_backfill() {
     bench.wait(Span::from_secs(1));
     let [wide, another] = [nodes(4, 5), endless(1)].map(|ask| bench.submit(ask));
     assert_eq!((bench.core.expected_start(bench.job(wide)), bench.reason(another)), (None, "Priority"));
+}
+
+#[test]
+fn thousands_of_blocked_shapes_hide_no_job_in_another_partition() {
+    let mut bench = with("partitions.small.groups = [\"small\"]\npartitions.big.groups = [\"big\"]");
+    bench.submit(in_partition("small", nodes(2, 10)));
+    for limit in 1..=5100 {
+        let parts = vec![JobRequest { ask: in_partition("small", nodes(1, limit)), ..JobRequest::default() }];
+        let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+        bench.core.submit(&user(1), &submission).unwrap();
+    }
+    let job = bench.submit(in_partition("big", nodes(1, 10)));
+    assert_eq!(bench.state(job), JobState::Running);
 }

@@ -100,7 +100,7 @@ impl World {
         self.serial += 1;
         (host.agent, host.boot, host.steps) = (None, self.serial, BTreeMap::new());
         host.spool.retain(|_, (_, entries)| {
-            entries.truncate(entries.len().saturating_sub(dice.below(4) as usize));
+            entries.truncate(dice.below(2 * entries.len() as u64).saturating_sub(2) as usize);
             !entries.is_empty()
         });
         self.within(downtime, move |world| world.start_agent(id));
