@@ -112,6 +112,23 @@ class Elastic(Case):
         until(lambda: ran(cluster), ["0", "1"])
         self.assertEqual(cluster.out(f"squeue -h -j {job} -o '%T %D'"), "RUNNING 2")
 
+    def test_an_always_on_node_that_fails_is_replaced_and_its_token_is_spent(self):
+        cluster = self.up(config=config(group("a", size=2, more="min = 1\ninterruptible = true"), idle="1h"))
+        (first,) = agents(cluster)
+        with open(f"/proc/{first}/environ") as environment:
+            token = dict(entry.split("=", 1) for entry in environment.read().split("\0") if entry)["MUSTER_JOIN_TOKEN"]
+        self.assertIn("refused", cluster.refusal(f"MUSTER_CONF=elsewhere/muster.toml muster join {token}"))
+        os.kill(first, signal.SIGTERM)
+        until(lambda: agents(cluster), lambda now: len(now) == 1 and now != [first])
+        until(lambda: cluster.node_states(), {"a-1": "idle", "a-2": "idle~"})
+
+    def test_a_job_gets_one_architecture(self):
+        cluster = self.up(config=config(group("arm", size=2, more='arch = "arm64"'), group("x86", size=2, more='arch = "amd64"')))
+        where = "-Q -N2 printenv SLURMD_NODENAME | sort | xargs"
+        self.assertEqual(cluster.out(f"srun --arch=ARM64 {where}"), "arm-1 arm-2")
+        self.assertEqual(cluster.out(f"srun --arch=x86_64 {where}"), "x86-1 x86-2")
+        self.assertIn("sbatch: error", cluster.refusal("sbatch --arch=any -N3 --wrap true"))
+
     def test_a_sites_own_program(self):
         cluster = self.up(config=config(group("a")))
         machines = cluster.folder / "machines"

@@ -1,6 +1,7 @@
 """`muster up`, and the other commands that set a cluster up."""
 
 import os
+import pty
 import signal
 from pathlib import Path
 
@@ -44,6 +45,18 @@ class Up(Case):
                     until(lambda place=place: processes_with(str(place)), [])
                     self.up(folder=cluster.folder).stop()
                 self.assertEqual((processes_with(str(place)), place.exists()), ([], False))
+
+    def test_ctrl_c_at_a_terminal_is_for_the_command(self):
+        shell = self.shell()
+        shell.write("session", "trap 'srun echo still up >after; exit 5' INT; touch ready; while :; do sleep 0.1; done")
+        pid, terminal = pty.fork()
+        if pid == 0:
+            os.chdir(shell.folder)
+            os.execvpe("muster", ["muster", "up", "-N1", "--", "bash", "session"], shell.env)
+        self.addCleanup(os.close, terminal)
+        until((shell.folder / "ready").exists)
+        os.write(terminal, b"\x03")
+        self.assertEqual((os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), shell.read("after")), (5, "still up\n"))
 
     def test_dir_keeps_jobs_between_runs_however_long_its_path(self):
         shell = self.shell()

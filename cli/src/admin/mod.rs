@@ -18,9 +18,12 @@ use anyhow::Context;
 use clap::{Parser, Subcommand};
 use muster_proto::tls::ClusterKey;
 
+const SLURM_HINT: &str =
+    "Slurm's commands work under their own names, and as `muster sbatch`, `muster squeue` and so on.";
+
 /// A workload manager for a lab's cluster, with Slurm's commands
 #[derive(Parser)]
-#[command(name = "muster", version, arg_required_else_help = true)]
+#[command(name = "muster", version, arg_required_else_help = true, after_help = SLURM_HINT)]
 pub struct Arguments {
     #[command(subcommand)]
     command: Command,

@@ -76,6 +76,10 @@ pub async fn examine(name: &str, setup: &Setup, findings: &mut Findings) -> Opti
     if let Some((host, port)) = &setup.controller {
         reachable = way_to_controller(name, host, *port, setup.credentials.as_ref(), findings).await;
     }
+    // With no socket and nothing to start a daemon from, `setup` has said all there is to say.
+    if setup.controller.is_none() && Client::new().is_err() && !findings.0.is_empty() {
+        return None;
+    }
     let asked = now_millis();
     let ping = async { Client::new()?.control().ping(pb::Empty {}).await };
     let pong = match timeout(PATIENCE, ping).await {

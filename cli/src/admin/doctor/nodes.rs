@@ -79,10 +79,7 @@ fn from_the_controller(node: &pb::NodeInfo, overview: &Overview, findings: &mut 
         findings.warning(name, what, "install the same release on every host, and restart its daemons");
     }
     if !node.not_enforced.is_empty() {
-        let what = format!(
-            "no cgroup delegation, so the kernel does not enforce limits on {}",
-            node.not_enforced.join(" or ")
-        );
+        let what = "no cgroup delegation, so jobs are pinned and watched, but not confined";
         findings.warning(name, what, "boot with cgroup v2, and run musterd from its systemd units");
     }
 }
