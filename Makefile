@@ -28,7 +28,8 @@ test-unit: tools ## The crates' own tests
 	cargo test --locked
 
 test-cluster: build target/tools/promtool ## Real daemons and commands, under `muster up` and, as root, in the lab
-	@$(NEED) python3=python3 ip=iproute2 jq=jq faketime=faketime strace=strace chromium=chromium chromedriver=chromium-driver \
+	@$(NEED) python3=python3
+	@$(NEED) --if-possible ip=iproute2 jq=jq faketime=faketime strace=strace chromium=chromium chromedriver=chromium-driver \
 	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps \
 	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev
 	tests/cluster/run -j 4
@@ -36,7 +37,7 @@ test-cluster: build target/tools/promtool ## Real daemons and commands, under `m
 # Unpacked and not installed, because its package starts a Prometheus server.
 target/tools/promtool:
 	@mkdir -p $(@D)
-	@if command -v promtool >/dev/null; then ln -sf "$$(command -v promtool)" $@; else $(NEED) --unpack prometheus usr/bin/promtool $@; fi
+	@if command -v promtool >/dev/null; then ln -sf "$$(command -v promtool)" $@; else $(NEED) --if-possible --unpack prometheus usr/bin/promtool $@; fi
 
 test-conformance: build ## Slurm's recorded behaviour; needs root
 ifeq ($(shell id -u),0)

@@ -16,6 +16,7 @@ import functools
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -173,6 +174,12 @@ class Case(unittest.TestCase):
         self.addCleanup(lambda: print(cluster.logs()))
         self.addCleanup(cluster.stop)
         return cluster
+
+
+def needs(*programs):
+    """Root can install them, so for root a missing program is a failure."""
+    missing = [name for name in programs if not shutil.which(name, path=f"{os.environ['PATH']}:{ROOT}/target/tools")]
+    return unittest.skipIf(missing and os.geteuid() != 0, f"needs {', '.join(missing)}")
 
 
 def in_lab(options="", conf=""):

@@ -7,7 +7,7 @@ import subprocess
 
 from frame import Case, until
 
-SLURM_NAMES = "sbatch srun salloc squeue sinfo scancel scontrol sacct sstat seff sacctmgr sprio sshare".split()
+SLURM_NAMES = ["sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr", "sprio", "sshare"]
 
 
 class WithoutACluster(Case):
@@ -98,7 +98,7 @@ class WithACluster(Case):
         first = cluster.submit("-H --wrap true")
         second = cluster.submit(f"-d afterok:{first} --wrap true")
         self.assertIn(f"Job {second} is PENDING (Dependency).", cluster.out(f"muster why {second}"))
-        self.assertEqual([cause["jobs"] for cause in cluster.json(f"muster why {second} --json")["causes"]], [[int(first)]])
+        self.assertEqual([job for cause in cluster.json(f"muster why {second} --json")["causes"] for job in cause["jobs"]], [int(first)])
         self.assertIn("Invalid job id", cluster.refusal("muster why 999"))
 
     def test_events_are_followed_through_a_restart_without_repeats(self):

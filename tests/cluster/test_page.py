@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 
 from browser import Browser, direct
-from frame import ROOT, Case, until
+from frame import ROOT, Case, needs, until
 
 ATTACK = "<script>alert(1)</script>"
 
@@ -20,6 +20,7 @@ def fetch(request):
 
 
 class Page(Case):
+    @needs("chromium", "chromedriver")
     def test_it_follows_the_cluster_and_keeps_names_as_text(self):
         cluster = self.up("--nodes 2 --cpus 2")
         browser = Browser()
@@ -63,6 +64,7 @@ class Page(Case):
                 fetch(request)
             self.assertEqual(refusal.exception.code, code)
 
+    @needs("promtool")
     def test_promtool_accepts_the_metrics(self):
         cluster = self.up(config='[groups.a]\nmax = 2\ncpus = 2\nmemory = "1G"\nprovider = { kind = "local" }\n'
                                  '[partitions.p]\ngroups = ["a"]\ndefault = true')

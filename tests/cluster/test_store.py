@@ -9,7 +9,7 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from frame import Case, Shell, in_lab, until
+from frame import Case, Shell, in_lab, needs, until
 
 GATED = "--wrap 'echo $SLURM_JOB_ID >>began; until [ -e go ]; do sleep 0.1; done; exit 3'"
 
@@ -60,6 +60,7 @@ class Store(Case):
         self.assertIn("another controller is using", cluster.refusal("musterctld"))
         self.assertEqual(cluster.out("srun echo fine"), "fine")
 
+    @needs("faketime")
     def test_old_history_is_archived_and_then_purged(self):
         cluster = self.up("-N1")
         ended, held = cluster.submit("-J old --wait --wrap true"), cluster.submit("--hold --wrap true")
