@@ -25,10 +25,9 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
     let Some(running) = in_force().await else {
         return print("No controller answers here, so there is nothing to compare it with.");
     };
-    let (mut old, mut new) = (running, muster_conf::parse(&loaded.text, "")?.config);
+    let (old, new) = (running, muster_conf::parse(&loaded.text, "")?.config);
     let restart = (old.port, old.listen, &old.state_dir, &old.run_dir, &old.key_file, &old.web)
         != (new.port, new.listen, &new.state_dir, &new.run_dir, &new.key_file, &new.web);
-    (old.key_file, new.key_file) = (old.key_file.filter(|_| restart), new.key_file.filter(|_| restart));
     let changes = muster_conf::changes(&old, &new);
     if changes.is_empty() {
         return print("A reload would change nothing.");

@@ -32,7 +32,7 @@ pub(super) fn gather(lines: Vec<Line>, draft: &mut Draft) -> Settings {
 pub(super) fn carry(settings: &mut Settings, draft: &mut Draft) -> Result<Partition, Error> {
     identity(settings, draft)?;
     jobs(settings, draft)?;
-    programs(settings, draft)?;
+    programs(settings, draft);
     priority(settings, draft)?;
     accounting(settings, draft)?;
     let mut inherited = Partition { exclusive: selection(settings, draft), ..Partition::default() };
@@ -104,7 +104,6 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     settings.carry("firstjobid", Setting::number, &mut jobs.first_id)?;
     settings.carry("maxarraysize", |size| Ok(size.number()?.min(MAX_ARRAY_SIZE)), &mut jobs.max_array_size)?;
     settings.carry("maxjobcount", Setting::number, &mut jobs.max_count)?;
-    settings.carry("minjobage", Setting::seconds, &mut jobs.keep_ended)?;
     settings.carry("killwait", Setting::seconds, &mut jobs.kill_wait)?;
     settings.carry("jobrequeue", Setting::flag, &mut jobs.requeue)?;
     settings.carry(
@@ -127,6 +126,11 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
         Some(mpi) => draft.leave_out(&mpi, "srun offers PMI-2 and PMIx unless told otherwise"),
         None => {}
     }
+    match settings.take("minjobage") {
+        Some(never) if never.is("0") => draft.leave_out(&never, "ended jobs leave squeue, and stay in sacct"),
+        Some(age) => draft.config.jobs.keep_ended = age.seconds()?,
+        None => {}
+    }
     if let Some(licenses) = settings.take("licenses") {
         for entry in licenses.words().flat_map(|word| word.split(';')) {
             let (name, count) = entry.split_once([':', '*']).unwrap_or((entry, "1"));
@@ -138,24 +142,23 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     Ok(())
 }
 
-fn programs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
-    let mut program = |key| match settings.take(key) {
-        Some(pattern) if pattern.value.contains(['*', '?']) => {
-            draft.leave_out(&pattern, "a hook is one program; name one that runs these");
-            Ok(None)
+fn programs(settings: &mut Settings, draft: &mut Draft) {
+    let mut program = |key| {
+        let setting = settings.take(key)?;
+        let path = setting.path().ok().filter(|_| !setting.value.contains(['*', '?']));
+        if path.is_none() {
+            draft.leave_out(&setting, "a hook is the full path of one program; name one under [hooks]");
         }
-        setting => setting.as_ref().map(Setting::path).transpose(),
+        path
     };
-    let hooks = crate::Hooks {
-        prolog: program("prolog")?,
-        epilog: program("epilog")?,
-        task_prolog: program("taskprolog")?,
-        task_epilog: program("taskepilog")?,
-        mail: program("mailprog")?,
+    draft.config.hooks = crate::Hooks {
+        prolog: program("prolog"),
+        epilog: program("epilog"),
+        task_prolog: program("taskprolog"),
+        task_epilog: program("taskepilog"),
+        mail: program("mailprog"),
         events: None,
     };
-    draft.config.hooks = hooks;
-    Ok(())
 }
 
 pub(super) fn health_check(

@@ -1,5 +1,7 @@
 //! Why a setting that no stage took has no place in `muster.toml`.
 
+use std::path::Path;
+
 use super::{Draft, Settings};
 use crate::error::nearest;
 
@@ -77,6 +79,24 @@ const REASONS: &[(&str, &str)] = &[
 /// Those whose misspelling would change what the cluster does.
 const CARRIED: &str = "ClusterName SlurmctldHost NodeName PartitionName Nodes CPUs RealMemory Sockets CoresPerSocket \
     ThreadsPerCore Gres Features Weight State Default MaxTime DefaultTime DefMemPerCPU SelectType Licenses Prolog Epilog";
+
+const FILES: [(&str, &str); 5] = [
+    ("cgroup.conf", "jobs are confined wherever cgroup v2 allows"),
+    ("job_submit.lua", "Muster has no plugins; see partition limits and [templates]"),
+    ("plugstack.conf", "Muster has no plugins"),
+    ("slurmdbd.conf", "accounting is built in; `accounting.keep_history` says for how long"),
+    ("topology.conf", "Muster does not know the network's topology"),
+];
+
+/// Slurm's other files beside `slurm.conf`.
+pub(super) fn report_files(path: &Path, draft: &mut Draft) {
+    for (file, why) in
+        FILES.map(|(name, why)| (path.with_file_name(name), why)).into_iter().filter(|(file, _)| file.exists())
+    {
+        let origin = file.display().to_string();
+        draft.notes.insert((origin.as_str().into(), 0, format!("{origin}: not carried over: {why}")));
+    }
+}
 
 pub(super) fn report(settings: Settings, draft: &mut Draft) {
     for (key, setting) in settings.rest() {

@@ -76,6 +76,7 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     cluster::health_check(&mut general, &mut nodes, &mut draft)?;
     groups::form(nodes, partitions, &mut draft);
     dropped::report(general, &mut draft);
+    dropped::report_files(path, &mut draft);
 
     draft.comment("", "Imported from Slurm. Check it with `muster check`, and try it with `muster up --config`.");
     let text = crate::to_commented_toml(&draft.config, &draft.comments);

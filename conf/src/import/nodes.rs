@@ -95,6 +95,12 @@ fn describe(names: &Setting, mut settings: Settings, draft: &mut Draft) -> Resul
             &format!("on {}, start the agent with `musterd --name` and its name in {}", hosts.value, names.value),
         );
     }
+    if names.is("localhost") || names.value.contains('.') {
+        draft.note(
+            names,
+            format!("{}: an agent goes by its short host name; rename these, or give `musterd --name`", names.value),
+        );
+    }
     dropped::report(settings, draft);
     Ok(Node { group, threads, presence, always_on: false, source: names.clone() })
 }

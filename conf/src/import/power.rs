@@ -21,6 +21,7 @@ pub(super) fn apply(
     queues: &IndexMap<String, Queue>,
     draft: &mut Draft,
 ) -> Result<(), Error> {
+    let mut given = settings.clone();
     let (resume, suspend) = (settings.take("resumeprogram"), settings.read("suspendprogram", Setting::path)?);
     let idle = settings.read("suspendtime", suspend_time)?.unwrap_or(TimeLimit::Unlimited);
     let boot = settings.read("resumetimeout", Setting::seconds)?;
@@ -75,8 +76,12 @@ pub(super) fn apply(
         node.always_on = kept_on.contains(&index);
         draft.config.idle_timeout = idle;
     }
-    if let Some(resume) = resume.filter(|_| nodes.values().all(|node| node.group.provider.is_none())) {
-        draft.leave_out(&resume, "no node is in the cloud or is ever suspended");
+    if nodes.values().all(|node| node.group.provider.is_none()) {
+        let keys =
+            ["resumeprogram", "suspendprogram", "suspendtime", "resumetimeout", "suspendexcnodes", "suspendexcparts"];
+        for unused in keys.into_iter().filter_map(|key| given.take(key)) {
+            draft.leave_out(&unused, "no node is in the cloud or is ever suspended");
+        }
     }
     Ok(())
 }

@@ -108,9 +108,11 @@ impl Settings {
         settings
     }
 
-    /// An empty value counts as none.
+    /// An empty value counts as none, as does what `scontrol` prints for none.
     pub(super) fn take(&mut self, key: &str) -> Option<Setting> {
-        self.0.shift_remove(key).filter(|setting| !setting.value.is_empty())
+        self.0
+            .shift_remove(key)
+            .filter(|setting| !(setting.value.is_empty() || setting.is("(null)") || setting.is("n/a")))
     }
 
     pub(super) fn read<T>(

@@ -149,6 +149,10 @@ fn settings_without_a_place_are_listed_and_change_nothing() {
         "NoSuchKey=1",
         "KillWait=",
         "SlurmctldHost=standby",
+        "MinJobAge=0",
+        "MailProg=mail",
+        "Prolog=/etc/prolog.d/*",
+        "SuspendTime=60",
     ] {
         let imported = with(line);
         assert!(
@@ -164,6 +168,8 @@ fn forms_with_a_plain_meaning_are_taken() {
     let twice = with("KillWait=1\nKillWait=2");
     assert!(twice.config.jobs.kill_wait == Span::from_secs(2) && noted(&twice, "the last wins"));
     assert_eq!(with("DefMemPerCPU=2G").config.jobs.default_memory_per_cpu, Some(Memory(2048)));
+    assert_eq!(with("Epilog=(null)\nPartitionName=q Nodes=a QOS=N/A").config.partitions["q"].qos, None);
+    assert!(noted(&with("NodeName=localhost"), "musterd --name"));
     assert!(with("FastSchedule=2").config.trust_declared);
     assert!(!with("SelectType=select/cons_res\nSelectTypeParameters=CR_Core").config.jobs.schedule_memory);
     assert!(with("SelectType=select/linear\nSelectTypeParameters=CR_Memory").config.jobs.schedule_memory);
