@@ -13,6 +13,7 @@ mod scancel;
 mod scontrol;
 mod seff;
 mod shared;
+mod simulate;
 mod sinfo;
 mod sprio;
 mod squeue;

@@ -126,9 +126,11 @@ pub fn run(args: &[OsString]) -> Result {
         (None, _) | (Some(nix::libc::SIGKILL), SignalTarget::Steps) => Action::Cancel(pb::Empty {}),
         (Some(signal), target) => Action::Signal(pb::SignalAction { signal, target: target.into() }),
     };
+    // A job that is gone needs no cancelling, but a signal for it has been lost.
+    let ends_jobs = matches!(action, Action::Cancel(_));
     let mut failed = false;
     for refusal in controller.control_jobs(options.filter, action)?.refusals {
-        let harmless = matches!(Code::from(refusal.code), Code::NotFound | Code::Aborted);
+        let harmless = ends_jobs && matches!(Code::from(refusal.code), Code::NotFound | Code::Aborted);
         if !harmless || options.verbose {
             output::error(format_args!("Kill job error on job id {}: {}", refusal.job, refusal.message));
         }

@@ -60,7 +60,7 @@ impl Command {
 }
 
 /// Prints rows under their titles, each column as wide as it needs. The first `left` are text, and the rest figures.
-fn print_table(out: &mut Out, titles: Vec<String>, rows: Vec<Vec<String>>, left: usize) {
+pub fn print_table(out: &mut Out, titles: Vec<String>, rows: Vec<Vec<String>>, left: usize) {
     let rows: Vec<Vec<String>> = std::iter::once(titles)
         .chain(rows)
         .map(|row| row.iter().map(|cell| output::clean(cell).into()).collect())

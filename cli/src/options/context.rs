@@ -70,12 +70,15 @@ impl JobOptions {
     /// The variables through which options of `sbatch` and `salloc` reach the job's `srun`.
     pub fn step_defaults(&self) -> Vec<(&'static str, String)> {
         let open_mode = self.request.append.map(|append| if append { "a" } else { "t" }.to_owned());
+        let typed = |option| self.given.iter().find(|(name, ..)| *name == option).map(|(.., value)| value.clone());
         let values = [
             ("SLURM_EXPORT_ENV", self.export.clone()),
             ("SLURM_OPEN_MODE", open_mode),
             ("SLURM_GPU_BIND", self.gpu_bind.clone()),
             ("SLURM_MEM_BIND", self.mem_bind.clone()),
-            ("SLURM_THREADS_PER_CORE", self.source("threads-per-core").map(|_| "1".into())),
+            ("SLURM_THREADS_PER_CORE", typed("threads-per-core")),
+            ("SLURM_NTASKS_PER_CORE", typed("ntasks-per-core")),
+            ("SLURM_JOB_DEPENDENCY", self.request.dependency.clone()),
         ];
         values.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

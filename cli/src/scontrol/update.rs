@@ -9,7 +9,7 @@ use crate::shared::getopt::set;
 use crate::shared::keys::{self, Assignment, Key, Operator, abbreviates};
 use crate::shared::output;
 use crate::table::FieldList;
-use crate::view::node;
+use crate::view::{node, select};
 
 type N = Key<pb::UpdateNodesRequest>;
 type P = Key<Edit<pb::UpdatePartitionRequest>>;
@@ -90,6 +90,7 @@ const RESERVATION_KEYS: &[R] = &[
     R::new("PartitionName", |e, a| set(&mut e.request.partition, a.text())),
     R::new("Users", |e, a| {
         let users = edited_members(a, e.reservation().map_or(&[], |reservation| &reservation.users))?;
+        select::uids(&users)?;
         set(&mut e.request.users, users)
     })
     .relative(),

@@ -205,6 +205,9 @@ impl Plan {
             set(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], &names);
             set(&["SLURM_JOB_NUM_NODES"], &nodes);
         }
+        if part.options.source("job-name") == Some(crate::options::Source::CommandLine) {
+            set(&["SLURM_JOB_NAME"], part.options.request.name());
+        }
         if !part.options.preserve_env {
             set(&["SLURM_NNODES"], &nodes);
             set(&["SLURM_NTASKS", "SLURM_NPROCS"], &tasks);

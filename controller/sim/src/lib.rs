@@ -2,3 +2,4 @@
 
 pub mod dice;
 pub mod faults;
+pub mod replay;

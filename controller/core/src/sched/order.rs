@@ -14,8 +14,13 @@ use crate::{Core, State};
 /// idle cluster to the share that is slightly ahead.
 const ADVANCE: Span = Span::from_mins(10);
 
-/// Under `responsive`, a job that has waited this long goes before all that have not.
-const PATIENCE: Span = Span::from_days(1);
+/// Under `responsive`, waiting shrinks a job's expected length, to nothing after this long: from then on it goes
+/// before all that came later.
+const PATIENCE: Span = Span::from_days(2);
+/// The power of that shrinking. At first it halves a length in about eight hours.
+const AGEING: i32 = 4;
+/// Shorter runs than this, in seconds, say no more about a user's next job.
+const SHORTEST_RUN: f64 = 10.0;
 
 /// The lesser goes first.
 #[derive(Debug, Clone, Copy, Default)]
@@ -163,10 +168,11 @@ impl Ranking<'_> {
     fn responsiveness(&self, shape: &Shape, key: QueueKey) -> (f64, f64) {
         let requested = shape.time_limit().finite().unwrap_or(UNLIMITED).secs_f64();
         let recent = self.state.consumption.get(&Consumer::member(shape)).map_or(&[][..], |used| &used.recent_runs);
-        let usual = recent.iter().map(|run| run.secs_f64()).sum::<f64>() / recent.len().max(1) as f64;
-        let expected =
-            if recent.is_empty() { requested } else { (usual.clamp(10.0, requested.max(10.0)) * requested).sqrt() };
-        let cost = expected * (shape.needs.least().cpus as f64).sqrt();
-        (if self.now - key.eligible >= PATIENCE { 0.0 } else { cost }, cost)
+        // Geometric means, because run times spread over orders of magnitude.
+        let runs = recent.iter().map(|run| run.secs_f64().max(SHORTEST_RUN));
+        let usual = if recent.is_empty() { requested } else { runs.product::<f64>().powf(1.0 / recent.len() as f64) };
+        let expected = (usual.min(requested) * requested).sqrt();
+        let patience_left = 1.0 - ((self.now - key.eligible).secs_f64() / PATIENCE.secs_f64()).min(1.0);
+        (expected * patience_left.powi(AGEING), expected)
     }
 }
