@@ -26,6 +26,8 @@ use tower::ServiceExt;
 const SERVICE: &str = "/muster.v1.Control/";
 /// Each `srun` holds one, and a job may run one on every core.
 const MAX_CONNECTIONS_PER_USER: usize = 2048;
+/// Connections beyond those, which are told why they are refused. Any further ones are just closed.
+const MAX_REFUSALS_PER_USER: usize = 64;
 const MAX_CALLS_PER_CONNECTION: u32 = 8;
 /// What a caller that stops reading can make the agent hold, for each call.
 const CALL_WINDOW_BYTES: u32 = 128 << 10;
@@ -59,8 +61,10 @@ async fn accept(listener: UnixListener, controller: Channel) {
             Ok((caller, stream)) => {
                 tokens.retain(|_, token| Arc::strong_count(token) > 1);
                 let token = tokens.entry(caller.uid()).or_default();
-                if Arc::strong_count(token) <= MAX_CONNECTIONS_PER_USER {
-                    tokio::spawn(converse(stream, caller, controller.clone(), token.clone()));
+                let open = Arc::strong_count(token);
+                if open <= MAX_CONNECTIONS_PER_USER + MAX_REFUSALS_PER_USER {
+                    let controller = (open <= MAX_CONNECTIONS_PER_USER).then(|| controller.clone());
+                    tokio::spawn(converse(stream, caller, controller, token.clone()));
                 }
             }
             // Out of descriptors, most likely.
@@ -69,7 +73,7 @@ async fn accept(listener: UnixListener, controller: Channel) {
     }
 }
 
-async fn converse(stream: UnixStream, caller: UCred, controller: Channel, _token: Arc<()>) {
+async fn converse(stream: UnixStream, caller: UCred, controller: Option<Channel>, _token: Arc<()>) {
     let service = hyper::service::service_fn(move |request| forward(request, caller, controller.clone()));
     let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
     server
@@ -82,8 +86,12 @@ async fn converse(stream: UnixStream, caller: UCred, controller: Channel, _token
 async fn forward(
     mut request: Request<Incoming>,
     caller: UCred,
-    controller: Channel,
+    controller: Option<Channel>,
 ) -> Result<Response<Body>, Infallible> {
+    let Some(controller) = controller else {
+        let refusal = format!("you have {MAX_CONNECTIONS_PER_USER} commands running on this node, which is the limit");
+        return Ok(Status::resource_exhausted(refusal).into_http());
+    };
     // The node's certificate opens more than this, and none of that is for its users.
     if !request
         .uri()
