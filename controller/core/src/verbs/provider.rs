@@ -87,7 +87,9 @@ impl Core {
 
     /// The group is passed over for a while, and a job that wanted all or nothing gives back what it got.
     pub(super) fn fall_short(&mut self, group: GroupId, job: Option<JobId>, error: String, short_of: u32) {
-        let now = self.now;
+        // A job that counts only tasks may need more nodes than it names, and must not ask again at once.
+        let named = job.and_then(|job| self.state.job(job)).map(|job| job.shape.needs.min_nodes);
+        let (now, short_of) = (self.now, named.map_or(short_of, |named| named.min(short_of)));
         self.edit_group(group, |record| {
             let until = now + Span(record.config.backoff.0.saturating_mul(1 << record.shortfalls.min(MAX_DOUBLINGS)));
             let short_of = record

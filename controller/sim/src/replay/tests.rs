@@ -164,7 +164,7 @@ fn launched_nodes_are_charged_from_launch_to_release() {
 }
 
 #[test]
-fn a_job_that_can_never_start_ends_the_replay() {
+fn a_job_that_the_provider_can_never_serve_backs_off_and_the_replay_ends() {
     let short = site(
         "[groups.burst]\nmax = 4\ncpus = 2\nmemory = '4G'\nprovider = { kind = 'local', capacity = 1 }\n\
          [partitions.p]\ngroups = ['burst']\ndefault = true\n",

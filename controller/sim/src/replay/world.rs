@@ -19,6 +19,9 @@ const BOOT_TIME: Span = Span::from_mins(2);
 /// When nothing has run for this long and nothing more will come, the jobs that are left will never start.
 const GIVE_UP_AFTER: Span = Span::from_days(2);
 
+/// Of passes at one moment, beyond one for each job.
+const MAX_TURNS: usize = 10_000;
+
 /// A job's last run.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Execution {
@@ -76,8 +79,12 @@ pub fn replay(site: &Site, workload: &Workload, progress: &dyn Fn()) -> Result<R
     arrivals.sort_by_key(|arrival| arrival.at);
     let Some(start) = arrivals.first().map(|first| first.at) else { return Ok(Replay::default()) };
     let mut world = World::new(site.start(start)?);
-    let mut arrivals = arrivals.into_iter().peekable();
+    let (mut arrivals, mut turns) = (arrivals.into_iter().peekable(), 0);
     while let Some(now) = world.next_moment(arrivals.peek().map(|arrival| arrival.at)) {
+        turns = if now == world.core.now() { turns + 1 } else { 0 };
+        if turns > MAX_TURNS + workload.len() {
+            return Err(format!("the scheduler does not come to rest, {} into the replay", now - start));
+        }
         world.core.set_time(now);
         while let Some(entry) = world.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
             let happening = entry.remove();

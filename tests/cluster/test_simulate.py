@@ -1,0 +1,67 @@
+"""`muster simulate`, from each kind of workload."""
+
+import gzip
+
+from frame import Case
+
+# Submit time, run time, width and requested time. The short third job fits before the wide second one can start.
+JOBS = [(0, 1000, 3, 1000), (10, 100, 4, 100), (20, 50, 1, 60), (30, 0, 1, 60)]
+SWF = "; MaxProcs: 4\n" + "".join(f"1 {at} 0 {run} {width} -1 -1 {width} {limit} -1 1 7 1 -1 -1 -1 -1 -1\n" for at, run, width, limit in JOBS)
+
+SACCT = """JobID|User|Partition|Submit|Start|End|Timelimit|NCPUS|NNodes|ReqTRES
+1|ann|gone|2030-01-01T00:00:00|2030-01-01T05:00:00|2030-01-01T06:00:00|02:00:00|2|1|cpu=2,gres/gpu=1,mem=1.50G,node=1
+1.batch|||2030-01-01T05:00:00|2030-01-01T05:00:00|2030-01-01T06:00:00||2|1|
+2|<b>|p|2030-01-01T00:10:00|2030-01-01T06:00:00|2030-01-01T06:30:00|UNLIMITED|1|1|cpu=1,gres/gpu=1,mem=1G,node=1
+3|ann|p|2030-01-01T00:20:00|None|2030-01-01T00:21:00|10:00|1|1|
+"""
+
+CONFIG = """cluster = "c"
+controller = "head"
+[groups.g]
+nodes = "n1"
+cpus = 4
+memory = "8G"
+gres = [{{ name = "gpu", count = {gpus} }}]
+[partitions.p]
+groups = ["g"]
+default = true
+"""
+
+
+class Simulate(Case):
+    def test_a_trace_plain_or_packed(self):
+        shell = self.shell()
+        shell.write("log.swf", SWF)
+        (shell.folder / "log.gz").write_bytes(gzip.compress(SWF.replace("\n", "\r\n").encode()))
+        easy = shell.json("muster simulate --swf log.swf --cpus 4 --policy easy --json")
+        self.assertEqual([easy[key] for key in ["jobs", "dropped", "mean_wait", "max_wait"]], [3, 1, 330, 990])
+        self.assertAlmostEqual(easy["mean_bounded_slowdown"], (1 + 10.9 + 1) / 3)
+        fcfs, again = shell.json("muster simulate --swf log.gz --policy FCFS,easy --json")["runs"]
+        self.assertEqual((fcfs["max_wait"], again), (1080, easy))
+
+    def test_slurms_history_on_two_configurations(self):
+        shell = self.shell()
+        shell.write("jobs.txt", SACCT)
+        for gpus in [1, 2]:
+            shell.write(f"{gpus}.toml", CONFIG.format(gpus=gpus))
+        runs = shell.json("muster simulate --sacct jobs.txt --config 1.toml --config 2.toml --json --html plots.html")["runs"]
+        self.assertEqual([(run["config"], run["jobs"], run["dropped"], run["max_wait"]) for run in runs], [("1.toml", 2, 1, 3000), ("2.toml", 2, 1, 0)])
+        self.assertIn("mean wait of &lt;b&gt;", shell.read("plots.html"))
+        self.assertEqual(shell.read("plots.html").count("<polyline"), 8)
+
+    def test_the_clusters_own_history(self):
+        cluster = self.up("--nodes 2 --cpus 2")
+        cluster.out("sbatch -W -N2 --wrap true; sbatch -H --wrap true")
+        run = cluster.json("muster simulate --history --policy responsive --json")
+        self.assertEqual((run["jobs"], run["dropped"], run["shares"][0]["name"]), (1, 1, cluster.out("id -un")))
+
+    def test_bad_input_is_named(self):
+        shell = self.shell()
+        shell.write("words.swf", "; a comment\nnot a record\n")
+        shell.write("sizeless.swf", SWF.split("\n", 1)[1])
+        (shell.folder / "cut.gz").write_bytes(gzip.compress(SWF.encode())[:-12])
+        for options, cause in [("--swf words.swf --cpus 4", "words.swf: line 2"), ("--swf sizeless.swf", "--cpus N"),
+                               ("--swf cut.gz", "cut.gz: line"), ("--swf /dev/null --cpus 4", "no job to replay"),
+                               ("--swf /dev/zero --cpus 4", "too long"), ("--sacct words.swf --cpus 4", "no column submit")]:
+            with self.subTest(options):
+                self.assertIn(cause, shell.refusal(f"muster simulate {options}"))
