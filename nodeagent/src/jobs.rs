@@ -187,6 +187,10 @@ impl Jobs {
         let socket = self.startup.socket();
         variables
             .extend((socket != Path::new(USUAL_SOCKET)).then(|| format!("{SOCKET_VARIABLE}={}", socket.display())));
+        if self.startup.trial && job.nodes != self.startup.node {
+            // Open MPI names its shared memory after the host, so ranks of two nodes on one host would take the same.
+            variables.push("OMPI_MCA_btl=^vader,sm".into());
+        }
         if of_job("AWS_BATCH_JOB_ID=").is_some() {
             variables.push(format!("AWS_BATCH_JOB_NODE_INDEX={}", job.node_index));
             let main = of_job("MUSTER_MAIN_NODE_ADDR=").filter(|_| job.node_index > 0);

@@ -62,6 +62,19 @@ class Mpi(Case):
             self.assertEqual(ring, "size=3 sum=14 ring=123 n1/2 n1/2 n3/1")
 
     @in_lab()
+    def test_open_mpi_shares_memory_within_a_node_and_leaves_none_behind(self, lab):
+        srun = build(lab, "openmpi").replace("self,tcp", "self,vader,tcp")
+        self.assertEqual(lab.out(f"{srun} -w n1,n2 -n4 -c2 ./program"), "size=4 sum=30 ring=1234 n1/2 n1/2 n2/2 n2/2")
+        lab.refusal(f"{srun} -w n1,n2 -n4 -c2 ./program abort")
+        until(lambda: lab.out("on n1 ls /dev/shm; on n2 ls /dev/shm"), "")
+
+    def test_open_mpi_runs_across_the_nodes_of_muster_up(self):
+        cluster = self.up("--nodes 2 --cpus 2")
+        cluster.out(f"mpicc.openmpi -o program {ROOT}/tests/clients/lib/ring.c")
+        ring = cluster.out("OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo srun -n4 ./program")
+        self.assertRegex(ring, "^size=4 sum=30 ring=1234 ")
+
+    @in_lab()
     def test_data_that_was_not_collected_is_fetched_from_its_node(self, lab):
         srun = build(lab, "openmpi").replace(
             "env", "env OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0"
