@@ -5,7 +5,7 @@ import shlex
 import stat
 import subprocess
 
-from frame import Case, until
+from frame import Case, in_lab, until
 
 SLURM_NAMES = ["sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr", "sprio", "sshare"]
 
@@ -52,6 +52,23 @@ class WithACluster(Case):
                 self.assertFalse(set(shown) & set("\x1b\r\x07\u009b\u202e"), shown)
         self.assertEqual(len(cluster.out("squeue -h -o %j").splitlines()), 1)
         self.assertEqual(cluster.json("squeue --json")["jobs"][0]["name"], name)
+
+    @in_lab(conf="PartitionName=quiet Nodes=n1 Hidden=YES")
+    def test_jobs_in_a_hidden_partition_are_listed_on_request(self, lab):
+        job = lab.submit("-H -p quiet --wrap true", user="user1")
+        listed = [lab.out(f"as-user user1 squeue -h -o %i {option}") for option in ["", "-a", "-p quiet", f"-j {job}"]]
+        self.assertEqual(listed, ["", job, job, job])
+
+    @in_lab()
+    def test_requests_beyond_the_recordings(self, lab):
+        self.assertEqual(lab.out(f"squeue -h -o %D -j {lab.submit('-H -n9 --wrap true')}"), "3")
+        self.assertEqual(lab.out("salloc -Q -J outer srun -J inner printenv SLURM_JOB_NAME"), "inner")
+        self.assertEqual(lab.out("salloc -Q -n4 -m plane=2 srun -n1 printenv SLURM_DIST_PLANESIZE"), "2")
+        self.assertIn("Memory required by task is not available", lab.refusal("salloc -Q --mem=100 srun --mem=200 true"))
+        parts = lab.submit("-H : --wrap true")
+        self.assertIn("individual component", lab.refusal(f"scancel {parts}+1"))
+        self.assertEqual(lab.run("SLURM_EXIT_ERROR=9 srun -p nope true").returncode, 9)
+        self.assertEqual(lab.run("SLURM_EXIT_ERROR=9 srun false").returncode, 1)
 
     def test_a_reader_may_stop_early(self):
         cluster = self.up()

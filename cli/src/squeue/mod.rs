@@ -17,7 +17,7 @@ use crate::table::FieldList;
 use crate::table::json::Notation;
 use crate::table::listing::{self, Format, Listing, Order};
 use crate::view::job::{self, Job};
-use crate::view::{job_json, select, size, state};
+use crate::view::{job_json, node, select, size, state};
 
 const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
@@ -31,6 +31,7 @@ pub struct Options {
     licenses: Vec<String>,
     /// Operands are job ids.
     takes_ids: bool,
+    all: bool,
     steps: bool,
     each_task: bool,
     each_partition: bool,
@@ -114,10 +115,10 @@ const OPTIONS: &[Row] = &[
     Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::Yaml.with_parser(v)?)),
     Row::works("-M, --clusters=NAME", "must be this cluster, or all", |_, v| rpc::require_own_cluster(v))
         .env("SLURM_CLUSTERS"),
-    satisfied("-a, --all", "jobs in hidden partitions are always listed").env("SQUEUE_ALL"),
+    Row::works("-a, --all", "jobs in hidden partitions too", |o, _| set(&mut o.all, true)).env("SQUEUE_ALL"),
+    Row::works("--hide", "not those, unless you are root or name them", |o, _| set(&mut o.all, false)),
     satisfied("--array-unique", "an array's waiting tasks are always one line"),
     satisfied("--local", "only this cluster is ever listed").env("SQUEUE_LOCAL"),
-    no_effect("--hide", "jobs in hidden partitions are always listed"),
     no_effect("--federation", "there is one cluster").env("SQUEUE_FEDERATION"),
     no_effect("--sibling", "there is one cluster").env("SQUEUE_SIBLING"),
     no_effect("-v, --verbose", "there is nothing more to say"),
@@ -166,6 +167,13 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
     let request =
         pb::ListJobsRequest { filter: Some(filter), steps: options.steps, details: options.notation.is_some() };
     let mut jobs = job::list(controller, &request).map_err(|failure| failure.within("slurm_load_jobs error"))?;
+    let named = !options.filter.jobs.is_empty() || !options.filter.partitions.is_empty();
+    if !(options.all || named || jobs.is_empty() || names::own_uid() == 0) {
+        let mut hidden = node::cluster(controller)?.partitions;
+        hidden.retain(|partition| partition.hidden);
+        let is_hidden = |name: &str| hidden.iter().any(|partition| partition.name == name);
+        jobs.retain(|job| !job.partition().split(',').all(is_hidden));
+    }
     if !options.licenses.is_empty() {
         let wanted = |item: &str| options.licenses.iter().any(|name| item.split([':', '*']).next() == Some(name));
         jobs.retain(|job| job.request().licenses().split([',', '|']).any(wanted));
