@@ -171,6 +171,12 @@ impl Core {
             if !pass.backfilling && pass.lanes[entry.partition].blocked {
                 self.begin_backfill(pass);
             }
+            if self.state.config.scheduling.policy == Policy::Fcfs
+                && pass.lanes.iter().all(|lane| lane.entries == 0 || lane.blocked)
+            {
+                // Nothing overtakes, so the rest simply wait their turn.
+                break;
+            }
         }
         finished
     }
