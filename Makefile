@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-ec2 test-arm64 test-faults test-seeds soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-vm test-clients test-ec2 test-arm64 test-faults test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -102,3 +102,9 @@ lint: tools ## rustfmt, clippy, ruff, mypy and shellcheck
 compatibility: build ## Write the tables of docs/slurm-compatibility.md again
 	$(MUSTER_BIN)/muster manuals $(TARGET)/manuals
 	cp $(TARGET)/manuals/slurm-compatibility.md docs/
+
+.PHONY: fuzz
+FUZZ_CASES ?= 100000
+fuzz: tools ## Feed the parsers random text, from a new seed; a failure prints the smallest input that shows it
+	seed=$${FUZZ_SEED:-$$(date +%s)}; echo "FUZZ_SEED=$$seed"; PROPTEST_RNG_SEED=$$seed PROPTEST_CASES=$(FUZZ_CASES) \
+	  cargo test --locked -- any_ read_back reads_back _host_ syntax:: directives:: moment:: pmi:: read:: import::

@@ -72,7 +72,7 @@ const OPTIONS: &[Row] = &[
         .env("SCANCEL_INTERACTIVE"),
     Row::works("-v, --verbose", "also report jobs that are unknown or have ended", |o, _| set(&mut o.verbose, true))
         .env("SCANCEL_VERBOSE"),
-    Row::works("-Q, --quiet", "do not", |o, _| set(&mut o.verbose, false)),
+    Row::works("-Q, --quiet", "say nothing of jobs that are unknown or have ended", |o, _| set(&mut o.verbose, false)),
     Row::works("-M, --clusters=NAME", "must be this cluster, or all", |_, v| rpc::require_own_cluster(v))
         .env("SLURM_CLUSTERS"),
     satisfied("--ctld", "every request goes to the controller").env("SCANCEL_CTLD"),

@@ -49,9 +49,11 @@ pub const RESOURCES: &[Row] = &[
     }),
     Row::works("--threads-per-core=1", "always met; more than 1 is refused", |_, v| values::threads_per_core(v))
         .env("*_THREADS_PER_CORE"),
-    Row::works("-B, --extra-node-info=SOCKETS[:CORES[:1]]", "the three above at once", |o, v| {
-        values::node_shape(&mut o.request, v)
-    }),
+    Row::works(
+        "-B, --extra-node-info=SOCKETS[:CORES[:1]]",
+        "sockets to a node, cores to a socket and threads to a core",
+        |o, v| values::node_shape(&mut o.request, v),
+    ),
     Row::works("--hint=HINT", "nomultithread and compute_bound are always met; multithread is refused", |_, v| {
         values::hint(v)
     })

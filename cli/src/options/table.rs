@@ -167,7 +167,7 @@ pub const JOB: &[Row] = &[
     Row::works("--bell", "ring the terminal's bell when the job starts", |o, _| set(&mut o.bell, true))
         .env("SALLOC_BELL")
         .only(ALLOC),
-    Row::works("--no-bell", "never ring it", |o, _| set(&mut o.bell, false)).env("SALLOC_NO_BELL").only(ALLOC),
+    Row::works("--no-bell", "never ring the bell", |o, _| set(&mut o.bell, false)).env("SALLOC_NO_BELL").only(ALLOC),
     Row::works("-Q, --quiet", "print only errors", |o, _| set(&mut o.quiet, true)),
     Row::works("-v, --verbose", "say more", |o, _| {
         o.verbose = o.verbose.saturating_add(1);

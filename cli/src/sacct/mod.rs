@@ -135,7 +135,9 @@ const OPTIONS: &[Row] = &[
     Row::works("-n, --noheader", "no header", |o, _| set(&mut o.style.no_header, true)),
     Row::works("-p, --parsable", "a | after each field", |o, _| set(&mut o.style.parsable, Parsable::Terminated)),
     Row::works("-P, --parsable2", "a | between fields", |o, _| set(&mut o.style.parsable, Parsable::Separated)),
-    Row::works("--delimiter=TEXT", "in place of |", |o, v| set(&mut o.style.delimiter, v.to_owned())),
+    Row::works("--delimiter=TEXT", "what --parsable puts between fields", |o, v| {
+        set(&mut o.style.delimiter, v.to_owned())
+    }),
     Row::works("--units=K|M|G|T|P", "the unit of sizes", |_, v| size::choose_unit(v)),
     Row::works("--noconvert", "sizes in the unit in which they are kept", |_, _| size::keep_units()),
     Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::Json.with_parser(v)?)),

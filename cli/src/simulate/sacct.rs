@@ -107,8 +107,13 @@ impl Record<'_> {
         }
         let is_running = self.get(&["state"]) == Some("RUNNING")
             || (self.header.iter().any(|title| title == "end") && self.get(&["end"]).is_none());
-        let facts =
-            (self.time(&["eligible", "submit"])?, self.seconds_run()?, self.count(&["ncpus", "alloccpus", "reqcpus"])?);
+        // A job that ran for less than a second has a start to show for it.
+        let least = u64::from(self.get(&["start"]).is_some());
+        let facts = (
+            self.time(&["eligible", "submit"])?,
+            self.seconds_run()?.map(|seconds| seconds.max(least)),
+            self.count(&["ncpus", "alloccpus", "reqcpus"])?,
+        );
         let ((Some(at), Some(seconds @ 1..), Some(cpus @ 1..)), false) = (facts, is_running) else {
             workload.dropped += 1;
             return Ok(());

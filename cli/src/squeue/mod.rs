@@ -116,7 +116,9 @@ const OPTIONS: &[Row] = &[
     Row::works("-M, --clusters=NAME", "must be this cluster, or all", |_, v| rpc::require_own_cluster(v))
         .env("SLURM_CLUSTERS"),
     Row::works("-a, --all", "jobs in hidden partitions too", |o, _| set(&mut o.all, true)).env("SQUEUE_ALL"),
-    Row::works("--hide", "not those, unless you are root or name them", |o, _| set(&mut o.all, false)),
+    Row::works("--hide", "no jobs in hidden partitions, unless you are root or name them", |o, _| {
+        set(&mut o.all, false)
+    }),
     satisfied("--array-unique", "an array's waiting tasks are always one line"),
     satisfied("--local", "only this cluster is ever listed").env("SQUEUE_LOCAL"),
     no_effect("--federation", "there is one cluster").env("SQUEUE_FEDERATION"),

@@ -6,3 +6,4 @@ mod gathering;
 mod invariants;
 mod placement;
 mod policy;
+mod syntax;
