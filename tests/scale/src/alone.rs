@@ -175,13 +175,11 @@ pub fn one_size(kind: &str, size: u32) -> anyhow::Result<()> {
     let mut bench = Bench::new(if kind == "nodes" { size } else { 16 })?;
     match kind {
         "nodes" => {
-            drop(bench.submit(
-                1,
-                JobRequest { ask: Ask { min_nodes: Some(size), ..Ask::default() }, ..JobRequest::default() },
-            )?)
+            let ask = Ask { min_nodes: Some(size), ..Ask::default() };
+            bench.submit(1, JobRequest { ask, ..JobRequest::default() })?;
         }
         "pending" => bench.submit_narrow(size)?,
-        "array" => drop(bench.submit(1, JobRequest { array: Some(format!("1-{size}")), ..JobRequest::default() })?),
+        "array" => _ = bench.submit(1, JobRequest { array: Some(format!("1-{size}")), ..JobRequest::default() })?,
         "chain" => {
             let after = |job: Option<JobId>| JobRequest {
                 dependency: job.map(|job| format!("afterok:{job}")),

@@ -3,7 +3,7 @@
 //!
 //! | Stage | Question |
 //! |---|---|
-//! | `order` | Who is next? |
+//! | `order`, `queue` | Who is next? |
 //! | `limits` | May it run at all? |
 //! | `pools` | Which nodes would it take? |
 //! | `timeline` | How much is free on a node from one time to another? |
@@ -25,6 +25,7 @@ mod pass;
 pub(crate) mod pools;
 mod preempt;
 mod promises;
+mod queue;
 pub(crate) mod search;
 mod start;
 pub(crate) mod timeline;

@@ -22,14 +22,13 @@ const AGEING: i32 = 4;
 /// Shorter runs than this, in seconds, say no more about a user's next job.
 const SHORTEST_RUN: f64 = 10.0;
 
-/// The lesser goes first.
+/// The order within a share. The lesser goes first.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rank {
     /// Among those that may backfill; zero until a job has been blocked.
     pub backfill: f64,
     /// Negated, like `priority`.
     tier: (i64, i64),
-    share: f64,
     priority: i64,
     urgency: f64,
     place: (i64, u32),
@@ -39,7 +38,6 @@ impl Ord for Rank {
     fn cmp(&self, other: &Self) -> Ordering {
         (self.tier.cmp(&other.tier))
             .then(self.backfill.total_cmp(&other.backfill))
-            .then(self.share.total_cmp(&other.share))
             .then(self.priority.cmp(&other.priority))
             .then(self.urgency.total_cmp(&other.urgency))
             .then(self.place.cmp(&other.place))
@@ -59,6 +57,11 @@ impl PartialEq for Rank {
 }
 
 impl Eq for Rank {}
+
+/// Which share goes first: by the tier of its first job, then by what it has used. The bits of a number that is not
+/// negative sort as the number does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing((i64, i64), u64);
 
 /// Each from 0 to 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -148,11 +151,22 @@ impl Ranking<'_> {
         Rank {
             backfill: if backfilling { backfill } else { 0.0 },
             tier: (-i64::from(partition.config.tier), preemptor.map_or(0, |qos| -1 - i64::from(qos.priority))),
-            share: if self.order == Order::Shares { self.share_usage(shape) } else { 0.0 },
             priority: -self.signed_priority(shape, partition, key.eligible),
             urgency,
             place: (key.place, key.index),
         }
+    }
+
+    pub fn has_shares(&self) -> bool {
+        self.order == Order::Shares
+    }
+
+    pub fn reorders_backfill(&self) -> bool {
+        matches!(self.state.config.scheduling.policy, Policy::EasySjbf | Policy::Responsive)
+    }
+
+    pub fn standing(&self, shape: &Shape, first: Rank) -> Standing {
+        Standing(first.tier, if self.has_shares() { self.share_usage(shape).to_bits() } else { 0 })
     }
 
     fn share_usage(&self, shape: &Shape) -> f64 {

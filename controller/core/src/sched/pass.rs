@@ -1,8 +1,7 @@
 //! One pass over the queue.
 
 use std::cell::Cell;
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -11,33 +10,24 @@ use muster_model::{JobId, Span};
 use rustc_hash::FxHashMap;
 
 use super::fit::{Placement, totals_of};
-use super::order::Rank;
 use super::promises::Promising;
+use super::queue::Queue;
 use super::search::{Gang, Reach, Search};
 use super::vacancies::{Vacancies, is_full};
 use super::{Blocker, Promise, limits};
 use crate::Core;
 use crate::domain::Shape;
-use crate::state::{Index, QueueKey};
+use crate::state::Index;
 
 // These bound the time for which a pass holds up requests.
-const MAX_STARTS: u32 = 500;
+const MAX_SHARES_GIVEN: usize = 500;
 /// Each partition has searches of its own, so that a long queue in one hides no job in another. Once the pass has
 /// visited too many nodes, it has only the lesser number.
-const MAX_SEARCHES: u32 = 5000;
+const MAX_SEARCHES: u32 = 2000;
 const MIN_SEARCHES: u32 = 20;
 const MAX_VISITS: u64 = 100_000;
 /// While jobs come and go quickly on a full cluster, reasons and estimates are renewed only this often.
 const THOROUGH_INTERVAL: Span = Span(200);
-
-/// The next job of one shape, in one of its partitions.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
-    rank: Rank,
-    key: QueueKey,
-    partition: usize,
-    class: usize,
-}
 
 #[derive(Default, Clone)]
 pub(super) struct Lane {
@@ -52,16 +42,15 @@ pub(super) struct Lane {
 
 #[derive(Default)]
 pub(super) struct Pass {
-    queue: BinaryHeap<Reverse<Entry>>,
     pub(super) lanes: Vec<Lane>,
     /// Promises of the last pass whose jobs have not come up yet.
     pub(super) kept: BTreeMap<JobId, Promise>,
-    backfilling: bool,
     pub(super) visits: Cell<u64>,
     /// Counted apart, so that promises leave backfill its share of the pass.
     pub(super) promise_visits: Cell<u64>,
     pub(super) vacancies: Vacancies,
-    starts: u32,
+    /// One for each node of each job that it has started.
+    shares_given: usize,
 }
 
 /// What became of a job, and so of the others of its shape.
@@ -111,8 +100,8 @@ impl Core {
                     finished && !pass.kept.is_empty() && self.state.config.scheduling.policy == Policy::Deep;
             }
         }
-        let was_cut_short = pass.starts >= MAX_STARTS || pass.lanes.iter().any(|lane| pass.is_spent(lane));
-        self.plan.stale |= pass.starts > 0 && was_cut_short && !is_full(&self.state);
+        let was_cut_short = pass.shares_given >= MAX_SHARES_GIVEN || pass.lanes.iter().any(|lane| pass.is_spent(lane));
+        self.plan.stale |= pass.shares_given > 0 && was_cut_short && !is_full(&self.state);
         self.expire_with_windows();
     }
 
@@ -131,30 +120,24 @@ impl Core {
         if hurried && is_full(&self.state) {
             return self.state.index.queue.is_empty();
         }
-        self.fill_queue(pass);
+        let mut queue = Queue::of(self, |partition| pass.lanes[partition].entries += 1);
         let mut finished = true;
-        while let Some(Reverse(entry)) = pass.queue.pop() {
-            if pass.starts >= MAX_STARTS || pass.lanes.iter().all(|lane| lane.entries == 0 || pass.is_spent(lane)) {
+        while let Some(entry) = queue.pop(self) {
+            if pass.shares_given >= MAX_SHARES_GIVEN
+                || pass.lanes.iter().all(|lane| lane.entries == 0 || pass.is_spent(lane))
+            {
                 return false;
             } else if pass.is_spent(&pass.lanes[entry.partition]) {
                 finished = false;
                 continue;
             }
-            // Its job may have started in another partition, or its share may have been served since.
-            let Some(fresh) = self.entry(pass, entry.class, entry.partition, Bound::Included(entry.key)) else {
-                continue;
-            };
-            if fresh > entry {
-                pass.queue.push(Reverse(fresh));
-                continue;
-            }
             let shape = self.state.index.queue[&entry.class].shape.clone();
-            let next = match self.consider(pass, fresh.key.job, entry.partition) {
+            let next = match self.consider(pass, entry.key.job, entry.partition) {
                 Verdict::Gone if hurried && is_full(&self.state) => return self.state.index.queue.is_empty(),
                 Verdict::Gone => Bound::Included(entry.key),
                 Verdict::Waits(blocker) => {
-                    self.plan.blockers.entry(fresh.key.job).or_insert(blocker);
-                    Bound::Excluded(fresh.key)
+                    self.plan.blockers.entry(entry.key.job).or_insert(blocker);
+                    Bound::Excluded(entry.key)
                 }
                 Verdict::AllWait(blocker) => {
                     let known = self.plan.class_blockers.entry(entry.class).or_insert((shape, blocker.clone()));
@@ -166,58 +149,13 @@ impl Core {
                 }
             };
             if next != Bound::Unbounded {
-                pass.queue.extend(self.entry(pass, entry.class, entry.partition, next).map(Reverse));
+                queue.follow(self, entry, next);
             }
-            if !pass.backfilling && pass.lanes[entry.partition].blocked {
-                self.begin_backfill(pass);
-            }
-            if self.state.config.scheduling.policy == Policy::Fcfs
-                && pass.lanes.iter().all(|lane| lane.entries == 0 || lane.blocked)
-            {
-                // Nothing overtakes, so the rest simply wait their turn.
-                break;
+            if pass.lanes[entry.partition].blocked {
+                queue.begin_backfill(self);
             }
         }
         finished
-    }
-
-    fn fill_queue(&mut self, pass: &mut Pass) {
-        let (ranking, partitions) = (self.ranking(), &self.state.partitions);
-        let mut entries = Vec::with_capacity(self.state.index.queue.len());
-        let mut homeless = Vec::new();
-        for (&class, members) in &self.state.index.queue {
-            let (before, Some(&key)) = (entries.len(), members.jobs.first()) else { continue };
-            for partition in
-                members.shape.partitions().filter_map(|name| partitions.iter().position(|other| &*other.name == name))
-            {
-                let rank = ranking.rank(&members.shape, &partitions[partition], key, false);
-                entries.push(Reverse(Entry { rank, key, partition, class }));
-                pass.lanes[partition].entries += 1;
-            }
-            if entries.len() == before {
-                homeless.push((class, (members.shape.clone(), Blocker::PartitionGone)));
-            }
-        }
-        self.plan.class_blockers.extend(homeless);
-        pass.queue = entries.into();
-    }
-
-    fn entry(&self, pass: &Pass, class: usize, partition: usize, from: Bound<QueueKey>) -> Option<Entry> {
-        let members = self.state.index.queue.get(&class)?;
-        let key = *members.jobs.range((from, Bound::Unbounded)).next()?;
-        let rank = self.ranking().rank(&members.shape, &self.state.partitions[partition], key, pass.backfilling);
-        Some(Entry { rank, key, partition, class })
-    }
-
-    /// Some policies try the jobs behind a blocked one in another order.
-    fn begin_backfill(&self, pass: &mut Pass) {
-        pass.backfilling = true;
-        if matches!(self.state.config.scheduling.policy, Policy::EasySjbf | Policy::Responsive) {
-            let entries = std::mem::take(&mut pass.queue).into_iter();
-            let ranked =
-                |Reverse(old): Reverse<Entry>| self.entry(pass, old.class, old.partition, Bound::Included(old.key));
-            pass.queue = entries.filter_map(ranked).map(Reverse).collect();
-        }
     }
 
     pub(crate) fn search<'a>(&'a self, visits: &'a Cell<u64>, reach: Reach) -> Search<'a> {
@@ -254,7 +192,7 @@ impl Core {
             if let Some(blocker) = self.obstacle(&gang, Some(&placements)) {
                 return all_wait(blocker);
             }
-            pass.starts += 1;
+            pass.shares_given += placements.iter().map(|placement| placement.portions.len()).sum::<usize>();
             self.start(&gang, placements);
             return Verdict::Gone;
         }

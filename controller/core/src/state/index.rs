@@ -5,13 +5,13 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hash;
 use std::sync::Arc;
 
 use muster_conf::Config;
 use muster_model::{JobId, Memory, Span, Timestamp, Uid};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::interner::Interner;
 use crate::domain::*;
 
 /// An ended job stays this long after its submission at least, so that a retry of that finds it.
@@ -32,6 +32,7 @@ pub struct Index {
     pub submissions: FxHashMap<(Uid, u64), JobId>,
     pub arrays: BTreeMap<JobId, ArrayMembers>,
     pub licenses_used: BTreeMap<Name, u32>,
+    numbers: FxHashMap<Name, u32>,
     tallies: FxHashMap<Scope, Tally>,
     shapes: Interner<Shape>,
     labels: Interner<Labels>,
@@ -41,6 +42,11 @@ pub struct Index {
 pub struct Class {
     pub shape: Arc<Shape>,
     pub jobs: BTreeSet<QueueKey>,
+    // A pass reads these of every class, so they are here and not behind a pointer.
+    pub first: QueueKey,
+    /// Numbers that stand for its share's name and for its list of partitions.
+    pub share: u32,
+    pub partitions: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -227,13 +233,27 @@ impl Index {
         } else if let Some(ticket) = &status.ticket {
             toggle(&mut self.tickets, (ticket.number, id), present);
         } else if status.gates.eligible.is_some() && job.leader() == id {
-            let key = Self::class_key(&job.shape);
-            let class =
-                self.queue.entry(key).or_insert_with(|| Class { shape: job.shape.clone(), jobs: BTreeSet::new() });
-            toggle(&mut class.jobs, QueueKey::of(job), present);
-            if class.jobs.is_empty() {
-                self.queue.remove(&key);
-            }
+            self.file_in_queue(job, present);
+        }
+    }
+
+    fn file_in_queue(&mut self, job: &Job, present: bool) {
+        let (key, own) = (Self::class_key(&job.shape), QueueKey::of(job));
+        let mut number = |name: Name| {
+            let next = self.numbers.len() as u32;
+            *self.numbers.entry(name).or_insert(next)
+        };
+        let class = self.queue.entry(key).or_insert_with(|| Class {
+            share: number(job.shape.share().clone()),
+            partitions: number(job.shape.ask.partition.clone().unwrap_or_default()),
+            shape: job.shape.clone(),
+            jobs: BTreeSet::new(),
+            first: own,
+        });
+        toggle(&mut class.jobs, own, present);
+        match class.jobs.first() {
+            Some(&first) => class.first = first,
+            None => drop(self.queue.remove(&key)),
         }
     }
 
@@ -309,41 +329,4 @@ impl Job {
 
 fn toggle<T: Ord>(set: &mut BTreeSet<T>, value: T, present: bool) {
     let _ = if present { set.insert(value) } else { set.remove(&value) };
-}
-
-/// Makes equal values one, for as long as a job uses them.
-#[derive(Debug)]
-struct Interner<T> {
-    values: FxHashSet<Arc<T>>,
-    /// By address.
-    users: FxHashMap<usize, u32>,
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Self { values: FxHashSet::default(), users: FxHashMap::default() }
-    }
-}
-
-impl<T: Eq + Hash> Interner<T> {
-    fn intern(&mut self, value: &mut Arc<T>) {
-        if !self.users.contains_key(&Arc::as_ptr(value).addr()) {
-            match self.values.get(value) {
-                Some(known) => *value = known.clone(),
-                None => drop(self.values.insert(value.clone())),
-            }
-        }
-        *self.users.entry(Arc::as_ptr(value).addr()).or_default() += 1;
-    }
-
-    fn release(&mut self, value: &Arc<T>) {
-        let address = Arc::as_ptr(value).addr();
-        match self.users.get_mut(&address) {
-            Some(users) if *users > 1 => *users -= 1,
-            _ => {
-                self.users.remove(&address);
-                self.values.remove(value);
-            }
-        }
-    }
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod event;
 mod index;
+mod interner;
 mod topology;
 mod usage;
 

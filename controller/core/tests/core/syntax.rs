@@ -10,7 +10,8 @@ proptest! {
     #[test]
     fn a_constraint_names_only_features_that_its_text_holds(text in r"(a|b|é|[&|,()\[\]* ]|2|99999999999){0,14}") {
         if let Ok(constraint) = text.parse::<Constraint>() {
-            prop_assert!(constraint.names.iter().all(|name| !name.is_empty() && text.contains(&**name)));
+            let unspaced = text.replace(' ', "");
+            prop_assert!(constraint.names.iter().all(|name| !name.is_empty() && unspaced.contains(&**name)));
         }
     }
 

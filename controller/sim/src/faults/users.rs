@@ -59,9 +59,11 @@ impl World {
         let modes =
             [Acquire::Auto, Acquire::Incremental, if per_request.is_none() { Acquire::All } else { Acquire::Auto }];
         let retries = dice.one_in(6).then_some(1);
+        let counts_tasks = dice.one_in(4);
         let ask = Ask {
             partition: Some(partition.into()),
-            min_nodes: Some(nodes),
+            min_nodes: (!counts_tasks).then_some(nodes),
+            tasks: counts_tasks.then_some(nodes),
             cpus_per_task: Some(dice.between(1, CORES)),
             memory: dice.one_in(3).then(|| MemoryNeed::PerNode(Memory(dice.between(1, 1000).into()))),
             time_limit: dice.pick(&[Some(5), Some(20), Some(20), None]).flatten().map(TimeLimit::from_secs),
@@ -74,8 +76,10 @@ impl World {
         let mut parts = vec![JobRequest { ask, dependency, ..JobRequest::default() }];
         match dice.below(8) {
             0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
-            1 if nodes < 3 => parts
-                .push(JobRequest { ask: Ask { min_nodes: Some(1), ..parts[0].ask.clone() }, ..JobRequest::default() }),
+            1 if nodes < 3 => parts.push(JobRequest {
+                ask: Ask { min_nodes: Some(1), tasks: None, ..parts[0].ask.clone() },
+                ..JobRequest::default()
+            }),
             _ => {}
         }
         Submission {
