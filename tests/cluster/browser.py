@@ -14,10 +14,20 @@ QUIET = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--d
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def start_driver():
+    # It picks a port that is free for IPv6, and gives up if IPv4 has the same one in use.
+    for _ in range(10):
+        driver = subprocess.Popen(["chromedriver", "--port=0"], stdout=subprocess.PIPE, text=True)
+        for line in driver.stdout:
+            if started := re.search(r"successfully on port (\d+)", line):
+                return driver, started[1]
+        driver.communicate()
+    raise AssertionError("chromedriver does not start")
+
+
 class Browser:
     def __init__(self):
-        self.driver = subprocess.Popen(["chromedriver", "--port=0"], stdout=subprocess.PIPE, text=True)
-        port = next(filter(None, (re.search(r"successfully on port (\d+)", line) for line in self.driver.stdout)))[1]
+        self.driver, port = start_driver()
         self.address = f"http://127.0.0.1:{port}/session"
         options = {"binary": shutil.which("chromium"), "args": QUIET + ["--no-sandbox"] * (os.geteuid() == 0)}
         wanted = {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}}

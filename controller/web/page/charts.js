@@ -63,7 +63,7 @@ export function drawUse(status) {
 export function drawGroups(status) {
   byId("groups").replaceChildren();
   for (const group of status.groups.filter((group) => group.provider)) {
-    const facts = [`${group.up} of ${group.max} on`, group.booting && `${group.booting} booting`, group.held && `${group.held} held`];
+    const facts = [`${number(group.up)} of ${number(group.max)} on`, group.booting && `${group.booting} booting`, group.held && `${group.held} held`];
     facts.push(`${group.hours[0].toFixed(1)} node-hours used, ${group.hours[1].toFixed(1)} wasted`);
     const canvas = element("canvas");
     byId("groups").append(element("h3", "", group.name, element("span", "", facts.filter(Boolean).join(" · "))), canvas);
@@ -106,7 +106,18 @@ function rowLabels({ pen, width }, nodes, row, left) {
   });
 }
 
-export function drawPlan({ plan, nodes, time }) {
+/** Leaves out the nodes that are off and that nothing claims, so that the rest get the room. */
+function inPlay({ plan, nodes }) {
+  const kept = nodes.map((node) => node.state !== "off");
+  for (const [first, count] of plan.flatMap((bar) => bar.nodes)) kept.fill(true, first, first + count);
+  let next = 0;
+  const position = kept.map((keep) => (keep ? next++ : next));
+  const moved = (bar) => ({ ...bar, nodes: bar.nodes.map(([first, count]) => [position[first], count]) });
+  return { plan: plan.map(moved), nodes: nodes.filter((_, at) => kept[at]) };
+}
+
+export function drawPlan(status) {
+  const { plan, nodes } = inPlay(status), { time } = status;
   const canvas = byId("plan");
   canvas.hidden = !plan.length;
   byId("no-plan").hidden = plan.length > 0;
