@@ -416,6 +416,7 @@ impl Agent {
             agent_start_time: self.started,
             time_millis: unix_millis(),
         })));
+        crate::footprint::shed_start_up_code();
     }
 
     fn prepare(&mut self, run: RunKey, job: &pb::Prepare) -> Result<Option<pb::Identity>, pb::Fault> {

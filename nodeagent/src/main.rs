@@ -3,6 +3,7 @@
 mod agent;
 mod cgroups;
 mod examination;
+mod footprint;
 mod hardware;
 mod health;
 mod hooks;

@@ -2,7 +2,7 @@
 //!
 //! Every path that a job names is touched here, in the child, once that has become the user.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
@@ -63,7 +63,8 @@ pub enum Stream<'a> {
 
 pub struct LaunchSpec<'a> {
     pub setting: &'a Setting,
-    pub program: &'a Program,
+    /// Only the child's copy is changed.
+    pub program: &'a mut Program,
     pub cgroup: Option<&'a Path>,
     pub streams: [Stream<'a>; 3],
     pub controlling_terminal: bool,
@@ -71,7 +72,7 @@ pub struct LaunchSpec<'a> {
 }
 
 /// A failure before the task has its error output goes to `complaints`, as an encoded frame of a `Fault`.
-pub fn spawn(spec: &LaunchSpec<'_>, complaints: &File) -> io::Result<Pid> {
+pub fn spawn(mut spec: LaunchSpec<'_>, complaints: &File) -> io::Result<Pid> {
     sys::fork(|| match spec.confine().and_then(|()| spec.open_streams()) {
         Ok(()) => spec.run(),
         Err(mut fault) => {
@@ -163,8 +164,10 @@ impl LaunchSpec<'_> {
     }
 
     /// Returns only with the status of a failure.
-    fn run(&self) -> i32 {
-        let Self { setting, program, .. } = self;
+    fn run(&mut self) -> i32 {
+        // Each page that the child writes to has to be copied first, so it allocates and frees little.
+        let mut environment = std::mem::take(&mut self.program.environment);
+        let (setting, program) = (self.setting, &*self.program);
 
         if self.controlling_terminal {
             let _ = sys::adopt_terminal();
@@ -178,7 +181,7 @@ impl LaunchSpec<'_> {
             // Anywhere but the spool.
             let _ = unistd::chdir("/tmp").or_else(|_| unistd::chdir("/"));
         }
-        let mut environment = program.environment.clone();
+
         if setting.login_environment {
             environment = hooks::over_login_environment(environment, &setting.user, complain);
         }
@@ -196,7 +199,7 @@ impl LaunchSpec<'_> {
             return 1;
         }
         set_limits(&setting.limits);
-        let errno = execute(&program.arguments, environment);
+        let errno = execute(&program.arguments, &environment);
         let name = program.arguments.first().map(|name| String::from_utf8_lossy(name)).unwrap_or_default();
         complain(format_args!("execve(): {name}: {}", errno.desc()));
         errno as i32
@@ -255,7 +258,7 @@ fn provide_temporary_folder(environment: &mut Environment) {
 }
 
 /// A bare name is looked for on the task's PATH, then in its working directory.
-fn execute(arguments: &[Vec<u8>], environment: Environment) -> Errno {
+fn execute(arguments: &[Vec<u8>], environment: &Environment) -> Errno {
     let Some(name) = arguments.first() else { return Errno::ENOENT };
     let candidates: Vec<Vec<u8>> = if name.contains(&b'/') {
         vec![name.clone()]
@@ -270,7 +273,13 @@ fn execute(arguments: &[Vec<u8>], environment: Environment) -> Errno {
     let Ok(arguments) = arguments.iter().cloned().map(CString::new).collect::<Result<Vec<_>, _>>() else {
         return Errno::EINVAL;
     };
-    let environment: Vec<CString> = environment.0.into_iter().flat_map(CString::new).collect();
+    let mut block = Vec::with_capacity(environment.0.iter().map(|entry| entry.len() + 1).sum());
+    for entry in environment.0.iter().filter(|entry| !entry.contains(&0)) {
+        block.extend(entry);
+        block.push(0);
+    }
+    let environment: Vec<&CStr> =
+        block.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul).collect();
     let mut failure = Errno::ENOENT;
     for candidate in candidates.into_iter().flat_map(CString::new) {
         match unistd::execve(&candidate, &arguments, &environment) {

@@ -18,7 +18,7 @@ struct Task {
     /// Its own process, and after that each of its epilogs in turn.
     pid: Option<Pid>,
     exited: bool,
-    /// Kept only for epilogs.
+    /// Kept for epilogs. So is the first task's, because freeing it right after the fork would copy pages.
     program: Option<Program>,
     epilogs_run: usize,
     peak_bytes: u64,
@@ -57,26 +57,27 @@ impl<'a> Tasks<'a> {
     pub fn start(
         &mut self,
         rank: u32,
-        program: Program,
+        mut program: Program,
         streams: [Stream<'_>; 3],
         controlling_terminal: bool,
         pmi: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(self.tasks.len()));
-        let spec = LaunchSpec { setting: &self.setting, program: &program, cgroup, streams, controlling_terminal, pmi };
-        let pid = Some(spawn::spawn(&spec, self.complaints)?);
-        let program = (!self.setting.epilogs.is_empty()).then_some(program);
+        let spec =
+            LaunchSpec { setting: &self.setting, program: &mut program, cgroup, streams, controlling_terminal, pmi };
+        let pid = Some(spawn::spawn(spec, self.complaints)?);
+        let program = (self.tasks.is_empty() || !self.setting.epilogs.is_empty()).then_some(program);
         self.tasks.push(Task { rank, pid, exited: false, program, epilogs_run: 0, peak_bytes: 0 });
         Ok(())
     }
 
     /// Starts a program of Muster's own as the user, on the step's cores and outside its cgroup.
-    pub fn start_helper(&mut self, program: &Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
+    pub fn start_helper(&mut self, program: &mut Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
         let setting =
             Setting { user: self.setting.user.clone(), umask: 0o077, work_dir: "/".into(), ..Setting::default() };
         let spec =
             LaunchSpec { setting: &setting, program, cgroup: None, streams, controlling_terminal: false, pmi: None };
-        self.spared = Some(spawn::spawn(&spec, self.complaints)?);
+        self.spared = Some(spawn::spawn(spec, self.complaints)?);
         Ok(())
     }
 
@@ -119,7 +120,7 @@ impl<'a> Tasks<'a> {
         let streams = [Stream::Read(null), Stream::Write { path: null, truncate: false }, Stream::WithOutput];
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(index));
         let spec = LaunchSpec { setting: &setting, program, cgroup, streams, controlling_terminal: false, pmi: None };
-        spawn::spawn(&spec, self.complaints).ok()
+        spawn::spawn(spec, self.complaints).ok()
     }
 
     /// Every task has ended, and so have its epilogs.
