@@ -10,8 +10,10 @@ use super::Engine;
 /// Runs once the turn's changes are durable, or with the reason that they are not.
 pub type Reply = Box<dyn FnOnce(Result<&mut Engine, Status>) + Send>;
 
+type Task = Box<dyn FnOnce(&mut Engine) -> Option<Reply> + Send>;
+
 pub enum Work {
-    Do(Box<dyn FnOnce(&mut Engine) -> Option<Reply> + Send>),
+    Do(Task),
     /// The sender is dropped when the engine has stopped.
     Stop(oneshot::Sender<()>),
 }

@@ -26,9 +26,11 @@ const OPEN_CALLS: usize = 16_384;
 /// So many listings of one user's may be under way; each holds a page or two.
 const LISTINGS: usize = 8;
 
+type LookedUp = (Instant, Arc<Caller>);
+
 #[derive(Default)]
 pub struct Callers {
-    names: Mutex<HashMap<(Uid, Gid), (Instant, Arc<Caller>)>>,
+    names: Mutex<HashMap<(Uid, Gid), LookedUp>>,
     quotas: Mutex<HashMap<Uid, Quota>>,
 }
 

@@ -20,6 +20,9 @@ pub struct Detail {
     pub shares: bool,
 }
 
+/// Its position in the page, and what it was made from.
+type KnownSpec = (u32, Arc<Shape>, Arc<Labels>);
+
 /// Collects jobs, with each spec once.
 pub struct Page<'a> {
     node_name: &'a dyn Fn(NodeId) -> Name,
@@ -27,7 +30,7 @@ pub struct Page<'a> {
     detail: Detail,
     page: pb::JobPage,
     /// By the addresses of the shape and the labels, which are held so that the addresses stay theirs.
-    specs: FxHashMap<(usize, usize), (u32, Arc<Shape>, Arc<Labels>)>,
+    specs: FxHashMap<(usize, usize), KnownSpec>,
     /// For each partition, the most CPUs that a node has.
     widest_nodes: FxHashMap<Name, u32>,
 }

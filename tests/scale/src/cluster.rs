@@ -27,7 +27,7 @@ fn while_probing(
         let probe = scope.spawn(move || {
             while stopped.recv_timeout(PROBE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 times[0].push(shell.time(&["sbatch", "--hold", "--wrap", "true"])?);
-                if times[0].len() % 5 == 0 {
+                if times[0].len().is_multiple_of(5) {
                     times[1].push(shell.time(&["sinfo"])?);
                 }
             }

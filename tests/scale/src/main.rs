@@ -10,6 +10,8 @@ mod history;
 
 use std::time::Duration;
 
+type Benchmark = fn() -> anyhow::Result<()>;
+
 fn main() -> anyhow::Result<()> {
     let asked: Vec<String> = std::env::args().skip(1).collect();
     if let [word, kind, size] = &asked[..]
@@ -19,7 +21,7 @@ fn main() -> anyhow::Result<()> {
     }
     let (_, most_files) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let benchmarks: [(&str, fn() -> anyhow::Result<()>); 4] =
+    let benchmarks: [(&str, Benchmark); 4] =
         [("core", alone::million), ("growth", alone::growth), ("cluster", cluster::run), ("history", history::run)];
     if let Some(unknown) = asked.iter().find(|name| !benchmarks.iter().any(|(known, _)| known == name)) {
         anyhow::bail!("{unknown} is not one of cluster, core, history and growth");

@@ -42,6 +42,9 @@ use rustc_hash::FxHashMap;
 use crate::domain::{Name, NodeId, Shape};
 use crate::state::UNLIMITED;
 
+/// By the address of the shape, which is kept so that the address stays its own.
+type ClassBlockers = FxHashMap<usize, (Arc<Shape>, Blocker)>;
+
 /// What the last pass decided about the jobs that did not start. It is not stored: a pass makes it again.
 #[derive(Default)]
 pub struct Plan {
@@ -53,9 +56,9 @@ pub struct Plan {
     last_thorough: Option<Timestamp>,
     pub(crate) promises: BTreeMap<JobId, Promise>,
     pub(crate) holdings: BTreeMap<JobId, Holding>,
-    /// For single jobs, and for the others of each shape. The shape is kept so that its address stays its own.
+    /// For single jobs, and for the others of each shape.
     pub(crate) blockers: BTreeMap<JobId, Blocker>,
-    pub(crate) class_blockers: FxHashMap<usize, (Arc<Shape>, Blocker)>,
+    pub(crate) class_blockers: ClassBlockers,
     heads: BTreeMap<Name, heads::Head>,
     pub(crate) timeline: timeline::Timeline,
     pub(crate) pools: pools::Pools,

@@ -3,20 +3,17 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::Arc;
 
 use muster_conf::Policy;
 use muster_model::{JobId, Span};
-use rustc_hash::FxHashMap;
 
 use super::fit::{Placement, totals_of};
 use super::promises::Promising;
 use super::queue::Queue;
 use super::search::{Gang, Reach, Search};
 use super::vacancies::{Vacancies, is_full};
-use super::{Blocker, Promise, limits};
+use super::{Blocker, ClassBlockers, Promise, limits};
 use crate::Core;
-use crate::domain::Shape;
 use crate::state::Index;
 
 // These bound the time for which a pass holds up requests.
@@ -105,7 +102,7 @@ impl Core {
         self.expire_with_windows();
     }
 
-    fn keep_verdicts(&mut self, (jobs, classes): (BTreeMap<JobId, Blocker>, FxHashMap<usize, (Arc<Shape>, Blocker)>)) {
+    fn keep_verdicts(&mut self, (jobs, classes): (BTreeMap<JobId, Blocker>, ClassBlockers)) {
         for (job, blocker) in
             jobs.into_iter().filter(|(job, _)| self.state.job(*job).is_some_and(|job| job.is_pending()))
         {
