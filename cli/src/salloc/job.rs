@@ -16,11 +16,12 @@ use crate::shared::output;
 pub const REFUSED_SALLOC: &str = "Job submit/allocate failed";
 /// Most steps are over before it is worth asking the controller to report on their job.
 const GUEST_DELAY: Duration = Duration::from_secs(1);
+const SILENT_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Job {
     pub id: u32,
     /// It had to wait for its nodes.
-    pub queued: bool,
+    queued: bool,
     client: Client,
     news: watch::Receiver<Option<pb::JobNews>>,
 }
@@ -78,6 +79,13 @@ impl Job {
             }
         });
         Self { id: request.job, queued: false, client: client.clone(), news }
+    }
+
+    /// Whether the wait is worth a line. One for nodes that the last job is just leaving is not.
+    pub async fn must_wait(&mut self) -> bool {
+        self.queued = self.queued
+            && tokio::time::timeout(SILENT_WAIT, self.until(|news| news.state() != JobState::Pending)).await.is_err();
+        self.queued
     }
 
     /// Waits for the nodes. If that is given up, so is the job.

@@ -59,7 +59,7 @@ async fn run(mut parts: Vec<JobOptions>, client: muster_proto::client::Client) -
     else {
         return Ok(());
     };
-    if job.queued {
+    if job.must_wait().await {
         note(format!("Pending job allocation {}", job.id));
     }
     let allocation = job.granted(&whole, &mut signals).await.map_err(|failure| failure.within(job::REFUSED_SALLOC))?;

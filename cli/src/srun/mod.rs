@@ -79,6 +79,7 @@ async fn run(parts: Vec<JobOptions>, whole: JobOptions, client: Client) -> Resul
     }
     let submitted = Job::submit(&client, &parts, JobKind::Attached).await;
     let Some(mut job) = submitted.map_err(|failure| failure.within(NO_RESOURCES))? else { return Ok(()) };
+    job.must_wait().await;
     let allocation = job.granted(&whole, &mut signals).await.map_err(|failure| failure.within(NO_RESOURCES))?;
     let outcome =
         run_step(request::as_whole_job(parts, &allocation), &whole, &allocation, &client, &mut job, &mut signals).await;
