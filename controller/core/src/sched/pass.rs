@@ -149,6 +149,11 @@ impl Core {
                 queue.follow(self, entry, next);
             }
             if pass.lanes[entry.partition].blocked {
+                // Under `fcfs` nothing overtakes, so once every partition is blocked the rest simply wait their turn.
+                let is_over = pass.lanes.iter().all(|lane| lane.entries == 0 || lane.blocked);
+                if is_over && self.state.config.scheduling.policy == Policy::Fcfs {
+                    break;
+                }
                 queue.begin_backfill(self);
             }
         }
