@@ -10,10 +10,13 @@ use super::Engine;
 /// Runs once the turn's changes are durable, or with the reason that they are not.
 pub type Reply = Box<dyn FnOnce(Result<&mut Engine, Status>) + Send>;
 
-type Task = Box<dyn FnOnce(&mut Engine) -> Option<Reply> + Send>;
+pub type Telling = Box<dyn FnOnce(&mut Engine) + Send>;
+type Task = Box<dyn FnOnce(&mut Engine) -> Reply + Send>;
 
 pub enum Work {
-    Do(Task),
+    /// Somebody is waiting for it, so it goes before what nobody is.
+    Call(Task),
+    Tell(Telling),
     /// The sender is dropped when the engine has stopped.
     Stop(oneshot::Sender<()>),
 }
@@ -30,12 +33,8 @@ impl Handle {
 
     /// For what needs no answer.
     pub fn tell(&self, act: impl FnOnce(&mut Engine) + Send + 'static) {
-        let task = move |engine: &mut Engine| {
-            act(engine);
-            None
-        };
         // The engine is gone only when the process is ending.
-        let _ = self.0.send(Work::Do(Box::new(task)));
+        let _ = self.0.send(Work::Tell(Box::new(act)));
     }
 
     /// `act` may change the state. `answer` runs after the scheduling pass and the commit, and only reads.
@@ -49,9 +48,9 @@ impl Handle {
             let acted = act(engine);
             let reply: Reply =
                 Box::new(move |engine| drop(sender.send(engine.and_then(|engine| answer(engine, acted?)))));
-            Some(reply)
+            reply
         };
-        let _ = self.0.send(Work::Do(Box::new(task)));
+        let _ = self.0.send(Work::Call(Box::new(task)));
         receiver.await.unwrap_or_else(|_| Err(Status::unavailable("the controller is stopping")))
     }
 

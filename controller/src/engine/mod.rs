@@ -10,13 +10,14 @@ mod handle;
 mod links;
 mod watchers;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 pub use effects::step_credential;
 pub use handle::Handle;
-use handle::{Reply, Work};
+use handle::{Reply, Telling, Work};
 pub use links::{Connection, LinkId};
 use muster_conf::Config;
 use muster_core::Core;
@@ -34,8 +35,8 @@ use self::watchers::Watchers;
 use crate::providers::Providers;
 use crate::store::{self, Store};
 
-/// A turn takes in work for at most this long before it commits.
-const INTAKE: Duration = Duration::from_millis(10);
+/// A turn spends at most this long on calls, and as long again on reports, before it commits.
+const INTAKE: Duration = Duration::from_millis(3);
 const PROBE_INTERVAL: Span = Span::from_secs(1);
 const PURGE_INTERVAL: Span = Span::from_mins(60);
 
@@ -99,8 +100,9 @@ impl Engine {
     }
 
     pub fn run(mut self, inbox: &Receiver<Work>) {
+        let mut backlog: VecDeque<Telling> = VecDeque::new();
         loop {
-            let pause = self.pause();
+            let pause = if backlog.is_empty() { self.pause() } else { Duration::ZERO };
             let first = match inbox.recv_timeout(pause) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
@@ -115,12 +117,17 @@ impl Engine {
             let mut replies: Vec<Reply> = Vec::new();
             for work in first.into_iter().chain(more) {
                 match work {
-                    Work::Do(task) => replies.extend(task(&mut self)),
+                    Work::Call(task) => replies.push(task(&mut self)),
+                    Work::Tell(telling) => backlog.push_back(telling),
                     Work::Stop(stopped) => {
                         self.conclude(replies);
                         return drop(stopped);
                     }
                 }
+            }
+            let began = Instant::now();
+            while let Some(telling) = (began.elapsed() < INTAKE).then(|| backlog.pop_front()).flatten() {
+                telling(&mut self);
             }
             self.decide();
             self.conclude(replies);

@@ -4,7 +4,7 @@ use muster_conf::Acquire;
 use muster_core::domain::*;
 use muster_core::verbs::{Action, JobFilter, JobState, JobUpdate, Selector};
 use muster_core::{Refusal, State};
-use muster_model::limits::MAX_TEXT_BYTES;
+use muster_model::limits::{MAX_ARRAY_SIZE, MAX_TEXT_BYTES};
 use muster_model::{JobId, Memory, Span, StepId, TimeLimit, Timestamp, Uid, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory as MemoryField;
@@ -12,6 +12,7 @@ use muster_proto::pb::job_request::Memory as MemoryField;
 use crate::text;
 
 const MAX_LIST_BYTES: usize = 2 << 20;
+const MAX_SELECTORS: usize = 100_000;
 const MAX_SIGNAL: i32 = 64;
 /// A hundred years.
 const MAX_SECONDS: u64 = 3_155_760_000;
@@ -298,8 +299,18 @@ pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal
         .then(|| hostlist::expand(&filter.nodes).map_err(|error| Refusal::invalid(BAD_NODE, error)))
         .transpose()?;
     let nodes = nodes.map(|names| names.iter().filter_map(|name| state.node_ever_named(name)).collect());
+    let (mut jobs, mut named) = (Vec::new(), 0);
+    for wanted in &filter.jobs {
+        let selector = selector(wanted)?;
+        named += selector.indices.as_ref().map_or(0, |indices| indices.len());
+        if named > MAX_ARRAY_SIZE || jobs.len() == MAX_SELECTORS {
+            let cause = format!("one command names at most {MAX_SELECTORS} jobs and {MAX_ARRAY_SIZE} array indices");
+            return Err(Refusal::invalid("Invalid job id specified", cause));
+        }
+        jobs.push(selector);
+    }
     Ok(JobFilter {
-        jobs: filter.jobs.iter().map(selector).collect::<Result<_, _>>()?,
+        jobs,
         uids: filter.uids.into_iter().map(Uid).collect(),
         states: filter.states.iter().map(own).collect::<Result<_, _>>()?,
         names: filter.names,

@@ -218,6 +218,9 @@ impl Needs {
     fn take_nodelist(&mut self, ask: &Ask, filter: &mut NodeFilter) -> Result<(), Refusal> {
         let Some(list) = &ask.nodelist else { return Ok(()) };
         let names = hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?;
+        if names.is_empty() {
+            return Err(Refusal::invalid(BAD_NODE, format!("{list:?} names no node")));
+        }
         let mut mentions: BTreeMap<Name, u32> = BTreeMap::new();
         let arbitrary = ask.distribution.as_deref().is_some_and(|text| text.starts_with("arbitrary"));
         let wanted = self.tasks.filter(|_| arbitrary).map_or(names.len(), |tasks| tasks as usize);

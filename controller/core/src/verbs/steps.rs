@@ -260,7 +260,8 @@ impl<'a> Layout<'a> {
             .map(|(each, gpus)| each.saturating_mul(gpus.total))
             .filter(|&tasks| tasks > 0);
         let tasks = if request.is_arbitrary() { Some(mentions.values().sum()) } else { request.tasks.or(per_gpu) };
-        if tasks.is_some_and(|tasks| tasks == 0 || tasks > MAX_TASKS) {
+        let implied = request.tasks_per_node.map(|each| each.saturating_mul(usable.len().max(1) as u32));
+        if tasks.or(implied).is_some_and(|tasks| tasks == 0 || tasks > MAX_TASKS) {
             return Err(Refusal::invalid(
                 "Task count specification invalid",
                 format!("a step has from 1 to {MAX_TASKS} tasks"),
