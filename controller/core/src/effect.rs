@@ -47,6 +47,8 @@ pub struct LaunchCall {
     pub nodes: Vec<NodeId>,
     /// Fewer than this are of no use.
     pub min: u32,
+    /// An earlier call with this token went unanswered, and may still take effect.
+    pub is_repeat: bool,
 }
 
 /// A question to a provider. It comes back with the answer, which says nothing of launches that came after it.

@@ -69,7 +69,8 @@ pub struct Span(pub u64);
 
 impl Span {
     pub const ZERO: Self = Self(0);
-    const UNITS: [(&'static str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+    const UNITS: [(&'static str, u64); 5] =
+        [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
     pub const fn from_secs(seconds: u64) -> Self {
         Self(seconds.saturating_mul(1000))
@@ -98,7 +99,9 @@ impl FromStr for Span {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let wrong = || ParseError(format!("{text:?} is not a length of time; write it like \"90s\", \"10m\", \"1h30m\" or \"2d\""));
+        let wrong = || {
+            ParseError(format!("{text:?} is not a length of time; write it like \"90s\", \"10m\", \"1h30m\" or \"2d\""))
+        };
         let lower = text.trim().to_ascii_lowercase();
         if lower == "0" {
             return Ok(Self::ZERO);

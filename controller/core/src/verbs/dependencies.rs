@@ -16,6 +16,11 @@ enum Standing {
 }
 
 impl Standing {
+    /// For a target that has left memory: it has ended, but how is not known.
+    fn of_forgotten(when: When) -> Self {
+        if matches!(when, When::Started(_) | When::Ended) { Self::Met(Timestamp(0)) } else { Self::Failed }
+    }
+
     fn of(when: When, completed: bool) -> Self {
         match when {
             When::Succeeded | When::Corresponding if !completed => Self::Failed,
@@ -117,7 +122,7 @@ impl Core {
         false
     }
 
-    /// For a job whose dependency is new.
+    /// For a job whose dependency is new, or was not followed while it had ended.
     pub(super) fn review_dependency(&mut self, id: JobId) {
         let corresponding = self
             .state
@@ -202,7 +207,9 @@ impl Core {
         };
         let (mut open, mut met) = (Vec::with_capacity(before.conditions.len()), None);
         for &condition in &before.conditions {
-            match concerns(&condition).then(|| self.standing(job, condition)).flatten() {
+            match concerns(&condition)
+                .then(|| self.standing(job, condition).unwrap_or(Standing::of_forgotten(condition.when)))
+            {
                 None => open.push(condition),
                 Some(Standing::Open) => open.push(Condition { failed: false, ..condition }),
                 Some(Standing::Failed) => open.push(Condition { failed: true, ..condition }),
@@ -226,7 +233,7 @@ impl Core {
         }
     }
 
-    /// `None` if its target has left memory, and so can change no more.
+    /// `None` if its target has left memory.
     fn standing(&self, job: &Job, condition: Condition) -> Option<Standing> {
         let of_task = |array: JobId, index: u32| match self.task(array, index) {
             Some(task) => Some(self.standing_of_job(task, condition.when)),

@@ -184,6 +184,7 @@ impl Core {
         self.announce(Notice::JobRequeued { job: id, cause: outcome.to_string() });
         self.change(id, JobChange::Life(Transition::Requeue));
         self.edit_gates(id, |gates| gates.hold = hold.or(gates.hold));
+        self.review_dependency(id);
         self.tell_dependents(id);
     }
 

@@ -22,7 +22,7 @@ impl Core {
         let token = LaunchToken(self.new_launch_number());
         let rental = Rental { min, for_job, ..Rental::new(Power::Launching, token, self.now) };
         nodes.iter().for_each(|&id| self.edit_node(id, |record| record.rental = Some(rental.clone())));
-        self.call_launch(LaunchCall { group, token, nodes, min });
+        self.call_launch(LaunchCall { group, token, nodes, min, is_repeat: false });
     }
 
     /// It starts from the clock, so that a new or restored store does not repeat a token that a provider remembers.
@@ -53,6 +53,7 @@ impl Core {
         let nodes: Vec<NodeId> = call.nodes.iter().copied().filter(is_waiting).collect();
         nodes.iter().for_each(|id| _ = self.watch.calls.remove(id));
         self.watch.sweep_by(self.now);
+        let is_in_doubt = call.is_repeat && result.is_err();
         let (instances, error, short_of) = match result {
             Ok(instances) => {
                 let error = format!("the provider gave {} of {} nodes", instances.len(), call.nodes.len());
@@ -74,7 +75,7 @@ impl Core {
                 Some(instance) => self.adopt(id, instance),
                 None => {
                     is_short = true;
-                    self.end_rental(id);
+                    if is_in_doubt { self.quarantine(id) } else { self.end_rental(id) }
                 }
             }
         }
@@ -83,6 +84,13 @@ impl Core {
         } else {
             self.edit_group(call.group, |record| record.shortfalls = 0);
         }
+    }
+
+    /// The name stays out of use until listings have shown for a while that no instance has it.
+    pub(super) fn quarantine(&mut self, id: NodeId) {
+        let now = self.now;
+        self.edit_rental(id, |rental| (rental.power, rental.since) = (Power::Releasing, now));
+        self.lose(id);
     }
 
     /// The group is passed over for a while, and a job that wanted all or nothing gives back what it got.

@@ -105,7 +105,10 @@ impl Core {
                         answered.push(rental.token);
                         self.adopt(id, &instance);
                     }
-                    Power::Releasing => releasing.push(id),
+                    Power::Releasing => {
+                        self.edit_rental(id, |rental| rental.instance = Some(instance.id));
+                        releasing.push(id);
+                    }
                     Power::Booting | Power::On if instance.interrupted => self.interrupt(id),
                     Power::Booting | Power::On => {}
                 },
@@ -114,6 +117,8 @@ impl Core {
                     Power::Booting | Power::On
                         if asked.is_some_and(|asked| asked - rental.since < LAG)
                             && (rental.power == Power::Booting || self.state.node(id).link.connected) => {}
+                    Power::Releasing
+                        if rental.instance.is_none() && asked.is_some_and(|asked| asked - rental.since < LAG) => {}
                     Power::Booting => self.fail_boot(id, "was lost by its provider while it booted"),
                     Power::On | Power::Releasing => self.end_rental(id),
                 },
@@ -136,7 +141,7 @@ impl Core {
     fn ask_again(&mut self, group: GroupId, token: LaunchToken, nodes: Vec<NodeId>, was_answered: bool) {
         let Some(rental) = self.rental(nodes[0]).cloned() else { return };
         if was_answered || self.now - rental.since >= self.state.group(group).config().boot_timeout {
-            nodes.into_iter().for_each(|id| self.end_rental(id));
+            nodes.into_iter().for_each(|id| if was_answered { self.end_rental(id) } else { self.quarantine(id) });
             self.fall_short(
                 group,
                 rental.for_job,
@@ -144,7 +149,7 @@ impl Core {
                 rental.min,
             );
         } else {
-            self.call_launch(LaunchCall { group, token, nodes, min: rental.min });
+            self.call_launch(LaunchCall { group, token, nodes, min: rental.min, is_repeat: true });
         }
     }
 

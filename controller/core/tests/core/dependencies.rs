@@ -77,3 +77,14 @@ fn the_loss_of_any_node_uses_up_a_retry() {
         assert_eq!(bench.state(job), expected);
     }
 }
+
+#[test]
+fn a_cancelled_job_that_is_requeued_catches_up_with_its_dependency() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let first = bench.submit(Ask::default());
+    let second = after(&mut bench, format!("afterany:{first}"), None);
+    bench.control(second, Action::Cancel);
+    bench.exit(first, 0);
+    bench.control(second, Action::Requeue { hold: false });
+    assert_eq!(bench.state(second), JobState::Running);
+}

@@ -24,7 +24,7 @@ impl Users {
         let mut dice = crate::dice::Dice::new(
             disk.jobs.get(&job).map_or(0, |job| job.status.submitted.0.unsigned_abs()) + u64::from(job.0),
         );
-        let longest = dice.pick(&[50, 3000, 15_000]).unwrap_or(0);
+        let longest = dice.pick(&[50, 50, 3000, 3000, 15_000, 40_000]).unwrap_or(0);
         (Span(dice.below(longest)), dice.between(0, 5).saturating_sub(3))
     }
 }
