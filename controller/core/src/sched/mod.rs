@@ -71,6 +71,8 @@ pub struct Promise {
     pub start: Timestamp,
     pub end: Timestamp,
     pub gang: Vec<Placement>,
+    /// Others are being cleared away for it.
+    pub preempts: bool,
 }
 
 impl Promise {

@@ -75,8 +75,12 @@ impl Core {
         self.plan.fair_shares.refresh(&self.state, self.now);
         let mut pass = Pass { lanes: vec![Lane::default(); self.state.partitions.len()], ..Pass::default() };
         let earlier = (std::mem::take(&mut self.plan.blockers), std::mem::take(&mut self.plan.class_blockers));
-        self.serve_tickets(&mut pass);
         self.keep_promises(&mut pass);
+        // Or a gathering job would take the nodes that are being cleared, and be preempted in its turn, for ever.
+        self.claim_kept_promises(&pass, |promise| promise.preempts);
+        self.serve_tickets(&mut pass);
+        let is_deep = self.state.config.scheduling.policy == Policy::Deep;
+        self.claim_kept_promises(&pass, |promise| is_deep && !promise.preempts);
 
         let hurried = self.plan.last_thorough.filter(|&at| self.now - at < THOROUGH_INTERVAL);
         let hurried = hurried.filter(|_| self.state.config.scheduling.preempt == muster_conf::Preempt::Off);
@@ -93,8 +97,7 @@ impl Core {
                     Some(self.now).filter(|_| !self.plan.blockers.is_empty() || !self.plan.class_blockers.is_empty());
                 self.watch_heads(&pass);
                 // What was held for a job that no longer needs it may let another start.
-                self.plan.stale |=
-                    finished && !pass.kept.is_empty() && self.state.config.scheduling.policy == Policy::Deep;
+                self.plan.stale |= finished && pass.kept.values().any(|promise| is_deep || promise.preempts);
             }
         }
         let was_cut_short = pass.shares_given >= MAX_SHARES_GIVEN || pass.lanes.iter().any(|lane| pass.is_spent(lane));

@@ -30,8 +30,14 @@ impl Core {
         let is_queued = |job: &Job| job.is_pending() && job.status.ticket.is_none() && self.gate(job).is_none();
         kept.retain(|&id, _| self.state.job(id).is_some_and(is_queued));
         let delay = kept.values().map(|promise| (self.now + Span(1)) - promise.start).max().unwrap_or_default();
-        for (&id, promise) in kept.iter_mut().filter(|_| self.state.config.scheduling.policy == Policy::Deep) {
+        for promise in kept.values_mut() {
             (promise.start, promise.end) = (promise.start + delay, promise.end + delay);
+        }
+        pass.kept = kept;
+    }
+
+    pub(super) fn claim_kept_promises(&mut self, pass: &Pass, which: impl Fn(&Promise) -> bool) {
+        for (&id, promise) in pass.kept.iter().filter(|(_, promise)| which(promise)) {
             self.plan.timeline.claim(
                 &self.state,
                 id,
@@ -39,7 +45,6 @@ impl Core {
                 Interval { start: promise.start, end: promise.end },
             );
         }
-        pass.kept = kept;
     }
 
     fn is_promise_due(&self, pass: &Pass, lane: usize) -> bool {
@@ -99,7 +104,7 @@ impl Core {
                 let search = self.search(&pass.promise_visits, Reach::Launchable);
                 let found = search.earliest(gang, self.now, kept.map(|promise| promise.start), &in_order);
                 let Some((start, placements)) = found else { return Promising::Impossible };
-                Promise { start, end: start + gang.length, gang: placements }
+                Promise { start, end: start + gang.length, gang: placements, preempts: preempting }
             }
             Some(promise) => promise,
             None => return Promising::NotDue,

@@ -130,9 +130,9 @@ impl Core {
                 .or_else(|| self.search(&visits, Reach::Patient).earliest(gang, from, None, &in_order))
         };
         let found = gangs.iter().filter_map(soonest).min_by_key(|(start, _)| *start);
-        let start = found
-            .as_ref()
-            .and_then(|(start, _)| Promise { start: *start, end: *start, gang: Vec::new() }.estimate(self.now));
+        let start = found.as_ref().and_then(|(start, _)| {
+            Promise { start: *start, end: *start, gang: Vec::new(), preempts: false }.estimate(self.now)
+        });
         let placements = found.map(|(_, placements)| placements).unwrap_or_default();
         let placed: u64 = placements
             .iter()

@@ -187,6 +187,12 @@ mod tests {
         );
     }
 
+    /// A gathering job and a preemptor once took the same nodes from each other for ever.
+    #[test]
+    fn a_seed_that_once_failed_passes() {
+        super::run(59_970).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+
     #[test]
     fn a_seed_replays_exactly() {
         assert_eq!(super::run(7), super::run(7));
