@@ -187,9 +187,8 @@ mod tests {
         );
     }
 
-    /// A gathering job and a preemptor once took the same nodes from each other for ever.
     #[test]
-    fn a_seed_that_once_failed_passes() {
+    fn a_gathering_job_and_a_preemptor_do_not_take_turns_for_ever() {
         super::run(59_970).unwrap_or_else(|failure| panic!("{failure}"));
     }
 
