@@ -8,6 +8,7 @@ use muster_model::pattern::{Array, Fields};
 use muster_model::{JobId, StepId, counts, hostlist};
 use muster_proto::pb;
 use muster_proto::step::environment::Environment;
+use muster_proto::step::layout;
 use muster_proto::step::seal::{self, Secret};
 use nix::unistd::{AccessFlags, access};
 
@@ -150,8 +151,8 @@ impl Plan {
         let secret = u128::from_le_bytes(seal::nonce().map_err(Failure::new)?);
         Ok((pmi || pmix).then(|| pb::World {
             name: format!("muster.{}.{secret:032x}", self.name),
-            nodes: self.stations.iter().map(|station| station.node.clone()).collect(),
-            node_of_rank: self.tasks.iter().map(|task| task.station as u32).collect(),
+            nodes: hostlist::compress(self.stations.iter().map(|station| &station.node)),
+            layout: layout::compress(&self.tasks.iter().map(|task| task.station as u32).collect::<Vec<_>>()),
             application: 0,
             pmi,
             pmix,

@@ -3,6 +3,7 @@
 pub mod environment;
 pub mod frame;
 pub mod journal;
+pub mod layout;
 pub mod seal;
 
 use muster_model::{Attempt, JobId, RunKey, Timestamp};

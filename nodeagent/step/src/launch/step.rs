@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use muster_model::Span;
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::environment::Environment;
-use muster_proto::step::fault;
+use muster_proto::step::{fault, layout};
 
 use super::{placement, setting, variables};
 use crate::process::spawn::{self, Program, Stream, describe};
@@ -47,12 +47,13 @@ pub fn start(
     let mut shared = Environment(context.environment);
     variables::of_node(&mut shared, order, launch.node_index, &ranks);
     if let Some(world) = launch.world.take() {
+        layout::size(&world.layout).ok_or_else(|| refuse("srun sent a layout of ranks that no step has".into()))?;
         if world.pmi && world.pmix {
             // MPICH 5 refuses to choose. A build that has only PMIx takes this to mean its default.
             shared.suggest("MPIR_CVAR_PMI_VERSION", 1);
         }
         session.pmi = world.pmi.then(|| pmi::Service::new(&world, &ranks));
-        session.pmix = pmix::Gate::open(order, world, launch.node_index, &shared).map_err(failed)?;
+        session.pmix = pmix::Gate::open(order, world, launch.node_index, &ranks, &shared).map_err(failed)?;
     }
     session.streams = Streams::new(launch.whole_lines);
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage};
+use muster_proto::step::layout;
 use prost::Message as _;
 
 use super::mapping::process_mapping;
@@ -17,7 +18,8 @@ const MAPPING: &[u8] = b"PMI_process_mapping";
 
 pub struct Server {
     pub name: String,
-    node_of_rank: Vec<u32>,
+    layout: Vec<pb::RankRun>,
+    size: u32,
     application: u32,
     clients: Vec<Client>,
     store: HashMap<Vec<u8>, Vec<u8>>,
@@ -46,7 +48,8 @@ impl Server {
         Self {
             // Without its secret last part, since MPI libraries use this in file names.
             name: world.name.rsplit_once('.').map_or("", |(public, _)| public).into(),
-            node_of_rank: world.node_of_rank.clone(),
+            layout: world.layout.clone(),
+            size: layout::size(&world.layout).unwrap_or(0),
             application: world.application,
             clients: ranks.iter().map(client).collect(),
             store: HashMap::new(),
@@ -58,7 +61,7 @@ impl Server {
     }
 
     pub fn size(&self) -> usize {
-        self.node_of_rank.len()
+        self.size as usize
     }
 
     pub fn rank(&self, task: usize) -> u32 {
@@ -194,7 +197,7 @@ impl Server {
 
     fn get(&mut self, key: &[u8]) -> Option<Vec<u8>> {
         if key == MAPPING && !self.store.contains_key(key) {
-            self.store.insert(key.into(), process_mapping(&self.node_of_rank)?.into());
+            self.store.insert(key.into(), process_mapping(&self.layout)?.into());
         }
         self.store.get(key).cloned()
     }

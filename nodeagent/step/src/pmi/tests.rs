@@ -1,5 +1,6 @@
 use muster_proto::pb;
 use muster_proto::pb::to_srun::Message as Up;
+use muster_proto::step::layout::compress;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -8,7 +9,7 @@ use super::server::Server;
 use super::wire::{MAX_MESSAGE_BYTES, Message, Version, parse};
 
 fn server(ranks: &[u32]) -> Server {
-    Server::new(&pb::World { name: "7.0.secret".into(), node_of_rank: vec![0, 0, 1], ..Default::default() }, ranks)
+    Server::new(&pb::World { name: "7.0.secret".into(), layout: compress(&[0, 0, 1]), ..Default::default() }, ranks)
 }
 
 /// Returns the news for srun, and the answers as text.
@@ -59,8 +60,11 @@ fn expand(mapping: &str, ranks: usize) -> Vec<u32> {
 
 #[test]
 fn a_long_cyclic_layout_has_a_short_mapping() {
-    assert_eq!(process_mapping(&[0, 0, 1, 1, 2]).unwrap(), "(vector,(0,2,2),(2,1,1))");
-    assert_eq!(process_mapping(&(0..4000).map(|rank| rank % 16).collect::<Vec<_>>()).unwrap(), "(vector,(0,16,1))");
+    assert_eq!(process_mapping(&compress(&[0, 0, 1, 1, 2])).unwrap(), "(vector,(0,2,2),(2,1,1))");
+    assert_eq!(
+        process_mapping(&compress(&(0..4000).map(|rank| rank % 16).collect::<Vec<_>>())).unwrap(),
+        "(vector,(0,16,1))"
+    );
 }
 
 fn message(value: &'static str) -> impl Strategy<Value = Message> {
@@ -118,7 +122,7 @@ proptest! {
     #[test]
     fn a_mapping_puts_every_rank_on_its_node(round in prop::collection::vec(0u32..5, 1..30), ranks in 1usize..2000) {
         let layout: Vec<u32> = round.into_iter().cycle().take(ranks).collect();
-        if let Some(mapping) = process_mapping(&layout) {
+        if let Some(mapping) = process_mapping(&compress(&layout)) {
             prop_assert!(mapping.len() < 1024);
             prop_assert_eq!(expand(&mapping, ranks), layout);
         } else {

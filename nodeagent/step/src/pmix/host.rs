@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use muster_proto::pb;
 use muster_proto::pb::pmix_message::Message;
-use muster_proto::step::frame;
+use muster_proto::step::{frame, layout};
 
 use super::library::{Library, Reply};
 
@@ -121,8 +121,8 @@ impl Host {
             Library::start(&self.setup)
         };
         let complain = |cause: String| {
-            let nodes = self.setup.world.iter().flat_map(|world| &world.node_of_rank);
-            let rank = nodes.take_while(|&&node| node != self.setup.node_index).count() as u32;
+            let nodes = self.setup.world.iter().flat_map(|world| layout::expand(&world.layout));
+            let rank = nodes.take_while(|&node| node != self.setup.node_index).count() as u32;
             let cause = format!(
                 "the program speaks PMIx, which this node cannot serve: {cause}. Install libpmix 4.2 or later on the nodes, or start the program with mpirun"
             );

@@ -5,8 +5,10 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::ptr::{from_ref, null, null_mut};
 
+use muster_model::hostlist;
 use muster_proto::pb;
 use muster_proto::pb::pmix_message::Message;
+use muster_proto::step::layout;
 use nix::unistd::{Gid, Uid};
 
 use super::{SERVER_NAME, host};
@@ -73,13 +75,14 @@ impl Library {
     /// Starts the server and registers the step. Returns the address at which it listens.
     pub fn start(setup: &pb::PmixSetup) -> Result<(Self, SocketAddr), String> {
         let world = setup.world.as_ref().ok_or("there are no ranks")?;
-        let node = world.nodes.get(setup.node_index as usize).ok_or("this node has no ranks")?;
-        let mut ranks_on = vec![Vec::new(); world.nodes.len()];
-        for (rank, &node) in (0u32..).zip(&world.node_of_rank) {
+        let names = hostlist::expand(&world.nodes).map_err(|error| error.to_string())?;
+        let node = names.get(setup.node_index as usize).ok_or("this node has no ranks")?;
+        let mut ranks_on = vec![Vec::new(); names.len()];
+        for (rank, node) in (0u32..).zip(layout::expand(&world.layout)) {
             ranks_on.get_mut(node as usize).ok_or("a rank has no node")?.push(rank);
         }
         let list = |ranks: &Vec<u32>| ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-        let (local, size) = (&ranks_on[setup.node_index as usize], world.node_of_rank.len() as u32);
+        let (local, size) = (&ranks_on[setup.node_index as usize], layout::size(&world.layout).unwrap_or(0));
         let leader = *local.first().ok_or("this node has no ranks")?;
 
         // SAFETY: each function is given the signature that the standard gives it, and pointers that outlive the
@@ -121,14 +124,14 @@ impl Library {
             let generate = |name: &CStr, input: &str, map| {
                 check("describing the layout", symbol::<Generate>(handle, name)?(text(input)?.as_ptr(), map))
             };
-            generate(c"PMIx_generate_regex", &world.nodes.join(","), &mut nodes)?;
+            generate(c"PMIx_generate_regex", &names.join(","), &mut nodes)?;
             generate(c"PMIx_generate_ppn", &layout, &mut ranks)?;
             let mut facts = library.infos(&[
                 (c"pmix.jobid", Value::Text(&world.name)),
                 (c"pmix.univ.size", Value::Number(size)),
                 (c"pmix.job.size", Value::Number(size)),
                 (c"pmix.max.size", Value::Number(size)),
-                (c"pmix.num.nodes", Value::Number(world.nodes.len() as u32)),
+                (c"pmix.num.nodes", Value::Number(names.len() as u32)),
                 (c"pmix.local.size", Value::Number(local.len() as u32)),
                 (c"pmix.node.size", Value::Number(local.len() as u32)),
                 (c"pmix.appnum", Value::Number(world.application)),

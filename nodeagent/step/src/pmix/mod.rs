@@ -56,6 +56,7 @@ impl Gate {
         order: &pb::Supervise,
         world: pb::World,
         node_index: u32,
+        ranks: &[u32],
         environment: &Environment,
     ) -> io::Result<Option<Self>> {
         if !world.pmix {
@@ -69,7 +70,7 @@ impl Gate {
         let folder = format!("{base}/muster-pmix.{:032x}", u128::from_le_bytes(seal::nonce()?));
         let library = environment.get(LIBRARY_VARIABLE).map_or(OsStr::new("libpmix.so.2"), OsStr::from_bytes);
         let mut link = Channel::new(ours);
-        let (name, first_rank) = (world.name.clone(), world.node_of_rank.iter().position(|&node| node == node_index));
+        let name = world.name.clone();
         let setup = pb::PmixSetup {
             world: Some(world),
             node_index,
@@ -85,7 +86,7 @@ impl Gate {
             folder: folder.into(),
             unstarted: Some((listener, theirs)),
             link: Some(link),
-            first_rank: first_rank.unwrap_or(0) as u32,
+            first_rank: ranks.first().copied().unwrap_or(0),
             stages: HashMap::new(),
         }))
     }
