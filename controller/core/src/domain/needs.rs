@@ -14,6 +14,7 @@ pub const BAD_GRES: &str = "Invalid generic resource (gres) specification";
 pub const BAD_LICENSE: &str = "Invalid license specification";
 pub const BAD_NODE: &str = "Invalid node name specified";
 pub const BAD_NODE_COUNT: &str = "Node count specification invalid";
+pub const BAD_PARTITION: &str = "Invalid partition name specified";
 
 #[derive(Debug, Clone, Default)]
 pub struct Needs {

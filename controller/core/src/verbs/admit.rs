@@ -11,7 +11,6 @@ use crate::sched::Blocker;
 use crate::sched::limits::{self, Demand, LimitHit, Source};
 use crate::{Core, Refusal};
 
-const BAD_PARTITION: &str = "Invalid partition name specified";
 const BAD_ACCOUNT: &str = "Invalid account or account/partition combination specified";
 const BAD_QOS: &str = "Invalid qos specification";
 const BAD_TIME: &str = "Requested time limit is invalid (missing or exceeds some limit)";

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::{Arch, hostlist};
+use muster_model::Arch;
 
+use super::nodes::nodes_named;
 use crate::domain::*;
 use crate::sched::fit::{Fit, Lack};
 use crate::sched::pools::{Pool, arch_of};
@@ -20,10 +21,7 @@ impl Core {
     pub(super) fn check_names(&self, shape: &Shape) -> Result<(), Refusal> {
         let needs = &shape.needs;
         for list in [&shape.ask.nodelist, &shape.ask.exclude].into_iter().flatten() {
-            let names = hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?;
-            if let Some(name) = names.iter().find(|name| self.state.node_named(name).is_none()) {
-                return Err(Refusal::invalid(BAD_NODE, format!("there is no node {name:?}; sinfo lists them")));
-            }
+            nodes_named(&self.state, list)?;
         }
         let mut features =
             needs.filter.prefer.iter().chain([&needs.filter.constraint]).flat_map(|constraint| &constraint.names);

@@ -5,7 +5,7 @@ use muster_model::hostlist;
 use super::{Caller, Right};
 use crate::domain::*;
 use crate::state::Event;
-use crate::{Core, Effect, Notice, Refusal};
+use crate::{Core, Effect, Notice, Refusal, State};
 
 /// A node with less than this of its declared memory is broken, not merely rounded.
 const MEMORY_TOLERANCE_PERCENT: u64 = 90;
@@ -30,20 +30,20 @@ pub struct NodeUpdate {
     pub comment: Option<String>,
 }
 
+/// In the order of the host list.
+pub(super) fn nodes_named(state: &State, list: &str) -> Result<Vec<NodeId>, Refusal> {
+    let names = hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?;
+    let unknown = |name| Refusal::invalid(BAD_NODE, format!("there is no node {name:?}; sinfo lists them"));
+    names.iter().map(|name| state.node_named(name).map(|node| node.id).ok_or_else(|| unknown(name))).collect()
+}
+
 impl Core {
     /// A host list or `ALL`, in order of id.
     pub fn nodes_in(&self, list: &str) -> Result<Vec<NodeId>, Refusal> {
         if list.eq_ignore_ascii_case("all") {
             return Ok(self.state.nodes().iter().filter(|node| node.offer.listed).map(|node| node.id).collect());
         }
-        let names = hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?;
-        let find = |name: &String| {
-            self.state
-                .node_named(name)
-                .map(|node| node.id)
-                .ok_or_else(|| Refusal::invalid(BAD_NODE, format!("there is no node {name:?}")))
-        };
-        let mut nodes = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+        let mut nodes = nodes_named(&self.state, list)?;
         nodes.sort_unstable();
         nodes.dedup();
         Ok(nodes)

@@ -1,11 +1,9 @@
 //! Changing partitions and licence counts at run time. The changes outlast reloads and restarts.
 
 use super::{Caller, Change, Right};
-use crate::domain::{BAD_LICENSE, Name, PartitionEdits};
+use crate::domain::{BAD_LICENSE, BAD_PARTITION, Name, PartitionEdits};
 use crate::state::Scope;
 use crate::{Core, Refusal};
-
-const BAD_PARTITION: &str = "Invalid partition name specified";
 
 impl Core {
     pub fn update_partition(

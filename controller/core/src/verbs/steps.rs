@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::limits::MAX_TASKS;
-use muster_model::{Indices, JobId, Memory, RunKey, Span, StepId, hostlist};
+use muster_model::{Indices, JobId, Memory, RunKey, Span, StepId};
 
+use super::nodes::nodes_named;
 use super::{Caller, Right};
 use crate::domain::*;
 use crate::sched::cores::{CoreWish, numa_of_gpu, pick_cores};
@@ -46,18 +47,7 @@ impl StepRequest {
     }
 
     fn listed(state: &State, list: &str) -> Result<Vec<NodeId>, Refusal> {
-        let names = if list.is_empty() {
-            Vec::new()
-        } else {
-            hostlist::expand(list).map_err(|error| Refusal::invalid(BAD_NODE, error))?
-        };
-        let find = |name: &String| {
-            state
-                .node_named(name)
-                .map(|node| node.id)
-                .ok_or_else(|| Refusal::invalid(BAD_NODE, format!("there is no node {name:?}")))
-        };
-        names.iter().map(find).collect()
+        if list.is_empty() { Ok(Vec::new()) } else { nodes_named(state, list) }
     }
 
     /// For each rank, the position of its node in the step.
