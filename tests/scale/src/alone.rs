@@ -13,6 +13,7 @@ use crate::{memory, millis, report, spread};
 
 const CPUS: u32 = 32;
 const USERS: u32 = 200;
+const GROWTH_ROUNDS: usize = 5;
 
 struct Bench {
     core: Core,
@@ -210,7 +211,7 @@ impl Bench {
     }
 }
 
-/// Each size runs to the end of its last job, in a process of its own.
+/// Each size runs to the end of its last job, in a process of its own. The sizes take turns, and the medians count.
 pub fn growth() -> anyhow::Result<()> {
     let measure = |kind: &str, size: u32| {
         let output = std::process::Command::new(std::env::current_exe()?)
@@ -222,7 +223,12 @@ pub fn growth() -> anyhow::Result<()> {
             .map_err(|_| anyhow::anyhow!("{kind} at {size}: {}", String::from_utf8_lossy(&output.stderr)))
     };
     for (kind, size) in [("nodes", 3000), ("pending", 20_000), ("array", 20_000), ("chain", 10_000)] {
-        let (small, large) = (measure(kind, size)?, measure(kind, 10 * size)?);
+        let rounds = (0..GROWTH_ROUNDS).map(|_| Ok([measure(kind, size)?, measure(kind, 10 * size)?]));
+        let mut rounds = rounds.collect::<anyhow::Result<Vec<_>>>()?;
+        let [small, large] = [0, 1].map(|which| {
+            rounds.sort_by(|one, other| one[which][0].total_cmp(&other[which][0]));
+            rounds[GROWTH_ROUNDS / 2][which]
+        });
         let figures = format!(
             "{:.1}x the time ({:.0} ms to {:.0} ms), {:.1}x the memory",
             large[0] / small[0],

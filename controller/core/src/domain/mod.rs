@@ -34,6 +34,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// As `all`, looking outwards from one place. Asked each time that an item comes to pass, from that item, it takes
+/// n log n steps in all, whatever their order.
+pub(crate) fn all_around<T>(items: &[T], at: usize, passes: impl Fn(&T) -> bool) -> bool {
+    let (before, after) = items.split_at(at.min(items.len()));
+    (0..before.len().max(after.len()))
+        .all(|distance| after.get(distance).is_none_or(&passes) && before.iter().nth_back(distance).is_none_or(&passes))
+}
+
 /// The items of a list with commas.
 pub fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())

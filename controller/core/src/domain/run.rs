@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use muster_model::{Indices, Memory, Span, StepId, TimeLimit, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{EndState, ExitStatus, Name, NodeId, Totals, is_default};
+use super::{EndState, ExitStatus, Name, NodeId, Totals, all_around, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -86,6 +86,11 @@ impl Run {
     /// The nodes that it still occupies.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
         self.shares.iter().filter(|share| share.stage != Stage::Cleared).map(|share| share.node)
+    }
+
+    /// Whether all of its nodes are at this stage. The search begins at the one that has just got there.
+    pub fn is_all(&self, stage: Stage, latest: NodeId) -> bool {
+        all_around(&self.shares, self.position(latest).unwrap_or(0), |share| share.stage == stage)
     }
 
     pub fn totals(&self) -> Totals {

@@ -154,9 +154,7 @@ impl State {
 
     fn edit(&mut self, id: JobId, edit: impl FnOnce(&mut Job)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
-        self.index.remove(job, &self.config);
-        edit(job);
-        self.index.insert(job, &self.config);
+        self.index.edit(job, &self.config, edit);
         self.changes.jobs.insert(id);
     }
 
@@ -227,7 +225,7 @@ impl State {
         step.shares[at].done = true;
         step.result.absorb(result);
         run.ran_out_of_memory |= result.end == StepEnd::OutOfMemory;
-        if step.shares.iter().all(|share| share.done)
+        if all_around(&step.shares, at, |share| share.done)
             && let Some(step) = run.steps.remove(&step_id)
         {
             if step_id != StepId::BATCH {

@@ -3,15 +3,15 @@
 //! A job is taken out before it changes and put back afterwards. The hash maps are only looked into,
 //! or walked where the order has no effect.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_conf::Config;
-use muster_model::{JobId, Memory, Span, Timestamp, Uid};
+use muster_model::{JobId, Span, Timestamp, Uid};
 use rustc_hash::FxHashMap;
 
 use super::interner::Interner;
+use super::tallies::{Scope, Standing, Tallies, Tally};
 use crate::domain::*;
 
 /// An ended job stays this long after its submission at least, so that a retry of that finds it.
@@ -33,7 +33,7 @@ pub struct Index {
     pub arrays: BTreeMap<JobId, ArrayMembers>,
     pub licenses_used: BTreeMap<Name, u32>,
     numbers: FxHashMap<Name, u32>,
-    tallies: FxHashMap<Scope, Tally>,
+    tallies: Tallies,
     shapes: Interner<Shape>,
     labels: Interner<Labels>,
 }
@@ -85,58 +85,6 @@ impl ArrayMembers {
     }
 }
 
-/// A set of jobs that a limit can apply to.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Scope {
-    Cluster,
-    User(Uid),
-    /// Without the accounts below it.
-    Account(Name),
-    Member(Name, Uid),
-    Qos(Name),
-    QosUser(Name, Uid),
-    QosAccount(Name, Name),
-    Partition(Name),
-    PartitionUser(Name, Uid),
-    PartitionAccount(Name, Name),
-    PartitionShare(Name, Name),
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// Jobs that have not ended, counting an array's waiting tasks as one, and singly.
-    pub records: u64,
-    pub submitted: u64,
-    /// Jobs that hold nodes or are gathering them, and what they hold.
-    pub jobs: u64,
-    pub held: Totals,
-}
-
-impl Tally {
-    pub fn shifted(self, by: Self, sign: i64) -> Self {
-        let shift = |value: u64, by: u64| value.wrapping_add_signed(sign.wrapping_mul(by as i64));
-        let held = Totals {
-            cpus: shift(self.held.cpus, by.held.cpus),
-            memory: Memory(shift(self.held.memory.0, by.held.memory.0)),
-            nodes: shift(self.held.nodes, by.held.nodes),
-            gpus: shift(self.held.gpus, by.held.gpus),
-        };
-        let (records, submitted) = (shift(self.records, by.records), shift(self.submitted, by.submitted));
-        Self { records, submitted, jobs: shift(self.jobs, by.jobs), held }
-    }
-
-    pub fn of(job: &Job) -> Self {
-        let gathering = job.is_gathering().then(|| job.shape.needs.least());
-        let held = job.life().active().map(Run::totals).or(gathering);
-        Self {
-            records: 1,
-            submitted: job.multiplicity().into(),
-            jobs: held.is_some().into(),
-            held: held.unwrap_or_default(),
-        }
-    }
-}
-
 impl Job {
     pub fn is_gathering(&self) -> bool {
         self.status.ticket.as_ref().is_some_and(|ticket| !ticket.nodes.is_empty())
@@ -173,12 +121,12 @@ impl Index {
     }
 
     pub fn tally(&self, scope: &Scope) -> Tally {
-        self.tallies.get(scope).copied().unwrap_or_default()
+        self.tallies.0.get(scope).copied().unwrap_or_default()
     }
 
     /// How many of these scopes have a job running.
     pub fn count_running(&self, among: impl Fn(&Scope) -> bool) -> usize {
-        self.tallies.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
+        self.tallies.0.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
     }
 
     pub(super) fn intern(&mut self, job: &mut Job) {
@@ -199,10 +147,20 @@ impl Index {
 
     pub(super) fn insert(&mut self, job: &Job, config: &Config) {
         self.file(job, config, true);
+        self.tallies.change(None, Standing::of(job));
     }
 
     pub(super) fn remove(&mut self, job: &Job, config: &Config) {
         self.file(job, config, false);
+        self.tallies.change(Standing::of(job), None);
+    }
+
+    pub(super) fn edit(&mut self, job: &mut Job, config: &Config, edit: impl FnOnce(&mut Job)) {
+        let before = Standing::of(job);
+        self.file(job, config, false);
+        edit(job);
+        self.file(job, config, true);
+        self.tallies.change(before, Standing::of(job));
     }
 
     fn file(&mut self, job: &Job, config: &Config, present: bool) {
@@ -218,7 +176,6 @@ impl Index {
         if job.life().ended().is_some() {
             return;
         }
-        self.file_tallies(job, if present { 1 } else { -1 });
         if !self.namesakes.is_empty()
             && let Some(jobs) = self.namesakes.get_mut(&job.namesake_key())
         {
@@ -285,35 +242,6 @@ impl Index {
         let shift = |count: &mut u32, by: u32| *count = if present { *count + by } else { *count - by };
         shift(&mut members.running, u32::from(job.life().active().is_some() || job.is_gathering()));
         shift(&mut members.pending, if job.is_pending() { job.multiplicity() } else { 0 });
-    }
-
-    fn file_tallies(&mut self, job: &Job, sign: i64) {
-        let (shape, tally) = (&job.shape, Tally::of(job));
-        let (uid, account) = (shape.owner.uid, shape.ask.account.clone().unwrap_or_default());
-        let qos = shape.ask.qos.clone().unwrap_or_default();
-        let partition = job.life().run().map(|run| run.partition.clone()).or_else(|| shape.ask.partition.clone());
-        let partition = partition.unwrap_or_default();
-        for scope in [
-            Scope::Cluster,
-            Scope::User(uid),
-            Scope::Member(account.clone(), uid),
-            Scope::QosUser(qos.clone(), uid),
-            Scope::QosAccount(qos.clone(), account.clone()),
-            Scope::PartitionUser(partition.clone(), uid),
-            Scope::PartitionAccount(partition.clone(), account.clone()),
-            Scope::PartitionShare(partition.clone(), shape.share().clone()),
-            Scope::Account(account),
-            Scope::Qos(qos),
-            Scope::Partition(partition),
-        ] {
-            match self.tallies.entry(scope) {
-                Entry::Occupied(entry) if sign < 0 && entry.get().records == 1 => _ = entry.remove(),
-                entry => {
-                    let sum = entry.or_default();
-                    *sum = sum.shifted(tally, sign);
-                }
-            }
-        }
     }
 }
 

@@ -4,6 +4,7 @@ mod apply;
 mod event;
 mod index;
 mod interner;
+mod tallies;
 mod topology;
 mod usage;
 
@@ -12,11 +13,12 @@ use std::sync::Arc;
 
 pub use apply::UNLIMITED;
 pub use event::{Event, JobChange, Record, Site};
-pub use index::{Class, Index, QueueKey, Scope, Tally};
+pub use index::{Class, Index, QueueKey};
 use muster_conf::Config;
 use muster_model::{JobId, RunKey, StepId, hostlist};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+pub use tallies::{Scope, Tally};
 pub use usage::{Consumer, Consumption};
 
 use crate::domain::{Array, Group, GroupId, Job, Name, Node, NodeId, Partition, Step};

@@ -31,9 +31,9 @@ impl Core {
         parts.into_iter().for_each(|id| self.order_all(id, Order::Prepare));
     }
 
-    pub(super) fn begin_if_prepared(&mut self, id: JobId) {
+    pub(super) fn begin_if_prepared(&mut self, id: JobId, node: NodeId) {
         let parts = self.parts(id);
-        let is_prepared = |&id: &JobId| matches!(self.state.job(id).map(Job::life), Some(Life::Preparing(run)) if run.shares.iter().rev().all(|share| share.stage == Stage::Prepared));
+        let is_prepared = |&id: &JobId| matches!(self.state.job(id).map(Job::life), Some(Life::Preparing(run)) if run.is_all(Stage::Prepared, node));
         if parts.iter().all(is_prepared) {
             self.begin(parts[0]);
             // The script's node is told last, so that its first step finds the others started.
@@ -150,7 +150,7 @@ impl Core {
         let parts = self.parts(id);
         let is_clear = |&id: &JobId| {
             self.state.job(id).is_none_or(|job| {
-                job.life().alive().is_none() && job.life().active().is_none_or(|run| run.nodes().next().is_none())
+                job.life().alive().is_none() && job.life().active().is_none_or(|run| run.is_all(Stage::Cleared, node))
             })
         };
         if parts.iter().all(is_clear) {

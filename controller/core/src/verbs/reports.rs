@@ -182,7 +182,7 @@ impl Core {
         }
         if stage == Stage::Ordered && matches!(report.phase, RunPhase::Prepared | RunPhase::Started) {
             self.change(id, JobChange::NodePrepared(node));
-            self.begin_if_prepared(id);
+            self.begin_if_prepared(id, node);
         }
     }
 
