@@ -12,15 +12,26 @@ use serde::Serialize;
 
 use super::{Error, NOT_ENDED, Store, digest, digest_bytes, row_key};
 
+/// How many shapes and labels are remembered from one commit to the next.
+const MAX_REMEMBERED: usize = 256;
+
 pub(super) fn day(time: Timestamp) -> i64 {
     time.0 / Span::from_days(1).0 as i64
 }
 
 struct Writer<'a> {
     connection: &'a Connection,
+    written: Written,
+}
+
+/// Shapes and labels that are in the store, marked with this day. Nothing so marked is purged.
+#[derive(Default)]
+pub(super) struct Written {
     day: i64,
-    /// Shapes and labels written in this transaction, by address.
-    written: HashMap<usize, [u8; 16]>,
+    /// By address. Each is kept, so that the address stays its own.
+    digests: HashMap<usize, (Arc<dyn Send + Sync>, [u8; 16])>,
+    /// The last script to be marked.
+    script: Option<[u8; 16]>,
 }
 
 impl Store {
@@ -32,8 +43,13 @@ impl Store {
         contents: &[(Digest, Bytes)],
         now: Timestamp,
     ) -> Result<(), Error> {
+        // Taken, so that a commit that fails leaves nothing remembered.
+        let mut written = std::mem::take(&mut self.written);
+        if written.day != day(now) {
+            written = Written { day: day(now), ..Written::default() };
+        }
         let transaction = self.connection.transaction()?;
-        let mut writer = Writer { connection: &transaction, day: day(now), written: HashMap::new() };
+        let mut writer = Writer { connection: &transaction, written };
         contents.iter().try_for_each(|(digest, body)| writer.put_content(&digest_bytes(*digest), body))?;
         writer.put_records(state, changes)?;
         for (run, id, step) in &changes.past_steps {
@@ -43,7 +59,12 @@ impl Store {
         changes.jobs.iter().filter_map(|&id| state.job(id)).try_for_each(|job| writer.put_job(job, true))?;
         changes.past_attempts.iter().try_for_each(|job| writer.put_job(job, false))?;
         changes.forgotten.iter().try_for_each(|&run| writer.retire(row_key(run)))?;
-        Ok(transaction.commit()?)
+        let written = writer.written;
+        transaction.commit()?;
+        if written.digests.len() <= MAX_REMEMBERED {
+            self.written = written;
+        }
+        Ok(())
     }
 
     /// Whether writing works again, with some room to spare.
@@ -56,19 +77,19 @@ impl Store {
 impl Writer<'_> {
     fn put_content(&self, digest: &[u8], body: &[u8]) -> Result<(), Error> {
         let sql = "INSERT INTO contents VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET day = excluded.day WHERE day < excluded.day";
-        self.connection.prepare_cached(sql)?.execute(params![digest, self.day, body])?;
+        self.connection.prepare_cached(sql)?.execute(params![digest, self.written.day, body])?;
         Ok(())
     }
 
-    fn put_shared<T: Serialize>(&mut self, value: &Arc<T>) -> Result<[u8; 16], Error> {
+    fn put_shared<T: Serialize + Send + Sync + 'static>(&mut self, value: &Arc<T>) -> Result<[u8; 16], Error> {
         let address = Arc::as_ptr(value).addr();
-        if let Some(digest) = self.written.get(&address) {
+        if let Some((_, digest)) = self.written.digests.get(&address) {
             return Ok(*digest);
         }
         let body = serde_json::to_vec(value)?;
         let digest = digest_bytes(digest(&body));
         self.put_content(&digest, &body)?;
-        self.written.insert(address, digest);
+        self.written.digests.insert(address, (value.clone(), digest));
         Ok(digest)
     }
 
@@ -83,7 +104,11 @@ impl Writer<'_> {
         let ended = job.life().ended().map_or(NOT_ENDED, |outcome| outcome.at.0);
         let (key, status) = (row_key(job.run_key()), serde_json::to_vec(&job.status)?);
         // Most changes touch no index, and each index left alone is a page less to sync.
-        let sql = "UPDATE jobs SET shape = ?, labels = ?, status = ? WHERE key = ? AND ended = ? AND position = ? AND live = ?";
+        let sql = if ended == NOT_ENDED {
+            "UPDATE jobs SET shape = ?1, labels = ?2, status = ?3 WHERE key = ?4 AND ended = ?5 AND position = ?6 AND live = ?7"
+        } else {
+            "UPDATE jobs SET shape = ?1, labels = ?2, status = ?3, ended = ?5 WHERE key = ?4 AND position = ?6 AND live = ?7"
+        };
         if self.connection.prepare_cached(sql)?.execute(params![shape, labels, status, key, ended, position, live])?
             == 0
         {
@@ -105,10 +130,11 @@ impl Writer<'_> {
                 .prepare_cached("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
                 .execute(row)?;
         }
-        if let Some(script) = script.filter(|_| ended != NOT_ENDED) {
+        if let Some(script) = script.filter(|&script| ended != NOT_ENDED && self.written.script != Some(script)) {
+            self.written.script = Some(script);
             self.connection
                 .prepare_cached("UPDATE contents SET day = ?1 WHERE digest = ?2 AND day < ?1")?
-                .execute(params![self.day, script])?;
+                .execute(params![self.written.day, script])?;
         }
         Ok(())
     }

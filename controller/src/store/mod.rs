@@ -42,6 +42,7 @@ pub enum Error {
 pub struct Store {
     connection: Connection,
     path: PathBuf,
+    written: commit::Written,
     /// Held for as long as the process lives.
     _lock: File,
 }
@@ -131,7 +132,7 @@ impl Store {
             Ok(connection)
         };
         let connection = open().map_err(|error| unusable(&path, &error))?;
-        Ok(Self { connection, path, _lock: lock })
+        Ok(Self { connection, path, written: Default::default(), _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
