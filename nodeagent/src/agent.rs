@@ -29,8 +29,9 @@ use crate::hardware::{self, Detected, Offer};
 use crate::health::{Checks, Concern, Problems};
 use crate::jobs::{Jobs, Unprepared};
 use crate::link::{self, Link};
+use crate::scripts::Scripts;
 use crate::settings::Settings;
-use crate::spool::Spool;
+use crate::spool::{JOBS, Spool};
 use crate::startup::{self, Startup};
 use crate::supervisors::{News, StepKey, SupervisorId, Supervisors};
 use crate::usage::Queries;
@@ -127,13 +128,14 @@ impl Agent {
         let peers = spool.kept::<pb::PeerList>("peers").unwrap_or_default().addresses;
         let lease = live.iter().map(|(_, lease)| *lease).max().filter(|&lease| lease > monotonic());
         let offer = Offer::new(&startup.node, &detected, &settings.declared, without_cgroups.as_deref());
+        let scripts = Scripts::new(spool.path.join(JOBS));
         let mut agent = Self {
             node: Node::new(monotonic(), settings.node_timeout, peers, lease),
             events,
             link: Link::dial(endpoint.clone()),
             endpoint,
             spool,
-            jobs: Jobs { startup, settings, offer, cgroups, users: Default::default(), events: sender },
+            jobs: Jobs { startup, settings, offer, cgroups, scripts, users: Default::default(), events: sender },
             supervisors,
             detected,
             without_cgroups,
@@ -165,6 +167,7 @@ impl Agent {
         let mut known: HashSet<RunKey> = runs.iter().map(|found| found.run).collect();
         runs.into_iter().for_each(|found| self.node.recover(monotonic(), found, &mut actions));
         known.retain(|&run| !actions.contains(&Action::Forget(run)));
+        self.node.jobs().for_each(|(run, job)| self.jobs.scripts.note(run, job));
         self.jobs.sweep(&known);
         self.carry_out(actions);
     }
@@ -203,6 +206,8 @@ impl Agent {
     fn tick(&mut self) {
         let now = monotonic();
         self.supervisors.retire(now);
+        self.spool.records.remove_spare();
+        self.jobs.scripts.remove_unused();
         if self.spool_retry.take_if(|retry| *retry <= now).is_some() {
             match self.spool.try_out() {
                 Ok(()) => self.concern(Concern::Spool, None),
@@ -321,6 +326,7 @@ impl Agent {
             News::Died((run, step), cause) => (run, self.fail_step((run, step), cause)),
             News::Ended(run, ended) => {
                 if !ended.spool_error.is_empty() {
+                    self.spool.records.distrust(run);
                     self.spool_failed(&ended.spool_error);
                 }
                 (run, ended.outcome.unwrap_or_default())
@@ -335,6 +341,7 @@ impl Agent {
     fn fail_step(&mut self, (run, step): StepKey, cause: pb::Fault) -> pb::StepOutcome {
         warn!("step {}.{step}: {}", run.job, cause.message);
         let lost = outcome(step, StepEnd::Lost, Some(cause), monotonic());
+        self.spool.records.distrust(run);
         self.record(run, Entry::StepEnded(lost.clone().into()));
         lost
     }
@@ -354,6 +361,8 @@ impl Agent {
                 actions.extend(more);
             }
         }
+        // Orders to supervisors and reports leave on other tasks, which run only after this.
+        self.write_records();
     }
 
     /// Returns the action's answer, if that is known at once.
@@ -386,7 +395,8 @@ impl Agent {
             Action::Tell(run, step, word) => self.supervisors.tell((run, step), word),
             Action::Clear(run, job) => return self.jobs.clear(run, &job).then_some(Input::Cleared(run, None)),
             Action::Forget(run) => {
-                self.spool.forget(run);
+                self.write_records();
+                self.spool.records.forget(run);
                 self.supervisors.release(run);
                 self.unrecorded.remove(&run);
             }
@@ -420,7 +430,10 @@ impl Agent {
     }
 
     fn prepare(&mut self, run: RunKey, job: &pb::Prepare) -> Result<Option<pb::Identity>, pb::Fault> {
-        self.require_record(run)?;
+        // A script that starts at once needs no record before its launch.
+        if job.batch.is_none() || job.start.is_none() {
+            self.require_record(run)?;
+        }
         self.jobs.prepare(run, job).map_err(|failure| match failure {
             Unprepared::Spool(error) => self.spool_failed(&error),
             Unprepared::Fault(fault) => fault,
@@ -435,20 +448,24 @@ impl Agent {
     }
 
     fn record(&mut self, run: RunKey, entry: Entry) {
-        let permits_a_start = matches!(entry, Entry::Ordered(_) | Entry::Prepared(_) | Entry::StepStarted(_));
         if let Entry::Ending(pb::RunEnd { fault: Some(fault), .. })
         | Entry::Gone(pb::RunEnd { fault: Some(fault), ending: 0, .. }) = &entry
             && !fault.message.is_empty()
         {
             warn!("job {}: {}", run.job, fault.message);
         }
-        if let Err(error) = self.spool.record(run, entry) {
-            self.spool_failed(&error);
-            self.unrecorded.extend(permits_a_start.then_some(run));
+        self.spool.records.add(run, entry);
+    }
+
+    fn write_records(&mut self) {
+        for failure in self.spool.records.write() {
+            self.spool_failed(&failure.error);
+            self.unrecorded.extend(failure.permits_a_start.then_some(failure.run));
         }
     }
 
-    fn require_record(&self, run: RunKey) -> Result<(), pb::Fault> {
+    fn require_record(&mut self, run: RunKey) -> Result<(), pb::Fault> {
+        self.write_records();
         if self.unrecorded.contains(&run) { Err(fault(FaultKind::Unwell, self.problems.reason())) } else { Ok(()) }
     }
 

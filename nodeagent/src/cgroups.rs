@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use muster_model::{Indices, Memory, RunKey};
 
-use crate::spool::parse_key;
+use crate::records::parse_key;
 
 const JOBS_UNIT: &str = "/sys/fs/cgroup/system.slice/muster-jobs.service";
 /// Names another delegated cgroup, where there is no systemd.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use muster_model::Span;
+use muster_proto::step::variables::Variables;
 use tokio::sync::Mutex as Turn;
 
 use crate::agent::{Event, Events};
@@ -56,7 +57,8 @@ impl Checks {
     }
 
     pub async fn repeat(self, node: String, events: Events) {
-        let variables = [format!("SLURMD_NODENAME={node}")];
+        let mut variables = Variables::default();
+        variables.set("SLURMD_NODENAME", node);
         loop {
             let mut result = check_mounts(&self.mounts).await;
             if let (Ok(()), Some(program)) = (&result, &self.program) {

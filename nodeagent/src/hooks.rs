@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use muster_model::Span;
+use muster_proto::step::variables::{Variables, pairs};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -14,13 +15,13 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 const REASON_BYTES: u64 = 200;
 
 /// The error says how it failed, with the last line that it printed.
-pub async fn run(program: &Path, variables: &[String], limit: Span) -> Result<(), String> {
+pub async fn run(program: &Path, variables: &Variables, limit: Span) -> Result<(), String> {
     let describe = |error: std::io::Error| format!("{} cannot be run: {error}", program.display());
     // Not a pipe, which a daemon that the program starts would hold open.
     let mut output =
         std::fs::File::from(memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map_err(|errno| describe(errno.into()))?);
     let mut command = Command::new(program);
-    command.env_clear().env("PATH", PATH).envs(variables.iter().filter_map(|entry| entry.split_once('=')));
+    command.env_clear().env("PATH", PATH).envs(pairs(&variables.0));
     command
         .stdin(Stdio::null())
         .stdout(output.try_clone().map_err(describe)?)

@@ -1,29 +1,31 @@
 //! Prepares the node for a job, describes its steps to their supervisors, and clears it away.
 
 use std::collections::HashSet;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use muster_agent_logic::{Input, Launch};
 use muster_model::{Memory, RunKey, Span, StepId, Timestamp, counts, hostlist, limits};
 use muster_proto::client::SOCKET_VARIABLE;
 use muster_proto::pb::{self, FaultKind};
+use muster_proto::step::variables::{self, Variables};
 use muster_proto::step::{fault, wire_key};
 
 use crate::agent::{Event, Events};
 use crate::cgroups::Cgroups;
 use crate::hardware::Offer;
+use crate::records::parse_key;
+use crate::scripts::{SHARED_EXTENSION, Scripts};
 use crate::settings::Settings;
-use crate::spool::{JOBS, parse_key};
+use crate::spool::JOBS;
 use crate::startup::Startup;
 use crate::users::{self, Users};
 use crate::{health, hooks};
 
 /// Enough to start a shell.
 const LEAST_MEMORY: Memory = Memory(32);
+const NODE_VARIABLE_BYTES: usize = 256;
 const USUAL_SOCKET: &str = "/run/muster/agent.sock";
 
 pub struct Jobs {
@@ -31,6 +33,7 @@ pub struct Jobs {
     pub settings: Settings,
     pub offer: Offer,
     pub cgroups: Option<Cgroups>,
+    pub scripts: Scripts,
     pub users: Users,
     pub events: Events,
 }
@@ -44,7 +47,7 @@ impl Jobs {
     /// Returns the user if the job is ready now. Otherwise the outcome comes as an event.
     pub fn prepare(&mut self, run: RunKey, job: &pb::Prepare) -> Result<Option<pb::Identity>, Unprepared> {
         let cores = self.cores(&job.cores).map_err(Unprepared::Fault)?;
-        self.write_files(run, job).map_err(Unprepared::Spool)?;
+        self.scripts.provide(run, job).and_then(|()| self.write_host_file(run, job)).map_err(Unprepared::Spool)?;
         if let Some(cgroups) = &self.cgroups {
             let failed =
                 |error| Unprepared::Fault(fault(FaultKind::Node, format!("cannot make the job's cgroup: {error}")));
@@ -70,7 +73,7 @@ impl Jobs {
                 Some(user) => user,
                 None => look_up(uid, gid, node, limit).await?,
             };
-            variables.push(format!("SLURM_JOB_USER={}", user.name));
+            variables.set("SLURM_JOB_USER", &user.name);
             if let Some(prolog) = prolog {
                 hooks::run(&prolog, &variables, limit)
                     .await
@@ -84,9 +87,7 @@ impl Jobs {
 
     /// Returns whether it is gone now. Otherwise that comes as an event.
     pub fn clear(&mut self, run: RunKey, job: &pb::Prepare) -> bool {
-        if job.batch.is_some() {
-            let _ = fs::remove_file(self.script(run));
-        }
+        self.scripts.release(run, job);
         if job.nodes != self.startup.node {
             let _ = fs::remove_file(self.host_file(run, job));
         }
@@ -102,7 +103,7 @@ impl Jobs {
                 empty(&cgroups, run, &events).await;
             }
             let Some(epilog) = epilog else { return Input::Cleared(run, None) };
-            variables.extend(look_up(uid, gid, node, limit).await.map(|user| format!("SLURM_JOB_USER={}", user.name)));
+            variables.if_given("SLURM_JOB_USER", look_up(uid, gid, node, limit).await.ok().map(|user| user.name));
             let failure = hooks::run(&epilog, &variables, limit).await.err();
             Input::Cleared(run, failure.map(|how| fault(FaultKind::Epilog, format!("Epilog error: {how}"))))
         });
@@ -112,7 +113,11 @@ impl Jobs {
     /// Removes what an earlier agent left of runs that are no longer on record.
     pub fn sweep(&self, known: &HashSet<RunKey>) {
         for file in fs::read_dir(self.folder()).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if file.file_stem().and_then(|stem| parse_key(stem.to_str()?)).is_some_and(|run| !known.contains(&run)) {
+            let is_stale = match file.file_stem().and_then(|stem| parse_key(stem.to_str()?)) {
+                Some(run) => !known.contains(&run),
+                None => file.extension().is_some_and(|kind| kind == SHARED_EXTENSION) && !self.scripts.is_shared(&file),
+            };
+            if is_stale {
                 let _ = fs::remove_file(file);
             }
         }
@@ -130,9 +135,9 @@ impl Jobs {
             .zip(&self.offer.gpus)
             .map(|(index, gpu)| pb::StepGpu { granted: granted.contains(&index), ..gpu.clone() });
         // srun lays the job's variables over the user's, and the step's over those.
-        let mut environment = if launch.step.is_none() { job.environment.clone() } else { Vec::new() };
-        environment.extend(self.node_variables(launch.run, job));
-        environment.push(format!("SLURM_JOB_USER={}", launch.user.name));
+        let of_job = if launch.step.is_none() { &*job.environment } else { "" };
+        let mut environment = self.with_node_variables(of_job, launch.run, job);
+        environment.set("SLURM_JOB_USER", &launch.user.name);
         let text = |path: Option<&Path>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();
         Ok(pb::Supervise {
             run: wire_key(launch.run),
@@ -146,7 +151,7 @@ impl Jobs {
             )
             .0,
             cgroup: text(self.cgroups.as_ref().map(|cgroups| cgroups.of_job(launch.run)).as_deref()),
-            environment,
+            environment: environment.0,
             clock: Some(launch.clock),
             warning_signal: job
                 .warning
@@ -158,7 +163,7 @@ impl Jobs {
             task_prolog: text(self.settings.hooks.task_prolog.as_deref()),
             task_epilog: text(self.settings.hooks.task_epilog.as_deref()),
             batch: job.batch.clone().filter(|_| launch.step.is_none()),
-            script_path: text(Some(&self.script(launch.run))),
+            script_path: text(Some(&self.scripts.path(launch.run, job))),
             launch: launch.step,
         })
     }
@@ -175,49 +180,38 @@ impl Jobs {
         cores.filter(|cores| !cores.is_empty()).ok_or_else(missing)
     }
 
-    fn node_variables(&self, run: RunKey, job: &pb::Prepare) -> Vec<String> {
-        let of_job = |prefix: &str| job.environment.iter().find_map(|entry| entry.strip_prefix(prefix));
-        let mut variables = vec![
-            format!("SLURMD_NODENAME={}", self.startup.node),
-            format!("SLURM_JOB_UID={}", job.uid),
-            format!("SLURM_JOB_GID={}", job.gid),
-            format!("MUSTER_NODE_INDEX={}", job.node_index),
-            format!("MUSTER_HOSTFILE={}", self.host_file(run, job).display()),
-        ];
+    fn with_node_variables(&self, of_job: &str, run: RunKey, job: &pb::Prepare) -> Variables {
+        let mut all = Variables(String::with_capacity(of_job.len() + NODE_VARIABLE_BYTES) + of_job);
+        all.set("SLURMD_NODENAME", &self.startup.node);
+        all.set("SLURM_JOB_UID", job.uid);
+        all.set("SLURM_JOB_GID", job.gid);
+        all.set("MUSTER_NODE_INDEX", job.node_index);
+        all.set("MUSTER_HOSTFILE", self.host_file(run, job).display());
         let socket = self.startup.socket();
-        variables
-            .extend((socket != Path::new(USUAL_SOCKET)).then(|| format!("{SOCKET_VARIABLE}={}", socket.display())));
+        all.if_given(SOCKET_VARIABLE, (socket != Path::new(USUAL_SOCKET)).then(|| socket.display()));
         if self.startup.trial && job.nodes != self.startup.node {
             // Open MPI names its shared memory after the host, so ranks of two nodes on one host would take the same.
-            variables.push("OMPI_MCA_btl=^vader,sm".into());
+            all.set("OMPI_MCA_btl", "^vader,sm");
         }
-        if of_job("AWS_BATCH_JOB_ID=").is_some() {
-            variables.push(format!("AWS_BATCH_JOB_NODE_INDEX={}", job.node_index));
-            let main = of_job("MUSTER_MAIN_NODE_ADDR=").filter(|_| job.node_index > 0);
-            variables.extend(main.map(|address| format!("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS={address}")));
+        if job.environment.contains("\0AWS_BATCH_JOB_ID=") {
+            all.set("AWS_BATCH_JOB_NODE_INDEX", job.node_index);
+            let main = variables::get(&job.environment, "MUSTER_MAIN_NODE_ADDR").filter(|_| job.node_index > 0);
+            all.if_given("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS", main);
         }
-        variables
+        all
     }
 
-    fn hook_variables(&self, run: RunKey, job: &pb::Prepare, context: &str) -> Vec<String> {
-        let mut variables =
-            [job.environment.clone(), self.node_variables(run, job), vec![format!("SLURM_SCRIPT_CONTEXT={context}")]]
-                .concat();
+    fn hook_variables(&self, run: RunKey, job: &pb::Prepare, context: &str) -> Variables {
+        let mut variables = self.with_node_variables(&job.environment, run, job);
+        variables.set("SLURM_SCRIPT_CONTEXT", context);
         if !job.gpus.is_empty() {
             let list = job.gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-            variables.extend(["SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"].map(|name| format!("{name}={list}")));
+            variables.both(["SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"], list);
         }
         variables
     }
 
-    fn write_files(&self, run: RunKey, job: &pb::Prepare) -> io::Result<()> {
-        if let Some(batch) = &job.batch {
-            let mut script = OpenOptions::new().write(true).create_new(true).mode(0o500).open(self.script(run))?;
-            script.write_all(&batch.script)?;
-            if nix::unistd::Uid::effective().is_root() {
-                fchown(&script, Some(job.uid), Some(job.gid))?;
-            }
-        }
+    fn write_host_file(&self, run: RunKey, job: &pb::Prepare) -> io::Result<()> {
         let host_file = self.host_file(run, job);
         if !host_file.exists() {
             let tasks = counts::expand(&job.tasks_per_node).unwrap_or_default().into_iter().chain(std::iter::repeat(1));
@@ -234,10 +228,6 @@ impl Jobs {
 
     fn folder(&self) -> PathBuf {
         self.startup.spool_dir.join(JOBS)
-    }
-
-    fn script(&self, run: RunKey) -> PathBuf {
-        self.folder().join(format!("{run}.script"))
     }
 
     /// One line for each task, the form that every MPI launcher reads. Jobs of one node share theirs.

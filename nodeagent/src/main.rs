@@ -11,6 +11,8 @@ mod jobs;
 mod link;
 mod peers;
 mod proxy;
+mod records;
+mod scripts;
 mod settings;
 mod spool;
 mod startup;

@@ -1,20 +1,20 @@
-//! The node's record of its runs, from which a restarted agent carries on.
+//! The folder in which an agent keeps what the next one needs to carry on.
 //!
 //! Nothing is synced: the page cache outlives the agent, and after a reboot no job is running.
 
-use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use muster_agent_logic::{Entry, Found};
-use muster_model::{Attempt, JobId, RunKey};
-use muster_proto::step::journal::{self, RUNS, SUPERVISORS};
-use muster_proto::step::{monotonic, seal};
+use muster_agent_logic::Found;
+use muster_proto::step::journal::{RUNS, SUPERVISORS};
+use muster_proto::step::seal;
 use nix::unistd::Uid;
 use prost::Message;
+
+use crate::records::Records;
 
 /// Scripts and host files. Users can open those whose names they know, and whose modes let them.
 pub const JOBS: &str = "jobs";
@@ -24,7 +24,7 @@ pub struct Spool {
     pub path: PathBuf,
     pub incarnation: String,
     rebooted: bool,
-    files: HashMap<RunKey, File>,
+    pub records: Records,
     _lock: File,
 }
 
@@ -55,48 +55,15 @@ impl Spool {
         let rebooted = !same_boot && !last.is_empty();
         let incarnation =
             if same_boot && kept { last } else { format!("{}/{:x}", boot.trim(), u128::from_le_bytes(seal::nonce()?)) };
-        let spool = Self { path: path.into(), incarnation, rebooted, files: HashMap::new(), _lock: lock };
+        let spool =
+            Self { path: path.into(), incarnation, rebooted, records: Records::new(path.join(RUNS)), _lock: lock };
         // If this fails, the next agent only doubts more than it need.
         let _ = spool.replace(INCARNATION, spool.incarnation.as_bytes());
         Ok(spool)
     }
 
     pub fn runs(&self) -> Vec<Found> {
-        let files = fs::read_dir(self.path.join(RUNS)).into_iter().flatten().flatten();
-        let found = files.filter_map(|file| {
-            let run = parse_key(file.file_name().to_str()?)?;
-            let (mut entries, whole) =
-                fs::read(file.path()).map_or((Vec::new(), false), |bytes| journal::decode(&bytes));
-            for entry in entries.iter_mut().filter(|_| self.rebooted) {
-                // Its instant is on the last boot's clock.
-                if let Entry::StepEnded(outcome) = entry {
-                    outcome.ended_at = monotonic().0;
-                }
-            }
-            Some(Found { run, entries, damaged: !whole, rebooted: self.rebooted, live_steps: Vec::new() })
-        });
-        found.collect()
-    }
-
-    pub fn record(&mut self, run: RunKey, entry: Entry) -> io::Result<()> {
-        let mut file = match self.files.remove(&run) {
-            Some(file) => file,
-            None => private().create(true).append(true).open(self.run_path(run))?,
-        };
-        let bytes = journal::encode(entry);
-        let written = file.write(&bytes)?;
-        if written < bytes.len() {
-            // Half an entry would hide all that came after it.
-            file.set_len(file.metadata()?.len().saturating_sub(written as u64))?;
-            return Err(nix::errno::Errno::ENOSPC.into());
-        }
-        self.files.insert(run, file);
-        Ok(())
-    }
-
-    pub fn forget(&mut self, run: RunKey) {
-        self.files.remove(&run);
-        let _ = fs::remove_file(self.run_path(run));
+        self.records.find(self.rebooted)
     }
 
     /// Keeps an order for an agent that starts while the controller is away.
@@ -126,20 +93,10 @@ impl Spool {
         private().create(true).write(true).truncate(true).open(&fresh)?.write_all(content)?;
         fs::rename(fresh, path)
     }
-
-    fn run_path(&self, run: RunKey) -> PathBuf {
-        self.path.join(format!("{RUNS}/{run}"))
-    }
 }
 
-fn private() -> OpenOptions {
+pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.mode(0o600);
     options
-}
-
-/// `12-0`.
-pub fn parse_key(name: &str) -> Option<RunKey> {
-    let (job, attempt) = name.split_once('-')?;
-    Some(RunKey { job: JobId(job.parse().ok()?), attempt: Attempt(attempt.parse().ok()?) })
 }

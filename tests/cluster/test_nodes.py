@@ -102,6 +102,38 @@ class Spool(Case):
         lab.await_state(job, "NODE_FAIL")
         self.assertRegex(reason(lab), "^drain .*damaged")
 
+    @in_lab("--nodes 1")
+    def test_an_arrays_script_outlasts_its_first_tasks_and_the_agent(self, lab):
+        lab.write("task", '#!/bin/sh\nn=$SLURM_ARRAY_TASK_ID; echo $0 >up$n\n'
+                  'until [ -e go$n ]; do sleep 0.1; done; tail -n 1 $0 >read$n\n# the end\n')
+        job = lab.submit("--array=1-2 task", user="user1")
+        script = Path(until(lambda: lab.read("up1")).strip())
+        until(lambda: lab.read("up2").strip(), str(script))
+        self.assertIn("Permission denied", lab.refusal(f"as-user user2 cat {script}"))
+        lab.out("daemon kill n1; daemon start n1; touch go1")
+        lab.await_state(f"{job}_1", "COMPLETED")
+        # Once the first task's record has gone, the agent has tidied up.
+        until(lambda: len(lab.out(f"ls {SPOOL}/runs").split()), 1)
+        lab.write("go2", "")
+        until(lambda: lab.read("read2"), "# the end\n")
+        until(script.exists, False)
+
+    @in_lab("--nodes 1")
+    def test_jobs_in_quick_succession_keep_their_own_outcomes_while_the_agent_is_killed(self, lab):
+        job = lab.submit("--array=1-400 --no-requeue -o /dev/null --wrap "
+                         "'echo $SLURM_ARRAY_TASK_ID >>ran; exit $((SLURM_ARRAY_TASK_ID % 7))'", user="user1")
+        for count in (30, 120, 210):
+            until(lambda count=count: len(lab.read("ran").split()) >= count)
+            lab.out("daemon kill n1; daemon start n1")
+        until(lambda: lab.out("squeue -h"), "")
+        ran = lab.read("ran").split()
+        self.assertEqual(len(ran), len(set(ran)))
+        rows = [line.split("|") for line in lab.out(f"sacct -nPX -j {job} -o JobID,State,ExitCode").splitlines()]
+        outcomes = {name.split("_")[1]: code for name, state, code in rows if state != "NODE_FAIL"}
+        self.assertEqual(outcomes, {task: f"{int(task) % 7}:0" for task in ran})
+        self.assertEqual(len(rows), 400)
+        until(lambda: lab.out(f"ls {SPOOL}/runs"), "")
+
 
 class Health(Case):
     @in_lab("--nodes 1")

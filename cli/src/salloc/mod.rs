@@ -86,7 +86,7 @@ async fn run_command(
 ) -> Result<pb::ExitStatus> {
     let mut environment = Environment::of_this_process();
     environment.leave_job();
-    environment.overlay(&allocation.environment);
+    environment.overlay(allocation.environment.iter().map(String::as_str));
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]).env_clear().envs(environment.pairs()).envs(options.step_defaults());
     if let Some(folder) = options.request.work_dir.as_ref().filter(|_| options.source("chdir").is_some()) {

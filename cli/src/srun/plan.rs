@@ -161,12 +161,12 @@ impl Plan {
 
     fn common_launch(&self, part: &Part, step: u32, mut context: pb::UserContext) -> Result<pb::TaskLaunch> {
         let options = &part.options;
-        let mut environment = Environment(std::mem::take(&mut context.environment));
+        let mut environment = Environment::from_iter(&context.environment);
         environment.leave_step();
         if options.job_id.is_none() {
             environment.leave_job();
         }
-        environment.overlay(&part.allocation.environment);
+        environment.overlay(part.allocation.environment.iter().map(String::as_str));
         self.describe_step(&mut environment, part, step);
         context.arguments = arguments(options);
         if let Some(program) = context.arguments.first_mut().filter(|_| environment.get("PATH").is_none()) {
@@ -176,7 +176,7 @@ impl Plan {
             program.clone().filter(|program| !program.eq_ignore_ascii_case("none")).unwrap_or_default()
         };
         Ok(pb::TaskLaunch {
-            context: Some(pb::UserContext { environment: environment.0, ..context }),
+            context: Some(pb::UserContext { environment: environment.entries().map(Vec::from).collect(), ..context }),
             work_dir: options.request.work_dir().into(),
             append: options.request.append.or(part.job_request().and_then(|job| job.append)).unwrap_or(false),
             // One task's lines cannot be mixed with another's, so its prompts and progress bars need not wait.
@@ -238,7 +238,8 @@ impl Plan {
     }
 
     pub fn environment(&self) -> Environment {
-        Environment(self.launches.first().and_then(|launch| launch.context.clone()).unwrap_or_default().environment)
+        let context = self.launches.first().and_then(|launch| launch.context.as_ref());
+        context.iter().flat_map(|context| &context.environment).collect()
     }
 
     pub fn node_of(&self, rank: u32) -> &str {

@@ -3,6 +3,7 @@
 use muster_core::State;
 use muster_core::domain::*;
 use muster_model::{Timestamp, counts};
+use muster_proto::step::variables::{Variables, pairs};
 
 /// They make MPI launchers start their daemons with `srun`, beside the job's other steps.
 const FOR_LAUNCHERS: [(&str, &str); 6] = [
@@ -14,40 +15,24 @@ const FOR_LAUNCHERS: [(&str, &str); 6] = [
     ("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
 ];
 const YEAR: muster_model::Span = muster_model::Span::from_days(365);
+/// Enough for most jobs.
+const USUAL_BYTES: usize = 1000;
 
-#[derive(Default)]
-struct Variables(Vec<(&'static str, String)>);
-
-impl Variables {
-    fn set(&mut self, name: &'static str, value: impl ToString) {
-        self.0.push((name, value.to_string()));
-    }
-
-    fn both(&mut self, names: [&'static str; 2], value: impl ToString) {
-        names.into_iter().for_each(|name| self.set(name, value.to_string()));
-    }
-
-    fn if_given(&mut self, name: &'static str, value: Option<impl ToString>) {
-        value.into_iter().for_each(|value| self.set(name, value));
-    }
-}
-
-/// As `NAME=value`. For a heterogeneous job, this part's under the plain names and every part's under its own.
-pub fn of(state: &State, job: &Job) -> Vec<String> {
-    let Some(run) = job.life().run() else { return Vec::new() };
+/// For a heterogeneous job, this part's under the plain names and every part's under its own.
+pub fn of(state: &State, job: &Job) -> Variables {
+    let Some(run) = job.life().run() else { return Variables::default() };
     let mut variables = of_part(state, job, run);
     of_whole(state, job, run, &mut variables);
-    let mut lines: Vec<String> = variables.0.iter().map(|(name, value)| format!("{name}={value}")).collect();
     if let Member::Part { size, .. } = job.status.member {
-        lines.push(format!("SLURM_HET_SIZE={size}"));
+        variables.set("SLURM_HET_SIZE", size);
         for (offset, (part, run)) in state.parts_of(job).filter_map(|part| Some((part, part.life().run()?))).enumerate()
         {
-            lines.extend(
-                of_part(state, part, run).0.iter().map(|(name, value)| format!("{name}_HET_GROUP_{offset}={value}")),
-            );
+            for (name, value) in pairs(&of_part(state, part, run).0) {
+                variables.set(&format!("{name}_HET_GROUP_{offset}"), value);
+            }
         }
     }
-    lines
+    variables
 }
 
 /// Where no number of tasks was asked for, launchers are told how many would fit.
@@ -62,7 +47,7 @@ pub fn tasks_per_node(job: &Job, run: &Run) -> String {
 }
 
 fn of_part(state: &State, job: &Job, run: &Run) -> Variables {
-    let (ask, needs, mut variables) = (&job.shape.ask, &job.shape.needs, Variables::default());
+    let (ask, needs, mut variables) = (&job.shape.ask, &job.shape.needs, Variables(String::with_capacity(USUAL_BYTES)));
     variables.both(["SLURM_JOB_ID", "SLURM_JOBID"], job.id);
     variables.set("SLURM_JOB_NAME", job.name());
     variables.set("SLURM_JOB_PARTITION", &run.partition);

@@ -31,7 +31,7 @@ pub struct Orders<'a> {
 struct Common {
     nodes: String,
     tasks_per_node: String,
-    environment: Vec<String>,
+    environment: String,
 }
 
 impl<'a> Orders<'a> {
@@ -100,7 +100,7 @@ impl<'a> Orders<'a> {
                 Common {
                     nodes,
                     tasks_per_node: environment::tasks_per_node(job, run),
-                    environment: environment::of(state, job),
+                    environment: environment::of(state, job).0,
                 },
             ));
         }

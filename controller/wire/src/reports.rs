@@ -38,7 +38,7 @@ pub fn hello(hello: &pb::Hello, node: NodeId, address: Option<IpAddr>, now: Time
 
 /// What the order that started a run says about its job.
 pub fn foundling(order: &pb::Prepare) -> Option<Foundling> {
-    let variable = |name: &str| order.environment.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    let variable = |name: &str| muster_proto::step::variables::get(&order.environment, name);
     let number = |name: &str| variable(name)?.parse::<u32>().ok();
     let time = |name: &str| variable(name)?.parse().ok().map(Timestamp::from_secs);
     let text = |name: &str| variable(name).map(shortened);

@@ -6,6 +6,7 @@ use muster_core::verbs::StepRequest;
 use muster_core::{Core, Refusal, State};
 use muster_model::{JobId, Memory, RunKey, StepId};
 use muster_proto::pb;
+use muster_proto::step::variables::entries;
 
 use crate::environment;
 use crate::jobs::{Detail, Page};
@@ -84,7 +85,7 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
             job: page.jobs.pop(),
             spec: page.specs.pop(),
             nodes,
-            environment: environment::of(state, part),
+            environment: entries(&environment::of(state, part).0).map(String::from).collect(),
         })
     };
     let parts: Vec<pb::AllocationPart> = state.parts_of(job).map(part).collect::<Option<_>>()?;

@@ -137,6 +137,11 @@ impl Node {
         self.contact.lease
     }
 
+    /// The runs that have not been cleared away.
+    pub fn jobs(&self) -> impl Iterator<Item = (RunKey, &pb::Prepare)> {
+        self.runs.iter().filter(|(_, run)| run.phase != RunPhase::Gone).map(|(&key, run)| (key, &*run.job))
+    }
+
     /// Every run is gone.
     pub fn is_idle(&self) -> bool {
         self.runs.values().all(|run| run.phase == RunPhase::Gone)

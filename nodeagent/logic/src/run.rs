@@ -19,7 +19,7 @@ const SIGKILL: i32 = 9;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Run {
     key: RunKey,
-    job: Arc<pb::Prepare>,
+    pub job: Arc<pb::Prepare>,
     user: Arc<pb::Identity>,
     pub phase: RunPhase,
     clock: pb::RunClock,

@@ -75,7 +75,8 @@ impl Agent {
 
     pub fn report(&mut self, outcome: pb::StepOutcome) {
         let path = format!("{}/{}", journal::RUNS, run_key(self.hello.run));
-        let entry = journal::encode(Entry::StepEnded(outcome.clone().into()));
+        let mut entry = Vec::new();
+        journal::encode(Entry::StepEnded(outcome.clone().into()), &mut entry);
         let stored = OpenOptions::new().append(true).open(path).and_then(|mut file| file.write_all(&entry));
         let spool_error = stored.as_ref().err().map(io::Error::to_string).unwrap_or_default();
         let ended = pb::SupervisorEnded { outcome: Some(outcome), spool_error };

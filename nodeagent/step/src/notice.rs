@@ -6,8 +6,10 @@ use muster_proto::step::run_key;
 
 use crate::process::sys;
 
+pub const ERROR: &str = "muster-step: error: ";
+
 pub fn error(text: impl std::fmt::Display) -> String {
-    format!("muster-step: error: {text}")
+    format!("{ERROR}{text}")
 }
 
 pub fn ended(order: &pb::Supervise, end: &pb::RunEnd) -> String {

@@ -11,13 +11,14 @@ use muster_proto::pb::supervisor_notice::Notice;
 use muster_proto::pb::supervisor_order::Order;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, Ending, FaultKind, StepEnd};
-use muster_proto::step::{fault, frame, monotonic, run_key, shell_status};
-use nix::fcntl::OFlag;
+use muster_proto::step::{fault, monotonic, run_key, shell_status};
 use nix::poll::PollFlags;
 use nix::sys::signalfd::SignalFd;
 
 use crate::agent::Agent;
 use crate::channel::{Source, Watch};
+use crate::process::complaints::Complaints;
+use crate::process::lodging;
 use crate::process::spawn::as_user;
 use crate::process::tasks::Tasks;
 use crate::srun::{Request, Session};
@@ -42,14 +43,16 @@ fn serve_steps(link: OwnedFd, signals: &SignalFd) -> io::Result<()> {
     // Standard input was the fork server's socket, whose closing the agent must be able to see.
     nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
     nix::sys::prctl::set_child_subreaper(true)?;
-    let (heard, told) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-    let (heard, told) = (File::from(heard), File::from(told));
+    // Within one session, any user may send SIGCONT to any other's processes.
+    nix::unistd::setsid()?;
+    lodging::allow_if_safe();
+    let complaints = Complaints::new()?;
     let mut agent = Agent::greet(link)?;
     while agent.is_needed() {
         match agent.next_order() {
             Some(Order::Supervise(order)) => {
                 (agent.hello.run, agent.hello.step, agent.hello.lease) = (order.run, order.step, order.lease);
-                let outcome = Step::new(*order, &mut agent, Tasks::new(&told), &heard).run(signals);
+                let outcome = Step::new(*order, &mut agent, Tasks::new(&complaints)).run(signals);
                 agent.report(outcome);
             }
             Some(Order::Release(_)) => agent.release(),
@@ -84,7 +87,6 @@ struct Step<'a> {
     order: pb::Supervise,
     agent: &'a mut Agent,
     tasks: Tasks<'a>,
-    complaints: &'a File,
     timers: Timers,
     phase: Phase,
     /// A step has a session, and a batch script an error file.
@@ -105,12 +107,11 @@ struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    fn new(order: pb::Supervise, agent: &'a mut Agent, tasks: Tasks<'a>, complaints: &'a File) -> Self {
+    fn new(order: pb::Supervise, agent: &'a mut Agent, tasks: Tasks<'a>) -> Self {
         Self {
             order,
             agent,
             tasks,
-            complaints,
             timers: Timers::default(),
             phase: Phase::Dialling,
             session: None,
@@ -292,7 +293,7 @@ impl<'a> Step<'a> {
     }
 
     fn explain_failure(&mut self) {
-        while let Ok(fault) = frame::read::<pb::Fault>(&mut self.complaints) {
+        for fault in self.tasks.complaints.take() {
             match self.session {
                 Some(_) => self.say(notice::error(fault.message)),
                 None => self.fault = Some(fault),

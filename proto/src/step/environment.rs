@@ -1,7 +1,8 @@
 //! The environment of a task, and which of its variables belong to a job, a step or a task.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, c_char};
 use std::fmt::Display;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 /// What describes a job, after `SLURM_`. A `*` stands for any ending.
@@ -72,20 +73,61 @@ const OF_A_JOB_UNPREFIXED: &[&str] = &[
 const ADVICE: &[&str] = &["OMPI_*", "PRTE_*", "HYDRA_*", "I_MPI_*"];
 
 /// `NAME=value` entries, in the order in which they were first set.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Environment(pub Vec<Vec<u8>>);
+#[derive(Debug, Clone, Default)]
+pub struct Environment {
+    /// Each entry that there has been, with a NUL after it.
+    text: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+/// Places in the text.
+#[derive(Debug, Clone, Copy)]
+struct Entry {
+    start: usize,
+    name_end: usize,
+    end: usize,
+}
+
+impl Entry {
+    fn name(self, text: &[u8]) -> &[u8] {
+        &text[self.start..self.name_end]
+    }
+}
+
+impl<T: AsRef<[u8]>> FromIterator<T> for Environment {
+    /// Repeated names are kept, as a process's own may have them.
+    fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
+        let mut environment = Self::default();
+        for entry in entries {
+            let entry = environment.write(|text| text.extend(entry.as_ref()));
+            environment.entries.extend(entry);
+        }
+        environment
+    }
+}
 
 impl Environment {
     pub fn of_this_process() -> Self {
-        Self(std::env::vars_os().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect())
+        std::env::vars_os().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect()
+    }
+
+    /// That many more entries can then be set without allocating.
+    pub fn reserve(&mut self, entries: usize, bytes: usize) {
+        self.entries.reserve(entries);
+        self.text.reserve(bytes);
     }
 
     pub fn get(&self, name: &str) -> Option<&[u8]> {
-        self.position(name.as_bytes()).map(|at| &self.0[at][name.len() + 1..])
+        self.position(name.as_bytes()).map(|at| &self.text[self.entries[at].name_end + 1..self.entries[at].end])
     }
 
     pub fn set(&mut self, name: &str, value: impl Display) {
-        self.put(format!("{name}={value}").into_bytes());
+        let entry = self.write(|text| {
+            text.extend(name.as_bytes());
+            // A vector takes all that it is given.
+            let _ = write!(text, "={value}");
+        });
+        self.list(entry);
     }
 
     /// Sets the variable unless it has a value already.
@@ -95,53 +137,79 @@ impl Environment {
         }
     }
 
-    pub fn put(&mut self, entry: Vec<u8>) {
-        match self.position(name_of(&entry)) {
-            Some(at) => self.0[at] = entry,
-            None => self.0.push(entry),
-        }
+    pub fn put(&mut self, entry: &[u8]) {
+        let entry = self.write(|text| text.extend(entry));
+        self.list(entry);
     }
 
     pub fn unset(&mut self, name: &str) {
-        self.0.retain(|entry| name_of(entry) != name.as_bytes());
+        self.remove(|other| other == name.as_bytes());
     }
 
     /// Lays a job's variables over the user's.
-    pub fn overlay(&mut self, entries: &[String]) {
-        for entry in entries {
-            let name = name_of(entry.as_bytes());
-            match self.position(name) {
-                Some(_) if matches(ADVICE, name) => {}
-                Some(at) => self.0[at] = entry.clone().into_bytes(),
-                None => self.0.push(entry.clone().into_bytes()),
+    pub fn overlay<'a>(&mut self, entries: impl IntoIterator<Item = &'a str>) {
+        for entry in entries.into_iter().map(str::as_bytes) {
+            if !matches(ADVICE, name_of(entry)) || self.position(name_of(entry)).is_none() {
+                self.put(entry);
             }
         }
     }
 
     /// Removes what an enclosing step has set, so that it does not pass for a new step's.
     pub fn leave_step(&mut self) {
-        self.0.retain(|entry| !matches(OF_A_RANK, name_of(entry)) && !matches_slurm(OF_A_STEP, name_of(entry)));
+        self.remove(|name| matches(OF_A_RANK, name) || matches_slurm(OF_A_STEP, name));
     }
 
     /// Removes what an enclosing job has set, if there is one.
     pub fn leave_job(&mut self) {
         if ["SLURM_JOB_ID", "SLURM_JOBID", "SLURMD_NODENAME"].iter().any(|name| self.get(name).is_some()) {
             self.leave_step();
-            self.0.retain(|entry| {
-                !matches(OF_A_JOB_UNPREFIXED, name_of(entry)) && !matches_slurm(OF_A_JOB, name_of(entry))
-            });
+            self.remove(|name| matches(OF_A_JOB_UNPREFIXED, name) || matches_slurm(OF_A_JOB, name));
         }
     }
 
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.entries.iter().map(|entry| &self.text[entry.start..entry.end])
+    }
+
+    /// Where each entry starts, as a C string.
+    pub fn pointers(&self) -> impl Iterator<Item = *const c_char> {
+        self.entries.iter().map(|entry| self.text[entry.start..=entry.end].as_ptr().cast())
+    }
+
     pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.iter().filter_map(|entry| {
+        self.entries().filter_map(|entry| {
             let name = name_of(entry);
             Some((OsStr::from_bytes(name), OsStr::from_bytes(entry.get(name.len() + 1..)?)))
         })
     }
 
+    /// `None` for an entry with a NUL in it, which no program could be given.
+    fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Option<Entry> {
+        let start = self.text.len();
+        write(&mut self.text);
+        let (written, end) = (&self.text[start..], self.text.len());
+        let entry = (!written.contains(&0)).then(|| Entry { start, name_end: start + name_of(written).len(), end });
+        self.text.push(0);
+        entry
+    }
+
+    fn list(&mut self, entry: Option<Entry>) {
+        let Some(entry) = entry else { return };
+        match self.position(entry.name(&self.text)) {
+            Some(at) if entry.name_end < entry.end => self.entries[at] = entry,
+            _ => self.entries.push(entry),
+        }
+    }
+
+    fn remove(&mut self, is_named: impl Fn(&[u8]) -> bool) {
+        self.entries.retain(|entry| !is_named(entry.name(&self.text)));
+    }
+
     fn position(&self, name: &[u8]) -> Option<usize> {
-        self.0.iter().position(|entry| entry.get(name.len()) == Some(&b'=') && entry.starts_with(name))
+        self.entries.iter().position(|entry| {
+            entry.name_end - entry.start == name.len() && entry.name_end < entry.end && entry.name(&self.text) == name
+        })
     }
 }
 
@@ -164,23 +232,31 @@ fn matches_slurm(patterns: &[&str], name: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    fn of(entries: &[&str]) -> Environment {
-        Environment(entries.iter().map(|entry| entry.as_bytes().to_vec()).collect())
+    fn lines(environment: &Environment) -> Vec<&str> {
+        environment.entries().map(|entry| str::from_utf8(entry).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_nul_cannot_make_one_variable_into_two() {
+        let mut environment = Environment::from_iter(["A=1", "B=2\0C=3"]);
+        environment.set("A", "4\0D=5");
+        environment.set("E", "");
+        assert_eq!(lines(&environment), ["A=1", "E="]);
     }
 
     #[test]
     fn a_new_job_inherits_the_users_settings_and_not_the_old_jobs() {
         let kept = ["SLURM_CONF=x", "SLURM_EXPORT_ENV=ALL", "PMIX_MCA_gds=hash", "MUSTER_CONF=y"];
         let stale = ["SLURM_JOB_ID=1", "SLURM_NTASKS=4", "SLURM_ARRAY_TASK_ID=2", "SLURM_STEP_ID=0", "PMI_FD=3"];
-        let mut environment = of(&[&stale[..], &kept].concat());
+        let mut environment = Environment::from_iter([&stale[..], &kept].concat());
         environment.leave_job();
-        assert_eq!(environment, of(&kept));
+        assert_eq!(lines(&environment), kept);
     }
 
     #[test]
     fn the_users_choice_of_launcher_stands() {
-        let mut environment = of(&["HYDRA_BOOTSTRAP=ssh", "SLURM_NNODES=9"]);
-        environment.overlay(&["HYDRA_BOOTSTRAP=slurm".into(), "SLURM_NNODES=2".into(), "SLURM_N=1".into()]);
-        assert_eq!(environment, of(&["HYDRA_BOOTSTRAP=ssh", "SLURM_NNODES=2", "SLURM_N=1"]));
+        let mut environment = Environment::from_iter(["HYDRA_BOOTSTRAP=ssh", "SLURM_NNODES=9"]);
+        environment.overlay(["HYDRA_BOOTSTRAP=slurm", "SLURM_NNODES=2", "SLURM_N=1"]);
+        assert_eq!(lines(&environment), ["HYDRA_BOOTSTRAP=ssh", "SLURM_NNODES=2", "SLURM_N=1"]);
     }
 }

@@ -1,4 +1,4 @@
-//! A run's file in the spool: frames, each followed by its checksum.
+//! A run's file in the spool: frames, each followed by its CRC-32.
 
 use super::frame;
 use crate::pb;
@@ -9,11 +9,11 @@ pub const RUNS: &str = "runs";
 /// Each supervisor listens here, under its process id, for an agent that has restarted.
 pub const SUPERVISORS: &str = "supervisors";
 
-/// To be appended in one write.
-pub fn encode(entry: Entry) -> Vec<u8> {
-    let mut bytes = frame::encoded(&pb::RunEntry { entry: Some(entry) });
-    bytes.extend(checksum(&bytes).to_le_bytes());
-    bytes
+/// Adds the entry to `bytes`, which are to be appended in one write.
+pub fn encode(entry: Entry, bytes: &mut Vec<u8>) {
+    let start = bytes.len();
+    frame::encode(&pb::RunEntry { entry: Some(entry) }, bytes);
+    bytes.extend(crc32fast::hash(&bytes[start..]).to_le_bytes());
 }
 
 /// The entries up to any damage, and whether that was all of the file.
@@ -30,15 +30,10 @@ fn first_entry(bytes: &[u8]) -> Option<(pb::RunEntry, &[u8])> {
     let length = frame::length(*bytes.first_chunk()?, frame::MAX_FRAME_BYTES).ok()?;
     let (framed, rest) = bytes.split_at_checked(frame::HEADER_BYTES + length)?;
     let (sum, rest) = rest.split_first_chunk()?;
-    if u32::from_le_bytes(*sum) != checksum(framed) {
+    if u32::from_le_bytes(*sum) != crc32fast::hash(framed) {
         return None;
     }
     Some((frame::decode(&framed[frame::HEADER_BYTES..]).ok()?, rest))
-}
-
-/// FNV-1a.
-fn checksum(bytes: &[u8]) -> u32 {
-    bytes.iter().fold(0x811c_9dc5, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 #[cfg(test)]
@@ -49,8 +44,10 @@ mod tests {
     fn any_changed_or_missing_byte_is_noticed() {
         let entries =
             vec![Entry::StepStarted(3), Entry::Gone(pb::RunEnd { detail: "n1".into(), ..Default::default() })];
-        let first = encode(entries[0].clone()).len();
-        let bytes: Vec<u8> = entries.iter().cloned().flat_map(encode).collect();
+        let mut bytes = Vec::new();
+        encode(entries[0].clone(), &mut bytes);
+        let first = bytes.len();
+        encode(entries[1].clone(), &mut bytes);
         assert_eq!(decode(&bytes), (entries.clone(), true));
         for at in first + 1..bytes.len() {
             let mut changed = bytes.clone();

@@ -5,6 +5,7 @@ pub mod frame;
 pub mod journal;
 pub mod layout;
 pub mod seal;
+pub mod variables;
 
 use muster_model::{Attempt, JobId, RunKey, Timestamp};
 use nix::time::{ClockId, clock_gettime};

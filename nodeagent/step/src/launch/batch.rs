@@ -13,6 +13,10 @@ use super::{node_fault, setting, variables};
 use crate::process::spawn::{Program, Stream};
 use crate::process::tasks::Tasks;
 
+/// Room for what is added to the user's environment, so that it grows once.
+const OWN_VARIABLES: usize = 64;
+const OWN_VARIABLE_BYTES: usize = 512;
+
 /// Returns the file of the script's error output.
 pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) -> Result<PathBuf, pb::Fault> {
     let context: pb::UserContext = frame::decode(&batch.context)
@@ -22,7 +26,8 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
     tasks.setting = setting(order, &context, work_dir.clone(), ["", ""]);
 
     let seat = Seat::whole(&order.cores, &order.gpus);
-    let mut environment = Environment(context.environment);
+    let mut environment = Environment::from_iter(context.environment);
+    environment.reserve(OWN_VARIABLES, order.environment.len() + OWN_VARIABLE_BYTES);
     environment.leave_job();
     variables::of_node(&mut environment, order, 0, &[0]);
     variables::of_task(&mut environment, order, 0, 0, &seat);

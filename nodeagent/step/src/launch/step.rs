@@ -44,7 +44,7 @@ pub fn start(
     let seats = placement::seats(order, &launch.placement.take().unwrap_or_default(), &ranks).map_err(refuse)?;
     tasks.confine(order, &seats.iter().map(|seat| &seat.cpus[..]).collect::<Vec<_>>()).map_err(failed)?;
 
-    let mut shared = Environment(context.environment);
+    let mut shared = Environment::from_iter(context.environment);
     variables::of_node(&mut shared, order, launch.node_index, &ranks);
     if let Some(world) = launch.world.take() {
         layout::size(&world.layout).ok_or_else(|| refuse("srun sent a layout of ranks that no step has".into()))?;
@@ -99,7 +99,7 @@ fn truncate_if_shared(files: &[[Option<PathBuf>; 3]], setting: &spawn::Setting) 
     if shared {
         spawn::as_user(&setting.user, Span::from_secs(5), || {
             for path in distinct.iter().filter(|path| path.is_file()) {
-                let _ = spawn::open_output(path, true);
+                let _ = std::fs::OpenOptions::new().write(true).truncate(true).open(path);
             }
         });
     }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use muster_proto::pb::{self, GpuVendor};
 use muster_proto::step::environment::Environment;
+use muster_proto::step::variables::entries;
 
 use super::placement::Seat;
 
@@ -13,7 +14,7 @@ const VISIBILITY: [(&str, GpuVendor); 2] =
 
 pub fn of_node(environment: &mut Environment, order: &pb::Supervise, node_index: u32, ranks: &[u32]) {
     environment.unset("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS");
-    environment.overlay(&order.environment);
+    environment.overlay(entries(&order.environment));
     environment.set("SLURM_NODEID", node_index);
     environment.set("SLURM_GTIDS", joined(ranks));
     environment.set("SLURM_CPUS_ON_NODE", order.cores.len());

@@ -124,13 +124,12 @@ impl Gate {
         environment.set("PMIX_MCA_gds", "hash");
         // The library reads the topology, and needs none of the plug-ins that make that slow.
         environment.set("HWLOC_PLUGINS_PATH", "");
-        let mut program =
+        let program =
             Program { arguments: vec![b"/proc/self/exe".into(), HOST_MODE.into()], environment, ..Program::default() };
         let quiet = Stream::Write { path: Path::new("/dev/null"), truncate: false };
-        if let Err(error) = tasks.start_helper(
-            &mut program,
-            [Stream::Descriptor(socket.as_fd()), Stream::Descriptor(listener.as_fd()), quiet],
-        ) {
+        if let Err(error) = tasks
+            .start_helper(program, [Stream::Descriptor(socket.as_fd()), Stream::Descriptor(listener.as_fd()), quiet])
+        {
             self.fail(&format!("could not be started: {error}"), news);
         }
     }

@@ -79,10 +79,6 @@ impl Drop for Cgroup {
     }
 }
 
-pub fn enter(cgroup: &Path) -> io::Result<()> {
-    write(cgroup, "cgroup.procs", "0")
-}
-
 fn write(cgroup: &Path, file: &str, value: &str) -> io::Result<()> {
     fs::write(cgroup.join(file), value).map_err(|error| io::Error::new(error.kind(), format!("{file}: {error}")))
 }

@@ -17,7 +17,7 @@ const MAX_OUTPUT_BYTES: usize = 4 << 20;
 /// Sets the variables apart from whatever a profile prints.
 const MARK: &str = "=muster-environment=";
 
-pub fn over_login_environment(own: Environment, user: &pb::Identity, complain: impl Fn(String)) -> Environment {
+pub fn over_login_environment(own: &Environment, user: &pb::Identity, complain: impl Fn(String)) -> Environment {
     let mut base = Environment::default();
     let shell = if user.shell.is_empty() { "/bin/sh" } else { &user.shell };
     let basics = [
@@ -37,7 +37,7 @@ pub fn over_login_environment(own: Environment, user: &pb::Identity, complain: i
     for name in ["PWD", "OLDPWD", "SHLVL", "_"] {
         base.unset(name);
     }
-    own.0.into_iter().for_each(|entry| base.put(entry));
+    own.entries().for_each(|entry| base.put(entry));
     base
 }
 
@@ -54,7 +54,7 @@ fn login_environment(shell: &str, user: &pb::Identity, basics: &Environment) -> 
     let variables = child.stdout.take().ok_or_else(|| io::Error::other("it has no output")).and_then(between_marks);
     let _ = child.kill();
     let _ = child.wait();
-    Ok(Environment(variables?.split(|&byte| byte == 0).filter(|entry| entry.contains(&b'=')).map(Vec::from).collect()))
+    Ok(variables?.split(|&byte| byte == 0).filter(|entry| entry.contains(&b'=')).collect())
 }
 
 /// Does not wait for the end of the output, which a daemon started by the profile may hold open.
@@ -95,7 +95,7 @@ pub fn run_prolog(program: &str, environment: &mut Environment) -> Result<(), St
         } else if let Some(entry) = line.strip_prefix(b"export ")
             && let Some(equals) = entry.iter().position(|&byte| byte == b'=')
         {
-            environment.put([entry[..equals].trim_ascii(), &entry[equals..]].concat());
+            environment.put(&[entry[..equals].trim_ascii(), &entry[equals..]].concat());
         }
     }
     if output.status.success() { Ok(()) } else { Err(output.status.to_string()) }

@@ -1,9 +1,15 @@
 //! A step's processes: starting, confining, measuring and ending them.
 
 mod cgroup;
+mod child;
+pub mod complaints;
 mod devices;
 pub mod family;
+mod heapless;
 mod hooks;
+pub mod limits;
+pub mod lodging;
+mod raw;
 pub mod spawn;
 pub mod sys;
 pub mod tasks;

@@ -56,17 +56,16 @@ pub fn close_others_on_exec() {
     }
 }
 
-/// In a child that is about to run a program: gives that program `source` as descriptor `number`.
-pub fn hand_down(source: BorrowedFd<'_>, number: RawFd) -> io::Result<()> {
-    // SAFETY: whatever owned `number` is not used again before the exec.
-    let result = unsafe {
-        if source.as_raw_fd() == number {
-            libc::fcntl(number, libc::F_SETFD, 0)
-        } else {
-            libc::dup2(source.as_raw_fd(), number)
-        }
-    };
-    Ok(Errno::result(result).map(drop)?)
+/// Adds to `buffer` what has arrived, up to `most` bytes, without first clearing the room for it.
+pub fn receive(socket: BorrowedFd<'_>, buffer: &mut Vec<u8>, most: usize) -> nix::Result<usize> {
+    buffer.reserve(most);
+    // SAFETY: there is room for that many bytes, and the kernel has written as many as it says.
+    unsafe {
+        let room = buffer.spare_capacity_mut().as_mut_ptr().cast();
+        let count = Errno::result(libc::recv(socket.as_raw_fd(), room, most, libc::MSG_DONTWAIT))?.unsigned_abs();
+        buffer.set_len(buffer.len() + count);
+        Ok(count)
+    }
 }
 
 /// `None` when the sender has gone.
@@ -121,24 +120,6 @@ pub fn reap() -> Reaped {
             },
         }),
     }
-}
-
-/// Allocates from these NUMA nodes only, or by preference from the first.
-pub fn bind_memory(nodes: &[u32], prefer: bool) -> io::Result<()> {
-    let mut mask = [0u64; 16];
-    for &node in nodes {
-        *mask.get_mut(node as usize / 64).ok_or(Errno::EINVAL)? |= 1 << (node % 64);
-    }
-    let mode = if prefer { libc::MPOL_PREFERRED } else { libc::MPOL_BIND };
-    // SAFETY: the kernel reads one bit fewer than it is told, which is the whole mask.
-    let result = unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), mask.len() * 64 + 1) };
-    Ok(Errno::result(result).map(drop)?)
-}
-
-/// Makes standard input the session's controlling terminal.
-pub fn adopt_terminal() -> io::Result<()> {
-    // SAFETY: this request takes an integer.
-    Ok(Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) }).map(drop)?)
 }
 
 pub fn resize_terminal(terminal: BorrowedFd<'_>, size: pb::WindowSize) {

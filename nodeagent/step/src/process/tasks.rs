@@ -1,15 +1,16 @@
 //! The tasks of a step on this node, with all that they have started.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::rc::Rc;
 
 use muster_proto::pb;
 use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
+use super::complaints::Complaints;
 use super::spawn::{self, LaunchSpec, Program, Setting, Stream};
 use super::{family, sys};
 
@@ -18,7 +19,7 @@ struct Task {
     /// Its own process, and after that each of its epilogs in turn.
     pid: Option<Pid>,
     exited: bool,
-    /// Kept for epilogs. So is the first task's, because freeing it right after the fork would copy pages.
+    /// Kept for epilogs.
     program: Option<Program>,
     epilogs_run: usize,
     peak_bytes: u64,
@@ -30,9 +31,11 @@ pub struct Ended {
 }
 
 pub struct Tasks<'a> {
-    pub setting: Setting,
+    pub setting: Rc<Setting>,
+    /// How many there are to be.
+    count: usize,
     cgroup: Option<Cgroup>,
-    complaints: &'a File,
+    pub complaints: &'a Complaints,
     tasks: Vec<Task>,
     /// A child that is not part of the job, and gets none of its signals.
     pub spared: Option<Pid>,
@@ -42,12 +45,14 @@ pub struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    pub fn new(complaints: &'a File) -> Self {
+    pub fn new(complaints: &'a Complaints) -> Self {
         let (setting, used) = Default::default();
-        Self { setting, cgroup: None, complaints, tasks: Vec::new(), spared: None, used, suspended: false }
+        Self { setting, count: 0, cgroup: None, complaints, tasks: Vec::new(), spared: None, used, suspended: false }
     }
 
+    /// `cpus` has an entry for each task that is to start.
     pub fn confine(&mut self, order: &pb::Supervise, cpus: &[&[u32]]) -> io::Result<()> {
+        self.count = cpus.len();
         if !order.cgroup.is_empty() {
             self.cgroup = Some(Cgroup::create(order, cpus)?);
         }
@@ -57,27 +62,25 @@ impl<'a> Tasks<'a> {
     pub fn start(
         &mut self,
         rank: u32,
-        mut program: Program,
+        program: Program,
         streams: [Stream<'_>; 3],
         controlling_terminal: bool,
         pmi: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(self.tasks.len()));
-        let spec =
-            LaunchSpec { setting: &self.setting, program: &mut program, cgroup, streams, controlling_terminal, pmi };
+        let kept = (!self.setting.epilogs.is_empty()).then(|| program.clone());
+        let (setting, is_alone) = (self.setting.clone(), self.count == 1);
+        let spec = LaunchSpec { setting, program, cgroup, streams, controlling_terminal, pmi, is_alone };
         let pid = Some(spawn::spawn(spec, self.complaints)?);
-        let program = (self.tasks.is_empty() || !self.setting.epilogs.is_empty()).then_some(program);
-        self.tasks.push(Task { rank, pid, exited: false, program, epilogs_run: 0, peak_bytes: 0 });
+        self.tasks.push(Task { rank, pid, exited: false, program: kept, epilogs_run: 0, peak_bytes: 0 });
         Ok(())
     }
 
     /// Starts a program of Muster's own as the user, on the step's cores and outside its cgroup.
-    pub fn start_helper(&mut self, program: &mut Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
+    pub fn start_helper(&mut self, program: Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
         let setting =
             Setting { user: self.setting.user.clone(), umask: 0o077, work_dir: "/".into(), ..Setting::default() };
-        let spec =
-            LaunchSpec { setting: &setting, program, cgroup: None, streams, controlling_terminal: false, pmi: None };
-        self.spared = Some(spawn::spawn(spec, self.complaints)?);
+        self.spared = Some(spawn::spawn(beside_tasks(setting, program, None, streams), self.complaints)?);
         Ok(())
     }
 
@@ -110,17 +113,16 @@ impl<'a> Tasks<'a> {
 
     fn start_next_epilog(&mut self, index: usize) -> Option<Pid> {
         let task = &mut self.tasks[index];
-        let (epilog, program) = self.setting.epilogs.get(task.epilogs_run).zip(task.program.as_mut())?;
+        let (epilog, mut program) = self.setting.epilogs.get(task.epilogs_run).zip(task.program.clone())?;
         task.epilogs_run += 1;
         program.arguments = vec![epilog.clone().into_bytes()];
         program.environment.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
-        let Setting { user, umask, work_dir, .. } = &self.setting;
+        let Setting { user, umask, work_dir, .. } = &*self.setting;
         let setting = Setting { user: user.clone(), umask: *umask, work_dir: work_dir.clone(), ..Setting::default() };
         let null = Path::new("/dev/null");
         let streams = [Stream::Read(null), Stream::Write { path: null, truncate: false }, Stream::WithOutput];
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(index));
-        let spec = LaunchSpec { setting: &setting, program, cgroup, streams, controlling_terminal: false, pmi: None };
-        spawn::spawn(spec, self.complaints).ok()
+        spawn::spawn(beside_tasks(setting, program, cgroup, streams), self.complaints).ok()
     }
 
     /// Every task has ended, and so have its epilogs.
@@ -214,5 +216,22 @@ impl<'a> Tasks<'a> {
             }
         }
         usage
+    }
+}
+
+fn beside_tasks<'a>(
+    setting: Setting,
+    program: Program,
+    cgroup: Option<&'a Path>,
+    streams: [Stream<'a>; 3],
+) -> LaunchSpec<'a> {
+    LaunchSpec {
+        setting: setting.into(),
+        program,
+        cgroup,
+        streams,
+        controlling_terminal: false,
+        pmi: None,
+        is_alone: false,
     }
 }
