@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // Scripts and environments are shared between many orders.
         .bytes(".muster.v1.Batch")
         .bytes(".muster.v1.SubmitRequest.script")
+        .bytes(".muster.v1.UserContext.environment")
         .boxed(".muster.v1.Order.order.prepare")
         .boxed(".muster.v1.Report.report.hello")
         .boxed(".muster.v1.ControlJobsRequest.action.update")

@@ -215,8 +215,10 @@ mod tests {
     fn a_run_that_is_ordered_again_keeps_its_file() {
         let folder = tempfile::tempdir().unwrap();
         let mut records = Records::new(folder.path().into());
-        [1, 2].map(|job| begin(&mut records, job, 0));
-        [1, 2].map(|job| records.forget(run(job)));
+        begin(&mut records, 1, 0);
+        begin(&mut records, 2, 0);
+        records.forget(run(1));
+        records.forget(run(2));
         let (again, next) = (begin(&mut records, 1, 7), begin(&mut records, 3, 0));
         records.remove_spare();
         assert_eq!(found(&records), [(1, again), (3, next)]);

@@ -90,7 +90,7 @@ impl JobOptions {
             Some(pb::SoftLimit { name: name.into(), value: getrlimit(resource).ok()?.0 })
         });
         pb::UserContext {
-            environment: variables.into_iter().map(|(name, value)| [name, value].join(&b'=')).collect(),
+            environment: variables.into_iter().map(|(name, value)| [name, value].join(&b'=').into()).collect(),
             umask: own_umask(),
             limits: limits.collect(),
             ..Default::default()

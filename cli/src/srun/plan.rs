@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::IsTerminal;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use bytes::Bytes;
 use muster_model::pattern::{Array, Fields};
 use muster_model::{JobId, StepId, counts, hostlist};
 use muster_proto::pb;
@@ -176,7 +177,10 @@ impl Plan {
             program.clone().filter(|program| !program.eq_ignore_ascii_case("none")).unwrap_or_default()
         };
         Ok(pb::TaskLaunch {
-            context: Some(pb::UserContext { environment: environment.entries().map(Vec::from).collect(), ..context }),
+            context: Some(pb::UserContext {
+                environment: environment.entries().map(Bytes::copy_from_slice).collect(),
+                ..context
+            }),
             work_dir: options.request.work_dir().into(),
             append: options.request.append.or(part.job_request().and_then(|job| job.append)).unwrap_or(false),
             // One task's lines cannot be mixed with another's, so its prompts and progress bars need not wait.

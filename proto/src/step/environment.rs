@@ -78,6 +78,8 @@ pub struct Environment {
     /// Each entry that there has been, with a NUL after it.
     text: Vec<u8>,
     entries: Vec<Entry>,
+    /// A bit for each name that there has been, which spares most new names a search.
+    seen: [u64; 16],
 }
 
 /// Places in the text.
@@ -94,14 +96,20 @@ impl Entry {
     }
 }
 
-impl<T: AsRef<[u8]>> FromIterator<T> for Environment {
+impl<T: AsRef<[u8]>> Extend<T> for Environment {
     /// Repeated names are kept, as a process's own may have them.
+    fn extend<I: IntoIterator<Item = T>>(&mut self, entries: I) {
+        for entry in entries {
+            let entry = self.write(|text| text.extend(entry.as_ref()));
+            self.add(entry);
+        }
+    }
+}
+
+impl<T: AsRef<[u8]>> FromIterator<T> for Environment {
     fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
         let mut environment = Self::default();
-        for entry in entries {
-            let entry = environment.write(|text| text.extend(entry.as_ref()));
-            environment.entries.extend(entry);
-        }
+        environment.extend(entries);
         environment
     }
 }
@@ -198,8 +206,15 @@ impl Environment {
         let Some(entry) = entry else { return };
         match self.position(entry.name(&self.text)) {
             Some(at) if entry.name_end < entry.end => self.entries[at] = entry,
-            _ => self.entries.push(entry),
+            _ => self.add(Some(entry)),
         }
+    }
+
+    fn add(&mut self, entry: Option<Entry>) {
+        let Some(entry) = entry else { return };
+        let (word, bit) = bit_of(entry.name(&self.text));
+        self.seen[word] |= bit;
+        self.entries.push(entry);
     }
 
     fn remove(&mut self, is_named: impl Fn(&[u8]) -> bool) {
@@ -207,10 +222,21 @@ impl Environment {
     }
 
     fn position(&self, name: &[u8]) -> Option<usize> {
+        let (word, bit) = bit_of(name);
+        if self.seen[word] & bit == 0 {
+            return None;
+        }
         self.entries.iter().position(|entry| {
             entry.name_end - entry.start == name.len() && entry.name_end < entry.end && entry.name(&self.text) == name
         })
     }
+}
+
+/// From the name's length and its last bytes, since many names begin alike.
+fn bit_of(name: &[u8]) -> (usize, u64) {
+    let end = name.last_chunk().map_or(0, |end| u64::from_le_bytes(*end));
+    let hash = (end ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> 60) as usize, 1 << (hash >> 54 & 63))
 }
 
 fn name_of(entry: &[u8]) -> &[u8] {

@@ -6,28 +6,31 @@ use muster_model::pattern::{self, Array, Fields};
 use muster_model::{JobId, StepId};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::environment::Environment;
-use muster_proto::step::{fault, frame, run_key};
+use muster_proto::step::{fault, run_key};
+use prost::Message;
 
 use super::placement::Seat;
 use super::{node_fault, setting, variables};
 use crate::process::spawn::{Program, Stream};
 use crate::process::tasks::Tasks;
 
-/// Room for what is added to the user's environment, so that it grows once.
+/// Room for what is added to the user's environment, so that it need not grow.
 const OWN_VARIABLES: usize = 64;
 const OWN_VARIABLE_BYTES: usize = 512;
 
 /// Returns the file of the script's error output.
 pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) -> Result<PathBuf, pb::Fault> {
-    let context: pb::UserContext = frame::decode(&batch.context)
+    let context = pb::UserContext::decode(batch.context.clone())
         .map_err(|error| fault(FaultKind::User, format!("the job's environment cannot be read: {error}")))?;
     // A relative directory would be taken from the spool.
     let work_dir = Path::new("/").join(&batch.work_dir);
     tasks.setting = setting(order, &context, work_dir.clone(), ["", ""]);
 
     let seat = Seat::whole(&order.cores, &order.gpus);
-    let mut environment = Environment::from_iter(context.environment);
-    environment.reserve(OWN_VARIABLES, order.environment.len() + OWN_VARIABLE_BYTES);
+    let mut environment = Environment::default();
+    let bytes = batch.context.len() + order.environment.len() + OWN_VARIABLE_BYTES;
+    environment.reserve(context.environment.len() + OWN_VARIABLES, bytes);
+    environment.extend(&context.environment);
     environment.leave_job();
     variables::of_node(&mut environment, order, 0, &[0]);
     variables::of_task(&mut environment, order, 0, 0, &seat);
