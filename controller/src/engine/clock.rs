@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use muster_model::{Span, Timestamp};
+use nix::time::ClockId;
 
 /// The wall clock may get ahead of the steady one by this much before that counts as a leap.
 const LEAP: Span = Span::from_secs(1);
@@ -20,6 +21,11 @@ pub struct Reading {
 
 fn wall() -> Timestamp {
     Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
+}
+
+/// What this thread has used.
+pub fn processor_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
 impl Clock {

@@ -35,8 +35,11 @@ use self::watchers::Watchers;
 use crate::providers::Providers;
 use crate::store::{self, Store};
 
-/// A turn spends at most this long on calls, and as long again on reports, before it commits.
-const INTAKE: Duration = Duration::from_millis(3);
+/// A turn spends at most this long on calls before it commits.
+const CALL_INTAKE: Duration = Duration::from_millis(3);
+/// And this long on reports, whose changes take several times as long to commit as to make.
+const REPORT_INTAKE: Duration = Duration::from_millis(1);
+const LONG_PASS: Duration = Duration::from_millis(2);
 const PROBE_INTERVAL: Span = Span::from_secs(1);
 const PURGE_INTERVAL: Span = Span::from_mins(60);
 
@@ -61,7 +64,7 @@ pub struct Engine {
     clock: Clock,
     /// Why the store cannot be written, and when to try it again.
     outage: Option<(String, Timestamp)>,
-    /// A long pass is followed by as long a pause, so that requests get half of the time at least.
+    /// A long pass and its commit are followed by as long a pause, so that requests get half of the time at least.
     next_pass: Instant,
     next_purge: Timestamp,
     /// Grows each time the core is read again, so that answers meant for an earlier one are dropped.
@@ -113,7 +116,7 @@ impl Engine {
                 self.core.forgive_silence();
             }
             let began = Instant::now();
-            let more = std::iter::from_fn(|| (began.elapsed() < INTAKE).then(|| inbox.try_recv().ok()).flatten());
+            let more = std::iter::from_fn(|| (began.elapsed() < CALL_INTAKE).then(|| inbox.try_recv().ok()).flatten());
             let mut replies: Vec<Reply> = Vec::new();
             for work in first.into_iter().chain(more) {
                 match work {
@@ -126,11 +129,14 @@ impl Engine {
                 }
             }
             let began = Instant::now();
-            while let Some(telling) = (began.elapsed() < INTAKE).then(|| backlog.pop_front()).flatten() {
+            while let Some(telling) = (began.elapsed() < REPORT_INTAKE).then(|| backlog.pop_front()).flatten() {
                 telling(&mut self);
             }
-            self.decide();
+            let (began, pass) = (Instant::now(), self.decide());
             self.conclude(replies);
+            if pass > LONG_PASS {
+                self.next_pass = Instant::now() + began.elapsed().min(3 * pass);
+            }
             self.tidy();
         }
     }
@@ -152,19 +158,22 @@ impl Engine {
         Duration::from(due - now).min(Duration::from_secs(60)).saturating_sub(self.clock.since_read()).max(rest)
     }
 
-    fn decide(&mut self) {
+    /// Returns the processor time of the scheduling pass, which on a busy host is much less than it took.
+    fn decide(&mut self) -> Duration {
+        let mut took = Duration::ZERO;
         if self.outage.is_some() {
-            return;
+            return took;
         }
         self.core.run_timers();
         let began = Instant::now();
         if self.core.needs_pass() && began >= self.next_pass {
+            let before = clock::processor_time();
             self.core.schedule();
-            let took = began.elapsed();
-            self.setup.metrics.pass(took);
-            self.next_pass = if took > Duration::from_millis(2) { Instant::now() + took } else { began };
+            took = clock::processor_time().saturating_sub(before);
+            self.setup.metrics.pass(began.elapsed());
         }
         self.core.run_sweep();
+        took
     }
 
     fn conclude(&mut self, replies: Vec<Reply>) {

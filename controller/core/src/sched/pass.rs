@@ -17,7 +17,7 @@ use crate::Core;
 use crate::state::Index;
 
 // These bound the time for which a pass holds up requests.
-const MAX_SHARES_GIVEN: usize = 500;
+const MAX_SHARES_GIVEN: usize = 250;
 /// Each partition has searches of its own, so that a long queue in one hides no job in another. Once the pass has
 /// visited too many nodes, it has only the lesser number.
 const MAX_SEARCHES: u32 = 2000;
