@@ -52,6 +52,25 @@ class Joining(Case):
             self.assertIn(cause, lab.refusal(f"on n1 {line}"))
         self.assertEqual((lab.out("on n1 ls /run/etc"), list(lab.node_states())), ("", ["login"]))
 
+    @in_lab("--nodes 2")
+    def test_a_new_key_shuts_a_host_out_until_it_joins_again(self, lab):
+        agent = f"musterd --spool-dir {lab.folder}/spool/n1"
+        lab.out(f"on n1 {new_cluster(lab)}")
+        start(lab, "n1", agent)
+        job = lab.submit("-w n1 --no-requeue --wrap 'touch up; until [ -e go ]; do sleep 0.1; done'", user="user1")
+        until((lab.folder / "up").exists)
+
+        lab.out("rm /run/etc/muster.key; muster keygen /run/etc/muster.key; daemon kill login")
+        start(lab, "login", "musterctld")
+        until(lambda: lab.run("scontrol ping").returncode, 0)
+        until(lambda: lab.refusal("MUSTER_RETRY_SECONDS=0 on n1 sinfo"), lambda text: "wrong key" in text)
+
+        lab.out(f"on n1 {lab.out('muster token')}; daemon kill n1")
+        start(lab, "n1", agent)
+        self.assertEqual(lab.out("as-user user1 srun -w n1 hostname"), "n1")
+        lab.write("go", "")
+        lab.await_state(job, "COMPLETED")
+
     def test_init_writes_a_valid_file_once(self):
         shell = self.shell()
         shell.env["MUSTER_CONF"] = str(shell.folder / "etc/muster.toml")
