@@ -1,6 +1,7 @@
 //! Every command, in one program: called as `sbatch`, or as `muster sbatch`, it is `sbatch`.
 
 mod admin;
+mod beside_slurm;
 mod commands;
 mod inspect;
 mod manuals;
@@ -36,6 +37,9 @@ fn main() -> ExitCode {
     match named {
         Some((command, at)) => {
             shared::output::set_program(command.name);
+            if at > 0 {
+                beside_slurm::lead_job_to_muster(command.name, &args[at + 1..]);
+            }
             (command.main)(args[at + 1..].to_vec())
         }
         None => admin::main(args),

@@ -101,6 +101,15 @@ class Up(Case):
         cluster.out("scontrol reconfigure")
         self.assertIn("A reload would change nothing.", cluster.out("muster check"))
 
+    def test_beside_slurm_a_job_finds_musters_srun(self):
+        cluster = self.up("--nodes 1")
+        cluster.write("slurm/srun", "#!/bin/sh\necho theirs\n", 0o755)
+        cluster.out("mkdir -p usr/bin; cp $(command -v muster) usr/bin")
+        line = "PATH=$PWD/slurm:/usr/bin:/bin usr/bin/muster sbatch -W -o out --wrap 'srun echo ours'"
+        self.assertIn("slurm/srun, which is not Muster's", cluster.run(line).stderr)
+        cluster.out("usr/bin/muster link usr/lib/muster/bin")
+        self.assertEqual((cluster.run(line).stderr, cluster.read("out")), ("", "ours\n"))
+
     def test_link_replaces_only_its_own_links(self):
         shell = self.shell()
         self.assertIn("usage", shell.out("muster link a/b; muster link a/b; a/b/sbatch --help").lower())

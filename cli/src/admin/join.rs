@@ -47,7 +47,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let conf = muster_conf::default_path();
     if conf.exists() {
         bail!(
-            "this host has a configuration of its own, {}, which musterd would use; remove it to join",
+            "this host has a configuration of its own, {}, which musterd would use; if the key is beside it, just start \
+             musterd, and otherwise remove it to join",
             conf.display()
         );
     }
