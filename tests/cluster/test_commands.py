@@ -1,9 +1,12 @@
 """The commands beyond Slurm's recorded behaviour: other people's text, closed pipes, limits, and Muster's own."""
 
 import json
+import os
 import shlex
+import signal
 import stat
 import subprocess
+from pathlib import Path
 
 from frame import Case, in_lab, until
 
@@ -87,6 +90,21 @@ class WithACluster(Case):
             cluster.refusal(line)
         cluster.out("scancel --me -n ''; scancel --me -t SPECIAL_EXIT")
         self.assertEqual(cluster.state(job), "PENDING")
+
+    def test_a_job_that_ends_itself_hears_the_reply_despite_its_sigterm(self):
+        cluster = self.up("--nodes 1")
+        for words in (["scontrol", "requeue"], ["scancel"]):
+            job = cluster.submit("--wrap 'sleep 600'")
+            cluster.await_state(job, "RUNNING")
+            os.kill(cluster.pid(), signal.SIGSTOP)
+            try:
+                command = subprocess.Popen([*words, job], env={**cluster.env, "SLURM_JOB_ID": job})
+                status = Path(f"/proc/{command.pid}/status")
+                until(status.read_text, lambda text: "(sleeping)" in text)
+                command.terminate()
+            finally:
+                os.kill(cluster.pid(), signal.SIGCONT)
+            self.assertEqual(command.wait(), 0)
 
     def test_every_field_can_be_shown(self):
         cluster = self.up("--nodes 2")

@@ -6,6 +6,7 @@ use std::time::Duration;
 use muster_proto::client::{self, Client, Control};
 use muster_proto::pb;
 use muster_proto::pb::control_jobs_request::Action;
+use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::Runtime;
 use tonic::{Response, Status, Streaming};
 
@@ -61,6 +62,10 @@ impl Controller {
     }
 
     pub fn control_jobs(&self, filter: pb::JobFilter, action: Action) -> Result<pb::ControlJobsReply> {
+        // A job that ends itself may get its SIGTERM before the reply, and its script would take that for a failure.
+        if matches!(action, Action::Cancel(_) | Action::Requeue(_)) && std::env::var_os("SLURM_JOB_ID").is_some() {
+            let _ = SigSet::from(Signal::SIGTERM).thread_block();
+        }
         let request = pb::ControlJobsRequest {
             filter: Some(filter),
             action: Some(action),
