@@ -4,25 +4,13 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStringExt;
 
 use muster_proto::pb;
-use nix::sys::resource::{Resource, getrlimit};
+use muster_proto::step::LIMITS;
+use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 
 use super::JobOptions;
 use super::values::{self, invalid};
 use crate::shared::failure::Result;
-
-const LIMITS: [(&str, Resource); 10] = [
-    ("AS", Resource::RLIMIT_AS),
-    ("CORE", Resource::RLIMIT_CORE),
-    ("CPU", Resource::RLIMIT_CPU),
-    ("DATA", Resource::RLIMIT_DATA),
-    ("FSIZE", Resource::RLIMIT_FSIZE),
-    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
-    ("NOFILE", Resource::RLIMIT_NOFILE),
-    ("NPROC", Resource::RLIMIT_NPROC),
-    ("RSS", Resource::RLIMIT_RSS),
-    ("STACK", Resource::RLIMIT_STACK),
-];
 
 /// How the names start of the variables that describe a running job, and would mislead a job submitted from it.
 const JOB_DESCRIPTION: &str = "ARRAY_ CPU_BIND CPUS_ DISTRIBUTION DIST_ GPU GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ NNODES \

@@ -8,6 +8,7 @@ pub mod seal;
 pub mod variables;
 
 use muster_model::{Attempt, JobId, RunKey, Timestamp};
+use nix::sys::resource::Resource;
 use nix::time::{ClockId, clock_gettime};
 
 use crate::pb;
@@ -18,6 +19,19 @@ pub const VERSION: u32 = 1;
 pub const PIECE_BYTES: usize = 64 << 10;
 /// The pieces of input that `srun` may send before a node has passed them on.
 pub const INPUT_WINDOW: usize = 16;
+/// The resource limits that a task can inherit, by their names in `--propagate`.
+pub const LIMITS: [(&str, Resource); 10] = [
+    ("AS", Resource::RLIMIT_AS),
+    ("CORE", Resource::RLIMIT_CORE),
+    ("CPU", Resource::RLIMIT_CPU),
+    ("DATA", Resource::RLIMIT_DATA),
+    ("FSIZE", Resource::RLIMIT_FSIZE),
+    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
+    ("NOFILE", Resource::RLIMIT_NOFILE),
+    ("NPROC", Resource::RLIMIT_NPROC),
+    ("RSS", Resource::RLIMIT_RSS),
+    ("STACK", Resource::RLIMIT_STACK),
+];
 
 /// The clock that an agent shares with its supervisors. It starts again when the node does.
 pub fn monotonic() -> Timestamp {

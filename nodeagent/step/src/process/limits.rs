@@ -3,24 +3,11 @@
 use std::sync::LazyLock;
 
 use muster_proto::pb;
+use muster_proto::step::LIMITS;
 use nix::sys::resource::{Resource, getrlimit};
 
-const RESOURCES: [(&str, Resource); 10] = [
-    ("AS", Resource::RLIMIT_AS),
-    ("CORE", Resource::RLIMIT_CORE),
-    ("CPU", Resource::RLIMIT_CPU),
-    ("DATA", Resource::RLIMIT_DATA),
-    ("FSIZE", Resource::RLIMIT_FSIZE),
-    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
-    ("NOFILE", Resource::RLIMIT_NOFILE),
-    ("NPROC", Resource::RLIMIT_NPROC),
-    ("RSS", Resource::RLIMIT_RSS),
-    ("STACK", Resource::RLIMIT_STACK),
-];
-
 /// The supervisor's own, soft and hard.
-static OWN: LazyLock<[Option<(u64, u64)>; 10]> =
-    LazyLock::new(|| RESOURCES.map(|(_, resource)| getrlimit(resource).ok()));
+static OWN: LazyLock<[Option<(u64, u64)>; 10]> = LazyLock::new(|| LIMITS.map(|(_, resource)| getrlimit(resource).ok()));
 
 #[derive(Clone, Copy)]
 pub struct Limit {
@@ -38,5 +25,5 @@ pub fn changes(wanted: &[pb::SoftLimit]) -> Vec<Limit> {
         let soft = named.or((resource == Resource::RLIMIT_MEMLOCK).then_some(u64::MAX))?.min(hard);
         (soft != inherited).then_some(Limit { resource, soft, hard })
     };
-    RESOURCES.into_iter().zip(*OWN).filter_map(change).collect()
+    LIMITS.into_iter().zip(*OWN).filter_map(change).collect()
 }
