@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::{Indices, hostlist};
+use muster_model::{Count, Indices, hostlist};
 use muster_proto::pb::{self, NodeInfo, Power};
 
 use crate::shared::failure::{Failure, Result};
@@ -136,13 +136,7 @@ fn gres_name(gres: &pb::GresInfo) -> String {
 
 /// `gpu:a100:2`.
 pub fn gres(node: &NodeInfo) -> String {
-    let count = |count: u64| {
-        let unit = [(40, "T"), (30, "G"), (20, "M"), (10, "K")]
-            .into_iter()
-            .find(|(shift, _)| count > 0 && count.trailing_zeros() >= *shift);
-        unit.map_or_else(|| count.to_string(), |(shift, unit)| format!("{}{unit}", count >> shift))
-    };
-    node.gres.iter().map(|gres| format!("{}:{}", gres_name(gres), count(gres.count))).collect::<Vec<_>>().join(",")
+    node.gres.iter().map(|gres| format!("{}:{}", gres_name(gres), Count(gres.count))).collect::<Vec<_>>().join(",")
 }
 
 /// `gpu:a100:2(IDX:0-1)`.
@@ -177,7 +171,8 @@ pub fn tres<'a>(nodes: impl IntoIterator<Item = &'a NodeInfo>, used: bool) -> pb
         tres.cpus += u64::from(if used { node.allocated_cpus } else { node.cpus });
         tres.memory += if used { node.allocated_memory } else { node.memory };
         for item in &node.gres {
-            *gres.entry(&item.name).or_insert(0) += if used { item.used } else { item.count };
+            let total: &mut u64 = gres.entry(&item.name).or_default();
+            *total = total.saturating_add(if used { item.used } else { item.count });
         }
     }
     tres.others = gres.into_iter().map(|(name, count)| pb::Amount { name: format!("gres/{name}"), count }).collect();

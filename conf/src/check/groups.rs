@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use muster_model::limits::MAX_HOSTS;
+use muster_model::limits::{MAX_GRES_KINDS, MAX_HOSTS};
 use muster_model::{Memory, hostlist};
 
 use super::{Finding, Outcome, Scope};
@@ -19,6 +19,13 @@ pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
         scope.name(name, "")?;
         size(&scope, group)?;
         hardware(&scope, group)?;
+        if let Some(dropped) = group.gres.get(MAX_GRES_KINDS) {
+            let message = format!(
+                "a node offers {MAX_GRES_KINDS} kinds at most, so {} and those after it have no effect",
+                dropped.name
+            );
+            warnings.push(scope.finding("gres", message));
+        }
         provider(&scope, group, warnings)?;
         block(&scope, group)?;
         if let Some(other) = group.open.then(|| open.replace(name)).flatten() {
@@ -82,15 +89,18 @@ fn hardware(scope: &Scope, group: &Group) -> Outcome {
     for (index, gres) in group.gres.iter().enumerate() {
         scope.name(&gres.name, "gres")?;
         gres.kind.iter().try_for_each(|kind| scope.name(kind, "gres"))?;
-        scope.positive(gres.count, "gres.count")?;
+        scope.require(gres.count > 0, "gres.count", "cannot be 0; write 1 or more, or leave the resource out")?;
+        let shares_gpus = gres.no_consume && gres.name == "gpu";
+        scope.require(!shares_gpus, "gres.no_consume", "a GPU goes to one job at a time; remove this")?;
         scope.absolute(&gres.files, "gres.files")?;
-        let (count, files) = (gres.count as usize, gres.files.len());
+        let count = gres.count;
+        let files = gres.files.len() as u64;
         let message = format!("{files} files for a count of {count}; give one for each, or none");
         scope.require(files == 0 || files == count, "gres.files", message)?;
         let twice = group.gres[..index].iter().any(|other| (&other.name, &other.kind) == (&gres.name, &gres.kind));
         scope.require(!twice, "gres", format!("{} is listed twice with one type; add up the counts", gres.name))?;
     }
-    let gpus: u64 = group.gres.iter().filter(|gres| gres.name == "gpu").map(|gres| u64::from(gres.count)).sum();
+    let gpus = group.gres.iter().filter(|gres| gres.name == "gpu").map(|gres| gres.count).fold(0, u64::saturating_add);
     scope.require(gpus <= MAX_GPUS, "gres", format!("a node has at most {MAX_GPUS} GPUs"))?;
     scope.absolute(&group.mounts, "mounts")?;
     scope.absolute(&group.health_check, "health_check")?;

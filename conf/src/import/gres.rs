@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use muster_model::hostlist;
+use muster_model::{Count, hostlist};
 
 use super::nodes::Node;
 use super::{Draft, Setting, Settings, lexer};
@@ -15,30 +15,28 @@ pub(super) fn declared(setting: &Setting) -> Result<Vec<Gres>, Error> {
     // What follows in parentheses is the sockets, as `sinfo` shows them.
     let entries = setting.words().filter_map(|entry| entry.split('(').next()).filter(|entry| !entry.ends_with(')'));
     for entry in entries.filter(|entry| !entry.is_empty()) {
-        let mut parts: Vec<&str> = entry.split(':').filter(|part| !part.eq_ignore_ascii_case("no_consume")).collect();
-        let count = parts.get(1..).and_then(<[_]>::last).and_then(|last| amount(last));
-        parts.truncate(parts.len() - usize::from(count.is_some()));
+        let is_flag = |part: &str| part.eq_ignore_ascii_case("no_consume");
+        let mut parts: Vec<&str> = entry.split(':').filter(|part| !is_flag(part)).collect();
+        let mut count = 1;
+        if let [_, .., last] = parts[..]
+            && Count::looks_like(last)
+        {
+            count = last.parse::<Count>().map_err(|error| setting.error(error.to_string()))?.0;
+            parts.pop();
+        }
         let (name, kind) = match parts.as_slice() {
             [name] => (name, None),
             [name, kind] => (name, Some(kind.to_string())),
             _ => return Err(setting.error(format!("{entry:?} is not a resource; write it like gpu:a100:2"))),
         };
-        let count = count.unwrap_or(1);
+        let no_consume = entry.split(':').any(is_flag);
         match all.iter_mut().find(|gres| gres.name == *name && gres.kind == kind) {
             Some(same) => same.count = same.count.saturating_add(count),
-            None if count > 0 => all.push(Gres { name: name.to_string(), kind, count, files: Vec::new() }),
+            None if count > 0 => all.push(Gres { name: name.to_string(), kind, count, no_consume, files: Vec::new() }),
             None => {}
         }
     }
     Ok(all)
-}
-
-/// A number, with K, M, G or T for a power of 1024.
-fn amount(text: &str) -> Option<u32> {
-    let unit = text.chars().last().and_then(|last| "kmgt".find(last.to_ascii_lowercase()));
-    let number: u64 = text[..text.len() - usize::from(unit.is_some())].parse().ok()?;
-    let count = number.saturating_mul(unit.map_or(1, |unit| 1 << (10 * (unit + 1))));
-    Some(u32::try_from(count).unwrap_or(u32::MAX))
 }
 
 pub(super) fn add_files(nodes: &mut IndexMap<String, Node>, path: &Path, draft: &mut Draft) -> Result<(), Error> {
@@ -83,8 +81,7 @@ pub(super) fn add_files(nodes: &mut IndexMap<String, Node>, path: &Path, draft: 
         }
     }
     for Node { group, source, .. } in nodes.values_mut() {
-        for gres in
-            group.gres.iter_mut().filter(|gres| !gres.files.is_empty() && gres.files.len() != gres.count as usize)
+        for gres in group.gres.iter_mut().filter(|gres| !gres.files.is_empty() && gres.files.len() as u64 != gres.count)
         {
             let (files, count) = (std::mem::take(&mut gres.files).len(), gres.count);
             draft

@@ -73,6 +73,10 @@ fn describe(names: &Setting, mut settings: Settings, draft: &mut Draft) -> Resul
     settings.carry("tmpdisk", Setting::memory, &mut group.tmp_disk)?;
     settings.carry("weight", Setting::number, &mut group.weight)?;
     settings.carry("gres", gres::declared, &mut group.gres)?;
+    for gres in group.gres.iter_mut().filter(|gres| gres.no_consume && gres.name == "gpu") {
+        gres.no_consume = false;
+        draft.leave_out(names, "no_consume: a GPU goes to one job at a time");
+    }
     group.features = settings.take("features").iter().flat_map(Setting::words).map(Into::into).collect();
     group.arch = group.features.iter().find_map(|feature| feature.parse().ok());
 

@@ -87,13 +87,17 @@ pub enum Smt {
 }
 
 /// A counted resource on each node. Those named "gpu" are devices, and are numbered in this order.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Gres {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: Option<String>,
-    pub count: u32,
+    #[serde(with = "count")]
+    pub count: u64,
+    /// Jobs need it to be there, and do not take it from each other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_consume: bool,
     /// One device file for each; without them, GPUs are matched to those detected.
     #[serde(default)]
     pub files: Vec<PathBuf>,
@@ -167,6 +171,20 @@ impl Block {
 
     pub fn reclaim_at(&self) -> Timestamp {
         self.end - self.reclaim_before
+    }
+}
+
+/// A number, or text with a suffix.
+mod count {
+    use muster_model::Count;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(count: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        Count(*count).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        Ok(Count::deserialize(deserializer)?.0)
     }
 }
 

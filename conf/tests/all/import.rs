@@ -187,6 +187,17 @@ fn forms_with_a_plain_meaning_are_taken() {
 }
 
 #[test]
+fn counted_resources_keep_their_counts() {
+    let imported = with("NodeName=x Gres=scratch:800G,lustre:no_consume:1,gpu:no_consume:2");
+    let gres = &group(&imported.config, "x").gres;
+    let found: Vec<_> = gres.iter().map(|gres| (gres.count, gres.no_consume)).collect();
+    assert_eq!(found, [(800 << 30, false), (1, true), (2, false)]);
+    assert!(imported.text.contains(r#"count = "800G""#), "{}", imported.text);
+    assert!(noted(&imported, "a GPU goes to one job at a time"));
+    assert!(try_import("NodeName=x Gres=scratch:9999P").unwrap_err().contains("too large"));
+}
+
+#[test]
 fn what_cannot_be_guessed_is_refused_with_its_line() {
     for (line, cause) in [
         ("PartitionName=q Nodes=zz", "no NodeName line has zz"),

@@ -57,8 +57,8 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
         pb::GresInfo {
             name: gres.name.to_string(),
             r#type: kind,
-            count: gres.count.into(),
-            used: node.used.gres[slot].into(),
+            count: gres.count,
+            used: node.used.gres[slot],
             used_indices,
         }
     };

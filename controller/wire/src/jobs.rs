@@ -46,8 +46,10 @@ pub fn exit(status: ExitStatus) -> pb::ExitStatus {
 fn tres<'a>(totals: Totals, gres: impl Iterator<Item = (&'a Name, u64)>, licenses: &[(Name, u32)]) -> pb::Tres {
     let mut others: BTreeMap<String, u64> = BTreeMap::new();
     others.extend((totals.gpus > 0).then(|| (format!("gres/{GPU}"), totals.gpus)));
-    gres.filter(|(name, _)| &***name != GPU)
-        .for_each(|(name, count)| *others.entry(format!("gres/{name}")).or_default() += count);
+    for (name, count) in gres.filter(|(name, _)| &***name != GPU) {
+        let total = others.entry(format!("gres/{name}")).or_default();
+        *total = total.saturating_add(count);
+    }
     others.extend(licenses.iter().map(|(name, count)| (format!("license/{name}"), (*count).into())));
     let others = others.into_iter().map(|(name, count)| pb::Amount { name, count }).collect();
     pb::Tres { cpus: totals.cpus, memory: totals.memory.0, nodes: totals.nodes, others }
@@ -55,7 +57,7 @@ fn tres<'a>(totals: Totals, gres: impl Iterator<Item = (&'a Name, u64)>, license
 
 pub fn spec(job: &Job) -> pb::JobSpec {
     let (shape, needs) = (&job.shape, &job.shape.needs);
-    let gres = needs.gres.iter().map(|need| (&need.name, u64::from(need.count) * u64::from(needs.min_nodes)));
+    let gres = needs.gres.iter().map(|need| (&need.name, need.count.saturating_mul(needs.min_nodes.into())));
     let kind = match shape.kind {
         JobKind::Batch => pb::JobKind::Batch,
         JobKind::Attached => pb::JobKind::Attached,
@@ -227,7 +229,7 @@ impl<'a> Page<'a> {
     }
 
     fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {
-        let gres = run.shares.iter().flat_map(|share| &share.gres).map(|gres| (&gres.name, gres.count.into()));
+        let gres = run.shares.iter().flat_map(|share| &share.gres).map(|gres| (&gres.name, gres.count));
         let share = |share: &Share| pb::NodeShare {
             node: (self.node_name)(share.node).to_string(),
             cores: share.cores.iter().collect(),

@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn declared_gpus_are_matched_by_type_and_missing_ones_are_not_offered() {
-        let gres = |kind: &str, count| Gres { name: "gpu".into(), kind: Some(kind.into()), count, files: Vec::new() };
+        let gres = |kind: &str, count| Gres { name: "gpu".into(), kind: Some(kind.into()), count, ..Gres::default() };
         let offer = offer("n1", Group { gres: vec![gres("a100", 1), gres("t4", 2)], ..Group::default() }, false);
         let found: Vec<_> = offer
             .hardware

@@ -14,7 +14,7 @@ mod units;
 pub use arch::Arch;
 pub use ids::{Attempt, Gid, JobId, RunKey, StepId, Uid};
 pub use indices::{ArraySpec, Indices};
-pub use units::{Memory, Span, TimeLimit, Timestamp};
+pub use units::{Count, Memory, Span, TimeLimit, Timestamp};
 
 /// Text that is not what it should be. The message names the text and shows the right form.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

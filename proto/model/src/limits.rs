@@ -13,3 +13,6 @@ pub const MAX_HET_PARTS: usize = 128;
 pub const MAX_TASKS: u32 = 4_000_000;
 /// A name, comment or path.
 pub const MAX_TEXT_BYTES: usize = 4096;
+
+/// Kinds of generic resource on one node. Each type of GPU is a kind.
+pub const MAX_GRES_KINDS: usize = 9;

@@ -1,4 +1,4 @@
-//! Memory and time. Their arithmetic saturates, because their values come from users.
+//! Memory, counts and time. Their arithmetic saturates, because their values come from users.
 //!
 //! In files, memory and spans are written with their units: `"192G"`, `"1h30m"`.
 
@@ -60,6 +60,76 @@ impl fmt::Display for Memory {
             Some((shift, unit)) => write!(f, "{}{unit}", self.0 >> shift),
             None => write!(f, "{}M", self.0),
         }
+    }
+}
+
+/// How many there are of a generic resource.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Count(pub u64);
+
+impl Count {
+    const SUFFIXES: [(char, u32); 5] = [('P', 50), ('T', 40), ('G', 30), ('M', 20), ('K', 10)];
+    /// TOML's largest number.
+    const MAX: u64 = i64::MAX as u64;
+
+    /// Whether the word has the form of a count, however large. In `gpu:2080ti` and `gpu:2`, only `2` has.
+    pub fn looks_like(word: &str) -> bool {
+        let (digits, _) = Self::split(word);
+        !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+    }
+
+    /// The text before the suffix, and the power of two that the suffix stands for.
+    fn split(word: &str) -> (&str, u32) {
+        for (suffix, shift) in Self::SUFFIXES {
+            if let Some(digits) = word.strip_suffix([suffix, suffix.to_ascii_lowercase()]) {
+                return (digits, shift);
+            }
+        }
+        (word, 0)
+    }
+}
+
+/// `2` or `800G`. K, M, G, T and P are powers of 1024.
+impl FromStr for Count {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        if !Self::looks_like(text) {
+            return Err(ParseError(format!("{text:?} is not a count; write it like 2 or \"800G\"")));
+        }
+        let (digits, shift) = Self::split(text);
+        match digits.parse::<u64>() {
+            Ok(number) if number <= Self::MAX >> shift => Ok(Self(number << shift)),
+            _ => Err(ParseError(format!("{text} is too large a count; write less than 8192P"))),
+        }
+    }
+}
+
+/// With the largest suffix that leaves a whole number.
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (suffix, shift) in Self::SUFFIXES {
+            if self.0 > 0 && self.0.trailing_zeros() >= shift {
+                return write!(f, "{}{suffix}", self.0 >> shift);
+            }
+        }
+        self.0.fmt(f)
+    }
+}
+
+/// As a number, unless it is a whole number of M, which is easier to read with its suffix.
+impl Serialize for Count {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0 > 0 && self.0.trailing_zeros() >= 20 {
+            return serializer.collect_str(self);
+        }
+        serializer.serialize_u64(self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextVisitor("a count, like 2 or \"800G\"", std::marker::PhantomData))
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use muster_model::limits::{MAX_ARRAY_SIZE, MAX_HOSTS};
 use muster_model::pattern::{self, Array, Fields};
-use muster_model::{ArraySpec, Indices, JobId, Memory, Span, StepId, TimeLimit, clock, counts, hostlist, signal};
+use muster_model::{
+    ArraySpec, Count, Indices, JobId, Memory, Span, StepId, TimeLimit, clock, counts, hostlist, signal,
+};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -184,4 +186,19 @@ fn signals_by_name_and_number() {
     assert_eq!(["USR1", "sigusr2", "15", "Kill"].map(|text| signal::parse(text).unwrap()), [10, 12, 15, 9]);
     assert_eq!((signal::name(15), signal::name(0), signal::name(40)), (Some("TERM"), None, None));
     assert!(["NOPE", "0", "65", "SIG"].iter().all(|text| signal::parse(text).is_err()));
+}
+
+#[test]
+fn counts_of_resources() {
+    for (text, count) in [("2", 2), ("1K", 1024), ("800G", 800 << 30), ("8191P", 8191 << 50), ("1025", 1025)] {
+        assert_eq!(text.parse(), Ok(Count(count)));
+        assert_eq!(text.to_lowercase().parse(), Ok(Count(count)));
+        assert_eq!(Count(count).to_string(), text);
+    }
+    for text in ["8192P", "99999999999999999999"] {
+        assert!(Count::looks_like(text) && text.parse::<Count>().is_err(), "{text}");
+    }
+    for text in ["", "G", "-1", "+1", "1.5G", "2080ti", "a100", "1g.5gb"] {
+        assert!(!Count::looks_like(text) && text.parse::<Count>().is_err(), "{text}");
+    }
 }

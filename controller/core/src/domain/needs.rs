@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_model::limits::{MAX_HOSTS, MAX_TASKS};
-use muster_model::{Memory, hostlist};
+use muster_model::{Count, Memory, hostlist};
 
 use super::{ArchChoice, Ask, Constraint, Exclusive, MemoryNeed, Name, items};
 use crate::Refusal;
@@ -73,7 +73,7 @@ pub struct Gpus {
 pub struct GresNeed {
     pub name: Name,
     pub kind: Option<Name>,
-    pub count: u32,
+    pub count: u64,
 }
 
 impl GresNeed {
@@ -82,29 +82,22 @@ impl GresNeed {
         let parse = |item: &str| {
             let bare = item.strip_prefix("gres/").or_else(|| item.strip_prefix("gres:")).unwrap_or(item);
             let mut words: Vec<&str> = bare.split([':', '=']).collect();
-            let count = words.last().filter(|_| words.len() > 1).and_then(|word| parse_count(word));
-            words.truncate(words.len() - usize::from(count.is_some()));
+            let mut count = 1;
+            if let [_, .., last] = words[..]
+                && Count::looks_like(last)
+            {
+                count = last.parse::<Count>().map_err(|error| Refusal::invalid(BAD_GRES, error))?.0;
+                words.pop();
+            }
             let (name, kind) = match words[..] {
                 [name] if !name.is_empty() => (name, None),
                 [name, kind] if !kind.is_empty() && !kind.starts_with('-') => (name, Some(kind.into())),
                 _ => return Err(Refusal::invalid(BAD_GRES, format!("{item:?} is not like gpu:2 or gpu:a100:2"))),
             };
-            Ok(Self { name: name.into(), kind, count: count.unwrap_or(1) })
+            Ok(Self { name: name.into(), kind, count })
         };
         items(text).filter(|item| !item.eq_ignore_ascii_case("none")).map(parse).collect()
     }
-}
-
-fn parse_count(word: &str) -> Option<u32> {
-    let digits = word.trim_end_matches(['k', 'K', 'm', 'M', 'g', 'G']);
-    let scale = match word[digits.len()..].to_ascii_lowercase().as_str() {
-        "" => 1,
-        "k" => 1 << 10,
-        "m" => 1 << 20,
-        "g" => 1 << 30,
-        _ => return None,
-    };
-    digits.parse::<u32>().ok().map(|count| count.saturating_mul(scale))
 }
 
 impl Gpus {
@@ -117,8 +110,10 @@ impl Gpus {
                     return Err(Refusal::invalid(BAD_GRES, "a job can ask for GPUs of one type only"));
                 }
                 gpus.kind = gpus.kind.take().or(need.kind);
+                let count = u32::try_from(need.count)
+                    .map_err(|_| Refusal::invalid(BAD_GRES, format!("no cluster has {} GPUs", Count(need.count))))?;
                 let field = field(&mut gpus);
-                *field = need.count.max(*field);
+                *field = count.max(*field);
             }
             Ok(())
         };

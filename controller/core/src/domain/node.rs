@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::{Add, Sub};
 
+use muster_model::limits::MAX_GRES_KINDS;
 use muster_model::{Arch, JobId, Memory, RunKey, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
 
@@ -114,6 +115,8 @@ pub struct Offer {
     pub capacity: Resources,
     /// What each count of `Resources::gres` counts.
     pub gres: Vec<Gres>,
+    /// The positions in `gres` of what jobs do not take from each other.
+    pub unconsumed: Vec<usize>,
     pub sockets: u32,
     pub tmp_disk: Memory,
     pub arch: Option<Arch>,
@@ -121,29 +124,26 @@ pub struct Offer {
     pub weight: u32,
 }
 
-/// A node's further kinds of generic resource are not offered.
-pub const MAX_GRES_KINDS: usize = 9;
-
 /// Amounts on one node.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Resources {
     pub cpus: u32,
     pub memory: Memory,
-    pub gres: [u32; MAX_GRES_KINDS],
+    pub gres: [u64; MAX_GRES_KINDS],
 }
 
 impl Resources {
-    fn combine(self, other: Self, count: impl Fn(u32, u32) -> u32, memory: impl Fn(Memory, Memory) -> Memory) -> Self {
+    fn combine(self, other: Self, cpus: impl Fn(u32, u32) -> u32, amount: impl Fn(u64, u64) -> u64) -> Self {
         Self {
-            cpus: count(self.cpus, other.cpus),
-            memory: memory(self.memory, other.memory),
-            gres: std::array::from_fn(|slot| count(self.gres[slot], other.gres[slot])),
+            cpus: cpus(self.cpus, other.cpus),
+            memory: Memory(amount(self.memory.0, other.memory.0)),
+            gres: std::array::from_fn(|slot| amount(self.gres[slot], other.gres[slot])),
         }
     }
 
     /// The smaller of each amount.
     pub fn least(self, other: Self) -> Self {
-        self.combine(other, u32::min, Memory::min)
+        self.combine(other, u32::min, u64::min)
     }
 }
 
@@ -151,7 +151,7 @@ impl Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        self.combine(other, u32::saturating_add, Memory::add)
+        self.combine(other, u32::saturating_add, u64::saturating_add)
     }
 }
 
@@ -159,7 +159,7 @@ impl Sub for Resources {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        self.combine(other, u32::saturating_sub, Memory::sub)
+        self.combine(other, u32::saturating_sub, u64::saturating_sub)
     }
 }
 

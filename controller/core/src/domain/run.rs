@@ -63,7 +63,7 @@ pub struct Share {
 pub struct Gres {
     pub name: Name,
     pub kind: Option<Name>,
-    pub count: u32,
+    pub count: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

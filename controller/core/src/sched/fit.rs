@@ -38,8 +38,7 @@ pub fn totals_of(state: &State, portions: &[Portion]) -> Totals {
         cpus: sum.cpus + u64::from(resources.cpus),
         memory: sum.memory + resources.memory,
         nodes: sum.nodes + 1,
-        gpus: sum.gpus
-            + state.node(*node).offer.slots(GPU, None).map(|slot| u64::from(resources.gres[slot])).sum::<u64>(),
+        gpus: sum.gpus + state.node(*node).offer.slots(GPU, None).map(|slot| resources.gres[slot]).sum::<u64>(),
     })
 }
 
@@ -78,7 +77,7 @@ impl Fit<'_> {
             return Err(Lack::Cpus);
         }
         let mut taken = Resources { cpus, ..Resources::default() };
-        let gpu_need = (GPU, needs.gpus.kind.as_deref(), gpus);
+        let gpu_need = (GPU, needs.gpus.kind.as_deref(), u64::from(gpus));
         for (name, kind, mut count) in
             needs.gres.iter().map(|need| (&*need.name, need.kind.as_deref(), need.count)).chain([gpu_need])
         {
@@ -92,6 +91,9 @@ impl Fit<'_> {
         }
         if exclusive {
             taken.gres = room.gres;
+        }
+        for &slot in &node.offer.unconsumed {
+            taken.gres[slot] = 0;
         }
         taken.memory = match needs.memory {
             _ if !self.state.config.jobs.schedule_memory => Memory::ZERO,

@@ -1,6 +1,7 @@
 //! Groups, nodes and partitions, as they follow from the configuration and the records.
 
 use muster_conf::{Choose, Config, Group as GroupConfig, Partition as PartitionConfig};
+use muster_model::limits::MAX_GRES_KINDS;
 use muster_model::{Memory, hostlist};
 
 use super::State;
@@ -135,7 +136,7 @@ impl State {
             let cost = match config.choose {
                 Choose::Order => (0, 0, Memory::ZERO),
                 Choose::BestFit => {
-                    (node.offer.count_of(GPU, None).into(), node.offer.capacity.cpus, node.offer.capacity.memory)
+                    (node.offer.count_of(GPU, None), node.offer.capacity.cpus, node.offer.capacity.memory)
                 }
                 // The bits of a price that is not negative sort as the price does.
                 Choose::Price => (self.group_of(node).config().price.unwrap_or(0.0).to_bits(), 0, Memory::ZERO),
@@ -173,7 +174,7 @@ impl Offer {
             gres.extend(alike.iter().map(|gpus| Gres {
                 name: GPU.into(),
                 kind: gpus[0].kind.clone(),
-                count: gpus.len() as u32,
+                count: gpus.len() as u64,
             }));
         }
         gres.truncate(MAX_GRES_KINDS);
@@ -186,6 +187,7 @@ impl Offer {
             always_on: node.offer.always_on,
             known: cpus.is_some() && memory.is_some(),
             capacity: Resources { cpus: cpus.unwrap_or(0) as u32, memory: Memory(memory.unwrap_or(0)), gres: counts },
+            unconsumed: (0..gres.len().min(group.gres.len())).filter(|&slot| group.gres[slot].no_consume).collect(),
             gres,
             sockets: group.sockets.or(sockets).unwrap_or(1).max(1),
             tmp_disk: group.tmp_disk.or(hardware.map(|hardware| hardware.tmp_disk)).unwrap_or_default(),
@@ -207,22 +209,26 @@ impl Offer {
         self.gres.iter().enumerate().filter(move |(_, gres)| &*gres.name == name && is_kind(gres)).map(|(slot, _)| slot)
     }
 
-    pub fn count_of(&self, name: &str, kind: Option<&str>) -> u32 {
-        self.slots(name, kind).map(|slot| self.gres[slot].count).fold(0, u32::saturating_add)
+    pub fn count_of(&self, name: &str, kind: Option<&str>) -> u64 {
+        self.slots(name, kind).map(|slot| self.gres[slot].count).fold(0, u64::saturating_add)
     }
 
     /// The numbers of the GPUs that a slot counts.
     pub fn gpu_numbers(&self, slot: usize) -> std::ops::Range<u32> {
-        let first: u32 =
-            self.slots(GPU, None).take_while(|&earlier| earlier < slot).map(|slot| self.gres[slot].count).sum();
-        first..first + if &*self.gres[slot].name == GPU { self.gres[slot].count } else { 0 }
+        if &*self.gres[slot].name != GPU {
+            return 0..0;
+        }
+        // The configuration and the agent both keep a node's GPUs to a small number.
+        let count = |slot: usize| self.gres[slot].count as u32;
+        let first: u32 = self.slots(GPU, None).take_while(|&earlier| earlier < slot).map(count).sum();
+        first..first + count(slot)
     }
 
     pub fn resources_of(&self, share: &Share) -> Resources {
         let mut resources = Resources { cpus: share.cores.len(), memory: share.memory, ..Resources::default() };
         for (slot, offered) in self.gres.iter().enumerate() {
             resources.gres[slot] = if &*offered.name == GPU {
-                self.gpu_numbers(slot).filter(|&gpu| share.gpus.contains(gpu)).count() as u32
+                self.gpu_numbers(slot).filter(|&gpu| share.gpus.contains(gpu)).count() as u64
             } else {
                 let held = share.gres.iter().filter(|held| held.name == offered.name && held.kind == offered.kind);
                 held.map(|held| held.count).sum()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::Arch;
+use muster_model::{Arch, Count};
 
 use super::nodes::nodes_named;
 use crate::domain::*;
@@ -165,9 +165,9 @@ impl Core {
             Lack::Gres(name) => {
                 let other = needs.gres.iter().find(|need| need.name == name);
                 let (kind, count) =
-                    other.map_or((needs.gpus.kind.as_deref(), gpus), |need| (need.kind.as_deref(), need.count));
+                    other.map_or((needs.gpus.kind.as_deref(), gpus.into()), |need| (need.kind.as_deref(), need.count));
                 let label = kind.map_or(name.to_string(), |kind| format!("{name}:{kind}"));
-                (format!("{count} {label}"), most(&|offer| offer.count_of(&name, kind).into()).to_string())
+                (format!("{} {label}", Count(count)), Count(most(&|offer| offer.count_of(&name, kind))).to_string())
             }
         };
         Some(format!(

@@ -143,7 +143,7 @@ impl Core {
     pub(super) fn check_hardware(&mut self, id: NodeId) {
         let node = self.state.node(id);
         let declared = self.state.group_of(node).config();
-        let gpus: u64 = declared.gres.iter().filter(|gres| gres.name == GPU).map(|gres| u64::from(gres.count)).sum();
+        let gpus: u64 = declared.gres.iter().filter(|gres| gres.name == GPU).map(|gres| gres.count).sum();
         let problem =
             node.record.hardware.as_ref().filter(|_| !self.state.config.trust_declared && !node.is_off()).and_then(
                 |found| {

@@ -149,7 +149,7 @@ impl Core {
 
         let share = |(&node, found): (&NodeId, &Foundling)| {
             let gres = (!found.gpus.is_empty())
-                .then(|| Gres { name: GPU.into(), kind: None, count: found.gpus.len() })
+                .then(|| Gres { name: GPU.into(), kind: None, count: found.gpus.len().into() })
                 .into_iter()
                 .collect();
             Share {

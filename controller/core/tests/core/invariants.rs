@@ -102,7 +102,7 @@ fn check_books(state: &State) {
         let shares = || runs().filter_map(|(_, run)| run.share(node.id));
         for (numbers, offered) in [
             (shares().flat_map(|share| share.cores.iter()).collect::<Vec<_>>(), 4),
-            (shares().flat_map(|share| share.gpus.iter()).collect(), node.offer.count_of(GPU, None)),
+            (shares().flat_map(|share| share.gpus.iter()).collect(), node.offer.count_of(GPU, None) as u32),
         ] {
             assert_eq!(
                 numbers.iter().filter(|&&number| number < offered).collect::<BTreeSet<_>>().len(),

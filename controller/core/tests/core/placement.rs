@@ -1,6 +1,7 @@
 //! Which nodes a job gets, and what is refused.
 
 use muster_core::domain::*;
+use muster_core::verbs::JobState;
 use muster_model::{Arch, Memory};
 
 use crate::bench::*;
@@ -85,5 +86,30 @@ fn groups_are_tried_by_order_fit_or_price() {
         ));
         let job = bench.submit(Ask { cpus_per_task: Some(2), ..Ask::default() });
         assert_eq!(bench.hosts(job), expected);
+    }
+}
+
+#[test]
+fn large_counts_are_exact_and_what_is_not_consumed_is_shared() {
+    let mut bench = Bench::new(
+        r#"partitions.p = { groups = ["a"] }
+           [groups.a]
+           nodes = "n1"
+           cpus = 4
+           memory = "8G"
+           gres = [{ name = "scratch", count = "800G" }, { name = "lustre", count = 2, no_consume = true }]"#,
+    );
+    let ask = |gres: &str| Ask { gres: Some(gres.into()), ..Ask::default() };
+    let jobs = ["scratch:500G,lustre:2", "scratch:307200M,lustre:2", "scratch:1"].map(|gres| bench.submit(ask(gres)));
+    assert_eq!(jobs.map(|job| bench.state(job)), [JobState::Running, JobState::Running, JobState::Pending]);
+
+    for (gres, cause) in [
+        ("scratch:801G", "needs 801G scratch"),
+        ("lustre:3", "needs 3 lustre"),
+        ("scratch:99999P", "too large"),
+        ("gpu:4G", "no cluster has 4G GPUs"),
+    ] {
+        let refusal = bench.try_submit(1, JobRequest { ask: ask(gres), ..JobRequest::default() }).unwrap_err();
+        assert!(refusal.message.contains(cause), "{refusal}");
     }
 }

@@ -45,8 +45,8 @@ impl Site {
                 let declared = |gres: &pb::GresInfo| muster_conf::Gres {
                     name: gres.name.clone(),
                     kind: Some(gres.r#type.clone()).filter(|kind| !kind.is_empty()),
-                    count: gres.count as u32,
-                    files: Vec::new(),
+                    count: gres.count,
+                    ..Default::default()
                 };
                 group.gres = node.gres.iter().map(declared).collect();
             }
