@@ -9,7 +9,7 @@ use anyhow::Context;
 use muster_model::Timestamp;
 use rusqlite::Connection;
 
-use super::{Error, check_format, lock, open_read_only, path_in};
+use super::{Error, format_of, lock, open_read_only, path_in};
 
 /// A file that is removed when this is dropped.
 struct Scratch(PathBuf);
@@ -53,7 +53,7 @@ pub fn restore(backup: &Path, state_dir: &Path) -> anyhow::Result<()> {
         file.sync_all()?;
         let connection = open_read_only(&copy.0)?;
         let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if check_format(&connection)? || verdict != "ok" {
+        if format_of(&connection)?.is_none() || verdict != "ok" {
             return Err(Error::Other("it is empty or damaged".into()));
         }
         fs::rename(&copy.0, &store)?;

@@ -9,7 +9,7 @@ use muster_model::{JobId, Timestamp};
 use rusqlite::{Connection, Row};
 use serde::de::DeserializeOwned;
 
-use super::{Error, Store, content};
+use super::{Error, Store, content, decode};
 
 /// The columns that [`JobReader::read`] expects.
 pub(super) const JOB_COLUMNS: &str = "key, shape, labels, status";
@@ -28,7 +28,7 @@ pub(super) struct JobReader {
 }
 
 pub(super) fn parse<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T, Error> {
-    Ok(serde_json::from_slice(row.get_ref(column)?.as_bytes().map_err(rusqlite::Error::from)?)?)
+    decode(row.get_ref(column)?.as_bytes().map_err(rusqlite::Error::from)?)
 }
 
 fn shared<T: DeserializeOwned>(
@@ -40,7 +40,7 @@ fn shared<T: DeserializeOwned>(
         return Ok(value.clone());
     }
     let body = content(connection, &digest)?.ok_or_else(|| Error::Other("a job's request is missing".into()))?;
-    Ok(known.entry(digest).or_insert(Arc::new(serde_json::from_slice(&body)?)).clone())
+    Ok(known.entry(digest).or_insert(Arc::new(decode(&body)?)).clone())
 }
 
 impl JobReader {

@@ -4,6 +4,7 @@ mod backup;
 mod commit;
 mod history;
 mod load;
+mod migrate;
 mod purge;
 #[cfg(test)]
 mod tests;
@@ -18,12 +19,13 @@ pub use history::{History, Query};
 use muster_core::domain::Digest;
 use muster_model::RunKey;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use serde::de::DeserializeOwned;
+
+use self::migrate::FORMAT;
 
 const FILE: &str = "muster.db";
 /// `PRAGMA application_id`: "Mstr".
 const APPLICATION: i32 = 0x4d73_7472;
-/// `PRAGMA user_version`. A change that an older release could misread raises it, and brings a migration.
-const FORMAT: i32 = 1;
 /// The `ended` of a job that has not.
 const NOT_ENDED: i64 = i64::MAX;
 
@@ -77,13 +79,25 @@ fn open_read_only(path: &Path) -> Result<Connection, Error> {
     Ok(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?)
 }
 
-/// True for a file with nothing in it yet.
-fn check_format(connection: &Connection) -> Result<bool, Error> {
+/// Reads a stored body. A field that the type lacks is an error, because the next write would drop it.
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let mut unknown = None;
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let value = serde_ignored::deserialize(&mut json, |path| unknown = Some(path.to_string()))?;
+    json.end()?;
+    match unknown {
+        Some(field) => Err(Error::Other(format!("a record has the field {field}, which this release does not know"))),
+        None => Ok(value),
+    }
+}
+
+/// `None` for a file with nothing in it yet.
+fn format_of(connection: &Connection) -> Result<Option<i32>, Error> {
     let number = |pragma: &str| connection.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
     let tables: i64 = connection.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0))?;
     match (number("application_id")?, number("user_version")?) {
-        (0, 0) if tables == 0 => Ok(true),
-        (APPLICATION, FORMAT) => Ok(false),
+        (0, 0) if tables == 0 => Ok(None),
+        (APPLICATION, format @ 1..=FORMAT) => Ok(Some(format)),
         (APPLICATION, newer) if newer > FORMAT => Err(Error::Other(format!(
             "a newer release of Muster wrote it (format {newer}; this one reads {FORMAT}), so run that release"
         ))),
@@ -116,18 +130,22 @@ impl Store {
             // SQLite gives its other files the same permissions.
             OpenOptions::new().create(true).append(true).mode(0o600).open(&path)?;
             // On a connection that cannot write, so that a file that is refused is left exactly as it is.
-            let is_new = check_format(&open_read_only(&path)?)?;
-            let connection = Connection::open(&path)?;
+            let format = format_of(&open_read_only(&path)?)?;
+            let mut connection = Connection::open(&path)?;
             connection.set_prepared_statement_cache_capacity(32);
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
             )?;
-            if is_new {
-                let schema = include_str!("schema.sql");
-                connection.execute_batch(&format!(
-                    "BEGIN; {schema} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"
-                ))?;
-                File::open(state_dir)?.sync_all()?;
+            match format {
+                Some(FORMAT) => {}
+                Some(older) => migrate::migrate(&mut connection, older)?,
+                None => {
+                    let schema = include_str!("schema.sql");
+                    connection.execute_batch(&format!(
+                        "BEGIN; {schema} PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"
+                    ))?;
+                    File::open(state_dir)?.sync_all()?;
+                }
             }
             Ok(connection)
         };

@@ -1,4 +1,4 @@
--- Format 1. Bodies are the JSON forms of the core's types; times are milliseconds since 1970.
+-- Format 2; migrate.rs converts older ones. Bodies are the JSON forms of the core's types; times are milliseconds since 1970.
 
 -- The live state other than jobs: counters, the site's settings, groups, nodes, arrays and past usage.
 CREATE TABLE records (
