@@ -78,6 +78,7 @@ fn blocker_kind(blocker: &Blocker) -> &'static str {
         Blocker::PartitionGone
         | Blocker::PartitionClosed(..)
         | Blocker::PartitionTime(..)
+        | Blocker::PartitionMemory { .. }
         | Blocker::PartitionNodes { .. } => "partition",
         Blocker::Reservation(_) => "reservation",
         Blocker::Priority => "priority",

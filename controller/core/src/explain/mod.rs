@@ -202,12 +202,7 @@ impl Core {
         let starts = |alternative: Alternative| {
             let shape = Shape::new(part.shape.owner.clone(), part.shape.kind, alternative.applied_to(ask.clone()));
             shape.is_ok_and(|shape| {
-                let smaller = Gang::new(vec![Part {
-                    job: part.job,
-                    shape: Arc::new(shape),
-                    partition: part.partition.clone(),
-                    pools: part.pools.clone(),
-                }]);
+                let smaller = Gang::new(vec![Part { shape: Arc::new(shape), ..part.clone() }]);
                 self.obstacle(&smaller, None).is_none()
                     && self.search(&visits, Reach::Ready).at(&smaller, self.now, &in_order).is_some()
             })

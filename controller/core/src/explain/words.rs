@@ -36,6 +36,9 @@ impl Display for Blocker {
             Self::PartitionNodes { partition, min, max } => {
                 write!(f, "partition {partition} runs jobs of {} to {}", min.max(&1), counted(*max, "node"))
             }
+            Self::PartitionMemory { partition, asked, allowed } => {
+                write!(f, "{asked} was asked for, and partition {partition} allows {allowed} on each node")
+            }
             Self::Limit(hit) => hit.fmt(f),
             Self::Reservation(name) => write!(f, "reservation {name} is not in force"),
             Self::Licenses { name, wanted, free } => {

@@ -42,13 +42,7 @@ impl Core {
                 partition.name == ticket.partition && job.shape.partitions().any(|name| name == &*partition.name)
             });
             let gang = lane.and_then(|lane| Gang::of(&self.state, &mut self.plan.pools, job, &partitions[lane]));
-            // While it gathers it is already counted against its limits.
-            let is_barred = |gang: &Gang| {
-                self.obstacle(gang, None).is_some_and(|blocker| {
-                    !(job.is_gathering() && matches!(blocker, Blocker::Limit(_) | Blocker::ShareReserve { .. }))
-                })
-            };
-            match lane.zip(gang).filter(|(_, gang)| self.gate(job).is_none() && !is_barred(gang)) {
+            match lane.zip(gang).filter(|(_, gang)| self.gate(job).is_none() && self.obstacle(gang, None).is_none()) {
                 Some((lane, gang)) => self.serve_ticket(pass, &gang, lane, ticket),
                 None => self.drop_ticket(id),
             }
@@ -57,8 +51,10 @@ impl Core {
 
     fn serve_ticket(&mut self, pass: &mut Pass, gang: &Gang, lane: usize, mut ticket: Ticket) {
         let id = gang.leader;
-        if let Some(placements) = self.place_now(pass, gang) {
-            return self.start(gang, placements);
+        match self.place_within_limits(gang, |gang| self.place_now(pass, gang)) {
+            Some(Ok(placements)) => return self.start(gang, placements),
+            Some(Err(_)) => return self.drop_ticket(id),
+            None => {}
         }
         pass.lanes[lane].head.get_or_insert(id);
         let timeout = self.state.partitions[lane].config.hold_timeout;

@@ -1,7 +1,7 @@
 //! What keeps a job from starting.
 
 use muster_conf::PartitionState;
-use muster_model::{JobId, TimeLimit, Timestamp};
+use muster_model::{JobId, Memory, TimeLimit, Timestamp};
 
 use super::limits::LimitHit;
 use super::{Holding, Promise};
@@ -24,6 +24,11 @@ pub enum Blocker {
         partition: Name,
         min: u32,
         max: u32,
+    },
+    PartitionMemory {
+        partition: Name,
+        asked: Memory,
+        allowed: Memory,
     },
     Limit(Box<LimitHit>),
     /// It has not begun, or is gone.
@@ -64,6 +69,7 @@ impl Blocker {
             Self::PartitionClosed(..) => "PartitionDown",
             Self::PartitionTime(..) => "PartitionTimeLimit",
             Self::PartitionNodes { .. } => "PartitionNodeLimit",
+            Self::PartitionMemory { .. } => "MaxMemPerLimit",
             Self::Limit(hit) => hit.reason(),
             Self::Reservation(_) => "Reservation",
             Self::Licenses { .. } => "Licenses",

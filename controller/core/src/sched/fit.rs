@@ -4,7 +4,7 @@ use muster_model::{JobId, Memory};
 
 use super::pools::has;
 use crate::State;
-use crate::domain::{Exclusive, GPU, MemoryNeed, Name, Needs, Node, NodeId, Resources, Totals};
+use crate::domain::{Exclusive, GPU, MemoryNeed, Name, Needs, Node, NodeId, Partition, Resources, Totals};
 
 /// How many more nodes are looked at for a set that is smaller than the first one found.
 const LOOK_AHEAD: usize = 256;
@@ -59,9 +59,42 @@ pub struct Candidate {
     pub gpus: u32,
 }
 
+/// What a partition lays down for a job's part of each node.
+#[derive(Debug, Clone, Copy)]
+pub struct Terms {
+    pub exclusive: bool,
+    pub max_memory_per_node: Option<Memory>,
+    pub max_memory_per_cpu: Option<Memory>,
+}
+
+impl Terms {
+    pub fn of(partition: &Partition) -> Self {
+        let muster_conf::Partition { exclusive, max_memory_per_node, max_memory_per_cpu, .. } = partition.config;
+        Self { exclusive, max_memory_per_node, max_memory_per_cpu }
+    }
+
+    /// The fewest CPUs with which a job may have so much memory.
+    pub fn cpus_for(self, memory: Memory) -> u32 {
+        let cpus = self.max_memory_per_cpu.map_or(0, |each| memory.0.div_ceil(each.0.max(1)));
+        cpus.try_into().unwrap_or(u32::MAX)
+    }
+
+    /// As much of this memory as a job with so many CPUs may have.
+    fn allowed(self, mut memory: Memory, cpus: u32) -> Memory {
+        if let Some(most) = self.max_memory_per_node {
+            memory = memory.min(most);
+        }
+        if let Some(each) = self.max_memory_per_cpu {
+            memory = memory.min(each.times(cpus));
+        }
+        memory
+    }
+}
+
 pub struct Fit<'a> {
     pub state: &'a State,
     pub needs: &'a Needs,
+    pub terms: Terms,
 }
 
 impl Fit<'_> {
@@ -71,8 +104,18 @@ impl Fit<'_> {
         let gpus = gpus.max(needs.gpus.least_on_node(tasks));
         let for_tasks = if needs.overcommit { needs.cpus_per_task } else { needs.cpus_per_task.saturating_mul(tasks) };
         let wanted = for_tasks.max(needs.min_cpus_per_node).max(needs.cpus_per_gpu.saturating_mul(gpus));
-        let exclusive = needs.exclusive == Exclusive::Node;
+        let exclusive = self.is_exclusive();
         let cpus = if exclusive { wanted.max(whole.cpus) } else { wanted };
+        let memory = match needs.memory {
+            Some(MemoryNeed::PerNode(memory)) => memory,
+            Some(MemoryNeed::PerCpu(each)) => {
+                self.terms.allowed(each.times(cpus).min(whole.memory), cpus).max(each.times(wanted))
+            }
+            Some(MemoryNeed::PerGpu(each)) => each.times(gpus),
+            Some(MemoryNeed::WholeNode) => self.terms.allowed(whole.memory, whole.cpus),
+            None => self.terms.allowed(Memory(whole.memory.times(cpus).0 / u64::from(whole.cpus.max(1))), cpus),
+        };
+        let cpus = cpus.max(self.terms.cpus_for(memory));
         if cpus > room.cpus {
             return Err(Lack::Cpus);
         }
@@ -95,15 +138,17 @@ impl Fit<'_> {
         for &slot in &node.offer.unconsumed {
             taken.gres[slot] = 0;
         }
-        taken.memory = match needs.memory {
-            _ if !self.state.config.jobs.schedule_memory => Memory::ZERO,
-            Some(MemoryNeed::PerNode(memory)) => memory,
-            Some(MemoryNeed::PerCpu(each)) => each.times(cpus).min(whole.memory).max(each.times(wanted)),
-            Some(MemoryNeed::PerGpu(each)) => each.times(gpus),
-            Some(MemoryNeed::WholeNode) => whole.memory,
-            None => Memory(whole.memory.times(cpus).0 / u64::from(whole.cpus.max(1))),
-        };
-        if taken.memory > room.memory { Err(Lack::Memory) } else { Ok(taken) }
+        if self.state.config.jobs.schedule_memory {
+            taken.memory = memory;
+        }
+        if taken.memory > room.memory || self.terms.max_memory_per_node.is_some_and(|most| memory > most) {
+            return Err(Lack::Memory);
+        }
+        Ok(taken)
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.terms.exclusive || self.needs.exclusive == Exclusive::Node
     }
 
     pub fn least_tasks_on_node(&self) -> u32 {
@@ -205,7 +250,7 @@ impl Fit<'_> {
     fn distribute(&self, mut set: Vec<Candidate>) -> Option<Vec<Portion>> {
         let needs = self.needs;
         set.sort_by_key(|candidate| candidate.node);
-        let evenly = needs.spread || needs.overcommit || needs.exclusive == Exclusive::Node;
+        let evenly = needs.spread || needs.overcommit || self.is_exclusive();
         let tasks = match (needs.tasks, needs.required.first()) {
             (_, Some((_, Some(_)))) => {
                 let given = |name: &Name| {

@@ -7,12 +7,11 @@ use std::ops::Bound;
 use muster_conf::Policy;
 use muster_model::{JobId, Span};
 
-use super::fit::{Placement, totals_of};
 use super::promises::Promising;
 use super::queue::Queue;
 use super::search::{Gang, Reach, Search};
 use super::vacancies::{Vacancies, is_full};
-use super::{Blocker, ClassBlockers, Promise, limits};
+use super::{Blocker, ClassBlockers, Promise};
 use crate::Core;
 use crate::state::Index;
 
@@ -193,13 +192,14 @@ impl Core {
         pass.lanes[lane].searches += 1;
         let kept = self.take_kept_promise(pass, &gang, lane);
 
-        if let Some(placements) = self.place_now(pass, &gang) {
-            if let Some(blocker) = self.obstacle(&gang, Some(&placements)) {
-                return all_wait(blocker);
+        match self.place_within_limits(&gang, |gang| self.place_now(pass, gang)) {
+            Some(Ok(placements)) => {
+                pass.shares_given += placements.iter().map(|placement| placement.portions.len()).sum::<usize>();
+                self.start(&gang, placements);
+                return Verdict::Gone;
             }
-            pass.shares_given += placements.iter().map(|placement| placement.portions.len()).sum::<usize>();
-            self.start(&gang, placements);
-            return Verdict::Gone;
+            Some(Err(blocker)) => return all_wait(blocker),
+            None => {}
         }
         let lacking = self.search(&pass.visits, Reach::Ready).lacking_license(&gang, gang.from(self.now));
         if lacking.is_none() && self.begin_gathering(pass, &gang, lane) {
@@ -227,24 +227,6 @@ impl Core {
 
     fn is_any_group_resting(&self) -> bool {
         self.state.groups().iter().any(|group| group.passed_over(u32::MAX, self.now).is_some())
-    }
-
-    /// Before a placement is known, by the least that the job needs.
-    pub(crate) fn obstacle(&self, gang: &Gang, placements: Option<&[Placement]>) -> Option<Blocker> {
-        gang.parts.iter().enumerate().find_map(|(at, part)| {
-            let Some(partition) = self.state.partition(&part.partition) else { return Some(Blocker::PartitionGone) };
-            let totals = placements.map_or_else(
-                || part.shape.needs.least(),
-                |placements| totals_of(&self.state, &placements[at].portions),
-            );
-            let most = partition.config.max_nodes.filter(|&most| totals.nodes > most.into());
-            let too_wide = most.map(|max| Blocker::PartitionNodes {
-                partition: partition.name.clone(),
-                min: partition.config.min_nodes,
-                max,
-            });
-            limits::obstacle(&self.state, &part.shape, partition, totals, self.now).or(too_wide)
-        })
     }
 
     fn expire_with_windows(&mut self) {

@@ -33,16 +33,21 @@ impl Core {
             job.life().alive().is_none_or(|run| run.eviction.as_ref().is_some_and(|eviction| !eviction.by_block))
         };
         let leaving: Vec<JobId> = active().filter(|job| is_leaving(job)).map(|job| job.id).collect();
-        let mut victims: Vec<Victim> =
-            active().filter(|job| !is_leaving(job)).filter_map(|job| self.as_victim(job, gang)).collect();
+        // The parts of a heterogeneous job go together, so one that may not be preempted protects the others.
+        let is_exposed =
+            |job: &Job| self.state.parts_of(job).all(|part| part.id == job.id || self.as_victim(part, gang).is_some());
+        let mut victims: Vec<Victim> = active()
+            .filter(|job| !is_leaving(job) && is_exposed(job))
+            .filter_map(|job| self.as_victim(job, gang))
+            .collect();
 
-        let place = |victims: &[Victim], arrange: super::search::Arrange| {
+        let place = |gang: &Gang, victims: &[Victim], arrange: super::search::Arrange| {
             let mut without: Vec<JobId> =
                 leaving.iter().copied().chain(victims.iter().map(|victim| victim.job)).collect();
             without.sort_unstable();
             Search { without: &without, ..self.search(&pass.visits, Reach::Ready) }.at(gang, self.now, arrange)
         };
-        if !leaving.is_empty() && place(&[], &in_order).is_some() {
+        if !leaving.is_empty() && place(gang, &[], &in_order).is_some() {
             return true;
         }
         let cheapest_first = |pool: &Pool| {
@@ -57,11 +62,12 @@ impl Core {
             });
             nodes
         };
-        let Some(placements) =
-            (!victims.is_empty()).then(|| place(&victims, &|pool| Cow::Owned(cheapest_first(pool)))).flatten()
-        else {
+        if victims.is_empty() {
             return false;
-        };
+        }
+        // Nobody is preempted for a job that a limit would then keep from starting.
+        let without_victims = |gang: &Gang| place(gang, &victims, &|pool| Cow::Owned(cheapest_first(pool)));
+        let Some(Ok(placements)) = self.place_within_limits(gang, without_victims) else { return false };
 
         let nodes = nodes_of(&placements);
         let chosen = |pool: &Pool| nodes.iter().copied().filter(|&id| pool.contains(id)).collect::<Vec<NodeId>>();
@@ -74,7 +80,7 @@ impl Core {
         let mut at = 0;
         while at < victims.len() {
             let spared = victims.remove(at);
-            if place(&victims, &|pool| Cow::Owned(chosen(pool))).is_none() {
+            if place(gang, &victims, &|pool| Cow::Owned(chosen(pool))).is_none() {
                 victims.insert(at, spared);
                 at += 1;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use muster_model::{JobId, Span, Timestamp};
 
-use super::fit::{Candidate, Fit, Lack, Placement};
+use super::fit::{Candidate, Fit, Lack, Placement, Terms};
 use super::pools::{Pool, Pools};
 use super::timeline::{Interval, Timeline, Viewpoint};
 use crate::State;
@@ -24,17 +24,19 @@ pub struct Gang {
     pub length: Span,
 }
 
+#[derive(Clone)]
 pub struct Part {
     pub job: JobId,
     pub shape: Arc<Shape>,
     pub partition: Name,
+    pub terms: Terms,
     pub pools: Arc<[Pool]>,
 }
 
 impl Part {
     pub fn new(state: &State, pools: &mut Pools, job: JobId, shape: &Arc<Shape>, partition: &Partition) -> Self {
         let pools = pools.get(state, &shape.needs.filter, partition);
-        Self { job, shape: shape.clone(), partition: partition.name.clone(), pools }
+        Self { job, shape: shape.clone(), partition: partition.name.clone(), terms: Terms::of(partition), pools }
     }
 }
 
@@ -51,6 +53,16 @@ impl Gang {
             job.is_pending().then(|| Part::new(state, pools, job.id, &job.shape, own))
         };
         Some(Self::new(state.parts_of(leader).map(part).collect::<Option<_>>()?))
+    }
+
+    /// With each part on at most so many nodes, or on its least if that is more.
+    pub fn narrowed(&self, nodes: u32) -> Self {
+        let narrow = |part: &Part| {
+            let mut shape = Shape::clone(&part.shape);
+            shape.needs.max_nodes = nodes.min(shape.needs.max_nodes).max(shape.needs.min_nodes);
+            Part { shape: Arc::new(shape), ..part.clone() }
+        };
+        Self { parts: self.parts.iter().map(narrow).collect(), ..*self }
     }
 
     pub fn shape(&self) -> &Arc<Shape> {
@@ -162,7 +174,7 @@ impl<'a> Search<'a> {
                 room = room - portions[at].resources;
             }
         }
-        Fit { state: self.state, needs }.candidate(node, room).map_err(Unfit::Lacks)
+        Fit { state: self.state, needs, terms: part.terms }.candidate(node, room).map_err(Unfit::Lacks)
     }
 
     /// A licence of which too few are free, with how many are wanted and how many are free.
@@ -203,7 +215,7 @@ impl<'a> Search<'a> {
                 let nodes = arrange(pool);
                 let others =
                     nodes.iter().map(|&id| self.state.node(id)).filter(|node| !is_required(node)).filter_map(assess);
-                Fit { state: self.state, needs }.choose(required, others, self.reach == Reach::Ready)
+                Fit { state: self.state, needs, terms: part.terms }.choose(required, others, self.reach == Reach::Ready)
             })?;
             placed.push(Placement { job: part.job, partition: part.partition.clone(), portions });
         }

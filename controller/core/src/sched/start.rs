@@ -6,7 +6,8 @@ use muster_model::{JobId, Span, TimeLimit};
 
 use super::cores::{CoreWish, numa_of_gpu, pick_cores};
 use super::fit::{Placement, Portion, largest};
-use super::search::{Gang, Reach};
+use super::limits;
+use super::search::{Gang, Part, Reach};
 use super::timeline::Interval;
 use crate::Core;
 use crate::domain::{GPU, Gres, Needs, Run, Share, Stage, Transition};
@@ -21,7 +22,7 @@ impl Core {
         let leader = self.first_task(gang.leader);
         for (offset, (part, placement)) in gang.parts.iter().zip(placements).enumerate() {
             let shares = placement.portions.iter().map(|portion| self.share_for(&part.shape.needs, portion)).collect();
-            let limit = limit.min(part.shape.time_limit());
+            let limit = limit.min(self.allowed_time(part));
             let run = Run { partition: placement.partition, shares, limit, allocated: self.now, ..Run::default() };
             self.emit(Event::Job(
                 JobId(leader.0 + offset as u32),
@@ -32,20 +33,30 @@ impl Core {
         self.prepare(leader);
     }
 
-    /// With `--time-min`, as much more as its partition, its deadline and the claims on its nodes allow. The end of a
+    /// The limit that it asked for, which with `--time-min` may be more than it is allowed.
+    fn allowed_time(&self, part: &Part) -> TimeLimit {
+        let shape = &part.shape;
+        match self.state.partition(&part.partition) {
+            Some(partition) if shape.ask.time_min.is_some() => {
+                shape.time_limit().min(limits::longest_time(&self.state, &shape.owner, &shape.ask, partition))
+            }
+            _ => shape.time_limit(),
+        }
+    }
+
+    /// With `--time-min`, as much more as its limits, its deadline and the claims on its nodes allow. The end of a
     /// capacity block does not shorten it, because the block may be extended.
     fn longest_limit(&self, gang: &Gang, placements: &[Placement]) -> TimeLimit {
-        let full = gang.parts.iter().map(|part| part.shape.time_limit()).max().unwrap_or_default();
+        let full = gang.parts.iter().map(|part| self.allowed_time(part)).max().unwrap_or_default();
         if gang.parts.iter().all(|part| part.shape.ask.time_min.is_none()) {
             return full;
         }
-        let partitions = gang.parts.iter().filter_map(|part| self.state.partition(&part.partition));
         let deadlines = gang
             .parts
             .iter()
             .filter_map(|part| part.shape.ask.deadline)
             .map(|deadline| TimeLimit::Finite(deadline - self.now));
-        let most = partitions.map(|partition| partition.config.max_time).chain(deadlines).fold(full, TimeLimit::min);
+        let most = deadlines.fold(full, TimeLimit::min);
         let visits = Cell::new(0);
         let search = self.search(&visits, Reach::Ready);
         let holds = |length: Span| {

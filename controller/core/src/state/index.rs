@@ -147,12 +147,12 @@ impl Index {
 
     pub(super) fn insert(&mut self, job: &Job, config: &Config) {
         self.file(job, config, true);
-        self.tallies.change(None, Standing::of(job));
+        self.tallies.change(None, Standing::of(job), config);
     }
 
     pub(super) fn remove(&mut self, job: &Job, config: &Config) {
         self.file(job, config, false);
-        self.tallies.change(Standing::of(job), None);
+        self.tallies.change(Standing::of(job), None, config);
     }
 
     pub(super) fn edit(&mut self, job: &mut Job, config: &Config, edit: impl FnOnce(&mut Job)) {
@@ -160,7 +160,7 @@ impl Index {
         self.file(job, config, false);
         edit(job);
         self.file(job, config, true);
-        self.tallies.change(before, Standing::of(job));
+        self.tallies.change(before, Standing::of(job), config);
     }
 
     fn file(&mut self, job: &Job, config: &Config, present: bool) {

@@ -18,7 +18,7 @@ use muster_conf::Config;
 use muster_model::{JobId, RunKey, StepId, hostlist};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-pub use tallies::{Scope, Tally};
+pub use tallies::{Scope, Tally, qos_of};
 pub use usage::{Consumer, Consumption};
 
 use crate::domain::{Array, Group, GroupId, Job, Name, Node, NodeId, Partition, Step};
@@ -151,6 +151,11 @@ impl State {
 
     pub fn partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| &*partition.name == name)
+    }
+
+    /// The QOS that the partition names, if no such QOS has been added.
+    pub fn missing_qos(&self, partition: &Partition) -> Option<Name> {
+        qos_of(&partition.config).filter(|name| self.site.accounts.qos(name).is_none())
     }
 
     /// How many there are, those in use included.

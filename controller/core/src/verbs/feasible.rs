@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::{Arch, Count};
+use muster_model::{Arch, Count, Memory};
 
 use super::nodes::nodes_named;
 use crate::domain::*;
-use crate::sched::fit::{Fit, Lack};
+use crate::sched::fit::{Fit, Lack, Terms};
 use crate::sched::pools::{Pool, arch_of};
 use crate::{Core, Refusal};
 
@@ -82,7 +82,8 @@ impl Core {
             return Ok(shape);
         }
         let pools = self.plan.pools.get(&self.state, &shape.needs.filter, &self.state.partitions[partitions[0]]);
-        let shortage = self.shortage(&shape, &pools);
+        let partition = &self.state.partitions[partitions[0]];
+        let shortage = self.shortage(&shape, partition, &pools);
         // Slurm lets a job that is only too wide for its partition wait, in case that grows.
         let narrow = |&at: &usize| self.state.partitions[at].nodes.len() < shape.needs.min_nodes as usize;
         if shortage.is_none()
@@ -91,14 +92,14 @@ impl Core {
         {
             return Ok(shape);
         }
-        Err(Refusal::invalid(NEVER, shortage.unwrap_or_else(|| self.too_few(&shape, &pools))))
+        Err(Refusal::invalid(NEVER, shortage.unwrap_or_else(|| self.too_few(&shape, partition, &pools))))
     }
 
     fn could_run(&mut self, shape: &Shape, partitions: &[usize]) -> bool {
         let (state, needs) = (&self.state, &shape.needs);
-        let fit = Fit { state, needs };
-        let empty = |node: &Node| fit.candidate(node, node.offer.capacity).ok();
-        let holds = |pool: &Pool| {
+        let holds = |partition: &Partition, pool: &Pool| {
+            let fit = Fit { state, needs, terms: Terms::of(partition) };
+            let empty = |node: &Node| fit.candidate(node, node.offer.capacity).ok();
             let nodes = || pool.nodes.iter().map(|&id| state.node(id));
             let named = |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id));
             let Some(required) = needs.required.iter().map(named).collect::<Option<Vec<_>>>() else { return false };
@@ -112,12 +113,20 @@ impl Core {
             // A node that has never been up may have anything.
             chosen.is_some() || pool.nodes.len() >= needs.min_nodes as usize && nodes().any(|node| !node.offer.known)
         };
-        partitions.iter().any(|&at| self.plan.pools.get(state, &needs.filter, &state.partitions[at]).iter().any(holds))
+        let mut partitions = partitions.iter().map(|&at| &state.partitions[at]);
+        partitions.any(|partition| {
+            self.plan.pools.get(state, &needs.filter, partition).iter().any(|pool| holds(partition, pool))
+        })
     }
 
     /// What is wrong with each node alone, if that is the trouble.
-    fn shortage(&self, shape: &Shape, pools: &[Pool]) -> Option<String> {
-        let (needs, partition) = (&shape.needs, shape.partitions().next().unwrap_or_default());
+    fn shortage(&self, shape: &Shape, partition: &Partition, pools: &[Pool]) -> Option<String> {
+        if let Some(absent) = self.absent_from(partition, shape) {
+            return Some(absent);
+        }
+        let needs = &shape.needs;
+        let terms = Terms::of(partition);
+        let partition = &partition.name;
         let outside = |name: &&Name| {
             self.state.node_named(name).is_none_or(|node| !pools.iter().any(|pool| pool.contains(node.id)))
         };
@@ -142,7 +151,7 @@ impl Core {
                 "no node of partition {partition} has the features, architecture and layout asked for{hint}"
             ));
         }
-        let fit = Fit { state: &self.state, needs };
+        let fit = Fit { state: &self.state, needs, terms };
         let tasks = needs.tasks.map_or(fit.least_tasks_on_node(), |tasks| tasks.div_ceil(needs.max_nodes));
         let gpus = needs.gpus.least_on_node(tasks).max(needs.gpus.total.div_ceil(needs.max_nodes));
         let lacks: Option<Vec<Lack>> =
@@ -151,16 +160,25 @@ impl Core {
         let cpus = (tasks.saturating_mul(needs.cpus_per_task))
             .max(needs.min_cpus_per_node)
             .max(gpus.saturating_mul(needs.cpus_per_gpu));
+        let memory = match needs.memory {
+            Some(MemoryNeed::PerNode(memory)) => memory,
+            Some(MemoryNeed::PerCpu(each)) => each.times(cpus),
+            Some(MemoryNeed::PerGpu(each)) => each.times(gpus),
+            Some(MemoryNeed::WholeNode) | None => Memory::ZERO,
+        };
         let (asked, most) = match lacks?.into_iter().max()? {
-            Lack::Cpus => (format!("{cpus} CPUs"), most(&|offer| offer.capacity.cpus.into()).to_string()),
+            Lack::Cpus => {
+                let cpus = cpus.max(terms.cpus_for(memory));
+                (format!("{cpus} CPUs"), most(&|offer| offer.capacity.cpus.into()).to_string())
+            }
+            Lack::Memory if memory == Memory::ZERO => return None,
             Lack::Memory => {
-                let asked = match needs.memory? {
-                    MemoryNeed::PerNode(memory) => memory,
-                    MemoryNeed::PerCpu(each) => each.times(cpus),
-                    MemoryNeed::PerGpu(each) => each.times(gpus),
-                    MemoryNeed::WholeNode => return None,
-                };
-                (format!("{asked} of memory"), muster_model::Memory(most(&|offer| offer.capacity.memory.0)).to_string())
+                if let Some(allowed) = terms.max_memory_per_node.filter(|&allowed| memory > allowed) {
+                    return Some(format!(
+                        "the job needs {memory} of memory on one node, and partition {partition} allows {allowed}"
+                    ));
+                }
+                (format!("{memory} of memory"), Memory(most(&|offer| offer.capacity.memory.0)).to_string())
             }
             Lack::Gres(name) => {
                 let other = needs.gres.iter().find(|need| need.name == name);
@@ -175,8 +193,30 @@ impl Core {
         ))
     }
 
-    fn too_few(&self, shape: &Shape, pools: &[Pool]) -> String {
-        let fit = Fit { state: &self.state, needs: &shape.needs };
+    /// An architecture or a feature that the cluster has, and this partition does not.
+    fn absent_from(&self, partition: &Partition, shape: &Shape) -> Option<String> {
+        let name = &partition.name;
+        let nodes = || partition.nodes.iter().map(|&id| self.state.node(id));
+        let offered: BTreeSet<Arch> = nodes().map(arch_of).collect();
+        if offered.is_empty() {
+            return None;
+        }
+        if let Some(ArchChoice::Only(arch)) = shape.ask.arch
+            && !offered.contains(&arch)
+        {
+            let offered: Vec<String> = offered.iter().map(Arch::to_string).collect();
+            return Some(format!("no node of partition {name} is {arch}; it has {}", offered.join(" and ")));
+        }
+        // With alternatives, the absence of one feature need not be the trouble.
+        let has_alternatives = shape.ask.constraint.as_deref().is_some_and(|text| text.contains('|'));
+        let features = &shape.needs.filter.constraint.names;
+        let absent =
+            features.iter().find(|feature| !has_alternatives && !nodes().any(|node| node.has_feature(feature)))?;
+        Some(format!("no node of partition {name} has the feature {absent:?}; sinfo -o '%P %f' says which has"))
+    }
+
+    fn too_few(&self, shape: &Shape, partition: &Partition, pools: &[Pool]) -> String {
+        let fit = Fit { state: &self.state, needs: &shape.needs, terms: Terms::of(partition) };
         let usable = |pool: &Pool| {
             let nodes = pool
                 .nodes
@@ -199,7 +239,7 @@ impl Core {
             least.cpus,
             with_gpus(least.gpus),
             least.nodes,
-            shape.partitions().next().unwrap_or_default(),
+            partition.name,
             with_gpus(gpus),
         )
     }

@@ -159,12 +159,7 @@ impl Core {
         };
         self.check_room(caller)?;
         let array = self.check_array(submission)?;
-        let who = Applicant {
-            caller,
-            owner: &caller.user,
-            kind: submission.kind,
-            jobs: array.as_ref().map_or(1, |array| array.indices.len()),
-        };
+        let who = Applicant { caller, owner: &caller.user, kind: submission.kind, earlier: None };
         let (mut parts, mut warnings): (Vec<(Arc<Shape>, Labels)>, _) = Default::default();
         for request in &submission.parts {
             let mut ask = self.with_template(request)?;
@@ -183,6 +178,10 @@ impl Core {
             }
             parts.push((self.admit(&who, ask, &labels, &mut warnings)?, labels));
         }
+        let (mut shapes, labels): (Vec<Arc<Shape>>, Vec<Labels>) = parts.into_iter().unzip();
+        let jobs = array.as_ref().map_or(1, |array| array.indices.len());
+        self.check_limits(&who, self.next_id(), &mut shapes, jobs, &mut warnings)?;
+        let parts = shapes.into_iter().zip(labels).collect();
         let dependency = self.admit_dependency(first.dependency.as_deref().unwrap_or_default(), &submission.history)?;
         let hold = submission.parts.iter().any(|part| part.hold == Some(true)).then_some(Hold::User);
         Ok(Checked { parts, array, gates: Gates { hold, begin: first.begin, dependency, eligible: None }, warnings })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_model::{JobId, Span, TimeLimit};
 
-use super::admit::Applicant;
+use super::admit::{Applicant, BAD_TIME};
 use super::control::NOT_PENDING;
 use super::{Caller, Right};
 use crate::domain::*;
@@ -57,33 +57,23 @@ impl Core {
         if patch.min_nodes.is_some() && patch.max_nodes.is_none() {
             ask.max_nodes = None;
         }
+        let harmless = Ask { requeue: patch.requeue, nice: patch.nice, priority: patch.priority, ..Ask::default() };
         let shape = if !is_pending {
-            let harmless = Ask {
-                time_limit: patch.time_limit,
-                requeue: patch.requeue,
-                nice: patch.nice,
-                priority: patch.priority,
-                ..Ask::default()
-            };
             let moves_files = (&labels.work_dir, &labels.stdin, &labels.stdout, &labels.stderr)
                 != (&job.labels.work_dir, &job.labels.stdin, &job.labels.stdout, &job.labels.stderr);
-            if patch != harmless || moves_files || request.begin.is_some() || dependency.is_some() {
+            let changes_more = patch != Ask { time_limit: patch.time_limit, ..harmless };
+            if changes_more || moves_files || request.begin.is_some() || dependency.is_some() {
                 return Err(Refusal::wrong_state(NOT_PENDING));
             }
             Arc::new(Shape::new(old.owner.clone(), old.kind, ask)?)
-        } else if ask == old.ask {
-            old.clone()
+        } else if ask == old.ask || patch == harmless {
+            Arc::new(Shape::new(old.owner.clone(), old.kind, ask)?)
         } else {
             // An architecture that was only the default must not stand in the way of other nodes.
             if ask.arch == labels.submit_arch.map(ArchChoice::Only) && patch.arch.is_none() {
                 ask.arch = None;
             }
-            self.admit(
-                &Applicant { caller, owner: &old.owner, kind: old.kind, jobs: 0 },
-                ask,
-                &labels,
-                &mut Vec::new(),
-            )?
+            self.admit_again(caller, id, ask, &labels)?
         };
 
         if shape != old {
@@ -109,7 +99,30 @@ impl Core {
         }
     }
 
-    /// Only an operator may give a job more time than it has.
+    fn admit_again(&mut self, caller: &Caller, id: JobId, ask: Ask, labels: &Labels) -> Result<Arc<Shape>, Refusal> {
+        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
+        let old = job.shape.clone();
+        let leader = job.leader();
+        let jobs = job.multiplicity();
+        let mut shapes: Vec<Arc<Shape>> = self.state.parts_of(job).map(|part| part.shape.clone()).collect();
+
+        let who = Applicant { caller, owner: &old.owner, kind: old.kind, earlier: Some(&old.ask) };
+        let shape = self.admit(&who, ask, labels, &mut Vec::new())?;
+        if shape.time_limit() > old.time_limit() && self.authorize(caller, Right::Operate).is_err() {
+            let partitions = shape.partitions().filter_map(|name| self.state.partition(name));
+            let most = partitions.map(|partition| partition.config.max_time).max().unwrap_or_default();
+            if shape.time_limit() > most {
+                return Err(Refusal::invalid(BAD_TIME, format!("the most that its partition allows is {most}")));
+            }
+        }
+        if let Some(own) = shapes.get_mut((id.0 - leader.0) as usize) {
+            *own = shape.clone();
+        }
+        self.check_limits(&who, leader, &mut shapes, jobs, &mut Vec::new())?;
+        Ok(shape)
+    }
+
+    /// Only an operator may give a running job more time than it has.
     fn new_limit(&self, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<Option<TimeLimit>, Refusal> {
         let current = job.life().run().map_or(job.shape.time_limit(), |run| run.limit);
         let shifted = |seconds: i64| {
@@ -123,7 +136,7 @@ impl Core {
             Ok(TimeLimit::Finite(Span::from_secs(limit)))
         };
         let limit = update.time_change.map(shifted).transpose()?.or(update.request.ask.time_limit);
-        if limit.is_some_and(|limit| limit > current) {
+        if !job.is_pending() && limit.is_some_and(|limit| limit > current) {
             self.authorize(caller, Right::Operate)?;
         }
         Ok(limit)

@@ -42,6 +42,14 @@ pub fn nodes(count: u32, limit: u64) -> Ask {
     Ask { min_nodes: Some(count), exclusive: Some(Exclusive::Node), time_limit: minutes(limit), ..Ask::default() }
 }
 
+pub fn asking(ask: Ask) -> JobRequest {
+    JobRequest { ask, ..JobRequest::default() }
+}
+
+pub fn whole(id: JobId) -> Selector {
+    Selector { id, ..Selector::default() }
+}
+
 impl Bench {
     pub fn new(text: &str) -> Self {
         let mut core = Core::recover(config(text), [], Uid::ROOT, START);
@@ -125,11 +133,14 @@ impl Bench {
     }
 
     pub fn try_submit(&mut self, uid: u32, request: JobRequest) -> Result<JobId, Refusal> {
-        let submission =
-            Submission { key: 0, kind: JobKind::Batch, parts: vec![request], session: 0, history: Default::default() };
+        self.submit_parts(uid, vec![request]).map(|accepted| accepted.job)
+    }
+
+    pub fn submit_parts(&mut self, uid: u32, parts: Vec<JobRequest>) -> Result<Accepted, Refusal> {
+        let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
         let accepted = self.core.submit(&user(uid), &submission);
         self.settle();
-        accepted.map(|accepted| accepted.job)
+        accepted
     }
 
     pub fn submit(&mut self, ask: Ask) -> JobId {
@@ -150,6 +161,18 @@ impl Bench {
         let result = self.core.control(&user(0), &filter, &action, 0);
         self.settle();
         result
+    }
+
+    /// As this user, and on the jobs that the selector means.
+    pub fn try_control(&mut self, uid: u32, selector: Selector, action: Action) -> Result<(), Refusal> {
+        let filter = JobFilter { jobs: vec![selector], ..JobFilter::default() };
+        let result = self.core.control(&user(uid), &filter, &action, 0);
+        self.settle();
+        result.refusals.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal))
+    }
+
+    pub fn update(&mut self, uid: u32, selector: Selector, request: JobRequest) -> Result<(), Refusal> {
+        self.try_control(uid, selector, Action::Update(Box::new(JobUpdate { request, ..JobUpdate::default() })))
     }
 
     pub fn job(&self, id: JobId) -> &Job {

@@ -4,6 +4,7 @@ mod bench;
 mod dependencies;
 mod gathering;
 mod invariants;
+mod limits;
 mod nonsense;
 mod placement;
 mod policy;

@@ -1,0 +1,189 @@
+//! Whether a job may run, whatever is free: its partition, its QOS and its accounts.
+//!
+//! Every limit is checked here, for all parts of a job together. A submission, an update and a requeue ask with the
+//! least that the job could take. A start asks with what the job would really get.
+
+mod hit;
+mod placement;
+mod rules;
+
+pub use hit::{LimitHit, Source};
+use muster_conf::PartitionState;
+use muster_model::{JobId, Span, TimeLimit, Timestamp};
+use rules::{Rule, rules};
+
+use super::Blocker;
+use crate::State;
+use crate::domain::{Ask, Job, Limited, MemoryNeed, Needs, Owner, Partition, Shape, Totals};
+use crate::state::{Scope, Tally};
+
+/// What a job, or one part of a heterogeneous job, would take in one partition.
+#[derive(Debug, Clone, Copy)]
+pub struct Demand<'a> {
+    /// What this job already counts for is not counted twice.
+    pub job: JobId,
+    pub shape: &'a Shape,
+    pub partition: &'a Partition,
+    pub totals: Totals,
+    /// How many jobs it stands for in the queue; 0 when the question is whether one may start.
+    pub submitting: u64,
+}
+
+/// Why the job may not start now.
+pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Blocker> {
+    for part in parts {
+        let partition = part.partition;
+        if matches!(partition.config.state, PartitionState::Down | PartitionState::Inactive) {
+            return Some(Blocker::PartitionClosed(partition.name.clone(), partition.config.state));
+        }
+    }
+    if let Some(blocker) = partition_bounds(parts) {
+        return Some(blocker);
+    }
+    for name in parts.iter().filter_map(|part| part.shape.ask.reservation.as_ref()) {
+        if !state.site.reservations.get(name).is_some_and(|reservation| reservation.is_active(now)) {
+            return Some(Blocker::Reservation(name.clone()));
+        }
+    }
+    if let Some(hit) = first_hit(state, parts, |_| true) {
+        return Some(Blocker::Limit(Box::new(hit)));
+    }
+    parts.iter().find_map(|part| share_reserve(state, part, parts))
+}
+
+/// The partitions' own bounds on time, nodes and memory.
+pub fn partition_bounds(parts: &[Demand]) -> Option<Blocker> {
+    for part in parts {
+        let name = &part.partition.name;
+        let config = &part.partition.config;
+        let needs = &part.shape.needs;
+        if let Some(blocker) = memory_bound(needs, part.partition) {
+            return Some(blocker);
+        }
+        if part.shape.least_time() > config.max_time {
+            return Some(Blocker::PartitionTime(name.clone(), config.max_time));
+        }
+        let allowed = config.max_nodes.unwrap_or(u32::MAX);
+        let max = allowed.min(part.partition.nodes.len() as u32);
+        let together: u64 = beside(part, parts).map(|other| other.totals.nodes).sum();
+        if needs.min_nodes > max || needs.min_nodes < config.min_nodes || together > allowed.into() {
+            return Some(Blocker::PartitionNodes { partition: name.clone(), min: config.min_nodes, max });
+        }
+    }
+    None
+}
+
+/// For a job that needs more memory on a node than the partition allows, however it is spread. Placement keeps any
+/// other job within that bound.
+pub fn memory_bound(needs: &Needs, partition: &Partition) -> Option<Blocker> {
+    let allowed = partition.config.max_memory_per_node?;
+    let asked = match needs.memory? {
+        MemoryNeed::PerNode(memory) => memory,
+        MemoryNeed::PerCpu(each) => each.times(needs.cpus_per_task.max(needs.min_cpus_per_node)),
+        MemoryNeed::PerGpu(each) => each.times(needs.gpus.least_on_node(1)),
+        MemoryNeed::WholeNode => return None,
+    };
+    (asked > allowed).then(|| Blocker::PartitionMemory { partition: partition.name.clone(), asked, allowed })
+}
+
+/// The longest time limit that the partition, the QOS and the associations allow.
+pub fn longest_time(state: &State, owner: &Owner, ask: &Ask, partition: &Partition) -> TimeLimit {
+    let mut longest = partition.config.max_time;
+    for rule in rules(state, owner, ask, partition) {
+        if rule.limit.resource == Limited::Wall {
+            longest = longest.min(TimeLimit::Finite(Span::from_secs(rule.limit.value)));
+        }
+    }
+    longest
+}
+
+/// The first limit that the parts together would exceed, among those that `matter`.
+pub fn first_hit(state: &State, parts: &[Demand], matter: impl Fn(&LimitHit) -> bool) -> Option<LimitHit> {
+    let mut bound: Vec<(Rule, Vec<&Demand>)> = Vec::new();
+    for part in parts {
+        for rule in rules(state, &part.shape.owner, &part.shape.ask, part.partition) {
+            match bound.iter_mut().find(|(known, _)| *known == rule) {
+                Some((_, others)) => others.push(part),
+                None => bound.push((rule, vec![part])),
+            }
+        }
+    }
+    bound.into_iter().filter_map(|(rule, parts)| check(state, rule, &parts)).find(matter)
+}
+
+fn check(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
+    let resource = rule.limit.resource;
+    let mut all = Tally::default();
+    let mut own = Tally::default();
+    for scope in &rule.scopes {
+        all = all.shifted(state.index.tally(scope), 1);
+        for part in parts {
+            own = own.shifted(counted_already(state, part, scope), 1);
+        }
+    }
+    let amounts = parts.iter().map(|part| amount_asked(resource, part));
+    let asked = if resource == Limited::Wall { amounts.max()? } else { amounts.fold(0, u64::saturating_add) };
+    // A job that is in the queue may stay there, even if the limit has been lowered since.
+    if asked == 0 || resource == Limited::Submitted && asked <= own.submitted {
+        return None;
+    }
+    let used = amount_used(resource, all.shifted(own, -1));
+    let hit = LimitHit { source: rule.source, limit: rule.limit, used, asked };
+    (used.saturating_add(asked) > rule.limit.value).then_some(hit)
+}
+
+/// A pending job counts as submitted, and as running while it gathers nodes.
+fn counted_already(state: &State, part: &Demand, scope: &Scope) -> Tally {
+    let matters = |job: &&Job| part.submitting > 0 || job.is_gathering();
+    state.job(part.job).filter(matters).map(|job| Tally::within(job, scope, &state.config)).unwrap_or_default()
+}
+
+fn amount_asked(resource: Limited, part: &Demand) -> u64 {
+    match resource {
+        Limited::Jobs => 1,
+        Limited::Submitted => part.submitting,
+        Limited::Wall => part.shape.least_time().finite().map_or(u64::MAX, |span| span.secs()),
+        Limited::Cpus => part.totals.cpus,
+        Limited::Memory => part.totals.memory.0,
+        Limited::Nodes => part.totals.nodes,
+        Limited::Gpus => part.totals.gpus,
+    }
+}
+
+fn amount_used(resource: Limited, tally: Tally) -> u64 {
+    match resource {
+        Limited::Jobs => tally.jobs,
+        Limited::Submitted => tally.submitted,
+        Limited::Wall => 0,
+        Limited::Cpus => tally.held.cpus,
+        Limited::Memory => tally.held.memory.0,
+        Limited::Nodes => tally.held.nodes,
+        Limited::Gpus => tally.held.gpus,
+    }
+}
+
+/// The parts that are in this one's partition, itself included.
+fn beside<'a>(part: &'a Demand, parts: &'a [Demand]) -> impl Iterator<Item = &'a Demand<'a>> {
+    parts.iter().filter(|other| other.partition.name == part.partition.name)
+}
+
+fn share_reserve(state: &State, part: &Demand, parts: &[Demand]) -> Option<Blocker> {
+    let partition = part.partition;
+    let percent = partition.config.reserve_percent;
+    if percent == 0 {
+        return None;
+    }
+    let is_other_share = |scope: &Scope| match scope {
+        Scope::PartitionShare(name, share) => *name == partition.name && share != part.shape.share(),
+        _ => false,
+    };
+    let active = 1 + state.index.count_running(is_other_share);
+    let reserved = partition.cpus as f64 * (f64::from(percent) / 100.0).powi(active as i32);
+    let allowed_cpus = partition.cpus.saturating_sub(reserved.ceil() as u64);
+    let scope = Scope::Partition(partition.name.clone());
+    let mut cpus = state.index.tally(&scope).held.cpus;
+    for other in beside(part, parts) {
+        cpus = cpus - counted_already(state, other, &scope).held.cpus + other.totals.cpus;
+    }
+    (cpus > allowed_cpus).then_some(Blocker::ShareReserve { allowed_cpus })
+}

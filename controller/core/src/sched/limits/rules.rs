@@ -1,0 +1,98 @@
+//! Which limits apply to a job in a partition, and which jobs count against each.
+
+use super::Source;
+use crate::State;
+use crate::domain::{Ask, Limit, LimitScope, Limited, Name, Owner, Partition, ROOT};
+use crate::state::{Scope, qos_of};
+
+#[derive(PartialEq)]
+pub(super) struct Rule {
+    pub source: Source,
+    pub limit: Limit,
+    /// The jobs that count against it. Empty for a limit on each job.
+    pub scopes: Vec<Scope>,
+}
+
+pub(super) fn rules(state: &State, owner: &Owner, ask: &Ask, partition: &Partition) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    let partition_qos = qos_of(&partition.config).filter(|name| Some(name) != ask.qos.as_ref());
+    for name in partition_qos.iter().chain(&ask.qos) {
+        add_qos(&mut rules, state, owner, ask, name);
+    }
+    add_partition(&mut rules, owner, partition);
+    add_associations(&mut rules, state, owner, ask);
+    rules
+}
+
+fn add_qos(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &Ask, name: &Name) {
+    let Some(qos) = state.site.accounts.qos(name) else { return };
+    for &limit in &qos.limits {
+        let scopes = match limit.scope {
+            LimitScope::Job => Vec::new(),
+            LimitScope::User => vec![Scope::QosUser(name.clone(), owner.uid)],
+            LimitScope::Account => vec![Scope::QosAccount(name.clone(), ask.account.clone().unwrap_or_default())],
+            LimitScope::Group => vec![Scope::Qos(name.clone())],
+        };
+        rules.push(Rule { source: Source::Qos(name.clone()), limit, scopes });
+    }
+}
+
+fn add_partition(rules: &mut Vec<Rule>, owner: &Owner, partition: &Partition) {
+    let config = &partition.config;
+    let keys = [
+        (Limited::Jobs, config.max_jobs_per_user),
+        (Limited::Cpus, config.max_cpus_per_user),
+        (Limited::Gpus, config.max_gpus_per_user),
+    ];
+    for (resource, value) in keys {
+        let Some(value) = value else { continue };
+        rules.push(Rule {
+            source: Source::Partition(partition.name.clone()),
+            limit: Limit { scope: LimitScope::User, resource, value: value.into() },
+            scopes: vec![Scope::PartitionUser(partition.name.clone(), owner.uid)],
+        });
+    }
+}
+
+fn add_associations(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &Ask) {
+    let accounts = &state.site.accounts;
+    let named = ask.account.as_deref().unwrap_or_default();
+    // The root account's limits are the cluster's, so naming no account or an unknown one does not escape them.
+    let account = if accounts.accounts.contains_key(named) { named } else { ROOT };
+    let member = accounts.member(named, &owner.name);
+    let own_scopes = |limit: Limit| match (limit.scope, member) {
+        (LimitScope::Job, _) => Vec::new(),
+        (_, Some(_)) => vec![Scope::Member(account.into(), owner.uid)],
+        (_, None) => vec![Scope::User(owner.uid)],
+    };
+
+    // A limit on each job or each user comes from the nearest association that sets it.
+    let mut own: Vec<Limit> = Vec::new();
+    if let Some(member) = member {
+        own.extend(member.limits.iter().filter(|limit| limit.scope == LimitScope::Group));
+    }
+    for &limit in accounts.inheritance(account, &owner.name).flat_map(|level| &level.limits) {
+        let is_overridden = own.iter().any(|near| near.scope == limit.scope && near.resource == limit.resource);
+        if limit.scope != LimitScope::Group && !is_overridden {
+            own.push(limit);
+        }
+    }
+    for limit in own {
+        rules.push(Rule { source: Source::Member(account.into()), limit, scopes: own_scopes(limit) });
+    }
+
+    for (name, level) in accounts.lineage(account) {
+        for &limit in level.own.limits.iter().filter(|limit| limit.scope == LimitScope::Group) {
+            rules.push(Rule { source: Source::Account(name.clone()), limit, scopes: with_those_below(state, name) });
+        }
+    }
+}
+
+fn with_those_below(state: &State, account: &Name) -> Vec<Scope> {
+    if &**account == ROOT {
+        return vec![Scope::Cluster];
+    }
+    let accounts = &state.site.accounts;
+    let is_below = |other: &&Name| accounts.lineage(other).any(|(above, _)| above == account);
+    accounts.accounts.keys().filter(is_below).cloned().map(Scope::Account).collect()
+}

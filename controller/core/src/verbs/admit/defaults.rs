@@ -1,0 +1,143 @@
+//! Filling in what a request leaves open, from its template, its partition and the configuration.
+
+use muster_conf::Template;
+use muster_model::{Memory, Span, TimeLimit, Timestamp};
+
+use super::{Applicant, listing};
+use crate::domain::*;
+use crate::sched::fit::Terms;
+use crate::sched::limits;
+use crate::{Core, Refusal};
+
+impl Core {
+    pub(in crate::verbs) fn with_template(&self, request: &JobRequest) -> Result<Ask, Refusal> {
+        let templates = &self.state.config.templates;
+        let Some(name) = &request.template else { return Ok(Ask::default().patched(&request.ask)) };
+        let template = templates.get(&**name).ok_or_else(|| {
+            Refusal::invalid(
+                "Invalid template specified",
+                format!("{name:?} is unknown; {}", listing(templates.keys().map(String::as_str))),
+            )
+        })?;
+        Ok(ask_of(template).patched(&request.ask))
+    }
+
+    /// The defaults are those of the first partition.
+    pub(super) fn fill_defaults(
+        &self,
+        who: &Applicant,
+        ask: &mut Ask,
+        partitions: &[&Partition],
+    ) -> Result<(), Refusal> {
+        let partition = partitions[0];
+        let config = &partition.config;
+        let jobs = &self.state.config.jobs;
+        let retries = ask.retries.unwrap_or(0) > 0;
+        if retries && (ask.requeue == Some(false) || who.kind != JobKind::Batch) {
+            return Err(Refusal::invalid(
+                "Invalid --retries specification",
+                "only a batch job that may be requeued can be retried",
+            ));
+        }
+        ask.requeue.get_or_insert(jobs.requeue || retries);
+        if partitions.iter().all(|partition| partition.config.exclusive) {
+            ask.exclusive = Some(Exclusive::Node);
+        }
+        if config.min_nodes > 1 && ask.min_nodes.is_none() && ask.tasks.is_none() {
+            ask.min_nodes = Some(config.min_nodes);
+        }
+        let gpus = [&ask.gres, &ask.gpus, &ask.gpus_per_node, &ask.gpus_per_task].map(Option::as_deref);
+        let has_gpus = Gpus::parse(gpus)?.0.wanted() || ask.tasks_per_gpu.is_some();
+        if has_gpus && ask.cpus_per_task.is_none() {
+            ask.cpus_per_gpu = ask.cpus_per_gpu.or(config.default_cpus_per_gpu);
+        }
+        if matches!(ask.memory, Some(MemoryNeed::PerGpu(_))) && !has_gpus {
+            return Err(Refusal::invalid(BAD_GRES, "--mem-per-gpu needs a request for GPUs"));
+        }
+        let default = |per_cpu: Option<Memory>, per_node: Option<Memory>| {
+            per_cpu.map(MemoryNeed::PerCpu).or(per_node.map(MemoryNeed::PerNode))
+        };
+        ask.memory = (ask.memory.or(config.default_memory_per_gpu.filter(|_| has_gpus).map(MemoryNeed::PerGpu)))
+            .or(default(config.default_memory_per_cpu, config.default_memory_per_node))
+            .or(default(jobs.default_memory_per_cpu, jobs.default_memory_per_node))
+            .map(|need| {
+                if matches!(need, MemoryNeed::PerNode(Memory(0)) | MemoryNeed::PerCpu(Memory(0))) {
+                    MemoryNeed::WholeNode
+                } else {
+                    need
+                }
+            });
+        if partitions.len() == 1 {
+            bound_memory(ask, partition);
+        }
+        if ask.time_limit.is_none() {
+            ask.time_limit = Some(self.default_time(who, ask, partition));
+        }
+        Ok(())
+    }
+
+    /// The partition's, unless a limit, a reservation or a deadline would never let that start.
+    fn default_time(&self, who: &Applicant, ask: &Ask, partition: &Partition) -> TimeLimit {
+        // A minute short, so that it still fits when it has waited a moment.
+        let until = |start: Timestamp, end: Timestamp| {
+            let minutes = (end - self.now.max(start)).secs() / 60;
+            TimeLimit::Finite(Span::from_mins(minutes.saturating_sub(1).max(1)))
+        };
+        let mut limit = limits::longest_time(&self.state, who.owner, ask, partition);
+        if let Some(default) = partition.config.default_time {
+            limit = limit.min(default);
+        }
+        if let Some(reservation) = ask.reservation.as_ref().and_then(|name| self.state.site.reservations.get(name)) {
+            limit = limit.min(until(reservation.start, reservation.end));
+        }
+        if let Some(deadline) = ask.deadline.filter(|_| ask.time_min.is_none()) {
+            limit = limit.min(until(self.now, deadline));
+        }
+        limit
+    }
+}
+
+/// Shows in the request what its only partition will make of it: more memory for each CPU than that allows takes
+/// more CPUs. A job with several partitions keeps its request, and placement does the same in each.
+fn bound_memory(ask: &mut Ask, partition: &Partition) {
+    let config = &partition.config;
+    if let (Some(MemoryNeed::WholeNode), Some(most)) = (ask.memory, config.max_memory_per_node) {
+        ask.memory = Some(MemoryNeed::PerNode(most));
+        return;
+    }
+    let Some(most) = config.max_memory_per_cpu else { return };
+    let cpus_for = |memory: Memory| Terms::of(partition).cpus_for(memory).min(1 << 20);
+    match ask.memory {
+        Some(MemoryNeed::PerCpu(each)) if each > most => {
+            let factor = cpus_for(each);
+            ask.cpus_per_task = Some(ask.cpus_per_task.unwrap_or(1).saturating_mul(factor));
+            ask.memory = Some(MemoryNeed::PerCpu(Memory(each.0.div_ceil(factor.into()))));
+        }
+        Some(MemoryNeed::PerNode(memory)) if memory > most => {
+            ask.min_cpus_per_node = ask.min_cpus_per_node.max(Some(cpus_for(memory)));
+        }
+        _ => {}
+    }
+}
+
+fn ask_of(template: &Template) -> Ask {
+    let name = |text: &Option<String>| text.as_deref().map(Name::from);
+    Ask {
+        partition: name(&template.partition),
+        account: name(&template.account),
+        qos: name(&template.qos),
+        time_limit: template.time,
+        min_nodes: template.nodes,
+        tasks: template.ntasks,
+        tasks_per_node: template.ntasks_per_node,
+        cpus_per_task: template.cpus_per_task,
+        memory: template.mem.map(MemoryNeed::PerNode).or(template.mem_per_cpu.map(MemoryNeed::PerCpu)),
+        gres: name(&template.gres),
+        constraint: name(&template.constraint),
+        licenses: name(&template.licenses),
+        exclusive: template.exclusive.map(|whole| if whole { Exclusive::Node } else { Exclusive::No }),
+        interruptible: template.interruptible,
+        retries: template.retries,
+        ..Ask::default()
+    }
+}
