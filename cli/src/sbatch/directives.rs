@@ -84,6 +84,10 @@ pub fn read(script: &[u8], ignore_foreign: bool) -> Result<Vec<Vec<Directive>>> 
             }
             _ => Source::Directive,
         };
+        // Other bytes do no harm in a comment at the end of the line.
+        if str::from_utf8(bytes).is_err() && words.iter().any(|word| word.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(SBATCH.misuse(format!("line {number} of the script is not UTF-8 text; save it as UTF-8")));
+        }
         if words.first().is_some_and(|word| ["hetjob", "packjob"].contains(&word.to_lowercase().as_str())) {
             words.remove(0);
             parts.push(Vec::new());

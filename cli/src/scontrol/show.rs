@@ -94,8 +94,12 @@ impl<T> Kind<'_, T> {
     }
 }
 
+fn fetch_cluster(session: &Session, call: &str) -> Result<pb::Cluster> {
+    session.controller().and_then(node::cluster).map_err(|failure| failure.of_call(call))
+}
+
 fn nodes(session: &Session, list: Option<&str>) -> Result {
-    let cluster = node::cluster(session.controller()?)?;
+    let cluster = fetch_cluster(session, "slurm_load_node error")?;
     let mut homes: HashMap<&str, Vec<&str>> = HashMap::new();
     for partition in &cluster.partitions {
         node::members(&cluster, partition).for_each(|node| homes.entry(&node.name).or_default().push(&partition.name));
@@ -162,7 +166,7 @@ fn node_record(info: &pb::NodeInfo, partitions: &[&str], details: bool) -> Recor
 }
 
 fn partitions(session: &Session, list: Option<&str>) -> Result {
-    let mut cluster = node::cluster(session.controller()?)?;
+    let mut cluster = fetch_cluster(session, "slurm_load_partitions error")?;
     cluster.partitions.retain(|partition| !partition.hidden || session.all || list.is_some());
     let kind = Kind {
         noun: "Partition",
@@ -225,7 +229,7 @@ fn partition_record(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> Record {
 }
 
 fn reservations(session: &Session, list: Option<&str>) -> Result {
-    let cluster = node::cluster(session.controller()?)?;
+    let cluster = fetch_cluster(session, "slurm_load_reservations error")?;
     let record = |info: &pb::ReservationInfo| {
         let pb::ReservationInfo { name, start_time, end_time, nodes, node_count, cpus, .. } = info;
         let duration = clock::long(end_time.abs_diff(*start_time));
@@ -259,7 +263,7 @@ fn reservations(session: &Session, list: Option<&str>) -> Result {
 }
 
 fn licenses(session: &Session, list: Option<&str>) -> Result {
-    let cluster = node::cluster(session.controller()?)?;
+    let cluster = fetch_cluster(session, "slurm_load_licenses error")?;
     let free = |info: &pb::LicenseInfo| info.total.saturating_sub(info.used);
     let record = |info: &pb::LicenseInfo| {
         let mut r = Record::default();

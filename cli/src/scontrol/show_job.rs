@@ -19,11 +19,11 @@ fn fetch(session: &Session, selectors: &[pb::JobSelector], steps: bool) -> Resul
         steps,
         details: session.details || session.notation.is_some(),
     };
-    match job::list(session.controller()?, &request) {
+    match session.controller().and_then(|controller| job::list(controller, &request)) {
         Ok(jobs) if jobs.is_empty() && !selectors.is_empty() => Err(Failure::new("Invalid job id specified")),
         result => result,
     }
-    .map_err(|failure| failure.within("slurm_load_jobs error"))
+    .map_err(|failure| failure.of_call("slurm_load_jobs error"))
 }
 
 pub fn jobs(session: &Session, list: Option<&str>) -> Result {

@@ -15,17 +15,19 @@ pub type Result<T = ()> = std::result::Result<T, Failure>;
 pub struct Failure {
     pub status: u8,
     pub message: String,
+    /// The message starts its line, without the command's name.
+    pub is_bare: bool,
 }
 
 impl Failure {
     /// With status 1.
     pub fn new(message: impl Display) -> Self {
-        Self { status: 1, message: message.to_string() }
+        Self { status: 1, message: message.to_string(), is_bare: false }
     }
 
     /// All has been said already.
     pub fn silent(status: u8) -> Self {
-        Self { status, message: String::new() }
+        Self { status, message: String::new(), is_bare: false }
     }
 
     pub fn with_status(self, status: u8) -> Self {
@@ -41,6 +43,19 @@ impl Failure {
     /// Puts `context: ` in front of the message.
     pub fn within(self, context: impl Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// As Slurm reports a failed call of its library: `slurm_load_jobs error: ...`. Tools match on the line's start.
+    pub fn of_call(self, call: &str) -> Self {
+        Self { is_bare: true, ..self.within(call) }
+    }
+
+    pub fn report(&self) {
+        if self.is_bare {
+            output::tell(&self.message);
+        } else if !self.message.is_empty() {
+            output::error(&self.message);
+        }
     }
 }
 
@@ -67,8 +82,6 @@ pub fn conclude_launch(result: Result) -> ExitCode {
 /// Reports a command's result, and gives its exit status.
 pub fn conclude(result: Result) -> ExitCode {
     let Err(failure) = result else { return ExitCode::SUCCESS };
-    if !failure.message.is_empty() {
-        output::error(&failure.message);
-    }
+    failure.report();
     ExitCode::from(failure.status)
 }

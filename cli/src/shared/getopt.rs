@@ -220,7 +220,18 @@ impl<T> Syntax<T> {
             }
         }
         operands.extend(rest.cloned());
+        self.check_environment()?;
         Ok((found, operands))
+    }
+
+    /// A variable that sets an option must be text, as an argument must.
+    fn check_environment(&self) -> Result {
+        for (name, _) in std::env::vars_os().filter(|(_, value)| value.to_str().is_none()) {
+            if self.options().flat_map(|opt| self.variables_of(opt)).any(|variable| name == *variable) {
+                return Err(self.misuse(format!("the variable {} is not UTF-8 text", name.display())));
+            }
+        }
+        Ok(())
     }
 
     fn answer(&self, opt: &Opt<T>) -> Option<String> {

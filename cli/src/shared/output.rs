@@ -59,7 +59,12 @@ pub fn write_bytes(bytes: &[u8]) {
 
 /// `srun: text` on standard error.
 pub fn note(text: impl Display) {
-    let line = format!("{}: {}\n", PROGRAM.get().unwrap_or(&"muster"), clean(&text.to_string()));
+    tell(format_args!("{}: {text}", PROGRAM.get().unwrap_or(&"muster")));
+}
+
+/// One line on standard error.
+pub fn tell(text: impl Display) {
+    let line = format!("{}\n", clean(&text.to_string()));
     // The test harness captures only what the macro writes, but the macro panics on a closed stream.
     if cfg!(test) { eprint!("{line}") } else { drop(io::stderr().write_all(line.as_bytes())) }
 }

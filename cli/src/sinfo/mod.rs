@@ -42,6 +42,8 @@ pub struct Options {
     summary: bool,
     long: bool,
     no_header: bool,
+    /// `--clusters` was given.
+    names_cluster: bool,
     format: Option<Format>,
     sort: Option<String>,
     interval: Option<u32>,
@@ -84,8 +86,11 @@ const OPTIONS: &[Row] = &[
     Row::works("-i, --iterate=SECONDS", "list again and again", |o, v| set(&mut o.interval, listing::interval(v)?)),
     Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::Json.with_parser(v)?)),
     Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::Yaml.with_parser(v)?)),
-    Row::works("-M, --clusters=NAME", "must be this cluster, or all", |_, v| rpc::require_own_cluster(v))
-        .env("SLURM_CLUSTERS"),
+    Row::works("-M, --clusters=NAME", "must be this cluster, or all", |o, v| {
+        o.names_cluster = true;
+        rpc::require_own_cluster(v)
+    })
+    .env("SLURM_CLUSTERS"),
     satisfied("--noconvert", "memory is always in MiB"),
     satisfied("--local", "only this cluster is ever listed").env("SINFO_LOCAL"),
     satisfied("-F, --future", "nodes that exist only as names are always listed").env("SINFO_FUTURE"),
@@ -119,9 +124,10 @@ pub fn run(args: &[OsString]) -> Result {
     // `#P` is the order of the configuration, in which lines are made.
     let keys = options.sort.as_deref().unwrap_or(options.usual_order()).replace("#P", "PartitionOrder");
     let order = Order::parse(FIELDS, &keys)?;
-    let controller = Controller::connect()?;
+    let unanswered = |failure: Failure| failure.of_call("slurm_load_partitions");
+    let controller = Controller::connect().map_err(unanswered)?;
     listing::repeat(options.interval, || {
-        let cluster = Rc::new(node::cluster(&controller)?);
+        let cluster = Rc::new(node::cluster(&controller).map_err(unanswered)?);
         if options.reservations {
             show_reservations(&cluster, &options);
             return Ok(());
@@ -137,8 +143,9 @@ pub fn run(args: &[OsString]) -> Result {
             return Ok(());
         }
         let mut out = Out::default();
-        if (options.long || options.interval.is_some()) && !options.no_header {
-            out.line(moment::banner());
+        if !options.no_header {
+            let named = options.names_cluster.then_some(cluster.name.as_str());
+            listing::heading(&mut out, options.long || options.interval.is_some(), named);
         }
         listing.print(&mut out, !options.no_header, &sorted);
         Ok(())

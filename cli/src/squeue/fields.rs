@@ -39,7 +39,7 @@ pub const JOB_FIELDS: &[J] = &[
     J::new("%k Comment", "COMMENT", |j| Cell::or(&j.request().comment, NULL)),
     J::new("%O Contiguous", "CONTIGUOUS", |j| j.request().contiguous().into()),
     J::new("%I Cores", "CORES_PER_SOCKET", |j| or(j.request().cores_per_socket, "*")),
-    J::new("cpus-per-task", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
+    J::new("CPUsPerTask cpus-per-task", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
     J::new("cpus-per-tres", "CPUS_PER_TRES", |j| or(j.cpus_per_tres(), "N/A")),
     J::new("Deadline", "DEADLINE", |j| Cell::Time(j.request().deadline())),
     J::new("%E Dependency", "DEPENDENCY", |j| or_null(&j.info.dependency).into()),

@@ -5,19 +5,23 @@ mod fields;
 use std::ffi::OsString;
 use std::rc::Rc;
 
+use muster_model::clock;
 use muster_proto::pb::{self, JobState};
 
 use self::fields::{JOB_FIELDS, STEP_FIELDS, Step};
 use crate::shared::failure::{Failure, Result};
 use crate::shared::getopt::{Opt, Syntax, help, no_effect, satisfied, set, usage, version};
+use crate::shared::names;
 use crate::shared::output::Out;
 use crate::shared::rpc::{self, Controller};
-use crate::shared::{moment, names};
 use crate::table::FieldList;
 use crate::table::json::Notation;
 use crate::table::listing::{self, Format, Listing, Order};
 use crate::view::job::{self, Job};
 use crate::view::{job_json, node, select, size, state};
+
+/// Tools tell by this whether a job has gone or the controller is away.
+const LOAD_ERROR: &str = "slurm_load_jobs error";
 
 const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
@@ -29,6 +33,12 @@ pub struct Options {
     filter: pb::JobFilter,
     states: Option<Vec<JobState>>,
     licenses: Vec<String>,
+    not_mine: bool,
+    /// Seconds.
+    running_over: Option<u64>,
+    running_under: Option<u64>,
+    /// `--clusters` was given.
+    names_cluster: bool,
     /// Operands are job ids.
     takes_ids: bool,
     all: bool,
@@ -58,6 +68,13 @@ const OPTIONS: &[Row] = &[
     Row::works("-u, --user, --users=USERS", "only these users' jobs", |o, v| set(&mut o.filter.uids, select::uids(v)?))
         .env("SQUEUE_USERS"),
     Row::works("--me", "only your own jobs", |o, _| set(&mut o.filter.uids, [names::own_uid()])),
+    Row::works("--notme", "only other users' jobs", |o, _| set(&mut o.not_mine, true)),
+    Row::works("--running-over=TIME", "only jobs that have run for at least this long", |o, v| {
+        set(&mut o.running_over, clock::parse_seconds(v)?)
+    }),
+    Row::works("--running-under=TIME", "only jobs that have started, and run for less", |o, v| {
+        set(&mut o.running_under, clock::parse_seconds(v)?)
+    }),
     Row::works("-t, --states=STATES", "only jobs in these states, or all", |o, v| {
         set(&mut o.states, state::parse_list(v)?)
     })
@@ -113,8 +130,11 @@ const OPTIONS: &[Row] = &[
     Row::works("-i, --iterate=SECONDS", "list again and again", |o, v| set(&mut o.interval, listing::interval(v)?)),
     Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::Json.with_parser(v)?)),
     Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::Yaml.with_parser(v)?)),
-    Row::works("-M, --clusters=NAME", "must be this cluster, or all", |_, v| rpc::require_own_cluster(v))
-        .env("SLURM_CLUSTERS"),
+    Row::works("-M, --clusters=NAME", "must be this cluster, or all", |o, v| {
+        o.names_cluster = true;
+        rpc::require_own_cluster(v)
+    })
+    .env("SLURM_CLUSTERS"),
     Row::works("-a, --all", "jobs in hidden partitions too", |o, _| set(&mut o.all, true)).env("SQUEUE_ALL"),
     Row::works("--hide", "no jobs in hidden partitions, unless you are root or name them", |o, _| {
         set(&mut o.all, false)
@@ -151,7 +171,7 @@ pub fn run(args: &[OsString]) -> Result {
         options.filter.jobs.extend(select::jobs(&operand)?);
     }
     fields::set_expand_patterns(options.expand_patterns);
-    let controller = Controller::connect()?;
+    let controller = Controller::connect().map_err(|failure| failure.of_call(LOAD_ERROR))?;
     listing::repeat(options.interval, || {
         if options.steps { show_steps(&controller, &options) } else { show_jobs(&controller, &options) }
     })
@@ -168,10 +188,18 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
     filter.jobs.iter_mut().for_each(|selector| selector.step = None);
     let request =
         pb::ListJobsRequest { filter: Some(filter), steps: options.steps, details: options.notation.is_some() };
-    let mut jobs = job::list(controller, &request).map_err(|failure| failure.within("slurm_load_jobs error"))?;
+    let mut jobs = job::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
+    if options.not_mine {
+        let own = names::own_uid();
+        jobs.retain(|job| job.spec.uid != own);
+    }
+    if options.running_over.is_some() || options.running_under.is_some() {
+        let wanted = options.running_over.unwrap_or(0)..options.running_under.unwrap_or(u64::MAX);
+        jobs.retain(|job| job.run().is_some() && wanted.contains(&job.info.elapsed));
+    }
     let named = !options.filter.jobs.is_empty() || !options.filter.partitions.is_empty();
     if !(options.all || named || jobs.is_empty() || names::own_uid() == 0) {
-        let mut hidden = node::cluster(controller)?.partitions;
+        let mut hidden = node::cluster(controller).map_err(|failure| failure.of_call(LOAD_ERROR))?.partitions;
         hidden.retain(|partition| partition.hidden);
         let is_hidden = |name: &str| hidden.iter().any(|partition| partition.name == name);
         jobs.retain(|job| !job.partition().split(',').all(is_hidden));
@@ -208,12 +236,21 @@ fn for_each_partition(job: Job, wanted: &[String]) -> Vec<Job> {
 }
 
 impl Options {
-    fn start_output(&self) -> Out {
+    fn start_output(&self, cluster: &str) -> Out {
         let mut out = Out::default();
-        if (self.long || self.interval.is_some()) && !self.no_header {
-            out.line(moment::banner());
+        if !self.no_header {
+            listing::heading(&mut out, self.long || self.interval.is_some(), self.names_cluster.then_some(cluster));
         }
         out
+    }
+
+    /// Empty where the output has no need of it, which saves a call.
+    fn cluster_name<R>(&self, controller: &Controller, listing: &Listing<R>) -> Result<&'static str> {
+        let is_shown = listing.fields().any(|field| field.is_called("Cluster"));
+        if !(is_shown || self.names_cluster || self.notation.is_some()) {
+            return Ok("");
+        }
+        controller.cluster_name().map_err(|failure| failure.of_call(LOAD_ERROR))
     }
 }
 
@@ -228,12 +265,11 @@ fn show_jobs(controller: &Controller, options: &Options) -> Result {
     if !jobs.is_sorted_by_key(Job::rank) {
         jobs.sort_by_cached_key(Job::rank);
     }
-    let needs_cluster = options.notation.is_some() || listing.fields().any(|field| field.is_called("Cluster"));
-    let cluster = if needs_cluster { controller.cluster_name()? } else { "" };
+    let cluster = options.cluster_name(controller, &listing)?;
     let sorted = order.sorted(&jobs);
     match options.notation {
         Some(notation) => notation.print(cluster, "jobs", sorted.into_iter().map(|job| job_json::job(job, cluster))),
-        None => listing.print(&mut options.start_output(), !options.no_header, &sorted),
+        None => listing.print(&mut options.start_output(cluster), !options.no_header, &sorted),
     }
     Ok(())
 }
@@ -246,14 +282,13 @@ fn show_steps(controller: &Controller, options: &Options) -> Result {
     for job in fetch(controller, options)?.into_iter().map(Rc::new) {
         steps.extend(job.chosen_steps(&options.filter.jobs).map(|step| Step { job: job.clone(), info: step.clone() }));
     }
-    let needs_cluster = options.notation.is_some() || listing.fields().any(|field| field.is_called("Cluster"));
-    let cluster = if needs_cluster { controller.cluster_name()? } else { "" };
+    let cluster = options.cluster_name(controller, &listing)?;
     let sorted = order.sorted(&steps);
     match options.notation {
         Some(notation) => {
             notation.print(cluster, "steps", sorted.into_iter().map(|step| job_json::step(&step.job, &step.info)))
         }
-        None => listing.print(&mut options.start_output(), !options.no_header, &sorted),
+        None => listing.print(&mut options.start_output(cluster), !options.no_header, &sorted),
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::{Cell, Field, MAX_WIDTH, fit};
 use crate::shared::failure::{Failure, Result};
+use crate::shared::moment;
 use crate::shared::output::{self, Out};
 
 const LONG_FORM_WIDTH: usize = 20;
@@ -44,7 +45,7 @@ impl<R> Listing<R> {
                 let mut items = text.split('%');
                 listing.prefix = items.next().unwrap_or_default().into();
                 for item in items.filter(|item| !item.is_empty()) {
-                    let (right, width, rest) = split_size(item)?;
+                    let (right, width, rest) = split_letter_size(item)?;
                     let mut rest = rest.chars();
                     let letter = rest.next();
                     match table.iter().find(|field| letter.is_some() && field.letter() == letter) {
@@ -111,13 +112,21 @@ impl<R> Listing<R> {
     }
 }
 
-/// Takes `.10` or `#` off the front.
-fn split_size(text: &str) -> Result<(bool, Option<usize>, &str)> {
-    let (right, text) =
-        text.strip_prefix('.').map_or((false, text.strip_prefix('-').unwrap_or(text)), |rest| (true, rest));
-    if let Some(rest) = text.strip_prefix('#') {
-        return Ok((right, None, rest));
+/// Before a letter, a size may also be `-10`, or `#` for the widest value.
+fn split_letter_size(text: &str) -> Result<(bool, Option<usize>, &str)> {
+    if let Some(rest) = text.strip_prefix(".#") {
+        return Ok((true, None, rest));
     }
+    let text = text.strip_prefix('-').unwrap_or(text);
+    match text.strip_prefix('#') {
+        Some(rest) => Ok((false, None, rest)),
+        None => split_size(text),
+    }
+}
+
+/// Takes `10` or `.10` off the front.
+fn split_size(text: &str) -> Result<(bool, Option<usize>, &str)> {
+    let (right, text) = text.strip_prefix('.').map_or((false, text), |rest| (true, rest));
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
     let digits = &text[..text.len() - rest.len()];
     let width = if digits.is_empty() { Some(0) } else { digits.parse().ok().filter(|&width| width <= MAX_WIDTH) };
@@ -163,6 +172,16 @@ impl<R> Order<R> {
             orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         });
         positions.into_iter().map(|position| &rows[position]).collect()
+    }
+}
+
+/// The lines above the header: the time if `is_dated`, and the cluster if it was asked for by name.
+pub fn heading(out: &mut Out, is_dated: bool, cluster: Option<&str>) {
+    if is_dated {
+        out.line(moment::banner());
+    }
+    if let Some(cluster) = cluster {
+        out.line(format_args!("CLUSTER: {cluster}"));
     }
 }
 
