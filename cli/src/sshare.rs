@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use muster_model::PARENT_SHARES;
 use muster_proto::pb::{self, FairShare};
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use crate::shared::rpc::{self, Controller};
 use crate::table::columns::{Columns, Parsable, Style};
 use crate::table::json::{self, Notation};
 use crate::table::{Cell, Field, FieldList};
-use crate::view::select;
+use crate::view::{self, select};
 
 const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare";
 const LONG: &str =
@@ -41,13 +42,15 @@ type F = Field<Line>;
 const FIELDS: &[F] = &[
     F::column("Account", -20, |l| format!("{}{}", " ".repeat(l.indent), l.share.account).into()),
     F::column("User", 10, |l| (&l.share.user).into()),
-    F::column("RawShares", 10, |l| l.below_root(l.share.raw_shares)),
+    F::column("RawShares", 10, |l| l.below_root(view::shares(l.share.raw_shares))),
     F::column("NormShares", 11, |l| decimal(l.share.normal_shares)),
     F::column("RawUsage", 11, |l| l.share.raw_usage.into()),
     F::column("NormUsage", 11, |l| l.below_root(decimal(l.share.normal_usage))),
     F::column("EffectvUsage", 13, |l| decimal(l.share.effective_usage)),
     F::column("FairShare", 10, |l| (!l.share.user.is_empty()).then(|| decimal(l.share.factor)).into()),
-    F::column("LevelFS", 10, |l| l.below_root(decimal(l.share.level))),
+    F::column("LevelFS", 10, |l| {
+        if l.share.raw_shares == PARENT_SHARES { Cell::EMPTY } else { l.below_root(decimal(l.share.level)) }
+    }),
     F::column("Cluster", 10, |_| rpc::known_cluster_name().into()),
     F::blank("GrpTRESMins", 30),
     F::blank("GrpTRESRaw", 30),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::clock;
+use muster_model::{PARENT_SHARES, clock};
 use muster_proto::pb::{self, AdminLevel, LimitScope};
 
 use super::book::{AssociationKey, Book, ROOT};
@@ -41,7 +41,11 @@ const USER_KEYS: &[U] = &[
 ];
 
 const ASSOCIATION_KEYS: &[S] = &[
-    S::new("Fairshare Shares", |one, a| set(&mut one.shares, if a.value == "-1" { 1 } else { a.number::<u32>()? })),
+    S::new("Fairshare Shares", |one, a| match a.value.to_lowercase().as_str() {
+        "-1" => set(&mut one.shares, 1u32),
+        "parent" => set(&mut one.shares, PARENT_SHARES),
+        _ => set(&mut one.shares, a.number::<u32>().map_err(|_| a.wrong("a whole number, or parent"))?),
+    }),
     S::new("QOSLevel", |one, a| {
         one.qos = lowered(a).edited(&one.qos);
         Ok(())

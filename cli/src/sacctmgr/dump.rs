@@ -1,9 +1,11 @@
 //! `sacctmgr dump` and `load`, in the file format of Slurm's, so that a site can bring its accounts along.
 
+use std::collections::BTreeSet;
+
 use muster_model::clock;
 use muster_proto::pb::{self, AdminLevel};
 
-use super::book::{Book, ROOT};
+use super::book::{AssociationKey, Book, ROOT};
 use super::query::Entity;
 use super::{change, fields, limits};
 use crate::options::values::read_file;
@@ -95,17 +97,67 @@ pub fn load(book: &mut Book, words: &[String]) -> Result<bool> {
         (None, rest) if rest.len() == 1 => rest[0].clone(),
         _ => return Err(Failure::new("load takes one file, and only ever adds to what there is")),
     };
-    let text = String::from_utf8_lossy(&read_file(&path)?).into_owned();
+    let text = String::from_utf8(read_file(&path)?)
+        .map_err(|_| Failure::new(format!("{path} is not UTF-8 text; save it as UTF-8")))?;
+    let placed = |number: usize, failure: Failure| failure.within(format_args!("{path}:{number}"));
     let mut parent = ROOT.to_owned();
+    let mut entries = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
         if !line.is_empty() && !line.starts_with('#') {
-            load_line(book, &mut parent, line).map_err(|failure| failure.within(format_args!("{path}:{number}")))?;
+            let entry = parse_line(&mut parent, line).map_err(|failure| placed(number, failure))?;
+            entries.extend(entry.map(|entry| (number, entry)));
+        }
+    }
+    // A user has one association in an account. One for a single partition counts only where the file has no other.
+    entries.sort_by_key(|(_, entry)| entry.partition().is_some());
+    let mut loaded = BTreeSet::new();
+    for (number, entry) in entries {
+        let is_first = loaded.insert(entry.at.clone());
+        match entry.partition() {
+            Some(partition) if !is_first => output::warn(format_args!(
+                "the association of {} for partition {partition} is left out: a user has one in each account",
+                entry.name
+            )),
+            _ => entry.add_to(book).map_err(|failure| placed(number, failure))?,
         }
     }
     Ok(true)
 }
 
-fn load_line(book: &mut Book, parent: &mut String, line: &str) -> Result {
+/// A line about a cluster, an account, a user or a QOS.
+struct Entry {
+    entity: Entity,
+    name: String,
+    at: AssociationKey,
+    settings: Vec<Assignment>,
+}
+
+impl Entry {
+    fn partition(&self) -> Option<&str> {
+        let given = self.settings.iter().find(|given| abbreviates(&given.key, "Partition", 4));
+        given.map(|given| given.value.as_str())
+    }
+
+    fn add_to(self, book: &mut Book) -> Result {
+        let Self { entity, name, at, mut settings } = self;
+        settings.retain(|given| {
+            let supported = change::is_supported(entity, &given.key);
+            if !supported {
+                output::warn(format_args!("{}={} of {name} is left out: it is not supported", given.key, given.value));
+            }
+            supported
+        });
+        if entity == Entity::Qos {
+            let qos = change::ensure_qos(book, &name.to_lowercase());
+            return settings.iter().try_for_each(|given| change::set_on_qos(qos, given));
+        }
+        change::ensure(book, &at)?;
+        settings.iter().try_for_each(|given| change::set_on(book, &at, given))
+    }
+}
+
+/// A `Parent` line only changes `parent`.
+fn parse_line(parent: &mut String, line: &str) -> Result<Option<Entry>> {
     let wrong = || Failure::new("a line is Cluster, Parent, Account, User or QOS, then \" - \" and a name");
     let (kind, rest) = line.split_once('-').ok_or_else(wrong)?;
     let items = split_quoted(rest.trim_start(), |c| c == ':');
@@ -121,27 +173,18 @@ fn load_line(book: &mut Book, parent: &mut String, line: &str) -> Result {
     }
     let lower = name.to_lowercase();
     let (entity, at) = match kind.trim().to_lowercase().as_str() {
-        "parent" => return crate::shared::getopt::set(parent, lower),
+        "parent" => {
+            *parent = lower;
+            return Ok(None);
+        }
         "cluster" => (Entity::Cluster, (ROOT.into(), String::new())),
-        "account" | "project" => (Entity::Account, (lower.clone(), String::new())),
+        "account" | "project" => (Entity::Account, (lower, String::new())),
         "user" => (Entity::User, (parent.clone(), name.clone())),
         "qos" => (Entity::Qos, Default::default()),
         _ => return Err(wrong()),
     };
-    settings.retain(|given| {
-        let supported = change::is_supported(entity, &given.key) && !given.value.eq_ignore_ascii_case("parent");
-        if !supported {
-            output::warn(format_args!("{}={} of {name} is left out: it is not supported", given.key, given.value));
-        }
-        supported
-    });
-    if entity == Entity::Qos {
-        let qos = change::ensure_qos(book, &lower);
-        return settings.iter().try_for_each(|given| change::set_on_qos(qos, given));
-    }
     if entity == Entity::Account {
         settings.push(Assignment::new("Parent", parent));
     }
-    change::ensure(book, &at)?;
-    settings.iter().try_for_each(|given| change::set_on(book, &at, given))
+    Ok(Some(Entry { entity, name: name.clone(), at, settings }))
 }

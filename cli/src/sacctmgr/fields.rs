@@ -6,7 +6,7 @@ use muster_proto::pb::{self, AdminLevel};
 
 use super::limits::{self, TRES};
 use crate::table::{Cell, Field};
-use crate::view::tres;
+use crate::view::{self, tres};
 
 /// Whatever of these one line is about.
 #[derive(Default, Clone)]
@@ -65,7 +65,7 @@ pub const FIELDS: &[F] = &[
         l.qos.as_ref().map(|qos| &qos.description).or(l.account.as_ref().map(|account| &account.description)).into()
     })
     .wide(20),
-    F::new("Fairshare Shares", "Share", |l| l.association.as_ref().map(|one| one.shares).into()).wide(9),
+    F::new("Fairshare Shares", "Share", |l| l.association.as_ref().map(|one| view::shares(one.shares)).into()).wide(9),
     F::column("Flags", 20, |l| l.qos.as_ref().filter(|qos| qos.deny_on_limit).map(|_| "DenyOnLimit").into()),
     F::column("GraceTime", 10, |l| l.qos.as_ref().map(|qos| clock::long(qos.grace_time)).into()),
     F::column("GrpCPUs", 8, |l| l.limit(Group, "cpu")),

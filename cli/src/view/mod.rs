@@ -20,3 +20,8 @@ pub fn or_null(text: &str) -> &str {
 pub fn joined(items: &[String], absent: &str) -> String {
     if items.is_empty() { absent.into() } else { items.join(",") }
 }
+
+/// An association's shares.
+pub fn shares(count: u32) -> String {
+    if count == muster_model::PARENT_SHARES { "parent".into() } else { count.to_string() }
+}

@@ -20,3 +20,6 @@ pub use units::{Count, Memory, Span, TimeLimit, Timestamp};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ParseError(pub String);
+
+/// The number of shares that stands for `Fairshare=parent`, as in the files of `sacctmgr dump`.
+pub const PARENT_SHARES: u32 = i32::MAX as u32;

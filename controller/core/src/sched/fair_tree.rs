@@ -1,9 +1,12 @@
 //! Fair share over the account tree, by the Fair Tree ranking: at each level, whoever has used least for
 //! their shares goes first, with all who are below them.
+//!
+//! With `Fairshare=parent`, a user has no level of their own and goes first in their account. An account that has it
+//! is passed over: its users and accounts compete with those of the account above.
 
 use std::collections::BTreeMap;
 
-use muster_model::{Span, Timestamp};
+use muster_model::{PARENT_SHARES, Span, Timestamp};
 
 use crate::State;
 use crate::domain::{Name, ROOT};
@@ -27,7 +30,47 @@ pub struct Row {
 
 impl Row {
     pub fn level(&self) -> f64 {
-        if self.shares == 0 { 0.0 } else { self.normal_shares / self.effective_usage }
+        match self.shares {
+            0 => 0.0,
+            PARENT_SHARES => f64::INFINITY,
+            _ => self.normal_shares / self.effective_usage,
+        }
+    }
+
+    /// The rows that compete for this account's part.
+    fn competitors(&mut self) -> Vec<&mut Self> {
+        let mut rows = Vec::new();
+        for child in &mut self.children {
+            if child.user.is_none() && child.shares == PARENT_SHARES {
+                rows.extend(child.competitors());
+            } else {
+                rows.push(child);
+            }
+        }
+        rows
+    }
+
+    /// Works out the figures of all that is below this account.
+    fn divide(&mut self) {
+        let all_usage = self.core_seconds;
+        let mut competitors = self.competitors();
+        competitors.retain(|row| row.shares != PARENT_SHARES);
+        let all_shares: f64 = competitors.iter().map(|row| f64::from(row.shares)).sum();
+        for row in competitors {
+            row.normal_shares = f64::from(row.shares) / all_shares.max(1.0);
+            row.effective_usage = if all_usage > 0.0 { row.core_seconds / all_usage } else { 0.0 };
+            row.divide();
+        }
+        self.hand_down_figures();
+    }
+
+    /// A row with `Fairshare=parent` shows the figures of the account whose share it uses.
+    fn hand_down_figures(&mut self) {
+        for child in self.children.iter_mut().filter(|child| child.shares == PARENT_SHARES) {
+            child.normal_shares = self.normal_shares;
+            child.effective_usage = self.effective_usage;
+            child.hand_down_figures();
+        }
     }
 
     fn members(&self) -> usize {
@@ -36,7 +79,7 @@ impl Row {
 
     /// `rank` is how many members are not ranked yet. Members who tie with the one before share its factor.
     fn rank(&mut self, rank: &mut usize, total: usize) {
-        let mut order: Vec<&mut Self> = self.children.iter_mut().collect();
+        let mut order = self.competitors();
         order.sort_by(|a, b| b.level().total_cmp(&a.level()));
         let mut previous = None;
         for child in order {
@@ -65,6 +108,7 @@ pub fn rows(state: &State, now: Timestamp) -> Vec<Row> {
         below.entry(account.parent.as_deref().unwrap_or_default()).or_default().push(name);
     }
     let mut root = account_row(state, now, &below, &ROOT.into(), 0);
+    root.divide();
     let total = root.members();
     root.rank(&mut { total }, total);
     let mut rows = Vec::new();
@@ -104,12 +148,7 @@ fn account_row(state: &State, now: Timestamp, below: &BTreeMap<&str, Vec<&Name>>
     }
     children
         .extend(below.get(&**name).into_iter().flatten().map(|child| account_row(state, now, below, child, depth + 1)));
-    let all_shares: f64 = children.iter().map(|child| f64::from(child.shares)).sum();
     let all_usage = children.iter().fold(0.0, |sum, child| sum + child.core_seconds);
-    for child in &mut children {
-        child.normal_shares = f64::from(child.shares) / all_shares.max(1.0);
-        child.effective_usage = if all_usage > 0.0 { child.core_seconds / all_usage } else { 0.0 };
-    }
     Row { children, ..row(name, None, depth, account.own.shares, all_usage) }
 }
 
