@@ -23,9 +23,23 @@ class WithoutACluster(Case):
 
     def test_a_missing_controller_is_one_line(self):
         shell = self.shell()
-        for line in ["sbatch --wrap true", "squeue", "sinfo", "scancel 1", "sacct", "sshare", "scontrol ping", "why 1"]:
+        for line in ["sbatch --wrap true", "scancel 1", "sacct", "sshare", "scontrol ping", "why 1"]:
             with self.subTest(line):
                 self.assertRegex(shell.refusal(f"muster {line}"), r"^\w+: error: .*Unable to contact slurm controller.*no\.sock[^\n]*$")
+        for line, start in [("squeue", "slurm_load_jobs error"), ("squeue -s", "slurm_load_jobs error"),
+                            ("scontrol show job 1", "slurm_load_jobs error"), ("sinfo", "slurm_load_partitions"),
+                            ("scontrol show node", "slurm_load_node error")]:
+            with self.subTest(line):
+                self.assertRegex(shell.refusal(line), rf"^{start}: Unable to contact slurm controller.*no\.sock[^\n]*$")
+
+    def test_text_that_is_not_utf_8_is_refused_and_never_changed(self):
+        shell = self.shell()
+        for mark, line in [("SBATCH", b"-o caf\xe9"), ("SBATCH", b"-D 'a#\xe9'"), ("PBS", b"-o caf\xe9")]:
+            (shell.folder / "job").write_bytes(b"#!/bin/sh\n#" + mark.encode() + b" " + line + b"\n")
+            self.assertIn("line 2 of the script is not UTF-8", shell.refusal("sbatch job"))
+        self.assertIn("SBATCH_OUTPUT is not UTF-8", shell.refusal(r"SBATCH_OUTPUT=$'caf\xe9' sbatch --wrap true"))
+        (shell.folder / "job").write_bytes(b"#!/bin/sh\n# caf\xe9\n#SBATCH -N1 # caf\xe9\n")
+        self.assertIn("Unable to contact", shell.refusal(r"OTHER=$'caf\xe9' sbatch job"))
 
     def test_host_lists_need_no_controller_and_have_a_limit(self):
         shell = self.shell()
@@ -155,7 +169,11 @@ class WithACluster(Case):
     def test_a_backup_is_private_and_whole(self):
         cluster = self.up()
         cluster.write("copy", "an older backup", 0o644)
-        cluster.out("muster backup copy")
+        self.assertIn("--force", cluster.refusal("echo y | muster backup copy"))
+        self.assertEqual(cluster.run("script -qec 'muster backup copy' /dev/null", stdin="n\n").returncode, 1)
+        self.assertEqual(cluster.read("copy"), "an older backup")
+        cluster.out("script -qec 'muster backup copy' /dev/null", stdin="y\n")
+        cluster.out("muster backup new; muster backup --force new")
         copy = cluster.folder / "copy"
         self.assertEqual((stat.S_IMODE(copy.stat().st_mode), copy.read_bytes()[:15]), (0o600, b"SQLite format 3"))
         self.assertIn("cannot write", cluster.refusal("muster backup nowhere/copy"))
@@ -164,7 +182,8 @@ class WithACluster(Case):
         source, target = self.up(), self.up()
         for words in ["add qos fast Priority=5 MaxTRESPerUser=cpu=4,mem=2G GraceTime=90 Preempt=normal Flags=DenyOnLimit",
                       "add account top Description=\"Ann's lab: 2\" GrpJobs=5", "add account a-b Parent=top MaxWall=1:30:00",
-                      "add user ann Account=top,a-b DefaultAccount=a-b AdminLevel=Operator QOS+=fast Fairshare=3"]:
+                      "add user ann Account=top,a-b DefaultAccount=a-b AdminLevel=Operator QOS+=fast Fairshare=3",
+                      "add user bob Account=top Fairshare=parent", "modify account a-b set Fairshare=Parent"]:
             source.out(f"sacctmgr -i {words}")
         source.out("sacctmgr dump file=accounts.cfg")
         saved = target.write("accounts.cfg", "\ufeff" + source.read("accounts.cfg").replace("\n", "\r\n"))
@@ -172,6 +191,18 @@ class WithACluster(Case):
         for entity in ["account", "user", "qos", "association"]:
             self.assertEqual(target.out(f"sacctmgr -P show {entity}"), source.out(f"sacctmgr -P show {entity}"))
         self.assertEqual(target.out("sacctmgr -nP show account top format=Description"), "Ann's lab: 2")
+        self.assertEqual(target.out("sshare -nPa -A top,a-b -o User,RawShares").split(), ["|1", "ann|3", "bob|parent", "|parent", "ann|3"])
+
+    def test_a_dump_of_slurms_keeps_its_meaning(self):
+        cluster = self.up()
+        cluster.write("site.cfg", "Account - 'lab':Fairshare=parent\nParent - 'lab'\n"
+                      "User - 'ann':Fairshare=2147483647:MaxJobs=50\nUser - 'ann':Partition='debug':Fairshare=1:MaxJobs=1\n"
+                      "User - 'bob':Partition='debug':Fairshare=4:MaxJobs=2\n")
+        self.assertIn("ann for partition debug is left out", cluster.run("sacctmgr -i load site.cfg").stderr)
+        self.assertEqual(cluster.out("sacctmgr -nP show assoc account=lab format=User,Share,MaxJobs").split(),
+                         ["|parent|", "ann|parent|50", "bob|4|2"])
+        (cluster.folder / "site.cfg").write_bytes(b"Account - 'x':Description='caf\xe9'\n")
+        self.assertIn("not UTF-8", cluster.refusal("sacctmgr -i load site.cfg"))
 
     def test_sacctmgr_changes_nothing_without_a_yes(self):
         cluster = self.up()

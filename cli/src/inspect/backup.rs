@@ -1,20 +1,24 @@
 //! `muster backup`.
 
 use std::fs::{File, OpenOptions};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use muster_proto::pb;
 
 use crate::shared::failure::{Failure, Result};
+use crate::shared::output;
 use crate::shared::rpc::Controller;
 
 /// The copy takes its name only when it is whole, so a failure leaves an earlier backup as it was.
-pub fn run(path: &Path) -> Result {
+pub fn run(path: &Path, force: bool) -> Result {
     let failed = |cause: std::io::Error| Failure::new(format!("cannot write {}: {cause}", path.display()));
     if path.metadata().is_ok_and(|existing| !existing.is_file()) {
         return Err(Failure::new(format!("{} is not a plain file; name a file for the backup", path.display())));
+    }
+    if path.exists() && !force {
+        ask_to_replace(path)?;
     }
     let controller = Controller::connect()?;
     let mut chunks = controller.call(&pb::Empty {}, async |mut control, request| control.backup(request).await)?;
@@ -31,4 +35,14 @@ pub fn run(path: &Path) -> Result {
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)
     };
     copy().inspect_err(|_| drop(std::fs::remove_file(&partial)))
+}
+
+/// Only a person is asked, since a script's standard input may hold something else.
+fn ask_to_replace(path: &Path) -> Result {
+    let name = path.display().to_string();
+    let question = format!("{} exists. Replace it? (N/y): ", output::clean(&name));
+    if std::io::stdin().is_terminal() && output::confirm(&question) {
+        return Ok(());
+    }
+    Err(Failure::new(format!("{name} exists, and is left as it is; name a new file, or give --force")))
 }

@@ -40,7 +40,12 @@ pub enum Command {
     /// Add up usage over a period, by user, account and partition
     Report(report::Options),
     /// Copy the controller's store to a new file, while it runs
-    Backup { file: PathBuf },
+    Backup {
+        file: PathBuf,
+        /// Replace the file if it exists, without asking
+        #[arg(short, long)]
+        force: bool,
+    },
     /// Write the manual pages and bash completions of the Slurm commands
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -53,7 +58,7 @@ impl Command {
             Self::Groups { json } => groups::run(json),
             Self::Events { follow, json } => events::run(follow, json),
             Self::Report(options) => report::run(&options),
-            Self::Backup { file } => backup::run(&file),
+            Self::Backup { file, force } => backup::run(&file, force),
             Self::Manuals { dir } => crate::manuals::write(&dir),
         })
     }
