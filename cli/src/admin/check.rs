@@ -4,13 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use muster_conf::{Config, Provider};
-use muster_proto::client::Client;
 use muster_proto::pb;
 use nix::unistd::{AccessFlags, access};
 
-use super::{print, tell};
+use super::{print, removals, tell};
+use crate::shared::output::clean;
+use crate::shared::rpc::Controller;
 
-pub async fn run(path: &Path) -> anyhow::Result<()> {
+pub fn run(path: &Path) -> anyhow::Result<()> {
     let loaded = muster_conf::load(path)?;
     let config = &loaded.config;
     loaded.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
@@ -22,13 +23,30 @@ pub async fn run(path: &Path) -> anyhow::Result<()> {
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
     print(format_args!("{} is valid: {}.", path.display(), counts.join(", ")))?;
 
-    let Some(running) = in_force().await else {
+    let Some((controller, settings)) = ask_controller() else {
         return print("No controller answers here, so there is nothing to compare it with.");
     };
-    let (old, new) = (running, muster_conf::parse(&loaded.text, "")?.config);
+    let old = muster_conf::parse(&settings.text, "the configuration in force")?.config;
+    let new = muster_conf::parse(&loaded.text, "")?.config;
+    print_changes(&old, &new)?;
+    if !settings.overrides.is_empty() {
+        print("scontrol has set these over the file in force. A reload ends each one whose setting it changes:")?;
+    }
+    for line in &settings.overrides {
+        print(format_args!("  {}", clean(line)))?;
+    }
+    if old.groups != new.groups || old.partitions != new.partitions {
+        for warning in removals::warnings(&controller, &old, &new)? {
+            tell(format_args!("warning: {warning}"));
+        }
+    }
+    Ok(())
+}
+
+fn print_changes(old: &Config, new: &Config) -> anyhow::Result<()> {
     let restart = (old.port, old.listen, &old.state_dir, &old.run_dir, &old.key_file, &old.web)
         != (new.port, new.listen, &new.state_dir, &new.run_dir, &new.key_file, &new.web);
-    let changes = muster_conf::changes(&old, &new);
+    let changes = muster_conf::changes(old, new);
     if changes.is_empty() {
         return print("A reload would change nothing.");
     }
@@ -51,8 +69,10 @@ fn controller_programs(config: &Config) -> impl Iterator<Item = &Path> {
     programs.into_iter().map(|program| program.as_path())
 }
 
-async fn in_force() -> Option<Config> {
-    let mut control = Client::new().ok()?.control();
-    let settings = tokio::time::timeout(Duration::from_secs(5), control.get_settings(pb::Empty {})).await.ok()?.ok()?;
-    Some(muster_conf::parse(&settings.into_inner().text, "").ok()?.config)
+fn ask_controller() -> Option<(Controller, pb::Settings)> {
+    let controller = Controller::connect().ok()?;
+    let mut control = controller.client.control();
+    let asking = async { tokio::time::timeout(Duration::from_secs(5), control.get_settings(pb::Empty {})).await };
+    let settings = controller.runtime.block_on(asking).ok()?.ok()?.into_inner();
+    Some((controller, settings))
 }

@@ -6,6 +6,7 @@ mod init;
 mod join;
 mod link;
 mod manual;
+mod removals;
 mod services;
 mod up;
 
@@ -39,7 +40,7 @@ enum Command {
     Token(join::TokenOptions),
     /// Enrol this host in a cluster
     Join(join::Options),
-    /// Check a configuration, and show what a reload would change
+    /// Check a configuration, and show what a reload would change and what scontrol has set over it
     Check {
         /// By default $MUSTER_CONF, or else /etc/muster/muster.toml
         file: Option<PathBuf>,
@@ -78,7 +79,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Init(options) => block_on(init::run(options))?,
         Command::Token(options) => join::token(&options)?,
         Command::Join(options) => block_on(join::run(options))?,
-        Command::Check { file } => block_on(check::run(&file.unwrap_or_else(muster_conf::default_path)))?,
+        Command::Check { file } => check::run(&file.unwrap_or_else(muster_conf::default_path))?,
         Command::ImportSlurm { file } => {
             let imported = muster_conf::import_slurm(&file)?;
             imported.notes.iter().for_each(tell);

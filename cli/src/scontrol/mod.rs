@@ -110,7 +110,9 @@ const VERBS: &[Verb] = &[
     verb("create", 2, "KEY=VALUE...", "make a partition or a reservation", |s, words| {
         update::run(s, pb::Change::Create, words)
     }),
-    verb("delete", 1, "KEY=NAME", "remove one", |s, words| update::run(s, pb::Change::Delete, words)),
+    verb("delete", 1, "KEY=NAME", "remove one, or a node that has joined", |s, words| {
+        update::run(s, pb::Change::Delete, words)
+    }),
     verb("hold", 4, "JOBS", "keep jobs from starting", |s, words| jobs::act(s, words, Action::Hold(false))),
     verb("uhold", 5, "JOBS", "the same, so that their owner may release them", |s, words| {
         jobs::act(s, words, Action::Hold(true))

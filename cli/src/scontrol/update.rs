@@ -223,8 +223,10 @@ pub fn run(session: &Session, change: Change, words: &[String]) -> Result {
         (_, Change::Update) if given.len() < 2 => Err(Failure::new("No changes specified")),
         ("PartitionName", _) => partition(session, change, &given),
         ("ReservationName", _) => reservation(session, change, &given),
+        ("NodeName", Change::Delete) => delete_nodes(session, &given),
+        ("NodeName", Change::Create) => Err(Failure::new("to add a node, run muster join on it, or edit muster.toml")),
         (_, Change::Create | Change::Delete) => Err(Failure::new(
-            "only partitions and reservations can be created or deleted; edit muster.toml for the rest",
+            "only partitions and reservations can be created, and those and nodes deleted; edit muster.toml for the rest",
         )),
         ("NodeName", _) => nodes(session, &given),
         ("LicenseName", _) => {
@@ -252,7 +254,16 @@ fn nodes(session: &Session, given: &[Assignment]) -> Result {
         return Err(Failure::new("You must specify a reason when DOWNING or DRAINING a node; add Reason=\"...\""));
     }
     let reply = session.controller()?.call(&request, async |mut control, request| control.update_nodes(request).await);
-    reply.map(drop).map_err(|status| Failure::from(status).within("slurm_update error"))
+    reply.map(drop).map_err(|status| Failure::from(status).of_call("slurm_update error"))
+}
+
+fn delete_nodes(session: &Session, given: &[Assignment]) -> Result {
+    let [nodes] = given else { return Err(Failure::new("delete takes NodeName=NODES, and nothing else")) };
+    let request = pb::Name { name: nodes.value.clone() };
+    Ok(session
+        .controller()?
+        .call(&request, async |mut control, request| control.delete_nodes(request).await)
+        .map(drop)?)
 }
 
 pub fn power(session: &Session, words: &[String]) -> Result {
@@ -269,7 +280,7 @@ fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result 
     let request = pb::UpdatePartitionRequest { change: change.into(), ..edit(session, PARTITION_KEYS, given)? };
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_partition(request).await);
-    reply.map(drop).map_err(|status| Failure::from(status).within("slurm_update error"))
+    reply.map(drop).map_err(|status| Failure::from(status).of_call("slurm_update error"))
 }
 
 fn reservation(session: &Session, change: Change, given: &[Assignment]) -> Result {

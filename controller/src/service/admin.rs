@@ -45,6 +45,10 @@ pub async fn update_nodes(
         .map(|()| pb::Empty {})
 }
 
+pub async fn delete_nodes(shared: &Arc<Shared>, visit: Visit, nodes: pb::Name) -> Result<pb::Empty, Status> {
+    change(shared, &visit, move |core, caller| core.delete_nodes(caller, &nodes.name)).await.map(|()| pb::Empty {})
+}
+
 pub async fn update_partition(
     shared: &Arc<Shared>,
     visit: Visit,

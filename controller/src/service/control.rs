@@ -47,6 +47,7 @@ calls! {
     stat_steps(JobSelector) -> StepStats = steps;
 
     update_nodes(UpdateNodesRequest) -> Empty = admin;
+    delete_nodes(Name) -> Empty = admin;
     update_partition(UpdatePartitionRequest) -> Empty = admin;
     update_reservation(UpdateReservationRequest) -> Name = admin;
     update_license(UpdateLicenseRequest) -> Empty = admin;

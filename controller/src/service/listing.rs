@@ -190,7 +190,12 @@ pub async fn get_settings(shared: &Arc<Shared>, _visit: Visit, _: pb::Empty) -> 
     shared
         .engine
         .read(|engine| {
-            Ok(pb::Settings { settings: settings::settings(engine.core.state()), text: engine.setup.text.clone() })
+            let state = engine.core.state();
+            Ok(pb::Settings {
+                settings: settings::settings(state),
+                text: engine.setup.text.clone(),
+                overrides: muster_wire::overrides::in_force(state),
+            })
         })
         .await
 }

@@ -46,6 +46,7 @@ const CONTROL: &[(&str, Needs)] = &[
     ("GetCluster", Needs::AnyUser),
     ("GetSettings", Needs::AnyUser),
     ("UpdateNodes", Needs::Administrator),
+    ("DeleteNodes", Needs::Administrator),
     ("UpdatePartition", Needs::Administrator),
     ("UpdateReservation", Needs::Operator),
     ("UpdateLicense", Needs::Operator),
@@ -134,6 +135,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
             let request = pb::UpdateNodesRequest { nodes: "n2".into(), weight: Some(9), ..Default::default() };
             control.update_nodes(request).await.map(drop)
         }
+        "DeleteNodes" => control.delete_nodes(pb::Name { name: "joined".into() }).await.map(drop),
         "UpdatePartition" => {
             let request = pb::UpdatePartitionRequest { name: "p".into(), tier: Some(2), ..Default::default() };
             control.update_partition(request).await.map(drop)
@@ -190,6 +192,9 @@ async fn each_caller_may_do_what_its_row_says_and_no_more() {
         for caller in Caller::ALL {
             if row.ends_with("resume") {
                 let _ = act(&mut site.as_caller(Caller::Administrator), "suspend", job).await;
+            }
+            if row == "DeleteNodes" {
+                site.join("joined").await;
             }
             let before = site.describe(job).await;
             let outcome = call(site.as_caller(caller), row, job).await;

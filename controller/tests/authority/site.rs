@@ -123,7 +123,7 @@ impl Site {
         let (path, conf) = (folder.path(), folder.path().join("muster.toml"));
         let text = format!(
             "listen = '127.0.0.1'\nport = {port}\nstate_dir = {path:?}\nrun_dir = {path:?}\nnode_timeout = '1h'\nlicenses.l.count = 1\n\
-             groups.a.nodes = 'n[1-2]'\npartitions.p = {{ groups = ['a'], default = true }}"
+             groups.a.nodes = 'n[1-2]'\ngroups.b.open = true\npartitions.p = {{ groups = ['a'], default = true }}"
         );
         std::fs::write(&conf, text).unwrap();
         let controller = Command::new(env!("CARGO_BIN_EXE_musterctld"))
@@ -163,6 +163,11 @@ impl Site {
 
     pub fn as_caller(&self, caller: Caller) -> Control {
         pb::control_client::ControlClient::with_interceptor(self.channel(caller), caller)
+    }
+
+    pub async fn join(&self, name: &str) {
+        let token = muster_proto::token::for_join(&self.key, "127.0.0.1", self.port, muster_model::Timestamp::NEVER);
+        muster_proto::token::enrol(&token, name).await.unwrap();
     }
 
     async fn nodes(&self) -> Vec<pb::NodeInfo> {

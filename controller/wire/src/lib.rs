@@ -8,6 +8,7 @@ pub mod explain;
 pub mod jobs;
 pub mod notices;
 pub mod orders;
+pub mod overrides;
 pub mod peers;
 pub mod reports;
 pub mod request;

@@ -34,6 +34,13 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// Drops what a command has set over the file, if the file's value has changed since or is the same.
+pub(crate) fn yield_to_file<T: PartialEq>(set: &mut Option<T>, before: &T, now: &T) {
+    if before != now || set.as_ref() == Some(now) {
+        *set = None;
+    }
+}
+
 /// As `all`, looking outwards from one place. Asked each time that an item comes to pass, from that item, it takes
 /// n log n steps in all, whatever their order.
 pub(crate) fn all_around<T>(items: &[T], at: usize, passes: impl Fn(&T) -> bool) -> bool {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::{Add, Sub};
 
+use muster_conf::Group as GroupConfig;
 use muster_model::limits::MAX_GRES_KINDS;
 use muster_model::{Arch, JobId, Memory, RunKey, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::{Exclusive, Gres, GroupId, Name, Rental};
+use super::{Exclusive, Gres, GroupId, Name, Rental, yield_to_file};
 
 /// Never reused, so that history can name nodes that are long gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub struct Node {
     /// From the jobs.
     pub occupants: Vec<Occupant>,
     pub used: Resources,
+    /// Its place among the listed nodes, in order of name.
+    pub rank: u32,
     /// Not stored: a controller that starts knows nothing of its links.
     pub link: Link,
 }
@@ -45,6 +48,15 @@ pub struct NodeRecord {
     pub comment: Option<Name>,
     /// While a provider has, or may have, an instance for it.
     pub rental: Option<Rental>,
+}
+
+impl NodeRecord {
+    /// Drops each override whose setting the file has changed for this node, or which says what the file says.
+    pub fn yield_to_file(&mut self, before: &GroupConfig, now: &GroupConfig) {
+        let features = |group: &GroupConfig| group.features.iter().map(|name| Name::from(name.as_str())).collect();
+        yield_to_file(&mut self.weight, &before.weight, &now.weight);
+        yield_to_file(&mut self.features, &features(before), &features(now));
+    }
 }
 
 /// Why a node is out of service.

@@ -4,7 +4,7 @@ use muster_conf::{Partition as PartitionConfig, PartitionState};
 use muster_model::TimeLimit;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, NodeId};
+use super::{Name, NodeId, yield_to_file};
 
 #[derive(Debug, Clone)]
 pub struct Partition {
@@ -52,6 +52,38 @@ impl PartitionEdits {
             priority_factor: later.priority_factor.or(self.priority_factor),
             allow_groups: later.allow_groups.or(self.allow_groups),
             allow_accounts: later.allow_accounts.or(self.allow_accounts),
+        }
+    }
+
+    /// Drops each edit whose setting the file has changed from `before` to `now`, or which says what the file says.
+    /// `nodes` is left to the caller, who knows the groups.
+    pub fn yield_to_file(&mut self, before: &PartitionConfig, now: &PartitionConfig) {
+        yield_to_file(&mut self.state, &before.state, &now.state);
+        yield_to_file(&mut self.default, &before.default, &now.default);
+        yield_to_file(&mut self.hidden, &before.hidden, &now.hidden);
+        yield_to_file(&mut self.max_time, &before.max_time, &now.max_time);
+        yield_to_file(&mut self.max_nodes, &before.max_nodes.unwrap_or(0), &now.max_nodes.unwrap_or(0));
+        yield_to_file(&mut self.min_nodes, &before.min_nodes, &now.min_nodes);
+        yield_to_file(&mut self.tier, &before.tier, &now.tier);
+        yield_to_file(&mut self.priority_factor, &before.priority_factor, &now.priority_factor);
+        yield_to_file(&mut self.allow_groups, &before.allow_groups, &now.allow_groups);
+        yield_to_file(&mut self.allow_accounts, &before.allow_accounts, &now.allow_accounts);
+        if before.default_time != now.default_time || self.default_time == now.default_time {
+            self.default_time = None;
+        }
+
+        // An edit also goes if it contradicts a bound that the file has changed.
+        if before.max_time != now.max_time {
+            self.default_time.take_if(|default| *default > now.max_time);
+        }
+        if before.default_time != now.default_time {
+            self.max_time.take_if(|max| Some(*max) < now.default_time);
+        }
+        if before.max_nodes != now.max_nodes {
+            self.min_nodes.take_if(|min| now.max_nodes.is_some_and(|max| *min > max));
+        }
+        if before.min_nodes != now.min_nodes {
+            self.max_nodes.take_if(|max| *max > 0 && *max < now.min_nodes);
         }
     }
 

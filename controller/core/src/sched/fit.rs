@@ -230,16 +230,19 @@ impl Fit<'_> {
         Some(())
     }
 
-    /// `--contiguous`: neighbours in the cluster's order.
+    /// `--contiguous`: neighbours in order of name.
     fn choose_run(&self, required: Set, mut all: Vec<Candidate>) -> Option<Set> {
+        let rank = |candidate: &Candidate| self.state.node(candidate.node).rank;
         all.extend(required.members.iter().cloned());
-        all.sort_by_key(|candidate| candidate.node);
-        let (first, last) =
-            (required.members.iter().map(|c| c.node).min(), required.members.iter().map(|c| c.node).max());
-        all.chunk_by(|a, b| a.node.0 + 1 == b.node.0).find_map(|run| {
-            let from = run.iter().position(|candidate| first.is_none_or(|first| candidate.node == first))?;
-            let until =
-                last.map_or(Some(from), |last| Some(run.iter().position(|candidate| candidate.node == last)? + 1))?;
+        all.sort_by_key(rank);
+        let first = required.members.iter().map(rank).min();
+        let last = required.members.iter().map(rank).max();
+        all.chunk_by(|a, b| rank(a) + 1 == rank(b)).find_map(|run| {
+            let from = run.iter().position(|candidate| first.is_none_or(|first| rank(candidate) == first))?;
+            let until = match last {
+                Some(last) => run.iter().position(|candidate| rank(candidate) == last)? + 1,
+                None => from,
+            };
             let mut set = Set::default();
             run[from..until].iter().for_each(|candidate| set.push(candidate.clone()));
             set.grow(self.needs, &mut run[until..].iter().chain(run[..from].iter().rev()).cloned(), false);

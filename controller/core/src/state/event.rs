@@ -7,7 +7,7 @@ use muster_conf::Config;
 use muster_model::{Attempt, Indices, JobId, StepId, TimeLimit, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Consumer, Consumption, Counters};
+use super::{Consumer, Consumption, Counters, LastConfigured};
 use crate::domain::*;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -80,4 +80,6 @@ pub struct Site {
     pub partitions: BTreeMap<Name, PartitionEdits>,
     /// Over the configuration's.
     pub license_totals: BTreeMap<Name, u32>,
+    /// What the two above were set over. `None` in a store from before it was kept.
+    pub last_configured: Option<Arc<LastConfigured>>,
 }

@@ -10,10 +10,11 @@ use crate::domain::*;
 impl State {
     pub(super) fn lay_out(&mut self) {
         let config = self.config.clone();
+        let earlier = self.groups_so_far();
         for node in &mut self.nodes {
             node.offer = Offer::default();
         }
-        // New nodes get their ids in order of name, which is then the order of every node list.
+        // New nodes get their ids in order of name, and a job's nodes are listed in order of id.
         let mut named = Vec::new();
         for (name, group) in &config.groups {
             let id = self.put_group(name, group);
@@ -34,13 +35,41 @@ impl State {
             }
             (node.offer.listed, node.offer.always_on) = (movable, always_on);
         }
+        self.move_joined_nodes();
+        self.yield_nodes_to_file(&earlier);
         for group in &mut self.groups {
             group.nodes.clear();
         }
         for position in 0..self.nodes.len() {
             self.enlist(NodeId(position as u32));
         }
+        self.rank_nodes();
+        self.yield_site_to_file(&earlier);
         self.lay_out_partitions();
+    }
+
+    pub fn open_group(&self) -> Option<GroupId> {
+        let (name, _) = self.config.groups.iter().find(|(_, group)| group.open)?;
+        self.groups.iter().find(|group| *group.record.name == **name).map(|group| group.id)
+    }
+
+    /// Joined nodes belong to whichever group is open. While none is, they are not listed.
+    fn move_joined_nodes(&mut self) {
+        let Some(open) = self.open_group() else { return };
+        for node in &mut self.nodes {
+            if node.record.joined && node.record.group != open {
+                node.record.group = open;
+                self.changes.nodes.insert(node.id);
+            }
+        }
+    }
+
+    fn rank_nodes(&mut self) {
+        let mut listed: Vec<&mut Node> = self.nodes.iter_mut().filter(|node| node.offer.listed).collect();
+        listed.sort_by(|a, b| hostlist::natural_cmp(a.name(), b.name()));
+        for (rank, node) in (0..).zip(listed) {
+            node.rank = rank;
+        }
     }
 
     fn put_group(&mut self, name: &str, config: &GroupConfig) -> GroupId {
@@ -67,7 +96,7 @@ impl State {
         let id = NodeId(self.nodes.len() as u32);
         self.node_ids.insert(record.name.clone(), id);
         let (offer, occupants, used, link) = Default::default();
-        self.nodes.push(Node { id, record, offer, occupants, used, link });
+        self.nodes.push(Node { id, record, offer, occupants, used, rank: 0, link });
         id
     }
 
@@ -85,6 +114,7 @@ impl State {
         let Some(node) = self.nodes.get_mut(id.0 as usize) else {
             self.push_node(record);
             self.enlist(id);
+            self.rank_nodes();
             return self.lay_out_partitions();
         };
         node.record = record;

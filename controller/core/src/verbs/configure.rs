@@ -6,36 +6,38 @@ use muster_conf::Config;
 use muster_model::Uid;
 
 use crate::Core;
-use crate::domain::{Cause, Eviction, Note};
+use crate::domain::{Cause, Eviction, NodeId, Note};
 use crate::state::{Event, JobChange};
 
 impl Core {
     pub fn configure(&mut self, config: Arc<Config>) {
-        let known_nodes = self.state.nodes().len();
-        let drains: Vec<Option<String>> =
-            self.state.groups().iter().map(|group| group.config().drain.clone()).collect();
-        let earlier = self.state.config.clone();
-        self.emit(Event::Configured(config.clone()));
+        let earlier = self.state.groups_so_far();
+        self.emit(Event::Configured(config));
         self.plan.withdraw_promises();
         self.watch.sweep_by(self.now);
 
-        // A count that the file has changed beats one that a command has.
-        let is_recounted =
-            |name: &str| earlier.licenses.get(name).is_some_and(|old| config.licenses.get(name) != Some(old));
-        self.edit_site(|site| site.license_totals.retain(|name, _| !is_recounted(name)));
-
         for id in self.state.nodes().iter().map(|node| node.id).collect::<Vec<_>>() {
-            let group = self.state.group_of(self.state.node(id));
-            let (reason, is_new) = (group.config().drain.clone(), id.0 as usize >= known_nodes);
-            if is_new || drains.get(group.id.0 as usize) != Some(&reason) {
-                self.set_drain(id, Cause::Configuration, reason.as_deref());
+            let before = earlier.config_of(id);
+            let reason = self.state.group_of(self.state.node(id)).config().drain.clone();
+            if before.and_then(|group| group.drain.as_ref()) != reason.as_ref() {
+                self.follow_drain_key(id, reason.as_deref());
             }
-            if is_new {
+            if before.is_none() {
                 self.state.link_mut(id).heard = Some(self.now);
             }
             self.check_hardware(id);
         }
         self.follow_blocks();
+    }
+
+    /// A drain from the file replaces one that would end by itself, or the node would then be back in service.
+    fn follow_drain_key(&mut self, id: NodeId, reason: Option<&str>) {
+        if reason.is_some() {
+            self.edit_node(id, |record| {
+                record.drain.take_if(|note| matches!(note.cause, Cause::Health | Cause::Hardware));
+            });
+        }
+        self.set_drain(id, Cause::Configuration, reason);
     }
 
     /// A job that was warned of its block's end is reprieved if that has moved.

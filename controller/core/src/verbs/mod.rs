@@ -9,6 +9,7 @@ mod configure;
 mod control;
 mod dependencies;
 mod feasible;
+mod joining;
 mod lifecycle;
 mod nodes;
 mod partitions;

@@ -1,10 +1,9 @@
-//! Taking nodes out of service and back, and letting new ones in.
+//! Taking nodes out of service and back.
 
 use muster_model::hostlist;
 
 use super::{Caller, Right};
 use crate::domain::*;
-use crate::state::Event;
 use crate::{Core, Effect, Notice, Refusal, State};
 
 /// A node with less than this of its declared memory is broken, not merely rounded.
@@ -75,6 +74,7 @@ impl Core {
             _ => {}
         }
         for id in nodes {
+            let group = self.state.group_of(self.state.node(id)).config().clone();
             self.edit_node(id, |record| {
                 record.weight = update.weight.or(record.weight);
                 record.features = update
@@ -82,6 +82,7 @@ impl Core {
                     .as_deref()
                     .map(|list| items(list).map(Name::from).collect())
                     .or(record.features.take());
+                record.yield_to_file(&group, &group);
                 record.comment = update.comment.as_deref().map(Name::from).or(record.comment.take());
                 match update.action {
                     Some(NodeAction::Drain) => record.drain = note.clone(),
@@ -179,30 +180,5 @@ impl Core {
             self.fail_on(job, id);
             self.clear(job, id, StepEnd::Lost);
         }
-    }
-
-    /// For `muster join`. A host that no group names goes into the open one, and without that it can only be a
-    /// login host.
-    pub fn enrol_host(&mut self, name: &str) -> Result<(), Refusal> {
-        if self.state.node_named(name).is_some_and(|node| node.offer.elastic) {
-            return Err(Refusal::denied(format!("{name} is a name for launched nodes")));
-        }
-        let is_open =
-            |group: &&Group| self.state.config.groups.get(&*group.record.name).is_some_and(|group| group.open);
-        let (None, Some(group)) = (self.state.node_named(name), self.state.groups().iter().find(is_open)) else {
-            return Ok(());
-        };
-        let former = self.state.nodes().iter().find(|node| &**node.name() == name);
-        let (id, is_former) =
-            (former.map_or(NodeId(self.state.nodes().len() as u32), |node| node.id), former.is_some());
-        self.emit(Event::NodePut(
-            id,
-            Box::new(NodeRecord { name: name.into(), group: group.id, joined: true, ..NodeRecord::default() }),
-        ));
-        if is_former {
-            self.emit(Event::Configured(self.state.config.clone()));
-        }
-        self.on_heartbeat(id);
-        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Changing partitions and licence counts at run time. The changes outlast reloads and restarts.
+//! Changing partitions and licence counts at run time. A change lasts until the file changes that setting.
 
 use super::{Caller, Change, Right};
 use crate::domain::{BAD_LICENSE, BAD_PARTITION, Name, PartitionEdits};
@@ -37,13 +37,23 @@ impl Core {
             .filter(|other| other.config.default && edits.default == Some(true))
             .map(|other| other.name.clone())
             .collect();
+        let config = self.state.config.clone();
+        let configured_members = self.state.configured_members(&name);
         self.edit_site(|site| {
             others.into_iter().for_each(|other| site.partitions.entry(other).or_default().default = Some(false));
             let earlier = site.partitions.remove(&name).filter(|_| change == Change::Update).unwrap_or_default();
             if change != Change::Delete {
-                site.partitions
-                    .insert(name, earlier.then(PartitionEdits { created: change == Change::Create, ..edits }));
+                let mut edits = earlier.then(PartitionEdits { created: change == Change::Create, ..edits });
+                edits.nodes.take_if(|nodes| *nodes == configured_members);
+                site.partitions.insert(name, edits);
             }
+            // What says the same as the file is no override.
+            site.partitions.retain(|name, edits| {
+                if let Some(configured) = config.partitions.get(&**name) {
+                    edits.yield_to_file(configured, configured);
+                }
+                *edits != PartitionEdits::default()
+            });
         });
         self.plan.withdraw_promises();
         Ok(())

@@ -2,10 +2,12 @@
 
 mod bench;
 mod dependencies;
+mod fair_share;
 mod gathering;
 mod invariants;
 mod limits;
 mod nonsense;
 mod placement;
 mod policy;
+mod reloads;
 mod syntax;
