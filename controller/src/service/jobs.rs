@@ -1,11 +1,11 @@
 //! Calls about single jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use muster_core::Refusal;
-use muster_core::domain::{Dependency, Job, JobKind};
+use muster_core::domain::{BAD_DEPENDENCY, Job, JobKind, JobRequest, Past, Target};
 use muster_core::explain::{Explanation, Finding};
 use muster_core::verbs::{Action, JobFilter, JobState, Right, Selector, Submission};
 use muster_model::JobId;
@@ -30,17 +30,22 @@ fn check_size(what: &str, size: usize, most: usize) -> Result<(), Status> {
     if size > most { Err(status(refusal())) } else { Ok(()) }
 }
 
-/// How the jobs ended that a dependency names and that have left memory.
-fn history(engine: &Engine, dependency: Option<&str>) -> BTreeMap<JobId, bool> {
-    let conditions = dependency
-        .and_then(|text| text.parse::<Dependency>().ok())
-        .into_iter()
-        .flat_map(|dependency| dependency.conditions);
-    let state = engine.core.state();
-    let gone = conditions
-        .filter_map(|condition| condition.target.id())
-        .filter(|&id| state.job(id).is_none() && state.array(id).is_none());
-    gone.filter_map(|id| Some((id, engine.store.completed(id).ok()??))).collect()
+/// What became of the jobs that these requests depend on and that have left memory.
+fn history<'a>(
+    engine: &Engine,
+    requests: impl IntoIterator<Item = &'a JobRequest>,
+) -> Result<BTreeMap<Target, Past>, Status> {
+    let dependencies: BTreeSet<&str> = requests.into_iter().filter_map(|part| part.dependency.as_deref()).collect();
+    let targets: BTreeSet<Target> =
+        dependencies.into_iter().flat_map(|text| engine.core.forgotten_targets(text)).collect();
+    let mut history = BTreeMap::new();
+    for target in targets {
+        let unreadable = |error| Status::internal(format!("{BAD_DEPENDENCY}: the history cannot be read: {error}"));
+        if let Some(past) = engine.store.past(target).map_err(unreadable)? {
+            history.insert(target, past);
+        }
+    }
+    Ok(history)
 }
 
 pub async fn submit(shared: &Arc<Shared>, visit: Visit, request: pb::SubmitRequest) -> Result<pb::SubmitReply, Status> {
@@ -63,7 +68,7 @@ pub async fn submit(shared: &Arc<Shared>, visit: Visit, request: pb::SubmitReque
 
     let (caller, test_only) = (visit.caller.clone(), request.test_only);
     let act = move |engine: &mut Engine| {
-        submission.history = history(engine, submission.parts.first().and_then(|part| part.dependency.as_deref()));
+        submission.history = history(engine, &submission.parts)?;
         let cluster = engine.setup.config.cluster.clone();
         if test_only {
             let found = engine.core.forecast(&caller, &submission).map_err(status)?;
@@ -174,7 +179,7 @@ pub async fn control_jobs(
     let act = move |engine: &mut Engine| {
         let filter = request::filter(engine.core.state(), request.filter.unwrap_or_default()).map_err(status)?;
         if let Action::Update(update) = &mut action {
-            update.history = history(engine, update.request.dependency.as_deref());
+            update.history = history(engine, [&update.request])?;
         }
         Ok(engine.core.control(&caller, &filter, &action, request.idempotency_key))
     };

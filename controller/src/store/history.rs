@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
-use muster_core::domain::{Array, Digest, EndState, Job, Life, Step};
+use muster_core::domain::{Array, Digest, Job, Life, Past, Status, Step, Target};
 use muster_core::verbs::{JobFilter, JobState};
 use muster_model::{JobId, StepId, Timestamp};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::load::{JOB_COLUMNS, JobReader, parse};
-use super::{Error, NOT_ENDED, content, digest_bytes, open_read_only, row_key};
+use super::{Error, NOT_ENDED, Store, content, digest_bytes, open_read_only, row_key};
 
 pub struct History(Connection);
 
@@ -51,17 +51,38 @@ fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
     keys.into_iter().map(|key| (key >> 30, key)).collect()
 }
 
-pub(super) fn completed(connection: &Connection, id: JobId) -> Result<Option<bool>, Error> {
-    let (mut reader, mut all) = (JobReader::default(), None);
-    for key in latest(&family(connection, id)?).into_values() {
-        let job = job_at(connection, &mut reader, key)?;
-        all =
-            Some(job.is_some_and(|job| job.life().ended().is_some_and(|outcome| outcome.state == EndState::Completed)));
-        if all == Some(false) {
-            break;
-        }
+fn status_at(connection: &Connection, key: i64) -> Result<Status, Error> {
+    let mut statement = connection.prepare_cached("SELECT status FROM jobs WHERE key = ?")?;
+    let body: Vec<u8> = statement.query_row([key], |row| row.get(0))?;
+    Ok(serde_json::from_slice(&body)?)
+}
+
+/// The last attempt of one task. Its earlier ones may be in rows that it shared with other tasks.
+fn task(connection: &Connection, array: JobId, index: u32) -> Result<Option<Status>, Error> {
+    let sql = "SELECT key FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1 AND family = ?1
+               UNION ALL SELECT key FROM jobs WHERE family = ?1 AND family != key >> 30 AND position IN (?2, ?3)";
+    let mut statement = connection.prepare_cached(sql)?;
+    let mut rows = Vec::new();
+    for key in statement.query_map([array.0, index, u32::MAX], |row| row.get(0))? {
+        rows.push(status_at(connection, key?)?);
     }
-    Ok(all)
+    Ok(rows.into_iter().filter(|row| row.member.indices().contains(index)).max_by_key(|row| row.attempt))
+}
+
+impl Store {
+    /// What became of a dependency's target. `None` if there was no such job, or it has been purged.
+    pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
+        let connection = &self.connection;
+        let jobs: Vec<Status> = match target {
+            Target::Job(id) | Target::Array(id) => {
+                let keys = latest(&family(connection, id)?).into_values();
+                keys.map(|key| status_at(connection, key)).collect::<Result<_, _>>()?
+            }
+            Target::Task(array, index) => task(connection, array, index)?.into_iter().collect(),
+            Target::Namesakes => Vec::new(),
+        };
+        Ok(Past::of(&jobs))
+    }
 }
 
 impl History {

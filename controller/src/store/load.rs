@@ -103,11 +103,6 @@ impl Store {
         }
         Ok(loaded)
     }
-
-    /// Whether a job that has left memory completed; for an array, whether all of it did.
-    pub fn completed(&self, id: JobId) -> Result<Option<bool>, Error> {
-        super::history::completed(&self.connection, id)
-    }
 }
 
 fn damaged(what: &str) -> Error {

@@ -1,10 +1,10 @@
 use std::fs;
 use std::sync::Arc;
 
-use muster_core::domain::{Array, EndState, GroupRecord, Hold, Labels, Life, NodeRecord, Shape, Status, Step};
+use muster_core::domain::*;
 use muster_core::state::{Consumer, Consumption, Counters, Site};
-use muster_core::{Core, Record};
-use muster_model::{JobId, Timestamp, Uid};
+use muster_core::{Changes, Core, Record, State};
+use muster_model::{Attempt, JobId, Timestamp, Uid};
 use muster_proto::pb;
 use muster_proto::step::journal;
 use prost::Message;
@@ -155,4 +155,32 @@ fn a_query_for_one_family_reads_no_other_rows() {
     let sql = "EXPLAIN QUERY PLAN SELECT key FROM jobs WHERE family = 1 AND family != key >> 30";
     let plan: String = store.connection.query_row(sql, [], |row| row.get(3)).unwrap();
     assert!(plan.contains("jobs_by_family"), "{plan}");
+}
+
+#[test]
+fn the_past_of_a_task_is_its_own_last_attempt() {
+    let (_folder, mut store) = open_fixture("format-1/cluster.db");
+    let records = store.load().unwrap().records;
+    let model = records.iter().find_map(|record| if let Record::Job(job) = record { Some(job) } else { None }).unwrap();
+    let array = JobId(500);
+    let row = |id: u32, attempt: u32, member: Member, state: EndState| {
+        let life = Life::Ended(None, Box::new(Outcome::new(state, Timestamp(1))));
+        let status = Status { attempt: Attempt(attempt), member, life, ..Status::default() };
+        Job { id: JobId(id), status, ..Job::clone(model) }
+    };
+    // All were cancelled and requeued. Then tasks 1 and 2 ran, and the others were cancelled again.
+    let past_attempts = vec![
+        row(500, 0, Member::Waiting { array, indices: "1-4".parse().unwrap() }, EndState::Cancelled),
+        row(501, 1, Member::Task { array, index: 1 }, EndState::Completed),
+        row(502, 1, Member::Task { array, index: 2 }, EndState::Failed),
+        row(500, 1, Member::Waiting { array, indices: "3-4".parse().unwrap() }, EndState::Cancelled),
+    ];
+    store.commit(&State::default(), &Changes { past_attempts, ..Changes::default() }, &[], Timestamp(1)).unwrap();
+
+    let completed = |target| store.past(target).unwrap().map(|past| past.completed);
+    let tasks = [1, 2, 3, 5].map(|index| completed(Target::Task(array, index)));
+    assert_eq!(tasks, [Some(true), Some(false), Some(false), None]);
+    assert_eq!((completed(Target::Job(JobId(501))), completed(Target::Task(JobId(501), 1))), (Some(true), None));
+    let whole = store.past(Target::Job(array)).unwrap().unwrap();
+    assert_eq!((whole.completed_tasks.to_string(), whole.failed_tasks.to_string()), ("1".into(), "2-4".into()));
 }

@@ -91,6 +91,17 @@ pub enum Member {
     },
 }
 
+impl Member {
+    /// The array indices that it stands for.
+    pub fn indices(&self) -> Indices {
+        match self {
+            Self::Waiting { indices, .. } => indices.clone(),
+            Self::Task { index, .. } => [*index].into_iter().collect(),
+            Self::Alone | Self::Part { .. } => Indices::default(),
+        }
+    }
+}
+
 /// A pending job's right to gather nodes. The lower number may take from the higher.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {

@@ -86,12 +86,13 @@ impl Core {
             Target::Job(id) => self.state.job(id).map(|target| self.state_of(target)),
             _ => None,
         };
-        causes.extend(
-            job.conditions()
-                .iter()
-                .take(MAX_JOBS_NAMED)
-                .map(|condition| Finding::Condition(*condition, state_of(condition))),
-        );
+        let mut conditions: Vec<Condition> = Vec::new();
+        for condition in self.state.parts_of(job).flat_map(Job::conditions) {
+            if conditions.len() < MAX_JOBS_NAMED && !conditions.contains(condition) {
+                conditions.push(*condition);
+            }
+        }
+        causes.extend(conditions.iter().map(|condition| Finding::Condition(*condition, state_of(condition))));
         causes.extend(self.holding(job.id).cloned().map(Finding::Gathering));
         let expected_start = self.expected_start(job);
         let mut alternatives = Vec::new();

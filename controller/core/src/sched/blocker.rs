@@ -96,16 +96,22 @@ impl Core {
         Some(self.gate(job).or_else(planned).or_else(of_class).unwrap_or(unseen))
     }
 
-    /// What keeps a pending job from being considered at all.
+    /// What keeps a pending job, or any part of it, from being considered at all.
     pub(crate) fn gate(&self, job: &Job) -> Option<Blocker> {
-        let gates = &job.status.gates;
+        let others = job.parts().filter(|&id| id != job.id).filter_map(|id| self.state.job(id));
+        if let Some(blocker) = std::iter::once(job).chain(others).find_map(|part| self.own_gate(part)) {
+            return Some(blocker);
+        }
+        let array = job.array().filter(|_| !job.is_gathering())?;
+        let throttle = self.state.array(array)?.throttle?;
+        (self.state.index.arrays[&array].running >= throttle).then_some(Blocker::ArrayThrottle(throttle))
+    }
+
+    fn own_gate(&self, part: &Job) -> Option<Blocker> {
+        let gates = &part.status.gates;
         let dependency = gates.dependency.as_ref().map(|rest| Blocker::Dependency { hopeless: rest.is_hopeless() });
         let begin = gates.begin.filter(|&begin| begin > self.now).map(Blocker::Begin);
-        gates.hold.map(Blocker::Held).or(dependency).or(begin).or_else(|| {
-            let array = job.array().filter(|_| !job.is_gathering())?;
-            let throttle = self.state.array(array)?.throttle?;
-            (self.state.index.arrays[&array].running >= throttle).then_some(Blocker::ArrayThrottle(throttle))
-        })
+        gates.hold.map(Blocker::Held).or(dependency).or(begin)
     }
 
     pub fn promise(&self, job: JobId) -> Option<&Promise> {
@@ -125,6 +131,7 @@ impl Core {
         let promised = self.promise(job.leader()).and_then(|promise| promise.estimate(self.now));
         let gathered = self.holding(job.leader()).map(|holding| holding.complete);
         let gathered = gathered.filter(|&complete| (complete - self.now).0 < crate::state::UNLIMITED.0 / 2);
-        promised.or(gathered).or(job.status.gates.begin.filter(|&begin| begin > self.now))
+        let begin = self.state.parts_of(job).filter_map(|part| part.status.gates.begin).max();
+        promised.or(gathered).or(begin.filter(|&begin| begin > self.now))
     }
 }

@@ -16,6 +16,7 @@ use crate::state::{Event, Scope};
 use crate::{Core, Notice, Refusal, RefusalKind};
 
 const BAD_ARRAY: &str = "Invalid job array specification";
+const BAD_PARTS: &str = "Invalid heterogeneous job";
 /// Leaves ids for the tasks of arrays that are in the queue.
 const LAST_ID: u32 = u32::MAX - (1 << 28);
 
@@ -27,8 +28,8 @@ pub struct Submission {
     /// More than one makes a heterogeneous job.
     pub parts: Vec<JobRequest>,
     pub session: u32,
-    /// Whether each job that it depends on, and that has left memory, completed.
-    pub history: BTreeMap<JobId, bool>,
+    /// For the [`Core::forgotten_targets`] of its dependencies.
+    pub history: BTreeMap<Target, Past>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -51,7 +52,8 @@ pub struct Forecast {
 struct Checked {
     parts: Vec<(Arc<Shape>, Labels)>,
     array: Option<ArraySpec>,
-    gates: Gates,
+    /// One for each part. The job starts when all are open.
+    gates: Vec<Gates>,
     warnings: Vec<String>,
 }
 
@@ -79,7 +81,7 @@ impl Core {
             }));
             member = Member::Waiting { array: leader, indices };
         }
-        for (offset, (shape, labels)) in parts.into_iter().enumerate() {
+        for (offset, ((shape, labels), gates)) in parts.into_iter().zip(gates).enumerate() {
             let is_leader = offset == 0;
             let status = Status {
                 submitted: self.now,
@@ -87,11 +89,7 @@ impl Core {
                 submit_key: if is_leader { submission.key } else { 0 },
                 session: submission.session,
                 member: member.clone(),
-                gates: self.opened(if is_leader {
-                    gates.clone()
-                } else {
-                    Gates { hold: gates.hold, ..Gates::default() }
-                }),
+                gates: self.opened(gates),
                 ..Status::default()
             };
             self.emit(Event::Submitted(Box::new(Job {
@@ -103,7 +101,9 @@ impl Core {
         }
         self.announce(Notice::JobSubmitted(leader));
         self.await_client(leader);
-        self.review_dependency(leader);
+        for id in self.parts(leader) {
+            self.review_new_dependency(id, &submission.history);
+        }
         Ok(Accepted { job: leader, warnings })
     }
 
@@ -122,7 +122,7 @@ impl Core {
                 Some(Gang::new(parts.iter().enumerate().map(own).collect::<Option<_>>()?))
             })
             .collect();
-        let from = gates.begin.map_or(self.now, |begin| begin.max(self.now));
+        let from = gates.iter().filter_map(|gates| gates.begin).fold(self.now, Timestamp::max);
         let soonest = |gang: &Gang| {
             let at = |reach| Some((from, self.search(&visits, reach).at(gang, from, &in_order)?));
             at(Reach::Ready)
@@ -151,18 +151,20 @@ impl Core {
     }
 
     fn check(&mut self, caller: &Caller, submission: &Submission) -> Result<Checked, Refusal> {
-        let (Some(first), true) = (submission.parts.first(), submission.parts.len() <= MAX_HET_PARTS) else {
-            return Err(Refusal::invalid(
-                "Invalid heterogeneous job",
-                format!("a job has from 1 to {MAX_HET_PARTS} parts"),
-            ));
-        };
+        if !(1..=MAX_HET_PARTS).contains(&submission.parts.len()) {
+            let cause = format!("a job has from 1 to {MAX_HET_PARTS} parts");
+            return Err(Refusal::invalid(BAD_PARTS, cause));
+        }
         self.check_room(caller)?;
         let array = self.check_array(submission)?;
         let who = Applicant { caller, owner: &caller.user, kind: submission.kind, earlier: None };
         let (mut parts, mut warnings): (Vec<(Arc<Shape>, Labels)>, _) = Default::default();
-        for request in &submission.parts {
-            let mut ask = self.with_template(request)?;
+        let asks = submission.parts.iter().map(|request| self.with_template(request));
+        let mut asks: Vec<Ask> = asks.collect::<Result<_, _>>()?;
+        unify(&mut asks, "--requeue", |ask| &mut ask.requeue)?;
+        unify(&mut asks, "--retries", |ask| &mut ask.retries)?;
+        unify(&mut asks, "--retry-on", |ask| &mut ask.retry_exit_codes)?;
+        for (request, mut ask) in submission.parts.iter().zip(asks) {
             self.check_favours(caller, &ask)?;
             let mut labels = Labels::default().patched(&request.labels);
             labels
@@ -171,20 +173,27 @@ impl Core {
             if let Some((leader, _)) = parts.first() {
                 // The parts start and end together, and are of one architecture unless they say otherwise.
                 ask.time_limit = ask.time_limit.or(leader.ask.time_limit);
-                (ask.requeue, ask.retries) = (leader.ask.requeue, leader.ask.retries);
                 if let Some(ArchChoice::Only(arch)) = leader.ask.arch {
                     labels.submit_arch = Some(arch);
                 }
             }
-            parts.push((self.admit(&who, ask, &labels, &mut warnings)?, labels));
+            let shape = self.admit(&who, ask, &labels, &mut warnings)?;
+            if !parts.is_empty() && shape.partitions().count() > 1 {
+                let part = parts.len();
+                warnings.push(format!("part {part} uses the first of its partitions; only part 0 has a choice"));
+            }
+            parts.push((shape, labels));
         }
         let (mut shapes, labels): (Vec<Arc<Shape>>, Vec<Labels>) = parts.into_iter().unzip();
         let jobs = array.as_ref().map_or(1, |array| array.indices.len());
         self.check_limits(&who, self.next_id(), &mut shapes, jobs, &mut warnings)?;
         let parts = shapes.into_iter().zip(labels).collect();
-        let dependency = self.admit_dependency(first.dependency.as_deref().unwrap_or_default(), &submission.history)?;
         let hold = submission.parts.iter().any(|part| part.hold == Some(true)).then_some(Hold::User);
-        Ok(Checked { parts, array, gates: Gates { hold, begin: first.begin, dependency, eligible: None }, warnings })
+        let mut gates = Vec::new();
+        for request in &submission.parts {
+            gates.push(Gates { hold, ..self.admit_gates(request, &submission.history)? });
+        }
+        Ok(Checked { parts, array, gates, warnings })
     }
 
     fn check_room(&self, caller: &Caller) -> Result<(), Refusal> {
@@ -238,4 +247,20 @@ impl Core {
             _ => id,
         }
     }
+}
+
+/// The parts of a job are requeued together, so what one says about that holds for all.
+fn unify<T: Clone + PartialEq>(
+    asks: &mut [Ask],
+    option: &str,
+    field: impl Fn(&mut Ask) -> &mut Option<T>,
+) -> Result<(), Refusal> {
+    let given: Vec<T> = asks.iter_mut().filter_map(|ask| field(ask).clone()).collect();
+    if given.iter().any(|value| *value != given[0]) {
+        return Err(Refusal::invalid(BAD_PARTS, format!("its parts are requeued together, and differ in {option}")));
+    }
+    for ask in asks {
+        *field(ask) = given.first().cloned();
+    }
+    Ok(())
 }

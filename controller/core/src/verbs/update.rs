@@ -20,7 +20,7 @@ pub struct JobUpdate {
     /// 0 lifts it.
     pub throttle: Option<u32>,
     /// As in a submission.
-    pub history: BTreeMap<JobId, bool>,
+    pub history: BTreeMap<Target, Past>,
 }
 
 impl Core {
@@ -46,9 +46,8 @@ impl Core {
         }
         patch.time_limit = self.new_limit(caller, job, update)?;
         let labels = job.labels.patched(&Labels { script: None, context: None, ..request.labels.clone() });
-        let dependency =
-            request.dependency.as_deref().map(|text| self.admit_dependency(text, &update.history)).transpose()?;
-        if dependency.iter().flatten().any(|dependency| self.is_circular(job, dependency)) {
+        let asked = self.admit_gates(request, &update.history)?;
+        if asked.dependency.as_ref().is_some_and(|dependency| self.is_circular(job, dependency)) {
             return Err(Refusal::invalid("Circular job dependency", "the job would wait for itself"));
         }
 
@@ -62,7 +61,7 @@ impl Core {
             let moves_files = (&labels.work_dir, &labels.stdin, &labels.stdout, &labels.stderr)
                 != (&job.labels.work_dir, &job.labels.stdin, &job.labels.stdout, &job.labels.stderr);
             let changes_more = patch != Ask { time_limit: patch.time_limit, ..harmless };
-            if changes_more || moves_files || request.begin.is_some() || dependency.is_some() {
+            if changes_more || moves_files || request.begin.is_some() || request.dependency.is_some() {
                 return Err(Refusal::wrong_state(NOT_PENDING));
             }
             Arc::new(Shape::new(old.owner.clone(), old.kind, ask)?)
@@ -88,15 +87,21 @@ impl Core {
             self.emit(Event::ArrayPut(Array { throttle: Some(throttle).filter(|&throttle| throttle > 0), ..array }));
         }
         self.edit_gates(id, |gates| {
-            gates.begin = request.begin.or(gates.begin);
-            gates.dependency = dependency.unwrap_or(gates.dependency.take());
+            gates.begin = if request.begin.is_some() { asked.begin } else { gates.begin.max(asked.begin) };
+            if request.dependency.is_some() {
+                gates.dependency = asked.dependency;
+            }
         });
-        self.review_dependency(id);
+        // Before the review, which may give some of its tasks records of their own.
         match hold {
-            Some(true) => self.hold(caller, id, false),
-            Some(false) => self.release(caller, id),
-            None => Ok(()),
+            Some(true) => self.hold(caller, id, false)?,
+            Some(false) => self.release(caller, id)?,
+            None => {}
         }
+        if request.dependency.is_some() {
+            self.review_new_dependency(id, &update.history);
+        }
+        Ok(())
     }
 
     fn admit_again(&mut self, caller: &Caller, id: JobId, ask: Ask, labels: &Labels) -> Result<Arc<Shape>, Refusal> {

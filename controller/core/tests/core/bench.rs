@@ -1,5 +1,6 @@
 //! A cluster on a virtual clock, whose agents obey at once and whose provider grants what it is told to.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_core::domain::*;
@@ -23,6 +24,8 @@ pub struct Bench {
     /// How many more instances the provider has to give.
     pub capacity: usize,
     pub instances: Vec<Instance>,
+    /// Every job as it last was, those that have left memory included.
+    stored: BTreeMap<JobId, Job>,
 }
 
 pub fn user(uid: u32) -> Caller {
@@ -50,12 +53,22 @@ pub fn whole(id: JobId) -> Selector {
     Selector { id, ..Selector::default() }
 }
 
+pub fn tasks(array: JobId, indices: &str) -> Selector {
+    Selector { indices: Some(indices.parse().unwrap()), ..whole(array) }
+}
+
 impl Bench {
     pub fn new(text: &str) -> Self {
         let mut core = Core::recover(config(text), [], Uid::ROOT, START);
         core.keep_events();
-        let mut bench =
-            Self { core, notices: Vec::new(), lines: Vec::new(), capacity: usize::MAX, instances: Vec::new() };
+        let mut bench = Self {
+            core,
+            notices: Vec::new(),
+            lines: Vec::new(),
+            capacity: usize::MAX,
+            instances: Vec::new(),
+            stored: BTreeMap::new(),
+        };
         let fixed: Vec<NodeId> =
             bench.core.state().nodes().iter().filter(|node| !node.offer.elastic).map(|node| node.id).collect();
         fixed.into_iter().for_each(|node| bench.boot(node));
@@ -80,6 +93,9 @@ impl Bench {
     pub fn settle(&mut self) {
         loop {
             self.core.advance();
+            for id in self.core.take_changes().jobs {
+                self.stored.extend(self.core.state().job(id).map(|job| (id, job.clone())));
+            }
             let effects = self.core.take_effects();
             if effects.is_empty() && self.core.next_due().is_none_or(|due| due > self.core.now()) {
                 return;
@@ -137,10 +153,26 @@ impl Bench {
     }
 
     pub fn submit_parts(&mut self, uid: u32, parts: Vec<JobRequest>) -> Result<Accepted, Refusal> {
-        let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+        let history = self.history(&parts);
+        let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history };
         let accepted = self.core.submit(&user(uid), &submission);
         self.settle();
         accepted
+    }
+
+    /// As the store would answer.
+    fn history(&self, requests: &[JobRequest]) -> BTreeMap<Target, Past> {
+        let dependencies = requests.iter().filter_map(|request| request.dependency.as_deref());
+        let mut history = BTreeMap::new();
+        for target in dependencies.flat_map(|text| self.core.forgotten_targets(text)) {
+            let is_meant = |job: &&Job| match target {
+                Target::Task(array, index) => job.family() == array && job.status.member.indices().contains(index),
+                _ => target.id() == Some(job.id) || target.id() == Some(job.family()),
+            };
+            let jobs: Vec<Status> = self.stored.values().filter(is_meant).map(|job| job.status.clone()).collect();
+            history.extend(Past::of(&jobs).map(|past| (target, past)));
+        }
+        history
     }
 
     pub fn submit(&mut self, ask: Ask) -> JobId {

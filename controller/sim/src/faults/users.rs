@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_conf::Acquire;
-use muster_core::domain::{Ask, JobKind, JobRequest, Launcher, MemoryNeed, Owner};
+use muster_core::domain::{Ask, JobKind, JobRequest, Launcher, MemoryNeed, Owner, Past, Target};
 use muster_core::verbs::{Action, Caller, JobFilter, Selector, StepRequest, Submission};
 use muster_model::{Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Uid};
 
@@ -87,7 +87,7 @@ impl World {
             kind: JobKind::Batch,
             parts,
             session: 0,
-            history: earlier.into_iter().map(|job| (job, true)).collect(),
+            history: earlier.into_iter().map(|job| (Target::Job(job), Past::default())).collect(),
         }
     }
 
