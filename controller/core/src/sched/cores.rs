@@ -66,7 +66,7 @@ mod tests {
         let hardware = Hardware { arch: Arch::X86_64, cores, gpus: Vec::new(), memory: Memory(1), tmp_disk: Memory(1) };
         let record = NodeRecord { hardware: Some(hardware), ..NodeRecord::default() };
         let (offer, occupants, used, link) = Default::default();
-        let node = Node { id: NodeId(0), record, offer, occupants, used, link };
+        let node = Node { id: NodeId(0), record, offer, occupants, used, rank: 0, link };
         let free: Indices = free.parse().unwrap();
         pick_cores(&node, free.iter(), CoreWish { count, per_task, most_per_socket, near }).to_string()
     }
