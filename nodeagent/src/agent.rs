@@ -18,7 +18,7 @@ use muster_proto::tls;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use sysinfo::System;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tonic::transport::Endpoint;
@@ -27,14 +27,16 @@ use tracing::{info, warn};
 use crate::cgroups::Cgroups;
 use crate::hardware::{self, Detected, Offer};
 use crate::health::{Checks, Concern, Problems};
-use crate::jobs::{Jobs, Unprepared};
+use crate::job_files::JobFiles;
+use crate::jobs::{self, Jobs, Unprepared};
 use crate::link::{self, Link};
-use crate::scripts::Scripts;
+use crate::memory::{self, Budgets};
 use crate::settings::Settings;
 use crate::spool::{JOBS, Spool};
 use crate::startup::{self, Startup};
 use crate::supervisors::{News, StepKey, SupervisorId, Supervisors};
 use crate::usage::Queries;
+use crate::users::{Lookup, Users};
 use crate::{Options, peers, proxy};
 
 const SPOOL_RETRY: Span = Span::from_secs(2);
@@ -45,6 +47,11 @@ pub enum Event {
     Supervisor(SupervisorId, Option<Notice>),
     /// What the health checks found wrong.
     Checked(Option<String>),
+    /// The hardware has been looked at again, if that could be done.
+    Detected(Option<Detected>),
+    DirectoryAway(Lookup, String),
+    /// The wait for the directory is over: the uid that was missed, if it still is.
+    DirectoryAwaited(Option<u32>),
     Unkillable(StepKey, bool),
     PeerAsks(oneshot::Sender<bool>),
 }
@@ -94,10 +101,16 @@ struct Agent {
     without_cgroups: Option<String>,
     problems: Problems,
     queries: Queries,
+    budgets: Budgets,
     /// Runs whose record is incomplete, and which therefore start nothing more.
     unrecorded: HashSet<RunKey>,
     spool_retry: Option<Timestamp>,
     checker: Option<(Checks, JoinHandle<()>)>,
+    /// Under way while the GPUs have a problem, and while the user directory is away.
+    detector: Option<JoinHandle<()>>,
+    directory_wait: Option<JoinHandle<()>>,
+    /// Makes the checker and the detector look now.
+    hurry: Arc<Notify>,
     /// Hello waits for the first health check, so that a sick node gets no job.
     hello_waits: bool,
     greeted: bool,
@@ -128,22 +141,27 @@ impl Agent {
         let peers = spool.kept::<pb::PeerList>("peers").unwrap_or_default().addresses;
         let lease = live.iter().map(|(_, lease)| *lease).max().filter(|&lease| lease > monotonic());
         let offer = Offer::new(&startup.node, &detected, &settings.declared, without_cgroups.as_deref());
-        let scripts = Scripts::new(spool.path.join(JOBS));
+        let files = JobFiles::new(spool.path.join(JOBS), startup.node.clone());
+        let users = Users::new(spool.kept::<pb::IdSet>("users").unwrap_or_default().ids);
         let mut agent = Self {
             node: Node::new(monotonic(), settings.node_timeout, peers, lease),
             events,
             link: Link::dial(endpoint.clone()),
             endpoint,
             spool,
-            jobs: Jobs { startup, settings, offer, cgroups, scripts, users: Default::default(), events: sender },
+            jobs: Jobs { startup, settings, offer, cgroups, files, users, events: sender },
             supervisors,
             detected,
             without_cgroups,
             problems: Problems::default(),
             queries: Queries::default(),
+            budgets: Budgets::default(),
             unrecorded: HashSet::new(),
             spool_retry: None,
             checker: None,
+            detector: None,
+            directory_wait: None,
+            hurry: Arc::default(),
             hello_waits: false,
             greeted: false,
             peer_port: None,
@@ -167,7 +185,9 @@ impl Agent {
         let mut known: HashSet<RunKey> = runs.iter().map(|found| found.run).collect();
         runs.into_iter().for_each(|found| self.node.recover(monotonic(), found, &mut actions));
         known.retain(|&run| !actions.contains(&Action::Forget(run)));
-        self.node.jobs().for_each(|(run, job)| self.jobs.scripts.note(run, job));
+        for (run, job) in self.node.jobs() {
+            self.jobs.files.inherit(run, job);
+        }
         self.jobs.sweep(&known);
         self.carry_out(actions);
     }
@@ -207,7 +227,6 @@ impl Agent {
         let now = monotonic();
         self.supervisors.retire(now);
         self.spool.records.remove_spare();
-        self.jobs.scripts.remove_unused();
         if self.spool_retry.take_if(|retry| *retry <= now).is_some() {
             match self.spool.try_out() {
                 Ok(()) => self.concern(Concern::Spool, None),
@@ -235,6 +254,10 @@ impl Agent {
                     self.supervisors.steps().filter(|(run, _)| *run == run_key(query.run)).collect();
                 steps.iter().for_each(|&step| self.supervisors.tell(step, Word::Measure(pb::Empty {})));
                 self.queries.open(query.query, steps);
+            }
+            Order::CheckHealth(_) => {
+                self.hurry.notify_waiters();
+                self.stop_awaiting_directory();
             }
             order => {
                 if let Order::Peers(list) = &order {
@@ -266,8 +289,7 @@ impl Agent {
                 warn!("SMT stays on, with its siblings idle, until the agent is restarted on a node with no jobs");
             }
         }
-        let offer = Offer::new(&startup.node, &self.detected, &settings.declared, self.without_cgroups.as_deref());
-        let changed = std::mem::replace(&mut self.jobs.offer, offer) != self.jobs.offer;
+        let changed = self.renew_offer();
         if let Some(warning) = self.jobs.offer.warning.as_ref().filter(|_| changed || self.peer_port.is_none()) {
             warn!("{warning}");
         }
@@ -282,7 +304,9 @@ impl Agent {
             if settings.checks.is_empty() {
                 self.concern(Concern::Checks, None);
             } else {
-                let task = tokio::spawn(settings.checks.clone().repeat(startup.node.clone(), self.jobs.events.clone()));
+                let events = self.jobs.events.clone();
+                let task =
+                    tokio::spawn(settings.checks.clone().repeat(startup.node.clone(), events, self.hurry.clone()));
                 (self.checker, self.hello_waits) =
                     (Some((settings.checks, task)), self.node.is_idle() && !self.greeted);
             }
@@ -295,11 +319,61 @@ impl Agent {
         Ok(())
     }
 
+    /// Returns whether the controller needs a new hello.
+    fn renew_offer(&mut self) -> bool {
+        let Jobs { startup, settings, .. } = &self.jobs;
+        let offer = Offer::new(&startup.node, &self.detected, &settings.declared, self.without_cgroups.as_deref());
+        let changed = offer.hardware != self.jobs.offer.hardware;
+        self.jobs.offer = offer;
+        self.concern(Concern::Gpus, self.jobs.offer.problem.clone());
+        self.check_gpu_numbers();
+        if self.jobs.offer.problem.is_some() && self.detector.is_none() {
+            let interval = self.jobs.settings.checks.interval;
+            let cgroups = self.jobs.cgroups.clone();
+            let events = self.jobs.events.clone();
+            let hurry = self.hurry.clone();
+            self.detector = Some(tokio::spawn(async move {
+                let _ = tokio::time::timeout(interval.into(), hurry.notified()).await;
+                events.send(Event::Detected(Detected::look(cgroups.as_ref()).await.ok()));
+            }));
+        }
+        changed
+    }
+
+    fn check_gpu_numbers(&mut self) {
+        let renumbered = self.node.jobs().find(|&(run, job)| self.jobs.is_renumbered(run, job));
+        let problem =
+            renumbered.map(|(run, _)| format!("the GPUs have changed under job {}, which must end first", run.job));
+        self.concern(Concern::Renumbered, problem);
+    }
+
+    fn await_directory(&mut self, lookup: Lookup, problem: String) {
+        if self.directory_wait.is_some() {
+            return;
+        }
+        self.concern(Concern::Directory, Some(problem));
+        let events = self.jobs.events.clone();
+        self.directory_wait = Some(tokio::spawn(async move {
+            let is_back = lookup.await_directory().await;
+            events.send(Event::DirectoryAwaited((!is_back).then_some(lookup.uid)));
+        }));
+    }
+
+    fn stop_awaiting_directory(&mut self) {
+        if let Some(task) = self.directory_wait.take() {
+            task.abort();
+        }
+        self.concern(Concern::Directory, None);
+    }
+
     fn happen(&mut self, event: Event) {
         match event {
             Event::Input(input) => {
-                if let Input::Prepared(_, Ok(user)) = &input {
-                    self.jobs.users.remember(user);
+                if let Input::Prepared(_, Ok(user)) = &input
+                    && self.jobs.users.remember(user)
+                {
+                    let known = pb::IdSet { ids: self.jobs.users.known.clone() };
+                    let _ = self.spool.keep("users", &known).map_err(|error| self.spool_failed(&error));
                 }
                 self.feed(input);
             }
@@ -314,6 +388,22 @@ impl Agent {
                     self.feed(Input::Configured { node_timeout: self.jobs.settings.node_timeout });
                 }
             }
+            Event::Detected(detected) => {
+                self.detector = None;
+                if let Some(detected) = detected {
+                    self.detected.take_gpus(detected);
+                }
+                if self.renew_offer() && self.greeted {
+                    self.redial();
+                }
+            }
+            Event::DirectoryAway(lookup, problem) => self.await_directory(lookup, problem),
+            Event::DirectoryAwaited(missed) => {
+                if let Some(uid) = missed {
+                    self.jobs.users.give_up_on(uid);
+                }
+                self.stop_awaiting_directory();
+            }
             Event::Unkillable(step, stuck) => self.unkillable(step, stuck),
             Event::PeerAsks(reply) => drop(reply.send(self.node.has_controller(monotonic()))),
         }
@@ -323,6 +413,15 @@ impl Agent {
         let (run, ended) = match news {
             News::Measured(step, usage) => return self.queries.answer(step, Some(&usage)),
             News::Stuck(step) => return self.unkillable(step, true),
+            News::Resident(step, bytes) => {
+                let limit = jobs::enforced(self.node.job(step.0).map_or(0, |job| job.memory));
+                let orders = self.budgets.sampled(step, bytes, limit, self.jobs.settings.sample_interval, monotonic());
+                return self.enforce(orders);
+            }
+            News::Weight(step, bytes) => {
+                let orders = self.budgets.weighed(step, bytes, monotonic());
+                return self.enforce(orders);
+            }
             News::Died((run, step), cause) => (run, self.fail_step((run, step), cause)),
             News::Ended(run, ended) => {
                 if !ended.spool_error.is_empty() {
@@ -335,7 +434,15 @@ impl Agent {
         let step = (run, muster_model::StepId(ended.result.as_ref().map_or(0, |result| result.step)));
         self.queries.answer(step, None);
         self.unkillable(step, false);
+        let orders = self.budgets.ended(step, monotonic());
+        self.enforce(orders);
         self.feed(Input::StepEnded(run, ended));
+    }
+
+    fn enforce(&self, orders: memory::Orders) {
+        for (step, order) in orders {
+            self.supervisors.tell(step, order);
+        }
     }
 
     fn fail_step(&mut self, (run, step): StepKey, cause: pb::Fault) -> pb::StepOutcome {
@@ -393,7 +500,13 @@ impl Agent {
                 return self.launch(launch).err().map(|cause| Input::StepEnded(step.0, self.fail_step(step, cause)));
             }
             Action::Tell(run, step, word) => self.supervisors.tell((run, step), word),
-            Action::Clear(run, job) => return self.jobs.clear(run, &job).then_some(Input::Cleared(run, None)),
+            Action::Clear(run, job) => {
+                let is_gone = self.jobs.clear(run, &job, self.node.exit_of(run));
+                if !job.gpus.is_empty() {
+                    self.check_gpu_numbers();
+                }
+                return is_gone.then_some(Input::Cleared(run, None));
+            }
             Action::Forget(run) => {
                 self.write_records();
                 self.spool.records.forget(run);

@@ -1,4 +1,4 @@
-//! Whether the node is fit for jobs: its mounts, its check program, its spool and its processes.
+//! Whether the node is fit for jobs: its mounts, check program, spool, GPUs, user directory and processes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use muster_model::Span;
 use muster_proto::step::variables::Variables;
-use tokio::sync::Mutex as Turn;
+use tokio::sync::{Mutex as Turn, Notify};
 
 use crate::agent::{Event, Events};
 use crate::hooks;
@@ -22,6 +22,10 @@ pub enum Concern {
     Configuration,
     Spool,
     Checks,
+    Gpus,
+    /// A running job's GPU numbers have come to mean other cards.
+    Renumbered,
+    Directory,
     Unkillable(StepKey),
 }
 
@@ -56,7 +60,8 @@ impl Checks {
         self.mounts.is_empty() && self.program.is_none()
     }
 
-    pub async fn repeat(self, node: String, events: Events) {
+    /// `hurry` cuts the wait for the next check short.
+    pub async fn repeat(self, node: String, events: Events, hurry: Arc<Notify>) {
         let mut variables = Variables::default();
         variables.set("SLURMD_NODENAME", node);
         loop {
@@ -67,7 +72,7 @@ impl Checks {
                     .map_err(|how| format!("the health check {how}"));
             }
             events.send(Event::Checked(result.err()));
-            tokio::time::sleep(self.interval.max(Span(100)).into()).await;
+            let _ = tokio::time::timeout(self.interval.max(Span(100)).into(), hurry.notified()).await;
         }
     }
 }

@@ -1,26 +1,24 @@
 //! Prepares the node for a job, describes its steps to their supervisors, and clears it away.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use muster_agent_logic::{Input, Launch};
-use muster_model::{Memory, RunKey, Span, StepId, Timestamp, counts, hostlist, limits};
+use muster_model::{Memory, RunKey, Span, StepId, Timestamp};
 use muster_proto::client::SOCKET_VARIABLE;
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::variables::{self, Variables};
-use muster_proto::step::{fault, wire_key};
+use muster_proto::step::{fault, gpus, wire_key};
 
 use crate::agent::{Event, Events};
 use crate::cgroups::Cgroups;
-use crate::hardware::Offer;
-use crate::records::parse_key;
-use crate::scripts::{SHARED_EXTENSION, Scripts};
+use crate::hardware::{Gpus, Offer};
+use crate::job_files::JobFiles;
 use crate::settings::Settings;
-use crate::spool::JOBS;
 use crate::startup::Startup;
-use crate::users::{self, Users};
+use crate::users::Users;
 use crate::{health, hooks};
 
 /// Enough to start a shell.
@@ -33,7 +31,7 @@ pub struct Jobs {
     pub settings: Settings,
     pub offer: Offer,
     pub cgroups: Option<Cgroups>,
-    pub scripts: Scripts,
+    pub files: JobFiles,
     pub users: Users,
     pub events: Events,
 }
@@ -47,7 +45,13 @@ impl Jobs {
     /// Returns the user if the job is ready now. Otherwise the outcome comes as an event.
     pub fn prepare(&mut self, run: RunKey, job: &pb::Prepare) -> Result<Option<pb::Identity>, Unprepared> {
         let cores = self.cores(&job.cores).map_err(Unprepared::Fault)?;
-        self.scripts.provide(run, job).and_then(|()| self.write_host_file(run, job)).map_err(Unprepared::Spool)?;
+        if job.gpus.iter().any(|&number| self.offer.gpus.card(number).is_none()) {
+            // The order crossed the report that drains the node.
+            let cause = format!("the job was given GPUs {:?}, which the node no longer has", job.gpus);
+            let kind = if self.offer.problem.is_some() { FaultKind::Unwell } else { FaultKind::Node };
+            return Err(Unprepared::Fault(fault(kind, cause)));
+        }
+        self.files.provide(run, job, &self.offer.gpus).map_err(Unprepared::Spool)?;
         if let Some(cgroups) = &self.cgroups {
             let failed =
                 |error| Unprepared::Fault(fault(FaultKind::Node, format!("cannot make the job's cgroup: {error}")));
@@ -63,7 +67,7 @@ impl Jobs {
         }
         let (mut variables, events, limit) =
             (self.hook_variables(run, job, "prolog_slurmd"), self.events.clone(), self.settings.hook_timeout);
-        let (uid, gid, node) = (job.uid, job.gid, self.startup.node.clone());
+        let lookup = self.users.lookup(job.uid, job.gid, &self.startup.node);
         let slow_part = async move {
             if let Err(problem) = health::check_mounts(&mounts).await {
                 events.send(Event::Checked(Some(problem.clone())));
@@ -71,11 +75,16 @@ impl Jobs {
             }
             let user = match known {
                 Some(user) => user,
-                None => look_up(uid, gid, node, limit).await?,
+                // The controller waits for `limit`, and must hear of a directory that hangs before then.
+                None => lookup.run(Span(limit.0 / 2)).await.inspect_err(|fault| {
+                    if fault.kind() == FaultKind::Unwell {
+                        events.send(Event::DirectoryAway(lookup.clone(), fault.message.clone()));
+                    }
+                })?,
             };
             variables.set("SLURM_JOB_USER", &user.name);
             if let Some(prolog) = prolog {
-                hooks::run(&prolog, &variables, limit)
+                hooks::run_all(&prolog, &variables, limit)
                     .await
                     .map_err(|how| fault(FaultKind::Node, format!("Prolog error: {how}")))?;
             }
@@ -86,25 +95,23 @@ impl Jobs {
     }
 
     /// Returns whether it is gone now. Otherwise that comes as an event.
-    pub fn clear(&mut self, run: RunKey, job: &pb::Prepare) -> bool {
-        self.scripts.release(run, job);
-        if job.nodes != self.startup.node {
-            let _ = fs::remove_file(self.host_file(run, job));
-        }
+    pub fn clear(&mut self, run: RunKey, job: &pb::Prepare, exit: Option<pb::ExitStatus>) -> bool {
         let occupied = self.cgroups.clone().filter(|cgroups| !cgroups.remove(run));
-        let epilog = self.settings.hooks.epilog.clone();
+        let epilog = self.settings.hooks.epilog.clone().map(|epilog| (epilog, self.epilog_variables(run, job, exit)));
+        self.files.remove(run, job);
         if occupied.is_none() && epilog.is_none() {
             return true;
         }
-        let (mut variables, limit) = (self.hook_variables(run, job, "epilog_slurmd"), self.settings.hook_timeout);
-        let (uid, gid, node, events) = (job.uid, job.gid, self.startup.node.clone(), self.events.clone());
+        let events = self.events.clone();
+        let limit = self.settings.hook_timeout;
+        let lookup = self.users.lookup(job.uid, job.gid, &self.startup.node);
         self.events.when_done(async move {
             if let Some(cgroups) = occupied {
                 empty(&cgroups, run, &events).await;
             }
-            let Some(epilog) = epilog else { return Input::Cleared(run, None) };
-            variables.if_given("SLURM_JOB_USER", look_up(uid, gid, node, limit).await.ok().map(|user| user.name));
-            let failure = hooks::run(&epilog, &variables, limit).await.err();
+            let Some((epilog, mut variables)) = epilog else { return Input::Cleared(run, None) };
+            variables.if_given("SLURM_JOB_USER", lookup.run(limit).await.ok().map(|user| user.name));
+            let failure = hooks::run_all(&epilog, &variables, limit).await.err();
             Input::Cleared(run, failure.map(|how| fault(FaultKind::Epilog, format!("Epilog error: {how}"))))
         });
         false
@@ -112,15 +119,7 @@ impl Jobs {
 
     /// Removes what an earlier agent left of runs that are no longer on record.
     pub fn sweep(&self, known: &HashSet<RunKey>) {
-        for file in fs::read_dir(self.folder()).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let is_stale = match file.file_stem().and_then(|stem| parse_key(stem.to_str()?)) {
-                Some(run) => !known.contains(&run),
-                None => file.extension().is_some_and(|kind| kind == SHARED_EXTENSION) && !self.scripts.is_shared(&file),
-            };
-            if is_stale {
-                let _ = fs::remove_file(file);
-            }
-        }
+        self.files.sweep(|run| known.contains(&run));
         if let Some(cgroups) = &self.cgroups {
             for run in cgroups.jobs().into_iter().filter(|run| !known.contains(run)) {
                 cgroups.remove(run);
@@ -131,9 +130,6 @@ impl Jobs {
     pub fn supervise(&self, launch: Launch, lease: Timestamp) -> Result<pb::Supervise, pb::Fault> {
         let (step, job) = (launch.step_id(), &launch.job);
         let (cores, granted) = launch.step.as_ref().map_or((&job.cores, &job.gpus), |step| (&step.cores, &step.gpus));
-        let gpus = (0..)
-            .zip(&self.offer.gpus)
-            .map(|(index, gpu)| pb::StepGpu { granted: granted.contains(&index), ..gpu.clone() });
         // srun lays the job's variables over the user's, and the step's over those.
         let of_job = if launch.step.is_none() { &*job.environment } else { "" };
         let mut environment = self.with_node_variables(of_job, launch.run, job);
@@ -145,7 +141,7 @@ impl Jobs {
             node: self.startup.node.clone(),
             user: Some(pb::Identity::clone(&launch.user)),
             cores: self.cores(cores)?,
-            gpus: gpus.collect(),
+            gpus: self.cards(launch.run, job, granted),
             memory: enforced(
                 launch.step.as_ref().map(|step| step.memory).filter(|&memory| memory > 0).unwrap_or(job.memory),
             )
@@ -163,9 +159,24 @@ impl Jobs {
             task_prolog: text(self.settings.hooks.task_prolog.as_deref()),
             task_epilog: text(self.settings.hooks.task_epilog.as_deref()),
             batch: job.batch.clone().filter(|_| launch.step.is_none()),
-            script_path: text(Some(&self.scripts.path(launch.run, job))),
+            script_path: text(Some(&self.files.script(launch.run))),
             launch: launch.step,
         })
+    }
+
+    /// A job whose GPU numbers now mean other cards than it has. The controller could give its cards to another.
+    pub fn is_renumbered(&self, run: RunKey, job: &pb::Prepare) -> bool {
+        let Some(then) = self.files.gpus(run, job) else { return false };
+        let file = |gpus: &Gpus, number| gpus.card(number).map(|card| gpus.cards.get(card)?.file.clone());
+        job.gpus.iter().any(|&number| file(&then, number) != file(&self.offer.gpus, number))
+    }
+
+    /// All of the node's cards. `granted` are the controller's numbers, which mean what they did when the job began.
+    fn cards(&self, run: RunKey, job: &pb::Prepare, granted: &[u32]) -> Vec<pb::StepGpu> {
+        let kept = self.files.gpus(run, job);
+        let gpus = kept.as_ref().unwrap_or(&self.offer.gpus);
+        let granted: Vec<usize> = granted.iter().filter_map(|&number| gpus.card(number)).collect();
+        gpus.cards.iter().enumerate().map(|(position, card)| card.for_step(granted.contains(&position))).collect()
     }
 
     fn cores(&self, positions: &[u32]) -> Result<Vec<pb::StepCore>, pb::Fault> {
@@ -186,7 +197,7 @@ impl Jobs {
         all.set("SLURM_JOB_UID", job.uid);
         all.set("SLURM_JOB_GID", job.gid);
         all.set("MUSTER_NODE_INDEX", job.node_index);
-        all.set("MUSTER_HOSTFILE", self.host_file(run, job).display());
+        all.set("MUSTER_HOSTFILE", self.files.host_file(run, job).display());
         let socket = self.startup.socket();
         all.if_given(SOCKET_VARIABLE, (socket != Path::new(USUAL_SOCKET)).then(|| socket.display()));
         if self.startup.trial && job.nodes != self.startup.node {
@@ -203,52 +214,32 @@ impl Jobs {
 
     fn hook_variables(&self, run: RunKey, job: &pb::Prepare, context: &str) -> Variables {
         let mut variables = self.with_node_variables(&job.environment, run, job);
+        variables.0.push_str(&job.hook_environment);
         variables.set("SLURM_SCRIPT_CONTEXT", context);
-        if !job.gpus.is_empty() {
-            let list = job.gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-            variables.both(["SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"], list);
+        let cards = self.cards(run, job, &job.gpus);
+        let own: Vec<usize> = (0..cards.len()).filter(|&card| cards[card].granted).collect();
+        if !own.is_empty() {
+            variables.set("SLURM_JOB_GPUS", own.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
+            for (name, value) in gpus::variables(&cards, &own, false) {
+                variables.if_given(name, value);
+            }
         }
         variables
     }
 
-    fn write_host_file(&self, run: RunKey, job: &pb::Prepare) -> io::Result<()> {
-        let host_file = self.host_file(run, job);
-        if !host_file.exists() {
-            let tasks = counts::expand(&job.tasks_per_node).unwrap_or_default().into_iter().chain(std::iter::repeat(1));
-            let nodes = hostlist::expand(&job.nodes).unwrap_or_default();
-            let lines = nodes
-                .iter()
-                .zip(tasks)
-                .flat_map(|(node, tasks)| std::iter::repeat_n([node, "\n"], tasks.max(1) as usize));
-            let text: String = lines.take(limits::MAX_TASKS as usize).flatten().collect();
-            fs::write(&host_file, text).inspect_err(|_| drop(fs::remove_file(&host_file)))?;
+    fn epilog_variables(&self, run: RunKey, job: &pb::Prepare, exit: Option<pb::ExitStatus>) -> Variables {
+        let mut variables = self.hook_variables(run, job, "epilog_slurmd");
+        if let Some(pb::ExitStatus { code, signal }) = exit {
+            // The first is a status as `wait` gives it.
+            variables.set("SLURM_JOB_EXIT_CODE", code << 8 | signal);
+            variables.set("SLURM_JOB_EXIT_CODE2", format_args!("{code}:{signal}"));
         }
-        Ok(())
-    }
-
-    fn folder(&self) -> PathBuf {
-        self.startup.spool_dir.join(JOBS)
-    }
-
-    /// One line for each task, the form that every MPI launcher reads. Jobs of one node share theirs.
-    fn host_file(&self, run: RunKey, job: &pb::Prepare) -> PathBuf {
-        self.folder().join(match job.nodes == self.startup.node {
-            true => format!("{}x{}.hosts", self.startup.node, job.tasks_per_node.parse::<u32>().unwrap_or(1)),
-            false => format!("{run}.hosts"),
-        })
+        variables
     }
 }
 
-fn enforced(memory: u64) -> Memory {
+pub fn enforced(memory: u64) -> Memory {
     if memory == 0 { Memory::ZERO } else { Memory(memory).max(LEAST_MEMORY) }
-}
-
-async fn look_up(uid: u32, gid: u32, node: String, limit: Span) -> Result<pb::Identity, pb::Fault> {
-    match tokio::time::timeout(limit.into(), tokio::task::spawn_blocking(move || users::look_up(uid, gid, &node))).await
-    {
-        Ok(Ok(result)) => result,
-        _ => Err(fault(FaultKind::Node, format!("looking up uid {uid} took more than {limit}"))),
-    }
 }
 
 /// For a job whose supervisor died. The node is drained for as long as a process holds out.

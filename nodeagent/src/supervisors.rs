@@ -51,6 +51,8 @@ pub enum News {
     Died(StepKey, pb::Fault),
     Measured(StepKey, pb::Usage),
     Stuck(StepKey),
+    Resident(StepKey, u64),
+    Weight(StepKey, u64),
 }
 
 pub struct Supervisors {
@@ -170,6 +172,8 @@ impl Supervisors {
             }
             Some(Notice::Usage(usage)) => Some(News::Measured(supervisor.step?, usage)),
             Some(Notice::Stuck(_)) => Some(News::Stuck(supervisor.step?)),
+            Some(Notice::Resident(bytes)) => Some(News::Resident(supervisor.step?, bytes)),
+            Some(Notice::Weight(bytes)) => Some(News::Weight(supervisor.step?, bytes)),
             Some(Notice::Ended(ended)) => {
                 let step = supervisor.step.take()?;
                 self.by_step.remove(&step);

@@ -103,12 +103,11 @@ class Spool(Case):
         self.assertRegex(reason(lab), "^drain .*damaged")
 
     @in_lab("--nodes 1")
-    def test_an_arrays_script_outlasts_its_first_tasks_and_the_agent(self, lab):
-        lab.write("task", '#!/bin/sh\nn=$SLURM_ARRAY_TASK_ID; echo $0 >up$n\n'
-                  'until [ -e go$n ]; do sleep 0.1; done; tail -n 1 $0 >read$n\n# the end\n')
+    def test_each_task_of_an_array_has_a_script_of_its_own_that_outlasts_the_agent(self, lab):
+        lab.write("task", '#!/bin/sh\nn=$SLURM_ARRAY_TASK_ID; echo $0 >up$n; until [ -e go$n ]; do sleep 0.1; done\n'
+                  'tail -n 1 $0 >read$n; chmod u+w $0; echo "# changed" >>$0\n# the end\n')
         job = lab.submit("--array=1-2 task", user="user1")
-        script = Path(until(lambda: lab.read("up1")).strip())
-        until(lambda: lab.read("up2").strip(), str(script))
+        script = Path(until(lambda: lab.read("up2")).strip())
         self.assertIn("Permission denied", lab.refusal(f"as-user user2 cat {script}"))
         lab.out("daemon kill n1; daemon start n1; touch go1")
         lab.await_state(f"{job}_1", "COMPLETED")

@@ -35,6 +35,18 @@ pub fn of(state: &State, job: &Job) -> Variables {
     variables
 }
 
+/// What a prolog and an epilog are told beyond the job's own variables.
+pub fn for_hooks(job: &Job) -> Variables {
+    let mut variables = Variables::default();
+    variables.set("SLURM_JOB_RESTART_COUNT", job.status.attempt.0);
+    variables.if_given("SLURM_JOB_COMMENT", job.labels.comment.as_ref());
+    variables.if_given("SLURM_JOB_WORK_DIR", job.labels.work_dir.as_ref());
+    variables.if_given("SLURM_JOB_STDIN", job.labels.stdin.as_ref());
+    variables.if_given("SLURM_JOB_STDOUT", job.labels.stdout.as_ref());
+    variables.if_given("SLURM_JOB_STDERR", job.labels.stderr.as_ref());
+    variables
+}
+
 /// Where no number of tasks was asked for, launchers are told how many would fit.
 pub fn tasks_per_node(job: &Job, run: &Run) -> String {
     let needs = &job.shape.needs;

@@ -61,11 +61,15 @@ impl<'a> Orders<'a> {
             }
             Order::Terminate { run, step, stop } => {
                 let detail = if let Stop::NodeFailure(node) = &stop { node.to_string() } else { String::new() };
+                let outcome = self.core.state().attempt(run).and_then(|job| job.life().outcome());
+                let exit =
+                    outcome.map(|outcome| pb::ExitStatus { code: outcome.exit.code, signal: outcome.exit.signal });
                 Wire::Terminate(pb::Terminate {
                     run: wire_key(run),
                     step: step.map(|step| step.0),
                     ending: ending(&stop).into(),
                     detail,
+                    exit,
                 })
             }
             Order::Notify(run, line) => Wire::Notify(pb::Notify { run: wire_key(run), line }),
@@ -131,6 +135,7 @@ impl<'a> Orders<'a> {
             node_index: position as u32,
             nodes: common.nodes.clone(),
             environment: common.environment.clone(),
+            hook_environment: environment::for_hooks(job).0,
             batch,
             warning: job.shape.ask.signal.map(warning_signal),
             start,

@@ -87,7 +87,7 @@ impl Node {
                 }
             }
             // These change nothing that is decided here.
-            Order::Configure(_) | Order::Usage(_) => {}
+            Order::Configure(_) | Order::Usage(_) | Order::CheckHealth(_) => {}
         }
     }
 
@@ -140,6 +140,15 @@ impl Node {
     /// The runs that have not been cleared away.
     pub fn jobs(&self) -> impl Iterator<Item = (RunKey, &pb::Prepare)> {
         self.runs.iter().filter(|(_, run)| run.phase != RunPhase::Gone).map(|(&key, run)| (key, &*run.job))
+    }
+
+    pub fn job(&self, run: RunKey) -> Option<&pb::Prepare> {
+        self.runs.get(&run).map(|run| &*run.job)
+    }
+
+    /// For the epilog.
+    pub fn exit_of(&self, run: RunKey) -> Option<pb::ExitStatus> {
+        self.runs.get(&run)?.exit
     }
 
     /// Every run is gone.

@@ -24,6 +24,8 @@ pub(crate) struct Run {
     pub phase: RunPhase,
     clock: pb::RunClock,
     end: pb::RunEnd,
+    /// The script's if it ran here, and else the job's as the controller has it.
+    pub exit: Option<pb::ExitStatus>,
     /// Every step that was ever launched, so that a repeated order launches none again.
     launched: BTreeSet<StepId>,
     running: BTreeSet<StepId>,
@@ -114,6 +116,9 @@ impl Run {
                 let step = step_of(&outcome);
                 self.launched.insert(step);
                 self.running.remove(&step);
+                if step == StepId::BATCH {
+                    self.exit = outcome.result.as_ref().and_then(|result| result.exit);
+                }
                 self.unacknowledged.insert(step, *outcome);
             }
             Entry::Acknowledged(acknowledged) => {
@@ -121,6 +126,7 @@ impl Run {
                     self.unacknowledged.remove(&StepId(step));
                 }
             }
+            Entry::Exit(exit) => self.exit = Some(exit),
             Entry::Ending(end) => (self.end, self.phase) = (end, RunPhase::Ending),
             Entry::Gone(end) => (self.end, self.phase) = (end, RunPhase::Gone),
         }
@@ -285,6 +291,9 @@ impl Run {
             Some(_) => {}
             None => {
                 self.changed |= self.phase == RunPhase::Gone;
+                if let Some(exit) = order.exit.filter(|_| self.phase < RunPhase::Ending) {
+                    self.record(Entry::Exit(exit), out);
+                }
                 self.finish(end, now, out);
             }
         }

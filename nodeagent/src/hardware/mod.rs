@@ -1,5 +1,7 @@
 //! What the node has, and what it offers.
 
+mod amd;
+mod declared;
 mod gpus;
 mod nvml;
 mod offer;
@@ -16,7 +18,8 @@ use serde::{Deserialize, Serialize};
 use sysinfo::{MemoryRefreshKind, System};
 use tracing::{info, warn};
 
-use self::gpus::Gpu;
+pub use self::declared::Gpus;
+use self::gpus::{Card, DriverError};
 pub use self::offer::{Declared, Offer};
 use self::topology::Core;
 use crate::cgroups::Cgroups;
@@ -29,11 +32,14 @@ const DETECTION_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Detected {
     cores: Vec<Core>,
-    gpus: Vec<Gpu>,
+    gpus: Vec<Card>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    driver_error: Option<DriverError>,
 }
 
 pub fn print(within: Option<&Indices>) -> Result<()> {
-    let detected = Detected { cores: topology::cores(within)?, gpus: gpus::detect() };
+    let (gpus, driver_error) = gpus::detect();
+    let detected = Detected { cores: topology::cores(within)?, gpus, driver_error };
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(&detected)?)?)
 }
 
@@ -54,6 +60,12 @@ impl Detected {
         let output = output.context("reading the hardware does not end; is the GPU driver hung?")??;
         ensure!(output.status.success(), "cannot read the hardware ({}); try musterd --print-hardware", output.status);
         Ok(serde_json::from_slice(&output.stdout)?)
+    }
+
+    /// The cores stay as they were, since running jobs hold them by position.
+    pub fn take_gpus(&mut self, later: Self) {
+        self.gpus = later.gpus;
+        self.driver_error = later.driver_error;
     }
 
     pub fn has_siblings(&self) -> bool {

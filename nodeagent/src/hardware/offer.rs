@@ -1,13 +1,10 @@
 //! Puts what was detected together with what the node's group declares.
 
-use std::path::Path;
-
-use muster_conf::{Group, Smt};
+use muster_conf::{Gres, Group, Smt};
 use muster_model::Arch;
-use muster_proto::pb::{self, GpuVendor};
+use muster_proto::pb;
 
-use super::Detected;
-use super::gpus::{Gpu, Vendor};
+use super::{Detected, Gpus};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Declared {
@@ -18,12 +15,20 @@ pub struct Declared {
     pub trial: bool,
 }
 
+impl Declared {
+    pub fn gpus(&self) -> impl Iterator<Item = &Gres> {
+        self.group.gres.iter().filter(|gres| gres.name == "gpu")
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Offer {
     pub hardware: pb::Hardware,
-    /// In step with the lists in `hardware`.
+    /// In step with the list in `hardware`.
     pub cores: Vec<pb::StepCore>,
-    pub gpus: Vec<pb::StepGpu>,
+    pub gpus: Gpus,
+    /// Why the GPUs keep the node out of service.
+    pub problem: Option<String>,
     /// For the agent's log.
     pub warning: Option<String>,
 }
@@ -31,14 +36,15 @@ pub struct Offer {
 impl Offer {
     pub fn new(node: &str, detected: &Detected, declared: &Declared, without_cgroups: Option<&str>) -> Self {
         let group = &declared.group;
-        let (cores, gpus) = (cores(node, detected, declared), gpus(detected, declared));
+        let cores = cores(node, detected, declared);
+        let gpus = Gpus::new(&detected.gpus, declared);
         let tmp_disk =
             nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
         let believed = |size: Option<muster_model::Memory>| size.filter(|_| declared.believed).map(|size| size.0);
         let hardware = pb::Hardware {
             arch: group.arch.filter(|_| declared.trial).unwrap_or(Arch::NATIVE).to_string(),
             cores: cores.iter().map(|core| pb::Core { socket: core.socket, numa: core.numa }).collect(),
-            gpus: gpus.iter().map(|gpu| pb::Gpu { r#type: gpu.kind.clone(), numa: gpu.numa }).collect(),
+            gpus: reported(&gpus, declared),
             memory: believed(group.memory).unwrap_or_else(|| super::memory().0),
             tmp_disk: believed(group.tmp_disk).unwrap_or(tmp_disk),
             smt: if group.smt == Smt::Off && !detected.has_siblings() { "off" } else { "idle" }.into(),
@@ -48,13 +54,37 @@ impl Offer {
         let (offered, real) = (cores.len(), detected.cores.len());
         let warning = (offered > real)
             .then(|| format!("{offered} cores are declared and there are {real}, so tasks will share cores"));
-        let step_gpu = |gpu: Gpu| {
-            let vendor = gpu.vendor.map_or(GpuVendor::Unknown, |vendor| {
-                if vendor == Vendor::Amd { GpuVendor::Amd } else { GpuVendor::Nvidia }
-            });
-            pb::StepGpu { granted: false, vendor: vendor.into(), files: gpu.file.into_iter().collect(), numa: gpu.numa }
+        let problem = gpu_problem(&gpus, detected, declared);
+        Self { hardware, cores, gpus, problem, warning }
+    }
+}
+
+/// The GPUs that are there, each with its declared type if there is a declaration.
+fn reported(gpus: &Gpus, declared: &Declared) -> Vec<pb::Gpu> {
+    let mut declarations = declared.gpus().flat_map(|gres| std::iter::repeat_n(gres, gres.count as usize));
+    let mut reported = Vec::new();
+    for card in &gpus.offered {
+        let declaration = declarations.next();
+        let Some(card) = card.map(|card| &gpus.cards[card]) else { continue };
+        let kind = match declaration {
+            Some(gres) => gres.kind.clone().unwrap_or_default(),
+            None => card.kind.clone(),
         };
-        Self { hardware, cores, gpus: gpus.into_iter().map(step_gpu).collect(), warning }
+        reported.push(pb::Gpu { r#type: kind, numa: card.numa });
+    }
+    reported
+}
+
+fn gpu_problem(gpus: &Gpus, detected: &Detected, declared: &Declared) -> Option<String> {
+    if declared.trial {
+        return None;
+    }
+    match (&detected.driver_error, gpus.shortfall(declared)) {
+        (Some(error), _) if !error.absent => Some(error.message.clone()),
+        (Some(error), Some(shortfall)) if detected.gpus.iter().all(|card| card.integrated) => {
+            Some(format!("{shortfall}; {}", error.message))
+        }
+        (_, shortfall) => shortfall,
     }
 }
 
@@ -81,52 +111,14 @@ fn cores(node: &str, detected: &Detected, declared: &Declared) -> Vec<pb::StepCo
         .collect()
 }
 
-fn gpus(detected: &Detected, declared: &Declared) -> Vec<Gpu> {
-    let wanted: Vec<_> = declared.group.gres.iter().filter(|gres| gres.name == "gpu").collect();
-    if wanted.is_empty() {
-        // A trial's nodes would each offer the host's GPUs as their own.
-        return if declared.trial { Vec::new() } else { detected.gpus.clone() };
-    }
-    let has_file = |gpu: &Gpu, file: &Path| gpu.file.as_deref().map(Path::new) == Some(file);
-    let mut spare = detected.gpus.clone();
-    spare.retain(|gpu| !wanted.iter().flat_map(|gres| &gres.files).any(|file| has_file(gpu, file)));
-    let mut gpus = Vec::new();
-    for (gres, index) in wanted.iter().flat_map(|gres| (0..gres.count as usize).map(move |index| (gres, index))) {
-        let kind = gres.kind.clone().unwrap_or_default();
-        let assumed = |file: Option<&Path>| {
-            let file = file.map(|file| file.to_string_lossy().into_owned());
-            let vendor = file.as_ref().filter(|file| file.starts_with("/dev/nvidia")).map(|_| Vendor::Nvidia);
-            Gpu { vendor, kind: kind.clone(), file, numa: None }
-        };
-        let found = match gres.files.get(index) {
-            Some(file) => (detected.gpus.iter().find(|gpu| has_file(gpu, file)).cloned())
-                .or_else(|| (declared.believed || file.exists()).then(|| assumed(Some(file)))),
-            None if spare.is_empty() => declared.believed.then(|| assumed(None)),
-            None => Some(
-                spare.remove(spare.iter().position(|gpu| gpu.kind.contains(&kind.to_ascii_lowercase())).unwrap_or(0)),
-            ),
-        };
-        gpus.extend(found.map(|gpu| Gpu { kind: kind.clone(), ..gpu }));
-    }
-    gpus
-}
-
 #[cfg(test)]
 mod tests {
-    use muster_conf::Gres;
-
     use super::super::topology::Core;
     use super::*;
 
     fn offer(node: &str, group: Group, believed: bool) -> Offer {
         let cores = (0..2).map(|core| Core { threads: vec![core, core + 2], socket: 0, numa: 0 }).collect();
-        let gpu = |kind: &str, minor| Gpu {
-            vendor: Some(Vendor::Nvidia),
-            kind: kind.into(),
-            file: Some(format!("/dev/nvidia{minor}")),
-            numa: None,
-        };
-        let detected = Detected { cores, gpus: vec![gpu("tesla_t4", 0), gpu("nvidia_a100", 1)] };
+        let detected = Detected { cores, ..Detected::default() };
         Offer::new(node, &detected, &Declared { group, believed, trial: false }, None)
     }
 
@@ -142,19 +134,5 @@ mod tests {
         assert_eq!(cpus("n1", false), [0, 1]);
         assert_eq!(cpus("n1", true), [0, 1, 0]);
         assert_eq!(cpus("n2", true), [1, 0, 1]);
-    }
-
-    #[test]
-    fn declared_gpus_are_matched_by_type_and_missing_ones_are_not_offered() {
-        let gres = |kind: &str, count| Gres { name: "gpu".into(), kind: Some(kind.into()), count, ..Gres::default() };
-        let offer = offer("n1", Group { gres: vec![gres("a100", 1), gres("t4", 2)], ..Group::default() }, false);
-        let found: Vec<_> = offer
-            .hardware
-            .gpus
-            .iter()
-            .zip(&offer.gpus)
-            .map(|(gpu, device)| (&*gpu.r#type, &*device.files[0]))
-            .collect();
-        assert_eq!(found, [("a100", "/dev/nvidia1"), ("t4", "/dev/nvidia0")]);
     }
 }

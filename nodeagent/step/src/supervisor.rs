@@ -194,9 +194,7 @@ impl<'a> Step<'a> {
         self.phase = Phase::Running;
         self.processes_left = self.tasks.any_running();
         self.timers.change(Timer::Launch, None);
-        if !self.tasks.has_cgroup() {
-            self.timers.set(Timer::Sample, monotonic() + FIRST_SAMPLE);
-        }
+        self.timers.set(Timer::Sample, monotonic() + FIRST_SAMPLE);
         self.tasks.suspend(self.order.clock.is_some_and(|clock| clock.suspended));
     }
 
@@ -222,9 +220,16 @@ impl<'a> Step<'a> {
             Order::End(end) => self.end_from_outside(end, false),
             Order::Notify(line) => self.say(line),
             Order::Measure(_) => {
-                self.tasks.sample(0);
+                self.tasks.sample();
                 self.agent.tell(Notice::Usage(self.tasks.usage(&self.order.node)));
             }
+            Order::Weigh(_) => self.agent.tell(Notice::Weight(self.tasks.weigh())),
+            Order::OutOfMemory(job_limit) if self.is_working() => {
+                // For the line that names the limit.
+                self.order.memory = job_limit;
+                self.out_of_memory();
+            }
+            Order::OutOfMemory(_) => {}
             Order::Lease(until) => {
                 self.agent.hello.lease = until;
                 self.timers.set(Timer::Lease, Timestamp(until));
@@ -244,13 +249,7 @@ impl<'a> Step<'a> {
             }
             Timer::Warning => {}
             Timer::Launch => self.srun_vanished(io::ErrorKind::TimedOut.into()),
-            Timer::Sample if self.tasks.sample(Memory(self.order.memory).bytes()) => self.out_of_memory(),
-            Timer::Sample => {
-                // Often at first, so that a short step is measured too.
-                let now = monotonic();
-                self.timers
-                    .set(Timer::Sample, now + (now - self.began).min(Span(self.order.sample_millis)).max(FIRST_SAMPLE));
-            }
+            Timer::Sample => self.sample(),
             Timer::Kill => {
                 self.kill();
                 self.reap();
@@ -262,6 +261,21 @@ impl<'a> Step<'a> {
             Timer::Stuck => self.agent.tell(Notice::Stuck(pb::Empty {})),
             Timer::LastOutput => self.session = None,
         }
+    }
+
+    fn sample(&mut self) {
+        let resident = self.tasks.sample();
+        if !self.tasks.has_cgroup() && self.killed_at.is_none() {
+            let limit = Memory(self.order.memory).bytes();
+            if limit > 0 && resident > limit && self.tasks.weigh() > limit {
+                return self.out_of_memory();
+            }
+            self.agent.tell(Notice::Resident(resident));
+        }
+        // Often at first, so that a short step is measured too.
+        let now = monotonic();
+        let interval = (now - self.began).min(Span(self.order.sample_millis)).max(FIRST_SAMPLE);
+        self.timers.set(Timer::Sample, now + interval);
     }
 
     fn signalled(&mut self, signals: &SignalFd) {

@@ -2,6 +2,7 @@
 
 pub mod environment;
 pub mod frame;
+pub mod gpus;
 pub mod journal;
 pub mod layout;
 pub mod seal;

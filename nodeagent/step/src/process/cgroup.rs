@@ -65,7 +65,13 @@ impl Cgroup {
         read(&self.path, "cpu.stat", "user_usec ").zip(read(&self.path, "cpu.stat", "system_usec "))
     }
 
-    /// Kernels before 5.19 do not keep it.
+    /// Anonymous and shared memory, which includes files in `/dev/shm`.
+    pub fn held_bytes(&self, task: usize) -> Option<u64> {
+        let cgroup = self.of_task(task);
+        Some(read(cgroup, "memory.stat", "anon ")? + read(cgroup, "memory.stat", "shmem ")?)
+    }
+
+    /// With the page cache. Kernels before 5.19 do not keep it.
     pub fn peak_bytes(&self, task: usize) -> Option<u64> {
         read(self.of_task(task), "memory.peak", "")
     }

@@ -54,7 +54,6 @@ pub struct Stat {
     /// Both include the children that it has waited for.
     pub user_micros: u64,
     pub system_micros: u64,
-    pub resident_bytes: u64,
 }
 
 pub fn stat(pid: Pid) -> Option<Stat> {
@@ -69,14 +68,35 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         parent: Pid::from_raw(field(4)? as i32),
         user_micros: (field(14)? + field(16)?) * tick,
         system_micros: (field(15)? + field(17)?) * tick,
-        resident_bytes: field(24)? * setting(SysconfVar::PAGE_SIZE)?,
     })
+}
+
+pub struct Resident {
+    /// Anonymous and shared memory.
+    pub held_bytes: u64,
+    /// Of files, in the page cache.
+    pub mapped_bytes: u64,
+}
+
+pub fn resident(pid: Pid) -> Resident {
+    let status = read(pid, "status");
+    let held_bytes = size(&status, "RssAnon:") + size(&status, "RssShmem:");
+    Resident { held_bytes, mapped_bytes: size(&status, "RssFile:") }
 }
 
 /// The memory that only ending the process would free, with shared pages divided among their sharers. Slow to read.
 pub fn own_bytes(pid: Pid) -> u64 {
-    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
-    let kib =
-        |key| text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
-    (kib("Pss:").unwrap_or(0).saturating_sub(kib("Pss_File:").unwrap_or(0)) + kib("SwapPss:").unwrap_or(0)) << 10
+    let sizes = read(pid, "smaps_rollup");
+    size(&sizes, "Pss:").saturating_sub(size(&sizes, "Pss_File:")) + size(&sizes, "SwapPss:")
+}
+
+/// A process's name need not be UTF-8.
+fn read(pid: Pid, file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+}
+
+/// In bytes, from a line like `Pss:  12 kB`.
+fn size(text: &str, key: &str) -> u64 {
+    let kib = text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
+    kib.unwrap_or(0) << 10
 }

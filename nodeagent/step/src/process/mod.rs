@@ -9,6 +9,7 @@ mod heapless;
 mod hooks;
 pub mod limits;
 pub mod lodging;
+mod peak;
 mod raw;
 pub mod spawn;
 pub mod sys;

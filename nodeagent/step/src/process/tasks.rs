@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
 use super::complaints::Complaints;
+use super::peak::Peak;
 use super::spawn::{self, LaunchSpec, Program, Setting, Stream};
 use super::{family, sys};
 
@@ -22,7 +23,7 @@ struct Task {
     /// Kept for epilogs.
     program: Option<Program>,
     epilogs_run: usize,
-    peak_bytes: u64,
+    peak: Peak,
 }
 
 pub struct Ended {
@@ -46,6 +47,8 @@ pub struct Tasks<'a> {
 
 impl<'a> Tasks<'a> {
     pub fn new(complaints: &'a Complaints) -> Self {
+        // The supervisor's last step may have left some, which are not this one's.
+        complaints.take();
         let (setting, used) = Default::default();
         Self { setting, count: 0, cgroup: None, complaints, tasks: Vec::new(), spared: None, used, suspended: false }
     }
@@ -72,7 +75,7 @@ impl<'a> Tasks<'a> {
         let (setting, is_alone) = (self.setting.clone(), self.count == 1);
         let spec = LaunchSpec { setting, program, cgroup, streams, controlling_terminal, pmi, is_alone };
         let pid = Some(spawn::spawn(spec, self.complaints)?);
-        self.tasks.push(Task { rank, pid, exited: false, program: kept, epilogs_run: 0, peak_bytes: 0 });
+        self.tasks.push(Task { rank, pid, exited: false, program: kept, epilogs_run: 0, peak: Peak::default() });
         Ok(())
     }
 
@@ -92,7 +95,11 @@ impl<'a> Tasks<'a> {
                 sys::Reaped::NoneYet => return true,
                 sys::Reaped::NoChildren => return false,
             };
-            self.spared.take_if(|pid| *pid == child.pid);
+            let is_helper = self.spared.take_if(|pid| *pid == child.pid).is_some();
+            if let ([only], false) = (&mut self.tasks[..], is_helper) {
+                // Also a process that the task did not live to wait for.
+                only.peak.note_exit(child.usage.max_rss_bytes);
+            }
             self.used.user_micros += child.usage.user_micros;
             self.used.system_micros += child.usage.system_micros;
             self.used.read_bytes += child.usage.read_bytes;
@@ -100,7 +107,8 @@ impl<'a> Tasks<'a> {
             let Some(index) = self.tasks.iter().position(|task| task.pid == Some(child.pid)) else { continue };
             let task = &mut self.tasks[index];
             if !std::mem::replace(&mut task.exited, true) {
-                task.peak_bytes = task.peak_bytes.max(child.usage.max_rss_bytes);
+                task.peak.note_exit(child.usage.max_rss_bytes);
+                task.peak.note_sample(self.cgroup.as_ref().and_then(|cgroup| cgroup.held_bytes(index)).unwrap_or(0));
                 let (status, core_dumped) = (Some(child.status), child.core_dumped);
                 ended.push(Ended {
                     index,
@@ -182,20 +190,32 @@ impl<'a> Tasks<'a> {
         self.cgroup.is_some()
     }
 
-    /// Notes each task's memory, and returns whether all together have more than `limit`.
-    pub fn sample(&mut self, limit: u64) -> bool {
-        let (mut everyone, mut total) = (Vec::new(), 0);
+    /// Notes each task's memory, and returns the resident sizes added up. They count shared pages many times.
+    pub fn sample(&mut self) -> u64 {
+        let mut total = 0;
         for child in family::children(Pid::this()).into_iter().filter(|&pid| Some(pid) != self.spared) {
-            let branch = family::with_descendants(vec![child]);
-            let bytes: u64 = branch.iter().filter_map(|&pid| family::stat(pid)).map(|stat| stat.resident_bytes).sum();
-            if let Some(task) = self.tasks.iter_mut().find(|task| task.pid == Some(child)) {
-                task.peak_bytes = task.peak_bytes.max(bytes);
-            }
+            let branch: Vec<_> = family::with_descendants(vec![child]).into_iter().map(family::resident).collect();
+            let bytes: u64 = branch.iter().map(|process| process.held_bytes).sum();
             total += bytes;
-            everyone.extend(branch);
+            let is_only = self.tasks.len() == 1;
+            if let Some(task) = self.tasks.iter_mut().find(|task| is_only || task.pid == Some(child)) {
+                task.peak.note_mapped(branch.iter().map(|process| process.mapped_bytes).max().unwrap_or(0));
+                if self.cgroup.is_none() {
+                    task.peak.note_sample(if is_only { total } else { bytes });
+                }
+            }
         }
-        // Resident sizes count shared pages many times, so they only say when to look closer.
-        limit > 0 && total > limit && everyone.into_iter().map(family::own_bytes).sum::<u64>() > limit
+        if let Some(cgroup) = &self.cgroup {
+            for (index, task) in self.tasks.iter_mut().enumerate() {
+                task.peak.note_sample(cgroup.held_bytes(index).unwrap_or(0));
+            }
+        }
+        total
+    }
+
+    /// What all the processes hold, with each shared page counted once. Slow.
+    pub fn weigh(&self) -> u64 {
+        self.everyone().into_iter().map(family::own_bytes).sum()
     }
 
     pub fn usage(&self, node: &str) -> pb::Usage {
@@ -208,8 +228,14 @@ impl<'a> Tasks<'a> {
                 usage.system_micros += stat.system_micros;
             }
         }
+        let ran_out = self.ran_out_of_memory();
         for (index, task) in self.tasks.iter().enumerate() {
-            let peak = self.cgroup.as_ref().and_then(|cgroup| cgroup.peak_bytes(index)).unwrap_or(task.peak_bytes);
+            let peak = match self.cgroup.as_ref().and_then(|cgroup| cgroup.peak_bytes(index)) {
+                // The kernel kills only when it has no cache left to drop.
+                Some(with_cache) if ran_out => with_cache,
+                Some(with_cache) => task.peak.bytes().min(with_cache),
+                None => task.peak.bytes(),
+            };
             usage.total_rss_bytes += peak;
             if peak > usage.max_rss_bytes {
                 (usage.max_rss_bytes, usage.max_rss_task) = (peak, task.rank);

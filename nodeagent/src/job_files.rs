@@ -1,0 +1,146 @@
+//! The files that a job has in the spool while it is on the node: its script, its host file, and which cards it has.
+
+use std::collections::HashSet;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::path::PathBuf;
+
+use muster_model::{RunKey, counts, hostlist, limits};
+use muster_proto::pb;
+
+use crate::hardware::Gpus;
+use crate::records::parse_key;
+
+const SCRIPT: &str = "script";
+const HOSTS: &str = "hosts";
+const GPUS: &str = "gpus";
+
+pub struct JobFiles {
+    folder: PathBuf,
+    node: String,
+    is_root: bool,
+    /// Runs that an earlier agent started. They may use files that are not named after a run.
+    inherited: HashSet<RunKey>,
+}
+
+impl JobFiles {
+    pub fn new(folder: PathBuf, node: String) -> Self {
+        Self { folder, node, is_root: nix::unistd::geteuid().is_root(), inherited: HashSet::new() }
+    }
+
+    pub fn provide(&self, run: RunKey, job: &pb::Prepare, gpus: &Gpus) -> io::Result<()> {
+        if let Some(batch) = &job.batch {
+            let mut script = OpenOptions::new().write(true).create_new(true).mode(0o500).open(self.script(run))?;
+            script.write_all(&batch.script)?;
+            if self.is_root {
+                fchown(&script, Some(job.uid), Some(job.gid))?;
+            }
+        }
+        if !job.gpus.is_empty() {
+            fs::write(self.path(run, GPUS), serde_json::to_vec(gpus)?)?;
+        }
+        self.write_host_file(run, job)
+    }
+
+    /// Takes on a run from the spool. In a spool of release 0.1, an array's tasks share a script, and jobs a host file.
+    pub fn inherit(&mut self, run: RunKey, job: &pb::Prepare) {
+        self.inherited.insert(run);
+        if let Some(array) = job.batch.as_ref().and_then(|batch| batch.array_job) {
+            let _ = fs::hard_link(self.folder.join(format!("{array}.{}.array", job.uid)), self.script(run));
+        }
+        let _ = self.write_host_file(run, job);
+    }
+
+    pub fn remove(&mut self, run: RunKey, job: &pb::Prepare) {
+        let own = [(SCRIPT, job.batch.is_some()), (GPUS, !job.gpus.is_empty()), (HOSTS, !self.is_one_task(job))];
+        for (kind, _) in own.into_iter().filter(|(_, exists)| *exists) {
+            let _ = fs::remove_file(self.path(run, kind));
+        }
+        if self.inherited.remove(&run) {
+            self.sweep(|_| true);
+        }
+    }
+
+    /// Removes what an earlier agent left, and nothing needs any more.
+    pub fn sweep(&self, is_known: impl Fn(RunKey) -> bool) {
+        for file in fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let is_stale = match file.file_stem().and_then(|stem| parse_key(stem.to_str()?)) {
+                Some(run) => !is_known(run),
+                None => self.inherited.is_empty() && file != self.one_task_host_file(),
+            };
+            if is_stale {
+                let _ = fs::remove_file(file);
+            }
+        }
+    }
+
+    pub fn script(&self, run: RunKey) -> PathBuf {
+        self.path(run, SCRIPT)
+    }
+
+    /// One line for each task, the form that every MPI launcher reads. Jobs of one task, which are most, share theirs.
+    pub fn host_file(&self, run: RunKey, job: &pb::Prepare) -> PathBuf {
+        if self.is_one_task(job) { self.one_task_host_file() } else { self.path(run, HOSTS) }
+    }
+
+    /// The node's GPUs as they were numbered when the job was given its own.
+    pub fn gpus(&self, run: RunKey, job: &pb::Prepare) -> Option<Gpus> {
+        if job.gpus.is_empty() {
+            return None;
+        }
+        serde_json::from_slice(&fs::read(self.path(run, GPUS)).ok()?).ok()
+    }
+
+    fn write_host_file(&self, run: RunKey, job: &pb::Prepare) -> io::Result<()> {
+        let host_file = self.host_file(run, job);
+        if host_file.exists() {
+            return Ok(());
+        }
+        let tasks = counts::expand(&job.tasks_per_node).unwrap_or_default().into_iter().chain(std::iter::repeat(1));
+        let nodes = hostlist::expand(&job.nodes).unwrap_or_default();
+        let lines =
+            nodes.iter().zip(tasks).flat_map(|(node, tasks)| std::iter::repeat_n([node, "\n"], tasks.max(1) as usize));
+        let text: String = lines.take(limits::MAX_TASKS as usize).flatten().collect();
+        fs::write(&host_file, text).inspect_err(|_| drop(fs::remove_file(&host_file)))
+    }
+
+    fn is_one_task(&self, job: &pb::Prepare) -> bool {
+        job.nodes == self.node && job.tasks_per_node == "1"
+    }
+
+    fn one_task_host_file(&self) -> PathBuf {
+        self.folder.join(format!("{}x1.{HOSTS}", self.node))
+    }
+
+    fn path(&self, run: RunKey, kind: &str) -> PathBuf {
+        self.folder.join(format!("{run}.{kind}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_model::{Attempt, JobId};
+
+    use super::*;
+
+    #[test]
+    fn shared_files_of_an_older_spool_last_as_long_as_their_jobs() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["7.4001.array", "n1x4.hosts"] {
+            fs::write(folder.path().join(name), name).unwrap();
+        }
+        let mut files = JobFiles::new(folder.path().into(), "n1".into());
+        let run = RunKey { job: JobId(8), attempt: Attempt(0) };
+        let batch = Some(pb::Batch { array_job: Some(7), ..Default::default() });
+        let job =
+            pb::Prepare { uid: 4001, nodes: "n1".into(), tasks_per_node: "4".into(), batch, ..Default::default() };
+        files.inherit(run, &job);
+        files.sweep(|known| known == run);
+        assert_eq!(fs::read_to_string(files.script(run)).unwrap(), "7.4001.array");
+        assert_eq!(fs::read_to_string(files.host_file(run, &job)).unwrap(), "n1\n".repeat(4));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
+        files.remove(run, &job);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
