@@ -30,6 +30,21 @@ pub fn act(session: &Session, words: &[String], action: Action) -> Result {
     send(session, filter, action)
 }
 
+pub fn requeue_held(session: &Session, words: &[String]) -> Result {
+    let mut action = Action::Requeue(true);
+    let mut jobs = Vec::new();
+    for word in words {
+        match Assignment::parse(word).filter(|given| given.key.eq_ignore_ascii_case("State")) {
+            Some(given) if ["specialexit", "se"].contains(&given.value.to_lowercase().as_str()) => {
+                action = Action::SpecialExit(pb::Empty {})
+            }
+            Some(_) => return Err(Failure::new(format!("{word} is not supported; the only state is SpecialExit"))),
+            None => jobs.push(word.clone()),
+        }
+    }
+    act(session, &jobs, action)
+}
+
 pub fn send(session: &Session, filter: pb::JobFilter, action: Action) -> Result {
     if filter.jobs.is_empty() && filter.names.is_empty() {
         return Err(Failure::new("too few arguments: no job was named"));

@@ -119,7 +119,7 @@ const VERBS: &[Verb] = &[
     }),
     verb("release", 3, "JOBS", "let held jobs start", |s, words| jobs::act(s, words, Action::Release(pb::Empty {}))),
     verb("requeue", 3, "JOBS", "queue batch jobs again", |s, words| jobs::act(s, words, Action::Requeue(false))),
-    verb("requeuehold", 8, "JOBS", "the same, and hold them", |s, words| jobs::act(s, words, Action::Requeue(true))),
+    verb("requeuehold", 8, "[State=SpecialExit] JOBS", "the same, and hold them", jobs::requeue_held),
     verb("suspend", 2, "JOBS", "stop running jobs where they are", |s, words| {
         jobs::act(s, words, Action::Suspend(pb::Empty {}))
     }),

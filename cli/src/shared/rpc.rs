@@ -63,7 +63,9 @@ impl Controller {
 
     pub fn control_jobs(&self, filter: pb::JobFilter, action: Action) -> Result<pb::ControlJobsReply> {
         // A job that ends itself may get its SIGTERM before the reply, and its script would take that for a failure.
-        if matches!(action, Action::Cancel(_) | Action::Requeue(_)) && std::env::var_os("SLURM_JOB_ID").is_some() {
+        if matches!(action, Action::Cancel(_) | Action::Requeue(_) | Action::SpecialExit(_))
+            && std::env::var_os("SLURM_JOB_ID").is_some()
+        {
             let _ = SigSet::from(Signal::SIGTERM).thread_block();
         }
         let request = pb::ControlJobsRequest {

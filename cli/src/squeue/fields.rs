@@ -94,9 +94,12 @@ pub const JOB_FIELDS: &[J] = &[
     J::new("%q QOS", "QOS", |j| Cell::or(&j.request().qos, NULL)),
     J::new("%r Reason", "REASON", |j| j.reason().into()),
     J::new("%R ReasonList", "NODELIST(REASON)", |j| match j.state() {
-        JobState::Pending | JobState::Failed | JobState::Timeout | JobState::OutOfMemory | JobState::Deadline => {
-            ["(", j.reason(), ")"].concat().into()
-        }
+        JobState::Pending
+        | JobState::SpecialExit
+        | JobState::Failed
+        | JobState::Timeout
+        | JobState::OutOfMemory
+        | JobState::Deadline => ["(", j.reason(), ")"].concat().into(),
         _ => j.nodes().into(),
     }),
     J::new("%n ReqNodes", "REQ_NODES", |j| tidy_hosts(j.request().nodelist()).into()),

@@ -117,11 +117,11 @@ impl Job {
     }
 
     pub fn is_pending(&self) -> bool {
-        self.state() == pb::JobState::Pending
+        matches!(self.state(), pb::JobState::Pending | pb::JobState::SpecialExit)
     }
 
     pub fn has_ended(&self) -> bool {
-        !super::state::ACTIVE.contains(&self.state())
+        !self.is_pending() && !super::state::ACTIVE.contains(&self.state())
     }
 
     pub fn run(&self) -> Option<&pb::RunInfo> {

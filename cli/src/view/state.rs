@@ -4,7 +4,7 @@ use muster_proto::pb::JobState;
 
 use crate::shared::failure::{Failure, Result};
 
-const NAMES: [(JobState, &str, &str); 14] = [
+const NAMES: [(JobState, &str, &str); 15] = [
     (JobState::Pending, "PENDING", "PD"),
     (JobState::Configuring, "CONFIGURING", "CF"),
     (JobState::Running, "RUNNING", "R"),
@@ -19,11 +19,12 @@ const NAMES: [(JobState, &str, &str); 14] = [
     (JobState::OutOfMemory, "OUT_OF_MEMORY", "OOM"),
     (JobState::Deadline, "DEADLINE", "DL"),
     (JobState::Requeued, "REQUEUED", "RQ"),
+    (JobState::SpecialExit, "SPECIAL_EXIT", "SE"),
 ];
 
 /// Slurm's states that no job is ever in here. A filter may name them.
 const UNUSED: &str = "BOOT_FAIL BF EXPEDITING LAUNCH_FAILED POWER_UP_NODE RECONFIG_FAIL REQUEUE_FED RF REQUEUE_HOLD RH \
-    RESIZING RS RESV_DEL_HOLD RD REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST UPDATE_DB";
+    RESIZING RS RESV_DEL_HOLD RD REVOKED RV SIGNALING SI STAGE_OUT SO STOPPED ST UPDATE_DB";
 
 /// The states of a job that is still in the queue.
 pub const ACTIVE: [JobState; 5] =

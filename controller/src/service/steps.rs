@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_core::domain::{Job, NodeId, Usage};
+use muster_core::domain::{Job, Life, NodeId, Usage};
 use muster_core::verbs::{Caller, Right, Selector, StepRequest};
 use muster_core::{Core, Refusal, RefusalKind};
 use muster_model::{RunKey, StepId};
@@ -31,27 +31,38 @@ fn permitted<'a>(
     core.authorize(caller, right(job.shape.owner.uid)).map(|()| job).map_err(status)
 }
 
+/// Waits for a job's prolog, during which the job is listed as running.
 pub async fn get_allocation(
     shared: &Arc<Shared>,
-    visit: Visit,
+    mut visit: Visit,
     request: pb::JobSelector,
 ) -> Result<pb::Allocation, Status> {
-    let (caller, selector) = (visit.caller.clone(), request::selector(&request).map_err(status)?);
-    let answer = move |engine: &mut Engine| {
-        let job = permitted(&engine.core, &caller, &selector, Right::Enter)?;
-        let why = if job.life().outcome().is_some() {
-            "Job/step already completing or completed"
-        } else {
-            "Job is pending execution"
+    let selector = request::selector(&request).map_err(status)?;
+    loop {
+        let caller = visit.caller.clone();
+        let selector = selector.clone();
+        let answer = move |engine: &mut Engine| {
+            let job = permitted(&engine.core, &caller, &selector, Right::Enter)?;
+            let why = match job.life() {
+                Life::Preparing(_) => return Ok(Attempt::Wait(engine.watchers.next_change(job.id))),
+                Life::Completing(..) | Life::Ended(..) => "Job/step already completing or completed",
+                _ => "Job is pending execution",
+            };
+            steps::allocation(&engine.core, job).map(Attempt::Made).ok_or_else(|| Status::failed_precondition(why))
         };
-        steps::allocation(&engine.core, job).ok_or_else(|| Status::failed_precondition(why))
-    };
-    shared.engine.read(answer).await
+        match shared.engine.read(answer).await? {
+            Attempt::Made(allocation) => return Ok(allocation),
+            Attempt::Wait(change) => {
+                visit.yield_turn();
+                let _ = change.await;
+            }
+        }
+    }
 }
 
 enum Attempt<T> {
     Made(T),
-    /// Other steps hold what it needs, at least until this fires.
+    /// The job is being prepared, or other steps hold what is needed, at least until this fires.
     Wait(oneshot::Receiver<()>),
 }
 

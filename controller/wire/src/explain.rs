@@ -43,6 +43,7 @@ fn cause(finding: &Finding) -> pb::Cause {
             jobs.extend(condition.target.id().map(|id| id.0));
             ("dependency", Vec::new())
         }
+        Finding::QuickRequeues(count) => ("begin", figures(&[("requeues", (*count).into())])),
         Finding::JobsAhead(ahead) => {
             jobs.extend(ahead.iter().map(|id| id.0));
             ("jobs_ahead", Vec::new())

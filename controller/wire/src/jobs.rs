@@ -123,7 +123,7 @@ impl<'a> Page<'a> {
         let own = core.state();
         let partition = job.life().run().map(|run| &*run.partition).or_else(|| job.shape.partitions().next());
         info.priority = core.ranking().priority(job, partition.and_then(|name| own.partition(name)));
-        info.state = state(core.state_of(job));
+        info.state = state(core.listed_state(job));
         // A job that counts only tasks is shown with the nodes that they would fill.
         if let Some(least) = self.page.specs.get_mut(known_specs).and_then(|spec| spec.requested.as_mut())
             && let Some(partition) = partition.and_then(|name| own.partition(name)).filter(|_| least.cpus > least.nodes)
@@ -346,7 +346,9 @@ pub fn news(core: &Core, id: JobId) -> Option<pb::JobNews> {
             (true, 0) => JobState::Ended(EndState::Completed),
             (true, _) => JobState::Ended(EndState::Failed),
         };
-        return Some(pb::JobNews { state: state(whole), exit: Some(exit(array.highest_exit)), ..Default::default() });
+        // A task that failed may have been requeued since, and completed.
+        let highest = if array.failed == 0 { ExitStatus::default() } else { array.highest_exit };
+        return Some(pb::JobNews { state: state(whole), exit: Some(exit(highest)), ..Default::default() });
     }
     let job = own.job(id)?;
     let reason = core.blocker(job).map(|blocker| blocker.reason().into()).unwrap_or_default();

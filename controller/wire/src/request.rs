@@ -269,7 +269,8 @@ pub fn selector(selector: &pb::JobSelector) -> Result<Selector, Refusal> {
     Ok(Selector { id: JobId(selector.id), indices, offset: selector.het_offset, step: selector.step.map(StepId) })
 }
 
-pub(crate) const STATES: [(JobState, pb::JobState); 14] = [
+pub(crate) const STATES: [(JobState, pb::JobState); 15] = [
+    (JobState::SpecialExit, pb::JobState::SpecialExit),
     (JobState::Pending, pb::JobState::Pending),
     (JobState::Configuring, pb::JobState::Configuring),
     (JobState::Running, pb::JobState::Running),
@@ -341,6 +342,7 @@ pub fn action(action: Option<pb::control_jobs_request::Action>) -> Result<Action
             Wire::Hold(for_owner) => Action::Hold { for_owner },
             Wire::Release(_) => Action::Release,
             Wire::Requeue(hold) => Action::Requeue { hold },
+            Wire::SpecialExit(_) => Action::SpecialExit,
             Wire::Suspend(_) => Action::Suspend,
             Wire::Resume(_) => Action::Resume,
             Wire::Notify(line) => Action::Notify(shortened(&line).to_string()),

@@ -79,6 +79,10 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
         let mut page = Page::new(&name, core.now(), Detail::default());
         page.add_live(core, part, &[]);
         let mut page = page.finish();
+        // The files of `srun` are kept when the script's are.
+        if let Some(request) = page.specs.last_mut().and_then(|spec| spec.request.as_mut()).filter(|_| part.appends()) {
+            request.append = Some(true);
+        }
         let nodes =
             run.shares.iter().map(|share| node(state, run, share.node, share.cores.len(), share.tasks)).collect();
         Some(pb::AllocationPart {

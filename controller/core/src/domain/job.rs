@@ -27,6 +27,8 @@ pub struct Status {
     pub attempt: Attempt,
     #[serde(skip_serializing_if = "is_default")]
     pub retries_used: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rerun: Rerun,
     /// The idempotency keys of its submission, and of the last request that must not take effect twice.
     #[serde(skip_serializing_if = "is_default")]
     pub submit_key: u64,
@@ -42,6 +44,16 @@ pub struct Status {
     pub life: Life,
 }
 
+/// What earlier attempts mean for this one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rerun {
+    /// How many requeues have followed each other closely.
+    pub quick_requeues: u32,
+    /// Muster itself has run the job again, and its files hold what an earlier attempt wrote.
+    pub keeps_output: bool,
+}
+
 /// What keeps a pending job out of the queue.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,7 +64,7 @@ pub struct Gates {
     pub begin: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dependency: Option<Box<Dependency>>,
-    /// Since when none of them has.
+    /// When the last hold, begin time or dependency was lifted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eligible: Option<Timestamp>,
 }
@@ -69,6 +81,8 @@ pub enum Hold {
     Admin,
     /// By `scontrol requeuehold`.
     Requeued,
+    /// By `scontrol requeuehold State=SpecialExit`.
+    SpecialExit,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -158,6 +172,11 @@ impl Job {
     /// The id that its owner was given.
     pub fn family(&self) -> JobId {
         self.array().unwrap_or(self.leader())
+    }
+
+    /// Whether its output files are added to, instead of being emptied first.
+    pub fn appends(&self) -> bool {
+        self.labels.append.unwrap_or(self.status.rerun.keeps_output)
     }
 
     pub fn runs_script(&self) -> bool {

@@ -95,6 +95,11 @@ impl Life {
         if let Self::Completing(_, outcome) | Self::Ended(_, outcome) = self { Some(outcome) } else { None }
     }
 
+    /// Its attempt is ending, and it will then be pending again.
+    pub fn is_requeueing(&self) -> bool {
+        matches!(self, Self::Completing(_, outcome) if outcome.then != Afterwards::Stay)
+    }
+
     pub fn ended(&self) -> Option<&Outcome> {
         if let Self::Ended(_, outcome) = self { Some(outcome) } else { None }
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use muster_model::{Indices, Memory, Span, StepId, TimeLimit, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{EndState, ExitStatus, Name, NodeId, Totals, all_around, is_default};
+use super::{Ask, EndState, ExitStatus, Name, NodeId, Totals, all_around, is_default};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,6 +32,18 @@ pub struct Run {
     pub ran_out_of_memory: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
+    /// The warning of its eviction cut a step short, so its script's exit status does not say how the job went.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interrupted: bool,
+    /// Somebody has cancelled it, so nothing that happens while it ends runs it again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cancelled: bool,
+    /// Its first node could not start its script.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unlaunched: bool,
+    /// The request was changed while this attempt ended, and the next gets this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_ask: Option<Box<Ask>>,
 }
 
 /// The job has been warned that it will lose its nodes.
@@ -177,6 +189,8 @@ pub struct StepResult {
 pub enum StepEnd {
     #[default]
     Exited,
+    /// It exited after the signal that warned of its job's eviction.
+    Preempted,
     Cancelled,
     TimeLimit,
     OutOfMemory,
@@ -195,7 +209,7 @@ impl StepResult {
         match self.end {
             StepEnd::Exited if self.exit.is_success() => EndState::Completed,
             StepEnd::Exited if self.exit.signal == 0 => EndState::Failed,
-            StepEnd::Exited | StepEnd::Cancelled | StepEnd::TimeLimit => EndState::Cancelled,
+            StepEnd::Exited | StepEnd::Preempted | StepEnd::Cancelled | StepEnd::TimeLimit => EndState::Cancelled,
             StepEnd::OutOfMemory => EndState::OutOfMemory,
             StepEnd::Lost => EndState::NodeFail,
         }

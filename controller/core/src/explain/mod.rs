@@ -32,6 +32,7 @@ pub struct Explanation {
 pub enum Finding {
     Blocked(Blocker),
     Condition(Condition, Option<JobState>),
+    QuickRequeues(u32),
     /// They have been promised nodes that it would use.
     JobsAhead(Vec<JobId>),
     /// How the partition's nodes stand for it at this moment.
@@ -82,6 +83,10 @@ impl Core {
             );
         };
         let mut causes = vec![Finding::Blocked(blocker.clone())];
+        let requeues = job.status.rerun.quick_requeues;
+        if matches!(blocker, Blocker::Begin(_)) && requeues > 1 {
+            causes.push(Finding::QuickRequeues(requeues));
+        }
         let state_of = |condition: &Condition| match condition.target {
             Target::Job(id) => self.state.job(id).map(|target| self.state_of(target)),
             _ => None,

@@ -76,7 +76,7 @@ impl Display for Unfit {
 impl Display for JobState {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Pending => "pending",
+            Self::Pending | Self::SpecialExit => "pending",
             Self::Configuring => "being prepared",
             Self::Running => "running",
             Self::Suspended => "suspended",
@@ -134,6 +134,10 @@ impl Display for Finding {
                     None => f.write_str(if condition.failed { ", and did not" } else { "" }),
                 }
             }
+            Self::QuickRequeues(count) => write!(
+                f,
+                "it has been requeued {count} times in quick succession, and waits longer each time, up to two minutes"
+            ),
             Self::JobsAhead(jobs) => {
                 write!(
                     f,

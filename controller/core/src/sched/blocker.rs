@@ -59,7 +59,7 @@ impl Blocker {
         match self {
             Self::Held(Hold::User) => "JobHeldUser",
             Self::Held(Hold::Admin) => "JobHeldAdmin",
-            Self::Held(Hold::Requeued) => "job requeued in held state",
+            Self::Held(Hold::Requeued | Hold::SpecialExit) => "job requeued in held state",
             Self::Dependency { hopeless: false } => "Dependency",
             Self::Dependency { hopeless: true } => "DependencyNeverSatisfied",
             Self::Begin(_) => "BeginTime",

@@ -87,7 +87,7 @@ impl Core {
         }
         for victim in victims {
             let cause = format!("preempted by job {}", gang.leader).into();
-            self.evict(
+            self.preempt(
                 victim.job,
                 Eviction { at: self.now + victim.grace, requeue: victim.requeue, cause, by_block: false },
             );

@@ -146,7 +146,7 @@ impl State {
             submit_key: 0,
             gates: parent.status.gates.clone(),
             ticket: None,
-            life: Life::Pending,
+            life: parent.status.life.clone(),
             ..parent.status
         };
         self.add_job(Box::new(Job { id, shape: parent.shape.clone(), labels: parent.labels.clone(), status }));
@@ -185,6 +185,10 @@ impl State {
             JobChange::Keyed(key) => self.edit(id, |job| job.status.last_key = key),
             JobChange::Limit(limit) => self.edit_run(id, |run| run.limit = limit),
             JobChange::Eviction(eviction) => self.edit_run(id, |run| run.eviction = eviction),
+            JobChange::Rerun(rerun) => self.edit(id, |job| job.status.rerun = rerun),
+            JobChange::Cancelled => self.edit_run(id, |run| run.cancelled = true),
+            JobChange::Unlaunched => self.edit_run(id, |run| run.unlaunched = true),
+            JobChange::NextAsk(ask) => self.edit_run(id, |run| run.next_ask = Some(ask)),
             JobChange::CaughtUp(attempt, next_step) => self.edit(id, |job| {
                 job.status.attempt = attempt;
                 job.status.life.run_mut().into_iter().for_each(|run| run.next_step = run.next_step.max(next_step));
@@ -225,6 +229,7 @@ impl State {
         step.shares[at].done = true;
         step.result.absorb(result);
         run.ran_out_of_memory |= result.end == StepEnd::OutOfMemory;
+        run.interrupted |= result.end == StepEnd::Preempted;
         if all_around(&step.shares, at, |share| share.done)
             && let Some(step) = run.steps.remove(&step_id)
         {

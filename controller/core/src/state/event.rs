@@ -42,6 +42,11 @@ pub enum JobChange {
     Ticket(Option<Box<Ticket>>),
     Limit(TimeLimit),
     Eviction(Option<Eviction>),
+    Rerun(Rerun),
+    /// These three set the fields of its [`Run`] that have their names.
+    Cancelled,
+    Unlaunched,
+    NextAsk(Box<Ask>),
     /// A request with this idempotency key has been carried out.
     Keyed(u64),
     /// After a restore: its attempt is this one, and it may have had steps with numbers below this.

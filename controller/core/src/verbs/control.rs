@@ -1,4 +1,4 @@
-//! `scancel`, and `scontrol`'s hold, release, requeue, suspend, resume, notify and top.
+//! `scancel`, and `scontrol`'s hold, release, suspend, resume, notify and top.
 
 use muster_model::{JobId, StepId};
 
@@ -8,7 +8,6 @@ use crate::state::JobChange;
 use crate::{Core, Order, Refusal};
 
 const SIGKILL: i32 = 9;
-const DISABLED: &str = "Requested operation is presently disabled";
 pub(super) const NOT_PENDING: &str = "Job is no longer pending execution";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,11 +22,29 @@ pub enum Action {
     Requeue {
         hold: bool,
     },
+    /// A requeue, with a hold that is shown as a state of its own.
+    SpecialExit,
     Suspend,
     Resume,
     Update(Box<JobUpdate>),
     Notify(String),
     Top,
+}
+
+impl Action {
+    fn is_requeue(&self) -> bool {
+        matches!(self, Self::Requeue { .. } | Self::SpecialExit)
+    }
+
+    /// Whether a job at this point of its life is not yet beyond it.
+    fn reaches(&self, life: &Life) -> bool {
+        match self {
+            Self::Requeue { .. } | Self::SpecialExit => true,
+            Self::Cancel | Self::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Full) => life.ended().is_none(),
+            Self::Hold { .. } | Self::Release | Self::Update(_) => life.outcome().is_none() || life.is_requeueing(),
+            _ => life.outcome().is_none(),
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -69,8 +86,8 @@ impl Core {
             }
             let mut found: Vec<&Job> = found.into_iter().filter(|job| self.passes(filter, job)).collect();
             // Tasks that have ended are no fault of a request for their whole array.
-            if !matches!(action, Action::Requeue { .. }) && found.iter().any(|job| job.life().outcome().is_none()) {
-                found.retain(|job| job.life().outcome().is_none() || job.array().is_none());
+            if found.iter().any(|job| action.reaches(job.life())) {
+                found.retain(|job| action.reaches(job.life()) || job.array().is_none());
             }
             let jobs = found.into_iter().map(|job| job.id).collect();
             self.control_each(caller, jobs, selector, (action, key), &mut result);
@@ -103,7 +120,7 @@ impl Core {
                 continue;
             }
             if let (Some(wanted), Member::Waiting { indices, .. }, true) =
-                (&selector.indices, &job.status.member, job.is_pending())
+                (&selector.indices, &job.status.member, job.is_pending() || action.is_requeue())
             {
                 id = self.split(id, wanted.iter().filter(|&index| indices.contains(index)).collect());
             }
@@ -136,7 +153,8 @@ impl Core {
             }
             (&Action::Hold { for_owner }, _) => self.hold(caller, id, for_owner),
             (Action::Release, _) => self.release(caller, id),
-            (&Action::Requeue { hold }, _) => self.requeue(id, hold.then_some(Hold::Requeued)),
+            (&Action::Requeue { hold }, _) => self.requeue(caller, id, hold.then_some(Hold::Requeued)),
+            (Action::SpecialExit, _) => self.requeue(caller, id, Some(Hold::SpecialExit)),
             (Action::Suspend | Action::Resume, _) => self.suspend(caller, id, *action == Action::Suspend),
             (Action::Update(update), _) => self.update_job(caller, id, update),
             (Action::Notify(line), _) => self.running(id).map(drop).map(|()| self.notify(id, line.clone())),
@@ -150,18 +168,38 @@ impl Core {
         if job.life().outcome().is_some() { Err(Refusal::ended()) } else { Ok(job) }
     }
 
-    pub(super) fn running(&self, id: JobId) -> Result<(&Job, &Run), Refusal> {
-        let job = self.unended(id)?;
-        let run = job.life().run().filter(|run| run.started.is_some());
-        Ok((job, run.ok_or_else(|| Refusal::wrong_state("Job is pending execution"))?))
+    /// A job that has not been told to stop, or will be pending again once it has.
+    pub(super) fn unfinished(&self, id: JobId) -> Result<&Job, Refusal> {
+        match self.state.job(id) {
+            Some(job) if job.life().is_requeueing() => Ok(job),
+            _ => self.unended(id),
+        }
     }
 
-    fn cancel(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
-        if !matches!(self.state.job(id).map(Job::life), Some(Life::Completing(_, outcome)) if outcome.then != Afterwards::Stay)
-        {
-            self.unended(id)?;
+    pub(super) fn running(&self, id: JobId) -> Result<(&Job, &Run), Refusal> {
+        let job = self.unended(id)?;
+        match job.life().run() {
+            Some(run) if run.started.is_some() => Ok((job, run)),
+            Some(_) => Err(Refusal::wrong_state("Job is pending execution: its nodes are still being prepared")),
+            None => Err(Refusal::wrong_state("Job is pending execution")),
         }
-        self.overrule(id, Outcome { by: Some(caller.user.uid), ..Outcome::new(EndState::Cancelled, self.now) });
+    }
+
+    /// A job that is ending anyway keeps its outcome, but can no longer requeue itself.
+    fn cancel(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
+        let life = self.state.job(id).ok_or_else(Refusal::no_such_job)?.life();
+        if life.ended().is_some() {
+            return Err(Refusal::ended());
+        }
+        let has_run = life.run().is_some();
+        if life.outcome().is_none() || life.is_requeueing() {
+            self.overrule(id, Outcome { by: Some(caller.user.uid), ..Outcome::new(EndState::Cancelled, self.now) });
+        }
+        if has_run {
+            for part in self.parts(id) {
+                self.change(part, JobChange::Cancelled);
+            }
+        }
         Ok(())
     }
 
@@ -181,7 +219,7 @@ impl Core {
 
     /// On a running job, a hold takes effect if it is requeued.
     pub(super) fn hold(&mut self, caller: &Caller, id: JobId, for_owner: bool) -> Result<(), Refusal> {
-        let job = self.unended(id)?;
+        let job = self.unfinished(id)?;
         let is_operator = self.authorize(caller, Right::Operate).is_ok();
         let hold = match job.status.gates.hold {
             Some(Hold::Admin) if !is_operator => Hold::Admin,
@@ -192,35 +230,23 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn release(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
-        if self.unended(id)?.status.gates.hold == Some(Hold::Admin) {
+    pub(super) fn check_release(&self, caller: &Caller, job: &Job) -> Result<(), Refusal> {
+        let is_coming = job.life().outcome().is_some_and(|end| end.then == Afterwards::Requeue(Some(Hold::Admin)));
+        if is_coming || job.status.gates.hold == Some(Hold::Admin) {
             self.authorize(caller, Right::Operate)?;
         }
-        self.parts(id).into_iter().for_each(|id| self.edit_gates(id, |gates| gates.hold = None));
         Ok(())
     }
 
-    fn requeue(&mut self, id: JobId, hold: Option<Hold>) -> Result<(), Refusal> {
-        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
-        if job.shape.kind != JobKind::Batch {
-            return Err(Refusal::wrong_state("Only batch jobs are accepted or processed"));
-        } else if !job.shape.may_requeue() {
-            return Err(Refusal::wrong_state(format!("{DISABLED}: the job may not be requeued")));
+    pub(super) fn release(&mut self, caller: &Caller, id: JobId) -> Result<(), Refusal> {
+        let job = self.unfinished(id)?;
+        self.check_release(caller, job)?;
+        if let Some(outcome) = job.life().outcome()
+            && matches!(outcome.then, Afterwards::Requeue(Some(_)))
+        {
+            self.overrule(id, Outcome { then: Afterwards::Requeue(None), ..outcome.clone() });
         }
-        match job.life() {
-            Life::Pending if hold.is_none() => return Err(Refusal::wrong_state("Job is pending execution")),
-            Life::Pending => {
-                self.parts(id).into_iter().for_each(|id| self.edit_gates(id, |gates| gates.hold = gates.hold.or(hold)))
-            }
-            Life::Ended(..) => self.parts(id).into_iter().for_each(|id| self.requeue_ended(id, hold)),
-            Life::Completing(_, outcome) => {
-                self.overrule(id, Outcome { then: Afterwards::Requeue(hold), ..(**outcome).clone() })
-            }
-            _ => self.stop_job(
-                id,
-                Outcome { then: Afterwards::Requeue(hold), ..Outcome::new(EndState::Requeued, self.now) },
-            ),
-        }
+        self.parts(id).into_iter().for_each(|id| self.edit_gates(id, |gates| gates.hold = None));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! From an allocation to the end: the two-phase launch, stopping, clearing away and requeueing.
+//! From an allocation to the end: the two-phase launch, stopping and clearing away.
 //!
 //! Whatever happens to one part of a heterogeneous job happens to all.
 
@@ -96,8 +96,9 @@ impl Core {
     /// Gives another outcome to a job that is completing, or stops one that is not yet.
     pub(super) fn overrule(&mut self, id: JobId, outcome: Outcome) {
         for part in self.parts(id) {
-            if matches!(self.state.job(part).map(Job::life), Some(Life::Completing(..))) {
-                self.change(part, JobChange::Life(Transition::Stop(Box::new(outcome.clone()))));
+            if let Some(Life::Completing(run, _)) = self.state.job(part).map(Job::life) {
+                let then = if run.cancelled { Afterwards::Stay } else { outcome.then };
+                self.change(part, JobChange::Life(Transition::Stop(Box::new(Outcome { then, ..outcome.clone() }))));
             }
         }
         self.stop_job(id, outcome);
@@ -114,8 +115,9 @@ impl Core {
             || is_listed && matches!(outcome.state, EndState::Failed | EndState::Timeout | EndState::OutOfMemory);
         let then = match ask.retries {
             _ if lost_node && !has_started => Afterwards::Requeue(None),
+            _ if !self.may_requeue(job) => Afterwards::Stay,
             Some(retries) if failed && job.status.retries_used < retries => Afterwards::Retry,
-            None if lost_node && job.shape.may_requeue() => Afterwards::Requeue(None),
+            None if lost_node => Afterwards::Requeue(None),
             _ => Afterwards::Stay,
         };
         Outcome { then, ..outcome }
@@ -154,13 +156,15 @@ impl Core {
             })
         };
         if parts.iter().all(is_clear) {
+            self.count_as_preempted_if_interrupted(id);
             parts.into_iter().for_each(|id| self.finish(id));
         }
     }
 
     fn finish(&mut self, id: JobId) {
         let Some(Life::Completing(run, outcome)) = self.state.job(id).map(Job::life) else { return };
-        if run.ran_out_of_memory && matches!(outcome.state, EndState::Completed | EndState::Failed) {
+        // A script that exits with 0 has recovered from its step's end.
+        if run.ran_out_of_memory && outcome.state == EndState::Failed {
             let outcome = Outcome { state: EndState::OutOfMemory, ..(**outcome).clone() };
             self.change(id, JobChange::Life(Transition::Stop(Box::new(outcome))));
         }
@@ -177,38 +181,6 @@ impl Core {
                 self.tell_dependents(id);
             }
         }
-    }
-
-    pub(super) fn requeue_ended(&mut self, id: JobId, hold: Option<Hold>) {
-        let Some(outcome) = self.state.job(id).and_then(|job| job.life().ended()) else { return };
-        self.announce(Notice::JobRequeued { job: id, cause: outcome.to_string() });
-        self.change(id, JobChange::Life(Transition::Requeue));
-        self.edit_gates(id, |gates| gates.hold = hold.or(gates.hold));
-        self.review_dependency(id);
-        self.tell_dependents(id);
-    }
-
-    /// Warns the job, and takes its nodes at the time given.
-    pub(crate) fn evict(&mut self, id: JobId, eviction: Eviction) {
-        let Some((job, run)) = self.state.job(id).and_then(|job| Some((job, job.life().alive()?))) else { return };
-        if run.eviction.as_ref().is_some_and(|earlier| earlier.at <= eviction.at) {
-            return;
-        }
-        let requeue = eviction.requeue && job.shape.may_requeue();
-        if eviction.at <= self.now {
-            let then = if requeue { Afterwards::Requeue(None) } else { Afterwards::Stay };
-            return self
-                .stop_job(id, Outcome { then, ..Outcome::new(EndState::Preempted, self.now).because(eviction.cause) });
-        }
-        let left = muster_model::Span::from_secs((eviction.at - self.now).0.div_ceil(1000));
-        let line =
-            format!("job {job} will be {} in {left}: {}", if requeue { "requeued" } else { "ended" }, eviction.cause);
-        if let Some(WarningSignal { signal, batch, .. }) = job.shape.ask.signal {
-            let target = if batch { SignalTarget::Batch } else { SignalTarget::Steps };
-            self.order_all(id, |run| Order::Signal { run, signal, target, step: None });
-        }
-        self.notify(id, line);
-        self.change(id, JobChange::Eviction(Some(eviction)));
     }
 
     /// A line for the job's output.

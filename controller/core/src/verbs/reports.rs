@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use muster_model::{JobId, RunKey, StepId};
 
+use super::evict::died_of_warning;
 use crate::domain::*;
 use crate::state::JobChange;
 use crate::{Core, Notice, Order};
@@ -214,6 +215,10 @@ impl Core {
                 if fault.kind == FaultKind::Node {
                     self.set_drain(node, Cause::Fault, Some(&fault.message));
                 }
+                let first = self.state.job(id).and_then(|job| job.life().run()?.shares.first());
+                if first.is_some_and(|share| share.node == node) {
+                    self.change(id, JobChange::Unlaunched);
+                }
                 let Some(job) = self.state.job(id) else { return };
                 // Alone on its node, none of its code has run anywhere.
                 if job.parts().count() == 1
@@ -252,7 +257,8 @@ impl Core {
             return;
         }
         let decided = job.life().outcome().map(|outcome| outcome.state);
-        self.change(id, JobChange::StepEnded(step, node, Box::new(result.clone())));
+        let end = if died_of_warning(job, result) { StepEnd::Preempted } else { result.end };
+        self.change(id, JobChange::StepEnded(step, node, Box::new(StepResult { end, ..result.clone() })));
         if step != StepId::BATCH {
             return;
         }
@@ -264,7 +270,7 @@ impl Core {
             (StepEnd::Exited, Some(EndState::NodeFail | EndState::Preempted)) if result.exit.is_success() => {
                 self.overrule(id, exited)
             }
-            (StepEnd::Exited, _) => self.stop_job(id, exited),
+            (StepEnd::Exited | StepEnd::Preempted, _) => self.stop_job(id, exited),
             (StepEnd::OutOfMemory, _) => self.stop_job(id, own(EndState::OutOfMemory)),
             (StepEnd::TimeLimit, _) => self.time_out(id),
             (StepEnd::Lost, _) => self.fail_on_if_alive(id, node),

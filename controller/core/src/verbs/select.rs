@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_model::{Indices, JobId, StepId, Uid};
 
 use crate::Core;
-use crate::domain::{EndState, Job, Life, Member, Name, NodeId};
+use crate::domain::{EndState, Hold, Job, Life, Member, Name, NodeId};
 
 /// `12` (with all its tasks or parts), `12_[3-5]`, `12+1` or `12.0`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -44,6 +44,8 @@ impl std::fmt::Display for Selector {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobState {
     Pending,
+    /// Pending, and held by `scontrol requeuehold State=SpecialExit`.
+    SpecialExit,
     Configuring,
     Running,
     Suspended,
@@ -109,6 +111,16 @@ impl Core {
         if is_booting { JobState::Configuring } else { JobState::of(job.life()) }
     }
 
+    /// As listings have it. As in Slurm, a job is running during its prolog: sites' epilogs ask for a user's running
+    /// jobs before they clear away that user's processes and files.
+    pub fn listed_state(&self, job: &Job) -> JobState {
+        match job.life() {
+            Life::Preparing(_) if self.state.config.hooks.prolog.is_some() => JobState::Running,
+            Life::Pending if job.status.gates.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,
+            _ => self.state_of(job),
+        }
+    }
+
     /// Ended jobs drop out of sight after `keep_ended`, even if they stay in memory a little longer.
     pub fn is_visible(&self, job: &Job) -> bool {
         job.life().ended().is_none_or(|outcome| outcome.at + self.state.config.jobs.keep_ended > self.now)
@@ -116,9 +128,11 @@ impl Core {
 
     /// All but the job ids.
     pub fn passes(&self, filter: &JobFilter, job: &Job) -> bool {
-        self.is_visible(job)
-            && (filter.states.is_empty() || filter.states.contains(&self.state_of(job)))
-            && filter.describes(job)
+        let is_in = |wanted: &JobState| match self.listed_state(job) {
+            JobState::SpecialExit => matches!(wanted, JobState::SpecialExit | JobState::Pending),
+            state => state == *wanted,
+        };
+        self.is_visible(job) && (filter.states.is_empty() || filter.states.iter().any(is_in)) && filter.describes(job)
     }
 
     /// The records that hold any of the jobs meant.

@@ -8,7 +8,7 @@ use super::reconcile::Schedule;
 use super::restore::RollCall;
 use crate::Core;
 use crate::domain::*;
-use crate::state::{Event, JobChange};
+use crate::state::Event;
 
 /// How long the job of an `srun` or `salloc` outlives its connection: time enough for a daemon to restart.
 const CLIENT_GRACE: Span = Span::from_secs(20);
@@ -132,10 +132,7 @@ impl Core {
                 self.stop_job(id, Outcome::new(EndState::Deadline, now))
             }
             (Life::Pending, _) => self.edit_gates(id, |_| {}),
-            (_, Some(eviction)) => {
-                self.change(id, JobChange::Eviction(None));
-                self.evict(id, eviction);
-            }
+            (_, Some(eviction)) => self.expel(id, &eviction),
             (Life::Preparing(run), None) => {
                 let is_late = |share: &&Share| share.stage == Stage::Ordered;
                 let late: Vec<NodeId> = run.shares.iter().filter(is_late).map(|share| share.node).collect();

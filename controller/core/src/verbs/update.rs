@@ -1,4 +1,5 @@
-//! `scontrol update job`. A pending job is admitted again with its changes; a running one can change little.
+//! `scontrol update job`. A pending job is admitted again with its changes, and so is one that is about to be.
+//! A running one can change little.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use muster_model::{JobId, Span, TimeLimit};
 
 use super::admit::{Applicant, BAD_TIME};
 use super::control::NOT_PENDING;
+use super::requeue::next_shape;
 use super::{Caller, Right};
 use crate::domain::*;
 use crate::state::{Event, JobChange};
@@ -25,14 +27,14 @@ pub struct JobUpdate {
 
 impl Core {
     pub(super) fn update_job(&mut self, caller: &Caller, id: JobId, update: &JobUpdate) -> Result<(), Refusal> {
-        let job = self.unended(id)?;
+        let job = self.unfinished(id)?;
         let (request, mut patch) = (&update.request, update.request.ask.clone());
         // As in Slurm, priority 0 is a hold, and any other lifts one.
         let hold = request.hold.or(patch.priority.map(|priority| priority == 0));
         patch.priority = patch.priority.filter(|&priority| priority > 0);
         self.check_favours(caller, &patch)?;
-        if hold == Some(false) && job.status.gates.hold == Some(Hold::Admin) {
-            self.authorize(caller, Right::Operate)?;
+        if hold == Some(false) {
+            self.check_release(caller, job)?;
         }
         if request.array.is_some() || request.template.is_some() {
             return Err(Refusal::invalid(
@@ -51,13 +53,16 @@ impl Core {
             return Err(Refusal::invalid("Circular job dependency", "the job would wait for itself"));
         }
 
-        let (old, is_pending) = (job.shape.clone(), job.is_pending());
+        let present = job.shape.clone();
+        let old = next_shape(job);
+        let is_requeueing = job.life().is_requeueing();
+        let is_running = job.life().alive().is_some();
         let mut ask = old.ask.patched(&patch);
         if patch.min_nodes.is_some() && patch.max_nodes.is_none() {
             ask.max_nodes = None;
         }
         let harmless = Ask { requeue: patch.requeue, nice: patch.nice, priority: patch.priority, ..Ask::default() };
-        let shape = if !is_pending {
+        let shape = if is_running {
             let moves_files = (&labels.work_dir, &labels.stdin, &labels.stdout, &labels.stderr)
                 != (&job.labels.work_dir, &job.labels.stdin, &job.labels.stdout, &job.labels.stderr);
             let changes_more = patch != Ask { time_limit: patch.time_limit, ..harmless };
@@ -78,8 +83,14 @@ impl Core {
         if shape != old {
             self.plan.withdraw_promises();
         }
-        self.change(id, JobChange::Request(shape, Arc::new(labels)));
-        if let Some(limit) = patch.time_limit.filter(|_| !is_pending) {
+        if is_requeueing {
+            // The attempt that is ending stays on record with the account and the licences that it had.
+            self.change(id, JobChange::NextAsk(Box::new(shape.ask.clone())));
+            self.change(id, JobChange::Request(present, Arc::new(labels)));
+        } else {
+            self.change(id, JobChange::Request(shape, Arc::new(labels)));
+        }
+        if let Some(limit) = patch.time_limit.filter(|_| is_running) {
             self.change(id, JobChange::Limit(limit));
             self.order_all(id, Order::Adjust);
         }
@@ -106,10 +117,10 @@ impl Core {
 
     fn admit_again(&mut self, caller: &Caller, id: JobId, ask: Ask, labels: &Labels) -> Result<Arc<Shape>, Refusal> {
         let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
-        let old = job.shape.clone();
+        let old = next_shape(job);
         let leader = job.leader();
         let jobs = job.multiplicity();
-        let mut shapes: Vec<Arc<Shape>> = self.state.parts_of(job).map(|part| part.shape.clone()).collect();
+        let mut shapes: Vec<Arc<Shape>> = self.state.parts_of(job).map(next_shape).collect();
 
         let who = Applicant { caller, owner: &old.owner, kind: old.kind, earlier: Some(&old.ask) };
         let shape = self.admit(&who, ask, labels, &mut Vec::new())?;
@@ -129,7 +140,7 @@ impl Core {
 
     /// Only an operator may give a running job more time than it has.
     fn new_limit(&self, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<Option<TimeLimit>, Refusal> {
-        let current = job.life().run().map_or(job.shape.time_limit(), |run| run.limit);
+        let current = job.life().alive().map_or_else(|| next_shape(job).time_limit(), |run| run.limit);
         let shifted = |seconds: i64| {
             let limit = current
                 .finite()
@@ -141,7 +152,7 @@ impl Core {
             Ok(TimeLimit::Finite(Span::from_secs(limit)))
         };
         let limit = update.time_change.map(shifted).transpose()?.or(update.request.ask.time_limit);
-        if !job.is_pending() && limit.is_some_and(|limit| limit > current) {
+        if job.life().alive().is_some() && limit.is_some_and(|limit| limit > current) {
             self.authorize(caller, Right::Operate)?;
         }
         Ok(limit)

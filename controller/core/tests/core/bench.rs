@@ -21,11 +21,14 @@ pub struct Bench {
     pub core: Core,
     pub notices: Vec<Notice>,
     pub lines: Vec<String>,
+    pub signals: Vec<(JobId, i32, SignalTarget)>,
+    /// While this is set, nodes put off clearing jobs away.
+    pub lingering: Option<Vec<(NodeId, RunKey)>>,
     /// How many more instances the provider has to give.
     pub capacity: usize,
     pub instances: Vec<Instance>,
     /// Every job as it last was, those that have left memory included.
-    stored: BTreeMap<JobId, Job>,
+    pub stored: BTreeMap<JobId, Job>,
 }
 
 pub fn user(uid: u32) -> Caller {
@@ -65,6 +68,8 @@ impl Bench {
             core,
             notices: Vec::new(),
             lines: Vec::new(),
+            signals: Vec::new(),
+            lingering: None,
             capacity: usize::MAX,
             instances: Vec::new(),
             stored: BTreeMap::new(),
@@ -107,9 +112,11 @@ impl Bench {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Order(node, Order::Prepare(run)) => self.report(node, run, RunPhase::Prepared, Vec::new()),
-            Effect::Order(node, Order::Terminate { run, step: None, .. }) => {
-                self.report(node, run, RunPhase::Gone, Vec::new())
-            }
+            Effect::Order(node, Order::Terminate { run, step: None, .. }) => match &mut self.lingering {
+                Some(runs) => runs.push((node, run)),
+                None => self.report(node, run, RunPhase::Gone, Vec::new()),
+            },
+            Effect::Order(_, Order::Signal { run, signal, target, .. }) => self.signals.push((run.job, signal, target)),
             Effect::Order(_, Order::Notify(_, line)) => self.lines.push(line),
             Effect::Launch(call) => {
                 let granted = &call.nodes
@@ -136,8 +143,15 @@ impl Bench {
         }
     }
 
-    fn report(&mut self, node: NodeId, run: RunKey, phase: RunPhase, ended_steps: Vec<(StepId, StepResult)>) {
+    pub fn report(&mut self, node: NodeId, run: RunKey, phase: RunPhase, ended_steps: Vec<(StepId, StepResult)>) {
         self.core.on_report(node, &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps });
+    }
+
+    pub fn stop_lingering(&mut self) {
+        for (node, run) in self.lingering.take().unwrap_or_default() {
+            self.report(node, run, RunPhase::Gone, Vec::new());
+        }
+        self.settle();
     }
 
     pub fn wait(&mut self, span: Span) {

@@ -143,6 +143,7 @@ fn stands(core: &Core, job: &Job, blocker: &Blocker) -> bool {
             state.jobs().filter(|other| other.array() == job.array() && other.life().active().is_some()).count()
                 >= *most as usize
         }
+        Blocker::Begin(begin) => job.status.rerun.quick_requeues > 1 && *begin > core.now(),
         Blocker::Licenses { wanted, free, .. } => wanted > free,
         Blocker::Resources | Blocker::Priority => state.jobs().any(|other| other.life().active().is_some()),
         _ => false,

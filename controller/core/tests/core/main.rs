@@ -10,4 +10,5 @@ mod nonsense;
 mod placement;
 mod policy;
 mod reloads;
+mod requeues;
 mod syntax;

@@ -1,0 +1,134 @@
+//! Queueing a job again: on request, or after its attempt was lost, preempted or is to be retried.
+
+use std::sync::Arc;
+
+use muster_model::{JobId, Span};
+
+use super::Caller;
+use super::admit::Applicant;
+use crate::domain::*;
+use crate::state::JobChange;
+use crate::{Core, Notice, Refusal};
+
+const DISABLED: &str = "Requested operation is presently disabled";
+/// The longest wait between attempts, which is Slurm's wait after every requeue. A requeue that comes sooner than
+/// this after the attempt began is a quick one.
+const MAX_DELAY: Span = Span::from_secs(120);
+
+impl Core {
+    pub(super) fn may_requeue(&self, job: &Job) -> bool {
+        self.state.parts_of(job).all(|part| part.shape.may_requeue())
+    }
+
+    /// `scontrol requeue` and `requeuehold`.
+    pub(super) fn requeue(&mut self, caller: &Caller, id: JobId, hold: Option<Hold>) -> Result<(), Refusal> {
+        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
+        if job.shape.kind != JobKind::Batch {
+            return Err(Refusal::wrong_state("Only batch jobs are accepted or processed"));
+        }
+        if !self.may_requeue(job) {
+            return Err(Refusal::wrong_state(format!("{DISABLED}: the job may not be requeued")));
+        }
+        match job.life() {
+            Life::Pending if hold.is_none() => return Err(Refusal::wrong_state("Job is pending execution")),
+            Life::Pending => {
+                for id in self.parts(id) {
+                    self.edit_gates(id, |gates| gates.hold = stronger(gates.hold, hold));
+                }
+            }
+            Life::Ended(..) => {
+                self.check_return(caller, job)?;
+                for id in self.parts(id) {
+                    self.requeue_ended(id, hold);
+                }
+            }
+            Life::Completing(run, _) if run.cancelled => {
+                let cause = "the job has been cancelled, and can be requeued only once it has ended";
+                return Err(Refusal::wrong_state(format!("{DISABLED}: {cause}")));
+            }
+            Life::Completing(_, outcome) => {
+                // A dying script's own requeue undoes neither a hold nor the count of its retries.
+                let then = match (outcome.then, hold) {
+                    (Afterwards::Requeue(earlier), _) => Afterwards::Requeue(stronger(earlier, hold)),
+                    (Afterwards::Retry, None) => Afterwards::Retry,
+                    _ => Afterwards::Requeue(hold),
+                };
+                self.overrule(id, Outcome { then, ..(**outcome).clone() });
+            }
+            Life::Preparing(_) | Life::Running(_) | Life::Suspended(..) => {
+                let then = Afterwards::Requeue(hold);
+                self.stop_job(id, Outcome { then, ..Outcome::new(EndState::Requeued, self.now) });
+            }
+        }
+        Ok(())
+    }
+
+    /// A job that has ended counts against the limits on submissions again.
+    fn check_return(&self, caller: &Caller, job: &Job) -> Result<(), Refusal> {
+        let shape = &job.shape;
+        let who = Applicant { caller, owner: &shape.owner, kind: shape.kind, earlier: Some(&shape.ask) };
+        let mut shapes: Vec<Arc<Shape>> = self.state.parts_of(job).map(next_shape).collect();
+        self.check_limits(&who, job.leader(), &mut shapes, job.multiplicity(), &mut Vec::new())
+    }
+
+    pub(super) fn requeue_ended(&mut self, id: JobId, hold: Option<Hold>) {
+        let Some(job) = self.state.job(id) else { return };
+        let Some(outcome) = job.life().ended() else { return };
+        let cause = outcome.to_string();
+        let request = JobChange::Request(next_shape(job), job.labels.clone());
+        let mut rerun = job.status.rerun;
+        let mut delay = Span::ZERO;
+        if let Some(run) = job.life().run() {
+            let is_quick = self.now - run.allocated < MAX_DELAY;
+            rerun.quick_requeues = if is_quick { rerun.quick_requeues.saturating_add(1) } else { 1 };
+            delay = delay_after(rerun.quick_requeues);
+            // An attempt that never opened its files leaves them to the next as it found them.
+            if run.started.is_some() && !run.unlaunched {
+                rerun.keeps_output = is_unasked(run, outcome);
+            }
+        }
+        let begin = (delay > Span::ZERO).then_some(self.now + delay);
+
+        self.announce(Notice::JobRequeued { job: id, cause });
+        self.change(id, JobChange::Life(Transition::Requeue));
+        self.change(id, JobChange::Rerun(rerun));
+        self.change(id, request);
+        self.edit_gates(id, |gates| {
+            gates.hold = stronger(gates.hold, hold);
+            gates.begin = gates.begin.max(begin);
+        });
+        self.review_dependency(id);
+        self.tell_dependents(id);
+    }
+}
+
+/// What the job's next attempt will ask for.
+pub(super) fn next_shape(job: &Job) -> Arc<Shape> {
+    let ask = job.life().run().and_then(|run| run.next_ask.as_deref());
+    let changed = ask.and_then(|ask| Shape::new(job.shape.owner.clone(), job.shape.kind, ask.clone()).ok());
+    changed.map_or_else(|| job.shape.clone(), Arc::new)
+}
+
+/// None after the first requeue, and then 1, 2, 4, ... seconds.
+fn delay_after(quick_requeues: u32) -> Span {
+    match quick_requeues.checked_sub(2) {
+        Some(doublings) => Span::from_secs(1 << doublings.min(16)).min(MAX_DELAY),
+        None => Span::ZERO,
+    }
+}
+
+/// Whether it is Muster that runs the job again. A script that answers an eviction by requeueing itself had no choice.
+fn is_unasked(run: &Run, outcome: &Outcome) -> bool {
+    match outcome.then {
+        Afterwards::Stay => false,
+        Afterwards::Retry => true,
+        Afterwards::Requeue(_) => {
+            matches!(outcome.state, EndState::NodeFail | EndState::Preempted) || run.eviction.is_some()
+        }
+    }
+}
+
+/// An operator's hold gives way to no other, or the owner could release it.
+fn stronger(earlier: Option<Hold>, later: Option<Hold>) -> Option<Hold> {
+    if earlier == Some(Hold::Admin) { earlier } else { later.or(earlier) }
+}
