@@ -71,9 +71,6 @@ fn identity(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     }
 
     let config = &mut draft.config;
-    settings.carry("statesavelocation", Setting::path, &mut config.state_dir)?;
-    let per_node = |dir: &Setting| Setting { value: dir.value.replace("%h", "%n"), ..dir.clone() }.path();
-    settings.carry("slurmdspooldir", per_node, &mut config.spool_dir)?;
     if let Some(seconds) = settings.read("slurmdtimeout", Setting::count)? {
         // Slurm's 0 is "never".
         config.node_timeout = seconds.map_or(Span::from_days(365), |seconds| Span::from_secs(seconds.into()));
@@ -121,6 +118,7 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
         }
     }
     match settings.take("mpidefault") {
+        Some(mpi) if mpi.is("none") => jobs.default_mpi = Mpi::None,
         Some(mpi) if mpi.is("pmi2") => jobs.default_mpi = Mpi::Pmi2,
         Some(mpi) if mpi.value.to_ascii_lowercase().starts_with("pmix") => jobs.default_mpi = Mpi::Pmix,
         Some(mpi) => draft.leave_out(&mpi, "srun offers PMI-2 and PMIx unless told otherwise"),

@@ -25,6 +25,8 @@ const REASONS: &[(&str, &str)] = &[
         "SlurmctldLogFile SlurmdLogFile SlurmctldDebug SlurmdDebug SlurmctldSyslogDebug SlurmdSyslogDebug SlurmSchedLog* DebugFlags LogTimeFormat",
         "the daemons log to standard error, which systemd keeps in the journal",
     ),
+    ("StateSaveLocation", "Muster keeps its store in `state_dir`, a folder of its own on a local disk"),
+    ("SlurmdSpoolDir", "each node keeps its records in `spool_dir`, a folder of Muster's own"),
     ("SlurmctldPidFile SlurmdPidFile", "the daemons stay in the foreground"),
     ("SlurmctldPort", "Muster has its own `port`, so that it can be tried beside Slurm"),
     (

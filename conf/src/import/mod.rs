@@ -10,6 +10,7 @@ mod groups;
 mod lexer;
 mod nodes;
 mod partitions;
+mod per_cpu;
 mod power;
 mod settings;
 
@@ -71,7 +72,8 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     gres::add_files(&mut nodes, &path.with_file_name("gres.conf"), &mut draft)?;
     let sets = nodes::sets(&records, &nodes)?;
     let inherited = cluster::carry(&mut general, &mut draft)?;
-    let partitions = partitions::read(&records, &nodes, &sets, &inherited, &mut draft)?;
+    let mut partitions = partitions::read(&records, &nodes, &sets, &inherited, &mut draft)?;
+    per_cpu::convert(&mut partitions, &nodes, &mut draft);
     power::apply(&mut general, &mut nodes, &sets, &partitions, &mut draft)?;
     cluster::health_check(&mut general, &mut nodes, &mut draft)?;
     groups::form(nodes, partitions, &mut draft);

@@ -16,6 +16,8 @@ pub(super) struct Node {
     pub group: Group,
     /// Threads for each core.
     pub threads: u32,
+    /// How many of Slurm's CPUs each core was.
+    pub cpus_per_core: u32,
     pub presence: Presence,
     /// With a provider, it is never released.
     pub always_on: bool,
@@ -67,7 +69,7 @@ fn drain_reason(settings: &mut Settings) -> String {
 
 fn describe(names: &Setting, mut settings: Settings, draft: &mut Draft) -> Result<Node, Error> {
     let mut group = Group::default();
-    let threads = topology(names, &mut settings, &mut group, draft)?;
+    let (threads, cpus_per_core) = topology(names, &mut settings, &mut group, draft)?;
     // 1 is what Slurm assumes where it is not told.
     group.memory = settings.read("realmemory", Setting::memory)?.flatten().filter(|&memory| memory > Memory(1));
     settings.carry("tmpdisk", Setting::memory, &mut group.tmp_disk)?;
@@ -106,11 +108,16 @@ fn describe(names: &Setting, mut settings: Settings, draft: &mut Draft) -> Resul
         );
     }
     dropped::report(settings, draft);
-    Ok(Node { group, threads, presence, always_on: false, source: names.clone() })
+    Ok(Node { group, threads, cpus_per_core, presence, always_on: false, source: names.clone() })
 }
 
-/// Sets the cores and sockets, and returns the threads of each core.
-fn topology(names: &Setting, settings: &mut Settings, group: &mut Group, draft: &mut Draft) -> Result<u32, Error> {
+/// Sets the cores and sockets, and returns the threads of each core and how many of Slurm's CPUs it was.
+fn topology(
+    names: &Setting,
+    settings: &mut Settings,
+    group: &mut Group,
+    draft: &mut Draft,
+) -> Result<(u32, u32), Error> {
     let mut count = |key| settings.read(key, Setting::count).map(Option::flatten);
     let (cpus, boards, per_board) = (count("cpus")?, count("boards")?, count("socketsperboard")?);
     let sockets = count("sockets")?.or(per_board.map(|sockets| sockets.saturating_mul(boards.unwrap_or(1))));
@@ -122,7 +129,7 @@ fn topology(names: &Setting, settings: &mut Settings, group: &mut Group, draft: 
         (Some(cpus), None, Some(cores)) if cpus <= cores => Some(cpus),
         (Some(cpus), ..) => Some((cpus / threads).max(1)),
     };
-    let Some(cores) = group.cpus else { return Ok(threads) };
+    let Some(cores) = group.cpus else { return Ok((threads, threads)) };
     group.sockets = sockets.filter(|sockets| cores % sockets == 0);
     let (nodes, all_threads) = (&names.value, cores.saturating_mul(threads));
     match cpus {
@@ -142,7 +149,7 @@ fn topology(names: &Setting, settings: &mut Settings, group: &mut Group, draft: 
         }
         _ => {}
     }
-    Ok(threads)
+    Ok((threads, if cpus == Some(cores) { 1 } else { threads }))
 }
 
 pub(super) fn sets(lines: &[Line], nodes: &IndexMap<String, Node>) -> Result<NodeSets, Error> {

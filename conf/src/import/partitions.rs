@@ -17,6 +17,8 @@ pub(super) struct Queue {
     pub members: BTreeSet<usize>,
     pub suspend_time: Option<TimeLimit>,
     pub resume_timeout: Option<Span>,
+    /// Its `PartitionName`.
+    pub source: Setting,
 }
 
 pub(super) fn read(
@@ -43,6 +45,7 @@ pub(super) fn read(
             suspend_time: settings.read("suspendtime", power::suspend_time)?,
             resume_timeout: settings.read("resumetimeout", Setting::seconds)?,
             partition,
+            source: name.clone(),
         };
         dropped::report(settings, draft);
         // As in Slurm, the last default wins.

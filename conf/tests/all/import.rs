@@ -153,6 +153,9 @@ fn settings_without_a_place_are_listed_and_change_nothing() {
         "MailProg=mail",
         "Prolog=/etc/prolog.d/*",
         "SuspendTime=60",
+        "StateSaveLocation=/nfs/slurm",
+        "SlurmdSpoolDir=/var/spool/slurmd",
+        "MpiDefault=cray_shasta",
     ] {
         let imported = with(line);
         assert!(
@@ -170,6 +173,7 @@ fn forms_with_a_plain_meaning_are_taken() {
     assert_eq!(with("DefMemPerCPU=2G").config.jobs.default_memory_per_cpu, Some(Memory(2048)));
     assert_eq!(with("Epilog=(null)\nPartitionName=q Nodes=a QOS=N/A").config.partitions["q"].qos, None);
     assert!(noted(&with("NodeName=localhost"), "musterd --name"));
+    assert_eq!(with("MpiDefault=none").config.jobs.default_mpi, muster_conf::Mpi::None);
     assert!(with("FastSchedule=2").config.trust_declared);
     assert!(!with("SelectType=select/cons_res\nSelectTypeParameters=CR_Core").config.jobs.schedule_memory);
     assert!(with("SelectType=select/linear\nSelectTypeParameters=CR_Memory").config.jobs.schedule_memory);
@@ -184,6 +188,38 @@ fn forms_with_a_plain_meaning_are_taken() {
     ] {
         assert_eq!(group(&with(&format!("NodeName=x {topology}")).config, "x").cpus, Some(cores), "{topology}");
     }
+}
+
+#[test]
+fn settings_for_each_cpu_are_converted_with_the_cpus() {
+    let smt = "NodeName=s Sockets=2 CoresPerSocket=16 ThreadsPerCore=2 Gres=gpu:4";
+    let plain = "NodeName=p CPUs=32";
+    let settings = "DefMemPerCPU=2000 MaxMemPerCPU=3900 DefCpuPerGPU=15";
+    for (nodes, expected) in [
+        (format!("{smt} RealMemory=250000"), (4000, 7800, 7)),
+        (format!("{smt} CPUs=64"), (4000, 7800, 7)),
+        // Slurm counted these nodes' cores already.
+        (format!("{smt} CPUs=32 RealMemory=250000"), (2000, 3900, 15)),
+        (format!("{plain} Gres=gpu:1"), (2000, 3900, 15)),
+        // A job on all 32 cores must still fit.
+        (format!("{smt} RealMemory=96000"), (3000, 7800, 7)),
+        (format!("{smt} RealMemory=250000\n{plain} RealMemory=32000"), (2000, 7800, 7)),
+        (format!("NodeName=s CPUs=8 ThreadsPerCore=2\n{plain} Gres=gpu:1"), (4000, 7800, 15)),
+    ] {
+        for (general, own) in [(settings, ""), ("", settings)] {
+            let imported = try_import(&format!("{general}\n{nodes}\nPartitionName=q Nodes=ALL {own}\n")).unwrap();
+            let (partition, jobs) = (&imported.config.partitions["q"], &imported.config.jobs);
+            let found = (
+                partition.default_memory_per_cpu.or(jobs.default_memory_per_cpu).unwrap().0,
+                partition.max_memory_per_cpu.unwrap().0,
+                partition.default_cpus_per_gpu.unwrap(),
+            );
+            assert_eq!(found, expected, "{nodes}");
+            assert_eq!(noted(&imported, "MaxMemPerCPU=3900 becomes 7800"), expected.1 == 7800, "{nodes}");
+        }
+    }
+    let per_node = try_import(&format!("DefMemPerCPU=2000\n{smt}\nPartitionName=q Nodes=s DefMemPerNode=9")).unwrap();
+    assert_eq!(per_node.config.partitions["q"].default_memory_per_cpu, None);
 }
 
 #[test]
