@@ -4,6 +4,7 @@ mod backup;
 mod commit;
 mod history;
 mod load;
+mod local_disk;
 mod migrate;
 mod purge;
 #[cfg(test)]
@@ -106,6 +107,7 @@ fn format_of(connection: &Connection) -> Result<Option<i32>, Error> {
 }
 
 fn lock(state_dir: &Path) -> anyhow::Result<File> {
+    local_disk::require(state_dir)?;
     let open = || {
         DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
         OpenOptions::new().create(true).append(true).mode(0o600).open(state_dir.join("lock"))
