@@ -32,14 +32,23 @@ impl Examination for Patient {
         }
         caller.set_port(u16::try_from(request.callback_port).unwrap_or_default());
         let lookups: Vec<_> = request.users.into_iter().map(|probe| tokio::spawn(user_facts(probe))).collect();
-        let (callback_error, has_pmix) = tokio::join!(call_back(caller), has_pmix());
+        let (callback_error, has_pmix, logind_removes_ipc) =
+            tokio::join!(call_back(caller), has_pmix(), logind_removes_ipc());
         let mut users = Vec::new();
         for lookup in lookups {
             users.push(lookup.await.unwrap_or_default());
         }
         let smt_active = std::fs::read("/sys/devices/system/cpu/smt/active").is_ok_and(|state| state.starts_with(b"1"));
         let version = env!("CARGO_PKG_VERSION").into();
-        Ok(Response::new(pb::ExamineReply { version, time_millis, users, callback_error, smt_active, has_pmix }))
+        Ok(Response::new(pb::ExamineReply {
+            version,
+            time_millis,
+            users,
+            callback_error,
+            smt_active,
+            has_pmix,
+            logind_removes_ipc,
+        }))
     }
 }
 
@@ -55,6 +64,13 @@ async fn call_back(caller: SocketAddr) -> String {
 async fn has_pmix() -> bool {
     let loading = Command::new("true").env("LD_PRELOAD", "libpmix.so.2").output().await;
     loading.is_ok_and(|output| output.stderr.is_empty())
+}
+
+/// logind itself is asked, since it may not have read its files since they changed.
+async fn logind_removes_ipc() -> bool {
+    let property = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager", "RemoveIPC"];
+    let asking = Command::new("busctl").arg("get-property").args(property).kill_on_drop(true).output();
+    matches!(timeout(PATIENCE, asking).await, Ok(Ok(output)) if output.stdout.trim_ascii() == b"b true")
 }
 
 async fn user_facts(probe: pb::UserProbe) -> pb::UserFacts {

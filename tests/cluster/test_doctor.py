@@ -83,3 +83,13 @@ class Doctor(Case):
         self.assertNotIn("PMIx library", lab.out("muster doctor"))
         lab.out("for library in /usr/lib/*/libpmix.so.2; do on n2 mount --bind /dev/null $library; done")
         self.finds(lab, "warning: n2: no PMIx library", "libpmix2")
+
+    @in_lab(TWO)
+    def test_logind_that_removes_shared_memory(self, lab):
+        # The lab has no logind. The real one is asked in tests/packages/in-vm.
+        lab.write("stand-in/busctl", f'#!/bin/sh\n[ "$5" = RemoveIPC ] && cat {lab.folder}/answer\n', 0o755)
+        lab.write("answer", "b false\n")
+        restart_agent(lab, f"env PATH={lab.folder}/stand-in:$PATH musterd")
+        until(lambda: lab.run("muster doctor").stdout, lambda text: "2 of 2 nodes" in text and "Problems: 0." in text)
+        lab.write("answer", "b true\n")
+        self.finds(lab, "problem: n2: logind deletes the shared memory", "RemoveIPC=no")

@@ -5,6 +5,7 @@ mod doctor;
 mod init;
 mod join;
 mod link;
+mod logind;
 mod manual;
 mod removals;
 mod services;

@@ -5,14 +5,18 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
 
-use super::print;
+use super::{logind, print};
 
 /// Returns whether they were started; if not, it has said how to.
 pub fn start(daemons: &[&str], wanted: bool) -> anyhow::Result<bool> {
     let names = daemons.join(" and ");
     // The units read the usual file, whatever this shell's MUSTER_CONF says.
     let usual = muster_conf::default_path().starts_with("/etc/muster");
-    if !(wanted && usual && Path::new("/run/systemd/system").is_dir() && are_units(daemons)) {
+    let is_under_systemd = usual && Path::new("/run/systemd/system").is_dir();
+    if is_under_systemd && daemons.contains(&"musterd") && nix::unistd::geteuid().is_root() {
+        logind::keep_shared_memory()?;
+    }
+    if !(wanted && is_under_systemd && are_units(daemons)) {
         print(format_args!("Now start {names}, as root."))?;
         return Ok(false);
     }

@@ -114,6 +114,14 @@ fn from_the_node(
         };
         findings.warning(name, "SMT is still on", fix);
     }
+    if reply.logind_removes_ipc {
+        findings.problem(
+            name,
+            "logind deletes the shared memory of a running job when its user logs out there",
+            "put RemoveIPC=no under [Login] in /etc/systemd/logind.conf.d/99-muster.conf, and run \
+             `systemctl kill --signal=HUP systemd-logind`",
+        );
+    }
     if !reply.has_pmix {
         findings.warning(
             name,
