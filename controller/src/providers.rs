@@ -14,6 +14,8 @@ use muster_web::{Call, Metrics, Outcome};
 
 use crate::engine::Handle;
 
+const MARK_BYTES: usize = 6;
+
 type Built = Result<Arc<dyn Provider>, Error>;
 
 #[derive(Clone)]
@@ -35,6 +37,15 @@ fn own(instances: Vec<muster_providers::Instance>) -> Vec<Instance> {
             interrupted: instance.interrupted,
         })
         .collect()
+}
+
+/// Whether another cluster launched it. One that is on record is this cluster's, even from before its key was replaced.
+fn is_foreign(state: &State, own_mark: &str, instance: &muster_providers::Instance) -> bool {
+    let Some((mark, _)) = instance.token.as_deref().and_then(|token| token.split_once('-')) else { return false };
+    let is_mark = mark.len() == 2 * MARK_BYTES && mark.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let rental = state.node_named(&instance.node).and_then(|node| node.record.rental.as_ref());
+    let is_on_record = rental.is_some_and(|rental| rental.instance.as_deref() == Some(&instance.id));
+    is_mark && mark != own_mark && !is_on_record
 }
 
 impl Providers {
@@ -83,6 +94,12 @@ impl Providers {
         });
     }
 
+    /// Starts each launch's token. Two clusters may share one provider account, and may even have one name.
+    fn cluster_mark(&self, state: &State) -> String {
+        let bytes = self.key.derive("launch", state.config.cluster.as_bytes());
+        bytes[..MARK_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     pub fn launch(&self, state: &State, generation: u64, call: LaunchCall) {
         let (config, token) = (&state.config, call.token.to_string());
         let ticket = |&node: &_| {
@@ -92,13 +109,8 @@ impl Providers {
                 name,
             }
         };
-        // Two clusters may share one provider account.
-        let cluster: String = self.key.derive("launch", config.cluster.as_bytes())[..6]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
         let request = Launch {
-            token: format!("{cluster}-{token}"),
+            token: format!("{}-{token}", self.cluster_mark(state)),
             nodes: call.nodes.iter().map(ticket).collect(),
             min: call.min,
         };
@@ -130,11 +142,15 @@ impl Providers {
     }
 
     pub fn list(&self, state: &State, generation: u64, listing: Listing) {
-        self.spawn(
-            (state, generation, listing.group, Call::List),
-            |provider| async move { provider.list().await },
-            move |core, result| core.on_listed(&listing, result.map(own).map_err(|error| error.to_string())),
-        );
+        let mark = self.cluster_mark(state);
+        let group = listing.group;
+        let answer = move |core: &mut Core, mut result: Result<Vec<muster_providers::Instance>, Error>| {
+            if let Ok(instances) = &mut result {
+                instances.retain(|instance| !is_foreign(core.state(), &mark, instance));
+            }
+            core.on_listed(&listing, result.map(own).map_err(|error| error.to_string()));
+        };
+        self.spawn((state, generation, group, Call::List), |provider| async move { provider.list().await }, answer);
     }
 
     pub async fn shut_down(&self) {

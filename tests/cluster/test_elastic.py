@@ -1,5 +1,6 @@
 """Nodes on demand, from the `local` provider and from a site's own program."""
 
+import json
 import os
 import signal
 import time
@@ -138,6 +139,17 @@ class Elastic(Case):
         cluster.await_state(job, "COMPLETED")
         self.assertEqual(ran(cluster), [f"{job} a-1", f"{job} a-2"])
         until(lambda: (set(cluster.node_states().values()), processes_with(str(machines))), ({"idle~"}, []))
+
+    def test_another_clusters_instances_are_left_alone(self):
+        cluster = self.up(config=config(group("a")))
+        listed = [{"node": "a-1", "id": "theirs", "token": "0123456789ab-7"}, {"node": "a-9", "id": "theirs-too", "token": "0123456789ab-7"},
+                  {"node": "a-2", "id": "stray"}, {"node": "a-8", "id": "stray-too"}]
+        cluster.write("listed", json.dumps({"instances": listed}))
+        program = cluster.write("provider", f'#!/bin/sh\ncd {cluster.folder}\n[ "$1" = release ] && cat >>released\ncat listed\n', 0o755)
+        cluster.conf.write_text(cluster.conf.read_text().replace('kind = "local"', f'kind = "command", program = "{program}"'))
+        cluster.kill_controller()
+        released = until(lambda: cluster.read("released"), lambda text: '"stray"' in text and '"stray-too"' in text)
+        self.assertNotIn("theirs", released)
 
     def test_the_whole_life_of_a_block(self):
         # Time limits come in minutes, so the block is long at first and is then cut short by a reload.
