@@ -16,6 +16,8 @@ use crate::engine::Handle;
 
 const MARK_BYTES: usize = 6;
 
+/// What a provider was built from: the cluster's name and the group's configuration.
+type Settings = (String, muster_conf::Group);
 type Built = Result<Arc<dyn Provider>, Error>;
 
 #[derive(Clone)]
@@ -24,8 +26,7 @@ pub struct Providers {
     engine: Handle,
     metrics: Metrics,
     runtime: tokio::runtime::Handle,
-    /// With the settings that each was built from.
-    built: Arc<Mutex<HashMap<GroupId, (muster_conf::Group, Built)>>>,
+    built: Arc<Mutex<HashMap<GroupId, (Settings, Built)>>>,
 }
 
 fn own(instances: Vec<muster_providers::Instance>) -> Vec<Instance> {
@@ -37,6 +38,12 @@ fn own(instances: Vec<muster_providers::Instance>) -> Vec<Instance> {
             interrupted: instance.interrupted,
         })
         .collect()
+}
+
+/// A group that an earlier release removed has no name on record.
+fn cluster_name(state: &State, group: GroupId) -> &str {
+    let recorded = &state.group(group).record.cluster;
+    if recorded.is_empty() { &state.config.cluster } else { recorded }
 }
 
 /// Whether another cluster launched it. One that is on record is this cluster's, even from before its key was replaced.
@@ -56,11 +63,13 @@ impl Providers {
 
     fn provider(&self, state: &State, id: GroupId) -> Built {
         let (group, mut built) = (state.group(id), self.built.lock().unwrap_or_else(PoisonError::into_inner));
-        if built.get(&id).is_none_or(|(settings, _)| settings != group.config()) {
+        let settings = (cluster_name(state, id).to_owned(), group.config().clone());
+        if built.get(&id).is_none_or(|(earlier, _)| *earlier != settings) {
             // A group that has been removed still has instances to give back.
             let mut config = (*state.config).clone();
+            config.cluster.clone_from(&settings.0);
             config.groups.insert(group.record.name.to_string(), group.config().clone());
-            built.insert(id, (group.config().clone(), muster_providers::build(&group.record.name, &config)));
+            built.insert(id, (settings, muster_providers::build(&group.record.name, &config)));
         }
         built[&id].1.clone()
     }
@@ -95,8 +104,8 @@ impl Providers {
     }
 
     /// Starts each launch's token. Two clusters may share one provider account, and may even have one name.
-    fn cluster_mark(&self, state: &State) -> String {
-        let bytes = self.key.derive("launch", state.config.cluster.as_bytes());
+    fn cluster_mark(&self, state: &State, group: GroupId) -> String {
+        let bytes = self.key.derive("launch", cluster_name(state, group).as_bytes());
         bytes[..MARK_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
@@ -110,7 +119,7 @@ impl Providers {
             }
         };
         let request = Launch {
-            token: format!("{}-{token}", self.cluster_mark(state)),
+            token: format!("{}-{token}", self.cluster_mark(state, call.group)),
             nodes: call.nodes.iter().map(ticket).collect(),
             min: call.min,
         };
@@ -142,8 +151,8 @@ impl Providers {
     }
 
     pub fn list(&self, state: &State, generation: u64, listing: Listing) {
-        let mark = self.cluster_mark(state);
         let group = listing.group;
+        let mark = self.cluster_mark(state, group);
         let answer = move |core: &mut Core, mut result: Result<Vec<muster_providers::Instance>, Error>| {
             if let Ok(instances) = &mut result {
                 instances.retain(|instance| !is_foreign(core.state(), &mark, instance));

@@ -151,6 +151,27 @@ class Elastic(Case):
         released = until(lambda: cluster.read("released"), lambda text: '"stray"' in text and '"stray-too"' in text)
         self.assertNotIn("theirs", released)
 
+    def test_renaming_the_cluster_loses_no_instance(self):
+        cluster = self.up(config='cluster = "old"\n' + config(group("a")))
+        # As EC2 does, it keeps the instances of each cluster apart.
+        program = cluster.write("provider", f"""#!/bin/sh
+cd {cluster.folder}; request=$(cat); name=$(echo "$request" | grep -o '"cluster":"[a-z]*' | cut -d'"' -f4); echo "$1 $name" >>calls
+echo "$request" | {ROOT}/packaging/providers/example {cluster.folder}/$name 2 $1
+""", 0o755)
+        cluster.reconfigure(lambda text: text.replace('kind = "local"', f'kind = "command", program = "{program}"'))
+        job = cluster.submit("--no-requeue --wrap 'until [ -e go ]; do sleep 0.1; done'")
+        cluster.await_state(job, "RUNNING")
+        cluster.conf.write_text(cluster.conf.read_text().replace('"old"', '"new"'))
+        cluster.kill_controller()
+        cluster.write("go", "")
+        cluster.await_state(job, "COMPLETED")
+        until(lambda: cluster.read("calls"), lambda calls: "release" in calls)
+        self.assertNotIn("new", cluster.read("calls"))
+        self.await_all_released(cluster)
+        cluster.out("scontrol reconfigure; srun true")
+        self.assertIn("launch new", cluster.read("calls"))
+        until(lambda: processes_with(str(cluster.folder / "new")), [])
+
     def test_the_whole_life_of_a_block(self):
         # Time limits come in minutes, so the block is long at first and is then cut short by a reload.
         def block(start, end):

@@ -25,6 +25,8 @@ pub struct GroupRecord {
     pub name: Name,
     /// As last configured, so that a group that is removed can still give its instances back.
     pub config: GroupConfig,
+    /// The cluster's name for the provider, which finds instances by it. It is not changed while there are any.
+    pub cluster: Name,
     pub backoff: Option<Backoff>,
     /// Shortfalls, and nodes that never joined, since the last that went well.
     pub shortfalls: u32,

@@ -89,6 +89,12 @@ impl State {
             record.config = config.clone();
             self.changes.groups.insert(id);
         }
+        let is_rented = |node: &Node| node.record.group == id && node.record.rental.is_some();
+        let is_renamed = *record.cluster != *self.config.cluster;
+        if is_renamed && (record.cluster.is_empty() || !self.nodes.iter().any(is_rented)) {
+            record.cluster = self.config.cluster.as_str().into();
+            self.changes.groups.insert(id);
+        }
         id
     }
 
