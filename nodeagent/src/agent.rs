@@ -53,7 +53,8 @@ pub enum Event {
     /// The wait for the directory is over: the uid that was missed, if it still is.
     DirectoryAwaited(Option<u32>),
     Unkillable(StepKey, bool),
-    PeerAsks(oneshot::Sender<bool>),
+    /// The peer is answered once this has been.
+    PeerProbes(String, oneshot::Sender<()>),
 }
 
 #[derive(Clone)]
@@ -114,6 +115,8 @@ struct Agent {
     /// Hello waits for the first health check, so that a sick node gets no job.
     hello_waits: bool,
     greeted: bool,
+    /// The controller has sent the configuration at least once.
+    is_configured: bool,
     peer_port: Option<u16>,
     started: i64,
 }
@@ -138,13 +141,13 @@ impl Agent {
         let live = supervisors.adopt().await.context("cannot look for running steps")?;
         let settings = spool.kept("configure").and_then(|order| Settings::parse(&order, startup.trial).ok());
         let settings = settings.unwrap_or_else(|| Settings::new(Config::default(), "", startup.trial));
-        let peers = spool.kept::<pb::PeerList>("peers").unwrap_or_default().addresses;
+        let terms = spool.kept("lease").unwrap_or_default();
         let lease = live.iter().map(|(_, lease)| *lease).max().filter(|&lease| lease > monotonic());
         let offer = Offer::new(&startup.node, &detected, &settings.declared, without_cgroups.as_deref());
         let files = JobFiles::new(spool.path.join(JOBS), startup.node.clone());
         let users = Users::new(spool.kept::<pb::IdSet>("users").unwrap_or_default().ids);
         let mut agent = Self {
-            node: Node::new(monotonic(), settings.node_timeout, peers, lease),
+            node: Node::new(monotonic(), settings.node_timeout, terms, lease),
             events,
             link: Link::dial(endpoint.clone()),
             endpoint,
@@ -164,9 +167,12 @@ impl Agent {
             hurry: Arc::default(),
             hello_waits: false,
             greeted: false,
+            is_configured: false,
             peer_port: None,
             started: unix_millis() / 1000,
         };
+        // A failure here is found again, and is final, when the controller sends the configuration.
+        let _ = agent.listen_for_peers();
         agent.recover(live.into_iter().map(|(step, _)| step).collect());
         Ok(agent)
     }
@@ -259,12 +265,7 @@ impl Agent {
                 self.hurry.notify_waiters();
                 self.stop_awaiting_directory();
             }
-            order => {
-                if let Order::Peers(list) = &order {
-                    let _ = self.spool.keep("peers", list).map_err(|error| self.spool_failed(&error));
-                }
-                self.feed(Input::Order(order));
-            }
+            order => self.feed(Input::Order(order)),
         }
         Ok(())
     }
@@ -290,15 +291,11 @@ impl Agent {
             }
         }
         let changed = self.renew_offer();
-        if let Some(warning) = self.jobs.offer.warning.as_ref().filter(|_| changed || self.peer_port.is_none()) {
+        if let Some(warning) = self.jobs.offer.warning.as_ref().filter(|_| changed || !self.is_configured) {
             warn!("{warning}");
         }
-        let moved = self.peer_port.is_none_or(|port| settings.peer_port != 0 && port != settings.peer_port);
-        if moved {
-            let failed = || format!("cannot listen at peer_port {}", settings.peer_port);
-            self.peer_port =
-                Some(peers::serve(&startup, settings.peer_port, self.jobs.events.clone()).with_context(failed)?);
-        }
+        self.is_configured = true;
+        let moved = self.listen_for_peers()?;
         if self.checker.as_ref().map(|(checks, _)| checks) != Some(&settings.checks) {
             self.checker.take().inspect(|(_, task)| task.abort());
             if settings.checks.is_empty() {
@@ -366,6 +363,24 @@ impl Agent {
         self.concern(Concern::Directory, None);
     }
 
+    /// Returns whether the port has changed. Any free one will do, but the last is tried first: while the controller is
+    /// away, nobody can tell the peers of another.
+    fn listen_for_peers(&mut self) -> Result<bool> {
+        let fixed = self.jobs.settings.peer_port;
+        if self.peer_port.is_some_and(|port| fixed == 0 || port == fixed) {
+            return Ok(false);
+        }
+        let serve = |port| peers::serve(&self.jobs.startup, port, self.jobs.events.clone());
+        let last = self.spool.kept::<u32>("port").and_then(|port| u16::try_from(port).ok());
+        let port = match last.filter(|_| fixed == 0).map(serve) {
+            Some(Ok(port)) => port,
+            _ => serve(fixed).with_context(|| format!("cannot listen at peer_port {fixed}"))?,
+        };
+        self.peer_port = Some(port);
+        let _ = self.spool.keep("port", &u32::from(port)).map_err(|error| self.spool_failed(&error));
+        Ok(true)
+    }
+
     fn happen(&mut self, event: Event) {
         match event {
             Event::Input(input) => {
@@ -405,7 +420,10 @@ impl Agent {
                 self.stop_awaiting_directory();
             }
             Event::Unkillable(step, stuck) => self.unkillable(step, stuck),
-            Event::PeerAsks(reply) => drop(reply.send(self.node.has_controller(monotonic()))),
+            Event::PeerProbes(peer, noted) => {
+                self.node.answer_probe(monotonic(), peer);
+                let _ = noted.send(());
+            }
         }
     }
 
@@ -488,6 +506,11 @@ impl Agent {
                 let probe = peers::probe(self.jobs.startup.clone(), peers, within.into());
                 self.jobs.events.when_done(async { Input::Probed(probe.await) });
             }
+            Action::Declare(lease) => match self.spool.keep("lease", &lease) {
+                Ok(()) => self.link.send(Report::Lease(lease)),
+                Err(error) => drop(self.spool_failed(&error)),
+            },
+            Action::Testify(testimony) => self.link.send(Report::Testimony(testimony)),
             Action::Lease(until) => {
                 self.supervisors.steps().for_each(|step| self.supervisors.tell(step, Word::Lease(until.0)))
             }

@@ -1,15 +1,13 @@
-//! Asking other nodes whether they still have the controller, and answering them.
+//! Probing other nodes, and answering their probes.
 
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_agent_logic::Probe;
 use muster_proto::pb::peers_client::PeersClient;
 use muster_proto::pb::peers_server::{Peers, PeersServer};
+use muster_proto::tls::{Identity, peer_identity};
 use muster_proto::{pb, tls};
-use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -20,17 +18,22 @@ use tonic::{Request, Response, Status};
 use crate::agent::{Event, Events};
 use crate::startup::Startup;
 
-const MAX_ASKED: usize = 8;
-
-struct Answers(Events);
+struct Answers {
+    node: String,
+    events: Events,
+}
 
 #[tonic::async_trait]
 impl Peers for Answers {
-    async fn has_controller(&self, _: Request<pb::Empty>) -> Result<Response<pb::PeerAnswer>, Status> {
-        let (reply, answer) = oneshot::channel();
-        self.0.send(Event::PeerAsks(reply));
-        let has_controller = answer.await.map_err(|_| Status::unavailable("the agent is stopping"))?;
-        Ok(Response::new(pb::PeerAnswer { has_controller }))
+    async fn probe(&self, request: Request<pb::Empty>) -> Result<Response<pb::ProbeReply>, Status> {
+        let Some(Identity::Node(asker)) = peer_identity(&request) else {
+            return Err(Status::unauthenticated("only a node's certificate opens this"));
+        };
+        // The answer renews the asker's lease, so it must not leave before it is noted.
+        let (noted, wait) = oneshot::channel();
+        self.events.send(Event::PeerProbes(asker, noted));
+        wait.await.map_err(|_| Status::unavailable("the agent is stopping"))?;
+        Ok(Response::new(pb::ProbeReply { node: self.node.clone() }))
     }
 }
 
@@ -43,32 +46,26 @@ pub fn serve(startup: &Startup, port: u16, events: Events) -> anyhow::Result<u16
     listener.set_nonblocking(true)?;
     let port = listener.local_addr()?.port();
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
-    let router =
-        Server::builder().tls_config(startup.credentials.server())?.add_service(PeersServer::new(Answers(events)));
+    let answers = PeersServer::new(Answers { node: startup.node.clone(), events });
+    let router = Server::builder().tls_config(startup.credentials.server())?.add_service(answers);
     let router = router.add_service(pb::examination_server::ExaminationServer::new(crate::examination::Patient));
     tokio::spawn(router.serve_with_incoming(incoming));
     Ok(port)
 }
 
-pub async fn probe(startup: Arc<Startup>, peers: Vec<String>, within: Duration) -> Probe {
+/// Returns those that answered.
+pub async fn probe(startup: Arc<Startup>, peers: Vec<pb::Peer>, within: Duration) -> Vec<pb::Peer> {
     let mut asked = JoinSet::new();
-    for peer in peers.into_iter().take(MAX_ASKED) {
+    for peer in peers {
         asked.spawn(timeout(within, ask(startup.clone(), peer)));
     }
-    let controller_host_answered = match timeout(within, TcpStream::connect((&*startup.controller, startup.port))).await
-    {
-        Ok(Ok(_)) => true,
-        Ok(Err(error)) => error.kind() == io::ErrorKind::ConnectionRefused,
-        Err(_) => false,
-    };
-    let answers: Vec<bool> = asked.join_all().await.into_iter().flatten().flatten().collect();
-    Probe { peer_answered: !answers.is_empty(), peer_has_controller: answers.contains(&true), controller_host_answered }
+    asked.join_all().await.into_iter().flatten().flatten().collect()
 }
 
-async fn ask(startup: Arc<Startup>, peer: String) -> Option<bool> {
-    let peer: SocketAddr = peer.parse().ok()?;
-    let endpoint =
-        tls::endpoint(&peer.ip().to_canonical().to_string(), peer.port(), startup.credentials.to_peer()).ok()?;
-    let answer = PeersClient::new(endpoint.connect().await.ok()?).has_controller(pb::Empty {}).await.ok()?;
-    Some(answer.into_inner().has_controller)
+async fn ask(startup: Arc<Startup>, peer: pb::Peer) -> Option<pb::Peer> {
+    let address: SocketAddr = peer.address.parse().ok()?;
+    let endpoint = tls::endpoint(&address.ip().to_string(), address.port(), startup.credentials.to_peer()).ok()?;
+    let reply = PeersClient::new(endpoint.connect().await.ok()?).probe(pb::Empty {}).await.ok()?;
+    // The address may have passed to another node, which the controller would not ask.
+    (reply.into_inner().node == peer.node).then_some(peer)
 }

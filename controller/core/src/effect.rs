@@ -1,8 +1,11 @@
 //! What the core asks the world to do.
 
-use muster_model::{JobId, RunKey, Span, StepId};
+use std::net::SocketAddr;
+
+use muster_model::{JobId, RunKey, Span, StepId, Timestamp};
 
 use crate::domain::{GroupId, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
+use crate::verbs::Doubt;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
@@ -38,6 +41,15 @@ pub enum Order {
     Notify(RunKey, String),
     Acknowledge(RunKey, Vec<StepId>),
     Forget(RunKey),
+    /// The nodes from which it may take its witnesses.
+    Candidates(Vec<(NodeId, SocketAddr)>),
+    /// The lease's terms with this number are on record.
+    ConfirmTerms(u64),
+    /// To a witness of a silent node.
+    Inquire {
+        about: NodeId,
+        asked: Timestamp,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -69,6 +81,7 @@ pub enum Notice {
     DependencyFailed(JobId),
     NodeUp(NodeId),
     NodeDown(NodeId, String),
+    NodeInDoubt(NodeId, Doubt),
     NodeDrained(NodeId, String),
     NodeLaunched(NodeId),
     NodeReleased(NodeId),

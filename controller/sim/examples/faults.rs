@@ -32,13 +32,15 @@ fn main() -> ExitCode {
     }
     let total = |count: fn(&Summary) -> u64| passed.iter().map(count).sum::<u64>();
     println!(
-        "{} jobs, {} faults, {} controller crashes, {} reruns, {} instances, {} overlaps under the stated exception",
+        "{} jobs, {} faults, {} controller crashes, {} reruns, {} instances, {} steps fenced, {} nodes in doubt, {} dead nodes",
         total(|summary| summary.jobs),
         total(|summary| summary.faults),
         total(|summary| summary.crashes),
         total(|summary| summary.reruns),
         total(|summary| summary.launches),
-        total(|summary| summary.excused_overlaps),
+        total(|summary| summary.fenced_steps),
+        total(|summary| summary.doubts),
+        total(|summary| summary.dead_nodes),
     );
     println!("{} passed, {failed} failed", passed.len());
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -5,18 +5,16 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use muster_core::State;
 use muster_core::domain::{LaunchToken, NodeId, Usage};
-use muster_model::{RunKey, Span, StepId, Timestamp};
+use muster_core::verbs::Hello;
+use muster_model::{RunKey, StepId};
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
 use muster_proto::pb::{self, NodeInfo};
-use muster_wire::{peers, reports};
+use muster_wire::{fencing, reports};
 use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::Engine;
-
-/// Nodes come and go in bunches.
-const PEER_DELAY: Span = Span(200);
 
 /// One stream of one node. A newer stream of the same node ends it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,12 +29,21 @@ pub struct Connection {
     pub local: Option<IpAddr>,
 }
 
+impl Connection {
+    /// Where other nodes reach this one. Only those that share it call a node on the controller's host.
+    fn peer_address(&self, port: u32) -> Option<SocketAddr> {
+        let port = u16::try_from(port).ok().filter(|&port| port > 0)?;
+        let remote = self.remote?;
+        let is_local = remote.is_loopback() || self.local == Some(remote);
+        Some(SocketAddr::new(if is_local { Ipv4Addr::LOCALHOST.into() } else { remote }, port))
+    }
+}
+
 struct Link {
     serial: u64,
     connection: Connection,
     /// What only the agent knows. Empty until its hello.
     info: NodeInfo,
-    peers: Vec<String>,
 }
 
 pub type UsageSender = mpsc::UnboundedSender<Vec<(StepId, Usage)>>;
@@ -45,7 +52,6 @@ pub type UsageSender = mpsc::UnboundedSender<Vec<(StepId, Usage)>>;
 pub struct Links {
     links: BTreeMap<NodeId, Link>,
     last_serial: u64,
-    peers_due: Option<Timestamp>,
     usage_queries: BTreeMap<u64, UsageSender>,
 }
 
@@ -62,9 +68,7 @@ impl Links {
     }
 
     pub(super) fn close(&mut self, node: NodeId) {
-        if self.links.remove(&node).is_some() {
-            self.peers_due = Some(Timestamp(0));
-        }
+        self.links.remove(&node);
     }
 
     pub(super) fn drop_all(&mut self) {
@@ -96,33 +100,6 @@ impl Links {
         });
         nodes.iter().filter(|node| self.links.contains_key(node)).count()
     }
-
-    pub(super) fn next_due(&self) -> Option<Timestamp> {
-        self.peers_due
-    }
-
-    pub(super) fn send_peers_if_due(&mut self, state: &State, now: Timestamp) {
-        if self.peers_due.take_if(|due| *due <= now).is_some() {
-            self.links.keys().copied().collect::<Vec<_>>().into_iter().for_each(|node| self.send_peers(state, node));
-        }
-    }
-
-    fn send_peers(&mut self, state: &State, node: NodeId) {
-        let own = self.own_address(node);
-        let address = |link: &Link| {
-            let port = u16::try_from(link.info.peer_port).ok().filter(|&port| port > 0)?;
-            // A peer on the controller's own host is reached where the controller is.
-            let host = link.connection.remote.map(|host| if host.is_loopback() { own } else { host })?;
-            Some(SocketAddr::new(host, port).to_string())
-        };
-        let addresses =
-            peers::of(state, node, &self.links, address, SocketAddr::new(own, state.config.port).to_string());
-        if let Some(link) = self.links.get_mut(&node).filter(|link| link.info.peer_port > 0 && link.peers != addresses)
-        {
-            link.peers.clone_from(&addresses);
-            self.send(node, Order::Peers(pb::PeerList { addresses }));
-        }
-    }
 }
 
 fn configuration(state: &State, node: NodeId, text: &str) -> Order {
@@ -150,9 +127,7 @@ impl Engine {
         }
         self.links.last_serial += 1;
         let id = LinkId { node: node.id, serial: self.links.last_serial };
-        self.links
-            .links
-            .insert(id.node, Link { serial: id.serial, connection, info: NodeInfo::default(), peers: Vec::new() });
+        self.links.links.insert(id.node, Link { serial: id.serial, connection, info: NodeInfo::default() });
         self.core.on_disconnect(id.node);
         Ok(id)
     }
@@ -160,7 +135,6 @@ impl Engine {
     pub fn detach(&mut self, id: LinkId) {
         if self.links.links.get(&id.node).is_none_or(|link| link.serial == id.serial) {
             self.links.links.remove(&id.node);
-            self.links.peers_due.get_or_insert(self.core.now() + PEER_DELAY);
             self.core.on_disconnect(id.node);
             tracing::debug!("node {} has disconnected", self.core.state().node(id.node).name());
         }
@@ -184,7 +158,9 @@ impl Engine {
             // The agent keeps it, and says it again when the store is well.
             _ if self.outage.is_some() => {}
             Report::Hello(hello) => {
-                let report = reports::hello(&hello, node, link.connection.remote, now);
+                let peer_address = link.connection.peer_address(hello.peer_port);
+                let report =
+                    Hello { address: link.connection.remote, ..reports::hello(&hello, node, peer_address, now) };
                 let found = hello.runs.iter().filter_map(|run| reports::foundling(run.ordered.as_deref()?));
                 found.for_each(|foundling| self.core.offer_for_adoption(node, foundling));
                 let pb::Hello { hardware, version, os, peer_port, boot_time, agent_start_time, .. } = *hello;
@@ -199,12 +175,11 @@ impl Engine {
                     not_enforced,
                     ..link.info.clone()
                 };
-                self.links.peers_due.get_or_insert(now + PEER_DELAY);
-                // Before any job, so that none runs on a node that could not tell that it is cut off.
-                self.links.send_peers(self.core.state(), node);
                 self.core.on_hello(node, report);
             }
-            Report::Run(_) | Report::Health(_) if !has_greeted => {}
+            _ if !has_greeted => {}
+            Report::Lease(lease) => fencing::on_lease(&mut self.core, node, &lease),
+            Report::Testimony(testimony) => fencing::on_testimony(&mut self.core, node, &testimony),
             Report::Run(run) => self.core.on_report(node, &reports::report(&run, node, now)),
             Report::Health(health) => self.core.on_health(node, reports::problem(&health).as_deref()),
         }

@@ -145,10 +145,7 @@ impl Engine {
         let now = self.core.now();
         let due = match &self.outage {
             Some((_, probe)) => *probe,
-            None => [self.core.next_due(), self.links.next_due()]
-                .into_iter()
-                .flatten()
-                .fold(self.next_purge, Timestamp::min),
+            None => self.core.next_due().map_or(self.next_purge, |due| due.min(self.next_purge)),
         };
         let rest = if self.core.needs_pass() {
             self.next_pass.saturating_duration_since(Instant::now())
@@ -241,10 +238,7 @@ impl Engine {
                 self.links.drop_all();
                 self.watchers.drop_all();
             }
-            None => {
-                self.links.send_peers_if_due(self.core.state(), now);
-                self.purge_if_due(now);
-            }
+            None => self.purge_if_due(now),
         }
     }
 

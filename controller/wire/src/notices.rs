@@ -31,6 +31,9 @@ pub fn event(core: &Core, notice: &Notice) -> Option<pb::ClusterEvent> {
         Notice::DependencyFailed(_) => return None,
         Notice::NodeUp(id) => ("node.up", node(id), String::new()),
         Notice::NodeDown(id, reason) => ("node.down", node(id), reason.clone()),
+        Notice::NodeInDoubt(id, doubt) => {
+            ("node.in_doubt", node(id), format!("its jobs wait: {}", doubt.advice(state.node(*id).name())))
+        }
         Notice::NodeDrained(id, reason) => ("node.drained", node(id), reason.clone()),
         Notice::NodeLaunched(id) => ("node.launched", node(id), String::new()),
         Notice::NodeReleased(id) => ("node.released", node(id), String::new()),

@@ -41,6 +41,7 @@ impl<'a> Orders<'a> {
 
     /// `None` for an order that has been overtaken since it was given.
     pub fn message(&mut self, node: NodeId, order: Order, supplies: &mut dyn Supplies) -> Option<pb::Order> {
+        let name = |id: NodeId| self.core.state().node(id).name().to_string();
         let order = match order {
             Order::Prepare(run) => Wire::Prepare(Box::new(self.prepare(node, run, supplies)?)),
             Order::Start(run) => Wire::Start(self.clock(run)?),
@@ -78,6 +79,13 @@ impl<'a> Orders<'a> {
                 steps: steps.iter().map(|step| step.0).collect(),
             }),
             Order::Forget(run) => Wire::Forget(wire_key(run)?),
+            Order::Candidates(candidates) => {
+                let peer =
+                    |(id, address): (NodeId, SocketAddr)| pb::Peer { node: name(id), address: address.to_string() };
+                Wire::Peers(pb::PeerList { candidates: candidates.into_iter().map(peer).collect() })
+            }
+            Order::ConfirmTerms(serial) => Wire::ConfirmTerms(serial),
+            Order::Inquire { about, asked } => Wire::Inquiry(pb::Inquiry { node: name(about), asked: asked.0 }),
         };
         Some(pb::Order { order: Some(order) })
     }

@@ -1,6 +1,6 @@
 //! What agents say, as the core takes it.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use muster_core::domain::*;
 use muster_core::verbs::{Fault, FaultKind, Foundling, Hello, RunPhase, RunReport};
@@ -12,7 +12,7 @@ use crate::request::{exit_status, shortened};
 const MAX_CORES: usize = 16_384;
 const MAX_GPUS: usize = 1024;
 
-pub fn hello(hello: &pb::Hello, node: NodeId, address: Option<IpAddr>, now: Timestamp) -> Hello {
+pub fn hello(hello: &pb::Hello, node: NodeId, peer_address: Option<SocketAddr>, now: Timestamp) -> Hello {
     let hardware = hello.hardware.clone().unwrap_or_default();
     let gpu =
         |gpu: &pb::Gpu| Gpu { kind: Some(shortened(&gpu.r#type)).filter(|kind| !kind.is_empty()), numa: gpu.numa };
@@ -30,7 +30,8 @@ pub fn hello(hello: &pb::Hello, node: NodeId, address: Option<IpAddr>, now: Time
             memory: Memory(hardware.memory.min(1 << 43)),
             tmp_disk: Memory(hardware.tmp_disk.min(1 << 43)),
         },
-        address,
+        address: peer_address.map(|address| address.ip()),
+        peer_address,
         problem: hello.health.as_ref().and_then(problem),
         runs: hello.runs.iter().map(|run| report(run, node, now)).collect(),
     }

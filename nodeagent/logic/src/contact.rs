@@ -1,27 +1,20 @@
-//! Heartbeats, and the lease under which jobs run.
-//!
-//! The controller requeues a node's jobs `node_timeout` after it last heard from it, counted afresh when it starts.
-//! So jobs may run for most of that time from the sending of a heartbeat that was answered, or from the start of a
-//! probe which showed that there is no controller to hear one.
+//! Heartbeats to the controller and probes of other nodes, which renew the [`Lease`].
 
 use std::collections::VecDeque;
 
 use muster_model::{Span, Timestamp};
+use muster_proto::pb;
 
-use crate::{Action, Probe};
+use crate::Action;
+use crate::lease::Lease;
 
-const LONGEST_INTERVAL: Span = Span::from_secs(10);
-/// The rest of the time-out is for the killing itself, and for peers to find a controller that has just returned.
-const LEASE_PERCENT: u64 = 85;
+const LONGEST_PROBE: Span = Span::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Contact {
-    timeout: Span,
-    pub peers: Vec<String>,
-    pub lease: Timestamp,
+    pub lease: Lease,
     stream: Option<Stream>,
-    /// When the probe under way began.
-    probing: Option<Timestamp>,
+    probe: Option<Probe>,
     next_probe: Timestamp,
 }
 
@@ -31,63 +24,97 @@ struct Stream {
     next_heartbeat: Timestamp,
     /// When each unanswered heartbeat was sent.
     unanswered: VecDeque<Timestamp>,
+    /// The peers that the controller offers as witnesses. Only those that answer become so, or a firewall between
+    /// nodes would kill their jobs at the controller's first outage.
+    candidates: Vec<pb::Peer>,
+    next_review: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Probe {
+    began: Timestamp,
+    /// It includes the present candidates.
+    is_review: bool,
 }
 
 impl Contact {
-    pub fn new(now: Timestamp, timeout: Span, peers: Vec<String>, lease: Option<Timestamp>) -> Self {
-        let mut contact = Self { timeout, peers, lease: now, stream: None, probing: None, next_probe: now };
-        contact.lease = lease.unwrap_or(now + contact.term());
-        contact
+    pub fn new(now: Timestamp, lease: Lease) -> Self {
+        Self { lease, stream: None, probe: None, next_probe: now }
     }
 
     pub fn is_connected(&self) -> bool {
         self.stream.is_some()
     }
 
-    pub fn has_controller(&self, now: Timestamp) -> bool {
-        let timely = |stream: &Stream| stream.unanswered.front().is_none_or(|&sent| now - sent <= self.interval());
-        self.stream.as_ref().is_some_and(timely)
-    }
-
-    /// Returns whether this opens a stream.
-    pub fn configure(&mut self, now: Timestamp, timeout: Span) -> bool {
-        self.timeout = timeout;
-        let opens = self.stream.is_none();
-        self.stream
-            .get_or_insert(Stream { opened: now, next_heartbeat: now, unanswered: VecDeque::new() })
-            .next_heartbeat = now;
-        opens
+    pub fn connect(&mut self, now: Timestamp) {
+        self.stream = Some(Stream {
+            opened: now,
+            next_heartbeat: now,
+            unanswered: VecDeque::new(),
+            candidates: Vec::new(),
+            next_review: None,
+        });
     }
 
     pub fn disconnect(&mut self) {
         self.stream = None;
     }
 
+    pub fn set_timeout(&mut self, now: Timestamp, timeout: Span, out: &mut Vec<Action>) {
+        self.lease.want_timeout(timeout, now, out);
+        if let Some(stream) = &mut self.stream {
+            stream.next_heartbeat = now;
+        }
+    }
+
+    pub fn offer(&mut self, now: Timestamp, candidates: Vec<pb::Peer>) {
+        if let Some(stream) = &mut self.stream {
+            stream.candidates = candidates;
+            stream.next_review = Some(now);
+        }
+        if let Some(probe) = &mut self.probe {
+            probe.is_review = false;
+        }
+    }
+
     /// Any order shows that Hello has arrived.
     pub fn ordered(&mut self, out: &mut Vec<Action>) {
-        if let Some(opened) = self.stream.as_ref().map(|stream| stream.opened) {
-            self.renew(opened, out);
+        if let Some(stream) = &self.stream {
+            self.lease.renew(stream.opened, out);
         }
     }
 
     pub fn heard(&mut self, out: &mut Vec<Action>) {
-        let Some(sent) = self.stream.as_mut().and_then(|stream| stream.unanswered.pop_front()) else { return };
-        // A reload may have shortened the time-out.
-        self.lease = self.lease.min(sent + self.term() - Span(1));
-        self.renew(sent, out);
-    }
-
-    pub fn probed(&mut self, probe: Probe, out: &mut Vec<Action>) {
-        let Some(began) = self.probing.take() else { return };
-        let alone = !self.peers.is_empty() && !probe.peer_answered && !probe.controller_host_answered;
-        if !probe.peer_has_controller && !alone {
-            self.renew(began, out);
+        if let Some(sent) = self.stream.as_mut().and_then(|stream| stream.unanswered.pop_front()) {
+            self.lease.renew(sent, out);
         }
     }
 
-    /// A node that is not `busy` has nothing to lose, and asks nobody.
-    pub fn tick(&mut self, now: Timestamp, busy: bool, out: &mut Vec<Action>) {
-        let interval = self.interval();
+    /// After a lapse of the lease, what is still on its way may be about attempts that have been given up since.
+    pub fn drop_stale_stream(&mut self, now: Timestamp, out: &mut Vec<Action>) {
+        if self.stream.take_if(|stream| stream.opened + self.lease.term() <= now).is_some() {
+            out.push(Action::Redial);
+        }
+    }
+
+    pub fn probed(&mut self, now: Timestamp, answered: &[pb::Peer], out: &mut Vec<Action>) {
+        let Some(probe) = self.probe.take() else { return };
+        if self.lease.has_quorum(answered) {
+            self.lease.renew(probe.began, out);
+        }
+        // A stream that was opened since the probe began has had no offer yet.
+        let Some(stream) = self.stream.as_mut().filter(|stream| probe.is_review && stream.next_review.is_some()) else {
+            return;
+        };
+        let reached: Vec<pb::Peer> = stream.candidates.iter().filter(|peer| answered.contains(peer)).cloned().collect();
+        let has_all = reached.len() == stream.candidates.len();
+        stream.next_review = Some(now + if has_all { self.lease.timeout() } else { self.lease.interval() });
+        self.lease.want_witnesses(reached, now, out);
+    }
+
+    /// An idle node probes too. Taken for dead, it would lose the results that it holds and the jobs on their way to it.
+    pub fn tick(&mut self, now: Timestamp, out: &mut Vec<Action>) {
+        let interval = self.lease.interval();
         if let Some(stream) = &mut self.stream {
             if stream.unanswered.front().is_some_and(|&sent| now - sent >= Span(3 * interval.0)) {
                 self.stream = None;
@@ -96,37 +123,43 @@ impl Contact {
                 stream.next_heartbeat = now + interval;
                 stream.unanswered.push_back(now);
                 out.push(Action::Heartbeat);
+                if self.lease.is_unconfirmed() {
+                    self.lease.declare(out);
+                }
             }
         }
-        if busy && self.probe_due().is_some_and(|due| now >= due) {
-            self.probing = Some(now);
-            self.next_probe = now + Span(interval.0 / 2);
-            out.push(Action::Probe { peers: self.peers.clone(), within: interval.min(Span::from_secs(3)) });
+        if self.probe_due().is_some_and(|due| now >= due) {
+            self.start_probe(now, out);
         }
     }
 
-    pub fn next_wake(&self, busy: bool) -> Option<Timestamp> {
+    fn start_probe(&mut self, now: Timestamp, out: &mut Vec<Action>) {
+        let review = self.stream.as_ref().filter(|stream| stream.next_review.is_some_and(|due| due <= now));
+        let mut peers = review.map(|stream| stream.candidates.clone()).unwrap_or_default();
+        for witness in self.lease.witnesses() {
+            if !peers.contains(witness) {
+                peers.push(witness.clone());
+            }
+        }
+        let interval = self.lease.interval();
+        self.probe = Some(Probe { began: now, is_review: review.is_some() });
+        self.next_probe = now + Span(interval.0 / 2);
+        out.push(Action::Probe { peers, within: interval.min(LONGEST_PROBE) });
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
         let heartbeat = self.stream.as_ref().map(|stream| stream.next_heartbeat);
-        [heartbeat, self.probe_due().filter(|_| busy)].into_iter().flatten().min()
+        heartbeat.into_iter().chain(self.probe_due()).min()
     }
 
     fn probe_due(&self) -> Option<Timestamp> {
-        let silent = self.lease - self.term() + Span(5 * self.interval().0 / 2);
-        self.probing.is_none().then(|| silent.max(self.next_probe))
-    }
-
-    fn renew(&mut self, from: Timestamp, out: &mut Vec<Action>) {
-        if from + self.term() > self.lease {
-            self.lease = from + self.term();
-            out.push(Action::Lease(self.lease));
+        if self.probe.is_some() {
+            return None;
         }
-    }
-
-    fn term(&self) -> Span {
-        Span(self.timeout.0 / 100 * LEASE_PERCENT)
-    }
-
-    fn interval(&self) -> Span {
-        Span(self.timeout.0 / 8).clamp(Span(10), LONGEST_INTERVAL)
+        let renewed = self.lease.until() - self.lease.term();
+        let two_heartbeats_missed = renewed + Span(5 * self.lease.interval().0 / 2);
+        let renewal = two_heartbeats_missed.max(self.next_probe);
+        let review = self.stream.as_ref().and_then(|stream| stream.next_review);
+        Some(review.map_or(renewal, |review| review.min(renewal)))
     }
 }

@@ -4,10 +4,12 @@
 //! [`Action`]s in order, and then send [`Node::reports`]. Time is that of a clock that never jumps.
 
 mod contact;
+mod lease;
 mod node;
 mod run;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use std::sync::Arc;
 
@@ -31,8 +33,8 @@ pub enum Input {
     StepEnded(RunKey, pb::StepOutcome),
     /// The answer to [`Action::Clear`].
     Cleared(RunKey, Option<pb::Fault>),
-    /// The answer to [`Action::Probe`].
-    Probed(Probe),
+    /// The answer to [`Action::Probe`]: the peers that answered.
+    Probed(Vec<pb::Peer>),
     /// [`Node::next_wake`] has come.
     Tick,
     /// Kill every run, because the node is going away.
@@ -46,11 +48,14 @@ pub enum Action {
     Heartbeat,
     /// Give up the silent stream and dial again.
     Redial,
-    /// Ask these peers, and try the controller's host, for at most this long.
+    /// Call these peers, for at most this long.
     Probe {
-        peers: Vec<String>,
+        peers: Vec<pb::Peer>,
         within: Span,
     },
+    /// Keep this in the spool, and only then send it.
+    Declare(pb::Lease),
+    Testify(pb::Testimony),
     /// Supervisors kill their steps at this time, unless they are told a later one.
     Lease(Timestamp),
     /// Append to the run's file in the spool. If that fails, the run's next Prepare or Launch must fail too.
@@ -80,15 +85,6 @@ impl Launch {
     pub fn step_id(&self) -> StepId {
         self.step.as_ref().map_or(StepId::BATCH, |step| StepId(step.step))
     }
-}
-
-/// What a node learnt by asking around.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Probe {
-    pub peer_answered: bool,
-    pub peer_has_controller: bool,
-    /// It accepted or refused a connection.
-    pub controller_host_answered: bool,
 }
 
 /// A run as a starting agent finds it.

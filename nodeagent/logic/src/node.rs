@@ -8,19 +8,23 @@ use muster_proto::pb::{self, FaultKind, RunPhase};
 use muster_proto::step::{fault, run_key};
 
 use crate::contact::Contact;
+use crate::lease::Lease;
 use crate::run::Run;
+use crate::witness::Witness;
 use crate::{Action, Found, Input};
 
 #[derive(Debug, Clone)]
 pub struct Node {
     runs: BTreeMap<RunKey, Run>,
     contact: Contact,
+    witness: Witness,
 }
 
 impl Node {
-    /// With the time-out and peers last heard of, and the lease that surviving supervisors hold.
-    pub fn new(now: Timestamp, node_timeout: Span, peers: Vec<String>, lease: Option<Timestamp>) -> Self {
-        Self { runs: BTreeMap::new(), contact: Contact::new(now, node_timeout, peers, lease) }
+    /// With the time-out last heard of, the terms in the spool, and the lease that surviving supervisors hold.
+    pub fn new(now: Timestamp, node_timeout: Span, kept: pb::Lease, lease: Option<Timestamp>) -> Self {
+        let contact = Contact::new(now, Lease::new(now, node_timeout, kept, lease));
+        Self { runs: BTreeMap::new(), contact, witness: Witness::new(now) }
     }
 
     /// Takes on a run from the spool, before any input.
@@ -35,12 +39,20 @@ impl Node {
     }
 
     pub fn handle(&mut self, now: Timestamp, input: Input, out: &mut Vec<Action>) {
+        // Before anything can renew it: the controller may have counted on this.
+        if now >= self.lease() {
+            self.abandon_all("the node was cut off from the controller", now, out);
+            self.contact.drop_stale_stream(now, out);
+        }
         match input {
             Input::Configured { node_timeout } => {
-                if self.contact.configure(now, node_timeout) {
+                if !self.contact.is_connected() {
+                    self.contact.connect(now);
                     out.push(Action::Hello(self.runs.values_mut().map(|run| run.introduce(now)).collect()));
+                    self.contact.lease.declare(out);
                 }
-                self.contact.tick(now, false, out);
+                self.contact.set_timeout(now, node_timeout, out);
+                self.contact.tick(now, out);
             }
             Input::Order(order) if self.contact.is_connected() => {
                 self.contact.ordered(out);
@@ -52,7 +64,7 @@ impl Node {
             Input::Prepared(key, result) => self.with(key, |run| run.prepared(result, now, out)),
             Input::StepEnded(key, outcome) => self.with(key, |run| run.step_ended(outcome, now, out)),
             Input::Cleared(key, fault) => self.with(key, |run| run.cleared(fault, out)),
-            Input::Probed(probe) => self.contact.probed(probe, out),
+            Input::Probed(answered) => self.contact.probed(now, &answered, out),
             Input::Tick => self.tick(now, out),
             Input::Shutdown => self.abandon_all("the node was stopped", now, out),
         }
@@ -61,7 +73,9 @@ impl Node {
     fn obey(&mut self, now: Timestamp, order: Order, out: &mut Vec<Action>) {
         match order {
             Order::Heard(_) => self.contact.heard(out),
-            Order::Peers(list) => self.contact.peers = list.addresses,
+            Order::Peers(list) => self.contact.offer(now, list.candidates),
+            Order::ConfirmTerms(serial) => self.contact.lease.confirmed(serial, now, out),
+            Order::Inquiry(inquiry) => out.push(Action::Testify(self.witness.testify(now, inquiry))),
             Order::Prepare(job) => {
                 let key = run_key(job.run);
                 self.runs.entry(key).and_modify(|run| run.changed = true).or_insert_with(|| Run::new(key, job, out));
@@ -96,13 +110,10 @@ impl Node {
     }
 
     fn tick(&mut self, now: Timestamp, out: &mut Vec<Action>) {
-        if now >= self.contact.lease {
-            self.abandon_all("the node was cut off from the controller", now, out);
-        }
         for run in self.runs.values_mut().filter(|run| run.deadline().is_some_and(|deadline| now >= deadline)) {
             run.time_out(now, out);
         }
-        self.contact.tick(now, self.needs_lease(), out);
+        self.contact.tick(now, out);
     }
 
     fn abandon_all(&mut self, why: &str, now: Timestamp, out: &mut Vec<Action>) {
@@ -125,16 +136,16 @@ impl Node {
     pub fn next_wake(&self) -> Option<Timestamp> {
         let busy = self.needs_lease();
         let deadlines = self.runs.values().filter_map(Run::deadline);
-        deadlines.chain(self.contact.next_wake(busy)).chain(busy.then_some(self.contact.lease)).min()
+        deadlines.chain(self.contact.next_wake()).chain(busy.then_some(self.lease())).min()
     }
 
-    /// The answer to a peer that asks.
-    pub fn has_controller(&self, now: Timestamp) -> bool {
-        self.contact.has_controller(now)
+    /// Before the answer to a peer's probe leaves.
+    pub fn answer_probe(&mut self, now: Timestamp, peer: String) {
+        self.witness.answer(now, peer);
     }
 
     pub fn lease(&self) -> Timestamp {
-        self.contact.lease
+        self.contact.lease.until()
     }
 
     /// The runs that have not been cleared away.

@@ -33,6 +33,8 @@ pub(crate) struct Run {
     /// Orders that came before the run could follow them.
     early_start: Option<pb::Clock>,
     early_steps: Vec<pb::LaunchStep>,
+    /// It was found in the spool and may have been given up since, so it starts nothing until the controller speaks of it.
+    is_unconfirmed: bool,
     /// A Prepare or Clear action is under way.
     busy: bool,
     /// The controller has yet to hear of a change.
@@ -57,7 +59,7 @@ impl Run {
     }
 
     pub fn recover(found: Found, now: Timestamp, out: &mut Vec<Action>) -> Self {
-        let mut run = Self { key: found.run, ..Self::default() };
+        let mut run = Self { key: found.run, is_unconfirmed: true, ..Self::default() };
         let ordered = matches!(found.entries.first(), Some(Entry::Ordered(_)));
         for entry in found.entries {
             run.apply(entry);
@@ -140,11 +142,13 @@ impl Run {
     /// Does whatever the run's state now allows.
     fn advance(&mut self, now: Timestamp, out: &mut Vec<Action>) {
         if self.phase == RunPhase::Prepared
+            && !self.is_unconfirmed
             && let Some(clock) = self.early_start.take()
         {
             self.record(Entry::Clock(self.clock_from(&clock, now)), out);
         }
-        if self.phase == RunPhase::Started && self.job.batch.is_some() && !self.launched.contains(&StepId::BATCH) {
+        let has_script_to_launch = self.job.batch.is_some() && !self.launched.contains(&StepId::BATCH);
+        if self.phase == RunPhase::Started && !self.is_unconfirmed && has_script_to_launch {
             self.launch(None, out);
         }
         if self.phase >= RunPhase::Started {
@@ -174,6 +178,7 @@ impl Run {
     pub fn start(&mut self, clock: pb::Clock, now: Timestamp, out: &mut Vec<Action>) {
         if self.phase < RunPhase::Started {
             self.early_start = Some(clock);
+            self.is_unconfirmed = false;
             self.advance(now, out);
         }
     }
@@ -182,6 +187,8 @@ impl Run {
         if self.phase == RunPhase::Started {
             self.record(Entry::Clock(self.clock_from(&clock, now)), out);
             self.tell_all(Word::Clock(self.clock), out);
+            self.is_unconfirmed = false;
+            self.advance(now, out);
         } else if self.early_start.is_some() {
             self.early_start = Some(clock);
         }

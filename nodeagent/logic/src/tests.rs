@@ -14,15 +14,18 @@ struct Bench {
     spool: Vec<Entry>,
     launches: usize,
     told: Vec<(Timestamp, pb::supervisor_order::Order)>,
-    surroundings: Probe,
+    /// So many of its peers answer.
+    reachable: usize,
+    /// Its terms, as they are in the spool.
+    declared: pb::Lease,
 }
 
 impl Bench {
     fn running_a_job(time_left_millis: Option<u64>) -> Self {
         let now = Timestamp::from_secs(1000);
-        let node = Node::new(now, TIMEOUT, vec!["peer".into()], None);
-        let mut bench =
-            Self { node, now, spool: Vec::new(), launches: 0, told: Vec::new(), surroundings: Probe::default() };
+        let node = Node::new(now, TIMEOUT, pb::Lease::default(), None);
+        let declared = pb::Lease::default();
+        let mut bench = Self { node, now, spool: Vec::new(), launches: 0, told: Vec::new(), reachable: 0, declared };
         bench.feed(Input::Configured { node_timeout: TIMEOUT });
         bench.feed(Input::Order(prepare(time_left_millis)));
         bench
@@ -40,7 +43,10 @@ impl Bench {
                 Action::Record(_, entry) => self.spool.push(entry),
                 Action::Prepare(run, _) => self.feed(Input::Prepared(run, Ok(pb::Identity::default()))),
                 Action::Clear(run, _) => self.feed(Input::Cleared(run, None)),
-                Action::Probe { .. } => self.feed(Input::Probed(self.surroundings)),
+                Action::Probe { peers, .. } => {
+                    self.feed(Input::Probed(peers.into_iter().take(self.reachable).collect()))
+                }
+                Action::Declare(lease) => self.declared = lease,
                 Action::Launch(_) => self.launches += 1,
                 Action::Tell(_, _, word) => self.told.push((self.now, word)),
                 _ => {}
@@ -48,8 +54,20 @@ impl Bench {
         }
     }
 
+    /// The controller offers so many peers, of which so many answer.
+    fn offer(&mut self, peers: usize, reachable: usize) {
+        self.reachable = reachable;
+        let candidates = (0..peers).map(|number| pb::Peer { node: format!("n{number}"), address: String::new() });
+        self.feed(Input::Order(Order::Peers(pb::PeerList { candidates: candidates.collect() })));
+        self.feed(Input::Tick);
+    }
+
+    fn confirm(&mut self) {
+        self.feed(Input::Order(Order::ConfirmTerms(self.declared.serial)));
+    }
+
     fn restart(&mut self, found: Found) {
-        self.node = Node::new(self.now, TIMEOUT, Vec::new(), None);
+        self.node = Node::new(self.now, TIMEOUT, self.declared.clone(), None);
         let mut actions = Vec::new();
         self.node.recover(self.now, Found { run: RUN, entries: self.spool.clone(), ..found }, &mut actions);
         self.carry_out(actions);
@@ -139,29 +157,66 @@ fn a_step_that_cannot_start_does_not_pass_for_a_job_that_never_ran() {
     assert_eq!(bench.report().1, Some(FaultKind::Broken));
 }
 
+const FENCED: Option<(Span, Ending)> = Some((Span(8500), Ending::Stale));
+
 #[test]
-fn only_a_node_that_is_cut_off_kills_its_jobs() {
-    let probe = |peer_answered, peer_has_controller, controller_host_answered| Probe {
-        peer_answered,
-        peer_has_controller,
-        controller_host_answered,
-    };
+fn a_node_carries_on_while_it_reaches_half_of_itself_and_its_witnesses() {
     let cases = [
-        (probe(false, false, false), true),
-        (probe(true, true, false), true),
-        (probe(true, true, true), true),
-        (probe(true, false, false), false),
-        (probe(false, false, true), false),
+        (0, 0, None),
+        (1, 0, None),
+        (2, 0, FENCED),
+        (2, 1, None),
+        (3, 0, FENCED),
+        (3, 1, None),
+        (8, 3, FENCED),
+        (8, 4, None),
     ];
-    for (surroundings, cut_off) in cases {
-        let mut bench = Bench { surroundings, ..Bench::running_a_job(None) };
-        assert_eq!(bench.ended_within_a_minute(), cut_off.then_some((Span(8500), Ending::Stale)), "{surroundings:?}");
+    for (witnesses, reachable, ending) in cases {
+        let mut bench = Bench::running_a_job(None);
+        bench.offer(witnesses, witnesses);
+        bench.confirm();
+        bench.reachable = reachable;
+        assert_eq!(bench.ended_within_a_minute(), ending, "{reachable} of {witnesses}");
     }
 }
 
 #[test]
+fn peers_behind_a_firewall_do_not_become_witnesses() {
+    let mut bench = Bench::running_a_job(None);
+    bench.offer(8, 0);
+    bench.confirm();
+    assert_eq!(bench.ended_within_a_minute(), None);
+}
+
+#[test]
+fn former_terms_hold_until_the_controller_has_the_new_ones_and_outlast_the_agent() {
+    for (is_confirmed, ending) in [(false, FENCED), (true, None)] {
+        let mut bench = Bench::running_a_job(None);
+        bench.offer(3, 3);
+        bench.confirm();
+        bench.offer(0, 0);
+        if is_confirmed {
+            bench.confirm();
+        }
+        bench.restart(Found { live_steps: vec![StepId::BATCH], ..Found::default() });
+        bench.told.clear();
+        assert_eq!(bench.ended_within_a_minute(), ending);
+    }
+}
+
+#[test]
+fn a_script_that_a_dead_agent_had_yet_to_launch_waits_for_the_controller() {
+    let mut bench = Bench::running_a_job(None);
+    bench.spool.retain(|entry| !matches!(entry, Entry::StepStarted(_)));
+    bench.launches = 0;
+    bench.restart(Found::default());
+    assert_eq!(bench.launches, 0);
+    bench.feed(Input::Order(Order::Adjust(pb::Clock { run: wire_key(RUN), ..Default::default() })));
+    assert_eq!(bench.launches, 1);
+}
+
+#[test]
 fn the_time_limit_holds_without_the_controller() {
-    let surroundings = Probe { controller_host_answered: true, ..Probe::default() };
-    let mut bench = Bench { surroundings, ..Bench::running_a_job(Some(40_000)) };
+    let mut bench = Bench::running_a_job(Some(40_000));
     assert_eq!(bench.ended_within_a_minute(), Some((Span(40_000), Ending::TimeLimit)));
 }

@@ -8,6 +8,7 @@ mod ids;
 mod indices;
 pub mod limits;
 pub mod pattern;
+pub mod quorum;
 pub mod signal;
 mod units;
 

@@ -66,7 +66,7 @@ impl Fleet {
 
 async fn serve(endpoint: Endpoint, mut dice: Dice, cpus: u32, script_time: Duration, tally: Arc<Tally>) {
     let (inputs, mut inbox) = unbounded_channel();
-    let logic = Node::new(Timestamp(0), Span::from_secs(120), Vec::new(), None);
+    let logic = Node::new(Timestamp(0), Span::from_secs(120), pb::Lease::default(), None);
     let mut agent = Agent { logic, origin: Instant::now(), cpus, script_time, tally, inputs };
     loop {
         let (reports, outgoing) = unbounded_channel();
@@ -125,6 +125,8 @@ impl Agent {
                         })));
                     }
                     Action::Heartbeat => reports.push(Report::Heartbeat(pb::Heartbeat::default())),
+                    Action::Probe { peers, .. } => inputs.push(Input::Probed(peers)),
+                    Action::Declare(lease) => reports.push(Report::Lease(lease)),
                     Action::Prepare(run, _) => inputs.push(Input::Prepared(run, Ok(pb::Identity::default()))),
                     Action::Clear(run, _) => inputs.push(Input::Cleared(run, None)),
                     Action::Record(_, muster_agent_logic::Entry::Clock(_)) => {

@@ -43,7 +43,14 @@ impl Bench {
             };
             core.on_hello(
                 node,
-                Hello { incarnation: String::new(), hardware, address: None, problem: None, runs: Vec::new() },
+                Hello {
+                    incarnation: String::new(),
+                    hardware,
+                    address: None,
+                    peer_address: None,
+                    problem: None,
+                    runs: Vec::new(),
+                },
             );
         }
         Ok(Self { core, dice: Dice::new(1), passes: Vec::new() })

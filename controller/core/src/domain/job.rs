@@ -52,6 +52,8 @@ pub struct Rerun {
     pub quick_requeues: u32,
     /// Muster itself has run the job again, and its files hold what an earlier attempt wrote.
     pub keeps_output: bool,
+    /// The last attempt was ended from outside, and its script was on this node, which may yet report that it had completed.
+    pub lost_script: Option<NodeId>,
 }
 
 /// What keeps a pending job out of the queue.

@@ -142,6 +142,11 @@ impl Outcome {
         Self { detail: Some(detail.into()), ..self }
     }
 
+    /// The controller ended the job without knowing whether its script had completed by then.
+    pub fn is_imposed(&self) -> bool {
+        matches!(self.state, EndState::NodeFail | EndState::Timeout | EndState::Preempted)
+    }
+
     /// What its nodes are told.
     pub fn stop(&self) -> Stop {
         match self.state {

@@ -1,12 +1,12 @@
 //! A node: what is on record, what it offers, what runs on it, and whether it can be reached.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::{Add, Sub};
 
 use muster_conf::Group as GroupConfig;
 use muster_model::limits::MAX_GRES_KINDS;
-use muster_model::{Arch, JobId, Memory, RunKey, Timestamp, Uid};
+use muster_model::{Arch, JobId, Memory, RunKey, Span, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::{Exclusive, Gres, GroupId, Name, Rental, yield_to_file};
@@ -40,6 +40,12 @@ pub struct NodeRecord {
     pub hardware: Option<Hardware>,
     pub incarnation: String,
     pub address: Option<IpAddr>,
+    /// Where it answers other nodes: on loopback, if it is on the controller's host.
+    pub peer_address: Option<SocketAddr>,
+    /// The last that it declared. Without any, it may never kill its jobs.
+    pub lease: Option<LeaseTerms>,
+    /// An administrator set it down while it was silent, and it has not spoken since.
+    pub declared_dead: bool,
     pub down: Option<Note>,
     pub drain: Option<Note>,
     /// Set by an administrator, over the configuration.
@@ -57,6 +63,15 @@ impl NodeRecord {
         yield_to_file(&mut self.weight, &before.weight, &now.weight);
         yield_to_file(&mut self.features, &features(before), &features(now));
     }
+}
+
+/// No job of the node outlives a time-out in which neither the controller nor a quorum of the witnesses answered it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LeaseTerms {
+    pub timeout: Span,
+    pub witnesses: Vec<NodeId>,
+    /// It needs these too, until it has heard that the others are on record.
+    pub former_witnesses: Vec<NodeId>,
 }
 
 /// Why a node is out of service.
@@ -189,14 +204,37 @@ pub struct Occupant {
 #[derive(Debug, Clone, Default)]
 pub struct Link {
     pub connected: bool,
-    /// `None` once its silence has been acted on.
+    /// It has been connected and is not, or has been silent for too long.
+    pub has_dropped: bool,
+    /// `None` once it has been given up.
     pub heard: Option<Timestamp>,
+    /// While it has been silent for too long and still holds jobs.
+    pub inquiry: Option<Inquiry>,
+    /// The candidates for witness that it was last sent.
+    pub offered: Option<Vec<(NodeId, SocketAddr)>>,
     /// Attempts that were given up and are still on it. It gets no job until they are gone.
     pub strays: BTreeSet<RunKey>,
     pub last_busy: Timestamp,
 }
 
+/// Asking a silent node's witnesses about it.
+#[derive(Debug, Clone, Default)]
+pub struct Inquiry {
+    pub rounds: u32,
+    /// When the last round began, and who has said in it that the node has been silent for them too.
+    pub asked: Timestamp,
+    pub agreeing: BTreeSet<NodeId>,
+    /// When a witness last heard from the node.
+    pub seen_alive: Option<Timestamp>,
+    pub is_announced: bool,
+}
+
 impl Node {
+    /// It is known to be on another host than the controller's.
+    pub fn is_remote(&self) -> bool {
+        self.record.peer_address.is_some_and(|address| !address.ip().is_loopback())
+    }
+
     pub fn name(&self) -> &Name {
         &self.record.name
     }

@@ -168,6 +168,15 @@ impl State {
         let Some(job) = self.jobs.get(&id) else { return };
         match change {
             JobChange::Life(transition) => self.transition(id, transition),
+            JobChange::Corrected(outcome) => {
+                let was_ended = job.life().ended().cloned();
+                self.edit(id, |job| {
+                    if let Life::Ended(_, recorded) = &mut job.status.life {
+                        *recorded = outcome;
+                    }
+                });
+                self.count_in_array(id, was_ended);
+            }
             JobChange::Gates(gates) => {
                 self.index.file_conditions(id, gates.conditions(), job.conditions());
                 self.edit(id, |job| job.status.gates = gates);
@@ -281,7 +290,8 @@ impl State {
             (Some(outcome), None) => {
                 (array.ended, array.failed) = (array.ended - tasks, array.failed - failed(&outcome))
             }
-            _ => return,
+            (Some(before), Some(after)) => array.failed = array.failed - failed(&before) + failed(after),
+            (None, None) => return,
         }
         self.changes.arrays.insert(array.id);
     }

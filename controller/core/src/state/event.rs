@@ -36,6 +36,8 @@ pub enum Event {
 #[derive(Debug, Clone, PartialEq)]
 pub enum JobChange {
     Life(Transition),
+    /// A job that has ended turns out to have ended otherwise.
+    Corrected(Box<Outcome>),
     Gates(Gates),
     Request(Arc<Shape>, Arc<Labels>),
     Place(i64),

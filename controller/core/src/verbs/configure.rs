@@ -15,6 +15,7 @@ impl Core {
         self.emit(Event::Configured(config));
         self.plan.withdraw_promises();
         self.watch.sweep_by(self.now);
+        self.choose_witnesses_soon();
 
         for id in self.state.nodes().iter().map(|node| node.id).collect::<Vec<_>>() {
             let before = earlier.config_of(id);

@@ -4,7 +4,7 @@ use muster_model::hostlist;
 
 use super::{Caller, Right};
 use crate::domain::*;
-use crate::{Core, Effect, Notice, Refusal, State};
+use crate::{Core, Notice, Refusal, State};
 
 /// A node with less than this of its declared memory is broken, not merely rounded.
 const MEMORY_TOLERANCE_PERCENT: u64 = 90;
@@ -109,7 +109,8 @@ impl Core {
             Some(NodeAction::Drain) => self.announce(Notice::NodeDrained(id, reason)),
             Some(NodeAction::Down) => {
                 self.announce(Notice::NodeDown(id, reason));
-                // They keep the node until it confirms their end or has been silent for long enough.
+                self.declare_dead_if_silent(id);
+                // They keep the node until it confirms their end, or has been silent for as long as its lease lasts.
                 self.jobs_on(id).into_iter().for_each(|job| self.fail_on(job, id));
                 self.dismiss(id);
             }
@@ -167,18 +168,5 @@ impl Core {
                 },
             );
         self.set_drain(id, Cause::Hardware, problem.as_deref());
-    }
-
-    /// The node is gone, or has had time to end its jobs by itself.
-    pub(super) fn lose(&mut self, id: NodeId) {
-        if std::mem::take(&mut self.state.link_mut(id).connected) {
-            self.effects.push(Effect::Disconnect(id));
-        }
-        self.state.link_mut(id).heard = None;
-        self.plan.stale = true;
-        for job in self.jobs_on(id) {
-            self.fail_on(job, id);
-            self.clear(job, id, StepEnd::Lost);
-        }
     }
 }

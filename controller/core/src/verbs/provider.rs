@@ -127,6 +127,7 @@ impl Core {
             let group = node.record.group;
             self.edit_rental(id, |rental| (rental.power, rental.idle_since) = (Power::On, now));
             self.edit_group(group, |record| record.boot_failures = 0);
+            self.choose_witnesses_soon();
             self.watch.sweep_by(now);
         }
     }
@@ -160,6 +161,7 @@ impl Core {
     pub(super) fn dismiss(&mut self, id: NodeId) {
         if self.rental(id).is_some_and(|rental| !rental.leaving) {
             self.edit_rental(id, |rental| rental.leaving = true);
+            self.choose_witnesses_soon();
             self.watch.sweep_by(self.now);
         }
     }
@@ -240,6 +242,7 @@ impl Core {
         }
         self.edit_node(id, |record| {
             (record.rental, record.address, record.hardware) = (None, None, None);
+            (record.peer_address, record.lease, record.declared_dead) = (None, None, false);
             record.drain.take_if(|note| !matches!(note.cause, Cause::Admin | Cause::Configuration));
             record.down.take_if(|note| note.cause != Cause::Admin);
         });

@@ -2,7 +2,7 @@
 //! attempt that has been given up only gets that attempt killed.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use muster_model::{JobId, RunKey, StepId};
 
@@ -17,6 +17,7 @@ pub struct Hello {
     pub incarnation: String,
     pub hardware: Hardware,
     pub address: Option<IpAddr>,
+    pub peer_address: Option<SocketAddr>,
     pub problem: Option<String>,
     pub runs: Vec<RunReport>,
 }
@@ -64,12 +65,19 @@ impl Core {
         let node = self.state.node(id);
         let (was_connected, has_forgotten) = (node.link.connected, node.record.incarnation != hello.incarnation);
         let link = self.state.link_mut(id);
-        (link.connected, link.strays) = (true, Default::default());
+        link.connected = true;
+        link.has_dropped = false;
+        link.offered = None;
+        link.strays.clear();
+        self.choose_witnesses_soon();
         self.on_heartbeat(id);
         self.plan.stale = true;
         self.edit_node(id, |record| {
             (record.incarnation, record.hardware, record.address) =
                 (hello.incarnation, Some(hello.hardware), hello.address);
+            record.peer_address = hello.peer_address;
+            // Terms are kept in the spool, and go with it.
+            record.lease.take_if(|_| has_forgotten);
             record.down.take_if(|note| note.cause == Cause::Silence);
         });
         self.check_hardware(id);
@@ -126,14 +134,13 @@ impl Core {
         orders.into_iter().for_each(|order| self.order(node, order));
     }
 
-    pub fn on_heartbeat(&mut self, id: NodeId) {
-        self.state.link_mut(id).heard = Some(self.now);
-        self.watch.sweep_by(self.now + self.state.config.node_timeout);
-    }
-
     /// Its jobs are left alone until it has been silent for too long.
     pub fn on_disconnect(&mut self, id: NodeId) {
-        self.state.link_mut(id).connected = false;
+        let link = self.state.link_mut(id);
+        if std::mem::take(&mut link.connected) {
+            link.has_dropped = true;
+            self.choose_witnesses_soon();
+        }
         self.plan.stale = true;
         let node = self.state.node(id);
         if node.record.rental.as_ref().is_some_and(|rental| rental.power == Power::On) {
@@ -156,6 +163,13 @@ impl Core {
         let is_gone = report.phase == RunPhase::Gone;
         let from = self.effects.len();
 
+        // A script elsewhere may have failed because this node, cut off, killed a step.
+        let is_fenced = report.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Lost);
+        let is_lost = |(step, result): &(StepId, StepResult)| *step != StepId::BATCH && result.end != StepEnd::Exited;
+        let has_script = report.ended_steps.iter().any(|(step, _)| *step == StepId::BATCH);
+        if is_fenced && !has_script && report.ended_steps.iter().any(is_lost) {
+            self.fail_on(id, node);
+        }
         // What kept the script from starting comes before its exit status, and what ended it comes after.
         let fault = report.fault.as_ref();
         fault
@@ -197,6 +211,7 @@ impl Core {
         if let Some(call) = &mut self.watch.roll_call {
             return call.hold(node, report);
         }
+        self.take_late_result(node, report);
         // The store may be older than it knows.
         if report.run.job.0 > self.state.counters.last_job {
             self.skip_ids_to(report.run.job);

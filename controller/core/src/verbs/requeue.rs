@@ -77,6 +77,7 @@ impl Core {
         let cause = outcome.to_string();
         let request = JobChange::Request(next_shape(job), job.labels.clone());
         let mut rerun = job.status.rerun;
+        rerun.lost_script = job.life().run().filter(|_| outcome.is_imposed()).map(|run| run.shares[0].node);
         let mut delay = Span::ZERO;
         if let Some(run) = job.life().run() {
             let is_quick = self.now - run.allocated < MAX_DELAY;

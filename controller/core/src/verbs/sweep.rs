@@ -8,14 +8,26 @@ use crate::{Core, Notice};
 impl Core {
     pub(super) fn sweep(&mut self) {
         self.expire_reservations();
-        let held = self.held_by_others(JobId(0));
+        if self.watch.witnesses_due.is_some_and(|due| self.is_due(due)) {
+            self.watch.witnesses_due = None;
+            self.choose_witnesses();
+        }
+        let mut held = self.held_by_others(JobId(0));
+        let witnesses = self.needed_witnesses();
+        // These cannot be let go for now, so they may as well stay in use.
+        held.extend(&witnesses.by_disconnected);
         for group in self.state.groups().iter().map(|group| group.id).collect::<Vec<_>>() {
             self.follow_block(group);
             let nodes = self.state.group(group).nodes.clone();
             nodes.iter().for_each(|&id| self.check_silence(id));
             if self.state.group(group).config().provider.is_some() {
-                let done: Vec<NodeId> =
-                    nodes.iter().copied().filter(|&id| self.is_done_with(id, held.contains(&id))).collect();
+                let mut done = Vec::new();
+                for id in nodes {
+                    if !self.is_done_with(id, held.contains(&id)) {
+                        continue;
+                    }
+                    if witnesses.includes(id) { self.dismiss(id) } else { done.push(id) }
+                }
                 self.release_nodes(group, &done);
                 self.keep_minimum(group);
                 self.list_if_due(group);
@@ -24,26 +36,11 @@ impl Core {
     }
 
     /// If it is not yet, there will be a sweep when it is.
-    fn is_due(&mut self, time: Timestamp) -> bool {
+    pub(super) fn is_due(&mut self, time: Timestamp) -> bool {
         if time > self.now {
             self.watch.sweep_by(time);
         }
         time <= self.now
-    }
-
-    fn check_silence(&mut self, id: NodeId) {
-        let node = self.state.node(id);
-        let is_expected = crate::State::is_present(node)
-            && node.record.rental.as_ref().map_or(!node.offer.elastic, |rental| rental.power == Power::On);
-        let Some(heard) = node.link.heard.filter(|_| is_expected) else { return };
-        if !self.is_due(heard + self.state.config.node_timeout) {
-            return;
-        }
-        self.lose(id);
-        self.dismiss(id);
-        let note = self.note(Cause::Silence, "Not responding", self.operator);
-        self.edit_node(id, |record| _ = record.down.get_or_insert(note));
-        self.announce(Notice::NodeDown(id, "Not responding".into()));
     }
 
     /// Whether a launched node should go back now.

@@ -21,6 +21,7 @@ const MAX_TIMERS_AT_ONCE: usize = 2000;
 pub struct Watch {
     started: Timestamp,
     next_sweep: Option<Timestamp>,
+    pub(super) witnesses_due: Option<Timestamp>,
     /// For each attached job, how many clients hold it; and for those that none does, when they are lost.
     clients: BTreeMap<JobId, u32>,
     unattended: BTreeMap<JobId, Timestamp>,
@@ -43,7 +44,7 @@ impl Core {
     pub(crate) fn start_watching(&mut self) {
         self.watch.started = self.now;
         for id in self.state.nodes().iter().map(|node| node.id).collect::<Vec<_>>() {
-            self.on_heartbeat(id);
+            self.count_silence_from_now(id);
         }
         let attached = self.state.jobs().filter(|job| {
             job.shape.kind == JobKind::Attached && job.leader() == job.id && job.life().ended().is_none()
@@ -55,7 +56,7 @@ impl Core {
     pub fn forgive_silence(&mut self) {
         let watched: Vec<NodeId> =
             self.state.nodes().iter().filter(|node| node.link.heard.is_some()).map(|node| node.id).collect();
-        watched.into_iter().for_each(|id| self.on_heartbeat(id));
+        watched.into_iter().for_each(|id| self.count_silence_from_now(id));
         self.watch.unattended.values_mut().for_each(|lost| *lost = self.now + CLIENT_GRACE);
     }
 
@@ -144,7 +145,7 @@ impl Core {
                 );
                 for &node in late
                     .iter()
-                    .filter(|&&node| was_watching && self.state.node(node).link.connected)
+                    .filter(|&&node| was_watching && self.is_answering(self.state.node(node)))
                     .collect::<Vec<_>>()
                 {
                     self.set_drain(node, Cause::Fault, Some(&reason));

@@ -92,7 +92,10 @@ impl Bench {
             tmp_disk: Memory(0),
         };
         let incarnation = format!("{}", self.core.events().len());
-        self.core.on_hello(node, Hello { incarnation, hardware, address: None, problem: None, runs: Vec::new() });
+        self.core.on_hello(
+            node,
+            Hello { incarnation, hardware, address: None, peer_address: None, problem: None, runs: Vec::new() },
+        );
     }
 
     pub fn settle(&mut self) {

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_agent_logic::Launch;
 use muster_core::State;
 use muster_core::domain::{EndState, Job, Name};
-use muster_model::{RunKey, StepId};
-use muster_proto::pb::StepEnd;
+use muster_model::{Attempt, JobId, RunKey, StepId};
+use muster_proto::pb::{self, StepEnd};
+use muster_proto::step::run_key;
 
 use super::World;
 use super::host::HostId;
+use super::scenario::Trouble;
 
 /// What really happened, whatever the controller believes.
 #[derive(Default)]
@@ -17,11 +19,22 @@ pub struct Truth {
     prepared: BTreeMap<RunKey, BTreeSet<HostId>>,
     launched: BTreeSet<(RunKey, StepId, Name)>,
     scripts: BTreeMap<RunKey, Option<(StepEnd, u32)>>,
+    /// Jobs that a controller was told had completed, before it had started them again.
+    known_complete: BTreeSet<JobId>,
+    lost_power: BTreeSet<HostId>,
 }
 
 impl Truth {
     pub fn prepared(&mut self, run: RunKey, host: HostId) {
         self.prepared.entry(run).or_default().insert(host);
+    }
+
+    pub fn lost_power(&mut self, host: HostId) {
+        self.lost_power.insert(host);
+    }
+
+    fn has_completed(&self, run: RunKey) -> bool {
+        self.scripts.get(&run) == Some(&Some((StepEnd::Exited, 0)))
     }
 
     pub fn script_ended(&mut self, run: RunKey, end: StepEnd, code: u32) {
@@ -69,14 +82,9 @@ impl World {
             return self.require(false, || format!("{run} started before it was durable"));
         };
         let others = self.hosts.values().flat_map(|host| host.steps.keys().map(move |(other, _)| (host, other)));
-        let twins =
-            others.filter(|(_, other)| job.parts().any(|part| part == other.job) && other.attempt != run.attempt);
-        let twins: Vec<(bool, RunKey)> =
-            twins.map(|(host, other)| (host.is_misled || self.hosts[&id].is_misled, *other)).collect();
-        for (is_excused, twin) in twins {
-            self.summary.excused_overlaps += u64::from(is_excused);
-            self.require(is_excused, || format!("{run} starts on {name} while {twin} is still running"));
-        }
+        let is_twin = |other: &RunKey| job.parts().any(|part| part == other.job) && other.attempt != run.attempt;
+        let twin = others.map(|(_, other)| *other).find(is_twin);
+        self.require(twin.is_none(), || format!("{run} starts on {name} while {twin:?} is still running"));
         let sharer = self.hosts[&id].steps.iter().find(|((other, _), process)| {
             *other != run && process.cores.iter().any(|core| launch.job.cores.contains(core))
         });
@@ -98,7 +106,44 @@ impl World {
         let has_run = self.truth.scripts.keys().any(|earlier| earlier.job == run.job);
         self.summary.reruns += u64::from(has_run);
         self.require(!has_run || job.shape.may_requeue(), || format!("{run} may not be requeued, and ran again"));
+        // A node can take a result to its grave, but no controller's trouble can.
+        let has_completed =
+            self.truth.scripts.keys().any(|&other| other.job == run.job && self.truth.has_completed(other));
+        let could_be_known = self.truth.known_complete.contains(&run.job) || !self.may_suffer(job);
+        let is_asked_for = self.users.requeued.contains(&job.family());
+        self.require(!has_completed || !could_be_known || is_asked_for, || {
+            format!("{run} had completed, and ran again")
+        });
         self.truth.scripts.insert(run, None);
+    }
+
+    /// Where only the head is in trouble, a job may suffer only for having had the head's own node.
+    fn may_suffer(&self, job: &Job) -> bool {
+        let runs = self.truth.prepared.iter().filter(|(run, _)| job.parts().any(|part| part == run.job));
+        self.scenario.trouble != Trouble::HeadOnly
+            || runs.flat_map(|(_, hosts)| hosts).any(|host| self.truth.lost_power.contains(host))
+    }
+
+    /// A step is being killed for a failure of nodes, or of the way to them.
+    pub fn check_kill(&mut self, host: HostId, run: RunKey) {
+        let may_suffer = self.controller.disk.jobs.get(&run.job).is_none_or(|job| self.may_suffer(job));
+        let name = self.hosts[&host].name.clone();
+        self.require(may_suffer, || format!("{run} was killed on {name}, though only the head was in trouble"));
+    }
+
+    /// Just before the controller reads these.
+    pub fn note_results(&mut self, reports: &[pb::RunReport]) {
+        for report in reports.iter().filter(|report| report.ended_steps.iter().any(|step| step.step == StepId::BATCH.0))
+        {
+            let run = run_key(report.run);
+            let job = self.core().and_then(|core| core.state().job(run.job));
+            let is_in_time = job.is_some_and(|job| {
+                job.status.attempt == run.attempt || job.is_pending() && job.status.attempt.0 == run.attempt.0 + 1
+            });
+            if is_in_time && self.truth.has_completed(run) {
+                self.once_committed(move |world| _ = world.truth.known_complete.insert(run.job));
+            }
+        }
     }
 
     /// What has yet to come right.
@@ -152,7 +197,10 @@ impl World {
             else {
                 continue;
             };
-            let truth = self.truth.scripts.get(&job.run_key()).copied().flatten();
+            // A result that came late is booked under the attempt that it spared.
+            let is_late = job.life().run().is_none();
+            let run = RunKey { job: job.id, attempt: Attempt(job.status.attempt.0.saturating_sub(is_late.into())) };
+            let truth = self.truth.scripts.get(&run).copied().flatten();
             let is_true = truth == Some((StepEnd::Exited, outcome.exit.code))
                 && (outcome.state == EndState::Completed) == (outcome.exit.code == 0);
             self.require(is_true, || {

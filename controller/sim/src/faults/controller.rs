@@ -13,11 +13,12 @@ use muster_core::{Changes, Core, Effect, Notice, Record, State};
 use muster_model::{JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid};
 use muster_wire::orders::{Orders, Supplies};
 
+use super::host::HostId;
 use super::network::Link;
+use super::scenario::Scenario;
 use super::{Deed, NODE_TIMEOUT, World};
 use crate::dice::Dice;
 
-pub const FIXED_NODES: [&str; 3] = ["n1", "n2", "n3"];
 pub const CORES: u32 = 2;
 pub const MEMORY: Memory = Memory(1000);
 pub const MAX_LAUNCHED: u32 = 4;
@@ -123,11 +124,11 @@ impl Supplies for Nothing {
 }
 
 impl Controller {
-    pub fn new(dice: &mut Dice) -> Self {
+    pub fn new(scenario: Scenario, dice: &mut Dice) -> Self {
         let hardware = Group { cpus: Some(CORES), memory: Some(MEMORY), ..Group::default() };
         let max_per_request = dice.pick(&[None, Some(1), Some(2)]).flatten();
         let burst = Group {
-            min: dice.between(0, 3) / 3,
+            min: u32::from(scenario.has_cloud && dice.one_in(4)),
             max: Some(MAX_LAUNCHED),
             provider: Some(Provider::Local { capacity: None, max_per_request, boot_time: None }),
             idle_timeout: Some(TimeLimit::Finite(Span::from_secs(dice.below(6)))),
@@ -143,11 +144,13 @@ impl Controller {
         };
         let mut config = Config { node_timeout: NODE_TIMEOUT, ..Config::default() };
         config.groups.extend([
-            ("fixed".into(), Group { nodes: Some(FIXED_NODES.join(",")), ..hardware }),
+            ("fixed".into(), Group { nodes: Some(format!("n[1-{}]", scenario.fixed_nodes)), ..hardware }),
             ("burst".into(), burst),
         ]);
+        let (both, burst): (&[&str], &[&str]) =
+            if scenario.has_cloud { (&["fixed", "burst"], &["burst"]) } else { (&["fixed"], &["fixed"]) };
         config.partitions.extend(
-            [("both", &["fixed", "burst"][..], 1), ("burst", &["burst"], 1), ("urgent", &["fixed"], 2)]
+            [("both", both, 1), ("burst", burst, 1), ("urgent", &["fixed"], 2)]
                 .map(|(name, groups, tier)| (name.into(), partition(groups, tier))),
         );
         config.hooks.prolog = dice.one_in(3).then(|| "prolog".into());
@@ -168,6 +171,14 @@ impl Controller {
         }
     }
 
+    pub fn nodes_in(&self, partition: &str) -> u32 {
+        let size = |name: &String| {
+            let group = &self.config.groups[name];
+            if group.provider.is_some() { MAX_LAUNCHED } else { group.node_names(name).len() as u32 }
+        };
+        self.config.partitions[partition].groups.iter().map(size).sum()
+    }
+
     pub fn next_wake(&self) -> Option<Timestamp> {
         let process = self.process.as_ref()?;
         process.next_turn.or_else(|| Some(process.core.next_due()? - self.skew))
@@ -175,9 +186,13 @@ impl Controller {
 }
 
 impl World {
+    pub fn core(&self) -> Option<&Core> {
+        self.controller.process.as_ref().map(|process| &process.core)
+    }
+
     pub fn start_controller(&mut self) {
         let controller = &mut self.controller;
-        if controller.process.is_none() {
+        if controller.process.is_none() && !controller.is_dark {
             let core = Core::recover(
                 controller.config.clone(),
                 controller.disk.records(),
@@ -186,8 +201,23 @@ impl World {
             );
             controller.process =
                 Some(Process { core, links: BTreeMap::new(), replies: Vec::new(), next_turn: Some(self.now) });
-            (controller.is_dark, controller.generation) = (false, controller.generation + 1);
+            controller.generation += 1;
             self.note("the controller starts".into());
+        }
+    }
+
+    pub fn cut_power_of_head(&mut self, downtime: Span) {
+        if std::mem::replace(&mut self.controller.is_dark, true) {
+            return;
+        }
+        self.kill_controller("loses power");
+        let on_head: Vec<HostId> = self.hosts.iter().filter(|(_, host)| host.is_on_head).map(|(&id, _)| id).collect();
+        self.after(downtime, |world| {
+            world.controller.is_dark = false;
+            world.start_controller();
+        });
+        for host in on_head {
+            self.switch_off(host, downtime);
         }
     }
 
@@ -253,6 +283,7 @@ impl World {
                 Effect::List(listing) => Box::new(|world| world.ask_list(listing)),
                 Effect::Notice(Notice::JobSubmitted(_) | Notice::NodeUp(_)) => continue,
                 Effect::Notice(notice) => {
+                    self.summary.doubts += u64::from(matches!(notice, Notice::NodeInDoubt(..)));
                     let Some(event) = muster_wire::notices::event(&process.core, &notice) else { continue };
                     Box::new(move |world| world.note(format!("{} {} {}", event.kind, event.subject, event.detail)))
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_agent_logic::{Action, Entry, Found, Input, Launch, Node, Probe};
+use muster_agent_logic::{Action, Entry, Found, Input, Launch, Node};
 use muster_core::domain::{LaunchToken, Name};
 use muster_model::{RunKey, Span, StepId, Timestamp};
 use muster_proto::pb::report::Report;
@@ -10,7 +10,7 @@ use muster_proto::pb::supervisor_order::Order as Word;
 use muster_proto::pb::{self, Ending, FaultKind, StepEnd};
 use muster_proto::step::fault;
 
-use super::controller::{CORES, FIXED_NODES, MEMORY};
+use super::controller::{CORES, MEMORY};
 use super::network::Stream;
 use super::{NODE_TIMEOUT, World};
 
@@ -22,20 +22,21 @@ pub struct HostId(pub u64);
 pub struct Host {
     pub name: Name,
     pub launch: Option<LaunchToken>,
-    pub is_cut: bool,
-    /// It took a peer's word that there is no controller, when there was one.
-    pub is_misled: bool,
+    pub is_on_head: bool,
+    pub is_off: bool,
+    pub booted: Timestamp,
     pub agent: Option<Agent>,
     pub steps: BTreeMap<(RunKey, StepId), Step>,
     /// Each run's entries, and the boot in which they were written.
     pub spool: BTreeMap<RunKey, (u64, Vec<Entry>)>,
     boot: u64,
     lease: Option<Timestamp>,
-    peers: Vec<String>,
+    /// The terms of its lease, as they are in the spool.
+    kept: pb::Lease,
 }
 
 pub struct Agent {
-    logic: Node,
+    pub logic: Node,
     pub stream: Option<Stream>,
     serial: u64,
 }
@@ -57,22 +58,26 @@ impl Host {
 
 impl World {
     pub fn power_on_fixed_hosts(&mut self) {
-        for name in FIXED_NODES {
-            let id = self.add_host(name.into(), None);
+        for number in 1..=self.scenario.fixed_nodes {
+            let id = self.add_host(format!("n{number}").into(), None);
+            let is_on_head = number == 1 && self.scenario.head_is_node;
+            self.hosts.entry(id).and_modify(|host| host.is_on_head = is_on_head);
             self.start_agent(id);
         }
     }
 
     pub fn add_host(&mut self, name: Name, launch: Option<LaunchToken>) -> HostId {
         self.serial += 1;
+        self.note(format!("{name} is host {}", self.serial));
         self.hosts.insert(HostId(self.serial), Host { name, launch, boot: self.serial, ..Host::default() });
         HostId(self.serial)
     }
 
     pub fn start_agent(&mut self, id: HostId) {
-        let Some(host) = self.hosts.get_mut(&id).filter(|host| host.agent.is_none()) else { return };
-        let mut logic =
-            Node::new(self.now, NODE_TIMEOUT, host.peers.clone(), host.lease.filter(|_| !host.steps.is_empty()));
+        let Some(host) = self.hosts.get_mut(&id).filter(|host| host.agent.is_none() && !host.is_off) else { return };
+        host.booted = self.now;
+        let lease = host.lease.filter(|_| !host.steps.is_empty());
+        let mut logic = Node::new(self.now, NODE_TIMEOUT, host.kept.clone(), lease);
         let mut actions = vec![Action::Lease(logic.lease())];
         for (&run, (boot, entries)) in &host.spool {
             let live_steps = host.steps.keys().filter(|(own, _)| *own == run).map(|&(_, step)| step).collect();
@@ -95,23 +100,32 @@ impl World {
     }
 
     /// The spool is not synced, so any of it may be gone.
-    pub fn reboot(&mut self, id: HostId, downtime: u64) {
-        let (Some(host), dice) = (self.hosts.get_mut(&id), &mut self.dice) else { return };
+    pub fn switch_off(&mut self, id: HostId, downtime: Span) {
+        let Some(host) = self.hosts.get_mut(&id).filter(|host| !host.is_off) else { return };
         self.serial += 1;
-        (host.agent, host.boot, host.steps) = (None, self.serial, BTreeMap::new());
+        host.is_off = true;
+        host.agent = None;
+        host.boot = self.serial;
+        host.steps.clear();
         host.spool.retain(|_, (_, entries)| {
-            entries.truncate(dice.below(2 * entries.len() as u64).saturating_sub(2) as usize);
+            entries.truncate(self.dice.below(2 * entries.len() as u64).saturating_sub(2) as usize);
             !entries.is_empty()
         });
-        self.within(downtime, move |world| world.start_agent(id));
+        if self.dice.one_in(2) {
+            host.kept = pb::Lease::default();
+        }
+        let name = host.name.clone();
+        self.note(format!("{name} loses power for {downtime}"));
+        self.truth.lost_power(id);
+        self.after(downtime, move |world| {
+            world.hosts.entry(id).and_modify(|host| host.is_off = false);
+            world.start_agent(id);
+        });
     }
 
     pub fn feed(&mut self, id: HostId, input: Input) {
         let Some(host) = self.hosts.get_mut(&id) else { return };
         let (Some(agent), mut actions) = (&mut host.agent, Vec::new()) else { return };
-        if let Input::Order(pb::order::Order::Peers(list)) = &input {
-            host.peers.clone_from(&list.addresses);
-        }
         agent.logic.handle(self.now, input, &mut actions);
         self.act(id, actions);
     }
@@ -131,9 +145,12 @@ impl World {
     fn act(&mut self, id: HostId, actions: Vec<Action>) {
         for action in actions {
             // Between any two things that it does, and so before and after each record.
-            if matches!(action, Action::Record(..) | Action::Launch(_) | Action::Forget(_)) && self.goes_wrong(150) {
+            if matches!(action, Action::Record(..) | Action::Launch(_) | Action::Forget(_) | Action::Declare(_))
+                && self.goes_wrong(150)
+            {
                 self.note(format!("the agent of {} dies in the middle of its work", self.hosts[&id].name));
-                return self.kill_agent(id, 2000);
+                let downtime = if self.dice.one_in(5) { 40_000 } else { 2000 };
+                return self.kill_agent(id, downtime);
             }
             self.carry_out(id, action);
         }
@@ -165,8 +182,15 @@ impl World {
                 self.dial_soon(id);
             }
             Action::Probe { peers, within } => {
-                self.answer(id, within.0, move |world| Input::Probed(world.probe(id, &peers)))
+                let answered = self.probe(id, peers);
+                let lag = if answered.is_err() || self.goes_wrong(10) { within.0 } else { 10 };
+                self.answer(id, lag, move |_| Input::Probed(answered.unwrap_or_else(|some| some)));
             }
+            Action::Declare(lease) => {
+                host.kept = lease.clone();
+                self.send_report(id, Report::Lease(lease));
+            }
+            Action::Testify(testimony) => self.send_report(id, Report::Testimony(testimony)),
             Action::Lease(lease) => host.lease = Some(lease),
             Action::Record(run, entry) => host.spool.entry(run).or_insert((host.boot, Vec::new())).1.push(entry),
             Action::Forget(run) => drop(host.spool.remove(&run)),
@@ -183,30 +207,28 @@ impl World {
                     let dying = if end.ending() == Ending::Stale { 0 } else { self.dice.below(1000) };
                     let how = if end.ending() == Ending::TimeLimit { StepEnd::TimeLimit } else { StepEnd::Cancelled };
                     step.end = (step.end.0.min(now + Span(dying)), how);
+                    if matches!(end.ending(), Ending::Stale | Ending::NodeFailure) {
+                        self.check_kill(id, run);
+                    }
                 }
                 _ => {}
             },
         }
     }
 
-    fn probe(&mut self, id: HostId, peers: &[String]) -> Probe {
-        if self.hosts[&id].is_cut {
-            return Probe::default();
+    /// Those that answer; as an error if some do not. A peer may hear a probe whose answer is then lost.
+    fn probe(&mut self, id: HostId, peers: Vec<pb::Peer>) -> Result<Vec<pb::Peer>, Vec<pb::Peer>> {
+        let (asker, asked) = (self.hosts[&id].name.to_string(), peers.len());
+        let mut answered = Vec::new();
+        for peer in peers {
+            let Some(other) = self.host_at(&peer.address).filter(|&other| self.reaches(id, other)) else { continue };
+            let Some(agent) = self.hosts.get_mut(&other).and_then(|host| host.agent.as_mut()) else { continue };
+            agent.logic.answer_probe(self.now, asker.clone());
+            if self.reaches(other, id) {
+                answered.push(peer);
+            }
         }
-        let peers = peers.iter().filter_map(|peer| self.hosts.get(&HostId(peer.parse().ok()?)));
-        let answers: Vec<bool> = peers
-            .filter(|peer| !peer.is_cut)
-            .filter_map(|peer| Some(peer.agent.as_ref()?.logic.has_controller(self.now)))
-            .collect();
-        let probe = Probe {
-            peer_answered: !answers.is_empty(),
-            peer_has_controller: answers.contains(&true),
-            controller_host_answered: !self.controller.is_dark,
-        };
-        if !probe.peer_has_controller && self.controller.process.is_some() {
-            self.hosts.entry(id).and_modify(|host| host.is_misled = true);
-        }
-        probe
+        if answered.len() == asked { Ok(answered) } else { Err(answered) }
     }
 
     fn launch(&mut self, id: HostId, launch: &Launch) {
@@ -252,6 +274,10 @@ impl World {
             fault: (end == StepEnd::Lost).then(|| fault(FaultKind::Lost, "its lease ran out")),
         };
         host.spool.entry(run).and_modify(|(_, entries)| entries.push(Entry::StepEnded(outcome.clone().into())));
+        if end == StepEnd::Lost {
+            self.summary.fenced_steps += 1;
+            self.check_kill(id, run);
+        }
         if step == StepId::BATCH {
             self.truth.script_ended(run, end, code);
             self.note(format!("the script of {run} ends on {}: {end:?}", self.hosts[&id].name));

@@ -2,101 +2,150 @@
 
 use std::sync::Arc;
 
+use muster_conf::Config;
 use muster_core::Core;
+use muster_core::domain::Name;
 use muster_core::verbs::{NodeAction, NodeUpdate};
 use muster_model::Span;
 
 use super::controller::{Doom, MAX_LAUNCHED};
 use super::host::HostId;
+use super::links::HEAD;
+use super::scenario::Trouble;
 use super::users::root;
-use super::{TROUBLE, World};
+use super::{NODE_TIMEOUT, TROUBLE, World};
+
+/// In milliseconds: well within the time-out, about as long, and far beyond it.
+const LENGTHS: [u64; 4] = [500, 8000, 20_000, 60_000];
 
 impl World {
     pub fn plan_mischief(&mut self) {
-        for _ in 0..self.dice.below(12) {
-            self.within(TROUBLE.0, Self::make_mischief);
+        let mischief = match self.scenario.trouble {
+            Trouble::Anything => Self::make_any_mischief,
+            Trouble::HeadOnly => Self::trouble_the_head,
+            Trouble::OneDeadNode => Self::kill_a_node,
+        };
+        let count = if self.scenario.trouble == Trouble::OneDeadNode { 1 } else { self.dice.below(12) };
+        for _ in 0..count {
+            self.summary.faults += 1;
+            self.within(TROUBLE.0, mischief);
         }
         self.after(TROUBLE, Self::calm_down);
     }
 
-    fn make_mischief(&mut self) {
-        self.summary.faults += 1;
-        let hosts: Vec<HostId> = self.hosts.keys().copied().collect();
-        let (Some(host), Some(length)) = (self.dice.pick(&hosts), self.dice.pick(&[500, 8000, 30_000])) else { return };
-        let name = self.hosts[&host].name.clone();
-        match self.dice.below(13) {
+    fn some_length(&mut self) -> Span {
+        let longest = self.dice.pick(&LENGTHS).unwrap_or(0);
+        Span(self.dice.below(longest))
+    }
+
+    fn trouble_the_head(&mut self) {
+        let length = self.some_length();
+        match self.dice.below(7) {
             0 | 1 => self.controller.doom = self.dice.pick(&[Doom::BeforeCommit, Doom::AfterCommit]),
-            2 => {
-                self.controller.is_dark |= self.controller.process.is_some();
-                self.kill_controller("loses power");
-            }
-            3 | 4 => {
-                self.note(format!("{name} is cut off"));
-                self.hosts.entry(host).and_modify(|host| host.is_cut = true);
-                self.within(length, move |world| {
-                    world.note(format!("{name} is connected again"));
-                    world.hosts.entry(host).and_modify(|host| host.is_cut = false);
-                });
-            }
+            2 => self.cut_power_of_head(length),
+            3 | 4 => self.cut([HEAD].into(), None, length),
             5 => {
-                self.note(format!("the agent of {name} is killed"));
-                self.kill_agent(host, length);
-            }
-            6 => {
-                self.note(format!("{name} reboots"));
-                self.reboot(host, length);
-            }
-            7 => {
-                self.note(format!("the stream of {name} breaks"));
-                let node = self
-                    .controller
-                    .process
-                    .as_ref()
-                    .and_then(|process| process.core.state().node_named(&name))
-                    .map(|node| node.id);
-                node.into_iter().for_each(|node| self.close_link(node));
-                self.with_core(|core| node.map(|node| core.on_disconnect(node)));
-            }
-            8 => {
-                self.note(format!("the controller's clock leaps {length} ms"));
-                self.controller.skew = self.controller.skew + Span(length);
-                self.with_core(Core::forgive_silence);
-            }
-            9 => self.reclaim_instance(host, Span(length / 4)),
-            10 => self.cloud.capacity = self.dice.between(0, MAX_LAUNCHED),
-            11 => {
-                let max = self.dice.between(1, MAX_LAUNCHED);
-                // Jobs that are submitted while the group is small might be refused, so it is small only for an instant.
-                self.reload(max);
-                self.reload(MAX_LAUNCHED);
+                let timeout = Span::from_secs(self.dice.between(1, 15).into());
+                self.note(format!("a reload sets node_timeout to {timeout}"));
+                self.reload(|config| config.node_timeout = timeout);
             }
             _ => {
-                let action = self.dice.pick(&[NodeAction::Down, NodeAction::Drain]);
-                self.note(format!("an administrator orders {action:?} of {name}"));
-                let update = NodeUpdate {
-                    nodes: name.to_string(),
-                    action,
-                    reason: Some("repairs".into()),
-                    ..NodeUpdate::default()
-                };
-                self.with_core(|core| core.update_nodes(&root(), &update));
+                self.note(format!("the controller's clock leaps {length}"));
+                self.controller.skew = self.controller.skew + length;
+                self.with_core(Core::forgive_silence);
             }
         }
     }
 
-    fn reload(&mut self, max: u32) {
-        self.note(format!("a reload sets the group's max to {max}"));
-        let mut config = (*self.controller.config).clone();
-        config.groups["burst"].max = Some(max);
-        self.controller.config = Arc::new(config);
+    fn make_any_mischief(&mut self) {
+        let hosts: Vec<HostId> = self.hosts.keys().copied().collect();
+        let busy: Vec<HostId> = hosts.iter().copied().filter(|id| !self.hosts[id].steps.is_empty()).collect();
+        let choice = if busy.is_empty() || self.dice.one_in(3) { hosts } else { busy };
+        let Some(host) = self.dice.pick(&choice) else { return };
+        let name = self.hosts[&host].name.clone();
+        let length = self.some_length();
+        match self.dice.below(19) {
+            0..=4 => self.trouble_the_head(),
+            5 | 6 => self.cut([host].into(), None, length),
+            7 | 8 => {
+                let side = self.some_machines();
+                self.cut(side, None, length);
+            }
+            9 | 10 => {
+                let side = if self.dice.one_in(2) { [host].into() } else { self.some_machines() };
+                let other_side = self.some_machines();
+                self.cut(side, Some(other_side), length);
+            }
+            11 => {
+                self.note(format!("the agent of {name} is killed"));
+                self.kill_agent(host, length.0);
+            }
+            12 | 13 => self.switch_off(host, length),
+            14 => {
+                self.note(format!("the stream of {name} breaks"));
+                if let Some(node) = self.core().and_then(|core| core.state().node_named(&name)).map(|node| node.id) {
+                    self.close_link(node);
+                    self.with_core(|core| core.on_disconnect(node));
+                }
+            }
+            15 => self.reclaim_instance(host, Span(length.0 / 4)),
+            16 => self.cloud.capacity = self.dice.between(0, MAX_LAUNCHED),
+            17 => {
+                let max = self.dice.between(1, MAX_LAUNCHED);
+                self.note(format!("a reload sets the group's max to {max}"));
+                // Jobs that are submitted while the group is small might be refused, so it is small only for an instant.
+                self.reload(|config| config.groups["burst"].max = Some(max));
+                self.reload(|config| config.groups["burst"].max = Some(MAX_LAUNCHED));
+            }
+            _ => {
+                let action = if self.dice.one_in(3) { NodeAction::Drain } else { NodeAction::Down };
+                self.take_out_of_service(host, name, action, length);
+            }
+        }
+    }
+
+    /// As the manual says, an administrator who declares a silent node down makes sure that it is off.
+    fn take_out_of_service(&mut self, host: HostId, name: Name, action: NodeAction, length: Span) {
+        self.note(format!("an administrator orders {action:?} of {name}"));
+        let reason = Some("repairs".into());
+        let update = NodeUpdate { nodes: name.to_string(), action: Some(action), reason, ..NodeUpdate::default() };
+        self.with_core(|core| core.update_nodes(&root(), &update));
+        if self.core().and_then(|core| core.state().node_named(&name)).is_some_and(|node| node.record.declared_dead) {
+            self.switch_off(host, length);
+        }
+    }
+
+    fn kill_a_node(&mut self) {
+        let is_busy = |id: &HostId| !self.hosts[id].steps.is_empty() && !self.hosts[id].is_on_head;
+        let busy: Vec<HostId> = self.hosts.keys().copied().filter(is_busy).collect();
+        // A node needs a moment to get its witnesses.
+        let has_settled = |id: &HostId| self.now - self.hosts[id].booted > Span::from_secs(3);
+        let Some(host) = self.dice.pick(&busy).filter(has_settled) else { return };
+        let name = self.hosts[&host].name.clone();
+        let patience = NODE_TIMEOUT + Span::from_secs(4);
+        self.switch_off(host, patience + Span(1));
+        self.after(patience, move |world| {
+            let node = world.core().and_then(|core| core.state().node_named(&name));
+            let is_free = node.is_some_and(|node| node.occupants.is_empty());
+            let is_back = world.hosts.values().any(|other| other.name == name && !other.is_off);
+            world.require(is_free || is_back, || format!("{name} is dead, and its jobs were not given up"));
+            world.summary.dead_nodes += 1;
+        });
+    }
+
+    fn reload(&mut self, edit: impl FnOnce(&mut Config)) {
+        edit(Arc::make_mut(&mut self.controller.config));
         let config = self.controller.config.clone();
         self.with_core(|core| core.configure(config));
         self.controller_turn();
+        self.send_configuration();
     }
 
     fn calm_down(&mut self) {
         self.note("the faults stop".into());
-        (self.is_calm, self.controller.doom, self.cloud.capacity) = (true, None, MAX_LAUNCHED);
+        self.is_calm = true;
+        self.controller.doom = None;
+        self.cloud.capacity = MAX_LAUNCHED;
         self.repair();
     }
 

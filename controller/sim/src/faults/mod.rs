@@ -8,8 +8,10 @@ mod checks;
 mod cloud;
 mod controller;
 mod host;
+mod links;
 mod mischief;
 mod network;
+mod scenario;
 mod users;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -22,6 +24,8 @@ pub use self::checks::overbooking;
 use self::cloud::Cloud;
 use self::controller::Controller;
 use self::host::{Host, HostId};
+use self::links::Cuts;
+use self::scenario::{Scenario, Trouble};
 use self::users::Users;
 use crate::dice::Dice;
 
@@ -29,8 +33,8 @@ const START: Timestamp = Timestamp::from_secs(1_800_000_000);
 const TROUBLE: Span = Span::from_secs(40);
 /// Everything must have come right this long after the last fault.
 const RECOVERY: Span = Span::from_mins(20);
-const NODE_TIMEOUT: Span = Span::from_secs(10);
-const HISTORY: usize = 60;
+const NODE_TIMEOUT: Span = Span::from_secs(4);
+const HISTORY: usize = 100;
 /// More turns than this in one instant is a loop.
 const MAX_TURNS_AT_ONCE: u32 = 10_000;
 
@@ -42,9 +46,12 @@ pub struct Summary {
     pub crashes: u64,
     pub reruns: u64,
     pub launches: u64,
-    /// Overlaps of two attempts that fall under the stated exception: a node that could reach only nodes which had
-    /// lost the controller too.
-    pub excused_overlaps: u64,
+    /// Steps that a node killed because it was cut off.
+    pub fenced_steps: u64,
+    /// Times that the controller could not tell whether a silent node's jobs were dead.
+    pub doubts: u64,
+    /// Nodes that died with jobs, which had to be given up with nobody's help.
+    pub dead_nodes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,7 +76,9 @@ struct World {
     dice: Dice,
     agenda: BTreeMap<(Timestamp, u64), Deed>,
     serial: u64,
+    scenario: Scenario,
     is_calm: bool,
+    cuts: Cuts,
     controller: Controller,
     hosts: BTreeMap<HostId, Host>,
     cloud: Cloud,
@@ -83,14 +92,17 @@ struct World {
 /// The same seed always gives the same result.
 pub fn run(seed: u64) -> Result<Summary, Failure> {
     let mut dice = Dice::new(seed);
-    let (controller, cloud) = (Controller::new(&mut dice), Cloud::new(&mut dice));
+    let scenario = Scenario::new(&mut dice);
+    let (controller, cloud) = (Controller::new(scenario, &mut dice), Cloud::new(&mut dice));
     let (agenda, hosts, users, truth, summary, history) = Default::default();
     let mut world = World {
         now: START,
         dice,
         agenda,
         serial: 0,
+        scenario,
         is_calm: false,
+        cuts: Cuts::default(),
         controller,
         hosts,
         cloud,
@@ -100,6 +112,7 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
         history,
         broken: None,
     };
+    world.note(format!("{scenario:?}"));
     world.start_controller();
     world.power_on_fixed_hosts();
     world.plan_users();
@@ -151,9 +164,9 @@ impl World {
         self.after(delay, deed);
     }
 
-    /// Never, once the faults have stopped.
+    /// Never once the faults have stopped, or where the scenario has none but its own.
     fn goes_wrong(&mut self, one_in: u64) -> bool {
-        !self.is_calm && self.dice.one_in(one_in)
+        !self.is_calm && self.scenario.trouble == Trouble::Anything && self.dice.one_in(one_in)
     }
 
     fn note(&mut self, what: String) {
@@ -180,16 +193,12 @@ mod tests {
             (0..300).map(|seed| super::run(seed).unwrap_or_else(|failure| panic!("{failure}"))).collect();
         let total = |count: fn(&super::Summary) -> u64| summaries.iter().map(count).sum::<u64>();
         // Or the seeds would prove little.
-        assert!(
-            total(|summary| summary.crashes) > 100
-                && total(|summary| summary.reruns) > 100
-                && total(|summary| summary.launches) > 100
-        );
-    }
-
-    #[test]
-    fn a_gathering_job_and_a_preemptor_do_not_take_turns_for_ever() {
-        super::run(59_970).unwrap_or_else(|failure| panic!("{failure}"));
+        assert!(total(|summary| summary.crashes) > 100);
+        assert!(total(|summary| summary.reruns) > 100);
+        assert!(total(|summary| summary.launches) > 100);
+        assert!(total(|summary| summary.fenced_steps) > 10);
+        assert!(total(|summary| summary.doubts) > 10);
+        assert!(total(|summary| summary.dead_nodes) > 10);
     }
 
     #[test]

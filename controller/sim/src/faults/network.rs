@@ -1,7 +1,8 @@
-//! Streams between agents and the controller. Like TCP they keep order; they lag, stall while a host is cut off, and
+//! Streams between agents and the controller. Like TCP they keep order; they lag, stall while their way is cut, and
 //! lose whatever is in flight when they break. Unlike TCP they also repeat messages.
 
 use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use muster_agent_logic::Input;
 use muster_core::domain::NodeId;
@@ -9,10 +10,11 @@ use muster_model::Span;
 use muster_proto::pb;
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
-use muster_wire::{peers, reports};
+use muster_wire::{fencing, reports};
 
+use super::World;
 use super::host::HostId;
-use super::{NODE_TIMEOUT, World};
+use super::links::HEAD;
 
 /// The controller's end of a stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,8 +37,16 @@ impl World {
         self.hosts.get_mut(&link.host)?.agent.as_mut()?.stream.as_mut().filter(|stream| stream.link == link)
     }
 
-    fn is_cut(&self, host: HostId) -> bool {
-        self.hosts.get(&host).is_none_or(|host| host.is_cut)
+    /// Each host has a port of its own, so that an address never comes to mean another host.
+    fn address_of(&self, id: HostId) -> SocketAddr {
+        let [a, b, c, d] = (id.0 as u32).to_be_bytes();
+        let ip = if self.hosts[&id].is_on_head { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, a, b) };
+        SocketAddr::new(ip.into(), u16::from_be_bytes([c, d]))
+    }
+
+    pub fn host_at(&self, address: &str) -> Option<HostId> {
+        let address: SocketAddr = address.parse().ok()?;
+        self.hosts.keys().copied().find(|&id| self.address_of(id) == address)
     }
 
     fn lag(&mut self) -> u64 {
@@ -48,12 +58,13 @@ impl World {
     }
 
     fn dial(&mut self, id: HostId) {
+        let can_talk = self.can_talk(id, HEAD);
         let Some(host) =
             self.hosts.get_mut(&id).filter(|host| host.agent.as_ref().is_some_and(|agent| agent.stream.is_none()))
         else {
             return;
         };
-        let process = self.controller.process.as_mut().filter(|_| !host.is_cut);
+        let process = self.controller.process.as_mut().filter(|_| can_talk);
         let node = process.as_ref().and_then(|process| {
             process
                 .core
@@ -70,7 +81,16 @@ impl World {
         process.links.insert(node, link);
         agent.stream = Some(Stream { link, node, reports: VecDeque::new(), orders: VecDeque::new() });
         self.with_core(|core| core.on_disconnect(node));
-        self.feed(id, Input::Configured { node_timeout: NODE_TIMEOUT });
+        self.feed(id, Input::Configured { node_timeout: self.controller.config.node_timeout });
+    }
+
+    pub fn send_configuration(&mut self) {
+        let text = self.controller.config.node_timeout.to_string();
+        let nodes: Vec<NodeId> =
+            self.controller.process.iter().flat_map(|process| process.links.keys().copied()).collect();
+        for node in nodes {
+            self.send_order(node, Order::Configure(pb::Configure { text: text.clone(), group: String::new() }));
+        }
     }
 
     /// The agent's end closes. The controller hears of it unless the host is cut off or gone.
@@ -80,10 +100,9 @@ impl World {
         else {
             return;
         };
+        let is_heard = self.reaches(id, HEAD);
         let links = self.controller.process.as_mut().map(|process| &mut process.links);
-        if let Some(links) = links
-            .filter(|links| links.get(&node) == Some(&link) && self.hosts.get(&id).is_some_and(|host| !host.is_cut))
-        {
+        if let Some(links) = links.filter(|links| is_heard && links.get(&node) == Some(&link)) {
             links.remove(&node);
             self.with_core(|core| core.on_disconnect(node));
         }
@@ -117,10 +136,13 @@ impl World {
     }
 
     fn deliver_order(&mut self, link: Link) {
-        if self.is_cut(link.host) && self.stream(link).is_some() {
+        if !self.reaches(HEAD, link.host) && self.stream(link).is_some() {
             return self.after(Span(500), move |world| world.deliver_order(link));
         }
         match self.stream(link).and_then(|stream| stream.orders.pop_front()) {
+            Some(Some(Order::Configure(order))) => {
+                self.feed(link.host, Input::Configured { node_timeout: order.text.parse().unwrap_or_default() })
+            }
             Some(Some(order)) => self.feed(link.host, Input::Order(order)),
             Some(None) => {
                 self.hang_up(link.host);
@@ -144,7 +166,7 @@ impl World {
     }
 
     fn deliver_report(&mut self, link: Link) {
-        if self.is_cut(link.host) && self.stream(link).is_some() {
+        if !self.reaches(link.host, HEAD) && self.stream(link).is_some() {
             return self.after(Span(500), move |world| world.deliver_report(link));
         }
         let Some((node, report)) =
@@ -152,29 +174,27 @@ impl World {
         else {
             return;
         };
-        let Some(process) = self.controller.process.as_ref().filter(|process| process.links.get(&node) == Some(&link))
-        else {
+        if self.controller.process.as_ref().is_none_or(|process| process.links.get(&node) != Some(&link)) {
             return;
-        };
+        }
         match report {
             Report::Heartbeat(_) => {
                 self.with_core(|core| core.on_heartbeat(node));
                 self.send_order(node, Order::Heard(pb::Empty {}));
             }
             Report::Hello(hello) => {
-                let addresses = peers::of(
-                    process.core.state(),
-                    node,
-                    &process.links,
-                    |link| Some(link.host.0.to_string()),
-                    "controller".into(),
-                );
-                self.send_order(node, Order::Peers(pb::PeerList { addresses }));
-                self.with_core(|core| core.on_hello(node, reports::hello(&hello, node, None, core.now())));
+                let address = self.address_of(link.host);
+                self.note_results(&hello.runs);
+                self.with_core(|core| core.on_hello(node, reports::hello(&hello, node, Some(address), core.now())));
             }
+            // As in the engine, a node that has been found silent in this turn must say hello again first.
+            _ if self.core().is_none_or(|core| !core.state().node(node).link.connected) => {}
             Report::Run(run) => {
-                _ = self.with_core(|core| core.on_report(node, &reports::report(&run, node, core.now())))
+                self.note_results(std::slice::from_ref(&run));
+                self.with_core(|core| core.on_report(node, &reports::report(&run, node, core.now())));
             }
+            Report::Lease(lease) => _ = self.with_core(|core| fencing::on_lease(core, node, &lease)),
+            Report::Testimony(testimony) => _ = self.with_core(|core| fencing::on_testimony(core, node, &testimony)),
             Report::Greeting(_) | Report::Health(_) | Report::Usage(_) => {}
         }
     }

@@ -1,6 +1,6 @@
 //! People, and their commands, which retry until they have an answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_conf::Acquire;
 use muster_core::domain::{Ask, JobKind, JobRequest, Launcher, MemoryNeed, Owner, Past, Target};
@@ -9,6 +9,7 @@ use muster_model::{Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Uid};
 
 use super::controller::{CORES, Disk};
 use super::host::HostId;
+use super::links::HEAD;
 use super::{TROUBLE, World};
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct Users {
     /// By idempotency key: the ids that were printed, and how many jobs each stands for.
     pub acknowledged: BTreeMap<u64, (JobId, u32)>,
     pub unanswered: u32,
+    /// The jobs that somebody has asked to have run again.
+    pub requeued: BTreeSet<JobId>,
 }
 
 impl Users {
@@ -54,7 +57,7 @@ impl World {
             self.controller.config.groups["burst"].provider.as_ref().and_then(|provider| provider.max_per_request()),
         );
         let partition = dice.pick(&["both", "both", "both", "burst", "urgent"]).unwrap_or_default();
-        let nodes = dice.pick(&[1, 1, 1, 2, 2, 3, 4]).unwrap_or(1).min(if partition == "urgent" { 3 } else { 4 });
+        let nodes = dice.pick(&[1, 1, 1, 2, 2, 3, 4]).unwrap_or(1).min(self.controller.nodes_in(partition));
         // A job that insists on one request, where one request cannot do, rightly waits for ever.
         let modes =
             [Acquire::Auto, Acquire::Incremental, if per_request.is_none() { Acquire::All } else { Acquire::Auto }];
@@ -76,7 +79,7 @@ impl World {
         let mut parts = vec![JobRequest { ask, dependency, ..JobRequest::default() }];
         match dice.below(8) {
             0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
-            1 if nodes < 3 => parts.push(JobRequest {
+            1 if nodes < self.controller.nodes_in(partition).min(3) => parts.push(JobRequest {
                 ask: Ask { min_nodes: Some(1), tasks: None, ..parts[0].ask.clone() },
                 ..JobRequest::default()
             }),
@@ -117,18 +120,22 @@ impl World {
             return;
         };
         self.note(format!("{action:?} of {id}"));
+        if matches!(action, Action::Requeue { .. }) {
+            self.users.requeued.insert(id);
+        }
         let filter = JobFilter { jobs: vec![Selector { id, ..Selector::default() }], ..JobFilter::default() };
         self.with_core(|core| core.control(&root(), &filter, &action, key));
     }
 
     /// A script starts one step on all of its job's nodes, and keeps asking while it lives.
     pub fn call_srun(&mut self, host: HostId, run: RunKey) {
-        let Some(own) = self.hosts.get(&host).filter(|own| own.steps.contains_key(&(run, StepId::BATCH))) else {
+        if self.hosts.get(&host).is_none_or(|own| !own.steps.contains_key(&(run, StepId::BATCH))) {
             return;
-        };
+        }
         let launcher = Launcher { host: None, port: 1, key: 1, submit_line: "srun".into() };
         let request = [StepRequest { job: run.job, ..StepRequest::default() }];
-        if own.is_cut || self.with_core(|core| core.create_step(&root(), &request, &launcher)).is_none() {
+        if !self.can_talk(host, HEAD) || self.with_core(|core| core.create_step(&root(), &request, &launcher)).is_none()
+        {
             self.after(Span(1000), move |world| world.call_srun(host, run));
         }
     }

@@ -179,7 +179,14 @@ impl World {
         };
         self.core.on_hello(
             id,
-            Hello { incarnation: incarnation.into(), hardware, address: None, problem: None, runs: Vec::new() },
+            Hello {
+                incarnation: incarnation.into(),
+                hardware,
+                address: None,
+                peer_address: None,
+                problem: None,
+                runs: Vec::new(),
+            },
         );
     }
 

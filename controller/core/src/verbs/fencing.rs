@@ -1,0 +1,206 @@
+//! A silent node, and when its jobs are known to be dead.
+//!
+//! Silence alone proves nothing: the node may be well, and the controller the one that is cut off. Its jobs are given up
+//! only when enough of its witnesses have not heard from it either, for as long as its lease can last, or when an
+//! administrator has declared it down. A reboot and a provider's word are certain too, and are dealt with elsewhere.
+
+use muster_model::{Span, Timestamp, quorum};
+
+use crate::domain::*;
+use crate::{Core, Effect, Notice, Order, State};
+
+const SHORTEST_ROUND: Span = Span::from_secs(1);
+const LONGEST_ROUND: Span = Span::from_secs(10);
+/// A witness may have heard from the node a little later than the controller did, so a second round often settles it.
+const ROUNDS_BEFORE_NOTICE: u32 = 2;
+
+/// A witness's answer to an inquiry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Testimony {
+    pub about: NodeId,
+    pub asked: Timestamp,
+    /// For this long it has answered no probe of that node's.
+    pub silent_for: Span,
+    /// It did answer one then. Otherwise that is only when its own agent started.
+    pub has_heard: bool,
+}
+
+/// Why the controller cannot give up a silent node's jobs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// Other nodes still hear from it.
+    Alive,
+    Unknown,
+}
+
+impl Doubt {
+    /// The cause, and what settles it.
+    pub fn advice(self, nodes: &str) -> String {
+        let cause = match self {
+            Self::Alive => "does not reach the controller, but other nodes hear from it, so it is still at work",
+            Self::Unknown => "is not responding, and too few other nodes can tell whether it is still at work",
+        };
+        format!(
+            "{nodes} {cause}; bring it back, or make sure that it is off and run \
+             `scontrol update NodeName={nodes} State=DOWN Reason=off`"
+        )
+    }
+}
+
+impl Core {
+    /// A reload reaches a node only while it is connected, so the time-out that it has is the least that counts.
+    pub(super) fn silence_timeout(&self, node: &Node) -> Span {
+        let own = node.record.lease.as_ref().map(|terms| terms.timeout);
+        own.unwrap_or_default().max(self.state.config.node_timeout)
+    }
+
+    /// `None` unless the node holds jobs that cannot be given up.
+    pub fn doubt(&self, node: &Node) -> Option<Doubt> {
+        if node.link.connected || node.record.down.is_none() || node.occupants.is_empty() {
+            None
+        } else if self.is_seen_alive(node) {
+            Some(Doubt::Alive)
+        } else {
+            (!node.record.declared_dead).then_some(Doubt::Unknown)
+        }
+    }
+
+    /// The nodes in doubt that the job, with all its parts, still holds.
+    pub fn doubtful_nodes(&self, job: &Job) -> Vec<(NodeId, Doubt)> {
+        let held = self.state.parts_of(job).filter_map(|part| part.life().active()).flat_map(Run::nodes);
+        held.filter_map(|id| Some((id, self.doubt(self.state.node(id))?))).collect()
+    }
+
+    fn is_seen_alive(&self, node: &Node) -> bool {
+        let seen = node.link.inquiry.as_ref().and_then(|inquiry| inquiry.seen_alive);
+        seen.is_some_and(|seen| self.now - seen < Span(self.silence_timeout(node).0 / 2))
+    }
+
+    /// It has not missed two heartbeats.
+    pub(super) fn is_answering(&self, node: &Node) -> bool {
+        let two_heartbeats = Span(self.silence_timeout(node).0 / 4);
+        node.link.connected && node.link.heard.is_some_and(|at| self.now - at < two_heartbeats)
+    }
+
+    /// For `State=DOWN`. Of a node that answers, that says nothing about what is running on it.
+    pub(super) fn declare_dead_if_silent(&mut self, id: NodeId) {
+        if !self.is_answering(self.state.node(id)) {
+            self.edit_node(id, |record| record.declared_dead = true);
+        }
+    }
+
+    pub fn on_heartbeat(&mut self, id: NodeId) {
+        self.count_silence_from_now(id);
+        if self.state.node(id).record.declared_dead {
+            self.edit_node(id, |record| record.declared_dead = false);
+        }
+    }
+
+    pub(super) fn count_silence_from_now(&mut self, id: NodeId) {
+        let link = self.state.link_mut(id);
+        link.heard = Some(self.now);
+        link.inquiry = None;
+        self.watch.sweep_by(self.now + self.state.config.node_timeout);
+    }
+
+    pub(super) fn check_silence(&mut self, id: NodeId) {
+        let node = self.state.node(id);
+        let is_powered = node.record.rental.as_ref().map_or(!node.offer.elastic, |rental| rental.power == Power::On);
+        let Some(heard) = node.link.heard.filter(|_| State::is_present(node) && is_powered) else { return };
+        let is_news = node.link.connected || node.record.down.is_none();
+        if !self.is_due(heard + self.silence_timeout(node)) {
+            return;
+        }
+        self.drop_link(id);
+        if is_news {
+            self.dismiss(id);
+            let note = self.note(Cause::Silence, "Not responding", self.operator);
+            self.edit_node(id, |record| _ = record.down.get_or_insert(note));
+            self.announce(Notice::NodeDown(id, "Not responding".into()));
+        }
+        if self.state.node(id).occupants.is_empty() {
+            self.lose(id);
+        } else {
+            self.inquire(id);
+        }
+    }
+
+    /// Asks the node's witnesses about it, round after round.
+    fn inquire(&mut self, id: NodeId) {
+        let node = self.state.node(id);
+        let witnesses = node.record.lease.as_ref().map_or(&[][..], |terms| &terms.witnesses);
+        let asked: Vec<NodeId> = witnesses.iter().copied().filter(|&id| self.state.node(id).link.connected).collect();
+        let can_settle = asked.len() >= quorum::to_give_up(witnesses.len());
+        let round_length = Span(self.silence_timeout(node).0 / 8).clamp(SHORTEST_ROUND, LONGEST_ROUND);
+        let mut inquiry = node.link.inquiry.clone().unwrap_or_default();
+        let is_round_over = inquiry.rounds == 0 || inquiry.asked + round_length <= self.now;
+
+        let has_had_answers = asked.is_empty() || inquiry.rounds > 1 || inquiry.rounds == 1 && is_round_over;
+        if node.record.declared_dead && has_had_answers && !self.is_seen_alive(node) {
+            return self.lose(id);
+        }
+        if is_round_over {
+            if !inquiry.is_announced
+                && (!can_settle || inquiry.rounds >= ROUNDS_BEFORE_NOTICE)
+                && let Some(doubt) = self.doubt(node)
+            {
+                inquiry.is_announced = true;
+                self.announce(Notice::NodeInDoubt(id, doubt));
+            }
+            inquiry.asked = self.now;
+            inquiry.rounds += 1;
+            inquiry.agreeing.clear();
+            for witness in asked {
+                self.order(witness, Order::Inquire { about: id, asked: self.now });
+            }
+        }
+        self.watch.sweep_by(inquiry.asked + round_length);
+        self.state.link_mut(id).inquiry = Some(inquiry);
+    }
+
+    pub fn on_testimony(&mut self, witness: NodeId, testimony: Testimony) {
+        let id = testimony.about;
+        let Some(terms) = self.state.node(id).record.lease.clone() else { return };
+        // The answer took some time to come, so this is if anything too late.
+        let last_heard = self.now - testimony.silent_for;
+        let Some(inquiry) = &mut self.state.link_mut(id).inquiry else { return };
+        if inquiry.asked != testimony.asked || !terms.witnesses.contains(&witness) {
+            return;
+        }
+        if last_heard + terms.timeout <= inquiry.asked {
+            inquiry.agreeing.insert(witness);
+        } else if testimony.has_heard {
+            inquiry.seen_alive = inquiry.seen_alive.max(Some(last_heard));
+        }
+        // In one and the same stretch of time it had neither the controller nor a quorum, so its lease ran out.
+        if inquiry.agreeing.len() >= quorum::to_give_up(terms.witnesses.len()) {
+            self.lose(id);
+        }
+    }
+
+    pub(super) fn drop_link(&mut self, id: NodeId) {
+        let link = self.state.link_mut(id);
+        let was_connected = std::mem::take(&mut link.connected);
+        let had_dropped = std::mem::replace(&mut link.has_dropped, true);
+        if was_connected {
+            self.effects.push(Effect::Disconnect(id));
+            self.plan.stale = true;
+        }
+        if !had_dropped {
+            self.choose_witnesses_soon();
+        }
+    }
+
+    /// Nothing runs on the node any more, for certain.
+    pub(super) fn lose(&mut self, id: NodeId) {
+        self.drop_link(id);
+        let link = self.state.link_mut(id);
+        link.heard = None;
+        link.inquiry = None;
+        self.plan.stale = true;
+        for job in self.jobs_on(id) {
+            self.fail_on(job, id);
+            self.clear(job, id, StepEnd::Lost);
+        }
+    }
+}
