@@ -195,7 +195,7 @@ class WithACluster(Case):
 
     def test_a_dump_of_slurms_keeps_its_meaning(self):
         cluster = self.up()
-        cluster.write("site.cfg", "Account - 'lab':Fairshare=parent\nParent - 'lab'\n"
+        cluster.write("site.cfg", "# A comment\rAccount - 'lab':Fairshare=parent\rParent - 'lab'\n"
                       "User - 'ann':Fairshare=2147483647:MaxJobs=50\nUser - 'ann':Partition='debug':Fairshare=1:MaxJobs=1\n"
                       "User - 'bob':Partition='debug':Fairshare=4:MaxJobs=2\n")
         self.assertIn("ann for partition debug is left out", cluster.run("sacctmgr -i load site.cfg").stderr)

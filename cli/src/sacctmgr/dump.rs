@@ -99,6 +99,7 @@ pub fn load(book: &mut Book, words: &[String]) -> Result<bool> {
     };
     let text = String::from_utf8(read_file(&path)?)
         .map_err(|_| Failure::new(format!("{path} is not UTF-8 text; save it as UTF-8")))?;
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let placed = |number: usize, failure: Failure| failure.within(format_args!("{path}:{number}"));
     let mut parent = ROOT.to_owned();
     let mut entries = Vec::new();
