@@ -7,7 +7,7 @@ use muster_conf::{Config, Provider};
 use muster_proto::pb;
 use nix::unistd::{AccessFlags, access};
 
-use super::{print, removals, tell};
+use super::{missing_qos, print, removals, tell};
 use crate::shared::output::clean;
 use crate::shared::rpc::Controller;
 
@@ -34,6 +34,10 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     }
     for line in &settings.overrides {
         print(format_args!("  {}", clean(line)))?;
+    }
+    let accounts = controller.call(&pb::Empty {}, async |mut control, request| control.get_accounts(request).await)?;
+    for (what, fix) in missing_qos::find(&new, &accounts) {
+        tell(format_args!("warning: {}; {}", clean(&what), clean(&fix)));
     }
     if old.groups != new.groups || old.partitions != new.partitions {
         for warning in removals::warnings(&controller, &old, &new)? {

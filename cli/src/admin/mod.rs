@@ -7,6 +7,7 @@ mod join;
 mod link;
 mod logind;
 mod manual;
+mod missing_qos;
 mod removals;
 mod services;
 mod up;

@@ -29,6 +29,7 @@ pub struct Setup {
 pub struct Overview {
     pub cluster: pb::Cluster,
     pub config: Config,
+    pub accounts: pb::Accounts,
     pub version: String,
 }
 
@@ -105,6 +106,7 @@ pub async fn examine(name: &str, setup: &Setup, findings: &mut Findings) -> Opti
         let text = control.get_settings(pb::Empty {}).await.ok()?.into_inner().text;
         Some(Overview {
             cluster,
+            accounts: control.get_accounts(pb::Empty {}).await.ok()?.into_inner(),
             config: muster_conf::parse(&text, "").map(|loaded| loaded.config).unwrap_or_default(),
             version: pong.version,
         })

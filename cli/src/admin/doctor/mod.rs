@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use indexmap::IndexMap;
 use muster_model::hostlist;
 
-use super::print;
+use super::{missing_qos, print};
 use crate::shared::output::clean;
 
 /// Beyond this, time stamps mislead and `make` misbehaves on shared folders.
@@ -51,7 +51,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let own_name = super::short_host_name()?;
     let setup = host::setup(&own_name, &mut findings);
     let scope = match host::examine(&own_name, &setup, &mut findings).await {
-        Some(cluster) => nodes::examine(&cluster, &setup, &options.users, &mut findings).await?,
+        Some(cluster) => {
+            for (what, fix) in missing_qos::find(&cluster.config, &cluster.accounts) {
+                findings.warning(&own_name, what, fix);
+            }
+            nodes::examine(&cluster, &setup, &options.users, &mut findings).await?
+        }
         None => "Checked this host only, because the controller gives no answer.".into(),
     };
 

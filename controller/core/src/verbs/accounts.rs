@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::partitions::is_plain_name;
 use super::{Caller, Right};
 use crate::domain::*;
-use crate::state::Scope;
+use crate::state::{Scope, qos_of};
 use crate::{Core, Refusal, RefusalKind};
 
 const MAX_DEPTH: usize = 32;
@@ -73,6 +73,13 @@ impl Core {
             gone_accounts.chain(gone_qos).find(|(_, scope)| self.state.index.tally(scope).records > 0)
         {
             return Err(Refusal::wrong_state(format!("Job(s) active, cancel job(s) before remove: {name} is in use")));
+        }
+        for partition in &self.state.partitions {
+            let is_deleted = |qos: &Name| before.qos(qos).is_some() && accounts.qos(qos).is_none();
+            if let Some(qos) = qos_of(&partition.config).filter(is_deleted) {
+                let name = &partition.name;
+                return refuse(format!("partition {name} names QOS {qos}; remove that from the configuration first"));
+            }
         }
         self.edit_site(|site| site.accounts = Arc::new(accounts));
         Ok(())
