@@ -88,5 +88,6 @@ pub enum Notice {
     BlockOpened(GroupId),
     BlockClosing(GroupId),
     BlockClosed(GroupId),
+    MissingQos { partition: Name, qos: Name },
     QueueBlocked { partition: Name, job: JobId, cause: String },
 }

@@ -104,7 +104,11 @@ impl Engine {
         let line = format_args!("{} {} {}", event.kind, event.subject, event.detail.escape_debug());
         match notice {
             Notice::JobSubmitted(_) | Notice::JobStarted { .. } | Notice::JobEnded(_) => tracing::debug!("{line}"),
-            Notice::NodeDown(..) | Notice::NodeInDoubt(..) | Notice::NodeDrained(..) | Notice::QueueBlocked { .. } => {
+            Notice::NodeDown(..)
+            | Notice::NodeInDoubt(..)
+            | Notice::NodeDrained(..)
+            | Notice::MissingQos { .. }
+            | Notice::QueueBlocked { .. } => {
                 tracing::warn!("{line}")
             }
             _ => tracing::info!("{line}"),

@@ -40,6 +40,9 @@ pub fn event(core: &Core, notice: &Notice) -> Option<pb::ClusterEvent> {
         Notice::BlockOpened(id) => ("block.opened", group(id), String::new()),
         Notice::BlockClosing(id) => ("block.closing", group(id), String::new()),
         Notice::BlockClosed(id) => ("block.closed", group(id), String::new()),
+        Notice::MissingQos { partition, qos } => {
+            ("partition.missing_qos", partition.to_string(), format!("it names QOS {qos}, which does not exist"))
+        }
         Notice::QueueBlocked { partition, job: id, cause } => {
             ("queue.blocked", partition.to_string(), format!("by job {}: {cause}", job(id)))
         }

@@ -128,7 +128,7 @@ impl<'a> Orders<'a> {
             stdout: text(&labels.stdout)
                 .unwrap_or_else(|| if job.array().is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into()),
             stderr: text(&labels.stderr).unwrap_or_default(),
-            append: labels.append == Some(true),
+            append: job.appends(),
             job_name: job.name().into(),
             array_job: job.array().map(|array| array.0),
             array_index: if let Member::Task { index, .. } = job.status.member { Some(index) } else { None },

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use muster_conf::Config;
 use muster_model::Uid;
 
-use crate::Core;
-use crate::domain::{Cause, Eviction, NodeId, Note};
+use crate::domain::{Cause, Eviction, NodeId, Note, Partition};
 use crate::state::{Event, JobChange};
+use crate::{Core, Notice};
 
 impl Core {
     pub fn configure(&mut self, config: Arc<Config>) {
@@ -29,6 +29,17 @@ impl Core {
             self.check_hardware(id);
         }
         self.follow_blocks();
+        self.report_missing_qos();
+    }
+
+    /// Not an error, because a QOS is added through a running controller.
+    fn report_missing_qos(&mut self) {
+        let missing = |partition: &Partition| {
+            Some(Notice::MissingQos { qos: self.state.missing_qos(partition)?, partition: partition.name.clone() })
+        };
+        for notice in self.state.partitions.iter().filter_map(missing).collect::<Vec<_>>() {
+            self.announce(notice);
+        }
     }
 
     /// A drain from the file replaces one that would end by itself, or the node would then be back in service.
