@@ -200,7 +200,8 @@ impl Jobs {
         all.set("MUSTER_HOSTFILE", self.files.host_file(run, job).display());
         let socket = self.startup.socket();
         all.if_given(SOCKET_VARIABLE, (socket != Path::new(USUAL_SOCKET)).then(|| socket.display()));
-        if self.startup.trial && job.nodes != self.startup.node {
+        let has_parts = || variables::get(&job.environment, "SLURM_HET_SIZE").is_some();
+        if self.startup.trial && (job.nodes != self.startup.node || has_parts()) {
             // Open MPI names its shared memory after the host, so ranks of two nodes on one host would take the same.
             all.set("OMPI_MCA_btl", "^vader,sm");
         }

@@ -25,6 +25,19 @@ int main(int argc, char **argv) {
     for (;;) pause();
 }
 """
+# Prints the size of its world, or aborts if it is given an argument.
+SIZE = r"""
+#include <mpi.h>
+#include <stdio.h>
+int main(int argc, char **argv) {
+    int size;
+    MPI_Init(&argc, &argv);
+    if (argc > 1) MPI_Abort(MPI_COMM_WORLD, 7);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    printf("%d\n", size);
+    return MPI_Finalize();
+}
+"""
 
 
 def build(lab, library, source=ROOT / "tests/clients/lib/ring.c"):
@@ -60,6 +73,42 @@ class Mpi(Case):
         for library in TUNING:
             ring = lab.out(f"{build(lab, library)} -w n1 -n2 ./program : -w n3 ./program")
             self.assertEqual(ring, "size=3 sum=14 ring=123 n1/2 n1/2 n3/1")
+
+    @in_lab()
+    def test_two_parts_of_a_step_can_share_a_node(self, lab):
+        srun = build(lab, "openmpi").replace("self,tcp", "self,vader,tcp")
+        self.assertRegex(lab.out(f"{srun} -w n1 -n2 ./program : -w n1 -n2 ./program"), "^size=4 sum=30 ring=1234 ")
+
+    @in_lab()
+    def test_a_lone_task_runs_programs_side_by_side_and_outlives_one_that_aborts(self, lab):
+        script = "./program abort >/dev/null; echo $?; ./program & ./program & ./program; wait"
+        for library in TUNING:
+            lines = lab.out(f"{build(lab, library, lab.write('size.c', SIZE))} -w n1 bash -c '{script}'").split()
+            self.assertEqual(lines, ["7", "1", "1", "1"])
+
+    @in_lab()
+    def test_ranks_run_one_program_after_another_from_a_child_process(self, lab):
+        lab.write("twice.py", "import subprocess\nfor _ in range(2): subprocess.run('./program', check=True)\n")
+        for library in TUNING:
+            lines = lab.out(f"{build(lab, library)} -w n1,n2 -n4 -c2 /usr/bin/python3 twice.py").splitlines()
+            self.assertEqual(lines, ["size=4 sum=30 ring=1234 n1/2 n1/2 n2/2 n2/2"] * 2)
+
+    @in_lab()
+    def test_programs_that_cannot_be_matched_end_the_step_and_name_the_way_out(self, lab):
+        uneven = "./program; [ $SLURM_PROCID = 0 ] || ./program"
+        overlapping = "[ $SLURM_PROCID = 0 ] || exec sleep 600; ./program & ./program; wait"
+        for library in TUNING:
+            srun = build(lab, library)
+            for nodes, script in [(1, uneven), (2, uneven), (2, overlapping)]:
+                self.assertIn("use --mpi=none", lab.refusal(f"{srun} -N{nodes} -n2 bash -c '{script}'"))
+
+    @in_lab("--nodes 1")
+    def test_only_the_jobs_user_is_answered_at_a_pmi_port(self, lab):
+        lab.submit("--wrap \"srun sh -c 'echo \\$PMI_PORT >port; exec sleep 600'\"", user="user1")
+        port = until(lambda: lab.read("port")).strip().replace(":", "/")
+        call = f"bash -c 'exec 3<>/dev/tcp/{port}; echo cmd=init pmi_version=1 >&3; head -n1 <&3'"
+        self.assertEqual(lab.run(f"on n1 as-user user2 {call}").stdout, "")
+        self.assertRegex(lab.out(f"on n1 as-user user1 {call}"), "^cmd=response_to_init rc=0")
 
     @in_lab()
     def test_open_mpi_shares_memory_within_a_node_and_leaves_none_behind(self, lab):
@@ -116,7 +165,7 @@ class Mpi(Case):
     def test_a_node_without_libpmix_says_so_instead_of_running_ranks_alone(self, lab):
         done = lab.run(f"MUSTER_PMIX_LIBRARY=/no/libpmix.so {build(lab, 'openmpi')} -N2 ./program")
         self.assertEqual((done.returncode, done.stdout), (1, ""))
-        self.assertIn("Install libpmix", done.stderr)
+        self.assertRegex(done.stderr, "Install libpmix.*--mpi=none")
 
     def test_a_rank_that_sends_nonsense_fails_only_its_own_step(self):
         cluster = self.up("--nodes 1 --cpus 4")
@@ -129,7 +178,7 @@ class Mpi(Case):
             "printf 'cmd=init pmi_version=2\\n-1    '",
         ]:
             task = shlex.quote(f"[ $PMI_RANK = 1 ] && {nonsense} >&$PMI_FD; sleep 600")
-            self.assertIn("task 1: broke the PMI protocol", cluster.refusal(f"srun -n2 bash -c {task}"))
+            self.assertIn("task 1: broke the PMI protocol", cluster.refusal(f"srun --mpi=pmi2 -n2 bash -c {task}"))
         cluster.write("go", "")
         cluster.await_state(other, "COMPLETED")
 

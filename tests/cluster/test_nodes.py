@@ -183,6 +183,28 @@ class Health(Case):
         cluster.await_state(job, "OUT_OF_MEMORY")
         self.assertIn("memory limit of 40M", cluster.read("out"))
 
+    def test_a_mapped_file_is_not_counted_as_the_jobs_memory(self):
+        cluster = self.up("--nodes 1")
+        cluster.write("task", """#!/usr/bin/python3
+import mmap, os, time
+held = b"x" * (40 << 20)
+with open("data", "rb") as file:
+    mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+sum(mapped[at] for at in range(0, len(mapped), 4096))
+open("up", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.1)
+""")
+        cluster.out("head -c 200M /dev/zero >data")
+        if cluster.out("stat -f -c %T .") == "tmpfs":
+            self.skipTest("a file in tmpfs is memory")
+        job = cluster.submit("--mem=100M task")
+        until((cluster.folder / "up").exists)
+        cluster.out(f"sstat -j {job}.batch; touch go")
+        cluster.await_state(job, "COMPLETED")
+        peak = until(lambda: cluster.out(f"sacct -nP -j {job}.batch -o MaxRSS --units=M"))
+        self.assertTrue(40 <= float(peak.strip("M")) < 80, peak)
+
 
 class AgainstRoot(Case):
     @in_lab("--nodes 1")
@@ -235,14 +257,14 @@ class AgainstRoot(Case):
         )
         # 255 is the shell's own, and 13 the rank's PMI socket.
         self.assertEqual(
-            lab.out("as-user user1 srun ./task").split(), ["0", "1", "13", "2", "255", "0" * 16, "4001", "4100"]
+            lab.out("as-user user1 srun --mpi=pmi2 ./task").split(), ["0", "1", "13", "2", "255", "0" * 16, "4001", "4100"]
         )
         lab.out("as-user user1 sbatch -W -o out task")
         self.assertEqual(lab.read("out").split(), ["0", "1", "2", "255", "0" * 16, "4001", "4100"])
 
     @in_lab("--nodes 1")
     def test_another_user_can_neither_read_nor_join_a_job(self, lab):
-        job = started(lab, "", 'srun sh -c "echo \\$SLURM_SRUN_COMM_PORT \\$\\$ >port; ' + GATE + '"')
+        job = started(lab, "", 'srun --mpi=pmi2 sh -c "echo \\$SLURM_SRUN_COMM_PORT \\$\\$ >port; ' + GATE + '"')
         port, pid = until(lambda: lab.read("port")).split()
         for path in [
             f"{SPOOL}/jobs/{job}-0.script",

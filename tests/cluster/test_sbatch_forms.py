@@ -67,6 +67,7 @@ ACCEPTED = [
     ("#SBATCH --mail-user=\n#SBATCH\n#SBATCH -J abc", ["JobName=abc\n"], ""),
     ("#SBATCH -J a\\ b", ["JobName=a b\n"], ""),
     ("#PBS -N abc\n#PBS -l nodes=2:ppn=3,walltime=1:30:00", ["JobName=abc\n", "NumTasks=6", "TimeLimit=01:30:00"], ""),
+    ("#SBATCH -J hinted --hint=multithread", ["JobName=hinted\n"], "--hint=multithread has no effect"),
     ("#SBATCH -J own\n#PBS -N abc\n#PBS -k oe", ["JobName=own\n"], "#PBS -k oe has no effect"),
     ("#BSUB -J abc -W 1:30", ["JobName=abc\n", "TimeLimit=01:30:00"], ""),
     ("#SLURM -J abc", ["JobName=abc\n"], "#SLURM on line 2 is obeyed"),
@@ -98,7 +99,6 @@ REFUSED = [
     ("#SBATCH --mem=1G\n#SBATCH --mem-per-cpu=1G", 1, ["are mutually exclusive.", "line 3"]),
     ('\n#SBATCH -J "abc', 1, ["Unmatched", "line 3"]),
     ("#SBATCH -p Debug", 1, ["Invalid partition name specified", "Debug"]),
-    ("#SBATCH --hint=multithread", 1, ["sibling threads"]),
     ("#SBATCH --threads-per-core=2", 1, ["sibling threads"]),
     ("#SBATCH --container=/x", 255, ["--container is not supported"]),
 ]

@@ -164,3 +164,27 @@ class Steps(Case):
             cluster.out("srun -n2 --task-prolog=./before --task-epilog=./after sh -c 'echo $A$HOME'"), "b c\nb c"
         )
         self.assertEqual(sorted(cluster.read("log").splitlines()), ["after 0", "after 1"])
+
+    def test_srun_ends_with_its_job_whatever_it_waits_for_before_the_step(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("mkfifo pipe")
+        cluster.write("slow", "#!/bin/sh\nexec sleep 600\n", 0o755)
+        for words in ["-o pipe true", "-i pipe true", "--multi-prog pipe", "--prolog=./slow true"]:
+            for ending in ["scancel --me", "kill $!"]:
+                line = f"srun -Q {words} & until squeue -hs | grep -q .; do sleep 0.1; done; {ending}; wait $!"
+                self.assertIn("before the step began", cluster.refusal(line))
+                until(lambda: cluster.out("squeue -h"), "")
+
+    def test_input_that_cannot_be_read_is_not_taken_for_an_empty_file(self):
+        cluster = self.up("--nodes 1")
+        self.assertIn("cannot read the tasks' input: Is a directory", cluster.refusal("srun -i /tmp wc -c"))
+
+    def test_a_step_of_a_job_is_told_its_own_distribution(self):
+        cluster = self.up("--nodes 1")
+        line = "salloc -Q -m block srun -m plane=2 printenv SLURM_DISTRIBUTION SLURM_DIST_PLANESIZE"
+        self.assertEqual(cluster.out(line), "plane\n2")
+
+    def test_srun_says_when_export_gives_way_to_the_callers_value(self):
+        done = self.up("--nodes 1").run("A=1 B=2 srun -Q --export=ALL,A=9,B=2,C=3 printenv A B C")
+        self.assertEqual(done.stdout.split(), ["1", "2", "3"])
+        self.assertRegex(done.stderr, "^srun: warning: --export has no effect on A,[^\n]*\n$")

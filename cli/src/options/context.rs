@@ -1,16 +1,18 @@
 //! What a job inherits from the command that submits it: variables, soft limits and the umask.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use muster_proto::pb;
 use muster_proto::step::LIMITS;
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 
-use super::JobOptions;
 use super::values::{self, invalid};
+use super::{JobOptions, Source};
 use crate::shared::failure::Result;
+use crate::shared::output;
 
 /// How the names start of the variables that describe a running job, and would mislead a job submitted from it.
 const JOB_DESCRIPTION: &str = "ARRAY_ CPU_BIND CPUS_ DISTRIBUTION DIST_ GPU GTIDS HET_ JOB LAUNCH_ LOCALID MEM_ NNODES \
@@ -36,7 +38,21 @@ pub fn limit_names(value: &str) -> Result<Vec<&'static str>> {
 impl JobOptions {
     /// For the tasks of `srun`.
     pub fn step_context(&self) -> Result<pb::UserContext> {
-        Ok(self.context(self.exported(own_variables())?))
+        let mut variables = self.exported(own_variables())?;
+        // As in Slurm. Inside a job the list is usually `sbatch`'s, which must not undo what the script has set since.
+        if self.exports_all() {
+            for (name, listed) in split_list(self.export_list()).filter_map(|item| split_assignment(item.as_bytes())) {
+                let Some(own) = std::env::var_os(OsStr::from_bytes(&name)) else { continue };
+                if own.as_bytes() != listed && self.source("export") == Some(Source::CommandLine) {
+                    let shown = String::from_utf8_lossy(&name);
+                    output::warn(format_args!(
+                        "--export has no effect on {shown}, which is set already; put {shown}=VALUE before srun"
+                    ));
+                }
+                variables.insert(name, own.into_vec());
+            }
+        }
+        Ok(self.context(variables))
     }
 
     /// For a batch script.
@@ -85,10 +101,18 @@ impl JobOptions {
         }
     }
 
+    fn export_list(&self) -> &str {
+        self.export.as_deref().unwrap_or(if self.export_file.is_some() { "NONE" } else { "ALL" })
+    }
+
+    fn exports_all(&self) -> bool {
+        split_list(self.export_list()).any(|item| is_word(item, "ALL"))
+    }
+
     /// Applies `--export` and `--export-file`. `SLURM_*` variables always pass.
     fn exported(&self, own: Variables) -> Result<Variables> {
-        let list = self.export.as_deref().unwrap_or(if self.export_file.is_some() { "NONE" } else { "ALL" });
-        let all = split_list(list).any(|item| is_word(item, "ALL"));
+        let list = self.export_list();
+        let all = self.exports_all();
         let named = |name: &[u8]| split_list(list).any(|item| item.as_bytes() == name);
         let mut variables = own;
         variables.retain(|name, _| all || name.starts_with(b"SLURM_") || name.starts_with(b"MUSTER_") || named(name));

@@ -54,7 +54,7 @@ pub const RESOURCES: &[Row] = &[
         "sockets to a node, cores to a socket and threads to a core",
         |o, v| values::node_shape(&mut o.request, v),
     ),
-    Row::works("--hint=HINT", "nomultithread and compute_bound are always met; multithread is refused", |_, v| {
+    Row::works("--hint=HINT", "nomultithread and compute_bound are always met; the others have no effect", |_, v| {
         values::hint(v)
     })
     .env("+SLURM_HINT SBATCH_HINT SALLOC_HINT"),

@@ -235,7 +235,7 @@ pub fn threads_per_core(value: &str) -> Result {
 pub fn hint(value: &str) -> Result {
     for hint in value.split(',') {
         match choice("hint", hint, &["nomultithread", "compute_bound", "memory_bound", "multithread"])?.as_str() {
-            "multithread" => return Err(Failure::new(format!("--hint=multithread cannot be met: {NO_SIBLINGS}"))),
+            "multithread" => output::warn(format_args!("--hint=multithread has no effect: {NO_SIBLINGS}")),
             "memory_bound" => output::warn("--hint=memory_bound has no effect: use --ntasks-per-socket=1"),
             _ => {}
         }

@@ -14,8 +14,10 @@ pub struct Fences {
     waiting: bool,
     /// A rank has connected through PMIx.
     joined: bool,
-    /// Ranks that have ended without finalising.
-    gone: BTreeMap<u32, RankStage>,
+    /// Ranks that have ended. One that had finalised is still missed by any later program.
+    gone: BTreeSet<u32>,
+    /// The first of them that never spoke either protocol.
+    first_silent: Option<u32>,
 }
 
 struct Gathering {
@@ -57,8 +59,9 @@ impl Fences {
     }
 
     pub fn note_exit(&mut self, exit: &pb::TaskExit) {
-        if exit.stage() != RankStage::Finalised {
-            self.gone.insert(exit.rank, exit.stage());
+        self.gone.insert(exit.rank);
+        if exit.stage() == RankStage::Silent {
+            self.first_silent.get_or_insert(exit.rank);
         }
     }
 
@@ -66,8 +69,11 @@ impl Fences {
     pub fn missing_rank(&self) -> Option<u32> {
         let needed =
             |rank: &u32| self.waiting || self.open.keys().any(|(_, ranks)| ranks.is_empty() || ranks.contains(rank));
-        let possible = self.waiting || self.joined || !self.open.is_empty();
-        let mut gone = self.gone.iter().take_while(|_| possible);
-        gone.find(|&(rank, &stage)| needed(rank) || self.joined && stage == RankStage::Silent).map(|(&rank, _)| rank)
+        // Under PMIx, the others need a rank from the start.
+        let never_joined = self.first_silent.filter(|_| self.joined);
+        if !self.waiting && self.open.is_empty() {
+            return never_joined;
+        }
+        self.gone.iter().copied().find(needed).or(never_joined)
     }
 }

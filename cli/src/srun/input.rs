@@ -44,7 +44,8 @@ impl Input {
                     .map_err(|cause| format!("cannot read input: {cause}")),
             };
             let file = file.map_err(Failure::new)?;
-            let started = std::thread::Builder::new().spawn(move || read(&file, requests, events));
+            let is_named = matches!(task.routes[0], Route::Here(_));
+            let started = std::thread::Builder::new().spawn(move || read(&file, is_named, requests, events));
             started.map_err(|cause| Failure::new(format!("cannot start a thread: {cause}")))?;
         }
         let mut input = Self { behind: fed().map(|task| (task.station, 0)).collect(), reader, reading: false };
@@ -78,7 +79,7 @@ impl Input {
     }
 }
 
-fn read(mut file: &File, requests: mpsc::Receiver<()>, events: Events) {
+fn read(mut file: &File, is_named: bool, requests: mpsc::Receiver<()>, events: Events) {
     // In the background, reading the terminal then fails instead of stopping srun.
     let _ = SigSet::from(Signal::SIGTTIN).thread_block();
     let mut piece = vec![0; PIECE_BYTES];
@@ -88,7 +89,13 @@ fn read(mut file: &File, requests: mpsc::Receiver<()>, events: Events) {
                 Err(Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => std::thread::sleep(RETRY),
                 Err(Errno::EIO) if file.is_terminal() => std::thread::sleep(RETRY),
-                result => break result.unwrap_or(0),
+                Ok(count) => break count,
+                // The tasks must not take a part of a file for all of it.
+                Err(errno) if is_named || errno == Errno::ESTALE || errno == Errno::EIO && is_file(file) => {
+                    return events.send(Event::InputFailed(errno.into()));
+                }
+                // As under `nohup`, or after the terminal has gone.
+                Err(_) => break 0,
             }
         };
         events.send(Event::Input(piece[..count].into()));
@@ -96,6 +103,10 @@ fn read(mut file: &File, requests: mpsc::Receiver<()>, events: Events) {
             return;
         }
     }
+}
+
+fn is_file(file: &File) -> bool {
+    file.metadata().is_ok_and(|file| file.is_file())
 }
 
 /// While this lives, every key goes to the task's terminal as it is typed, Ctrl-C and Ctrl-Z included.

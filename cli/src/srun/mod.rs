@@ -14,9 +14,11 @@ mod plan;
 mod request;
 mod routes;
 mod step;
+mod waiting;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::client::{self, Client};
@@ -113,10 +115,28 @@ async fn run_step(
         signal = signals.interruption() => return Err(refused(Failure::new(format!("cancelled by {signal}")))),
     };
     // From here a failure closes the listener, and the nodes that find it closed end the step.
-    let plan = Plan::new(parts, contexts, reply, protocols)?;
-    run_hook(whole.prolog.as_deref(), &plan, whole, "prolog_srun").await;
+    let reads_file = parts.iter().any(|part| part.options.multi_prog);
+    let make_plan = move || Plan::new(parts, contexts, reply, protocols).map(Arc::new);
+    let plan = match reads_file {
+        true => waiting::interruptibly(waiting::on_a_thread(make_plan), job, signals).await?,
+        false => make_plan()?,
+    };
+    let prolog = run_hook(whole.prolog.as_deref(), &plan, whole, "prolog_srun");
+    waiting::interruptibly(
+        async {
+            prolog.await;
+            Ok(())
+        },
+        job,
+        signals,
+    )
+    .await?;
     let outcome = step::run(&plan, whole, listener, Duration::from_secs(allocation.kill_wait), job, signals).await;
-    run_hook(whole.epilog.as_deref(), &plan, whole, "epilog_srun").await;
+    tokio::select! {
+        biased;
+        () = run_hook(whole.epilog.as_deref(), &plan, whole, "epilog_srun") => {}
+        _ = signals.interruption() => {}
+    }
     outcome
 }
 
@@ -157,7 +177,7 @@ async fn run_hook(program: Option<&str>, plan: &Plan, options: &JobOptions, cont
     let Some(program) = program.filter(|program| !program.eq_ignore_ascii_case("none")) else { return };
     let mut command = tokio::process::Command::new(program);
     command.args(&options.command).envs(plan.environment().pairs()).env("SLURM_SCRIPT_CONTEXT", context);
-    match command.status().await {
+    match command.kill_on_drop(true).status().await {
         Ok(status) if status.success() => {}
         Ok(status) => crate::shared::output::error(format_args!("{program} failed ({status})")),
         Err(cause) => crate::shared::output::error(format_args!("cannot run {program}: {cause}")),

@@ -218,6 +218,16 @@ impl Plan {
             set(&["SLURM_NTASKS", "SLURM_NPROCS"], &tasks);
             set(&["SLURM_TASKS_PER_NODE"], &tasks_per_node);
         }
+        // As in a job's own variables, a plane's size stands apart, and an arbitrary layout is not handed on.
+        if let Some(layout) = part.options.request.distribution.as_ref().filter(|text| !text.starts_with("arbitrary")) {
+            match layout.strip_prefix("plane=").filter(|size| size.parse::<u32>().is_ok()) {
+                Some(size) => {
+                    set(&["SLURM_DISTRIBUTION"], "plane");
+                    set(&["SLURM_DIST_PLANESIZE"], size);
+                }
+                None => set(&["SLURM_DISTRIBUTION"], layout),
+            }
+        }
         if let Some(cpus) = part.request.cpus_per_task {
             set(&["SLURM_CPUS_PER_TASK"], &cpus.to_string());
         }

@@ -9,7 +9,7 @@ use muster_model::hostlist;
 use muster_proto::pb::to_node::Message as Down;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, Ending, JobState, RankStage, StepEnd};
-use muster_proto::step::shell_status;
+use muster_proto::step::{FOR_INDEPENDENT_TASKS, shell_status};
 use nix::sys::signal::Signal;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -21,6 +21,7 @@ use super::input::{self, Input, RawTerminal};
 use super::nodes::{self, Connection, Outbox};
 use super::output::Output;
 use super::plan::Plan;
+use super::waiting;
 use crate::options::JobOptions;
 use crate::salloc::job::Job;
 use crate::salloc::signals::Signals;
@@ -41,6 +42,7 @@ pub enum Event {
     Heard(usize, Up),
     Closed(usize, io::Result<StepEnd>),
     Input(Vec<u8>),
+    InputFailed(io::Error),
     OutputFailed(io::Error),
     Flushed,
 }
@@ -75,7 +77,7 @@ enum Timer {
 }
 
 pub async fn run(
-    plan: &Plan,
+    plan: &Arc<Plan>,
     options: &JobOptions,
     listener: TcpListener,
     kill_wait: Duration,
@@ -84,7 +86,12 @@ pub async fn run(
 ) -> Result<Outcome> {
     let (sender, mut events) = mpsc::unbounded_channel();
     let sender = Events(sender);
-    let mut step = Step::new(plan, options, kill_wait, sender.clone())?;
+    let open = {
+        let (plan, label, events) = (plan.clone(), options.label, sender.clone());
+        move || Ok((Input::open(&plan, events.clone())?, Output::open(&plan, label, events)?))
+    };
+    let (input, output) = waiting::interruptibly(waiting::on_a_thread(open), job, signals).await?;
+    let mut step = Step::new(plan, options, kill_wait, sender.clone(), input, output);
     let _terminal = plan.terminal.then(|| signals.follow_window().map(|()| RawTerminal::enter())).transpose()?;
     let door = tokio::spawn(nodes::accept(listener, sender));
     while !step.unfinished.is_empty() || step.timers.contains_key(&Timer::Verdict) {
@@ -139,19 +146,26 @@ struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    fn new(plan: &'a Plan, options: &'a JobOptions, kill_wait: Duration, events: Events) -> Result<Self> {
+    fn new(
+        plan: &'a Plan,
+        options: &'a JobOptions,
+        kill_wait: Duration,
+        events: Events,
+        input: Input,
+        output: Output,
+    ) -> Self {
         let (mut expected, mut unfinished) = (HashMap::new(), BTreeMap::new());
         for (index, station) in plan.stations.iter().enumerate() {
             let (sender, outbox) = mpsc::unbounded_channel();
             expected.insert((station.job, station.node.clone()), (index, outbox));
             unfinished.insert(index, sender);
         }
-        Ok(Self {
+        Self {
             plan,
             options,
             kill_wait,
-            input: Input::open(plan, events.clone())?,
-            output: Output::open(plan, options.label, events.clone())?,
+            input,
+            output,
             events,
             expected,
             unfinished,
@@ -164,7 +178,7 @@ impl<'a> Step<'a> {
             cancelled: false,
             job_is_over: false,
             last_interrupt: None,
-        })
+        }
     }
 
     fn happen(&mut self, event: Event) {
@@ -190,6 +204,11 @@ impl<'a> Step<'a> {
             Event::Input(piece) => {
                 let stations = self.input.distribute();
                 self.send(stations, Down::Input(piece));
+            }
+            Event::InputFailed(cause) => {
+                self.error(&format!("cannot read the tasks' input: {cause}"));
+                self.verdict.get_or_insert(FAILURE);
+                self.stop(false, true);
             }
             Event::OutputFailed(cause) => self.output_failed(&cause),
             Event::Closed(..) | Event::Flushed => {}
@@ -226,7 +245,7 @@ impl<'a> Step<'a> {
         }
         if let Some(rank) = self.fences.missing_rank().filter(|_| self.exits.count() < self.plan.tasks.len()) {
             let status = self.exits.of(rank).filter(|&status| shell_status(status) != 0).unwrap_or(FAILURE);
-            self.fail(rank, "ended while the other ranks wait for it", status);
+            self.fail(rank, &format!("ended while the other ranks wait for it; {FOR_INDEPENDENT_TASKS}"), status);
         }
     }
 

@@ -71,7 +71,9 @@ pub enum Source {
     Srun,
     Output(usize),
     Input,
+    /// The number is the connection's own.
     Pmi(usize),
+    PmiPort(usize),
     Pmix,
 }
 

@@ -46,6 +46,8 @@ const OF_A_STEP: &[&str] = &[
 /// What connects a rank to its launcher.
 const OF_A_RANK: &[&str] = &[
     "PMI_FD",
+    "PMI_PORT",
+    "PMI_ID",
     "PMI_RANK",
     "PMI_SIZE",
     "PMI_JOBID",

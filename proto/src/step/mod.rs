@@ -20,6 +20,8 @@ pub const VERSION: u32 = 1;
 pub const PIECE_BYTES: usize = 64 << 10;
 /// The pieces of input that `srun` may send before a node has passed them on.
 pub const INPUT_WINDOW: usize = 16;
+/// Ends each message about a step whose MPI programs cannot be served.
+pub const FOR_INDEPENDENT_TASKS: &str = "if the tasks are not meant to be ranks of one program, use --mpi=none";
 /// The resource limits that a task can inherit, by their names in `--propagate`.
 pub const LIMITS: [(&str, Resource); 10] = [
     ("AS", Resource::RLIMIT_AS),

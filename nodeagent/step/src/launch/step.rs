@@ -47,12 +47,14 @@ pub fn start(
     let mut shared = Environment::from_iter(context.environment);
     variables::of_node(&mut shared, order, launch.node_index, &ranks);
     if let Some(world) = launch.world.take() {
-        layout::size(&world.layout).ok_or_else(|| refuse("srun sent a layout of ranks that no step has".into()))?;
+        let size = layout::size(&world.layout);
+        let size = size.ok_or_else(|| refuse("srun sent a layout of ranks that no step has".into()))?;
+        session.survives_aborts = size == 1 && world.pmi && world.pmix;
         if world.pmi && world.pmix {
             // MPICH 5 refuses to choose. A build that has only PMIx takes this to mean its default.
             shared.suggest("MPIR_CVAR_PMI_VERSION", 1);
         }
-        session.pmi = world.pmi.then(|| pmi::Service::new(&world, &ranks));
+        session.pmi = world.pmi.then(|| pmi::Service::new(&world, &ranks, tasks.setting.user.uid));
         session.pmix = pmix::Gate::open(order, world, launch.node_index, &ranks, &shared).map_err(failed)?;
     }
     session.streams = Streams::new(launch.whole_lines);
@@ -63,7 +65,7 @@ pub fn start(
     for (index, ((task, seat), files)) in launch.tasks.iter().zip(seats).zip(&files).enumerate() {
         let mut environment = shared.clone();
         variables::of_task(&mut environment, order, task.rank, index, &seat);
-        let pmi = session.pmi.as_mut().map(|pmi| pmi.connect(&mut environment)).transpose().map_err(failed)?;
+        let pmi = session.pmi.as_mut().map(|pmi| pmi.offer(&mut environment)).transpose().map_err(failed)?.flatten();
         if let Some(pmix) = &session.pmix {
             pmix.advertise(task.rank, &mut environment);
         }

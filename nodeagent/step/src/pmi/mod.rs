@@ -1,100 +1,223 @@
-//! PMI-1 and PMI-2, on a socket that each task inherits.
+//! PMI-1 and PMI-2, at a port of each task's own or on a socket that it inherits.
+//!
+//! The socket is what `--mpi=pmi2` means in Slurm. It serves one program, since MPICH shuts it down when it finalises,
+//! and only one that has been handed it. So by default there is a port, which any of the task's processes can call.
 
+mod caller;
 mod mapping;
+mod programs;
 mod server;
 #[cfg(test)]
 mod tests;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::io;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::environment::Environment;
-use muster_proto::step::frame::MAX_FRAME_BYTES;
+use muster_proto::step::{FOR_INDEPENDENT_TASKS, layout};
 use nix::poll::PollFlags;
 
-use self::server::Server;
+use self::programs::{Member, Programs};
 use crate::channel::{Channel, Source, Watch};
-use crate::process::spawn::PMI_FD;
+use crate::process::spawn::{PMI_FD, describe};
+
+/// Beyond one for each task. Further callers wait until there is room.
+const SPARE_CONNECTIONS: usize = 1024;
+/// How `init` and `initack` begin.
+const GREETING: &[u8] = b"cmd=init";
 
 pub struct Service {
-    server: Server,
-    /// For each task that has started, until it closes its end or breaks the protocol.
-    sockets: Vec<Option<Channel>>,
-    fenced_bytes: usize,
+    programs: Programs,
+    name: String,
+    size: u32,
+    uid: u32,
+    uses_ports: bool,
+    /// For each task that has started, until it ends.
+    ports: Vec<Option<TcpListener>>,
+    connections: BTreeMap<usize, Connection>,
+    by_member: BTreeMap<Member, usize>,
+    last_connection: usize,
+}
+
+struct Connection {
+    channel: Channel,
+    task: usize,
+    /// Absent until a caller has greeted, so that a look at the port is not taken for a program.
+    member: Option<Member>,
 }
 
 impl Service {
-    pub fn new(world: &pb::World, ranks: &[u32]) -> Self {
-        Self { server: Server::new(world, ranks), sockets: Vec::new(), fenced_bytes: 0 }
+    pub fn new(world: &pb::World, ranks: &[u32], uid: u32) -> Self {
+        Self {
+            programs: Programs::new(world, ranks),
+            name: server::public_name(world).into(),
+            size: layout::size(&world.layout).unwrap_or(0),
+            uid,
+            uses_ports: world.pmix,
+            ports: Vec::new(),
+            connections: BTreeMap::new(),
+            by_member: BTreeMap::new(),
+            last_connection: 0,
+        }
     }
 
-    /// Returns the next task's end of its socket.
-    pub fn connect(&mut self, environment: &mut Environment) -> io::Result<OwnedFd> {
+    /// Tells the next task where to find the service. Returns its end of the socket, if it is to inherit one.
+    pub fn offer(&mut self, environment: &mut Environment) -> io::Result<Option<OwnedFd>> {
+        let task = self.ports.len();
+        environment.set("PMI_RANK", self.programs.rank(task));
+        environment.set("PMI_SIZE", self.size);
+        environment.set("PMI_JOBID", &self.name);
+        if self.uses_ports {
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| {
+                io::Error::other(format!("no port for PMI: {}; {FOR_INDEPENDENT_TASKS}", describe(&error)))
+            })?;
+            port.set_nonblocking(true)?;
+            environment.set("PMI_PORT", port.local_addr()?);
+            // The port says who calls, but MPICH 5 runs as rank 0 of 1 unless it has an id to greet with.
+            environment.set("PMI_ID", self.programs.rank(task));
+            self.ports.push(Some(port));
+            return Ok(None);
+        }
         let (ours, theirs) = UnixStream::pair()?;
         environment.set("PMI_FD", PMI_FD);
-        environment.set("PMI_RANK", self.server.rank(self.sockets.len()));
-        environment.set("PMI_SIZE", self.server.size());
-        environment.set("PMI_JOBID", &self.server.name);
-        self.sockets.push(Some(Channel::new(ours)));
-        Ok(theirs.into())
+        self.ports.push(None);
+        let id = self.add(task, Channel::new(ours));
+        self.join(id, task, &mut Vec::new());
+        Ok(Some(theirs.into()))
     }
 
     pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
-        for (task, socket) in self.sockets.iter().enumerate() {
-            if let Some(socket) = socket {
-                // A task that does not read its answers is not heard.
-                let interest = if socket.outbox.is_empty() { PollFlags::POLLIN } else { PollFlags::POLLOUT };
-                watch.add(Source::Pmi(task), socket, interest);
+        for (&id, Connection { channel, .. }) in &self.connections {
+            // A task that does not read its answers is not heard.
+            let interest = if channel.outbox.is_empty() { PollFlags::POLLIN } else { PollFlags::POLLOUT };
+            watch.add(Source::Pmi(id), channel, interest);
+        }
+        if self.connections.len() < self.ports.len() + SPARE_CONNECTIONS {
+            for (task, port) in self.ports.iter().enumerate() {
+                if let Some(port) = port {
+                    watch.add(Source::PmiPort(task), port, PollFlags::POLLIN);
+                }
             }
         }
     }
 
-    pub fn ready(&mut self, task: usize, news: &mut Vec<Up>) {
-        let Some(Some(socket)) = self.sockets.get_mut(task) else { return };
-        let open = match socket.outbox.is_empty() {
-            true => socket.fill().is_ok() && self.server.receive(task, socket.inbox.buffer(), news),
-            false => socket.flush().is_ok(),
-        };
-        if !open {
-            self.sockets[task] = None;
+    /// Anybody on the node can call, but only the job's user is answered.
+    pub fn accept(&mut self, task: usize, news: &mut Vec<Up>) {
+        let Some(Some(port)) = self.ports.get(task) else { return };
+        let caller = port.accept().and_then(|(stream, _)| Ok((caller::uid(&stream)?, stream)));
+        match caller {
+            Ok((uid, stream)) if uid == Some(self.uid) => {
+                let _ = stream.set_nodelay(true);
+                self.add(task, Channel::new(stream));
+            }
+            Ok(_) => {}
+            Err(error) if [io::ErrorKind::WouldBlock, io::ErrorKind::ConnectionAborted].contains(&error.kind()) => {}
+            Err(error) => {
+                self.ports[task] = None;
+                let cause = format!(
+                    "its node cannot take a PMI call: {}; use --mpi=pmi2, or {FOR_INDEPENDENT_TASKS}",
+                    describe(&error)
+                );
+                news.push(abort(self.programs.rank(task), cause));
+            }
+        }
+    }
+
+    pub fn ready(&mut self, id: usize, news: &mut Vec<Up>) {
+        if !self.serve(id, news)
+            && let Some(Connection { member: Some(member), .. }) = self.connections.remove(&id)
+        {
+            self.by_member.remove(&member);
+            self.programs.leave(member);
         }
         self.answer();
     }
 
+    /// Returns whether the connection stays open.
+    fn serve(&mut self, id: usize, news: &mut Vec<Up>) -> bool {
+        let Some(Connection { channel, task, member }) = self.connections.get_mut(&id) else { return false };
+        if !channel.outbox.is_empty() {
+            return channel.flush().is_ok();
+        }
+        if channel.fill().is_err() {
+            return false;
+        }
+        if member.is_none() {
+            let task = *task;
+            let heard = channel.inbox.buffer();
+            if !heard.starts_with(GREETING) {
+                return GREETING.starts_with(heard);
+            }
+            self.join(id, task, news);
+        }
+        let Some(Connection { channel, member: Some(member), .. }) = self.connections.get_mut(&id) else {
+            return false;
+        };
+        self.programs.receive(*member, channel.inbox.buffer(), news)
+    }
+
+    fn add(&mut self, task: usize, channel: Channel) -> usize {
+        self.last_connection += 1;
+        self.connections.insert(self.last_connection, Connection { channel, task, member: None });
+        self.last_connection
+    }
+
+    fn join(&mut self, id: usize, task: usize, news: &mut Vec<Up>) {
+        if let (Some(member), Some(connection)) = (self.programs.join(task, news), self.connections.get_mut(&id)) {
+            connection.member = Some(member);
+            self.by_member.insert(member, id);
+        }
+    }
+
     pub fn fence_done(&mut self, data: &[u8]) -> io::Result<()> {
-        self.fenced_bytes += data.len();
-        if self.fenced_bytes > MAX_FRAME_BYTES {
+        if !self.programs.fence_done(data) {
             return Err(io::Error::other("it sent more PMI data than a step may have"));
         }
-        self.server.fence_done(data);
         self.answer();
         Ok(())
     }
 
     /// Of a task that has ended, which may have sent its abort just before.
     pub fn last_stage(&mut self, task: usize, news: &mut Vec<Up>) -> RankStage {
-        self.ready(task, news);
-        self.server.stage(task)
+        let own: Vec<usize> = self.by_member.range(Member::all_of(task)).map(|(_, &id)| id).collect();
+        for id in own {
+            self.ready(id, news);
+        }
+        if let Some(port) = self.ports.get_mut(task) {
+            *port = None;
+        }
+        self.programs.task_ended(task)
     }
 
     fn answer(&mut self) {
-        for (task, answer) in self.server.answers.drain(..) {
-            if let Some(Some(socket)) = self.sockets.get_mut(task) {
-                socket.outbox.extend(answer);
-                let _ = socket.flush();
+        for (member, answer) in self.programs.answers.drain(..) {
+            if let Some(connection) = self.by_member.get(&member).and_then(|id| self.connections.get_mut(id)) {
+                connection.channel.outbox.extend(answer);
+                let _ = connection.channel.flush();
             }
         }
     }
 }
 
-/// The exit status and the explanation for a call of `MPI_Abort`.
-pub fn aborted(code: i64, message: &[u8]) -> (u32, String) {
+/// For a rank that cannot be served.
+pub fn abort(rank: u32, cause: String) -> Up {
+    Up::Abort(pb::RankAbort { rank, code: 1, cause, called: false })
+}
+
+pub fn overlapped(rank: u32) -> Up {
+    abort(rank, format!("began an MPI program before its last had finalised; {FOR_INDEPENDENT_TASKS}"))
+}
+
+/// For a call of `MPI_Abort`.
+pub fn aborted(rank: u32, code: i64, message: &[u8]) -> pb::RankAbort {
     // Only eight bits reach a shell, and a failure must not turn into 0.
     let status = if code == 0 { 0 } else { u32::from(code as u8).max(1) };
     let words = if message.is_empty() { String::new() } else { format!(": {}", wire::quoted(message)) };
-    (status, format!("called MPI_Abort with code {code}{words}"))
+    pb::RankAbort { rank, code: status, cause: format!("called MPI_Abort with code {code}{words}"), called: true }
 }

@@ -11,13 +11,13 @@ use super::mapping::process_mapping;
 use super::wire::{self, Message, Version, quoted};
 
 /// What the ranks of one node may put, with an allowance for each entry's bookkeeping.
-const MAX_PUT_BYTES: usize = 32 << 20;
+pub const MAX_PUT_BYTES: usize = 32 << 20;
 const ENTRY_BYTES: usize = 128;
 const MAX_VALUE_BYTES: usize = 4096;
 const MAPPING: &[u8] = b"PMI_process_mapping";
 
 pub struct Server {
-    pub name: String,
+    name: String,
     layout: Vec<pb::RankRun>,
     size: u32,
     application: u32,
@@ -42,12 +42,14 @@ struct Client {
 }
 
 impl Server {
-    pub fn new(world: &pb::World, ranks: &[u32]) -> Self {
+    pub fn new(world: &pb::World, ranks: &[u32], program: u64) -> Self {
         let client =
             |&rank| Client { rank, version: Version::One, stage: RankStage::Silent, in_fence: None, awaits: None };
         Self {
-            // Without its secret last part, since MPI libraries use this in file names.
-            name: world.name.rsplit_once('.').map_or("", |(public, _)| public).into(),
+            name: match program {
+                0 => public_name(world).into(),
+                later => format!("{}.{later}", public_name(world)),
+            },
             layout: world.layout.clone(),
             size: layout::size(&world.layout).unwrap_or(0),
             application: world.application,
@@ -60,11 +62,15 @@ impl Server {
         }
     }
 
-    pub fn size(&self) -> usize {
+    pub fn put_bytes(&self) -> usize {
+        self.put_bytes
+    }
+
+    fn size(&self) -> usize {
         self.size as usize
     }
 
-    pub fn rank(&self, task: usize) -> u32 {
+    fn rank(&self, task: usize) -> u32 {
         self.clients[task].rank
     }
 
@@ -74,28 +80,30 @@ impl Server {
 
     /// Takes the whole messages out of `bytes`. Returns false if the task has aborted or broken the protocol.
     pub fn receive(&mut self, task: usize, bytes: &mut Vec<u8>, news: &mut Vec<Up>) -> bool {
+        let rank = self.rank(task);
         let mut taken = 0;
-        let (code, cause) = loop {
+        let broke = |cause| super::abort(rank, format!("broke the PMI protocol: {cause}"));
+        let failure = loop {
             match wire::parse(&bytes[taken..], self.clients[task].version) {
                 Ok(None) => {
                     bytes.drain(..taken);
                     return true;
                 }
-                Ok(Some((request, _))) if request.get("cmd") == Some(b"abort") => break abort(&request),
+                Ok(Some((request, _))) if request.get("cmd") == Some(b"abort") => break abort(rank, &request),
                 Ok(Some((request, length))) => match self.serve(task, &request, news) {
                     Ok(()) => taken += length,
-                    Err(cause) => break (1, format!("broke the PMI protocol: {cause}")),
+                    Err(cause) => break broke(cause),
                 },
-                Err(cause) => break (1, format!("broke the PMI protocol: {cause}")),
+                Err(cause) => break broke(cause),
             }
         };
-        news.push(Up::Abort(pb::RankAbort { rank: self.rank(task), code, cause }));
+        news.push(failure);
         false
     }
 
     fn serve(&mut self, task: usize, request: &Message, news: &mut Vec<Up>) -> Result<(), String> {
         if request.get("mcmd").is_some() {
-            return Err("it asked to spawn processes, which srun does not do; start the program with mpiexec".into());
+            return Err("it asked to spawn processes, which srun does not do; use mpiexec, or --mpi=none".into());
         }
         let command = request.get("cmd").ok_or("a message has no cmd")?;
         let client = &mut self.clients[task];
@@ -112,6 +120,13 @@ impl Server {
                         .with("pmi_version", major)
                         .with("pmi_subversion", minor),
                 )
+            }
+            (b"initack", Version::One) => {
+                let facts = [("size", self.size), ("rank", client.rank), ("debug", 0)];
+                let facts = facts.map(|(key, value)| Message::new("set").with(key, value.to_string()));
+                let lines = [Message::new("initack")].into_iter().chain(facts);
+                self.answers.push((task, lines.flat_map(|line| line.encode(version)).collect()));
+                None
             }
             _ if client.stage != RankStage::Initialised => return Err(format!("{} came before init", quoted(command))),
             (_, Version::One) => self.serve_one(task, command, request, news)?,
@@ -265,6 +280,11 @@ impl Server {
     }
 }
 
+/// Without its secret last part, since MPI libraries use this in file names.
+pub fn public_name(world: &pb::World) -> &str {
+    world.name.rsplit_once('.').map_or("", |(public, _)| public)
+}
+
 fn field<'a>(request: &'a Message, key: &str) -> Result<&'a [u8], String> {
     request.get(key).ok_or_else(|| format!("a message has no {key}"))
 }
@@ -276,7 +296,7 @@ fn found(answer: Message, value: Option<Vec<u8>>) -> Message {
     }
 }
 
-fn abort(request: &Message) -> (u32, String) {
+fn abort(rank: u32, request: &Message) -> Up {
     let code = request.get("exitcode").and_then(|code| str::from_utf8(code).ok()?.parse::<i64>().ok()).unwrap_or(1);
-    super::aborted(code, request.get("message").or(request.get("msg")).unwrap_or_default())
+    Up::Abort(super::aborted(rank, code, request.get("message").or(request.get("msg")).unwrap_or_default()))
 }

@@ -5,11 +5,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::mapping::process_mapping;
+use super::programs::{Member, Programs};
 use super::server::Server;
 use super::wire::{MAX_MESSAGE_BYTES, Message, Version, parse};
 
 fn server(ranks: &[u32]) -> Server {
-    Server::new(&pb::World { name: "7.0.secret".into(), layout: compress(&[0, 0, 1]), ..Default::default() }, ranks)
+    Server::new(&pb::World { name: "7.0.secret".into(), layout: compress(&[0, 0, 1]), ..Default::default() }, ranks, 0)
 }
 
 /// Returns the news for srun, and the answers as text.
@@ -41,7 +42,55 @@ fn an_abort_keeps_its_code_and_never_becomes_a_success() {
     for (code, status) in [(7, 7), (256, 1), (-1, 255)] {
         let (news, _) = say(&mut server(&[2]), 0, &format!("cmd=abort exitcode={code} message=no \x1b[2J\n"));
         let cause = format!("called MPI_Abort with code {code}: \"no \\x1b[2J\"");
-        assert_eq!(news, [Up::Abort(pb::RankAbort { rank: 2, code: status, cause })]);
+        assert_eq!(news, [Up::Abort(pb::RankAbort { rank: 2, code: status, cause, called: true })]);
+    }
+}
+
+fn programs(layout: &[u32], ranks: &[u32]) -> Programs {
+    Programs::new(&pb::World { name: "7.0.secret".into(), layout: compress(layout), ..Default::default() }, ranks)
+}
+
+/// Begins the task's next program with these lines. Returns the news for srun, and the last answer.
+fn begin(programs: &mut Programs, task: usize, lines: &str) -> (Option<Member>, Vec<Up>, String) {
+    let mut news = Vec::new();
+    let member = programs.join(task, &mut news);
+    if let Some(member) = member {
+        programs.receive(member, &mut format!("cmd=init pmi_version=1\n{lines}").into(), &mut news);
+    }
+    let answer = programs.answers.drain(..).next_back().map(|(_, answer)| String::from_utf8(answer).unwrap());
+    (member, news, answer.unwrap_or_default())
+}
+
+#[test]
+fn a_program_reads_nothing_of_the_one_before_it() {
+    let mut programs = programs(&[0, 0], &[0, 1]);
+    let (first, ..) = begin(&mut programs, 0, "cmd=put key=k value=old\ncmd=finalize\n");
+    programs.leave(first.unwrap());
+    assert!(begin(&mut programs, 0, "cmd=get key=k\n").2.contains("rc=1"));
+    assert!(begin(&mut programs, 1, "cmd=get key=k\n").2.contains("value=old"));
+}
+
+#[test]
+fn only_a_task_that_is_alone_may_run_two_programs_at_once() {
+    let mut alone = programs(&[0], &[0]);
+    for _ in 0..2 {
+        let (_, news, answer) = begin(&mut alone, 0, "cmd=barrier_in\n");
+        assert_eq!((news, &*answer), (Vec::new(), "cmd=barrier_out rc=0\n"));
+    }
+    let mut pair = programs(&[0, 1], &[1]);
+    begin(&mut pair, 0, "");
+    let (member, news, _) = begin(&mut pair, 0, "");
+    assert!(member.is_none() && matches!(&news[..], [Up::Abort(abort)] if abort.cause.ends_with("--mpi=none")));
+}
+
+#[test]
+fn finished_programs_count_against_no_limit() {
+    let mut programs = programs(&[0, 0], &[0, 1]);
+    let puts: String = (0..50).map(|key| format!("cmd=put key={key} value={}\n", "v".repeat(4000))).collect();
+    for task in [0, 1].repeat(100) {
+        let (member, news, _) = begin(&mut programs, task, &format!("{puts}cmd=finalize\n"));
+        assert_eq!(news, []);
+        programs.leave(member.unwrap());
     }
 }
 

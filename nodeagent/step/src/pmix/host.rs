@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use muster_proto::pb;
 use muster_proto::pb::pmix_message::Message;
-use muster_proto::step::{frame, layout};
+use muster_proto::step::{FOR_INDEPENDENT_TASKS, frame, layout};
 
 use super::library::{Library, Reply};
 
@@ -124,9 +124,9 @@ impl Host {
             let nodes = self.setup.world.iter().flat_map(|world| layout::expand(&world.layout));
             let rank = nodes.take_while(|&node| node != self.setup.node_index).count() as u32;
             let cause = format!(
-                "the program speaks PMIx, which this node cannot serve: {cause}. Install libpmix 4.2 or later on the nodes, or start the program with mpirun"
+                "the program speaks PMIx, which this node cannot serve: {cause}. Install libpmix 4.2 or later on the nodes, or start the program with mpirun; {FOR_INDEPENDENT_TASKS}"
             );
-            send(Message::Abort(pb::RankAbort { rank, code: 1, cause }));
+            send(Message::Abort(pb::RankAbort { rank, code: 1, cause, called: false }));
         };
         self.server.get_or_init(|| start().map_err(complain).ok()).as_ref()
     }
@@ -146,10 +146,13 @@ impl Host {
             }
         }
         client.set_read_timeout(None)?;
-        let Some((_, address)) = self.server() else {
+        let Some((library, address)) = self.server() else {
             // A rank that was turned away would carry on alone. It waits instead for the step's end.
             return io::copy(&mut client, &mut io::sink()).map(drop);
         };
+        if self.setup.world.as_ref().is_some_and(|world| layout::size(&world.layout) == Some(1)) {
+            library.count_lone_rank_again().map_err(io::Error::other)?;
+        }
         let mut server = TcpStream::connect(address)?;
         server.set_nodelay(true)?;
         client.set_nodelay(true)?;

@@ -5,7 +5,6 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::ptr::{from_ref, null, null_mut};
 
-use muster_model::hostlist;
 use muster_proto::pb;
 use muster_proto::pb::pmix_message::Message;
 use muster_proto::step::layout;
@@ -36,9 +35,25 @@ struct Info([u8; 552]);
 enum Value<'a> {
     Flag(bool),
     Text(&'a str),
+    Short(u16),
     Number(u32),
     Rank(u32),
     Map(*const c_char),
+    List(List),
+}
+
+/// `pmix_data_array_t`.
+#[repr(C)]
+struct List {
+    kind: u16,
+    length: usize,
+    items: *const Info,
+}
+
+impl List {
+    fn of(items: &[Info]) -> Self {
+        Self { kind: 24, length: items.len(), items: items.as_ptr() }
+    }
 }
 
 type Release = unsafe extern "C" fn(Context);
@@ -67,6 +82,7 @@ impl Reply {
 pub struct Library {
     name: String,
     load_info: unsafe extern "C" fn(*mut Info, *const c_char, *const c_void, u16) -> Status,
+    register: unsafe extern "C" fn(*const u8, c_int, *mut Info, usize, Context, Context) -> Status,
     request_data: unsafe extern "C" fn(*const Process, FetchCallback, Context) -> Status,
     finalize: unsafe extern "C" fn() -> Status,
 }
@@ -75,7 +91,7 @@ impl Library {
     /// Starts the server and registers the step. Returns the address at which it listens.
     pub fn start(setup: &pb::PmixSetup) -> Result<(Self, SocketAddr), String> {
         let world = setup.world.as_ref().ok_or("there are no ranks")?;
-        let names = hostlist::expand(&world.nodes).map_err(|error| error.to_string())?;
+        let names = super::host_names(world);
         let node = names.get(setup.node_index as usize).ok_or("this node has no ranks")?;
         let mut ranks_on = vec![Vec::new(); names.len()];
         for (rank, node) in (0u32..).zip(layout::expand(&world.layout)) {
@@ -95,13 +111,12 @@ impl Library {
             let library = Self {
                 name: world.name.clone(),
                 load_info: symbol(handle, c"PMIx_Info_load")?,
+                register: symbol(handle, c"PMIx_server_register_nspace")?,
                 request_data: symbol(handle, c"PMIx_server_dmodex_request")?,
                 finalize: symbol(handle, c"PMIx_server_finalize")?,
             };
             let init: unsafe extern "C" fn(*const *const (), *mut Info, usize) -> Status =
                 symbol(handle, c"PMIx_server_init")?;
-            let register: unsafe extern "C" fn(*const u8, c_int, *mut Info, usize, Context, Context) -> Status =
-                symbol(handle, c"PMIx_server_register_nspace")?;
             let admit: unsafe extern "C" fn(*const Process, u32, u32, Context, Context, Context) -> Status =
                 symbol(handle, c"PMIx_server_register_client")?;
             let variables: unsafe extern "C" fn(*const Process, *mut *mut *const c_char) -> Status =
@@ -143,16 +158,11 @@ impl Library {
                 (c"pmix.nmap", Value::Map(nodes)),
                 (c"pmix.pmap", Value::Map(ranks)),
             ])?;
+            if world.application != 0 {
+                facts.extend(library.describe_ranks(&ranks_on, setup.node_index, world.application)?);
+            }
             let first = library.process(leader);
-            let status = register(
-                first.name.as_ptr(),
-                local.len() as c_int,
-                facts.as_mut_ptr(),
-                facts.len(),
-                null_mut(),
-                null_mut(),
-            );
-            check("PMIx_server_register_nspace", status)?;
+            library.register_step(local.len(), &mut facts)?;
             for &rank in local {
                 let (uid, gid) = (Uid::current().as_raw(), Gid::current().as_raw());
                 check(
@@ -172,6 +182,49 @@ impl Library {
         }
     }
 
+    fn register_step(&self, local_ranks: usize, facts: &mut [Info]) -> Result<(), String> {
+        let name = self.process(0).name;
+        // SAFETY: the name and the facts outlive the call, which returns when the library is done with them.
+        let status = unsafe {
+            (self.register)(
+                name.as_ptr(),
+                local_ranks as c_int,
+                facts.as_mut_ptr(),
+                facts.len(),
+                null_mut(),
+                null_mut(),
+            )
+        };
+        check("PMIx_server_register_nspace", status)
+    }
+
+    /// The library counts out a rank that has left without finalising, and then completes no fence of its next program.
+    pub fn count_lone_rank_again(&self) -> Result<(), String> {
+        self.register_step(1, &mut self.infos(&[(c"pmix.reg.nodata", Value::Flag(true))])?)
+    }
+
+    /// Open MPI asks for its application by rank, and the library's own answer is 0. Told that, it no longer works
+    /// out where any rank is, so it is told that too.
+    fn describe_ranks(&self, ranks_on: &[Vec<u32>], own_node: u32, application: u32) -> Result<Vec<Info>, String> {
+        let mut described = Vec::new();
+        for (node, ranks) in (0..).zip(ranks_on) {
+            for (local_rank, &rank) in (0..=u16::MAX).zip(ranks) {
+                let mut values = vec![
+                    (c"pmix.rank", Value::Rank(rank)),
+                    (c"pmix.nodeid", Value::Number(node)),
+                    (c"pmix.lrank", Value::Short(local_rank)),
+                    (c"pmix.nrank", Value::Short(local_rank)),
+                ];
+                if node == own_node {
+                    values.push((c"pmix.appnum", Value::Number(application)));
+                }
+                let facts = self.infos(&values)?;
+                described.extend(self.infos(&[(c"pmix.pdata", Value::List(List::of(&facts)))])?);
+            }
+        }
+        Ok(described)
+    }
+
     fn infos(&self, values: &[(&CStr, Value<'_>)]) -> Result<Vec<Info>, String> {
         let load = |(key, value): &(&CStr, Value<'_>)| {
             let (mut info, owned) =
@@ -179,9 +232,11 @@ impl Library {
             let (data, kind): (*const c_void, u16) = match value {
                 Value::Flag(flag) => (from_ref(flag).cast(), 1),
                 Value::Text(_) => (owned.as_ptr().cast(), 3),
+                Value::Short(number) => (from_ref(number).cast(), 13),
                 Value::Number(number) => (from_ref(number).cast(), 14),
                 Value::Rank(rank) => (from_ref(rank).cast(), 40),
                 Value::Map(map) => (map.cast(), 49),
+                Value::List(list) => (from_ref(list).cast(), 39),
             };
             // SAFETY: the data is of the kind named, and the library copies it.
             check("PMIx_Info_load", unsafe { (self.load_info)(&mut info, key.as_ptr(), data, kind) }).map(|()| info)
@@ -283,8 +338,7 @@ unsafe extern "C" fn abort(
 ) -> Status {
     // SAFETY: the library passes a string or null.
     let message = if message.is_null() { c"" } else { unsafe { CStr::from_ptr(message) } };
-    let (code, cause) = crate::pmi::aborted(status.into(), message.to_bytes());
-    host::send(Message::Abort(pb::RankAbort { rank: process.rank, code, cause }));
+    host::send(Message::Abort(crate::pmi::aborted(process.rank, status.into(), message.to_bytes())));
     DONE
 }
 

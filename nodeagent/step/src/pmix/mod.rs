@@ -7,7 +7,7 @@
 mod host;
 mod library;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -16,18 +16,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use muster_model::Span;
+use muster_model::{Span, hostlist};
 use muster_proto::pb::pmix_message::Message;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::environment::Environment;
 use muster_proto::step::frame::MAX_FRAME_BYTES;
-use muster_proto::step::seal;
+use muster_proto::step::{FOR_INDEPENDENT_TASKS, layout, seal};
 use nix::poll::PollFlags;
 use nix::sys::socket::{Backlog, listen};
 
 pub use self::host::host;
 use crate::channel::{Channel, Source, Watch};
+use crate::launch::step::MAX_TASKS_ON_NODE;
+use crate::pmi;
 use crate::process::spawn::{Program, Stream, as_user};
 use crate::process::tasks::Tasks;
 
@@ -39,6 +41,8 @@ const SERVER_NAME: &str = "muster-step";
 pub struct Gate {
     name: String,
     node: String,
+    /// Two parts of a heterogeneous step are on one node.
+    shares_a_node: bool,
     node_index: u32,
     port: u16,
     folder: PathBuf,
@@ -48,7 +52,26 @@ pub struct Gate {
     link: Option<Channel>,
     /// A rank of this node's, for failures that are no one rank's.
     first_rank: u32,
-    stages: HashMap<u32, RankStage>,
+    /// The step has one task.
+    is_alone: bool,
+    ranks: HashMap<u32, Progress>,
+    /// The most programs that a rank here has begun, and the fewest that one had when it ended.
+    most_begun: u64,
+    fewest_at_end: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    programs_begun: u64,
+    stage: RankStage,
+}
+
+/// Each part of a step has its own server on a node, and PMIx allows one to a host. So a node that comes up again gets
+/// another name.
+fn host_names(world: &pb::World) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let names = hostlist::expand(&world.nodes).unwrap_or_default().into_iter().enumerate();
+    names.map(|(index, name)| if seen.insert(name.clone()) { name } else { format!("{name}+{index}") }).collect()
 }
 
 impl Gate {
@@ -71,6 +94,8 @@ impl Gate {
         let library = environment.get(LIBRARY_VARIABLE).map_or(OsStr::new("libpmix.so.2"), OsStr::from_bytes);
         let mut link = Channel::new(ours);
         let name = world.name.clone();
+        let names = host_names(&world);
+        let is_alone = layout::size(&world.layout) == Some(1);
         let setup = pb::PmixSetup {
             world: Some(world),
             node_index,
@@ -80,14 +105,18 @@ impl Gate {
         link.send(&pb::PmixMessage { message: Some(Message::Setup(setup)) });
         Ok(Some(Self {
             name,
-            node: order.node.clone(),
+            node: names.get(node_index as usize).unwrap_or(&order.node).clone(),
+            shares_a_node: names.iter().any(|name| name.contains('+')),
             node_index,
             port: listener.local_addr()?.port(),
             folder: folder.into(),
             unstarted: Some((listener, theirs)),
             link: Some(link),
             first_rank: ranks.first().copied().unwrap_or(0),
-            stages: HashMap::new(),
+            is_alone,
+            ranks: HashMap::new(),
+            most_begun: 0,
+            fewest_at_end: u64::MAX,
         }))
     }
 
@@ -104,6 +133,12 @@ impl Gate {
         environment.set("PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC");
         environment.set("PMIX_SERVER_TMPDIR", self.folder.display());
         environment.set("PMIX_HOSTNAME", &self.node);
+        if self.shares_a_node {
+            // Open MPI names its shared memory after the host and the local rank, which each part counts from 0.
+            for name in ["OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"] {
+                environment.suggest(name, self.folder.display());
+            }
+        }
         // Clients choose their wire format by this, and every later server speaks this one's.
         environment.set("PMIX_VERSION", "4.2.0");
     }
@@ -138,17 +173,18 @@ impl Gate {
         let Some(link) = self.link.as_mut().filter(|_| self.unstarted.is_none()) else { return };
         let _ = link.flush();
         let mut open = link.fill().is_ok();
+        let mut messages = Vec::new();
         while let Some(message) = link.inbox.message::<pb::PmixMessage>().inspect_err(|_| open = false).ok().flatten() {
-            match message.message {
-                Some(Message::Fence(fence)) => news.push(Up::Fence(fence)),
-                Some(Message::Fetch(fetch)) => news.push(Up::Fetch(fetch)),
-                Some(Message::Abort(abort)) => news.push(Up::Abort(abort)),
-                Some(Message::Connected(rank)) if self.stages.len() < crate::launch::step::MAX_TASKS_ON_NODE => {
-                    news.extend(self.stages.is_empty().then_some(Up::Joined(pb::Empty {})));
-                    self.stages.insert(rank, RankStage::Initialised);
-                }
-                Some(Message::Finalised(rank)) => {
-                    self.stages.entry(rank).and_modify(|stage| *stage = RankStage::Finalised);
+            messages.extend(message.message);
+        }
+        for message in messages {
+            match message {
+                Message::Fence(fence) => news.push(Up::Fence(fence)),
+                Message::Fetch(fetch) => news.push(Up::Fetch(fetch)),
+                Message::Abort(abort) => news.push(Up::Abort(abort)),
+                Message::Connected(rank) if self.ranks.len() <= MAX_TASKS_ON_NODE => self.connected(rank, news),
+                Message::Finalised(rank) => {
+                    self.ranks.entry(rank).and_modify(|progress| progress.stage = RankStage::Finalised);
                 }
                 _ => {}
             }
@@ -158,13 +194,30 @@ impl Gate {
         }
     }
 
+    fn connected(&mut self, rank: u32, news: &mut Vec<Up>) {
+        if self.ranks.is_empty() {
+            news.push(Up::Joined(pb::Empty {}));
+        }
+        let progress = self.ranks.entry(rank).or_default();
+        if progress.stage == RankStage::Initialised && !self.is_alone {
+            news.push(pmi::overlapped(rank));
+        }
+        progress.stage = RankStage::Initialised;
+        progress.programs_begun += 1;
+        self.most_begun = self.most_begun.max(progress.programs_begun);
+        self.report_a_wait_in_vain(news);
+    }
+
+    /// The library passes a fence on only when all of the node's ranks are in it, so srun would not see this one.
+    fn report_a_wait_in_vain(&self, news: &mut Vec<Up>) {
+        if self.most_begun > self.fewest_at_end && !self.is_alone {
+            news.push(Up::Waiting(pb::Empty {}));
+        }
+    }
+
     fn fail(&mut self, how: &str, news: &mut Vec<Up>) {
         self.link = None;
-        news.push(Up::Abort(pb::RankAbort {
-            rank: self.first_rank,
-            code: 1,
-            cause: format!("its node's PMIx server {how}"),
-        }));
+        news.push(pmi::abort(self.first_rank, format!("its node's PMIx server {how}; {FOR_INDEPENDENT_TASKS}")));
     }
 
     pub fn pass_on(&mut self, message: Message) -> io::Result<()> {
@@ -181,7 +234,10 @@ impl Gate {
     /// Of a rank that has ended. The host says that a rank has finalised before it lets that rank go on.
     pub fn last_stage(&mut self, rank: u32, news: &mut Vec<Up>) -> RankStage {
         self.listen(news);
-        self.stages.get(&rank).copied().unwrap_or(RankStage::Silent)
+        let progress = self.ranks.get(&rank).copied().unwrap_or_default();
+        self.fewest_at_end = self.fewest_at_end.min(progress.programs_begun);
+        self.report_a_wait_in_vain(news);
+        progress.stage
     }
 
     /// Tells the host to tidy up and go. Returns whether there is one.

@@ -15,7 +15,7 @@ use self::link::Link;
 use self::streams::Streams;
 use crate::channel::{Source, Watch};
 use crate::process::tasks::{Ended, Tasks};
-use crate::{pmi, pmix};
+use crate::{notice, pmi, pmix};
 
 /// While this much waits for srun, the tasks' output is left in their pipes, which holds them up.
 const BACKLOG_BYTES: usize = 256 << 10;
@@ -28,6 +28,8 @@ pub struct Session {
     pub pmix: Option<pmix::Gate>,
     /// The status of this node's rank that aborted.
     pub abort_code: Option<u32>,
+    /// No rank waits for the step's one task, and nobody asked for MPI, so `MPI_Abort` ends only its own program.
+    pub survives_aborts: bool,
 }
 
 /// What srun wants of the step as a whole.
@@ -41,7 +43,7 @@ pub enum Request {
 impl Session {
     pub fn dial(order: &pb::Supervise, launch: &pb::LaunchStep) -> io::Result<Self> {
         let link = Some(Link::dial(order, launch)?);
-        Ok(Self { link, streams: Streams::new(false), pmi: None, pmix: None, abort_code: None })
+        Ok(Self { link, streams: Streams::new(false), pmi: None, pmix: None, abort_code: None, survives_aborts: false })
     }
 
     pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
@@ -60,7 +62,8 @@ impl Session {
     pub fn ready(&mut self, source: Source, tasks: &mut Tasks<'_>) -> Vec<Request> {
         let (mut requests, mut news) = (Vec::new(), Vec::new());
         match (source, &mut self.pmi, &mut self.pmix) {
-            (Source::Pmi(task), Some(pmi), _) => pmi.ready(task, &mut news),
+            (Source::Pmi(connection), Some(pmi), _) => pmi.ready(connection, &mut news),
+            (Source::PmiPort(task), Some(pmi), _) => pmi.accept(task, &mut news),
             (Source::Pmix, _, Some(pmix)) => pmix.ready(tasks, &mut news),
             (Source::Output(outlet), ..) => drop(self.streams.read(outlet, &mut news)),
             (Source::Input, ..) => self.streams.write(&mut news),
@@ -103,9 +106,13 @@ impl Session {
         Ok(())
     }
 
-    pub fn tell(&mut self, message: Up) {
+    pub fn tell(&mut self, mut message: Up) {
         if let Up::Abort(abort) = &message {
-            self.abort_code.get_or_insert(abort.code);
+            if abort.called && self.survives_aborts {
+                message = Up::Line(notice::error(format_args!("task {}: {}", abort.rank, abort.cause)));
+            } else {
+                self.abort_code.get_or_insert(abort.code);
+            }
         }
         if let Some(link) = &mut self.link {
             link.send(message);

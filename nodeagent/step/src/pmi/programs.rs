@@ -1,0 +1,156 @@
+//! The MPI programs that a step's tasks run, one after another. Each task's nth belongs with the others' nth, and each
+//! program has a server of its own, so that none reads what an earlier one has put. It has no I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
+
+use muster_proto::pb::to_srun::Message as Up;
+use muster_proto::pb::{self, RankStage};
+use muster_proto::step::frame::MAX_FRAME_BYTES;
+use muster_proto::step::layout;
+
+use super::server::{MAX_PUT_BYTES, Server};
+use super::{abort, overlapped};
+
+/// How many programs one task may be ahead of another. Real ones wait for each other at the first fence.
+const MAX_LEAD: usize = 64;
+
+/// One task in one program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub task: usize,
+    program: u64,
+}
+
+impl Member {
+    pub fn all_of(task: usize) -> RangeInclusive<Self> {
+        Self { task, program: 0 }..=Self { task, program: u64::MAX }
+    }
+}
+
+pub struct Programs {
+    world: pb::World,
+    ranks: Vec<u32>,
+    /// The step has one task, which needs nobody, and so may run several programs at once.
+    is_alone: bool,
+    running: BTreeMap<u64, Program>,
+    tasks: Vec<Task>,
+    /// The programs whose fences are with srun, oldest first.
+    fencing: VecDeque<u64>,
+    pub answers: Vec<(Member, Vec<u8>)>,
+}
+
+struct Program {
+    server: Server,
+    /// The tasks that have not yet left it, or ended without it.
+    awaited: usize,
+    fenced_bytes: usize,
+}
+
+#[derive(Clone, Default)]
+struct Task {
+    programs_begun: u64,
+    /// In the last of them.
+    stage: RankStage,
+    has_ended: bool,
+}
+
+impl Programs {
+    pub fn new(world: &pb::World, ranks: &[u32]) -> Self {
+        Self {
+            world: world.clone(),
+            ranks: ranks.into(),
+            is_alone: layout::size(&world.layout) == Some(1),
+            running: BTreeMap::new(),
+            tasks: vec![Task::default(); ranks.len()],
+            fencing: VecDeque::new(),
+            answers: Vec::new(),
+        }
+    }
+
+    pub fn rank(&self, task: usize) -> u32 {
+        self.ranks[task]
+    }
+
+    /// The task begins its next program. `None` if that cannot be served, which `news` then says.
+    pub fn join(&mut self, task: usize, news: &mut Vec<Up>) -> Option<Member> {
+        let Task { programs_begun: program, stage, has_ended } = self.tasks[task];
+        if has_ended {
+            return None;
+        }
+        if !self.is_alone && (stage == RankStage::Initialised || self.running.len() > MAX_LEAD) {
+            news.push(overlapped(self.rank(task)));
+            return None;
+        }
+        self.running.entry(program).or_insert_with(|| Program {
+            server: Server::new(&self.world, &self.ranks, program),
+            awaited: self.tasks.iter().filter(|task| !task.has_ended).count(),
+            fenced_bytes: 0,
+        });
+        self.tasks[task].programs_begun += 1;
+        Some(Member { task, program })
+    }
+
+    /// Takes the whole messages out of `bytes`. Returns false if the member has aborted or broken the protocol.
+    pub fn receive(&mut self, member: Member, bytes: &mut Vec<u8>, news: &mut Vec<Up>) -> bool {
+        let Some(program) = self.running.get_mut(&member.program) else { return false };
+        let mut said = Vec::new();
+        let is_open = program.server.receive(member.task, bytes, &mut said);
+        if member.program + 1 == self.tasks[member.task].programs_begun {
+            self.tasks[member.task].stage = program.server.stage(member.task);
+        }
+        for message in said {
+            match message {
+                Up::Fence(_) if self.is_alone => program.server.fence_done(&[]),
+                Up::Fence(_) => {
+                    self.fencing.push_back(member.program);
+                    news.push(message);
+                }
+                _ => news.push(message),
+            }
+        }
+        self.collect_answers(member.program);
+        if is_open && self.running.values().map(|program| program.server.put_bytes()).sum::<usize>() > MAX_PUT_BYTES {
+            let cause = format!("the programs of one node have put more than {} MiB", MAX_PUT_BYTES >> 20);
+            news.push(abort(self.rank(member.task), cause));
+            return false;
+        }
+        is_open
+    }
+
+    /// Returns false if that is more than a program may have.
+    pub fn fence_done(&mut self, data: &[u8]) -> bool {
+        let Some(number) = self.fencing.pop_front() else { return true };
+        let Some(program) = self.running.get_mut(&number) else { return true };
+        program.fenced_bytes += data.len();
+        if program.fenced_bytes > MAX_FRAME_BYTES {
+            return false;
+        }
+        program.server.fence_done(data);
+        self.collect_answers(number);
+        true
+    }
+
+    /// Its connection is closed.
+    pub fn leave(&mut self, member: Member) {
+        if let Some(program) = self.running.get_mut(&member.program) {
+            program.awaited -= 1;
+        }
+        self.running.retain(|_, program| program.awaited > 0);
+    }
+
+    /// Returns how far the task had come in its last program.
+    pub fn task_ended(&mut self, task: usize) -> RankStage {
+        let Some(task) = self.tasks.get_mut(task).filter(|task| !task.has_ended) else { return RankStage::Silent };
+        task.has_ended = true;
+        for (_, program) in self.running.range_mut(task.programs_begun..) {
+            program.awaited -= 1;
+        }
+        task.stage
+    }
+
+    fn collect_answers(&mut self, number: u64) {
+        let answers = self.running.get_mut(&number).into_iter().flat_map(|program| program.server.answers.drain(..));
+        self.answers.extend(answers.map(|(task, answer)| (Member { task, program: number }, answer)));
+    }
+}
