@@ -37,7 +37,8 @@ class WithoutACluster(Case):
         for mark, line in [("SBATCH", b"-o caf\xe9"), ("SBATCH", b"-D 'a#\xe9'"), ("PBS", b"-o caf\xe9")]:
             (shell.folder / "job").write_bytes(b"#!/bin/sh\n#" + mark.encode() + b" " + line + b"\n")
             self.assertIn("line 2 of the script is not UTF-8", shell.refusal("sbatch job"))
-        self.assertIn("SBATCH_OUTPUT is not UTF-8", shell.refusal(r"SBATCH_OUTPUT=$'caf\xe9' sbatch --wrap true"))
+        for name in ["SBATCH_OUTPUT", "SLURM_HOSTFILE"]:
+            self.assertIn(f"{name} is not UTF-8", shell.refusal(rf"{name}=$'caf\xe9' sbatch --wrap true"))
         (shell.folder / "job").write_bytes(b"#!/bin/sh\n# caf\xe9\n#SBATCH -N1 # caf\xe9\n")
         self.assertIn("Unable to contact", shell.refusal(r"OTHER=$'caf\xe9' sbatch job"))
 
@@ -165,6 +166,12 @@ class WithACluster(Case):
         until(submitted, [first])
         cluster.kill_controller()
         until(submitted, [first, cluster.submit("-H --wrap true")])
+
+    def test_a_reason_for_a_node_in_service_has_no_effect_and_says_so(self):
+        cluster = self.up("--nodes 2")
+        cluster.out("scontrol update NodeName=n1 State=DRAIN Reason=old")
+        self.assertIn("no effect on n2,", cluster.run("scontrol update NodeName=n[1-2] Reason=new").stderr)
+        self.assertEqual(cluster.out("sinfo -hR -o '%N %E'"), "n1 new")
 
     def test_a_backup_is_private_and_whole(self):
         cluster = self.up()

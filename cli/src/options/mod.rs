@@ -271,9 +271,10 @@ impl JobOptions {
         let tasks_were_typed = self.source("ntasks").is_some_and(|source| source != Source::Environment);
         let request = &mut self.request;
         if request.nodelist.is_none()
-            && let Some(file) = std::env::var("SLURM_HOSTFILE").ok().filter(|file| !file.is_empty())
+            && let Some(file) = std::env::var_os("SLURM_HOSTFILE").filter(|file| !file.is_empty())
         {
-            request.nodelist = Some(values::host_file(&file)?);
+            let file = file.to_str().ok_or_else(|| Failure::new("the variable SLURM_HOSTFILE is not UTF-8 text"))?;
+            request.nodelist = Some(values::host_file(file)?);
         }
         if !request.distribution.as_deref().is_some_and(|layout| layout.starts_with("arbitrary")) {
             return Ok(());

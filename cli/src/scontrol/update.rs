@@ -1,5 +1,7 @@
 //! `scontrol update`, `create` and `delete`, for nodes, partitions, reservations and licences.
 
+use std::collections::HashSet;
+
 use muster_model::{clock, hostlist};
 use muster_proto::pb::{self, Change, NodeAction};
 
@@ -168,7 +170,7 @@ fn edited_hosts(assignment: &Assignment, now: &str) -> Result<String> {
     if assignment.operator == Operator::Set && !assignment.value.starts_with(['+', '-']) {
         return Ok(assignment.value.clone());
     }
-    let mut hosts: std::collections::HashSet<String> = hostlist::expand(now)?.into_iter().collect();
+    let mut hosts: HashSet<String> = hostlist::expand(now)?.into_iter().collect();
     for host in hostlist::expand(&assignment.value)? {
         let name = host.trim_start_matches(['+', '-']);
         if assignment.operator == Operator::Remove || host.starts_with('-') {
@@ -254,7 +256,23 @@ fn nodes(session: &Session, given: &[Assignment]) -> Result {
         return Err(Failure::new("You must specify a reason when DOWNING or DRAINING a node; add Reason=\"...\""));
     }
     let reply = session.controller()?.call(&request, async |mut control, request| control.update_nodes(request).await);
-    reply.map(drop).map_err(|status| Failure::from(status).of_call("slurm_update error"))
+    reply.map_err(|status| Failure::from(status).of_call("slurm_update error"))?;
+    if request.action.is_none() && !request.reason().trim().is_empty() {
+        warn_of_unused_reason(session, &request.nodes)?;
+    }
+    Ok(())
+}
+
+/// A reason alone only rewords the one that a node has.
+fn warn_of_unused_reason(session: &Session, list: &str) -> Result {
+    let cluster = node::cluster(session.controller()?)?;
+    let named: HashSet<String> = hostlist::expand(list)?.into_iter().collect();
+    let is_named = |node: &&pb::NodeInfo| list.eq_ignore_ascii_case("all") || named.contains(&node.name);
+    let in_service = node::names(cluster.nodes.iter().filter(is_named).filter(|node| !node::is_out_of_service(node)));
+    if !in_service.is_empty() {
+        output::warn(format_args!("Reason has no effect on {in_service}, which is in service; add State=DRAIN"));
+    }
+    Ok(())
 }
 
 fn delete_nodes(session: &Session, given: &[Assignment]) -> Result {

@@ -5,6 +5,8 @@ use muster_core::Core;
 use muster_core::domain::*;
 use muster_core::verbs::{Change, JobState, NodeAction, NodeUpdate, ReservationUpdate};
 use muster_model::{Span, Uid};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use crate::bench::*;
 
@@ -273,8 +275,44 @@ fn contiguous_nodes_are_neighbours_by_name_whenever_they_came() {
     }
     bench.core.delete_nodes(&user(0), "j3").unwrap();
     let contiguous = |without: &str| Ask { contiguous: Some(true), exclude: Some(without.into()), ..nodes(3, 5) };
-    let gap = bench.try_submit(1, JobRequest { ask: contiguous("j2"), ..Default::default() });
-    assert!(gap.is_err() || gap.is_ok_and(|job| bench.state(job) == JobState::Pending));
+    bench.try_submit(1, JobRequest { ask: contiguous("j2"), ..Default::default() }).unwrap_err();
     let job = bench.submit(contiguous("j1"));
     assert_eq!(bench.hosts(job), "j[10,9,2]");
+}
+
+/// A partition's tier, a node's weight and a licence's count.
+fn site_with([tier, weight, count]: [u32; 3]) -> String {
+    SITE.replace("default = true", &format!("default = true, tier = {tier}"))
+        .replace("weight = 5", &format!("weight = {weight}"))
+        .replace("count = 2", &format!("count = {count}"))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_last_change_is_always_in_force(changes in proptest::collection::vec((0..3usize, 1..4u32, 0..3usize), 1..20)) {
+        let mut in_file = [1; 3];
+        let mut expected = in_file;
+        let mut bench = Bench::new(&site_with(in_file));
+        for (setting, value, way) in changes {
+            if let Some(take_on) = WAYS.get(way) {
+                if in_file[setting] != value {
+                    expected[setting] = value;
+                }
+                in_file[setting] = value;
+                take_on(&mut bench, &site_with(in_file));
+            } else {
+                expected[setting] = value;
+                let weight = NodeUpdate { nodes: "a1".into(), weight: Some(value), ..Default::default() };
+                match setting {
+                    0 => update(&mut bench, Change::Update, "p", PartitionEdits { tier: Some(value), ..Default::default() }),
+                    1 => bench.core.update_nodes(&user(0), &weight).unwrap(),
+                    _ => bench.core.set_license_total(&user(0), "matlab", value).unwrap(),
+                }
+            }
+            let licenses = bench.core.state().license_total("matlab").unwrap();
+            prop_assert_eq!([partition(&bench, "p").config.tier, node(&bench, "a1").offer.weight, licenses], expected);
+        }
+    }
 }
