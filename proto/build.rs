@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".muster.v1.ControlJobsRequest.action.update")
         .boxed(".muster.v1.JobInfo.run")
         .boxed(".muster.v1.JobInfo.acquisition")
-        .boxed(".muster.v1.RunReport.ordered")
+        .boxed(".muster.v1.RunReport.receipts")
         .boxed(".muster.v1.RunEntry.entry.ordered")
         .boxed(".muster.v1.RunEntry.entry.step_ended")
         .boxed(".muster.v1.SupervisorOrder.order.supervise")

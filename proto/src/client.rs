@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -162,9 +162,16 @@ fn is_hopeless(status: &Status) -> bool {
     matches!(kind, Some(io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput | io::ErrorKind::NotADirectory))
 }
 
+/// A command that gave up there would fail its job, and the job's time limit ends the wait. Prologs and epilogs have
+/// the job's variables too, and must not hang.
+fn is_in_job_script() -> bool {
+    let is_set = |name: &str| std::env::var_os(name).is_some();
+    is_set("SLURM_JOB_ID") && !is_set("SLURM_SCRIPT_CONTEXT") && !io::stdin().is_terminal()
+}
+
 fn patience_from_environment() -> Result<Duration, Status> {
     let Some(text) = std::env::var_os(PATIENCE_VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(DEFAULT_PATIENCE);
+        return Ok(if is_in_job_script() { Duration::MAX } else { DEFAULT_PATIENCE });
     };
     let seconds = text.to_str().and_then(|text| text.trim().parse().ok());
     seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or_else(|| {

@@ -4,6 +4,7 @@ mod backup;
 mod events;
 mod groups;
 mod report;
+mod restored;
 mod why;
 
 use std::path::PathBuf;
@@ -46,6 +47,11 @@ pub enum Command {
         #[arg(short, long)]
         force: bool,
     },
+    /// List, release or cancel the jobs that a restore has held, because they may have run since the backup
+    Restored(restored::Options),
+    /// Tell the controller of the end of a job, once it is back
+    #[command(hide = true)]
+    FinishJob(crate::salloc::finish::End),
     /// Write the manual pages and bash completions of the Slurm commands
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -59,6 +65,8 @@ impl Command {
             Self::Events { follow, json } => events::run(follow, json),
             Self::Report(options) => report::run(&options),
             Self::Backup { file, force } => backup::run(&file, force),
+            Self::Restored(options) => restored::run(&options),
+            Self::FinishJob(end) => end.keep_trying(),
             Self::Manuals { dir } => crate::manuals::write(&dir),
         })
     }

@@ -7,6 +7,7 @@ use muster_proto::pb::{self, JobKind, JobState};
 use tokio::sync::watch;
 use tonic::Status;
 
+use super::finish::End;
 use super::signals::Signals;
 use crate::options::JobOptions;
 use crate::sbatch::announce_forecast;
@@ -146,13 +147,8 @@ impl Job {
         }
     }
 
-    /// If the controller cannot be told, it ends the job when nobody attaches to it again.
     pub async fn finish(&self, exit: pb::ExitStatus, cancelled: bool) {
-        let request = pb::FinishJobRequest { job: self.id, exit: Some(exit), cancelled };
-        let result = self.client.call(&request, async |mut control, request| control.finish_job(request).await).await;
-        if let Some(status) = result.err().filter(client::is_transient) {
-            output::warn(format_args!("the end of job {} is not on record: {}", self.id, status.message()));
-        }
+        End::now(self.id, exit, cancelled).report(&self.client).await;
     }
 }
 

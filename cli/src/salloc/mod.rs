@@ -1,5 +1,6 @@
 //! `salloc`: gets nodes, runs a command on this host, and gives the nodes back.
 
+pub mod finish;
 pub mod job;
 pub mod signals;
 

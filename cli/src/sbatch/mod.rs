@@ -5,7 +5,7 @@ mod foreign;
 mod script;
 
 use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_model::limits::MAX_HET_PARTS;
 use muster_proto::{client, pb};
@@ -29,11 +29,15 @@ pub fn run(args: &[OsString]) -> Result {
         context: Some(whole.batch_context()?),
         session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
         test_only: whole.test_only,
+        trying_for_millis: 0,
     };
     let stage = if whole.test_only { "allocation failure" } else { "Batch job submission failed" };
     let controller = Controller::connect().map_err(|failure| failure.within(stage))?;
+    let began = Instant::now();
     let reply = controller
-        .call(&request, async |mut control, request| control.submit(request).await)
+        .call(&request, async |mut control, request| {
+            control.submit(pb::SubmitRequest { trying_for_millis: began.elapsed().as_millis() as u64, ..request }).await
+        })
         .map_err(|status| Failure::from(status).within(stage))?;
     reply.warnings.iter().for_each(output::warn);
     if whole.test_only {

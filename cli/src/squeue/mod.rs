@@ -5,6 +5,7 @@ mod fields;
 use std::ffi::OsString;
 use std::rc::Rc;
 
+use indexmap::IndexMap;
 use muster_model::clock;
 use muster_proto::pb::{self, JobState};
 
@@ -12,7 +13,7 @@ use self::fields::{JOB_FIELDS, STEP_FIELDS, Step};
 use crate::shared::failure::{Failure, Result};
 use crate::shared::getopt::{Opt, Syntax, help, no_effect, satisfied, set, usage, version};
 use crate::shared::names;
-use crate::shared::output::Out;
+use crate::shared::output::{self, Out};
 use crate::shared::rpc::{self, Controller};
 use crate::table::FieldList;
 use crate::table::json::Notation;
@@ -271,7 +272,23 @@ fn show_jobs(controller: &Controller, options: &Options) -> Result {
         Some(notation) => notation.print(cluster, "jobs", sorted.into_iter().map(|job| job_json::job(job, cluster))),
         None => listing.print(&mut options.start_output(cluster), !options.no_header, &sorted),
     }
+    // Programs choose their own columns, and some take any error output for a failure.
+    if options.format.is_none() && options.notation.is_none() && !options.no_header {
+        give_advice(&jobs);
+    }
     Ok(())
+}
+
+/// Says once what each group of jobs waits for that only an administrator can settle.
+fn give_advice(jobs: &[Job]) {
+    let mut waiting: IndexMap<&str, Vec<&Job>> = IndexMap::new();
+    for job in jobs.iter().filter(|job| !job.info.advice.is_empty()) {
+        waiting.entry(&job.info.advice).or_default().push(job);
+    }
+    for (advice, jobs) in waiting {
+        let others = if jobs.len() > 1 { format!(" and {} more", jobs.len() - 1) } else { String::new() };
+        output::note(format_args!("job {}{others}: {advice}", jobs[0].label()));
+    }
 }
 
 fn show_steps(controller: &Controller, options: &Options) -> Result {

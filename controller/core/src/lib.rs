@@ -60,7 +60,7 @@ impl Core {
         self.now
     }
 
-    /// Time never runs backwards here.
+    /// Time runs backwards only through [`Self::on_clock_leap`].
     pub fn set_time(&mut self, now: Timestamp) {
         self.now = self.now.max(now);
     }
@@ -70,6 +70,7 @@ impl Core {
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.watch.unpublished.clear();
         std::mem::take(&mut self.effects)
     }
 
@@ -98,6 +99,9 @@ impl Core {
     }
 
     fn announce(&mut self, notice: Notice) {
+        if let Notice::JobEnded(id) = notice {
+            self.watch.unpublished.insert(id);
+        }
         self.effects.push(Effect::Notice(notice));
     }
 }

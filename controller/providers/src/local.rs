@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -9,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use muster_conf::Config;
 use muster_model::Span;
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Pid;
 
 use crate::ledger::{Entries, Ledger};
@@ -47,7 +51,7 @@ impl Local {
     }
 
     fn start(&self, request: &Launch, entries: &mut Entries) -> Result<(Vec<Instance>, Vec<Child>), Error> {
-        entries.instances.retain(|instance| process(instance).is_some());
+        entries.instances.retain(|instance| self.is_there(instance));
         if let Some(answer) = entries.repeated(request) {
             return Ok((answer?, Vec::new()));
         }
@@ -92,6 +96,25 @@ impl Local {
         shell.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).process_group(0).spawn()
     }
 
+    /// A killed agent leaves its jobs running, and the machine is not gone before they are. This has their supervisors end
+    /// them, and returns whether there were any.
+    fn stop_leftovers(&self, node: &str) -> bool {
+        let Ok(folder) = fs::File::open(own_folder(&self.spool_dir, node).join("supervisors")) else { return false };
+        // The spool's own path may be too long for a socket's address.
+        let sockets = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).into_iter().flatten().flatten();
+        let mut has_any = false;
+        for stream in sockets.filter_map(|socket| UnixStream::connect(socket.path()).ok()) {
+            if let Ok(peer) = getsockopt(&stream, PeerCredentials) {
+                has_any |= kill(Pid::from_raw(peer.pid()), Signal::SIGTERM).is_ok();
+            }
+        }
+        has_any
+    }
+
+    fn is_there(&self, instance: &Instance) -> bool {
+        process(instance).is_some() || self.stop_leftovers(&instance.node)
+    }
+
     /// Each launch is a new machine.
     fn wipe(&self, node: &str) {
         let _ = fs::remove_dir_all(own_folder(&self.spool_dir, node));
@@ -126,11 +149,11 @@ impl Provider for Local {
                 let _ = killpg(group, signal);
             }
             let deadline = Instant::now() + STOP_TIMEOUT;
-            while own.iter().any(|instance| process(instance).is_some()) && Instant::now() < deadline {
+            while own.iter().any(|instance| self.is_there(instance)) && Instant::now() < deadline {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         }
-        match own.iter().find(|instance| process(instance).is_some()) {
+        match own.iter().find(|instance| self.is_there(instance)) {
             Some(stuck) => Err(Error::Unknown(format!("the agent of {} does not stop", stuck.node))),
             None => Ok(()),
         }
@@ -138,7 +161,7 @@ impl Provider for Local {
 
     async fn list(&self) -> Result<Vec<Instance>, Error> {
         let mut instances = self.ledger.edit(|entries| entries.instances.clone()).await?;
-        instances.retain(|instance| process(instance).is_some());
+        instances.retain(|instance| self.is_there(instance));
         instances.iter_mut().for_each(|instance| instance.interrupted = self.interruption(&instance.node).exists());
         Ok(instances)
     }

@@ -32,7 +32,7 @@ fn main() -> ExitCode {
     }
     let total = |count: fn(&Summary) -> u64| passed.iter().map(count).sum::<u64>();
     println!(
-        "{} jobs, {} faults, {} controller crashes, {} reruns, {} instances, {} steps fenced, {} nodes in doubt, {} dead nodes",
+        "{} jobs, {} faults, {} controller crashes, {} reruns, {} instances, {} steps fenced, {} nodes in doubt, {} dead nodes, {} restores",
         total(|summary| summary.jobs),
         total(|summary| summary.faults),
         total(|summary| summary.crashes),
@@ -41,6 +41,7 @@ fn main() -> ExitCode {
         total(|summary| summary.fenced_steps),
         total(|summary| summary.doubts),
         total(|summary| summary.dead_nodes),
+        total(|summary| summary.restores),
     );
     println!("{} passed, {failed} failed", passed.len());
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -1,11 +1,11 @@
-//! The time that the core is told: the wall clock's, except that it never stands still or runs backwards.
+//! The time that the core is told: the wall clock's, except that it runs backwards only in a leap.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use muster_model::{Span, Timestamp};
 use nix::time::ClockId;
 
-/// The wall clock may get ahead of the steady one by this much before that counts as a leap.
+/// The wall clock may differ from the steady one by this much before that counts as a leap.
 const LEAP: Span = Span::from_secs(1);
 
 pub struct Clock {
@@ -15,7 +15,8 @@ pub struct Clock {
 
 pub struct Reading {
     pub now: Timestamp,
-    pub has_leapt: bool,
+    /// What the clock would have shown, if it has leapt.
+    pub leapt_from: Option<Timestamp>,
     pub since_last: Duration,
 }
 
@@ -36,11 +37,13 @@ impl Clock {
     pub fn read(&mut self) -> Reading {
         let (wall, instant) = (wall(), Instant::now());
         let steady = self.origin.0 + Span((instant - self.origin.1).as_millis() as u64);
-        if wall > steady + Span(1) {
+        let has_leapt = (wall - steady).max(steady - wall) > LEAP;
+        if has_leapt || wall > steady + Span(1) {
             self.origin = (wall, instant);
         }
         let since_last = instant - std::mem::replace(&mut self.last, instant);
-        Reading { now: steady.max(wall), has_leapt: wall - steady > LEAP, since_last }
+        let now = if has_leapt { wall } else { steady.max(wall) };
+        Reading { now, leapt_from: has_leapt.then_some(steady), since_last }
     }
 
     pub fn since_read(&self) -> Duration {

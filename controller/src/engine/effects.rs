@@ -11,6 +11,7 @@ use muster_proto::pb::ClusterEvent;
 use muster_proto::tls::ClusterKey;
 use muster_wire::notices;
 use muster_wire::orders::{Orders, Supplies};
+use muster_wire::receipts::Seal;
 use tokio::sync::broadcast;
 
 use super::Engine;
@@ -19,6 +20,8 @@ use super::links::Links;
 use crate::hooks::Hooks;
 use crate::store::Store;
 
+/// The label under which the cluster's key seals receipts.
+pub(super) const RECEIPT: &str = "receipt";
 const RECENT_EVENTS: usize = 1000;
 
 /// The recent events, and those who follow them.
@@ -53,6 +56,10 @@ impl Supplies for Depot<'_> {
 
     fn credential(&self, leader: RunKey, step: StepId, launcher: &Launcher) -> Vec<u8> {
         step_credential(self.key, leader, step, launcher)
+    }
+
+    fn seal(&self, receipt: &[u8]) -> Seal {
+        self.key.derive(RECEIPT, receipt)
     }
 
     fn own_address(&self, node: NodeId) -> IpAddr {

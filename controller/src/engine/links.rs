@@ -5,16 +5,19 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use muster_core::State;
 use muster_core::domain::{LaunchToken, NodeId, Usage};
-use muster_core::verbs::Hello;
+use muster_core::verbs::{Hello, Receipts};
 use muster_model::{RunKey, StepId};
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
 use muster_proto::pb::{self, NodeInfo};
-use muster_wire::{fencing, reports};
+use muster_proto::tls::ClusterKey;
+use muster_wire::{fencing, receipts, reports};
 use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::Engine;
+use super::effects::RECEIPT;
+use crate::store::Store;
 
 /// One stream of one node. A newer stream of the same node ends it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,6 +112,21 @@ fn configuration(state: &State, node: NodeId, text: &str) -> Order {
     })
 }
 
+fn receipts_of(hello: &pb::Hello, key: &ClusterKey, store: &Store) -> BTreeMap<RunKey, Receipts> {
+    let mut all = BTreeMap::new();
+    for report in &hello.runs {
+        let run = muster_proto::step::run_key(report.run);
+        let Some(receipts) = receipts::open(report, |body, seal| key.has_derived(RECEIPT, body, seal)) else {
+            continue;
+        };
+        match store.last_end(run.job) {
+            Ok(ended_in_history) => _ = all.insert(run, Receipts { ended_in_history, ..receipts }),
+            Err(error) => tracing::error!("cannot look job {} up in history: {error}", run.job),
+        }
+    }
+    all
+}
+
 impl Engine {
     /// `name` and `launch` come from the agent's certificate.
     pub fn attach(
@@ -122,11 +140,13 @@ impl Engine {
             .state()
             .node_named(name)
             .ok_or_else(|| Status::not_found(format!("no group of the cluster has the node {name}")))?;
-        if !self.core.expects_agent(node, launch) {
+        let node = node.id;
+        self.core.recognise_launch(node, launch);
+        if !self.core.expects_agent(self.core.state().node(node), launch) {
             return Err(Status::not_found(format!("node {name} has not been launched, or has been released")));
         }
         self.links.last_serial += 1;
-        let id = LinkId { node: node.id, serial: self.links.last_serial };
+        let id = LinkId { node, serial: self.links.last_serial };
         self.links.links.insert(id.node, Link { serial: id.serial, connection, info: NodeInfo::default() });
         self.core.on_disconnect(id.node);
         Ok(id)
@@ -159,10 +179,11 @@ impl Engine {
             _ if self.outage.is_some() => {}
             Report::Hello(hello) => {
                 let peer_address = link.connection.peer_address(hello.peer_port);
-                let report =
+                let mut report =
                     Hello { address: link.connection.remote, ..reports::hello(&hello, node, peer_address, now) };
-                let found = hello.runs.iter().filter_map(|run| reports::foundling(run.ordered.as_deref()?));
-                found.for_each(|foundling| self.core.offer_for_adoption(node, foundling));
+                if self.core.may_adopt_from(node) {
+                    report.receipts = receipts_of(&hello, &self.setup.key, &self.store);
+                }
                 let pb::Hello { hardware, version, os, peer_port, boot_time, agent_start_time, .. } = *hello;
                 let pb::Hardware { smt, not_enforced, .. } = hardware.unwrap_or_default();
                 link.info = NodeInfo {

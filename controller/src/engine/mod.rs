@@ -21,7 +21,7 @@ use handle::{Reply, Telling, Work};
 pub use links::{Connection, LinkId};
 use muster_conf::Config;
 use muster_core::Core;
-use muster_model::{Span, Timestamp, Uid};
+use muster_model::{JobId, Span, Timestamp, Uid};
 use muster_proto::tls::ClusterKey;
 use muster_web::Metrics;
 use tonic::Status;
@@ -76,7 +76,10 @@ fn recover(store: &Store, config: &Arc<Config>, now: Timestamp) -> anyhow::Resul
     let mut core = Core::recover(config.clone(), loaded.records, Uid(nix::unistd::geteuid().as_raw()), now);
     if let Some(taken) = loaded.backup_taken {
         core.catch_up_from_backup(taken);
-        tracing::info!("started from a backup; job ids go on from {}", core.state().counters.last_job + 1);
+        tracing::info!(
+            "started from a backup; job ids go on from {}, and `muster restored` lists the jobs that are held",
+            core.state().counters.last_job + 1
+        );
     }
     Ok(core)
 }
@@ -111,8 +114,11 @@ impl Engine {
                 received => received.ok(),
             };
             let reading = self.clock.read();
-            self.core.set_time(reading.now);
-            if reading.has_leapt || reading.since_last > pause + Duration::from(self.setup.config.node_timeout) / 4 {
+            match reading.leapt_from {
+                Some(expected) => self.follow_leap(expected, reading.now),
+                None => self.core.set_time(reading.now),
+            }
+            if reading.since_last > pause + Duration::from(self.setup.config.node_timeout) / 4 {
                 self.core.forgive_silence();
             }
             let began = Instant::now();
@@ -138,6 +144,15 @@ impl Engine {
                 self.next_pass = Instant::now() + began.elapsed().min(3 * pass);
             }
             self.tidy();
+        }
+    }
+
+    fn follow_leap(&mut self, expected: Timestamp, now: Timestamp) {
+        tracing::warn!("the clock has leapt by {} s", (now.0 - expected.0) / 1000);
+        self.core.on_clock_leap(expected, now);
+        self.next_purge = self.next_purge.min(now + PURGE_INTERVAL);
+        if let Some((_, probe)) = &mut self.outage {
+            *probe = now;
         }
     }
 
@@ -223,6 +238,16 @@ impl Engine {
             )))
         };
         self.outage.as_ref().map_or(Ok(()), refuse)
+    }
+
+    /// What is asked of a call from a job's own commands, which try again until they get an answer.
+    pub fn check_caught_up(&self, job: JobId) -> Result<(), Status> {
+        if self.core.is_catching_up(job) {
+            return Err(Status::unavailable(
+                "the controller was restored, and is waiting for nodes to say what they run",
+            ));
+        }
+        Ok(())
     }
 
     fn tidy(&mut self) {

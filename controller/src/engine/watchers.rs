@@ -20,6 +20,7 @@ struct Watcher {
     news: watch::Sender<pb::JobNews>,
     is_owner: bool,
     holds_job: bool,
+    is_local: bool,
 }
 
 #[derive(Default)]
@@ -78,7 +79,9 @@ impl Engine {
         caller: &Caller,
         id: JobId,
         attach: bool,
+        is_local: bool,
     ) -> Result<Option<(WatcherId, watch::Receiver<pb::JobNews>)>, Status> {
+        self.check_caught_up(id)?;
         let owner = self.core.state().job(id).map(|job| job.shape.owner.uid);
         let is_owner = owner.map_or(Ok(false), |owner| match self.core.authorize(caller, Right::Enter(owner)) {
             Err(refusal) if attach => Err(muster_wire::status(refusal)),
@@ -88,7 +91,7 @@ impl Engine {
         let (news, receiver) = watch::channel(first);
         self.watchers.last_serial += 1;
         let watcher = WatcherId(id, self.watchers.last_serial);
-        self.watchers.watchers.insert(watcher, Watcher { news, is_owner, holds_job: attach && is_owner });
+        self.watchers.watchers.insert(watcher, Watcher { news, is_owner, holds_job: attach && is_owner, is_local });
         if attach && is_owner {
             self.core.on_client_attached(id);
         }
@@ -96,8 +99,8 @@ impl Engine {
     }
 
     pub fn unwatch(&mut self, id: WatcherId) {
-        if self.watchers.watchers.remove(&id).is_some_and(|watcher| watcher.holds_job) {
-            self.core.on_client_gone(id.0);
+        if let Some(watcher) = self.watchers.watchers.remove(&id).filter(|watcher| watcher.holds_job) {
+            self.core.on_client_gone(id.0, watcher.is_local);
         }
     }
 }

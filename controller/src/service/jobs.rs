@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use muster_core::Refusal;
-use muster_core::domain::{BAD_DEPENDENCY, Job, JobKind, JobRequest, Past, Target};
+use muster_core::domain::{BAD_DEPENDENCY, EndState, Job, JobKind, JobRequest, Past, Target};
 use muster_core::explain::{Explanation, Finding};
 use muster_core::verbs::{Action, JobFilter, JobState, Right, Selector, Submission};
-use muster_model::JobId;
 use muster_model::limits::{MAX_CONTEXT_BYTES, MAX_SCRIPT_BYTES};
+use muster_model::{JobId, Span};
 use muster_proto::pb;
 use muster_wire::{explain as explanations, jobs, request, status};
 use prost::Message;
@@ -22,6 +22,8 @@ use crate::store::{self, History, Query};
 
 /// A command that reaches more jobs than this lists only so many of its refusals.
 const MAX_REFUSALS: usize = 1000;
+/// Half of the time for which every job stays in memory after its submission.
+const LONG_TRY: Span = Span::from_secs(60);
 
 fn check_size(what: &str, size: usize, most: usize) -> Result<(), Status> {
     let refusal = || {
@@ -48,7 +50,27 @@ fn history<'a>(
     Ok(history)
 }
 
+/// A try that has gone on for this long may have made a job that has already run and left memory.
+async fn earlier_try(
+    shared: &Shared,
+    visit: &Visit,
+    request: &pb::SubmitRequest,
+) -> Result<Option<pb::SubmitReply>, Status> {
+    let (trying_for, key) = (Span(request.trying_for_millis), request.idempotency_key);
+    if trying_for < LONG_TRY || key == 0 {
+        return Ok(None);
+    }
+    let (now, cluster) =
+        shared.engine.read(|engine| Ok((engine.core.now(), engine.setup.config.cluster.clone()))).await?;
+    let (path, uid) = (shared.store_path.clone(), visit.caller.user.uid);
+    let found = off_thread(move || History::open(&path)?.submission(uid, key, now - trying_for - LONG_TRY)).await?;
+    Ok(found.map(|job| pb::SubmitReply { job: job.0, cluster, ..Default::default() }))
+}
+
 pub async fn submit(shared: &Arc<Shared>, visit: Visit, request: pb::SubmitRequest) -> Result<pb::SubmitReply, Status> {
+    if let Some(reply) = earlier_try(shared, &visit, &request).await? {
+        return Ok(reply);
+    }
     let kind = request::kind(request.kind());
     let context = Bytes::from(request.context.unwrap_or_default().encode_to_vec());
     check_size("script", request.script.len(), MAX_SCRIPT_BYTES)?;
@@ -123,15 +145,16 @@ pub async fn watch_job(
     request: pb::WatchJobRequest,
 ) -> Result<Streamed<pb::JobNews>, Status> {
     let (caller, id, handle) = (visit.caller.clone(), JobId(request.job), shared.engine.clone());
+    let is_local = visit.host.is_none();
     let watch = move |engine: &mut Engine| {
-        Ok(engine.watch(&caller, id, request.attach)?.map(|(id, news)| (Watching(handle, id), news)))
+        Ok(engine.watch(&caller, id, request.attach, is_local)?.map(|(id, news)| (Watching(handle, id), news)))
     };
     let Some((watching, mut news)) = shared.engine.read(watch).await? else {
         let found = from_history(shared, Selector { id, ..Selector::default() }).await?;
         let worst = found
             .iter()
             .filter_map(|job| job.life().ended())
-            .max_by_key(|outcome| outcome.exit)
+            .max_by_key(|outcome| (outcome.exit, outcome.state != EndState::Completed))
             .ok_or_else(|| status(Refusal::no_such_job()))?;
         return Ok(Box::pin(tokio_stream::once(Ok(jobs::ending(worst)))));
     };
@@ -162,10 +185,9 @@ pub async fn finish_job(
     let act = move |engine: &mut Engine| {
         // This is no new work, and is worth trying again.
         engine.check_writable().map_err(|refusal| Status::unavailable(refusal.message()))?;
-        engine
-            .core
-            .finish_job(&caller, JobId(request.job), request::exit_status(request.exit), request.cancelled)
-            .map_err(status)
+        let (id, exit) = (JobId(request.job), request::exit_status(request.exit));
+        engine.check_caught_up(id)?;
+        engine.core.finish_job(&caller, id, exit, request.cancelled, Span(request.ended_ago_millis)).map_err(status)
     };
     shared.engine.call(act, |_, ()| Ok(pb::Empty {})).await
 }

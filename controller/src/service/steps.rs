@@ -42,6 +42,7 @@ pub async fn get_allocation(
         let caller = visit.caller.clone();
         let selector = selector.clone();
         let answer = move |engine: &mut Engine| {
+            engine.check_caught_up(selector.id)?;
             let job = permitted(&engine.core, &caller, &selector, Right::Enter)?;
             let why = match job.life() {
                 Life::Preparing(_) => return Ok(Attempt::Wait(engine.watchers.next_change(job.id))),
@@ -80,6 +81,7 @@ pub async fn create_step(
         let (caller, asked, own) = (visit.caller.clone(), parts.clone(), launcher.clone());
         let act = move |engine: &mut Engine| {
             engine.check_writable().map_err(|refusal| Status::unavailable(refusal.message()))?;
+            engine.check_caught_up(first)?;
             match engine.core.create_step(&caller, &asked, &own) {
                 Err(refusal) if refusal.kind == RefusalKind::Busy && !request.immediate => {
                     Ok(Attempt::Wait(engine.watchers.next_change(first)))

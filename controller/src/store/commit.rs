@@ -56,6 +56,9 @@ impl Store {
             let mut insert = transaction.prepare_cached("INSERT OR REPLACE INTO steps VALUES (?, ?, ?)")?;
             insert.execute(params![row_key(*run), id.0, serde_json::to_vec(step)?])?;
         }
+        for &run in &changes.renumbered {
+            transaction.prepare_cached("DELETE FROM jobs WHERE key = ?")?.execute([row_key(run)])?;
+        }
         changes.jobs.iter().filter_map(|&id| state.job(id)).try_for_each(|job| writer.put_job(job, true))?;
         changes.past_attempts.iter().try_for_each(|job| writer.put_job(job, false))?;
         changes.forgotten.iter().try_for_each(|&run| writer.retire(row_key(run)))?;

@@ -6,11 +6,11 @@ use std::path::Path;
 use bytes::Bytes;
 use muster_core::domain::{Array, Digest, Job, Life, Past, Status, Step, Target};
 use muster_core::verbs::{JobFilter, JobState};
-use muster_model::{JobId, StepId, Timestamp};
+use muster_model::{JobId, StepId, Timestamp, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::load::{JOB_COLUMNS, JobReader, parse};
-use super::{Error, NOT_ENDED, Store, content, digest_bytes, open_read_only, row_key};
+use super::{Error, NOT_ENDED, Store, content, decode, digest_bytes, open_read_only, row_key};
 
 pub struct History(Connection);
 
@@ -54,7 +54,7 @@ fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
 fn status_at(connection: &Connection, key: i64) -> Result<Status, Error> {
     let mut statement = connection.prepare_cached("SELECT status FROM jobs WHERE key = ?")?;
     let body: Vec<u8> = statement.query_row([key], |row| row.get(0))?;
-    Ok(serde_json::from_slice(&body)?)
+    Ok(decode(&body)?)
 }
 
 /// The last attempt of one task. Its earlier ones may be in rows that it shared with other tasks.
@@ -70,6 +70,13 @@ fn task(connection: &Connection, array: JobId, index: u32) -> Result<Option<Stat
 }
 
 impl Store {
+    /// When the last of the job's attempts in history ended.
+    pub fn last_end(&self, id: JobId) -> Result<Option<Timestamp>, Error> {
+        let sql = "SELECT max(ended) FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1 AND NOT live";
+        let ended: Option<i64> = self.connection.prepare_cached(sql)?.query_row([id.0], |row| row.get(0))?;
+        Ok(ended.map(Timestamp))
+    }
+
     /// What became of a dependency's target. `None` if there was no such job, or it has been purged.
     pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
         let connection = &self.connection;
@@ -92,6 +99,20 @@ impl History {
 
     pub fn content(&self, digest: Digest) -> Result<Option<Bytes>, Error> {
         Ok(content(&self.0, &digest_bytes(digest))?.map(Bytes::from))
+    }
+
+    /// The job that has left memory and was submitted with this idempotency key, no earlier than `since`.
+    pub fn submission(&self, uid: Uid, key: u64, since: Timestamp) -> Result<Option<JobId>, Error> {
+        let sql = "SELECT family, status FROM jobs INDEXED BY jobs_by_time
+                   WHERE ended >= ?1 AND ended < ?2 AND uid = ?3 AND submitted >= ?1";
+        let mut statement = self.0.prepare(sql)?;
+        let mut rows = statement.query(params![since.0, NOT_ENDED, uid.0])?;
+        while let Some(row) = rows.next()? {
+            if parse::<Status>(row, 1)?.submit_key == key {
+                return Ok(Some(JobId(row.get(0)?)));
+            }
+        }
+        Ok(None)
     }
 
     /// The rows that may match, in order.
@@ -137,7 +158,7 @@ impl History {
     fn throttle(&self, array: JobId) -> Result<Option<u32>, Error> {
         let mut statement = self.0.prepare_cached("SELECT body FROM records WHERE kind = 'array' AND key = ?")?;
         let body: Option<Vec<u8>> = statement.query_row([array.0], |row| row.get(0)).optional()?;
-        Ok(body.map(|body| serde_json::from_slice::<Array>(&body)).transpose()?.and_then(|array| array.throttle))
+        Ok(body.map(|body| decode::<Array>(&body)).transpose()?.and_then(|array| array.throttle))
     }
 }
 

@@ -81,6 +81,7 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
         state.site.reservations.values().filter(|reservation| reservation.is_active(now) && reservation.covers(node.id))
     };
     pb::NodeInfo {
+        advice: core.advice_on(node).unwrap_or_default(),
         name: record.name.to_string(),
         group: group.record.name.to_string(),
         address: record.address.map(|address| address.to_string()).unwrap_or_default(),

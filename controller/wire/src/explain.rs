@@ -2,7 +2,7 @@
 
 use muster_core::explain::{Explanation, Finding};
 use muster_core::sched::Blocker;
-use muster_core::verbs::JobState;
+use muster_core::verbs::{Doubt, JobState};
 use muster_model::JobId;
 use muster_proto::pb;
 
@@ -11,6 +11,7 @@ use crate::{jobs, seconds};
 pub fn explanation(job: JobId, state: JobState, explanation: &Explanation) -> pb::Explanation {
     let reason = match explanation.causes.first() {
         Some(Finding::Blocked(blocker)) => blocker.reason(),
+        Some(Finding::InDoubt(..)) => Doubt::REASON,
         Some(Finding::Ended(outcome)) => jobs::end_reason(outcome),
         _ => "",
     };
@@ -63,6 +64,7 @@ fn cause(finding: &Finding) -> pb::Cause {
         Finding::Block { start, reclaim, .. } => {
             ("block", figures(&[("start", time(*start)), ("reclaim", time(*reclaim))]))
         }
+        Finding::InDoubt(..) => ("in_doubt", Vec::new()),
         Finding::Underway(..) => ("underway", Vec::new()),
         Finding::Ended(outcome) => {
             ("ended", figures(&[("exit code", outcome.exit.code.into()), ("signal", outcome.exit.signal.into())]))

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use muster_core::Core;
 use muster_core::domain::*;
-use muster_core::verbs::{JobState, Selector};
+use muster_core::sched::Blocker;
+use muster_core::verbs::{Doubt, JobState, Selector};
 use muster_model::{Indices, JobId, Memory, StepId, Timestamp, hostlist};
 use muster_proto::pb;
 use rustc_hash::FxHashMap;
@@ -135,8 +136,15 @@ impl<'a> Page<'a> {
         if let (Some(shown), Some(array)) = (&mut info.array, job.array().and_then(|array| own.array(array))) {
             shown.throttle = array.throttle.unwrap_or(0);
         }
+        if let Some(doubt) = core.doubt_about(job) {
+            info.reason = Doubt::REASON.into();
+            info.advice = doubt.to_string();
+        }
         if let Some(blocker) = core.blocker(job) {
             info.reason = blocker.reason().into();
+            if blocker == Blocker::Held(Hold::Restored) {
+                info.advice = blocker.to_string();
+            }
             let start = core.expected_start(job);
             (info.start_time, info.end_time) = (
                 seconds(start),

@@ -10,6 +10,7 @@ pub mod jobs;
 pub mod notices;
 pub mod orders;
 pub mod overrides;
+pub mod receipts;
 pub mod reports;
 pub mod request;
 pub mod settings;

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use muster_core::domain::*;
 use muster_core::{Core, Order};
@@ -10,6 +12,7 @@ use muster_proto::pb;
 use muster_proto::pb::order::Order as Wire;
 use muster_proto::step::wire_key;
 
+use crate::receipts::{self, Seal};
 use crate::request::warning_signal;
 use crate::{environment, text};
 
@@ -18,6 +21,7 @@ pub trait Supplies {
     /// A script or a user's context.
     fn content(&mut self, digest: Digest) -> Option<Bytes>;
     fn credential(&self, job: RunKey, step: StepId, launcher: &Launcher) -> Vec<u8>;
+    fn seal(&self, receipt: &[u8]) -> Seal;
     /// The controller's address as this node knows it.
     fn own_address(&self, node: NodeId) -> IpAddr;
 }
@@ -32,6 +36,7 @@ struct Common {
     nodes: String,
     tasks_per_node: String,
     environment: String,
+    parts: Arc<[PartReceipt]>,
 }
 
 impl<'a> Orders<'a> {
@@ -113,10 +118,14 @@ impl<'a> Orders<'a> {
                     nodes,
                     tasks_per_node: environment::tasks_per_node(job, run),
                     environment: environment::of(state, job).0,
+                    parts: receipts::parts(state, job),
                 },
             ));
         }
         let (_, common) = self.last.as_ref()?;
+        let array = job.array().and_then(|array| state.array(array)).cloned();
+        let receipt = Receipt { parts: common.parts.clone(), array, share: share.clone() };
+        let receipt = receipts::sealed(&receipt, |body| supplies.seal(body));
         // Content that the store cannot give is sent empty, and the job fails on its node with a message.
         let mut content =
             |digest: Option<Digest>| digest.and_then(|digest| supplies.content(digest)).unwrap_or_default();
@@ -148,6 +157,7 @@ impl<'a> Orders<'a> {
             warning: job.shape.ask.signal.map(warning_signal),
             start,
             tasks_per_node: common.tasks_per_node.clone(),
+            receipt,
         })
     }
 
@@ -156,7 +166,15 @@ impl<'a> Orders<'a> {
         let step = run.steps.get(&id)?;
         let (share, launcher) = (step.share(node)?, step.launcher.as_ref()?);
         let host = launcher.host.filter(|host| !host.is_loopback()).unwrap_or_else(|| supplies.own_address(node));
+        let receipt = StepReceipt {
+            name: step.name.clone(),
+            shares: vec![share.clone()],
+            launcher: step.launcher.clone(),
+            result: StepResult::default(),
+            ..*step
+        };
         Some(pb::LaunchStep {
+            receipt: receipts::sealed(&receipt, |body| supplies.seal(body)),
             run: wire_key(key),
             step: id.0,
             cores: share.cores.iter().collect(),

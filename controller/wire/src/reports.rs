@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use muster_core::domain::*;
-use muster_core::verbs::{Fault, FaultKind, Foundling, Hello, RunPhase, RunReport};
-use muster_model::{Arch, Attempt, Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid, counts};
+use muster_core::verbs::{Fault, FaultKind, Hello, RunClock, RunPhase, RunReport};
+use muster_model::{Arch, Attempt, JobId, Memory, RunKey, Span, StepId, Timestamp};
 use muster_proto::pb;
 
 use crate::request::{exit_status, shortened};
@@ -34,43 +34,8 @@ pub fn hello(hello: &pb::Hello, node: NodeId, peer_address: Option<SocketAddr>, 
         peer_address,
         problem: hello.health.as_ref().and_then(problem),
         runs: hello.runs.iter().map(|run| report(run, node, now)).collect(),
+        receipts: Default::default(),
     }
-}
-
-/// What the order that started a run says about its job.
-pub fn foundling(order: &pb::Prepare) -> Option<Foundling> {
-    let variable = |name: &str| muster_proto::step::variables::get(&order.environment, name);
-    let number = |name: &str| variable(name)?.parse::<u32>().ok();
-    let time = |name: &str| variable(name)?.parse().ok().map(Timestamp::from_secs);
-    let text = |name: &str| variable(name).map(shortened);
-    let small = |numbers: &[u32]| numbers.iter().copied().filter(|&number| (number as usize) < MAX_CORES).collect();
-    Some(Foundling {
-        run: muster_proto::step::run_key(order.run),
-        owner: Owner { uid: Uid(order.uid), gid: Gid(order.gid), name: text("SLURM_JOB_USER")? },
-        ask: Ask {
-            partition: Some(text("SLURM_JOB_PARTITION")?),
-            account: text("SLURM_JOB_ACCOUNT"),
-            qos: text("SLURM_JOB_QOS"),
-            licenses: text("SLURM_JOB_LICENSES"),
-            min_nodes: Some(number("SLURM_JOB_NUM_NODES")?),
-            tasks: number("SLURM_NTASKS"),
-            cpus_per_task: number("SLURM_CPUS_PER_TASK"),
-            time_limit: Some(TimeLimit::Finite(time("SLURM_JOB_END_TIME")? - time("SLURM_JOB_START_TIME")?)),
-            ..Ask::default()
-        },
-        labels: Labels {
-            name: text("SLURM_JOB_NAME"),
-            work_dir: order.batch.as_ref().map(|batch| shortened(&batch.work_dir)),
-            ..Labels::default()
-        },
-        task: number("SLURM_ARRAY_JOB_ID").map(JobId).zip(number("SLURM_ARRAY_TASK_ID")),
-        has_script: order.batch.is_some(),
-        started: time("SLURM_JOB_START_TIME")?,
-        tasks: *counts::expand(&order.tasks_per_node).ok()?.get(order.node_index as usize)?,
-        cores: small(&order.cores),
-        gpus: small(&order.gpus),
-        memory: Memory(order.memory.min(1 << 43)),
-    })
 }
 
 pub fn problem(health: &pb::Health) -> Option<String> {
@@ -102,6 +67,11 @@ pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport
             pb::RunPhase::Gone => RunPhase::Gone,
         },
         fault: report.fault.as_ref().map(fault),
+        clock: report.clock.map(|clock| RunClock {
+            age: Span(clock.age_millis),
+            time_left: clock.time_left_millis.map(Span),
+            is_suspended: clock.suspended,
+        }),
         running_steps: report.running_steps.iter().copied().map(StepId).collect(),
         ended_steps: report
             .ended_steps

@@ -320,6 +320,7 @@ pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal
         qos: filter.qos,
         reservations: filter.reservations,
         wckeys: filter.wckeys,
+        held_by_restore: filter.held_by_restore,
         nodes,
     })
 }

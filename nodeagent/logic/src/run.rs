@@ -30,6 +30,8 @@ pub(crate) struct Run {
     launched: BTreeSet<StepId>,
     running: BTreeSet<StepId>,
     unacknowledged: BTreeMap<StepId, pb::StepOutcome>,
+    /// Of the steps that are running or unacknowledged.
+    receipts: BTreeMap<StepId, pb::StepReceipt>,
     /// Orders that came before the run could follow them.
     early_start: Option<pb::Clock>,
     early_steps: Vec<pb::LaunchStep>,
@@ -126,8 +128,10 @@ impl Run {
             Entry::Acknowledged(acknowledged) => {
                 for step in acknowledged.steps {
                     self.unacknowledged.remove(&StepId(step));
+                    self.receipts.remove(&StepId(step));
                 }
             }
+            Entry::StepReceipt(receipt) => _ = self.receipts.insert(StepId(receipt.step), receipt),
             Entry::Exit(exit) => self.exit = Some(exit),
             Entry::Ending(end) => (self.end, self.phase) = (end, RunPhase::Ending),
             Entry::Gone(end) => (self.end, self.phase) = (end, RunPhase::Gone),
@@ -210,6 +214,7 @@ impl Run {
             deadline: left.map(|left| (now + left).0),
             warn_at: warn_at.map(|at| at.0),
             suspended: clock.suspended,
+            started: if self.phase < RunPhase::Started { Some(now.0) } else { self.clock.started },
         }
     }
 
@@ -225,7 +230,11 @@ impl Run {
         }
     }
 
-    fn launch(&mut self, step: Option<pb::LaunchStep>, out: &mut Vec<Action>) {
+    fn launch(&mut self, mut step: Option<pb::LaunchStep>, out: &mut Vec<Action>) {
+        if let Some(step) = &mut step {
+            let receipt = pb::StepReceipt { step: step.step, receipt: std::mem::take(&mut step.receipt) };
+            self.record(Entry::StepReceipt(receipt), out);
+        }
         let launch = Launch { run: self.key, job: self.job.clone(), user: self.user.clone(), step, clock: self.clock };
         self.record(Entry::StepStarted(launch.step_id().0), out);
         out.push(Action::Launch(launch));
@@ -368,17 +377,24 @@ impl Run {
             fault: self.end.fault.clone(),
             running_steps: self.running.iter().map(|step| step.0).collect(),
             ended_steps: self.unacknowledged.values().filter_map(result).collect(),
-            ordered: None,
+            clock: None,
+            receipts: None,
         }
     }
 
     /// For Hello.
     pub fn introduce(&mut self, now: Timestamp) -> pb::RunReport {
-        let mut job = Box::new(pb::Prepare::clone(&self.job));
-        if let Some(batch) = &mut job.batch {
-            batch.context.clear();
-        }
-        pb::RunReport { ordered: job.run.is_some().then_some(job), ..self.report(now) }
+        let clock = self.clock.started.filter(|_| self.phase == RunPhase::Started).map(|started| pb::RunTime {
+            age_millis: (now - Timestamp(started)).0,
+            time_left_millis: self.clock.deadline.map(|deadline| (Timestamp(deadline) - now).0),
+            suspended: self.clock.suspended,
+        });
+        let receipts = pb::Receipts {
+            job: self.job.receipt.clone(),
+            steps: self.receipts.values().cloned().collect(),
+            next_step: self.launched.range(..StepId::BATCH).next_back().map_or(0, |last| last.0 + 1),
+        };
+        pb::RunReport { clock, receipts: Some(Box::new(receipts)), ..self.report(now) }
     }
 }
 

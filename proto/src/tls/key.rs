@@ -74,7 +74,7 @@ impl ClusterKey {
     }
 
     /// Whether `proof` is what `derive` gives, in constant time.
-    pub(crate) fn has_derived(&self, label: &str, data: &[u8], proof: &[u8]) -> bool {
+    pub fn has_derived(&self, label: &str, data: &[u8], proof: &[u8]) -> bool {
         hmac::verify(&self.mac_key(label), data, proof).is_ok()
     }
 

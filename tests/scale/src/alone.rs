@@ -50,6 +50,7 @@ impl Bench {
                     peer_address: None,
                     problem: None,
                     runs: Vec::new(),
+                    receipts: Default::default(),
                 },
             );
         }
@@ -123,7 +124,14 @@ impl Bench {
                 };
                 self.core.on_report(
                     node,
-                    &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps: Vec::new() },
+                    &RunReport {
+                        run,
+                        phase,
+                        fault: None,
+                        running_steps: Vec::new(),
+                        ended_steps: Vec::new(),
+                        clock: None,
+                    },
                 );
             }
         }
@@ -147,7 +155,14 @@ impl Bench {
             let ended_steps = vec![(StepId::BATCH, StepResult { at: self.core.now(), ..StepResult::default() })];
             self.core.on_report(
                 node,
-                &RunReport { run, phase: RunPhase::Gone, fault: None, running_steps: Vec::new(), ended_steps },
+                &RunReport {
+                    run,
+                    phase: RunPhase::Gone,
+                    fault: None,
+                    running_steps: Vec::new(),
+                    ended_steps,
+                    clock: None,
+                },
             );
         }
         self.obey();

@@ -47,7 +47,7 @@ pub async fn examine(
         match visit.await? {
             Ok((reply, skew)) => from_the_node(node, &reply, skew, overview, &accounts, findings),
             Err(cause) => {
-                let fix = "set `peer_port`, and let that TCP port through each node's firewall; without it a node cannot tell that it is cut off";
+                let fix = "set `peer_port`, and let that TCP port through each node's firewall; without it, the jobs of a dead node wait for an administrator";
                 findings.problem(&node.name, format!("the agent's port is blocked from here ({cause})"), fix);
             }
         }
@@ -59,6 +59,9 @@ pub async fn examine(
 
 fn from_the_controller(node: &pb::NodeInfo, overview: &Overview, findings: &mut Findings) {
     let name = &node.name;
+    if let Some((cause, fix)) = node.advice.split_once("; ") {
+        return findings.problem(name, format!("jobs wait, because {cause}"), fix);
+    }
     if !node.responding {
         return findings.problem(
             name,

@@ -143,6 +143,10 @@ impl Rental {
         self.busy_for + self.busy_since.map_or(Span::ZERO, |since| now - since)
     }
 
+    pub fn is_on(&self) -> bool {
+        matches!(self.power, Power::Booting | Power::On)
+    }
+
     pub fn is_usable(&self) -> bool {
         self.power == Power::On && !self.leaving
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use muster_model::{Attempt, Indices, JobId, RunKey, Timestamp};
+use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, Dependency, ExitStatus, JobKind, Labels, Life, Name, NodeId, Shape, is_default};
@@ -44,6 +44,10 @@ pub struct Status {
     pub life: Life,
 }
 
+/// The longest wait between attempts, which is Slurm's wait after every requeue. A requeue that comes sooner than
+/// this after the attempt began is a quick one.
+pub const MAX_REQUEUE_DELAY: Span = Span::from_secs(120);
+
 /// What earlier attempts mean for this one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,7 +57,9 @@ pub struct Rerun {
     /// Muster itself has run the job again, and its files hold what an earlier attempt wrote.
     pub keeps_output: bool,
     /// The last attempt was ended from outside, and its script was on this node, which may yet report that it had completed.
-    pub lost_script: Option<NodeId>,
+    pub script_node: Option<NodeId>,
+    /// It was adopted after a restore, and the store does not have its script.
+    pub is_impossible: bool,
 }
 
 /// What keeps a pending job out of the queue.
@@ -85,6 +91,8 @@ pub enum Hold {
     Requeued,
     /// By `scontrol requeuehold State=SpecialExit`.
     SpecialExit,
+    /// It may have run since the backup from which the store was restored.
+    Restored,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

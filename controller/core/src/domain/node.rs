@@ -46,6 +46,8 @@ pub struct NodeRecord {
     pub lease: Option<LeaseTerms>,
     /// An administrator set it down while it was silent, and it has not spoken since.
     pub declared_dead: bool,
+    /// The store was restored, and the node has yet to say what it runs.
+    pub is_awaited: bool,
     pub down: Option<Note>,
     pub drain: Option<Note>,
     /// Set by an administrator, over the configuration.
@@ -210,6 +212,8 @@ pub struct Link {
     pub heard: Option<Timestamp>,
     /// While it has been silent for too long and still holds jobs.
     pub inquiry: Option<Inquiry>,
+    /// It has said how long its jobs have run, since the controller started or its clock leapt.
+    pub has_told_time: bool,
     /// The candidates for witness that it was last sent.
     pub offered: Option<Vec<(NodeId, SocketAddr)>>,
     /// Attempts that were given up and are still on it. It gets no job until they are gone.

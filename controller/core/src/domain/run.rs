@@ -86,6 +86,18 @@ pub enum Stage {
     Cleared,
 }
 
+impl Share {
+    /// Of an adopted job, on a node that has yet to report.
+    pub fn unknown(node: NodeId) -> Self {
+        let (cores, gpus) = (Indices::default(), Indices::default());
+        Self { node, tasks: 0, cores, memory: Memory::ZERO, gpus, gres: Vec::new(), stage: Stage::Ordered }
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.tasks == 0 && self.cores.is_empty()
+    }
+}
+
 impl Run {
     pub fn position(&self, node: NodeId) -> Option<usize> {
         self.shares.binary_search_by_key(&node, |share| share.node).ok()

@@ -15,7 +15,7 @@ use crate::sched::fit::largest;
 pub use crate::sched::search::Unfit;
 use crate::sched::search::{Gang, Part, Reach, in_order};
 use crate::sched::{Blocker, Holding};
-use crate::verbs::JobState;
+use crate::verbs::{Doubt, JobState};
 
 const MAX_JOBS_NAMED: usize = 10;
 
@@ -54,6 +54,8 @@ pub enum Finding {
         start: Timestamp,
         reclaim: Timestamp,
     },
+    /// It holds these nodes, which are silent and may still be running it.
+    InDoubt(String, Doubt),
     /// It is not waiting.
     Underway(JobState, String),
     Ended(Outcome),
@@ -74,6 +76,9 @@ impl Core {
         let only =
             |finding| Some(Explanation { causes: vec![finding], expected_start: None, alternatives: Vec::new() });
         let Some(blocker) = self.blocker(job) else {
+            if let Some(doubt) = self.doubt_about(job) {
+                return only(doubt);
+            }
             let nodes = job.life().run().map(|run| self.state.hostlist(run.shares.iter().map(|share| share.node)));
             return only(
                 job.life()
@@ -122,6 +127,15 @@ impl Core {
                 .unwrap_or_default();
         }
         Some(Explanation { causes, expected_start, alternatives })
+    }
+
+    /// `None` unless the job, with all its parts, holds nodes that are in doubt.
+    pub fn doubt_about(&self, job: &Job) -> Option<Finding> {
+        let held = self.state.parts_of(job).filter_map(|part| part.life().active()).flat_map(Run::nodes);
+        let doubts: BTreeMap<NodeId, Doubt> =
+            held.filter_map(|id| Some((id, self.doubt(self.state.node(id))?))).collect();
+        let least = doubts.values().copied().min()?;
+        Some(Finding::InDoubt(self.state.hostlist(doubts.into_keys()), least))
     }
 
     /// One line, for the report of a blocked queue.

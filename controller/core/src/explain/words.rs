@@ -23,6 +23,10 @@ impl Display for Blocker {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Held(Hold::Admin) => f.write_str("an operator has held it, and only an operator can release it"),
+            Self::Held(Hold::Restored) => f.write_str(
+                "the controller was restored from a backup, and cannot know whether this has run since; \
+                 `muster restored --release` runs all such jobs, and `muster restored --cancel` drops them",
+            ),
             Self::Held(_) => f.write_str("it is held; scontrol release lets it go"),
             Self::Dependency { hopeless: false } => f.write_str("it waits for other jobs"),
             Self::Dependency { hopeless: true } => {
@@ -91,7 +95,8 @@ impl Display for JobState {
 impl Display for Outcome {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match (self.state, &self.detail) {
-            (EndState::Completed, _) => f.write_str("it completed"),
+            (EndState::Completed, Some(detail)) => write!(f, "it completed: {detail}"),
+            (EndState::Completed, None) => f.write_str("it completed"),
             (EndState::Failed, Some(detail)) => write!(f, "it could not start: {detail}"),
             (EndState::Failed, None) if self.exit.signal > 0 => {
                 write!(f, "it was killed by signal {}", self.exit.signal)
@@ -169,6 +174,7 @@ impl Display for Finding {
             Self::Block { group, start, reclaim } => {
                 write!(f, "group {group} can be used from {} to {}", utc(*start), utc(*reclaim))
             }
+            Self::InDoubt(nodes, doubt) => f.write_str(&doubt.advice(nodes)),
             Self::Underway(state, nodes) => write!(f, "it is {state} on {nodes}"),
             Self::Ended(outcome) => outcome.fmt(f),
         }

@@ -58,6 +58,7 @@ impl Blocker {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Held(Hold::User) => "JobHeldUser",
+            Self::Held(Hold::Restored) => "HeldAfterRestore",
             Self::Held(Hold::Admin) => "JobHeldAdmin",
             Self::Held(Hold::Requeued | Hold::SpecialExit) => "job requeued in held state",
             Self::Dependency { hopeless: false } => "Dependency",

@@ -60,7 +60,7 @@ enum Verdict {
 
 impl Core {
     pub fn needs_pass(&self) -> bool {
-        self.watch.roll_call.is_none()
+        self.roll_call_until().is_none()
             && (self.plan.stale || self.plan.expires.is_some_and(|expires| expires <= self.now))
     }
 

@@ -27,6 +27,8 @@ impl State {
                 self.arrays.insert(array.id, array);
             }
             Event::Split { from, indices, id } => self.split(from, indices, id),
+            Event::Renumbered { from, to } => self.renumber(from, to),
+            Event::ClockLeapt { from, to } => self.follow_leap(from, to),
             Event::Job(id, change) => self.change_job(id, change),
             Event::Forgotten(id) => self.forget(id),
             Event::NodePut(id, record) => self.put_node(id, *record),
@@ -123,6 +125,16 @@ impl State {
         }
     }
 
+    fn renumber(&mut self, from: JobId, to: JobId) {
+        let Some(mut job) = self.jobs.remove(&from) else { return };
+        self.index.remove(&job, &self.config);
+        self.changes.jobs.remove(&from);
+        self.changes.renumbered.push(job.run_key());
+        self.index.release(&job);
+        job.id = to;
+        self.add_job(job);
+    }
+
     /// If no task would be left, the record keeps them and `id` is not used.
     fn split(&mut self, from: JobId, taken: Indices, id: JobId) {
         let Some(Member::Waiting { array, indices }) = self.job(from).map(|job| &job.status.member) else { return };
@@ -152,7 +164,7 @@ impl State {
         self.add_job(Box::new(Job { id, shape: parent.shape.clone(), labels: parent.labels.clone(), status }));
     }
 
-    fn edit(&mut self, id: JobId, edit: impl FnOnce(&mut Job)) {
+    pub(super) fn edit(&mut self, id: JobId, edit: impl FnOnce(&mut Job)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         self.index.edit(job, &self.config, edit);
         self.changes.jobs.insert(id);
@@ -198,10 +210,27 @@ impl State {
             JobChange::Cancelled => self.edit_run(id, |run| run.cancelled = true),
             JobChange::Unlaunched => self.edit_run(id, |run| run.unlaunched = true),
             JobChange::NextAsk(ask) => self.edit_run(id, |run| run.next_ask = Some(ask)),
-            JobChange::CaughtUp(attempt, next_step) => self.edit(id, |job| {
-                job.status.attempt = attempt;
-                job.status.life.run_mut().into_iter().for_each(|run| run.next_step = run.next_step.max(next_step));
-            }),
+            JobChange::AttemptsSkipped(attempt) => {
+                self.changes.renumbered.push(job.run_key());
+                self.edit(id, |job| job.status.attempt = attempt);
+            }
+            JobChange::StepsSkipped(next_step) => {
+                if let Some(run) = self.run_mut(id) {
+                    run.next_step = run.next_step.max(next_step);
+                }
+            }
+            JobChange::ShareFound(share, at) => {
+                if job.life().alive().is_some() {
+                    self.consume(id, share.cores.len().into(), at);
+                }
+                self.unseat(id, share.node, at);
+                self.edit_run(id, |run| {
+                    if let Some(position) = run.position(share.node) {
+                        run.shares[position] = share;
+                    }
+                });
+            }
+            JobChange::Shifted(by) => self.shift_start(id, by),
             JobChange::NodePrepared(node) => self.advance_share(id, node, Stage::Prepared),
             JobChange::NodeCleared(node, at) => {
                 self.advance_share(id, node, Stage::Cleared);

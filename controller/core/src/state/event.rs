@@ -24,6 +24,16 @@ pub enum Event {
         indices: Indices,
         id: JobId,
     },
+    /// A pending record, made after a restore, turns out to have had an id already.
+    Renumbered {
+        from: JobId,
+        to: JobId,
+    },
+    /// The clock shows `to`, and would have shown `from`.
+    ClockLeapt {
+        from: Timestamp,
+        to: Timestamp,
+    },
     Job(JobId, JobChange),
     /// An ended job leaves memory.
     Forgotten(JobId),
@@ -51,8 +61,14 @@ pub enum JobChange {
     NextAsk(Box<Ask>),
     /// A request with this idempotency key has been carried out.
     Keyed(u64),
-    /// After a restore: its attempt is this one, and it may have had steps with numbers below this.
-    CaughtUp(Attempt, u32),
+    /// After a restore: this pending job is at a later attempt than the backup has.
+    AttemptsSkipped(Attempt),
+    /// After a restore: it may have had steps with numbers below this.
+    StepsSkipped(u32),
+    /// One of an adopted job's nodes has said what its share is.
+    ShareFound(Share, Timestamp),
+    /// It started so many milliseconds later than is on record.
+    Shifted(i64),
     NodePrepared(NodeId),
     NodeCleared(NodeId, Timestamp),
     StepStarted(StepId, Box<Step>),
@@ -89,4 +105,14 @@ pub struct Site {
     pub license_totals: BTreeMap<Name, u32>,
     /// What the two above were set over. `None` in a store from before it was kept.
     pub last_configured: Option<Arc<LastConfigured>>,
+    pub restore: Option<Restore>,
+}
+
+/// A restore from a backup, until every node has said what it runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restore {
+    pub at: Timestamp,
+    /// Jobs with ids between these two may exist, though the backup lacks them.
+    pub last_known: JobId,
+    pub last_skipped: JobId,
 }

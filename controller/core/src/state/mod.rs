@@ -1,6 +1,7 @@
 //! All that the controller knows. It changes only through [`State::apply`].
 
 mod apply;
+mod clock;
 mod event;
 mod index;
 mod interner;
@@ -13,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use apply::UNLIMITED;
-pub use event::{Event, JobChange, Record, Site};
+pub use event::{Event, JobChange, Record, Restore, Site};
 pub use index::{Class, Index, QueueKey};
 use muster_conf::Config;
 use muster_model::{JobId, RunKey, StepId, hostlist};
@@ -68,6 +69,8 @@ pub struct Changes {
     pub past_steps: Vec<(RunKey, StepId, Step)>,
     /// Ended jobs that have left memory, and are history alone.
     pub forgotten: Vec<RunKey>,
+    /// Pending records that go on under another id or attempt.
+    pub renumbered: Vec<RunKey>,
 }
 
 impl Changes {

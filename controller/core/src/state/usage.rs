@@ -56,6 +56,11 @@ impl Consumption {
         self.cpus = cpus;
     }
 
+    pub(super) fn follow_leap(&mut self, from: Timestamp, to: Timestamp, half_life: Span) {
+        self.set_cpus(self.cpus, from, half_life);
+        self.at = to;
+    }
+
     pub(super) fn remember_run(&mut self, length: Span) {
         self.recent_runs.insert(0, length);
         self.recent_runs.truncate(Self::RUNS_REMEMBERED);

@@ -231,6 +231,7 @@ impl Core {
     }
 
     pub(super) fn check_release(&self, caller: &Caller, job: &Job) -> Result<(), Refusal> {
+        self.check_restored(job)?;
         let is_coming = job.life().outcome().is_some_and(|end| end.then == Afterwards::Requeue(Some(Hold::Admin)));
         if is_coming || job.status.gates.hold == Some(Hold::Admin) {
             self.authorize(caller, Right::Operate)?;
@@ -281,28 +282,6 @@ impl Core {
             self.change(order[(at + order.len() - 1) % order.len()].1, JobChange::Place(place));
         }
         self.plan.withdraw_promises();
-        Ok(())
-    }
-
-    /// An `srun` or `salloc` gives back its nodes.
-    pub fn finish_job(&mut self, caller: &Caller, id: JobId, exit: ExitStatus, cancelled: bool) -> Result<(), Refusal> {
-        let job = self.state.job(id).ok_or_else(Refusal::no_such_job)?;
-        self.authorize(caller, Right::Manage(job.shape.owner.uid))?;
-        if job.shape.kind == JobKind::Batch {
-            return Err(Refusal::wrong_state("a batch job ends when its script does"));
-        }
-        let outcome = match job.life() {
-            Life::Running(run) if run.due().is_some_and(|due| due <= self.now) => {
-                Outcome::new(EndState::Timeout, self.now)
-            }
-            Life::Running(_) | Life::Suspended(..) if !cancelled => Outcome {
-                exit,
-                ..Outcome::new(if exit.is_success() { EndState::Completed } else { EndState::Failed }, self.now)
-            },
-            Life::Completing(_, outcome) if outcome.then == Afterwards::Stay => return Ok(()),
-            _ => Outcome { exit, by: Some(caller.user.uid), ..Outcome::new(EndState::Cancelled, self.now) },
-        };
-        self.overrule(id, outcome);
         Ok(())
     }
 }

@@ -31,14 +31,20 @@ pub enum Doubt {
     /// Other nodes still hear from it.
     Alive,
     Unknown,
+    /// It has not said what it runs since a restore.
+    Unreported,
 }
 
 impl Doubt {
+    /// As a job's reason.
+    pub const REASON: &str = "NodeNotResponding";
+
     /// The cause, and what settles it.
     pub fn advice(self, nodes: &str) -> String {
         let cause = match self {
             Self::Alive => "does not reach the controller, but other nodes hear from it, so it is still at work",
             Self::Unknown => "is not responding, and too few other nodes can tell whether it is still at work",
+            Self::Unreported => "has not reported since the restore, and may be running any job from before it",
         };
         format!(
             "{nodes} {cause}; bring it back, or make sure that it is off and run \
@@ -65,10 +71,11 @@ impl Core {
         }
     }
 
-    /// The nodes in doubt that the job, with all its parts, still holds.
-    pub fn doubtful_nodes(&self, job: &Job) -> Vec<(NodeId, Doubt)> {
-        let held = self.state.parts_of(job).filter_map(|part| part.life().active()).flat_map(Run::nodes);
-        held.filter_map(|id| Some((id, self.doubt(self.state.node(id))?))).collect()
+    /// Why jobs wait for the node, and what settles that.
+    pub fn advice_on(&self, node: &Node) -> Option<String> {
+        let is_overdue = self.is_awaited(node) && self.roll_call_until().is_none();
+        let doubt = self.doubt(node).or(is_overdue.then_some(Doubt::Unreported))?;
+        Some(doubt.advice(node.name()))
     }
 
     fn is_seen_alive(&self, node: &Node) -> bool {
@@ -91,6 +98,9 @@ impl Core {
 
     pub fn on_heartbeat(&mut self, id: NodeId) {
         self.count_silence_from_now(id);
+        if self.state.node(id).is_remote() {
+            self.watch.clients.note_remote_heartbeat(self.now);
+        }
         if self.state.node(id).record.declared_dead {
             self.edit_node(id, |record| record.declared_dead = false);
         }

@@ -21,11 +21,11 @@ impl Core {
             && job.life().outcome().is_some_and(Outcome::is_imposed)
             && job.life().run().is_some_and(|run| run.shares[0].node == node);
         let is_last_attempt = job.status.attempt.0.checked_sub(1) == Some(report.run.attempt.0)
-            && job.status.rerun.lost_script == Some(node);
+            && job.status.rerun.script_node == Some(node);
         match job.life() {
             Life::Pending if is_last_attempt => {
                 let detail =
-                    format!("its last attempt had, on {}, before that node was lost", self.state.node(node).name());
+                    format!("node {} came back with the result of the attempt before", self.state.node(node).name());
                 self.stop_job(job.id, Outcome::new(EndState::Completed, self.now).because(detail));
             }
             Life::Completing(..) | Life::Ended(..) if is_this_attempt => self.correct_outcome(job.id, completed),

@@ -114,6 +114,9 @@ impl Core {
         let failed = lost_node
             || is_listed && matches!(outcome.state, EndState::Failed | EndState::Timeout | EndState::OutOfMemory);
         let then = match ask.retries {
+            _ if job.status.rerun.is_impossible => Afterwards::Stay,
+            // Its hold keeps it from running.
+            _ if lost_node && self.is_of_unknown_fate(job) => Afterwards::Requeue(None),
             _ if lost_node && !has_started => Afterwards::Requeue(None),
             _ if !self.may_requeue(job) => Afterwards::Stay,
             Some(retries) if failed && job.status.retries_used < retries => Afterwards::Retry,
@@ -133,21 +136,12 @@ impl Core {
         if is_consequence { self.overrule(id, failure) } else { self.stop_job(id, failure) }
     }
 
-    /// Nothing of the job is left on the node, or the node has had time to see to that by itself.
+    /// Nothing of the job is left on the node, for certain.
     pub(super) fn clear(&mut self, id: JobId, node: NodeId, end: StepEnd) {
-        let Some(run) = self.state.job(id).and_then(|job| job.life().active()) else { return };
-        let steps: Vec<StepId> =
-            run.steps.iter().filter(|(_, step)| step.runs_on(node)).map(|(&step, _)| step).collect();
-        for step in steps {
-            self.change(
-                id,
-                JobChange::StepEnded(step, node, Box::new(StepResult { end, at: self.now, ..StepResult::default() })),
-            );
+        if self.state.job(id).is_none_or(|job| job.life().active().is_none()) {
+            return;
         }
-        self.change(id, JobChange::NodeCleared(node, self.now));
-        if self.state.node(node).offer.elastic {
-            self.watch.sweep_by(self.now);
-        }
+        self.release_share(id, node, end);
         // The parts end together, or one could start again beside the last of another.
         let parts = self.parts(id);
         let is_clear = |&id: &JobId| {
@@ -158,6 +152,20 @@ impl Core {
         if parts.iter().all(is_clear) {
             self.count_as_preempted_if_interrupted(id);
             parts.into_iter().for_each(|id| self.finish(id));
+        }
+    }
+
+    pub(super) fn release_share(&mut self, id: JobId, node: NodeId, end: StepEnd) {
+        let Some(run) = self.state.job(id).and_then(|job| job.life().active()) else { return };
+        let steps: Vec<StepId> =
+            run.steps.iter().filter(|(_, step)| step.runs_on(node)).map(|(&step, _)| step).collect();
+        for step in steps {
+            let result = StepResult { end, at: self.now, ..StepResult::default() };
+            self.change(id, JobChange::StepEnded(step, node, Box::new(result)));
+        }
+        self.change(id, JobChange::NodeCleared(node, self.now));
+        if self.state.node(node).offer.elastic {
+            self.watch.sweep_by(self.now);
         }
     }
 

@@ -4,7 +4,10 @@
 
 mod accounts;
 mod admit;
+mod adopt;
 mod authorize;
+mod clients;
+mod clock;
 mod configure;
 mod control;
 mod dependencies;
@@ -31,15 +34,15 @@ mod update;
 mod witnesses;
 
 pub use accounts::AccountEdit;
+pub use adopt::Receipts;
 pub use authorize::{Caller, Right};
 pub use control::{Action, Controlled};
 pub use fencing::{Doubt, Testimony};
 use muster_model::JobId;
 pub use nodes::{NodeAction, NodeUpdate};
 pub use provider::LaunchError;
-pub use reports::{Fault, FaultKind, Hello, RunPhase, RunReport};
+pub use reports::{Fault, FaultKind, Hello, RunClock, RunPhase, RunReport};
 pub use reservations::ReservationUpdate;
-pub use restore::Foundling;
 pub use select::{JobFilter, JobState, Selector};
 pub use steps::StepRequest;
 pub use submit::{Accepted, Forecast, Submission};

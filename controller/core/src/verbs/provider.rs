@@ -243,6 +243,7 @@ impl Core {
         self.edit_node(id, |record| {
             (record.rental, record.address, record.hardware) = (None, None, None);
             (record.peer_address, record.lease, record.declared_dead) = (None, None, false);
+            record.is_awaited = false;
             record.drain.take_if(|note| !matches!(note.cause, Cause::Admin | Cause::Configuration));
             record.down.take_if(|note| note.cause != Cause::Admin);
         });

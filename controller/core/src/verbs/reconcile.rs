@@ -28,6 +28,14 @@ pub(super) struct Schedule {
     active: Option<Timestamp>,
 }
 
+impl Schedule {
+    pub(super) fn count_from(&mut self, now: Timestamp) {
+        self.asked = self.asked.map(|_| now);
+        self.active = self.active.map(|_| now);
+        self.is_urgent = true;
+    }
+}
+
 impl Core {
     pub(super) fn list_soon(&mut self, group: GroupId) {
         self.watch.listings.entry(group).or_default().is_urgent = true;
@@ -84,6 +92,10 @@ impl Core {
             let mut instances = found.remove(self.state.node(id).name()).unwrap_or_default();
             let rental = self.rental(id).cloned();
             if rental.as_ref().map(|rental| rental.token) != token || self.watch.calls.contains(&id) {
+                continue;
+            }
+            if self.awaits_instance(id, &instances) {
+                self.list_soon(group);
                 continue;
             }
             let known = rental.as_ref().and_then(|rental| rental.instance.as_ref());

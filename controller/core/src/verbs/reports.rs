@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use muster_model::{JobId, RunKey, StepId};
+use muster_model::{JobId, RunKey, Span, StepId};
 
+use super::Receipts;
 use super::evict::died_of_warning;
 use crate::domain::*;
 use crate::state::JobChange;
@@ -20,6 +21,8 @@ pub struct Hello {
     pub peer_address: Option<SocketAddr>,
     pub problem: Option<String>,
     pub runs: Vec<RunReport>,
+    /// Needed only where [`Core::may_adopt_from`] the node.
+    pub receipts: BTreeMap<RunKey, Receipts>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -29,6 +32,17 @@ pub struct RunReport {
     pub fault: Option<Fault>,
     pub running_steps: Vec<StepId>,
     pub ended_steps: Vec<(StepId, StepResult)>,
+    /// In a hello, while the run is started.
+    pub clock: Option<RunClock>,
+}
+
+/// A run's time, by its node's clock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RunClock {
+    /// Since its start, suspensions included.
+    pub age: Span,
+    pub time_left: Option<Span>,
+    pub is_suspended: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +78,18 @@ impl Core {
     pub fn on_hello(&mut self, id: NodeId, hello: Hello) {
         let node = self.state.node(id);
         let (was_connected, has_forgotten) = (node.link.connected, node.record.incarnation != hello.incarnation);
+        // Before the node counts as connected, so that no order reaches it until all of its runs are on record.
+        self.state.link_mut(id).connected = false;
+        if self.may_adopt_from(id) {
+            for report in &hello.runs {
+                self.adopt_run(id, report, hello.receipts.get(&report.run));
+            }
+        }
+        if !std::mem::replace(&mut self.state.link_mut(id).has_told_time, true) {
+            for report in &hello.runs {
+                self.correct_start(id, report);
+            }
+        }
         let link = self.state.link_mut(id);
         link.connected = true;
         link.has_dropped = false;
@@ -97,6 +123,9 @@ impl Core {
         for run in held {
             self.repeat_orders(id, run, reports.get(&run), has_forgotten);
         }
+        if self.state.node(id).link.strays.is_empty() {
+            self.stop_awaiting(id);
+        }
     }
 
     /// Orders are never queued for a node. They follow from the difference between its state and ours.
@@ -112,6 +141,9 @@ impl Core {
         if let Some(outcome) = job.life().outcome() {
             return self.order(node, Order::Terminate { run: key, step: None, stop: outcome.stop() });
         }
+        let is_yet_to_start = report.is_none_or(|report| report.phase < RunPhase::Started);
+        let starts_late =
+            run.started.filter(|_| is_yet_to_start && job.leader() == job.id && run.shares[0].node == node);
         let mut orders = match report.map(|report| report.phase) {
             None => vec![Order::Prepare(key)],
             Some(_) if run.started.is_none() => Vec::new(),
@@ -122,6 +154,9 @@ impl Core {
         let missing =
             run.steps.iter().filter(|(id, step)| step.launcher.is_some() && step.runs_on(node) && !is_running(id));
         let missing: Vec<StepId> = missing.map(|(&step, _)| step).collect();
+        if let Some(started) = starts_late {
+            self.start_afresh(key.job, started);
+        }
         for step in missing {
             if has_forgotten {
                 // It came and went since the backup.
@@ -208,16 +243,17 @@ impl Core {
     }
 
     fn on_stray(&mut self, node: NodeId, report: &RunReport) {
-        if let Some(call) = &mut self.watch.roll_call {
-            return call.hold(node, report);
-        }
         self.take_late_result(node, report);
         // The store may be older than it knows.
         if report.run.job.0 > self.state.counters.last_job {
             self.skip_ids_to(report.run.job);
         }
         if report.phase == RunPhase::Gone {
-            self.plan.stale |= self.state.link_mut(node).strays.remove(&report.run);
+            let strays = &mut self.state.link_mut(node).strays;
+            if strays.remove(&report.run) && strays.is_empty() {
+                self.plan.stale = true;
+                self.stop_awaiting(node);
+            }
             self.order(node, Order::Forget(report.run));
         } else if self.state.link_mut(node).strays.insert(report.run) {
             self.order(node, Order::Terminate { run: report.run, step: None, stop: Stop::Stale });
@@ -271,6 +307,7 @@ impl Core {
         if !job.life().run().and_then(|run| run.steps.get(&step)).is_some_and(|step| step.runs_on(node)) {
             return;
         }
+        let is_of_unknown_fate = self.is_of_unknown_fate(job);
         let decided = job.life().outcome().map(|outcome| outcome.state);
         let end = if died_of_warning(job, result) { StepEnd::Preempted } else { result.end };
         self.change(id, JobChange::StepEnded(step, node, Box::new(StepResult { end, ..result.clone() })));
@@ -290,6 +327,8 @@ impl Core {
             (StepEnd::TimeLimit, _) => self.time_out(id),
             (StepEnd::Lost, _) => self.fail_on_if_alive(id, node),
             (StepEnd::Cancelled, _) if has_fault => {}
+            // The last controller may have meant to requeue it.
+            (StepEnd::Cancelled, _) if is_of_unknown_fate => self.fail_on_if_alive(id, node),
             (StepEnd::Cancelled, _) => self.stop_job(id, own(EndState::Cancelled)),
         }
     }

@@ -11,13 +11,10 @@ use crate::state::JobChange;
 use crate::{Core, Notice, Refusal};
 
 const DISABLED: &str = "Requested operation is presently disabled";
-/// The longest wait between attempts, which is Slurm's wait after every requeue. A requeue that comes sooner than
-/// this after the attempt began is a quick one.
-const MAX_DELAY: Span = Span::from_secs(120);
 
 impl Core {
     pub(super) fn may_requeue(&self, job: &Job) -> bool {
-        self.state.parts_of(job).all(|part| part.shape.may_requeue())
+        self.state.parts_of(job).all(|part| part.shape.may_requeue() && !part.status.rerun.is_impossible)
     }
 
     /// `scontrol requeue` and `requeuehold`.
@@ -37,8 +34,10 @@ impl Core {
                 }
             }
             Life::Ended(..) => {
+                self.check_restored(job)?;
                 self.check_return(caller, job)?;
                 for id in self.parts(id) {
+                    self.lift_hold_of_restore(id);
                     self.requeue_ended(id, hold);
                 }
             }
@@ -77,10 +76,10 @@ impl Core {
         let cause = outcome.to_string();
         let request = JobChange::Request(next_shape(job), job.labels.clone());
         let mut rerun = job.status.rerun;
-        rerun.lost_script = job.life().run().filter(|_| outcome.is_imposed()).map(|run| run.shares[0].node);
+        rerun.script_node = job.life().run().filter(|_| outcome.is_imposed()).map(|run| run.shares[0].node);
         let mut delay = Span::ZERO;
         if let Some(run) = job.life().run() {
-            let is_quick = self.now - run.allocated < MAX_DELAY;
+            let is_quick = self.now - run.allocated < MAX_REQUEUE_DELAY;
             rerun.quick_requeues = if is_quick { rerun.quick_requeues.saturating_add(1) } else { 1 };
             delay = delay_after(rerun.quick_requeues);
             // An attempt that never opened its files leaves them to the next as it found them.
@@ -113,7 +112,7 @@ pub(super) fn next_shape(job: &Job) -> Arc<Shape> {
 /// None after the first requeue, and then 1, 2, 4, ... seconds.
 fn delay_after(quick_requeues: u32) -> Span {
     match quick_requeues.checked_sub(2) {
-        Some(doublings) => Span::from_secs(1 << doublings.min(16)).min(MAX_DELAY),
+        Some(doublings) => Span::from_secs(1 << doublings.min(16)).min(MAX_REQUEUE_DELAY),
         None => Span::ZERO,
     }
 }

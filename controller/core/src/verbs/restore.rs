@@ -1,172 +1,174 @@
 //! Going on from a backup, which knows nothing of what happened after it was taken.
 //!
-//! Nothing starts until every node has said what it runs, or has had its time to. Runs that the backup does not have
-//! are then adopted from what their nodes were ordered to do.
+//! Any job in it may have run since, so each is held, and the hold is lifted only from those that a node shows to be
+//! running. The restore lasts until every node has said what it runs. Nothing starts in its first `node_timeout`.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use muster_conf::Provider;
+use muster_model::{JobId, Timestamp};
 
-use muster_model::{Indices, JobId, Memory, RunKey, Timestamp};
-
-use super::RunReport;
-use crate::Core;
+use super::Doubt;
 use crate::domain::*;
-use crate::state::{Counters, Event, JobChange};
+use crate::state::{Counters, Event, JobChange, Restore};
+use crate::{Core, Refusal, State};
 
 /// Ids are skipped as if this many jobs had come each second since, within these bounds.
 const IDS_PER_SECOND: u64 = 2000;
 const SKIPPED_IDS: (u64, u64) = (100_000, 10_000_000);
-const SKIPPED_STEPS: u32 = 1_000_000;
-
-/// One node's knowledge of a run.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Foundling {
-    pub run: RunKey,
-    pub owner: Owner,
-    pub ask: Ask,
-    pub labels: Labels,
-    /// Its array and its index there.
-    pub task: Option<(JobId, u32)>,
-    pub has_script: bool,
-    pub started: Timestamp,
-    pub tasks: u32,
-    pub cores: Indices,
-    pub gpus: Indices,
-    pub memory: Memory,
-}
-
-#[derive(Debug, Default)]
-pub struct RollCall {
-    pub until: Timestamp,
-    found: BTreeMap<RunKey, BTreeMap<NodeId, Foundling>>,
-    /// The latest report of each run that is not on record.
-    reports: BTreeMap<(RunKey, NodeId), RunReport>,
-}
-
-impl RollCall {
-    pub(super) fn hold(&mut self, node: NodeId, report: &RunReport) {
-        self.reports.insert((report.run, node), report.clone());
-    }
-}
+/// A job's other nodes may have had steps that the first to report has not.
+pub(super) const SKIPPED_STEPS: u32 = 1_000_000;
 
 impl Core {
     pub fn catch_up_from_backup(&mut self, taken: Timestamp) {
         let skipped = ((self.now - taken).secs() * IDS_PER_SECOND).clamp(SKIPPED_IDS.0, SKIPPED_IDS.1) as u32;
-        self.skip_ids_to(JobId(
-            self.state.counters.last_job.max(self.state.config.jobs.first_id).saturating_add(skipped),
-        ));
-        // A run that a node does not report may have come and gone, so it must not be taken for one that never arrived.
+        let last_known = JobId(self.state.counters.last_job);
+        let last_skipped = JobId(last_known.0.max(self.state.config.jobs.first_id).saturating_add(skipped));
+        self.skip_ids_to(last_skipped);
+        let restore = Restore { at: self.now, last_known, last_skipped };
+        self.edit_site(|site| site.restore = Some(restore));
+
         for id in self.state.nodes().iter().map(|node| node.id).collect::<Vec<_>>() {
-            self.edit_node(id, |record| record.incarnation.clear());
+            let has_lost_its_list = self.is_switched(id);
+            self.edit_node(id, |record| {
+                // A run that the node does not report may have come and gone, rather than never have arrived.
+                record.incarnation.clear();
+                record.lease = None;
+                record.declared_dead = false;
+                record.is_awaited = true;
+                // Switching it on once more puts it back on the list.
+                if let Some(rental) = record.rental.as_mut().filter(|rental| has_lost_its_list && rental.is_on()) {
+                    *rental = Rental { power: Power::Launching, since: restore.at, ..rental.clone() };
+                }
+            });
         }
-        let active = self.state.index.active.iter().filter_map(|&id| self.state.job(id));
-        let active: Vec<_> =
-            active.map(|job| (job.run_key(), job.life().run().map_or(0, |run| run.next_step))).collect();
-        for (run, next_step) in active {
-            self.change(run.job, JobChange::CaughtUp(run.attempt, next_step.saturating_add(SKIPPED_STEPS)));
+        let unended = self.state.jobs().filter(|job| job.life().ended().is_none());
+        for id in unended.map(|job| job.id).collect::<Vec<_>>() {
+            self.hold_as_restored(id);
+            if let Some(run) = self.state.job(id).and_then(|job| job.life().active()) {
+                self.change(id, JobChange::StepsSkipped(run.next_step.saturating_add(SKIPPED_STEPS)));
+            }
         }
-        self.watch.roll_call =
-            Some(RollCall { until: self.now + self.state.config.node_timeout, ..RollCall::default() });
+    }
+
+    /// Its provider only switches it on and off, and knows no more than its own list in the state folder.
+    fn is_switched(&self, id: NodeId) -> bool {
+        matches!(self.state.group_of(self.state.node(id)).config().provider, Some(Provider::SlurmPower { .. }))
+    }
+
+    /// An `srun` or `salloc` runs its job once at most, and needs no hold.
+    pub(super) fn hold_as_restored(&mut self, id: JobId) {
+        if self.state.job(id).is_some_and(|job| job.shape.kind != JobKind::Attached) {
+            self.edit_gates(id, |gates| _ = gates.hold.get_or_insert(Hold::Restored));
+        }
+    }
+
+    pub(super) fn lift_hold_of_restore(&mut self, id: JobId) {
+        self.edit_gates(id, |gates| _ = gates.hold.take_if(|hold| *hold == Hold::Restored));
+    }
+
+    /// Its attempt may have been over, and followed by others, before the restore.
+    pub(super) fn is_of_unknown_fate(&self, job: &Job) -> bool {
+        job.shape.kind == JobKind::Batch && job.status.gates.hold == Some(Hold::Restored)
     }
 
     pub(super) fn skip_ids_to(&mut self, last: JobId) {
-        self.emit(Event::Counted(Counters {
-            last_job: last.0.max(self.state.counters.last_job),
-            ..self.state.counters
-        }));
+        let last_job = last.0.max(self.state.counters.last_job);
+        self.emit(Event::Counted(Counters { last_job, ..self.state.counters }));
     }
 
-    /// Before the node's hello. It counts only after a restore.
-    pub fn offer_for_adoption(&mut self, node: NodeId, foundling: Foundling) {
-        if let Some(call) = &mut self.watch.roll_call {
-            call.found.entry(foundling.run).or_default().insert(node, foundling);
+    /// Until when nothing starts, so that the limits and licences of running jobs count.
+    pub(crate) fn roll_call_until(&self) -> Option<Timestamp> {
+        let until = self.state.site.restore?.at + self.state.config.node_timeout;
+        (self.now < until).then_some(until)
+    }
+
+    /// It may be running anything.
+    pub fn is_awaited(&self, node: &Node) -> bool {
+        let is_given_up = node.record.declared_dead && node.link.heard.is_none();
+        node.record.is_awaited && State::is_present(node) && !is_given_up
+    }
+
+    pub(super) fn stop_awaiting(&mut self, id: NodeId) {
+        if self.state.node(id).record.is_awaited {
+            self.edit_node(id, |record| record.is_awaited = false);
+            self.watch.sweep_by(self.now);
         }
     }
 
-    pub(super) fn end_roll_call_if_complete(&mut self) {
-        let is_awaited =
-            |node: &Node| node.offer.listed && !node.link.connected && !node.is_off() && node.record.down.is_none();
-        let Some(call) =
-            self.watch.roll_call.take_if(|call| call.until <= self.now || !self.state.nodes().iter().any(is_awaited))
-        else {
+    /// A provider has listed these instances under the node's name. True if one may have been launched after the backup,
+    /// and its agent still has time to call.
+    pub(super) fn awaits_instance(&mut self, id: NodeId, instances: &[Instance]) -> bool {
+        let node = self.state.node(id);
+        let known = node.record.rental.as_ref().and_then(|rental| rental.instance.as_ref());
+        let is_unknown = instances.iter().any(|instance| Some(&instance.id) != known);
+        let may_call = node.record.is_awaited && is_unknown && self.roll_call_until().is_some();
+        if node.is_off() && instances.is_empty() && !self.is_switched(id) {
+            self.stop_awaiting(id);
+        }
+        may_call
+    }
+
+    /// An agent calls for a node that may have been launched after the backup. The next listing names its instance.
+    pub fn recognise_launch(&mut self, id: NodeId, launch: Option<LaunchToken>) {
+        let node = self.state.node(id);
+        let is_later = node.record.rental.as_ref().is_none_or(|rental| launch > Some(rental.token));
+        if !(node.record.is_awaited && node.offer.elastic && is_later) {
             return;
-        };
-        let mut allocated = Vec::new();
-        // Later ids first: an array's other tasks must leave its record before its last task takes that.
-        for (run, nodes) in call.found.iter().rev() {
-            allocated.extend(self.allocate_foundling(*run, nodes));
         }
-        for (id, started) in allocated {
-            let is_whole = self
-                .state
-                .job(id)
-                .is_some_and(|job| self.state.parts_of(job).all(|part| matches!(part.life(), Life::Preparing(_))));
-            if is_whole {
-                self.begin_at(id, started);
-            }
-        }
-        // What could not be adopted is a stray like any other.
-        call.reports.iter().for_each(|((_, node), report)| self.on_report(*node, report));
-        self.plan.stale = true;
+        let group = node.record.group;
+        let token = launch.unwrap_or_else(|| LaunchToken(self.new_launch_number()));
+        let rental = Rental { enrolled: true, ..Rental::new(Power::Launching, token, self.now) };
+        self.edit_node(id, |record| record.rental = Some(rental));
+        self.watch.calls.remove(&id);
+        self.list_soon(group);
     }
 
-    fn allocate_foundling(&mut self, run: RunKey, nodes: &BTreeMap<NodeId, Foundling>) -> Option<(JobId, Timestamp)> {
-        let first = nodes.values().next().filter(|first| first.ask.min_nodes == Some(nodes.len() as u32))?;
-        let waiting = first
-            .task
-            .and_then(|(array, index)| Some((self.task(array, index).filter(|job| job.is_pending())?.id, index)));
-        if let Some((from, index)) = waiting.filter(|&(from, _)| {
-            self.state.job(run.job).is_none() && self.state.job(from).is_some_and(|job| job.multiplicity() > 1)
-        }) {
-            self.emit(Event::Split { from, indices: [index].into_iter().collect(), id: run.job });
+    pub(super) fn follow_restore(&mut self) {
+        if self.state.site.restore.is_none() {
+            return;
         }
-        if self.state.job(run.job).is_none() {
-            // Its script is on its node alone, so it cannot be requeued.
-            let kind = if first.has_script { JobKind::Batch } else { JobKind::Attached };
-            let shape = Arc::new(Shape::new(first.owner.clone(), kind, first.ask.clone()).ok()?);
-            let status = Status { submitted: first.started, place: run.job.0.into(), ..Status::default() };
-            self.emit(Event::Submitted(Box::new(Job {
-                id: run.job,
-                shape,
-                labels: Arc::new(first.labels.clone()),
-                status,
-            })));
-            self.await_client(run.job);
-        }
-        // The last task of an array has the array's id. Any others that are left have ended, and will run again.
-        if let (Some(Member::Waiting { indices, .. }), Some((_, index))) =
-            (self.state.job(run.job).map(|job| &job.status.member), first.task)
-        {
-            let others: Indices = indices.iter().filter(|&other| other != index).collect();
-            if !others.is_empty() {
-                self.split(run.job, others);
+        match self.roll_call_until() {
+            Some(until) => self.watch.sweep_by(until),
+            None => {
+                let is_off = |node: &&Node| node.is_off() && self.is_switched(node.id);
+                for id in self.state.nodes().iter().filter(is_off).map(|node| node.id).collect::<Vec<_>>() {
+                    self.stop_awaiting(id);
+                }
             }
-            self.split(run.job, [index].into_iter().collect());
         }
-        self.state.job(run.job).filter(|job| {
-            job.is_pending() && job.status.attempt <= run.attempt && job.shape.owner.uid == first.owner.uid
-        })?;
+        if !self.state.nodes().iter().any(|node| self.is_awaited(node)) {
+            self.edit_site(|site| site.restore = None);
+        }
+    }
 
-        let share = |(&node, found): (&NodeId, &Foundling)| {
-            let gres = (!found.gpus.is_empty())
-                .then(|| Gres { name: GPU.into(), kind: None, count: found.gpus.len().into() })
-                .into_iter()
-                .collect();
-            Share {
-                node,
-                tasks: found.tasks,
-                cores: found.cores.clone(),
-                memory: found.memory,
-                gpus: found.gpus.clone(),
-                gres,
-                stage: Stage::Prepared,
-            }
-        };
-        let (partition, limit) = (first.ask.partition.clone()?, first.ask.time_limit?);
-        let adopted =
-            Run { partition, shares: nodes.iter().map(share).collect(), limit, allocated: self.now, ..Run::default() };
-        self.change(run.job, JobChange::Life(Transition::Allocate(Box::new(adopted))));
-        self.change(run.job, JobChange::CaughtUp(run.attempt, SKIPPED_STEPS));
-        Some((run.job, first.started))
+    /// A node that has yet to report may know better how the job stands, so its commands had better ask again.
+    pub fn is_catching_up(&self, id: JobId) -> bool {
+        let Some(restore) = self.state.site.restore.filter(|restore| id <= restore.last_skipped) else { return false };
+        let is_early = self.roll_call_until().is_some();
+        let Some(job) = self.state.job(id) else { return is_early || id > restore.last_known };
+        let has_unknown_share =
+            |part: &Job| part.life().alive().is_some_and(|run| run.shares.iter().any(Share::is_unknown));
+        match job.life() {
+            Life::Running(_) | Life::Suspended(..) => self.state.parts_of(job).any(has_unknown_share),
+            Life::Pending | Life::Preparing(_) => is_early || job.shape.kind == JobKind::Batch,
+            Life::Completing(..) | Life::Ended(..) => is_early,
+        }
+    }
+
+    /// Whether a job may be released or requeued, as far as a restore has a say in that.
+    pub(super) fn check_restored(&self, job: &Job) -> Result<(), Refusal> {
+        let has_started_before = job.status.attempt.0 > 0 && job.status.gates.hold == Some(Hold::Restored);
+        if job.is_pending() && has_started_before && !job.shape.may_requeue() {
+            return Err(Refusal::wrong_state(
+                "it had started before the restore and may not be requeued; cancel it, or update it with Requeue=1",
+            ));
+        }
+        let is_from_before = self.state.site.restore.is_some_and(|restore| job.family() <= restore.last_skipped);
+        let is_certain = job.life().active().is_some() && job.status.gates.hold != Some(Hold::Restored);
+        if !is_from_before || is_certain {
+            return Ok(());
+        }
+        let nodes =
+            self.state.hostlist(self.state.nodes().iter().filter(|node| self.is_awaited(node)).map(|node| node.id));
+        Err(Refusal::wrong_state(Doubt::Unreported.advice(&nodes)))
     }
 }

@@ -79,6 +79,7 @@ pub struct JobFilter {
     pub reservations: Vec<String>,
     pub wckeys: Vec<String>,
     pub nodes: Option<BTreeSet<NodeId>>,
+    pub held_by_restore: bool,
 }
 
 impl JobFilter {
@@ -90,6 +91,7 @@ impl JobFilter {
         let (ask, run) = (&job.shape.ask, job.life().run());
         let is_wanted = |name: &str| self.partitions.iter().any(|wanted| wanted == name);
         (self.uids.is_empty() || self.uids.contains(&job.shape.owner.uid))
+            && (!self.held_by_restore || job.is_pending() && job.status.gates.hold == Some(Hold::Restored))
             && lists(&self.names, &job.labels.name)
             && lists(&self.wckeys, &job.labels.wckey)
             && lists(&self.accounts, &ask.account)

@@ -33,6 +33,7 @@ impl Core {
                 self.list_if_due(group);
             }
         }
+        self.follow_restore();
     }
 
     /// If it is not yet, there will be a sweep when it is.

@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_model::{JobId, Span, Timestamp};
+use muster_model::{JobId, Timestamp};
 
+use super::clients::Clients;
 use super::reconcile::Schedule;
-use super::restore::RollCall;
 use crate::Core;
 use crate::domain::*;
 use crate::state::Event;
 
-/// How long the job of an `srun` or `salloc` outlives its connection: time enough for a daemon to restart.
-const CLIENT_GRACE: Span = Span::from_secs(20);
-const CLIENT_GRACE_AFTER_START: Span = Span::from_secs(60);
 /// Bounds the time for which timers hold up requests.
 const MAX_TIMERS_AT_ONCE: usize = 2000;
 
@@ -22,19 +19,28 @@ pub struct Watch {
     started: Timestamp,
     next_sweep: Option<Timestamp>,
     pub(super) witnesses_due: Option<Timestamp>,
-    /// For each attached job, how many clients hold it; and for those that none does, when they are lost.
-    clients: BTreeMap<JobId, u32>,
-    unattended: BTreeMap<JobId, Timestamp>,
+    pub(super) clients: Clients,
+    /// Jobs whose end nobody has been told of yet.
+    pub(crate) unpublished: BTreeSet<JobId>,
     /// Nodes about which a provider has yet to answer.
     pub(super) calls: BTreeSet<NodeId>,
     pub(super) listings: BTreeMap<GroupId, Schedule>,
     /// Jobs whose dependents have yet to hear of them.
     pub(super) news: Vec<JobId>,
     pub(super) is_telling: bool,
-    pub(crate) roll_call: Option<RollCall>,
 }
 
 impl Watch {
+    /// After a leap of the clock.
+    pub(super) fn restart(&mut self, now: Timestamp) {
+        self.started = now;
+        self.next_sweep = Some(now);
+        self.witnesses_due = None;
+        for schedule in self.listings.values_mut() {
+            schedule.count_from(now);
+        }
+    }
+
     pub(crate) fn sweep_by(&mut self, time: Timestamp) {
         self.next_sweep = Some(self.next_sweep.map_or(time, |next| next.min(time)));
     }
@@ -46,39 +52,15 @@ impl Core {
         for id in self.state.nodes().iter().map(|node| node.id).collect::<Vec<_>>() {
             self.count_silence_from_now(id);
         }
-        let attached = self.state.jobs().filter(|job| {
-            job.shape.kind == JobKind::Attached && job.leader() == job.id && job.life().ended().is_none()
-        });
-        self.watch.unattended = attached.map(|job| (job.id, self.now + CLIENT_GRACE_AFTER_START)).collect();
+        self.await_clients();
     }
 
-    /// The clock has leapt, or the controller was stopped: nobody's silence counts until they have had their time again.
+    /// The controller was not listening: nobody's silence counts until they have had their time again.
     pub fn forgive_silence(&mut self) {
         let watched: Vec<NodeId> =
             self.state.nodes().iter().filter(|node| node.link.heard.is_some()).map(|node| node.id).collect();
         watched.into_iter().for_each(|id| self.count_silence_from_now(id));
-        self.watch.unattended.values_mut().for_each(|lost| *lost = self.now + CLIENT_GRACE);
-    }
-
-    pub(super) fn await_client(&mut self, id: JobId) {
-        if self.state.job(id).is_some_and(|job| job.shape.kind == JobKind::Attached && job.life().ended().is_none()) {
-            self.watch.unattended.insert(id, self.now + CLIENT_GRACE);
-        }
-    }
-
-    pub fn on_client_attached(&mut self, id: JobId) {
-        *self.watch.clients.entry(id).or_default() += 1;
-        self.watch.unattended.remove(&id);
-    }
-
-    pub fn on_client_gone(&mut self, id: JobId) {
-        match self.watch.clients.get_mut(&id) {
-            Some(clients) if *clients > 1 => *clients -= 1,
-            _ => {
-                self.watch.clients.remove(&id);
-                self.await_client(id);
-            }
-        }
+        self.watch.clients.count_from(self.now);
     }
 
     /// Does all that is due: timers, a scheduling pass if one is needed, and the sweep of nodes. The sweep comes
@@ -90,23 +72,28 @@ impl Core {
     }
 
     pub fn run_timers(&mut self) {
-        self.end_roll_call_if_complete();
         for _ in 0..MAX_TIMERS_AT_ONCE {
-            let Some(&(_, id)) = self.state.index.timers.first().filter(|&&(at, _)| at <= self.now) else { break };
+            let Some((_, id)) = self.next_timer().filter(|&(at, _)| at <= self.now) else { break };
             self.on_timer(id);
         }
-        let lost: Vec<JobId> =
-            self.watch.unattended.iter().filter(|&(_, &at)| at <= self.now).map(|(&id, _)| id).collect();
-        for id in lost {
-            self.watch.unattended.remove(&id);
-            if self
-                .state
-                .job(id)
-                .is_some_and(|job| job.life().outcome().is_none_or(|outcome| outcome.then != Afterwards::Stay))
-            {
-                self.overrule(id, Outcome::new(EndState::Cancelled, self.now).because("its srun or salloc went away"));
-            }
-        }
+        self.end_unattended_jobs();
+    }
+
+    /// Passes over those that are due and have to wait.
+    fn next_timer(&self) -> Option<(Timestamp, JobId)> {
+        let has_to_wait = |job: &Job| match job.life() {
+            // Its node keeps the time limit meanwhile, and knows better than the controller whether it was reached.
+            Life::Running(run) => run.eviction.is_none() && !self.state.node(run.shares[0].node).link.connected,
+            // Whoever waits for the job, or is to get mail, reads it from memory.
+            Life::Ended(..) => self.watch.unpublished.contains(&job.id),
+            _ => false,
+        };
+        self.state
+            .index
+            .timers
+            .iter()
+            .copied()
+            .find(|&(at, id)| at > self.now || !self.state.job(id).is_some_and(has_to_wait))
     }
 
     pub fn run_sweep(&mut self) {
@@ -118,9 +105,9 @@ impl Core {
     /// When `advance` next has something to do.
     pub fn next_due(&self) -> Option<Timestamp> {
         let pass = if self.plan.stale { Some(self.now) } else { self.plan.expires };
-        let pass = self.watch.roll_call.as_ref().map(|call| call.until).or(pass);
-        let timer = self.state.index.timers.first().map(|&(at, _)| at);
-        [pass, timer, self.watch.next_sweep, self.watch.unattended.values().min().copied()].into_iter().flatten().min()
+        let pass = self.roll_call_until().or(pass);
+        let timer = self.next_timer().map(|(at, _)| at);
+        [pass, timer, self.watch.next_sweep, self.watch.clients.next_due()].into_iter().flatten().min()
     }
 
     /// Each branch moves the job's timer on.

@@ -27,6 +27,8 @@ pub struct Bench {
     /// How many more instances the provider has to give.
     pub capacity: usize,
     pub instances: Vec<Instance>,
+    /// Of the nodes that boot from now on.
+    pub peer_address: Option<std::net::SocketAddr>,
     /// Every job as it last was, those that have left memory included.
     pub stored: BTreeMap<JobId, Job>,
 }
@@ -72,6 +74,7 @@ impl Bench {
             lingering: None,
             capacity: usize::MAX,
             instances: Vec::new(),
+            peer_address: None,
             stored: BTreeMap::new(),
         };
         let fixed: Vec<NodeId> =
@@ -94,7 +97,15 @@ impl Bench {
         let incarnation = format!("{}", self.core.events().len());
         self.core.on_hello(
             node,
-            Hello { incarnation, hardware, address: None, peer_address: None, problem: None, runs: Vec::new() },
+            Hello {
+                incarnation,
+                hardware,
+                address: None,
+                peer_address: self.peer_address,
+                problem: None,
+                runs: Vec::new(),
+                receipts: Default::default(),
+            },
         );
     }
 
@@ -147,7 +158,10 @@ impl Bench {
     }
 
     pub fn report(&mut self, node: NodeId, run: RunKey, phase: RunPhase, ended_steps: Vec<(StepId, StepResult)>) {
-        self.core.on_report(node, &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps });
+        self.core.on_report(
+            node,
+            &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps, clock: None },
+        );
     }
 
     pub fn stop_lingering(&mut self) {

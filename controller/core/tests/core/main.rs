@@ -7,6 +7,7 @@ mod gathering;
 mod invariants;
 mod limits;
 mod nonsense;
+mod outages;
 mod placement;
 mod policy;
 mod reloads;

@@ -1,46 +1,21 @@
 //! The promises.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use muster_agent_logic::Launch;
 use muster_core::State;
-use muster_core::domain::{EndState, Job, Name};
-use muster_model::{Attempt, JobId, RunKey, StepId};
+use muster_core::domain::{EndState, Job};
+use muster_model::{Attempt, RunKey, Span, StepId};
 use muster_proto::pb::{self, StepEnd};
 use muster_proto::step::run_key;
 
 use super::World;
 use super::host::HostId;
 use super::scenario::Trouble;
+use super::truth::{Script, Work};
 
-/// What really happened, whatever the controller believes.
-#[derive(Default)]
-pub struct Truth {
-    prepared: BTreeMap<RunKey, BTreeSet<HostId>>,
-    launched: BTreeSet<(RunKey, StepId, Name)>,
-    scripts: BTreeMap<RunKey, Option<(StepEnd, u32)>>,
-    /// Jobs that a controller was told had completed, before it had started them again.
-    known_complete: BTreeSet<JobId>,
-    lost_power: BTreeSet<HostId>,
-}
-
-impl Truth {
-    pub fn prepared(&mut self, run: RunKey, host: HostId) {
-        self.prepared.entry(run).or_default().insert(host);
-    }
-
-    pub fn lost_power(&mut self, host: HostId) {
-        self.lost_power.insert(host);
-    }
-
-    fn has_completed(&self, run: RunKey) -> bool {
-        self.scripts.get(&run) == Some(&Some((StepEnd::Exited, 0)))
-    }
-
-    pub fn script_ended(&mut self, run: RunKey, end: StepEnd, code: u32) {
-        self.scripts.insert(run, Some((end, code)));
-    }
-}
+/// What the controller lets pass between its own clock and a node's, and a little more.
+const TIME_LIMIT_TOLERANCE: Span = Span(2500);
 
 /// No core, GPU or byte of memory is given out twice, and the totals agree with the jobs.
 pub fn overbooking(state: &State) -> Option<String> {
@@ -76,8 +51,7 @@ impl World {
         let (run, step, name) = (launch.run, launch.step_id(), self.hosts[&id].name.clone());
         let is_new = self.truth.launched.insert((run, step, name.clone()));
         self.require(is_new, || format!("step {step} of {run} was started twice on {name}"));
-        let Some(job) =
-            self.controller.disk.jobs.get(&run.job).filter(|job| job.status.attempt >= run.attempt).cloned()
+        let Some((job, _)) = self.truth.jobs.get(&run.job).filter(|(_, highest)| *highest >= run.attempt).cloned()
         else {
             return self.require(false, || format!("{run} started before it was durable"));
         };
@@ -99,22 +73,51 @@ impl World {
         let run = launch.run;
         self.note(format!("the script of {run} starts on {}", launch.job.nodes));
         let prepared = |part| self.truth.prepared.get(&RunKey { job: part, ..run }).map_or(0, BTreeSet::len);
-        let wanted =
-            |part| self.controller.disk.jobs.get(&part).map_or(usize::MAX, |part| part.shape.needs.min_nodes as usize);
+        let wanted = |part| self.truth.job(part).map_or(usize::MAX, |part| part.shape.needs.min_nodes as usize);
         let is_whole = job.parts().all(|part| prepared(part) >= wanted(part));
         self.require(is_whole, || format!("{run} started on part of its nodes"));
-        let has_run = self.truth.scripts.keys().any(|earlier| earlier.job == run.job);
-        self.summary.reruns += u64::from(has_run);
-        self.require(!has_run || job.shape.may_requeue(), || format!("{run} may not be requeued, and ran again"));
+        let work = Work { family: job.family(), index: launch.job.batch.as_ref().and_then(|batch| batch.array_index) };
+        let earlier: Vec<(RunKey, Script)> = self
+            .truth
+            .scripts
+            .iter()
+            .filter(|(_, script)| script.work == work)
+            .map(|(&run, &script)| (run, script))
+            .collect();
+        let is_running = |run: &RunKey| self.hosts.values().any(|host| host.steps.contains_key(&(*run, StepId::BATCH)));
+        let twin = earlier.iter().map(|(run, _)| *run).find(is_running);
+        self.require(twin.is_none(), || format!("{run} starts while {twin:?} is still running"));
+        self.summary.reruns += u64::from(!earlier.is_empty());
+        self.require(earlier.is_empty() || job.shape.may_requeue(), || {
+            format!("{run} may not be requeued, and ran again")
+        });
         // A node can take a result to its grave, but no controller's trouble can.
-        let has_completed =
-            self.truth.scripts.keys().any(|&other| other.job == run.job && self.truth.has_completed(other));
-        let could_be_known = self.truth.known_complete.contains(&run.job) || !self.may_suffer(job);
+        let has_completed = earlier.iter().any(|(_, script)| script.has_completed());
+        let could_be_known = self.truth.known_complete.contains(&work) || !self.may_suffer(job);
         let is_asked_for = self.users.requeued.contains(&job.family());
         self.require(!has_completed || !could_be_known || is_asked_for, || {
             format!("{run} had completed, and ran again")
         });
-        self.truth.scripts.insert(run, None);
+        self.truth.scripts.insert(run, Script { work, started: self.now, end: None });
+    }
+
+    /// Just after the controller has agreed to it.
+    pub fn check_release(&mut self, job: &Job) {
+        let ids = self.truth.ids_of(job);
+        let running =
+            self.hosts.values().flat_map(|host| host.steps.keys()).find(|(run, _)| ids.contains(&run.job)).copied();
+        self.require(running.is_none(), || format!("{job} was released while {running:?} is still running"));
+        self.truth.forget_attempts(&ids);
+    }
+
+    /// No leap of the controller's clock, and no outage, takes from a job's time.
+    pub fn check_time_limit(&mut self, run: RunKey) {
+        let (Some(job), Some(script)) = (self.truth.job(run.job), self.truth.scripts.get(&run)) else { return };
+        let has_had = self.now - script.started;
+        let is_early = job.shape.time_limit().finite().is_some_and(|limit| has_had + TIME_LIMIT_TOLERANCE < limit);
+        let is_alone = job.parts().count() == 1 && job.life().run().is_some_and(|run| run.shares.len() == 1);
+        let is_wrong = is_early && is_alone && self.scenario.trouble != Trouble::Anything;
+        self.require(!is_wrong, || format!("{run} was timed out after {has_had}"));
     }
 
     /// Where only the head is in trouble, a job may suffer only for having had the head's own node.
@@ -126,7 +129,7 @@ impl World {
 
     /// A step is being killed for a failure of nodes, or of the way to them.
     pub fn check_kill(&mut self, host: HostId, run: RunKey) {
-        let may_suffer = self.controller.disk.jobs.get(&run.job).is_none_or(|job| self.may_suffer(job));
+        let may_suffer = self.truth.job(run.job).is_none_or(|job| self.may_suffer(job));
         let name = self.hosts[&host].name.clone();
         self.require(may_suffer, || format!("{run} was killed on {name}, though only the head was in trouble"));
     }
@@ -140,8 +143,10 @@ impl World {
             let is_in_time = job.is_some_and(|job| {
                 job.status.attempt == run.attempt || job.is_pending() && job.status.attempt.0 == run.attempt.0 + 1
             });
-            if is_in_time && self.truth.has_completed(run) {
-                self.once_committed(move |world| _ = world.truth.known_complete.insert(run.job));
+            if let Some(Script { work, .. }) =
+                self.truth.scripts.get(&run).copied().filter(|script| is_in_time && script.has_completed())
+            {
+                self.once_committed(move |world| _ = world.truth.known_complete.insert(work));
             }
         }
     }
@@ -200,7 +205,7 @@ impl World {
             // A result that came late is booked under the attempt that it spared.
             let is_late = job.life().run().is_none();
             let run = RunKey { job: job.id, attempt: Attempt(job.status.attempt.0.saturating_sub(is_late.into())) };
-            let truth = self.truth.scripts.get(&run).copied().flatten();
+            let truth = self.truth.scripts.get(&run).and_then(|script| script.end);
             let is_true = truth == Some((StepEnd::Exited, outcome.exit.code))
                 && (outcome.state == EndState::Completed) == (outcome.exit.code == 0);
             self.require(is_true, || {

@@ -117,7 +117,14 @@ impl World {
             if world.goes_wrong(8) {
                 return Err("throttled".to_string());
             }
-            hosts.into_iter().for_each(|host| world.destroy_instance(host));
+            for host in hosts {
+                let runs: Vec<_> =
+                    world.hosts.get(&host).iter().flat_map(|host| host.steps.keys().map(|(run, _)| *run)).collect();
+                for run in runs {
+                    world.check_kill(host, run);
+                }
+                world.destroy_instance(host);
+            }
             if world.goes_wrong(8) { Err("timed out".into()) } else { Ok(()) }
         };
         self.call_provider(effect, move |core, result| core.on_released(group, &instances, result));

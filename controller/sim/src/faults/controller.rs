@@ -12,6 +12,7 @@ use muster_core::state::Consumer;
 use muster_core::{Changes, Core, Effect, Notice, Record, State};
 use muster_model::{JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid};
 use muster_wire::orders::{Orders, Supplies};
+use muster_wire::receipts::Seal;
 
 use super::host::HostId;
 use super::network::Link;
@@ -35,8 +36,10 @@ enum Key {
     Job(JobId),
 }
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Disk {
+    /// It is a backup that has yet to be opened.
+    pub backup_taken: Option<Timestamp>,
     live: BTreeMap<Key, Record>,
     /// The last attempt of each job, for ever.
     pub jobs: BTreeMap<JobId, Job>,
@@ -50,6 +53,7 @@ impl Disk {
         };
         if changes.counters {
             put(Key::Counters, Some(Record::Counters(state.counters)));
+            self.backup_taken = None;
         }
         if changes.site {
             put(Key::Site, Some(Record::Site(Box::new(state.site.clone()))));
@@ -69,6 +73,10 @@ impl Disk {
             )
         });
         changes.arrays.iter().for_each(|&id| put(Key::Array(id), state.array(id).cloned().map(Record::Array)));
+        for run in &changes.renumbered {
+            put(Key::Job(run.job), None);
+            self.jobs.remove(&run.job);
+        }
         let changed = changes.jobs.iter().filter_map(|&id| state.job(id));
         changed.clone().for_each(|job| put(Key::Job(job.id), Some(Record::Job(Box::new(job.clone())))));
         changes.forgotten.iter().for_each(|run| put(Key::Job(run.job), None));
@@ -94,8 +102,8 @@ pub struct Controller {
     /// Its host is down, and refuses no connection.
     pub is_dark: bool,
     pub doom: Option<Doom>,
-    /// How far its clock is ahead.
-    pub skew: Span,
+    /// How many milliseconds its clock is ahead.
+    pub skew: i64,
     pub generation: u64,
 }
 
@@ -116,6 +124,10 @@ impl Supplies for Nothing {
 
     fn credential(&self, _: RunKey, _: StepId, _: &Launcher) -> Vec<u8> {
         Vec::new()
+    }
+
+    fn seal(&self, _: &[u8]) -> Seal {
+        Seal::default()
     }
 
     fn own_address(&self, _: NodeId) -> IpAddr {
@@ -166,9 +178,13 @@ impl Controller {
             process: None,
             is_dark: false,
             doom: None,
-            skew: Span::ZERO,
+            skew: 0,
             generation: 0,
         }
+    }
+
+    pub fn clock(&self, now: Timestamp) -> Timestamp {
+        Timestamp(now.0 + self.skew)
     }
 
     pub fn nodes_in(&self, partition: &str) -> u32 {
@@ -181,7 +197,7 @@ impl Controller {
 
     pub fn next_wake(&self) -> Option<Timestamp> {
         let process = self.process.as_ref()?;
-        process.next_turn.or_else(|| Some(process.core.next_due()? - self.skew))
+        process.next_turn.or_else(|| Some(Timestamp(process.core.next_due()?.0.saturating_sub(self.skew))))
     }
 }
 
@@ -193,12 +209,15 @@ impl World {
     pub fn start_controller(&mut self) {
         let controller = &mut self.controller;
         if controller.process.is_none() && !controller.is_dark {
-            let core = Core::recover(
+            let mut core = Core::recover(
                 controller.config.clone(),
                 controller.disk.records(),
                 Uid::ROOT,
-                self.now + controller.skew,
+                controller.clock(self.now),
             );
+            if let Some(taken) = controller.disk.backup_taken {
+                core.catch_up_from_backup(taken);
+            }
             controller.process =
                 Some(Process { core, links: BTreeMap::new(), replies: Vec::new(), next_turn: Some(self.now) });
             controller.generation += 1;
@@ -234,8 +253,9 @@ impl World {
 
     /// Hands the core an input, if the controller is up. Inputs that come close together share a commit.
     pub fn with_core<T>(&mut self, act: impl FnOnce(&mut Core) -> T) -> Option<T> {
+        let clock = self.controller.clock(self.now);
         let process = self.controller.process.as_mut()?;
-        process.core.set_time(self.now + self.controller.skew);
+        process.core.set_time(clock);
         process.next_turn.get_or_insert(self.now + Span(self.dice.below(3)));
         Some(act(&mut process.core))
     }
@@ -256,6 +276,7 @@ impl World {
                 return self.kill_controller("dies before a commit");
             }
             disk.commit(process.core.state(), &changes);
+            self.truth.committed(changes.jobs.iter().filter_map(|id| disk.jobs.get(id)));
             if doom.take().is_some() {
                 return self.kill_controller("dies after a commit");
             }

@@ -116,7 +116,7 @@ impl World {
         }
         let name = host.name.clone();
         self.note(format!("{name} loses power for {downtime}"));
-        self.truth.lost_power(id);
+        self.truth.lost_power.insert(id);
         self.after(downtime, move |world| {
             world.hosts.entry(id).and_modify(|host| host.is_off = false);
             world.start_agent(id);
@@ -196,7 +196,7 @@ impl World {
             Action::Forget(run) => drop(host.spool.remove(&run)),
             Action::Prepare(run, _) => self.answer(id, 50, move |world| {
                 let failed = world.goes_wrong(60).then(|| fault(FaultKind::Node, "the prolog failed"));
-                failed.is_none().then(|| world.truth.prepared(run, id));
+                failed.is_none().then(|| world.truth.prepared.entry(run).or_default().insert(id));
                 Input::Prepared(run, failed.map_or(Ok(pb::Identity::default()), Err))
             }),
             Action::Clear(run, _) => self.answer(id, 50, move |_| Input::Cleared(run, None)),
@@ -233,7 +233,7 @@ impl World {
 
     fn launch(&mut self, id: HostId, launch: &Launch) {
         let (run, step) = (launch.run, launch.step_id());
-        let (length, code) = self.users.script_of(run.job, &self.controller.disk);
+        let (length, code) = self.users.script_of(run.job, &self.truth);
         let length = if step == StepId::BATCH { length } else { Span(length.0 * 3 / 4) };
         self.check_launch(id, launch);
         let process = Step {
@@ -279,7 +279,10 @@ impl World {
             self.check_kill(id, run);
         }
         if step == StepId::BATCH {
-            self.truth.script_ended(run, end, code);
+            self.truth.scripts.entry(run).and_modify(|script| script.end = Some((end, code)));
+            if end == StepEnd::TimeLimit {
+                self.check_time_limit(run);
+            }
             self.note(format!("the script of {run} ends on {}: {end:?}", self.hosts[&id].name));
         }
         self.feed(id, Input::StepEnded(run, outcome));

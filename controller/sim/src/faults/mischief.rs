@@ -50,9 +50,12 @@ impl World {
                 self.reload(|config| config.node_timeout = timeout);
             }
             _ => {
-                self.note(format!("the controller's clock leaps {length}"));
-                self.controller.skew = self.controller.skew + length;
-                self.with_core(Core::forgive_silence);
+                let by = if self.dice.one_in(2) { length.0 as i64 } else { -(length.0 as i64) };
+                self.note(format!("the controller's clock leaps by {by} ms"));
+                let expected = self.controller.clock(self.now);
+                self.controller.skew += by;
+                let shown = self.controller.clock(self.now);
+                self.with_core(|core| core.on_clock_leap(expected, shown));
             }
         }
     }
@@ -162,6 +165,7 @@ impl World {
             core.update_nodes(&root(), &update)
         };
         self.with_core(resume);
+        self.settle_held_jobs();
         self.after(Span::from_secs(15), Self::repair);
     }
 }

@@ -11,7 +11,9 @@ mod host;
 mod links;
 mod mischief;
 mod network;
+mod restores;
 mod scenario;
+mod truth;
 mod users;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -19,13 +21,13 @@ use std::fmt;
 
 use muster_model::{Span, Timestamp};
 
-use self::checks::Truth;
 pub use self::checks::overbooking;
 use self::cloud::Cloud;
 use self::controller::Controller;
 use self::host::{Host, HostId};
 use self::links::Cuts;
 use self::scenario::{Scenario, Trouble};
+use self::truth::Truth;
 use self::users::Users;
 use crate::dice::Dice;
 
@@ -52,6 +54,7 @@ pub struct Summary {
     pub doubts: u64,
     /// Nodes that died with jobs, which had to be given up with nobody's help.
     pub dead_nodes: u64,
+    pub restores: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -117,6 +120,7 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
     world.power_on_fixed_hosts();
     world.plan_users();
     world.plan_mischief();
+    world.plan_restores();
     world.live();
     let line = |(at, what): &(Timestamp, String)| format!("{:8.3} {what}", (*at - START).secs_f64());
     world.broken.map_or(Ok(world.summary), |broken| {
@@ -197,6 +201,7 @@ mod tests {
         assert!(total(|summary| summary.reruns) > 100);
         assert!(total(|summary| summary.launches) > 100);
         assert!(total(|summary| summary.fenced_steps) > 10);
+        assert!(total(|summary| summary.restores) > 30);
         assert!(total(|summary| summary.doubts) > 10);
         assert!(total(|summary| summary.dead_nodes) > 10);
     }

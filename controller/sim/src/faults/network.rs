@@ -6,11 +6,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use muster_agent_logic::Input;
 use muster_core::domain::NodeId;
+use muster_core::verbs::{Hello, Receipts};
 use muster_model::Span;
 use muster_proto::pb;
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
-use muster_wire::{fencing, reports};
+use muster_proto::step::run_key;
+use muster_wire::{fencing, receipts, reports};
 
 use super::World;
 use super::host::HostId;
@@ -64,7 +66,12 @@ impl World {
         else {
             return;
         };
-        let process = self.controller.process.as_mut().filter(|_| can_talk);
+        let mut process = self.controller.process.as_mut().filter(|_| can_talk);
+        if let Some(process) = &mut process
+            && let Some(node) = process.core.state().node_named(&host.name)
+        {
+            process.core.recognise_launch(node.id, host.launch);
+        }
         let node = process.as_ref().and_then(|process| {
             process
                 .core
@@ -185,7 +192,17 @@ impl World {
             Report::Hello(hello) => {
                 let address = self.address_of(link.host);
                 self.note_results(&hello.runs);
-                self.with_core(|core| core.on_hello(node, reports::hello(&hello, node, Some(address), core.now())));
+                let receipts = hello.runs.iter().filter_map(|report| {
+                    let run = run_key(report.run);
+                    let ended = self.controller.disk.jobs.get(&run.job).and_then(|job| job.life().ended());
+                    let ended_in_history = ended.map(|outcome| outcome.at);
+                    Some((run, Receipts { ended_in_history, ..receipts::open(report, |_, _| true)? }))
+                });
+                let may_adopt = self.core().is_some_and(|core| core.may_adopt_from(node));
+                let receipts = if may_adopt { receipts.collect() } else { Default::default() };
+                self.with_core(|core| {
+                    core.on_hello(node, Hello { receipts, ..reports::hello(&hello, node, Some(address), core.now()) })
+                });
             }
             // As in the engine, a node that has been found silent in this turn must say hello again first.
             _ if self.core().is_none_or(|core| !core.state().node(node).link.connected) => {}

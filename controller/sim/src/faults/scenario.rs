@@ -18,6 +18,7 @@ pub struct Scenario {
     /// The first of them is on the controller's host.
     pub head_is_node: bool,
     pub has_cloud: bool,
+    pub restores: u32,
 }
 
 impl Scenario {
@@ -34,6 +35,7 @@ impl Scenario {
             trouble,
             fixed_nodes: dice.pick(sizes).unwrap_or(4),
             head_is_node: dice.one_in(3),
+            restores: u32::from(trouble != Trouble::OneDeadNode && dice.one_in(4)),
             has_cloud: !dice.one_in(3),
         }
     }

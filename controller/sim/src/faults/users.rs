@@ -10,6 +10,7 @@ use muster_model::{Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Uid};
 use super::controller::{CORES, Disk};
 use super::host::HostId;
 use super::links::HEAD;
+use super::truth::Truth;
 use super::{TROUBLE, World};
 
 #[derive(Default)]
@@ -19,13 +20,24 @@ pub struct Users {
     pub unanswered: u32,
     /// The jobs that somebody has asked to have run again.
     pub requeued: BTreeSet<JobId>,
+    /// The keys of submissions that were made after a backup which was then restored.
+    lost: BTreeSet<u64>,
 }
 
 impl Users {
+    pub fn write_off(&mut self, lost: &Disk, backup: &Disk) {
+        let missing = lost.jobs.values().filter(|job| job.id == job.family() && !backup.jobs.contains_key(&job.id));
+        for key in missing.map(|job| job.status.submit_key) {
+            if self.lost.insert(key) && self.acknowledged.remove(&key).is_none() {
+                self.unanswered -= 1;
+            }
+        }
+    }
+
     /// How long a job's script runs and how it exits, the same at each attempt.
-    pub fn script_of(&self, job: JobId, disk: &Disk) -> (Span, u32) {
+    pub fn script_of(&self, job: JobId, truth: &Truth) -> (Span, u32) {
         let mut dice = crate::dice::Dice::new(
-            disk.jobs.get(&job).map_or(0, |job| job.status.submitted.0.unsigned_abs()) + u64::from(job.0),
+            truth.job(job).map_or(0, |job| job.status.submitted.0.unsigned_abs()) + u64::from(job.0),
         );
         let longest = dice.pick(&[50, 50, 3000, 3000, 15_000, 40_000]).unwrap_or(0);
         (Span(dice.below(longest)), dice.between(0, 5).saturating_sub(3))
@@ -97,7 +109,7 @@ impl World {
     fn sbatch(&mut self, submission: Submission) {
         let (key, jobs) =
             (submission.key, if submission.parts[0].array.is_some() { 3 } else { submission.parts.len() as u32 });
-        if self.users.acknowledged.contains_key(&key) {
+        if self.users.acknowledged.contains_key(&key) || self.users.lost.contains(&key) {
             return;
         }
         match self.with_core(|core| core.submit(&root(), &submission)) {

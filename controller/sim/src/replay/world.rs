@@ -186,12 +186,16 @@ impl World {
                 peer_address: None,
                 problem: None,
                 runs: Vec::new(),
+                receipts: Default::default(),
             },
         );
     }
 
     fn report(&mut self, node: NodeId, run: RunKey, phase: RunPhase, ended_steps: Vec<(StepId, StepResult)>) {
-        self.core.on_report(node, &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps });
+        self.core.on_report(
+            node,
+            &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps, clock: None },
+        );
     }
 
     fn happen(&mut self, happening: Happening) {

@@ -1,0 +1,36 @@
+//! What a node keeps of each job and step for the controller, so that a store that lacks them can take them on.
+//!
+//! Receipts stay in spools across upgrades. Node ids differ between stores, so nodes are named.
+
+use std::sync::Arc;
+
+use muster_model::{JobId, TimeLimit, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Array, Labels, Name, Shape, Share, Status, Step};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// All parts of a heterogeneous job, or else the job alone.
+    pub parts: Arc<[PartReceipt]>,
+    pub array: Option<Array>,
+    /// Of the node that keeps it.
+    pub share: Share,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PartReceipt {
+    pub id: JobId,
+    pub shape: Arc<Shape>,
+    pub labels: Arc<Labels>,
+    /// As if it were pending, with nothing to wait for.
+    pub status: Status,
+    pub partition: Name,
+    pub limit: TimeLimit,
+    pub allocated: Timestamp,
+    /// A host list, with the script's node first.
+    pub nodes: String,
+}
+
+/// The step, with only the share of the node that keeps it.
+pub type StepReceipt = Step;

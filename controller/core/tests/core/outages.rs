@@ -1,0 +1,97 @@
+//! What takes minutes to show: an end that is reported late, and clients that cannot reach the controller.
+
+use muster_core::domain::*;
+use muster_core::verbs::*;
+use muster_core::{Effect, Notice};
+use muster_model::{JobId, Span, StepId};
+
+use crate::bench::*;
+
+#[test]
+fn a_job_stays_in_memory_until_its_end_has_been_published() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let job = bench.submit(Ask::default());
+    let ended = bench.core.now() + Span::from_secs(5);
+    bench.wait(Span::from_mins(60));
+    let (run, node) = (bench.job(job).run_key(), NodeId(0));
+    bench.report(node, run, RunPhase::Gone, vec![(StepId::BATCH, StepResult { at: ended, ..StepResult::default() })]);
+    bench.core.advance();
+    assert_eq!(bench.state(job), JobState::Ended(EndState::Completed));
+    assert!(bench.core.take_effects().contains(&Effect::Notice(Notice::JobEnded(job))));
+    bench.settle();
+    assert!(bench.core.state().job(job).is_none());
+}
+
+/// An `salloc` that is attached, on nodes that are on other hosts than the controller.
+fn allocation(limit: u64) -> (Bench, JobId) {
+    let mut bench = Bench::new(FOUR_NODES);
+    bench.peer_address = "198.18.0.1:1".parse().ok();
+    bench.boot(NodeId(0));
+    let parts = vec![asking(nodes(1, limit))];
+    let submission = Submission { key: 0, kind: JobKind::Attached, parts, session: 0, history: Default::default() };
+    let job = bench.core.submit(&user(1), &submission).unwrap().job;
+    bench.core.on_client_attached(job);
+    bench.settle();
+    (bench, job)
+}
+
+fn wait_with_heartbeats(bench: &mut Bench, seconds: u64) {
+    for _ in 0..seconds {
+        bench.core.on_heartbeat(NodeId(0));
+        bench.wait(Span::from_secs(1));
+    }
+}
+
+#[test]
+fn a_client_on_another_host_is_not_missed_while_the_controller_hears_nobody() {
+    let (mut bench, job) = allocation(600);
+    bench.core.on_client_gone(job, false);
+    bench.wait(Span::from_mins(60));
+    wait_with_heartbeats(&mut bench, 19);
+    assert_eq!(bench.state(job), JobState::Running);
+    wait_with_heartbeats(&mut bench, 21);
+    assert_eq!(bench.state(job), JobState::Ended(EndState::Cancelled));
+}
+
+#[test]
+fn a_client_on_the_controllers_host_is_missed_all_the_same() {
+    let (mut bench, job) = allocation(600);
+    bench.core.on_client_gone(job, true);
+    bench.wait(Span::from_secs(20));
+    assert_eq!(bench.state(job), JobState::Ended(EndState::Cancelled));
+}
+
+#[test]
+fn a_client_is_not_missed_while_its_step_runs() {
+    let (mut bench, job) = allocation(600);
+    let launcher = Launcher { host: None, port: 1, key: 1, submit_line: "srun".into() };
+    bench.core.create_step(&user(1), &[StepRequest { job, ..StepRequest::default() }], &launcher).unwrap();
+    bench.core.on_client_gone(job, false);
+    wait_with_heartbeats(&mut bench, 100);
+    assert_eq!(bench.state(job), JobState::Running);
+}
+
+#[test]
+fn work_that_ended_in_time_is_no_time_out_however_late_it_is_reported() {
+    for (ago, state) in [(100, EndState::Completed), (30, EndState::Timeout)] {
+        let (mut bench, job) = allocation(1);
+        bench.wait(Span::from_secs(110));
+        assert_eq!(bench.state(job), JobState::Ended(EndState::Timeout));
+        bench.core.finish_job(&user(1), job, ExitStatus::default(), false, Span::from_secs(ago)).unwrap();
+        assert_eq!(bench.state(job), JobState::Ended(state));
+    }
+}
+
+#[test]
+fn a_requeues_delay_stays_as_long_when_the_clock_is_set_back() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let job = bench.submit(Ask::default());
+    bench.control(job, Action::Requeue { hold: false });
+    bench.control(job, Action::Requeue { hold: false });
+    assert_eq!(bench.reason(job), "BeginTime");
+    let expected = bench.core.now();
+    bench.core.on_clock_leap(expected, expected - Span::from_days(1));
+    bench.boot(NodeId(0));
+    bench.wait(Span::from_secs(1));
+    assert_eq!(bench.state(job), JobState::Running);
+}
