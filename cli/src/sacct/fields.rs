@@ -21,7 +21,7 @@ type F = Field<Record>;
 
 pub const FIELDS: &[F] = &[
     F::column("Account", 10, |r| r.job.request().account().into()),
-    F::column("AllocCPUS", 10, |r| r.tres().cpus.into()),
+    F::column("AllocCPUS", 10, |r| r.allocated().map_or(0, |tres| tres.cpus).into()),
     F::column("AllocNodes", 10, |r| r.allocated().map_or(0, |tres| tres.nodes).into()),
     F::column("AllocTRES", 10, |r| r.allocated().map(|held| tres::sorted(held, r.step.is_none())).into()),
     F::column("AveCPU", 10, |r| r.used(|usage, tasks| clock::long(cpu_micros(usage) / tasks / 1_000_000))),
@@ -61,7 +61,7 @@ pub const FIELDS: &[F] = &[
     F::column("MinCPU", 10, |r| {
         r.used(|usage, tasks| if tasks == 1 { clock::long(cpu_micros(usage) / 1_000_000) } else { String::new() })
     }),
-    F::column("NCPUS", 10, |r| r.tres().cpus.into()),
+    F::column("NCPUS", 10, |r| r.allocated().map_or(0, |tres| tres.cpus).into()),
     F::column("NNodes", 8, |r| r.tres().nodes.into()),
     F::column("NodeList", 15, |r| r.step.as_ref().map_or_else(|| node_list(&r.job), |step| &step.nodes).into()),
     F::column("NTasks", 8, |r| r.step.as_ref().map(|step| step.tasks).into()),

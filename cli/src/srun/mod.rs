@@ -71,10 +71,13 @@ async fn run(parts: Vec<JobOptions>, whole: JobOptions, client: Client) -> Resul
         if whole.test_only {
             return Err(Failure::new("--test-only forecasts a new job, and this would be a step of a running one"));
         }
-        let found = client.call(&selector, async |mut control, selector| control.get_allocation(selector).await).await;
-        let allocation = found.map_err(|status| {
-            Failure::from(status).within(format_args!("Unable to confirm allocation for job {}", selector.id))
-        })?;
+        let refused =
+            |failure: Failure| failure.within(format_args!("Unable to confirm allocation for job {}", selector.id));
+        let asking = client.call(&selector, async |mut control, selector| control.get_allocation(selector).await);
+        let allocation = tokio::select! {
+            found = asking => found.map_err(|status| refused(status.into()))?,
+            signal = signals.interruption() => return Err(refused(Failure::new(format!("cancelled by {signal}")))),
+        };
         let parts = request::within_job(parts, &allocation, &selector)?;
         let mut job = Job::visit(&client, parts.first().map_or(selector.id, request::Part::job));
         return exit_with(run_step(parts, &whole, &allocation, &client, &mut job, &mut signals).await?.exit);
