@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-vm test-clients test-ec2 test-arm64 test-faults test-seeds soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-vm test-clients test-ec2 test-arm64 test-faults test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -21,7 +21,7 @@ release: tools ## Build them optimised, in target/release
 demo: build ## Start a cluster, show a gang job waiting and a group growing, and stop
 	@$(MUSTER_BIN)/muster up --config docs/demo/muster.toml -- docs/demo/run
 
-test: test-unit test-cluster test-conformance test-rules ## Run every test that needs no virtual machine
+test: test-unit test-cluster test-conformance test-rules test-gpus ## Run every test that needs no virtual machine
 
 test-unit: tools ## The crates' own tests
 	@$(NEED) python3=python3
@@ -54,6 +54,14 @@ ifeq ($(shell id -u),0)
 	tests/conformance/run -j 4 --cases tests/rules/cases muster
 else
 	@echo "Left out, because the lab needs root: the rules."
+endif
+
+test-gpus: build ## Which card a job gets, with a stand-in for NVIDIA's library; needs root
+ifeq ($(shell id -u),0)
+	@$(NEED) python3=python3 ip=iproute2
+	tests/conformance/run -j 4 --cases tests/gpus/cases muster
+else
+	@echo "Left out, because the lab needs root: the GPU cases."
 endif
 
 test-vm: build ## SMT, cgroups, device filters and the systemd units, in a virtual machine; needs root

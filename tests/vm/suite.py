@@ -17,7 +17,7 @@ nodes = "vm"
 smt = "{smt}"
 mounts = ["/data"]
 health_interval = "2s"
-gres = [{{ name = "gpu", count = 2, files = ["/dev/stand-in0", "/dev/stand-in1"] }}]
+gres = [{gres}]
 [partitions.batch]
 groups = ["all"]
 default = true
@@ -51,10 +51,11 @@ def thread_set(text):
 
 class Node(unittest.TestCase):
     smt = "idle"
+    gres = '{ name = "gpu", count = 2, files = ["/dev/stand-in0", "/dev/stand-in1"] }'
 
     @classmethod
     def setUpClass(cls):
-        Path("/etc/muster/muster.toml").write_text(CONF.format(smt=cls.smt))
+        Path("/etc/muster/muster.toml").write_text(CONF.format(smt=cls.smt, gres=cls.gres))
         shell = Shell("/tmp")
         shell.env["MUSTER_SOCKET"] = ""
         shell.out("systemctl stop musterd; systemctl restart musterctld musterd")
@@ -84,6 +85,11 @@ class Node(unittest.TestCase):
     def reason(self):
         return self.sh.out("sinfo -h -o %E")
 
+    def max_rss(self, job, state):
+        """In MiB."""
+        self.sh.await_state(job, state)
+        return float(until(lambda: self.sh.out(f"sacct -nP -j {job}.batch -o MaxRSS --units=M").strip("M\n")))
+
     def assert_four_cores(self, smt_active):
         self.assertEqual(Path("/sys/devices/system/cpu/smt/active").read_text().strip(), smt_active)
         self.assertEqual(self.sh.out("sinfo -h -o %c"), "4")
@@ -92,6 +98,27 @@ class Node(unittest.TestCase):
             Path(f"/sys/devices/system/cpu/cpu{int(one)}/topology/thread_siblings_list").read_text() for one in threads
         }
         self.assertEqual(len(siblings), 4, threads)
+
+
+class WithNvidiaCards(Node):
+    """A display card that is not declared, and two others that are declared out of the bus's order."""
+
+    gres = '{ name = "gpu", type = "a100", count = 1 }, { name = "gpu", type = "t4", count = 1 }'
+
+    @classmethod
+    def setUpClass(cls):
+        shell = Shell("/opt")
+        shell.out(f"cp {Path(__file__).resolve().parent}/{{libnvidia-ml.so.1,cuda-sees}} .")
+        shell.out("for n in 0 1 2; do mknod -m 666 /dev/nvidia$n c 195 $n; done")
+        cards = enumerate([(2, "NVIDIA T400"), (0, "Tesla T4"), (1, "NVIDIA A100")])
+        shell.write("gpus", "".join(f"card bus=0000:0{bus}:00.0 minor={minor} name={name}\n" for bus, (minor, name) in cards))
+        cls.addClassCleanup(shell.write("/etc/default/musterd", "FAKE_GPUS=/opt/gpus\nLD_LIBRARY_PATH=/opt\n").unlink)
+        super().setUpClass()
+
+    def test_a_card_that_was_not_granted_cannot_be_opened(self):
+        sees = "export FAKE_GPUS=/opt/gpus; /opt/cuda-sees; unset CUDA_VISIBLE_DEVICES; /opt/cuda-sees"
+        for options, card in [("", "none"), ("--gres=gpu:a100:1", "nvidia1 NVIDIA A100"), ("--gres=gpu:t4:1", "nvidia0 Tesla T4")]:
+            self.assertEqual(self.srun(options, sees).splitlines(), [card, card])
 
 
 class WithSiblingsIdle(Node):
@@ -142,10 +169,17 @@ class WithSiblingsIdle(Node):
 
     def test_usage_comes_from_the_cgroup(self):
         # Shared memory that no process maps is in no resident size.
-        job = self.sbatch("--mem=200M", "head -c 60M /dev/zero >/dev/shm/held; rm /dev/shm/held")
-        self.sh.await_state(job, "COMPLETED")
-        peak = until(lambda: self.sh.out(f"sacct -nP -j {job}.batch -o MaxRSS --units=M").strip("M\n"))
-        self.assertGreater(float(peak), 59)
+        job = self.sbatch("--mem=200M", f"head -c 60M /dev/zero >/dev/shm/held; touch up; {GATE}; rm /dev/shm/held")
+        until((self.sh.folder / "up").exists)
+        self.sh.out(f"sstat -j {job}.batch; touch go")
+        self.assertGreater(self.max_rss(job, "COMPLETED"), 59)
+
+    def test_usage_leaves_the_page_cache_out(self):
+        script = "dd if=/dev/zero of=data bs=1M count=150 conv=fsync; python3 -c 'held = b\"x\" * (30 << 20)'; rm data"
+        peak = self.max_rss(self.sbatch("--mem=400M", script), "COMPLETED")
+        self.assertTrue(25 < peak < 70, peak)
+        greedy = self.sbatch("--mem=64M", "python3 -c 'held = b\"x\" * 150_000_000'; echo survived")
+        self.assertGreater(self.max_rss(greedy, "OUT_OF_MEMORY"), 55)
 
     def test_a_job_opens_only_the_gpu_that_it_was_given(self):
         opens = "for n in 0 1; do if head -c0 /dev/stand-in$n 2>/dev/null; then echo $n; fi; done; echo ${CUDA_VISIBLE_DEVICES-none}"

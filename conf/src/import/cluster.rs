@@ -143,7 +143,8 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
 fn programs(settings: &mut Settings, draft: &mut Draft) {
     let mut program = |key| {
         let setting = settings.take(key)?;
-        let path = setting.path().ok().filter(|_| !setting.value.contains(['*', '?']));
+        let takes_pattern = ["prolog", "epilog"].contains(&key);
+        let path = setting.path().ok().filter(|_| takes_pattern || !setting.value.contains(['*', '?']));
         if path.is_none() {
             draft.leave_out(&setting, "a hook is the full path of one program; name one under [hooks]");
         }

@@ -151,7 +151,7 @@ fn settings_without_a_place_are_listed_and_change_nothing() {
         "SlurmctldHost=standby",
         "MinJobAge=0",
         "MailProg=mail",
-        "Prolog=/etc/prolog.d/*",
+        "TaskProlog=/etc/prolog.d/*",
         "SuspendTime=60",
         "StateSaveLocation=/nfs/slurm",
         "SlurmdSpoolDir=/var/spool/slurmd",
