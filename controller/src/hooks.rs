@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use muster_proto::pb::ClusterEvent;
-use muster_wire::notices::Mail;
+use muster_wire::mail::Mail;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::mpsc;
@@ -25,15 +25,7 @@ impl Hooks {
         let (mails, mut mail_queue) = mpsc::channel::<(PathBuf, Mail)>(QUEUE);
         tokio::spawn(async move {
             while let Some((program, mail)) = mail_queue.recv().await {
-                run(
-                    Command::new(program)
-                        .arg("-s")
-                        .arg(&mail.subject)
-                        .args(&mail.to)
-                        .env("SLURM_JOB_ID", mail.job.to_string()),
-                    "",
-                )
-                .await;
+                run(Command::new(program).arg("-s").arg(&mail.subject).args(&mail.to).envs(mail.variables), "").await;
             }
         });
         let (events, mut event_queue) = mpsc::channel::<(PathBuf, String)>(QUEUE);

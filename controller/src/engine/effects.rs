@@ -103,7 +103,7 @@ impl Engine {
         {
             self.setup.metrics.wait(&run.partition, (*waited).into());
         }
-        if let Some(mail) = notices::mail(&self.core, notice) {
+        for mail in muster_wire::mail::of(&self.core, notice) {
             journal.hooks.mail(hooks.mail.as_deref(), mail);
         }
         let Some(mut event) = notices::event(&self.core, notice) else { return };

@@ -7,6 +7,7 @@ pub mod environment;
 pub mod explain;
 pub mod fencing;
 pub mod jobs;
+pub mod mail;
 pub mod notices;
 pub mod orders;
 pub mod overrides;

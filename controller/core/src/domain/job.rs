@@ -6,7 +6,7 @@ use std::sync::Arc;
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Dependency, ExitStatus, JobKind, Labels, Life, Name, NodeId, Shape, is_default};
+use super::{Condition, Dependency, ExitStatus, JobKind, Labels, Life, Name, NodeId, Shape, is_default, items};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -189,6 +189,26 @@ impl Job {
         self.labels.append.unwrap_or(self.status.rerun.keeps_output)
     }
 
+    /// Whether `--mail-type` has this very word.
+    pub fn has_mail_type(&self, word: &str) -> bool {
+        let types = self.labels.mail_type.as_deref().unwrap_or_default();
+        items(types).any(|item| item.eq_ignore_ascii_case(word))
+    }
+
+    /// The percentages of its time limit at which its owner has yet to be mailed, each with its time, earliest first.
+    pub fn reminders(&self) -> impl Iterator<Item = (u32, Timestamp)> + '_ {
+        [(50, "TIME_LIMIT_50"), (80, "TIME_LIMIT_80"), (90, "TIME_LIMIT_90")].into_iter().filter_map(
+            |(percent, word)| {
+                let Life::Running(run) = self.life() else { return None };
+                if percent <= run.reminded_at_percent || !self.has_mail_type(word) {
+                    return None;
+                }
+                let left = Span(run.limit.finite()?.0 / 100 * u64::from(100 - percent));
+                Some((percent, run.due()? - left))
+            },
+        )
+    }
+
     pub fn runs_script(&self) -> bool {
         self.shape.kind == JobKind::Batch && self.leader() == self.id
     }
@@ -219,4 +239,13 @@ pub struct Array {
     pub ended: u32,
     pub failed: u32,
     pub highest_exit: ExitStatus,
+    /// The rest is for the array's own mail.
+    #[serde(default)]
+    pub lowest_exit: Option<ExitStatus>,
+    #[serde(default)]
+    pub first_started: Option<JobId>,
+    #[serde(default)]
+    pub last_ended: Option<JobId>,
+    #[serde(default)]
+    pub has_timed_out: bool,
 }

@@ -32,6 +32,9 @@ pub struct Run {
     pub ran_out_of_memory: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<Eviction>,
+    /// The last percentage of its time limit that its owner was mailed about.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reminded_at_percent: u32,
     /// The warning of its eviction cut a step short, so its script's exit status does not say how the job went.
     #[serde(skip_serializing_if = "is_default")]
     pub interrupted: bool,

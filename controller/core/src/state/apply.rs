@@ -205,6 +205,7 @@ impl State {
             JobChange::Ticket(ticket) => self.edit(id, |job| job.status.ticket = ticket),
             JobChange::Keyed(key) => self.edit(id, |job| job.status.last_key = key),
             JobChange::Limit(limit) => self.edit_run(id, |run| run.limit = limit),
+            JobChange::Reminded(percent) => self.edit_run(id, |run| run.reminded_at_percent = percent),
             JobChange::Eviction(eviction) => self.edit_run(id, |run| run.eviction = eviction),
             JobChange::Rerun(rerun) => self.edit(id, |job| job.status.rerun = rerun),
             JobChange::Cancelled => self.edit_run(id, |run| run.cancelled = true),
@@ -312,14 +313,20 @@ impl State {
         match (was_ended, job.life().ended()) {
             (None, Some(outcome)) => {
                 (array.ended, array.failed) = (array.ended + tasks, array.failed + failed(outcome));
+                array.last_ended = Some(id);
                 if outcome.then == Afterwards::Stay {
                     array.highest_exit = array.highest_exit.max(outcome.exit);
+                    array.lowest_exit = Some(array.lowest_exit.map_or(outcome.exit, |exit| exit.min(outcome.exit)));
+                    array.has_timed_out |= outcome.state == EndState::Timeout;
                 }
             }
             (Some(outcome), None) => {
                 (array.ended, array.failed) = (array.ended - tasks, array.failed - failed(&outcome))
             }
             (Some(before), Some(after)) => array.failed = array.failed - failed(&before) + failed(after),
+            (None, None) if array.first_started.is_none() && matches!(job.life(), Life::Running(_)) => {
+                array.first_started = Some(id);
+            }
             (None, None) => return,
         }
         self.changes.arrays.insert(array.id);

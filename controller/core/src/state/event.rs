@@ -54,6 +54,8 @@ pub enum JobChange {
     Ticket(Option<Box<Ticket>>),
     Limit(TimeLimit),
     Eviction(Option<Eviction>),
+    /// Its owner has been told that this percentage of its time limit is used.
+    Reminded(u32),
     Rerun(Rerun),
     /// These three set the fields of its [`Run`] that have their names.
     Cancelled,
@@ -78,7 +80,11 @@ pub enum JobChange {
 impl Event {
     pub fn affects_plan(&self) -> bool {
         use JobChange::*;
-        !matches!(self, Self::Forgotten(_) | Self::Job(_, Keyed(_) | NodePrepared(_) | StepStarted(..) | StepEnded(..)))
+        !matches!(
+            self,
+            Self::Forgotten(_)
+                | Self::Job(_, Keyed(_) | Reminded(_) | NodePrepared(_) | StepStarted(..) | StepEnded(..))
+        )
     }
 }
 

@@ -102,7 +102,10 @@ impl Job {
                 earlier(gates.begin.filter(|_| only_begin), self.last_start())
             }
             Life::Preparing(run) => earlier(Some(run.allocated + config.jobs.prepare_timeout), eviction(run)),
-            Life::Running(run) => earlier(run.due(), eviction(run)),
+            Life::Running(run) => {
+                let reminder = self.reminders().next().map(|(_, at)| at);
+                earlier(reminder.or(run.due()), eviction(run))
+            }
             Life::Suspended(run, _) => eviction(run),
             Life::Completing(..) => None,
             Life::Ended(_, outcome) => Some((outcome.at + config.jobs.keep_ended).max(status.submitted + RETRY_WINDOW)),

@@ -89,7 +89,7 @@ impl Core {
         }
         let begin = (delay > Span::ZERO).then_some(self.now + delay);
 
-        self.announce(Notice::JobRequeued { job: id, cause });
+        self.announce(Notice::JobRequeued { job: id, cause, ran_for: job.life().elapsed(self.now) });
         self.change(id, JobChange::Life(Transition::Requeue));
         self.change(id, JobChange::Rerun(rerun));
         self.change(id, request);

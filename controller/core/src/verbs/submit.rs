@@ -78,6 +78,10 @@ impl Core {
                 ended: 0,
                 failed: 0,
                 highest_exit,
+                lowest_exit: None,
+                first_started: None,
+                last_ended: None,
+                has_timed_out: false,
             }));
             member = Member::Waiting { array: leader, indices };
         }

@@ -6,9 +6,9 @@ use muster_model::{JobId, Timestamp};
 
 use super::clients::Clients;
 use super::reconcile::Schedule;
-use crate::Core;
 use crate::domain::*;
-use crate::state::Event;
+use crate::state::{Event, JobChange};
+use crate::{Core, Notice};
 
 /// Bounds the time for which timers hold up requests.
 const MAX_TIMERS_AT_ONCE: usize = 2000;
@@ -139,7 +139,17 @@ impl Core {
                 }
                 self.fail_on(id, late.first().copied().unwrap_or(first));
             }
+            (Life::Running(run), None) if run.due().is_some_and(|due| due > now) => self.remind(id),
             _ => self.time_out(id),
+        }
+    }
+
+    /// Of several reminders that have fallen due together, only the last is sent.
+    fn remind(&mut self, id: JobId) {
+        let due = self.state.job(id).and_then(|job| job.reminders().take_while(|&(_, at)| at <= self.now).last());
+        if let Some((percent, _)) = due {
+            self.change(id, JobChange::Reminded(percent));
+            self.announce(Notice::TimeUsed { job: id, percent });
         }
     }
 }

@@ -11,5 +11,6 @@ mod outages;
 mod placement;
 mod policy;
 mod reloads;
+mod reminders;
 mod requeues;
 mod syntax;

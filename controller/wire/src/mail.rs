@@ -1,0 +1,212 @@
+//! Notices as mail. The subjects and the variables are Slurm's, because sites' mail programs parse them.
+
+use muster_core::domain::{Array, EndState, ExitStatus, Job, Member, Outcome, items};
+use muster_core::{Core, Notice};
+use muster_model::{Span, clock};
+use muster_proto::pb;
+
+/// The subject and the variables are one line each, so that a job's name cannot add headers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mail {
+    pub subject: String,
+    pub to: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+/// An array sends one mail of a kind for all its tasks, unless it asks for `ARRAY_TASKS`.
+pub fn of(core: &Core, notice: &Notice) -> Vec<Mail> {
+    let (Notice::JobStarted { job: id, .. }
+    | Notice::JobEnded(id)
+    | Notice::JobRequeued { job: id, .. }
+    | Notice::TimeUsed { job: id, .. }
+    | Notice::DependencyFailed(id)) = notice
+    else {
+        return Vec::new();
+    };
+    let Some(job) = core.state().job(*id).filter(|job| job.labels.mail_type.is_some()) else { return Vec::new() };
+    let array = job.array().and_then(|array| core.state().array(array));
+    let writer = Writer { core, job, summary_of: array.filter(|_| !job.has_mail_type("ARRAY_TASKS")) };
+    let drafts = match notice {
+        Notice::JobStarted { waited, .. } if writer.wants("BEGIN") && writer.is_first() => {
+            vec![writer.draft("Began").with_time("Queued", "SLURM_JOB_QUEUED_TIME", *waited)]
+        }
+        Notice::TimeUsed { percent, .. } if writer.is_first() => {
+            vec![writer.draft_with_run_time(&format!("Reached {percent}% of time limit"))]
+        }
+        Notice::JobRequeued { ran_for, .. } if writer.wants("REQUEUE") => {
+            vec![writer.draft("Requeued").with_time("Run", "SLURM_JOB_RUN_TIME", *ran_for)]
+        }
+        Notice::DependencyFailed(_) if writer.wants("INVALID_DEPEND") => vec![writer.draft("Invalid dependency")],
+        Notice::JobEnded(_) => writer.drafts_at_end(),
+        _ => Vec::new(),
+    };
+    drafts.into_iter().filter_map(|draft| writer.finish(draft)).collect()
+}
+
+/// What one mail says beyond which job it is about.
+struct Draft {
+    /// The end of the subject.
+    text: String,
+    variables: Vec<(&'static str, String)>,
+    is_summary: bool,
+}
+
+impl Draft {
+    /// One task's time says nothing of a whole array, so its subject has none.
+    fn with_time(mut self, label: &str, variable: &'static str, time: Span) -> Self {
+        let time = clock::long(time.secs());
+        if !self.is_summary {
+            self.text += &format!(", {label} time {time}");
+        }
+        self.variables.push((variable, time));
+        self
+    }
+}
+
+struct Writer<'a> {
+    core: &'a Core,
+    job: &'a Job,
+    /// The array, if the mail speaks for all of it.
+    summary_of: Option<&'a Array>,
+}
+
+impl Writer<'_> {
+    fn wants(&self, word: &str) -> bool {
+        self.job.has_mail_type(word) || self.job.has_mail_type("ALL")
+    }
+
+    /// The task that started first stands for its array.
+    fn is_first(&self) -> bool {
+        self.summary_of.is_none_or(|array| array.first_started == Some(self.job.id))
+    }
+
+    fn draft(&self, kind: &str) -> Draft {
+        let variables = vec![("SLURM_JOB_MAIL_TYPE", kind.into())];
+        Draft { text: kind.into(), variables, is_summary: self.summary_of.is_some() }
+    }
+
+    fn draft_with_run_time(&self, kind: &str) -> Draft {
+        self.draft(kind).with_time("Run", "SLURM_JOB_RUN_TIME", self.job.life().elapsed(self.core.now()))
+    }
+
+    fn drafts_at_end(&self) -> Vec<Draft> {
+        let Some(outcome) = self.job.life().ended() else { return Vec::new() };
+        let (has_failed, has_timed_out) = match self.summary_of {
+            // Several tasks may have ended in one turn, and only the last speaks.
+            Some(array) if array.ended < array.count || array.last_ended != Some(self.job.id) => return Vec::new(),
+            Some(array) => (array.failed > 0, array.has_timed_out),
+            None => (
+                !matches!(outcome.state, EndState::Completed | EndState::Cancelled),
+                outcome.state == EndState::Timeout,
+            ),
+        };
+        let mut drafts = Vec::new();
+        if has_timed_out && self.job.has_mail_type("TIME_LIMIT") {
+            drafts.push(self.draft_with_run_time("Reached time limit"));
+        }
+        if has_failed && self.wants("FAIL") {
+            drafts.push(self.draft_with_result("Failed", outcome));
+        } else if self.wants("END") {
+            drafts.push(self.draft_with_result("Ended", outcome));
+        }
+        drafts
+    }
+
+    fn draft_with_result(&self, kind: &str, outcome: &Outcome) -> Draft {
+        let mut draft = self.draft_with_run_time(kind);
+        let ExitStatus { code, signal } = outcome.exit;
+        draft.variables.push(("SLURM_JOB_EXIT_CODE", (code << 8 | signal).to_string()));
+        draft.variables.push(("SLURM_JOB_EXIT_CODE2", format!("{code}:{signal}")));
+        let Some(array) = self.summary_of else {
+            draft.text += &format!(", {}, ExitCode {code}", self.state());
+            draft.variables.push(("SLURM_JOB_EXIT_CODE_MAX", code.to_string()));
+            return draft;
+        };
+        // A task that failed may have been requeued and completed since.
+        let highest = if array.failed == 0 { ExitStatus::default() } else { array.highest_exit };
+        let lowest = array.lowest_exit.filter(|_| array.failed == array.count).unwrap_or_default();
+        let state = if array.failed == 0 || array.failed == array.count { self.state() } else { "Mixed" };
+        if highest.signal > 0 {
+            draft.text += &format!(", {state}, MaxSignal [{}]", highest.signal);
+            draft.variables.push(("SLURM_JOB_TERM_SIGNAL_MAX", highest.signal.to_string()));
+        } else {
+            draft.text += &format!(", {state}, ExitCode [{}-{}]", lowest.code, highest.code);
+        }
+        draft.variables.push(("SLURM_JOB_EXIT_CODE_MIN", lowest.code.to_string()));
+        draft.variables.push(("SLURM_JOB_EXIT_CODE_MAX", highest.code.to_string()));
+        draft
+    }
+
+    fn state(&self) -> &'static str {
+        let state = pb::JobState::try_from(crate::jobs::state(self.core.state_of(self.job))).unwrap_or_default();
+        state.as_str_name().trim_start_matches("JOB_STATE_")
+    }
+
+    /// `None` if there is nobody to send it to.
+    fn finish(&self, draft: Draft) -> Option<Mail> {
+        let job = self.job;
+        // Anything else could be an option, a file or a command to a mail program.
+        let is_address = |address: &&str| {
+            !address.starts_with(['-', '+', '.'])
+                && address.chars().all(|c| c.is_alphanumeric() || "@._+-=".contains(c))
+        };
+        let addresses = items(job.labels.mail_user.as_deref().unwrap_or(&job.shape.owner.name));
+        let to: Vec<String> = addresses.filter(is_address).map(String::from).collect();
+        if to.is_empty() {
+            return None;
+        }
+        let which = match (self.summary_of, &job.status.member) {
+            (Some(array), _) => format!("Array Summary Job_id={0}_* ({0})", array.id),
+            (None, Member::Task { .. } | Member::Waiting { .. }) => format!("Array Task Job_id={job} ({})", job.id),
+            (None, Member::Alone | Member::Part { .. }) => format!("Job_id={}", job.id),
+        };
+        let one_line = |text: String| text.replace(char::is_control, " ");
+        let variables = self.job_variables().into_iter().chain(draft.variables);
+        Some(Mail {
+            subject: one_line(format!("Slurm {which} Name={} {}", job.name(), draft.text)),
+            to,
+            variables: variables.map(|(name, value)| (name, one_line(value))).collect(),
+        })
+    }
+
+    fn job_variables(&self) -> Vec<(&'static str, String)> {
+        let (state, job) = (self.core.state(), self.job);
+        let id = self.summary_of.map_or(job.id, |array| array.id);
+        let owner = &job.shape.owner;
+        let mut variables = vec![
+            ("SLURM_CLUSTER_NAME", state.config.cluster.clone()),
+            ("SLURM_JOB_ID", id.to_string()),
+            ("SLURM_JOBID", id.to_string()),
+            ("SLURM_JOB_NAME", job.name().into()),
+            ("SLURM_JOB_STATE", self.state().into()),
+            ("SLURM_JOB_USER", owner.name.to_string()),
+            ("SLURM_JOB_UID", owner.uid.to_string()),
+            ("SLURM_JOB_GID", owner.gid.to_string()),
+        ];
+        let run = job.life().run();
+        let optional = [
+            ("SLURM_JOB_PARTITION", run.map(|run| &run.partition).or(job.shape.ask.partition.as_ref())),
+            ("SLURM_JOB_ACCOUNT", job.shape.ask.account.as_ref()),
+            ("SLURM_JOB_QOS", job.shape.ask.qos.as_ref()),
+            ("SLURM_JOB_COMMENT", job.labels.comment.as_ref()),
+            ("SLURM_JOB_WORK_DIR", job.labels.work_dir.as_ref()),
+        ];
+        variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))));
+        if let Some(run) = run {
+            variables.push(("SLURM_JOB_NODELIST", state.hostlist(run.shares.iter().map(|share| share.node))));
+        }
+        if let Some(array) = job.array().and_then(|array| state.array(array)) {
+            variables.extend([
+                ("SLURM_ARRAY_JOB_ID", array.id.to_string()),
+                ("SLURM_ARRAY_TASK_COUNT", array.count.to_string()),
+                ("SLURM_ARRAY_TASK_MIN", array.first.to_string()),
+                ("SLURM_ARRAY_TASK_MAX", array.last.to_string()),
+                ("SLURM_ARRAY_TASK_STEP", array.step.to_string()),
+            ]);
+        }
+        if let Member::Task { index, .. } = job.status.member {
+            variables.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
+        }
+        variables
+    }
+}
