@@ -33,6 +33,8 @@ pub enum Order {
         target: SignalTarget,
         step: Option<StepId>,
     },
+    /// SIGTERM to the steps, which then count as preempted however they exit.
+    Interrupt(RunKey),
     Terminate {
         run: RunKey,
         step: Option<StepId>,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use muster_core::domain::*;
 use muster_core::{Core, Order};
+use muster_model::signal::SIGTERM;
 use muster_model::{RunKey, StepId};
 use muster_proto::pb;
 use muster_proto::pb::order::Order as Wire;
@@ -63,8 +64,16 @@ impl<'a> Orders<'a> {
                     signal,
                     target: target.into(),
                     step: step.map(|step| step.0),
+                    preempts: false,
                 })
             }
+            Order::Interrupt(run) => Wire::Signal(pb::Signal {
+                run: wire_key(run),
+                signal: SIGTERM,
+                target: pb::SignalTarget::Steps.into(),
+                step: None,
+                preempts: true,
+            }),
             Order::Terminate { run, step, stop } => {
                 let detail = if let Stop::NodeFailure(node) = &stop { node.to_string() } else { String::new() };
                 let outcome = self.core.state().attempt(run).and_then(|job| job.life().outcome());

@@ -87,6 +87,7 @@ fn step_result(result: &pb::StepResult, node: NodeId, now: Timestamp) -> StepRes
         pb::StepEnd::Cancelled => StepEnd::Cancelled,
         pb::StepEnd::TimeLimit => StepEnd::TimeLimit,
         pb::StepEnd::OutOfMemory => StepEnd::OutOfMemory,
+        pb::StepEnd::Preempted => StepEnd::Preempted,
         pb::StepEnd::Lost => StepEnd::Lost,
     };
     StepResult {

@@ -281,7 +281,7 @@ impl Run {
             (None, Batch) => **step == StepId::BATCH,
             (None, Full) => true,
         };
-        let word = Word::Signal(pb::StepSignal { signal: order.signal, tasks_only });
+        let word = Word::Signal(pb::StepSignal { signal: order.signal, tasks_only, preempts: order.preempts });
         out.extend(self.running.iter().filter(chosen).map(|&step| Action::Tell(self.key, step, word.clone())));
     }
 
@@ -296,7 +296,7 @@ impl Run {
         match order.step.map(StepId) {
             Some(step) if self.running.contains(&step) => {
                 // As in Slurm, a step that is cancelled by itself gets no SIGTERM first.
-                let kill = Word::Signal(pb::StepSignal { signal: SIGKILL, tasks_only: false });
+                let kill = Word::Signal(pb::StepSignal { signal: SIGKILL, ..Default::default() });
                 out.push(Action::Tell(
                     self.key,
                     step,

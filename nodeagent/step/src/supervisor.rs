@@ -95,6 +95,8 @@ struct Step<'a> {
     is_first_node: bool,
     /// Set by the first thing that ends the step early.
     end: Option<StepEnd>,
+    /// Its tasks have had the signal that begins a preemption.
+    preempted: bool,
     fault: Option<pb::Fault>,
     exit: pb::ExitStatus,
     began: Timestamp,
@@ -118,6 +120,7 @@ impl<'a> Step<'a> {
             error_file: None,
             is_first_node: true,
             end: None,
+            preempted: false,
             fault: None,
             exit: pb::ExitStatus::default(),
             began: monotonic(),
@@ -156,8 +159,7 @@ impl<'a> Step<'a> {
                 }
             }
         }
-        let (exit, end, usage) =
-            (Some(self.exit), self.end.unwrap_or(StepEnd::Exited), self.tasks.usage(&self.order.node));
+        let (exit, end, usage) = (Some(self.exit), self.how_it_ended(), self.tasks.usage(&self.order.node));
         let result =
             pb::StepResult { step: self.order.step, exit, end: end.into(), usage: Some(usage), ended_ago_millis: 0 };
         pb::StepOutcome { result: Some(result), ended_at: self.ended_at.unwrap_or_else(monotonic).0, fault: self.fault }
@@ -216,7 +218,10 @@ impl<'a> Step<'a> {
             Order::Signal(order) if order.signal == libc::SIGKILL && !order.tasks_only => {
                 self.end_from_outside(pb::RunEnd { ending: Ending::Cancelled.into(), ..Default::default() }, true);
             }
-            Order::Signal(order) => self.tasks.signal(order.signal, order.tasks_only),
+            Order::Signal(order) => {
+                self.preempted |= order.preempts && self.phase == Phase::Running && self.end.is_none();
+                self.tasks.signal(order.signal, order.tasks_only);
+            }
             Order::End(end) => self.end_from_outside(end, false),
             Order::Notify(line) => self.say(line),
             Order::Measure(_) => {
@@ -276,6 +281,13 @@ impl<'a> Step<'a> {
         let now = monotonic();
         let interval = (now - self.began).min(Span(self.order.sample_millis)).max(FIRST_SAMPLE);
         self.timers.set(Timer::Sample, now + interval);
+    }
+
+    fn how_it_ended(&self) -> StepEnd {
+        match self.end {
+            None | Some(StepEnd::Exited) if self.preempted => StepEnd::Preempted,
+            end => end.unwrap_or(StepEnd::Exited),
+        }
     }
 
     fn signalled(&mut self, signals: &SignalFd) {

@@ -1,13 +1,11 @@
 //! Taking a job's nodes away: for a more important job, or because a provider wants them back.
 
+use muster_model::signal::{SIGCONT, SIGTERM};
 use muster_model::{JobId, Span};
 
 use crate::domain::*;
 use crate::state::JobChange;
 use crate::{Core, Order};
-
-const SIGTERM: i32 = 15;
-const SIGCONT: i32 = 18;
 
 impl Core {
     /// As an eviction, and as in Slurm the grace time begins with SIGTERM to the steps. A job that has chosen a
@@ -18,11 +16,11 @@ impl Core {
         }
         for id in self.parts(id) {
             let Some(job) = self.state.job(id).filter(|job| job.shape.ask.signal.is_none()) else { continue };
-            let target = SignalTarget::Steps;
             if matches!(job.life(), Life::Running(_)) {
+                let target = SignalTarget::Steps;
                 self.order_all(id, |run| Order::Signal { run, signal: SIGCONT, target, step: None });
             }
-            self.order_all(id, |run| Order::Signal { run, signal: SIGTERM, target, step: None });
+            self.order_all(id, Order::Interrupt);
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use muster_core::domain::*;
 use muster_core::verbs::*;
 use muster_core::{Core, Effect, Notice, Order, Refusal};
+use muster_model::signal::SIGTERM;
 use muster_model::{Arch, Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid};
 
 pub const START: Timestamp = Timestamp::from_secs(1_800_000_000);
@@ -131,6 +132,7 @@ impl Bench {
                 None => self.report(node, run, RunPhase::Gone, Vec::new()),
             },
             Effect::Order(_, Order::Signal { run, signal, target, .. }) => self.signals.push((run.job, signal, target)),
+            Effect::Order(_, Order::Interrupt(run)) => self.signals.push((run.job, SIGTERM, SignalTarget::Steps)),
             Effect::Order(_, Order::Notify(_, line)) => self.lines.push(line),
             Effect::Launch(call) => {
                 let granted = &call.nodes

@@ -3,6 +3,7 @@
 use muster_core::domain::*;
 use muster_core::explain::Finding;
 use muster_core::verbs::*;
+use muster_model::signal::{SIGCONT, SIGTERM};
 use muster_model::{JobId, Span};
 
 use crate::bench::*;
@@ -10,8 +11,6 @@ use crate::bench::*;
 const REQUEUE: Action = Action::Requeue { hold: false };
 const CANCELLED: JobState = JobState::Ended(EndState::Cancelled);
 const SIGUSR1: i32 = 10;
-const SIGTERM: i32 = 15;
-const SIGCONT: i32 = 18;
 
 fn lingering() -> Bench {
     Bench { lingering: Some(Vec::new()), ..Bench::new(FOUR_NODES) }
