@@ -227,7 +227,7 @@ impl Core {
                 (
                     nodes + 1,
                     cpus + u64::from(node.offer.capacity.cpus),
-                    gpus + u64::from(node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref())),
+                    gpus + node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref()),
                 )
             })
         };
