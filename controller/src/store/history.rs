@@ -54,7 +54,7 @@ fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
 fn status_at(connection: &Connection, key: i64) -> Result<Status, Error> {
     let mut statement = connection.prepare_cached("SELECT status FROM jobs WHERE key = ?")?;
     let body: Vec<u8> = statement.query_row([key], |row| row.get(0))?;
-    Ok(decode(&body)?)
+    decode(&body)
 }
 
 /// The last attempt of one task. Its earlier ones may be in rows that it shared with other tasks.
