@@ -260,15 +260,30 @@ fn nodes(session: &Session, given: &[Assignment]) -> Result {
     if request.action.is_none() && !request.reason().trim().is_empty() {
         warn_of_unused_reason(session, &request.nodes)?;
     }
+    if request.action.is_some() && matches!(request.action(), NodeAction::Resume | NodeAction::Undrain) {
+        warn_of_sick_nodes(session, &request.nodes)?;
+    }
+    Ok(())
+}
+
+fn nodes_named(session: &Session, list: &str) -> Result<Vec<pb::NodeInfo>> {
+    let mut nodes = node::cluster(session.controller()?)?.nodes;
+    let named: HashSet<String> = hostlist::expand(list)?.into_iter().collect();
+    nodes.retain(|node| list.eq_ignore_ascii_case("all") || named.contains(&node.name));
+    Ok(nodes)
+}
+
+fn warn_of_sick_nodes(session: &Session, list: &str) -> Result {
+    let drained = node::names(nodes_named(session, list)?.iter().filter(|node| node.drain));
+    if !drained.is_empty() {
+        output::warn(format_args!("{drained} stays drained for as long as it is unwell; sinfo -R says why"));
+    }
     Ok(())
 }
 
 /// A reason alone only rewords the one that a node has.
 fn warn_of_unused_reason(session: &Session, list: &str) -> Result {
-    let cluster = node::cluster(session.controller()?)?;
-    let named: HashSet<String> = hostlist::expand(list)?.into_iter().collect();
-    let is_named = |node: &&pb::NodeInfo| list.eq_ignore_ascii_case("all") || named.contains(&node.name);
-    let in_service = node::names(cluster.nodes.iter().filter(is_named).filter(|node| !node::is_out_of_service(node)));
+    let in_service = node::names(nodes_named(session, list)?.iter().filter(|node| !node::is_out_of_service(node)));
     if !in_service.is_empty() {
         output::warn(format_args!("Reason has no effect on {in_service}, which is in service; add State=DRAIN"));
     }

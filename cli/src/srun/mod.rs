@@ -38,6 +38,8 @@ use crate::shared::rpc::Controller;
 const NO_RESOURCES: &str = "Unable to allocate resources";
 /// How long a step waits for busy cores before that is worth a line.
 const SILENT_WAIT: Duration = Duration::from_secs(1);
+/// How far the news of a job's end may be behind a refusal that it has caused.
+const NEWS_DELAY: Duration = Duration::from_millis(200);
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     failure::conclude_launch(options::parse(&SRUN, &args).and_then(|mut parts| {
@@ -112,10 +114,20 @@ async fn run_step(
         port: port.into(),
         immediate: false,
     };
-    let refused = |failure: Failure| failure.within(format_args!("Unable to create step for job {}", job.id));
+    let id = job.id;
+    let refused = |failure: Failure| failure.within(format_args!("Unable to create step for job {id}"));
     let reply = tokio::select! {
-        reply = create(client, request, whole, job.id) => reply.map_err(refused)?,
+        reply = create(client, request, whole, id) => reply,
         signal = signals.interruption() => return Err(refused(Failure::new(format!("cancelled by {signal}")))),
+    };
+    let reply = match reply {
+        Ok(reply) => reply,
+        Err(failure) if whole.job_id.is_some() => return Err(refused(failure)),
+        // A job of srun's own may have failed on its node meanwhile, which says more than the refusal.
+        Err(failure) => match tokio::time::timeout(NEWS_DELAY, job.over()).await {
+            Ok(news) if !news.detail.is_empty() => return Err(refused(Failure::new(news.detail))),
+            _ => return Err(refused(failure)),
+        },
     };
     // From here a failure closes the listener, and the nodes that find it closed end the step.
     let reads_file = parts.iter().any(|part| part.options.multi_prog);

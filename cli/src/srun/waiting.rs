@@ -17,7 +17,10 @@ pub async fn interruptibly<T>(
         biased;
         result = work => result,
         signal = signals.interruption() => Err(Failure::new(format!("cancelled by {signal} before the step began"))),
-        _ = job.over() => Err(Failure::new(format!("job {id} ended before the step began"))),
+        news = job.over() => {
+            let cause = if news.detail.is_empty() { String::new() } else { format!(": {}", news.detail) };
+            Err(Failure::new(format!("job {id} ended before the step began{cause}")))
+        }
     }
 }
 

@@ -43,6 +43,8 @@ pub enum Order {
     Notify(RunKey, String),
     Acknowledge(RunKey, Vec<StepId>),
     Forget(RunKey),
+    /// The node has a problem, and is to look now whether it still does.
+    CheckHealth,
     /// The nodes from which it may take its witnesses.
     Candidates(Vec<(NodeId, SocketAddr)>),
     /// The lease's terms with this number are on record.

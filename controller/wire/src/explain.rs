@@ -45,6 +45,7 @@ fn cause(finding: &Finding) -> pb::Cause {
             ("dependency", Vec::new())
         }
         Finding::QuickRequeues(count) => ("begin", figures(&[("requeues", (*count).into())])),
+        Finding::FailedLaunch(_) => ("failed_launch", Vec::new()),
         Finding::JobsAhead(ahead) => {
             jobs.extend(ahead.iter().map(|id| id.0));
             ("jobs_ahead", Vec::new())

@@ -92,6 +92,7 @@ impl<'a> Orders<'a> {
                 run: wire_key(run),
                 steps: steps.iter().map(|step| step.0).collect(),
             }),
+            Order::CheckHealth => Wire::CheckHealth(pb::Empty {}),
             Order::Forget(run) => Wire::Forget(wire_key(run)?),
             Order::Candidates(candidates) => {
                 let peer =

@@ -51,7 +51,7 @@ pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport
             pb::FaultKind::Epilog => FaultKind::Epilog,
             pb::FaultKind::Broken => FaultKind::Broken,
             pb::FaultKind::Unwell => FaultKind::Unwell,
-            pb::FaultKind::Account => FaultKind::User,
+            pb::FaultKind::Account => FaultKind::Account,
             pb::FaultKind::Lost => FaultKind::Lost,
             pb::FaultKind::TimeLimit => FaultKind::TimeLimit,
         },

@@ -75,6 +75,17 @@ pub struct Gates {
     /// When the last hold, begin time or dependency was lifted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eligible: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_launch: Option<Box<FailedLaunch>>,
+}
+
+/// The last attempt that a node could not start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedLaunch {
+    pub attempt: Attempt,
+    /// The one node that was blamed for the job's failures, if any was.
+    pub drained: Option<NodeId>,
+    pub cause: Name,
 }
 
 impl Gates {
@@ -93,6 +104,8 @@ pub enum Hold {
     SpecialExit,
     /// It may have run since the backup from which the store was restored.
     Restored,
+    /// Nodes could not start it, and are not to blame.
+    LaunchFailed,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

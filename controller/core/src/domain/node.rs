@@ -97,6 +97,13 @@ pub enum Cause {
     Configuration,
 }
 
+impl Cause {
+    /// It follows from what the node reports of itself.
+    pub fn is_measured(self) -> bool {
+        matches!(self, Self::Health | Self::Hardware)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     pub arch: Arch,
@@ -216,6 +223,8 @@ pub struct Link {
     pub has_told_time: bool,
     /// The candidates for witness that it was last sent.
     pub offered: Option<Vec<(NodeId, SocketAddr)>>,
+    /// What it last said is wrong with it, whether or not that is why it is drained.
+    pub problem: Option<Name>,
     /// Attempts that were given up and are still on it. It gets no job until they are gone.
     pub strays: BTreeSet<RunKey>,
     pub last_busy: Timestamp,

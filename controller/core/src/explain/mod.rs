@@ -33,6 +33,7 @@ pub enum Finding {
     Blocked(Blocker),
     Condition(Condition, Option<JobState>),
     QuickRequeues(u32),
+    FailedLaunch(Name),
     /// They have been promised nodes that it would use.
     JobsAhead(Vec<JobId>),
     /// How the partition's nodes stand for it at this moment.
@@ -88,6 +89,11 @@ impl Core {
             );
         };
         let mut causes = vec![Finding::Blocked(blocker.clone())];
+        if let Some(failure) = &job.status.gates.failed_launch
+            && job.status.attempt.0 == failure.attempt.0.saturating_add(1)
+        {
+            causes.push(Finding::FailedLaunch(failure.cause.clone()));
+        }
         let requeues = job.status.rerun.quick_requeues;
         if matches!(blocker, Blocker::Begin(_)) && requeues > 1 {
             causes.push(Finding::QuickRequeues(requeues));

@@ -139,6 +139,7 @@ impl Display for Finding {
                     None => f.write_str(if condition.failed { ", and did not" } else { "" }),
                 }
             }
+            Self::FailedLaunch(cause) => write!(f, "its last attempt could not be started: {cause}"),
             Self::QuickRequeues(count) => write!(
                 f,
                 "it has been requeued {count} times in quick succession, and waits longer each time, up to two minutes"

@@ -59,6 +59,7 @@ impl Blocker {
         match self {
             Self::Held(Hold::User) => "JobHeldUser",
             Self::Held(Hold::Restored) => "HeldAfterRestore",
+            Self::Held(Hold::LaunchFailed) => "launch failed requeued held",
             Self::Held(Hold::Admin) => "JobHeldAdmin",
             Self::Held(Hold::Requeued | Hold::SpecialExit) => "job requeued in held state",
             Self::Dependency { hopeless: false } => "Dependency",

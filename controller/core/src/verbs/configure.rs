@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_conf::Config;
 use muster_model::Uid;
 
-use crate::domain::{Cause, Eviction, NodeId, Note, Partition};
+use crate::domain::{Cause, Eviction, Note, Partition};
 use crate::state::{Event, JobChange};
 use crate::{Core, Notice};
 
@@ -21,12 +21,12 @@ impl Core {
             let before = earlier.config_of(id);
             let reason = self.state.group_of(self.state.node(id)).config().drain.clone();
             if before.and_then(|group| group.drain.as_ref()) != reason.as_ref() {
-                self.follow_drain_key(id, reason.as_deref());
+                self.set_drain(id, Cause::Configuration, reason.as_deref());
             }
             if before.is_none() {
                 self.state.link_mut(id).heard = Some(self.now);
             }
-            self.check_hardware(id);
+            self.review_drain(id);
         }
         self.follow_blocks();
         self.report_missing_qos();
@@ -40,16 +40,6 @@ impl Core {
         for notice in self.state.partitions.iter().filter_map(missing).collect::<Vec<_>>() {
             self.announce(notice);
         }
-    }
-
-    /// A drain from the file replaces one that would end by itself, or the node would then be back in service.
-    fn follow_drain_key(&mut self, id: NodeId, reason: Option<&str>) {
-        if reason.is_some() {
-            self.edit_node(id, |record| {
-                record.drain.take_if(|note| matches!(note.cause, Cause::Health | Cause::Hardware));
-            });
-        }
-        self.set_drain(id, Cause::Configuration, reason);
     }
 
     /// A job that was warned of its block's end is reprieved if that has moved.

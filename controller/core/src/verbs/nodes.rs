@@ -6,9 +6,6 @@ use super::{Caller, Right};
 use crate::domain::*;
 use crate::{Core, Notice, Refusal, State};
 
-/// A node with less than this of its declared memory is broken, not merely rounded.
-const MEMORY_TOLERANCE_PERCENT: u64 = 90;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeAction {
     Drain,
@@ -120,7 +117,9 @@ impl Core {
                 });
                 let now = self.now;
                 self.state.link_mut(id).heard.get_or_insert(now);
+                self.follow_resume(id);
             }
+            Some(NodeAction::Undrain) => self.follow_resume(id),
             Some(NodeAction::PowerUp) if self.state.node(id).is_off() => self.launch(group, vec![id], 1, None),
             Some(NodeAction::PowerDown) => self.dismiss(id),
             _ => {}
@@ -129,44 +128,5 @@ impl Core {
 
     pub(super) fn jobs_on(&self, id: NodeId) -> Vec<muster_model::JobId> {
         self.state.node(id).occupants.iter().map(|occupant| occupant.job).collect()
-    }
-
-    /// Sets or lifts a drain for one cause, and leaves a drain for another as it is.
-    pub(super) fn set_drain(&mut self, id: NodeId, cause: Cause, reason: Option<&str>) {
-        let current = self.state.node(id).record.drain.as_ref();
-        if current.is_some_and(|note| note.cause != cause) || current.map(|note| &*note.reason) == reason {
-            return;
-        }
-        let note = reason.map(|reason| self.note(cause, reason, self.operator));
-        self.edit_node(id, |record| record.drain = note);
-        self.announce(reason.map_or(Notice::NodeUp(id), |reason| Notice::NodeDrained(id, reason.into())));
-    }
-
-    pub(super) fn check_hardware(&mut self, id: NodeId) {
-        let node = self.state.node(id);
-        let declared = self.state.group_of(node).config();
-        let gpus: u64 = declared.gres.iter().filter(|gres| gres.name == GPU).map(|gres| gres.count).sum();
-        let problem =
-            node.record.hardware.as_ref().filter(|_| !self.state.config.trust_declared && !node.is_off()).and_then(
-                |found| {
-                    let memory = declared.memory.filter(|memory| {
-                        found.memory.0.saturating_mul(100) < memory.0.saturating_mul(MEMORY_TOLERANCE_PERCENT)
-                    });
-                    let cpus = declared.cpus.filter(|&cpus| found.cores.len() < cpus as usize);
-                    (memory.map(|memory| {
-                        format!("Low RealMemory: it has {}M, and {}M are declared", found.memory.0, memory.0)
-                    }))
-                    .or(cpus.map(|cpus| {
-                        format!("Low CPUs: it has {} physical cores, and {cpus} are declared", found.cores.len())
-                    }))
-                    .or(((found.gpus.len() as u64) < gpus)
-                        .then(|| format!("Low GPUs: it has {}, and {gpus} are declared", found.gpus.len())))
-                    .or(declared
-                        .arch
-                        .filter(|&arch| arch != found.arch)
-                        .map(|arch| format!("Wrong architecture: it is {}, and {arch} is declared", found.arch)))
-                },
-            );
-        self.set_drain(id, Cause::Hardware, problem.as_deref());
     }
 }

@@ -72,6 +72,14 @@ pub enum FaultKind {
     Broken,
     /// As `Node`, but the node's own health report drains it.
     Unwell,
+    /// As `Node`, but the node is well and stays in service: the job's user has no account on it.
+    Account,
+}
+
+impl Fault {
+    fn prevented_start(&self) -> bool {
+        matches!(self.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::Account | FaultKind::User)
+    }
 }
 
 impl Core {
@@ -106,7 +114,6 @@ impl Core {
             record.lease.take_if(|_| has_forgotten);
             record.down.take_if(|note| note.cause == Cause::Silence);
         });
-        self.check_hardware(id);
         self.on_health(id, hello.problem.as_deref());
         self.note_joined(id);
         if !was_connected {
@@ -183,10 +190,6 @@ impl Core {
         }
     }
 
-    pub fn on_health(&mut self, id: NodeId, problem: Option<&str>) {
-        self.set_drain(id, Cause::Health, problem);
-    }
-
     pub fn on_report(&mut self, node: NodeId, report: &RunReport) {
         let (key, id) = (report.run, report.run.job);
         let run = self.state.attempt(key).and_then(|job| job.life().active());
@@ -207,17 +210,15 @@ impl Core {
         }
         // What kept the script from starting comes before its exit status, and what ended it comes after.
         let fault = report.fault.as_ref();
-        fault
-            .filter(|fault| matches!(fault.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::User))
-            .into_iter()
-            .for_each(|fault| self.on_fault(id, node, fault));
-        report.ended_steps.iter().for_each(|(step, result)| {
-            self.on_step_end(id, node, *step, result, fault.is_some_and(|fault| fault.kind != FaultKind::Epilog))
-        });
-        fault
-            .filter(|fault| !matches!(fault.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::User))
-            .into_iter()
-            .for_each(|fault| self.on_fault(id, node, fault));
+        if let Some(fault) = fault.filter(|fault| fault.prevented_start()) {
+            self.on_fault(id, node, fault);
+        }
+        for (step, result) in &report.ended_steps {
+            self.on_step_end(id, node, *step, result, fault.is_some_and(|fault| fault.kind != FaultKind::Epilog));
+        }
+        if let Some(fault) = fault.filter(|fault| !fault.prevented_start()) {
+            self.on_fault(id, node, fault);
+        }
 
         if is_gone {
             self.fail_on_if_alive(id, node);
@@ -262,10 +263,7 @@ impl Core {
 
     fn on_fault(&mut self, id: JobId, node: NodeId, fault: &Fault) {
         match fault.kind {
-            FaultKind::Node | FaultKind::Unwell => {
-                if fault.kind == FaultKind::Node {
-                    self.set_drain(node, Cause::Fault, Some(&fault.message));
-                }
+            FaultKind::Node | FaultKind::Unwell | FaultKind::Account => {
                 let first = self.state.job(id).and_then(|job| job.life().run()?.shares.first());
                 if first.is_some_and(|share| share.node == node) {
                     self.change(id, JobChange::Unlaunched);
@@ -281,6 +279,11 @@ impl Core {
                     self.stop_job(id, Outcome { then: Afterwards::Requeue(None), ..failure });
                 }
                 self.fail_on_if_alive(id, node);
+                match fault.kind {
+                    FaultKind::Node => self.blame_failed_launch(id, node, &fault.message),
+                    FaultKind::Account => self.hold_after_launch(id, None, &fault.message),
+                    _ => {}
+                }
             }
             FaultKind::User => {
                 let failure = Outcome::new(EndState::Failed, self.now).because(fault.message.as_str());

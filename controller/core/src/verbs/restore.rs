@@ -57,7 +57,12 @@ impl Core {
     /// An `srun` or `salloc` runs its job once at most, and needs no hold.
     pub(super) fn hold_as_restored(&mut self, id: JobId) {
         if self.state.job(id).is_some_and(|job| job.shape.kind != JobKind::Attached) {
-            self.edit_gates(id, |gates| _ = gates.hold.get_or_insert(Hold::Restored));
+            self.edit_gates(id, |gates| {
+                // A person's hold stands.
+                if matches!(gates.hold, None | Some(Hold::LaunchFailed)) {
+                    gates.hold = Some(Hold::Restored);
+                }
+            });
         }
     }
 

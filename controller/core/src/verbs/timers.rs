@@ -130,14 +130,12 @@ impl Core {
                     "Prolog error: job {job} was not prepared within {}",
                     self.state.config.jobs.prepare_timeout
                 );
-                for &node in late
-                    .iter()
-                    .filter(|&&node| was_watching && self.is_answering(self.state.node(node)))
-                    .collect::<Vec<_>>()
-                {
-                    self.set_drain(node, Cause::Fault, Some(&reason));
-                }
                 self.fail_on(id, late.first().copied().unwrap_or(first));
+                for node in late {
+                    if was_watching && self.is_answering(self.state.node(node)) {
+                        self.blame_failed_launch(id, node, &reason);
+                    }
+                }
             }
             (Life::Running(run), None) if run.due().is_some_and(|due| due > now) => self.remind(id),
             _ => self.time_out(id),

@@ -166,6 +166,11 @@ impl Bench {
         );
     }
 
+    pub fn report_fault(&mut self, node: NodeId, run: RunKey, phase: RunPhase, fault: Option<Fault>) {
+        let report = RunReport { run, phase, fault, running_steps: Vec::new(), ended_steps: Vec::new(), clock: None };
+        self.core.on_report(node, &report);
+    }
+
     pub fn stop_lingering(&mut self) {
         for (node, run) in self.lingering.take().unwrap_or_default() {
             self.report(node, run, RunPhase::Gone, Vec::new());

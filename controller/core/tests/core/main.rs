@@ -2,6 +2,7 @@
 
 mod bench;
 mod dependencies;
+mod drains;
 mod fair_share;
 mod gathering;
 mod invariants;

@@ -166,6 +166,7 @@ impl World {
         };
         self.with_core(resume);
         self.settle_held_jobs();
+        self.release_unlaunched_jobs();
         self.after(Span::from_secs(15), Self::repair);
     }
 }

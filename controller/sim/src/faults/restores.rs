@@ -43,6 +43,16 @@ impl World {
         }
     }
 
+    /// The prologs failed by chance, so trying again is right.
+    pub fn release_unlaunched_jobs(&mut self) {
+        let Some(core) = self.core() else { return };
+        let is_held = |job: &&Job| job.is_pending() && job.status.gates.hold == Some(Hold::LaunchFailed);
+        let held: Vec<Job> = core.state().jobs().filter(is_held).cloned().collect();
+        for job in held {
+            self.control(job.leader(), &job, &Action::Release);
+        }
+    }
+
     fn control(&mut self, id: JobId, job: &Job, action: &Action) -> bool {
         let selector = match job.array() {
             Some(array) => Selector { id: array, indices: Some(job.status.member.indices()), ..Selector::default() },
