@@ -220,6 +220,7 @@ impl Core {
     /// On a running job, a hold takes effect if it is requeued.
     pub(super) fn hold(&mut self, caller: &Caller, id: JobId, for_owner: bool) -> Result<(), Refusal> {
         let job = self.unfinished(id)?;
+        check_hold(job)?;
         let is_operator = self.authorize(caller, Right::Operate).is_ok();
         let hold = match job.status.gates.hold {
             Some(Hold::Admin) if !is_operator => Hold::Admin,
@@ -284,4 +285,12 @@ impl Core {
         self.plan.withdraw_promises();
         Ok(())
     }
+}
+
+/// Another hold would take the place of the one that says that the job's fate is unknown.
+pub(super) fn check_hold(job: &Job) -> Result<(), Refusal> {
+    if job.status.gates.hold == Some(Hold::Restored) {
+        return Err(Refusal::wrong_state("Job is already held: a restore has left its fate unknown"));
+    }
+    Ok(())
 }

@@ -13,7 +13,8 @@ impl Core {
     pub(super) fn take_late_result(&mut self, node: NodeId, report: &RunReport) {
         let Some((_, result)) = report.ended_steps.iter().find(|(step, _)| *step == StepId::BATCH) else { return };
         let Some(job) = self.state.job(report.run.job) else { return };
-        if result.end != StepEnd::Exited || !result.exit.is_success() {
+        let was_interrupted = report.ended_steps.iter().any(|(_, step)| step.end == StepEnd::Preempted);
+        if result.end != StepEnd::Exited || !result.exit.is_success() || was_interrupted {
             return;
         }
         let completed = Outcome::new(EndState::Completed, result.at);

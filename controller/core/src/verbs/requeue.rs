@@ -128,7 +128,7 @@ fn is_unasked(run: &Run, outcome: &Outcome) -> bool {
     }
 }
 
-/// An operator's hold gives way to no other, or the owner could release it.
+/// The holds that not everyone may lift at any time give way to no other.
 fn stronger(earlier: Option<Hold>, later: Option<Hold>) -> Option<Hold> {
-    if earlier == Some(Hold::Admin) { earlier } else { later.or(earlier) }
+    if matches!(earlier, Some(Hold::Admin | Hold::Restored)) { earlier } else { later.or(earlier) }
 }

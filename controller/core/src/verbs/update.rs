@@ -7,7 +7,7 @@ use std::sync::Arc;
 use muster_model::{JobId, Span, TimeLimit};
 
 use super::admit::{Applicant, BAD_TIME};
-use super::control::NOT_PENDING;
+use super::control::{NOT_PENDING, check_hold};
 use super::requeue::next_shape;
 use super::{Caller, Right};
 use crate::domain::*;
@@ -33,8 +33,10 @@ impl Core {
         let hold = request.hold.or(patch.priority.map(|priority| priority == 0));
         patch.priority = patch.priority.filter(|&priority| priority > 0);
         self.check_favours(caller, &patch)?;
-        if hold == Some(false) {
-            self.check_release(caller, job)?;
+        match hold {
+            Some(true) => check_hold(job)?,
+            Some(false) => self.check_release(caller, job)?,
+            None => {}
         }
         if request.array.is_some() || request.template.is_some() {
             return Err(Refusal::invalid(

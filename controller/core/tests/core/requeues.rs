@@ -3,8 +3,9 @@
 use muster_core::domain::*;
 use muster_core::explain::Finding;
 use muster_core::verbs::*;
+use muster_core::{Core, Record};
 use muster_model::signal::{SIGCONT, SIGTERM};
-use muster_model::{JobId, Span};
+use muster_model::{JobId, Span, Uid};
 
 use crate::bench::*;
 
@@ -255,5 +256,22 @@ fn a_script_may_recover_from_a_step_that_ran_out_of_memory() {
         run_step(&mut bench, job, StepEnd::OutOfMemory, ExitStatus { signal: 9, code: 0 });
         bench.exit(job, code);
         assert_eq!(bench.state(job), JobState::Ended(expected));
+    }
+}
+
+#[test]
+fn no_other_hold_replaces_that_of_a_restore() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let job = bench.try_submit(1, JobRequest { hold: Some(true), ..JobRequest::default() }).unwrap();
+    let mut records = bench.core.state().records();
+    for record in &mut records {
+        if let Record::Job(job) = record {
+            job.status.gates.hold = Some(Hold::Restored);
+        }
+    }
+    bench.core = Core::recover(config(FOUR_NODES), records, Uid::ROOT, START);
+    for action in [Action::Hold { for_owner: true }, Action::Requeue { hold: true }] {
+        bench.control(job, action);
+        assert_eq!(bench.job(job).status.gates.hold, Some(Hold::Restored));
     }
 }

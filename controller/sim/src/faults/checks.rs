@@ -98,7 +98,9 @@ impl World {
         self.require(!has_completed || !could_be_known || is_asked_for, || {
             format!("{run} had completed, and ran again")
         });
-        self.truth.scripts.insert(run, Script { work, started: self.now, end: None });
+        let appends = launch.job.batch.as_ref().is_some_and(|batch| batch.append);
+        self.require(earlier.is_empty() || is_asked_for || appends, || format!("{run} empties its earlier output"));
+        self.truth.scripts.insert(run, Script { work, started: self.now, end: None, is_interrupted: false });
     }
 
     /// Just after the controller has agreed to it.

@@ -203,6 +203,10 @@ impl World {
             Action::Launch(launch) => self.launch(id, &launch),
             Action::Tell(run, step, word) => match (host.steps.get_mut(&(run, step)), word) {
                 (Some(step), Word::Clock(clock)) => step.deadline = clock.deadline.map(Timestamp),
+                (Some(step), Word::Signal(signal)) if signal.preempts && step.end.1 == StepEnd::Exited => {
+                    step.end = (step.end.0.min(now + Span(self.dice.below(300))), StepEnd::Preempted);
+                    self.truth.scripts.entry(run).and_modify(|script| script.is_interrupted = true);
+                }
                 (Some(step), Word::End(end)) => {
                     let dying = if end.ending() == Ending::Stale { 0 } else { self.dice.below(1000) };
                     let how = if end.ending() == Ending::TimeLimit { StepEnd::TimeLimit } else { StepEnd::Cancelled };

@@ -26,11 +26,13 @@ pub struct Script {
     pub work: Work,
     pub started: Timestamp,
     pub end: Option<(StepEnd, u32)>,
+    /// A preemption cut its step short, so it has not done its work, however it exits.
+    pub is_interrupted: bool,
 }
 
 impl Script {
     pub fn has_completed(&self) -> bool {
-        self.end == Some((StepEnd::Exited, 0))
+        self.end == Some((StepEnd::Exited, 0)) && !self.is_interrupted
     }
 }
 

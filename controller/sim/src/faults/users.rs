@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_conf::Acquire;
-use muster_core::domain::{Ask, JobKind, JobRequest, Launcher, MemoryNeed, Owner, Past, Target};
-use muster_core::verbs::{Action, Caller, JobFilter, Selector, StepRequest, Submission};
+use muster_core::domain::{Ask, Hold, Job, JobKind, JobRequest, Launcher, MemoryNeed, Owner, Past, Target};
+use muster_core::verbs::{Action, Caller, JobFilter, JobUpdate, Selector, StepRequest, Submission};
 use muster_model::{Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Uid};
 
 use super::controller::{CORES, Disk};
@@ -93,6 +93,7 @@ impl World {
             0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
             1 if nodes < self.controller.nodes_in(partition).min(3) => parts.push(JobRequest {
                 ask: Ask { min_nodes: Some(1), tasks: None, ..parts[0].ask.clone() },
+                dependency: dice.pick(&earlier).filter(|_| dice.one_in(2)).map(|job| format!("afterany:{job}")),
                 ..JobRequest::default()
             }),
             _ => {}
@@ -124,19 +125,41 @@ impl World {
         self.after(Span(1000), |world| world.sbatch(submission));
     }
 
+    /// One command, or several that follow each other before the job's attempt has ended.
     fn scontrol(&mut self, key: u64) {
-        let jobs: Vec<JobId> = self.users.acknowledged.values().map(|&(job, _)| job).collect();
-        let Some((id, action)) =
-            self.dice.pick(&jobs).zip(self.dice.pick(&[Action::Cancel, Action::Requeue { hold: false }]))
-        else {
-            return;
+        let jobs: Vec<(JobId, u32)> = self.users.acknowledged.values().copied().collect();
+        let Some((id, count)) = self.dice.pick(&jobs) else { return };
+        let requeue = Action::Requeue { hold: false };
+        let postponed = JobRequest {
+            ask: Ask { time_limit: Some(TimeLimit::from_secs(20)), ..Ask::default() },
+            begin: Some(self.now + Span(self.dice.below(5000))),
+            ..JobRequest::default()
         };
-        self.note(format!("{action:?} of {id}"));
-        if matches!(action, Action::Requeue { .. }) {
+        let actions = match self.dice.below(7) {
+            0 | 1 => vec![Action::Cancel],
+            2 | 3 => vec![requeue],
+            4 => vec![Action::Cancel, requeue],
+            5 => vec![Action::SpecialExit, requeue, Action::Release],
+            _ => vec![requeue, Action::Update(Box::new(JobUpdate { request: postponed, ..JobUpdate::default() }))],
+        };
+        let is_one_task = count == 3 && self.dice.one_in(2);
+        let indices = is_one_task.then(|| [self.dice.between(1, 3)].into_iter().collect());
+        let selector = Selector { id, indices, ..Selector::default() };
+        self.note(format!("{actions:?} of {selector}"));
+        if actions != [Action::Cancel] {
             self.users.requeued.insert(id);
         }
-        let filter = JobFilter { jobs: vec![Selector { id, ..Selector::default() }], ..JobFilter::default() };
-        self.with_core(|core| core.control(&root(), &filter, &action, key));
+        let filter = JobFilter { jobs: vec![selector], ..JobFilter::default() };
+        self.with_core(|core| {
+            for (at, action) in actions.iter().enumerate() {
+                // A hold from a restore is for the administrator to lift.
+                let is_restored = |job: &&Job| job.status.gates.hold == Some(Hold::Restored);
+                if *action == Action::Release && core.select(&filter.jobs[0]).iter().any(is_restored) {
+                    continue;
+                }
+                core.control(&root(), &filter, action, key * 10 + at as u64);
+            }
+        });
     }
 
     /// A script starts one step on all of its job's nodes, and keeps asking while it lives.
