@@ -89,7 +89,9 @@ impl Core {
         let mut lacking = Vec::new();
         for (part, run) in receipt.parts.iter().zip(runs) {
             for node in run.nodes().filter(|&node| node != reporter) {
-                if self.may_adopt_from(node) {
+                // A node that its provider has shown to be gone will never report.
+                let is_gone = self.state.node(node).is_off() && !self.is_awaited(self.state.node(node));
+                if self.may_adopt_from(node) && !is_gone {
                     self.count_silence_from_now(node);
                 } else {
                     lacking.push((part.id, node));
