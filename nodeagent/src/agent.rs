@@ -1,5 +1,7 @@
 //! The agent's loop: feeds what happens to the node's state machine, and carries out what that decides.
 
+mod concerns;
+
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -39,7 +41,6 @@ use crate::usage::Queries;
 use crate::users::{Lookup, Users};
 use crate::{Options, peers, proxy};
 
-const SPOOL_RETRY: Span = Span::from_secs(2);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum Event {
@@ -316,53 +317,6 @@ impl Agent {
         Ok(())
     }
 
-    /// Returns whether the controller needs a new hello.
-    fn renew_offer(&mut self) -> bool {
-        let Jobs { startup, settings, .. } = &self.jobs;
-        let offer = Offer::new(&startup.node, &self.detected, &settings.declared, self.without_cgroups.as_deref());
-        let changed = offer.hardware != self.jobs.offer.hardware;
-        self.jobs.offer = offer;
-        self.concern(Concern::Gpus, self.jobs.offer.problem.clone());
-        self.check_gpu_numbers();
-        if self.jobs.offer.problem.is_some() && self.detector.is_none() {
-            let interval = self.jobs.settings.checks.interval;
-            let cgroups = self.jobs.cgroups.clone();
-            let events = self.jobs.events.clone();
-            let hurry = self.hurry.clone();
-            self.detector = Some(tokio::spawn(async move {
-                let _ = tokio::time::timeout(interval.into(), hurry.notified()).await;
-                events.send(Event::Detected(Detected::look(cgroups.as_ref()).await.ok()));
-            }));
-        }
-        changed
-    }
-
-    fn check_gpu_numbers(&mut self) {
-        let renumbered = self.node.jobs().find(|&(run, job)| self.jobs.is_renumbered(run, job));
-        let problem =
-            renumbered.map(|(run, _)| format!("the GPUs have changed under job {}, which must end first", run.job));
-        self.concern(Concern::Renumbered, problem);
-    }
-
-    fn await_directory(&mut self, lookup: Lookup, problem: String) {
-        if self.directory_wait.is_some() {
-            return;
-        }
-        self.concern(Concern::Directory, Some(problem));
-        let events = self.jobs.events.clone();
-        self.directory_wait = Some(tokio::spawn(async move {
-            let is_back = lookup.await_directory().await;
-            events.send(Event::DirectoryAwaited((!is_back).then_some(lookup.uid)));
-        }));
-    }
-
-    fn stop_awaiting_directory(&mut self) {
-        if let Some(task) = self.directory_wait.take() {
-            task.abort();
-        }
-        self.concern(Concern::Directory, None);
-    }
-
     /// Returns whether the port has changed. Any free one will do, but the last is tried first: while the controller is
     /// away, nobody can tell the peers of another.
     fn listen_for_peers(&mut self) -> Result<bool> {
@@ -603,34 +557,6 @@ impl Agent {
     fn require_record(&mut self, run: RunKey) -> Result<(), pb::Fault> {
         self.write_records();
         if self.unrecorded.contains(&run) { Err(fault(FaultKind::Unwell, self.problems.reason())) } else { Ok(()) }
-    }
-
-    /// Drains the node until the spool works again. Returns what that means for a job that needed it.
-    fn spool_failed(&mut self, error: &dyn std::fmt::Display) -> pb::Fault {
-        let problem = format!("cannot write to the spool {}: {error}", self.spool.path.display());
-        self.spool_retry.get_or_insert(monotonic() + SPOOL_RETRY);
-        self.concern(Concern::Spool, Some(problem.clone()));
-        fault(FaultKind::Unwell, problem)
-    }
-
-    fn unkillable(&mut self, step: StepKey, stuck: bool) {
-        self.concern(
-            Concern::Unkillable(step),
-            stuck.then(|| format!("Kill task failed: a process of job {} does not die", step.0.job)),
-        );
-    }
-
-    fn concern(&mut self, concern: Concern, problem: Option<String>) {
-        if self.problems.set(concern, problem) {
-            let problem = self.problems.reason();
-            match problem.is_empty() {
-                true => info!("the node is well again"),
-                false => warn!("draining: {problem}"),
-            }
-            if self.greeted {
-                self.link.send(Report::Health(pb::Health { problem }));
-            }
-        }
     }
 }
 

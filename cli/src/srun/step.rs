@@ -317,7 +317,7 @@ impl<'a> Step<'a> {
         self.timers.remove(&Timer::Verdict);
         if news.state() == JobState::NodeFail && !self.stopping {
             self.error(&format!("Node failure: {}", news.detail));
-        } else if news.state() == JobState::Failed && !news.detail.is_empty() && !self.stopping {
+        } else if news.state() == JobState::Failed && self.options.job_id.is_none() && !self.stopping {
             self.error(&format!("the job has failed: {}", news.detail));
         }
         self.expect_end(self.kill_wait);
