@@ -30,6 +30,10 @@ pub fn run(options: &Options) -> Result {
         _ => return list(&controller, filter),
     };
     let reply = controller.control_jobs(filter, action)?;
+    // One that names no job is of the whole request.
+    if let Some(refusal) = reply.refusals.iter().find(|refusal| refusal.job.is_empty()) {
+        return Err(Failure::new(&refusal.message));
+    }
     output::say(format_args!("{done}: {}", reply.changed));
     for alike in reply.refusals.chunk_by(|a, b| a.message == b.message) {
         let others = if alike.len() > 1 { " and others" } else { "" };

@@ -75,7 +75,8 @@ async fn run(parts: Vec<JobOptions>, whole: JobOptions, client: Client) -> Resul
         }
         let refused =
             |failure: Failure| failure.within(format_args!("Unable to confirm allocation for job {}", selector.id));
-        let asking = client.call(&selector, async |mut control, selector| control.get_allocation(selector).await);
+        let patient = for_a_step(&client, &whole);
+        let asking = patient.call(&selector, async |mut control, selector| control.get_allocation(selector).await);
         let allocation = tokio::select! {
             found = asking => found.map_err(|status| refused(status.into()))?,
             signal = signals.interruption() => return Err(refused(Failure::new(format!("cancelled by {signal}")))),
@@ -155,12 +156,19 @@ async fn run_step(
     outcome
 }
 
+/// A job must not fail because the controller is away when a step is due, even one that was typed at a terminal.
+fn for_a_step(client: &Client, options: &JobOptions) -> Client {
+    let is_bounded = options.immediate.is_some() || std::env::var_os(client::PATIENCE_VARIABLE).is_some();
+    if is_bounded { client.clone() } else { client.clone().with_patience(Duration::MAX) }
+}
+
 async fn create(
     client: &Client,
     mut request: pb::CreateStepRequest,
     options: &JobOptions,
     job: u32,
 ) -> Result<pb::CreateStepReply> {
+    let client = for_a_step(client, options);
     let call = async |request: pb::CreateStepRequest| {
         client.call(&request, async |mut control, request| control.create_step(request).await).await
     };

@@ -213,6 +213,8 @@ pub struct Occupant {
 #[derive(Debug, Clone, Default)]
 pub struct Link {
     pub connected: bool,
+    /// When it last said hello.
+    pub greeted: Timestamp,
     /// It has been connected and is not, or has been silent for too long.
     pub has_dropped: bool,
     /// `None` once it has been given up.
@@ -254,7 +256,9 @@ impl Node {
 
     /// Nothing on record speaks against giving it jobs.
     pub fn in_service(&self) -> bool {
-        self.offer.listed && self.record.down.is_none() && self.record.drain.is_none()
+        // Launched now, it could be launched twice.
+        let may_be_on = self.is_off() && self.record.is_awaited;
+        self.offer.listed && self.record.down.is_none() && self.record.drain.is_none() && !may_be_on
     }
 
     /// A job could start on it at once.

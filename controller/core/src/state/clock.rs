@@ -44,7 +44,7 @@ impl State {
     fn move_waits(&mut self, id: JobId, from: Timestamp, to: Timestamp) {
         let by = to.0 - from.0;
         let status = &self.jobs[&id].status;
-        let is_delay = |begin: Timestamp| begin > from && begin - from <= MAX_REQUEUE_DELAY;
+        let is_delay = |begin: Timestamp| begin - from <= MAX_REQUEUE_DELAY;
         let is_backing_off = status.rerun.quick_requeues > 1 && status.gates.begin.is_some_and(is_delay);
         let eviction = status.life.alive().and_then(|run| run.eviction.as_ref()).filter(|eviction| !eviction.by_block);
         let notice: Option<Span> = eviction.map(|eviction| eviction.at - from);

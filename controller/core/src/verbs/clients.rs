@@ -13,16 +13,12 @@ const GRACE: Span = Span::from_secs(20);
 const GRACE_AFTER_START: Span = Span::from_secs(60);
 /// Work that ended this long before its time limit was not ended by that.
 const EARLY_ENOUGH: Span = Span::from_secs(2);
-/// Half as long again as the longest time between a node's heartbeats.
-const LONGEST_GAP: Span = Span::from_secs(15);
 
 #[derive(Debug, Default)]
 pub(super) struct Clients {
     /// How many hold each job.
     attached: BTreeMap<JobId, u32>,
     unattended: BTreeMap<JobId, Unattended>,
-    /// From when to when heartbeats have come from other hosts without a gap.
-    network_up: (Timestamp, Timestamp),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,13 +33,7 @@ impl Clients {
         self.unattended.values().map(|job| job.until).min()
     }
 
-    pub fn note_remote_heartbeat(&mut self, now: Timestamp) {
-        let (since, last) = self.network_up;
-        self.network_up = (if now - last > LONGEST_GAP { now } else { since }, now);
-    }
-
     pub fn count_from(&mut self, now: Timestamp) {
-        self.network_up = (now, now);
         for job in self.unattended.values_mut() {
             job.until = now + GRACE_AFTER_START;
         }
@@ -146,9 +136,7 @@ impl Core {
     fn is_client_missed(&self, job: &Job) -> bool {
         let has_steps =
             self.state.parts_of(job).any(|part| part.life().active().is_some_and(|run| !run.steps.is_empty()));
-        let (since, last) = self.watch.clients.network_up;
-        let is_reachable = self.now - since >= GRACE && self.now - last <= LONGEST_GAP;
         let has_remote_nodes = self.state.nodes().iter().any(|node| node.offer.listed && node.is_remote());
-        !has_steps && (is_reachable || !has_remote_nodes) && !self.is_catching_up(job.id)
+        !has_steps && (self.has_been_reachable_for(GRACE) || !has_remote_nodes) && !self.is_catching_up(job.id)
     }
 }

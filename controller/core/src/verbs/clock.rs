@@ -6,7 +6,7 @@
 use muster_model::{JobId, Span, Timestamp};
 
 use super::RunReport;
-use crate::domain::NodeId;
+use crate::domain::{Job, NodeId};
 use crate::state::{Event, JobChange};
 use crate::{Core, Order};
 
@@ -28,6 +28,15 @@ impl Core {
             }
         }
         self.forgive_silence();
+        self.close_early_gates();
+    }
+
+    /// A job whose begin time had come by a clock that was ahead waits for it again.
+    pub(super) fn close_early_gates(&mut self) {
+        let is_early = |job: &&Job| job.is_pending() && job.status.gates.begin.is_some_and(|begin| begin > self.now);
+        for id in self.state.jobs().filter(is_early).map(|job| job.id).collect::<Vec<_>>() {
+            self.edit_gates(id, |_| {});
+        }
     }
 
     /// The order to start is only now reaching the job's first node. The time that it took is not the job's.

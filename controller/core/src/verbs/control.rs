@@ -58,6 +58,11 @@ impl Core {
     /// With the same `key`, what must not take effect twice does not.
     pub fn control(&mut self, caller: &Caller, filter: &JobFilter, action: &Action, key: u64) -> Controlled {
         let mut result = Controlled::default();
+        // Some of them may yet turn out to be running.
+        if let Some(refusal) = self.unfinished_restore().filter(|_| filter.held_by_restore) {
+            result.refusals.push((String::new(), refusal));
+            return result;
+        }
         if filter.jobs.is_empty() {
             // Whoever names a user is told that those jobs are not theirs to change.
             let is_meant = |job: &Job| {

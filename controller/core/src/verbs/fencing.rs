@@ -9,6 +9,7 @@ use muster_model::{Span, Timestamp, quorum};
 use crate::domain::*;
 use crate::{Core, Effect, Notice, Order, State};
 
+const LONGEST_TWO_HEARTBEATS: Span = Span::from_secs(25);
 const SHORTEST_ROUND: Span = Span::from_secs(1);
 const LONGEST_ROUND: Span = Span::from_secs(10);
 /// A witness may have heard from the node a little later than the controller did, so a second round often settles it.
@@ -85,8 +86,15 @@ impl Core {
 
     /// It has not missed two heartbeats.
     pub(super) fn is_answering(&self, node: &Node) -> bool {
-        let two_heartbeats = Span(self.silence_timeout(node).0 / 4);
+        let two_heartbeats = Span(self.silence_timeout(node).0 / 4).min(LONGEST_TWO_HEARTBEATS);
         node.link.connected && node.link.heard.is_some_and(|at| self.now - at < two_heartbeats)
+    }
+
+    /// A node on another host has been answering for this long, so the controller's own link is not the trouble.
+    pub(super) fn has_been_reachable_for(&self, span: Span) -> bool {
+        let shows_it =
+            |node: &Node| node.is_remote() && self.is_answering(node) && node.link.greeted + span <= self.now;
+        self.state.nodes().iter().any(shows_it)
     }
 
     /// For `State=DOWN`. Of a node that answers, that says nothing about what is running on it.
@@ -98,9 +106,6 @@ impl Core {
 
     pub fn on_heartbeat(&mut self, id: NodeId) {
         self.count_silence_from_now(id);
-        if self.state.node(id).is_remote() {
-            self.watch.clients.note_remote_heartbeat(self.now);
-        }
         if self.state.node(id).record.declared_dead {
             self.edit_node(id, |record| record.declared_dead = false);
         }
@@ -116,7 +121,8 @@ impl Core {
     pub(super) fn check_silence(&mut self, id: NodeId) {
         let node = self.state.node(id);
         let is_powered = node.record.rental.as_ref().map_or(!node.offer.elastic, |rental| rental.power == Power::On);
-        let Some(heard) = node.link.heard.filter(|_| State::is_present(node) && is_powered) else { return };
+        let is_expected = State::is_present(node) && is_powered || !node.occupants.is_empty();
+        let Some(heard) = node.link.heard.filter(|_| is_expected) else { return };
         let is_news = node.link.connected || node.record.down.is_none();
         if !self.is_due(heard + self.silence_timeout(node)) {
             return;
@@ -208,6 +214,11 @@ impl Core {
         link.heard = None;
         link.inquiry = None;
         self.plan.stale = true;
+        // After a restore, its name may have a later instance too.
+        let node = self.state.node(id);
+        if node.offer.elastic && node.record.is_awaited {
+            self.list_soon(node.record.group);
+        }
         for job in self.jobs_on(id) {
             self.fail_on(job, id);
             self.clear(job, id, StepEnd::Lost);

@@ -195,7 +195,7 @@ impl Core {
         let mut instances = Vec::new();
         for &id in nodes {
             self.edit_rental(id, |rental| rental.power = Power::Releasing);
-            self.lose(id);
+            self.drop_link(id);
             let instance = self.rental(id).and_then(|rental| rental.instance.clone());
             instances.extend(instance.map(|instance| Instance {
                 node: self.state.node(id).name().clone(),
@@ -243,7 +243,6 @@ impl Core {
         self.edit_node(id, |record| {
             (record.rental, record.address, record.hardware) = (None, None, None);
             (record.peer_address, record.lease, record.declared_dead) = (None, None, false);
-            record.is_awaited = false;
             record.drain.take_if(|note| !matches!(note.cause, Cause::Admin | Cause::Configuration));
             record.down.take_if(|note| note.cause != Cause::Admin);
         });

@@ -49,7 +49,8 @@ impl Core {
             !self.watch.calls.contains(id)
                 && self.rental(*id).is_some_and(|rental| matches!(rental.power, Power::Launching | Power::Releasing))
         };
-        let is_unsure = group.nodes.iter().any(is_unsure);
+        let is_awaited = |&id: &NodeId| self.state.node(id).record.is_awaited;
+        let is_unsure = group.nodes.iter().any(is_unsure) || group.nodes.iter().any(is_awaited);
         let schedule = self.watch.listings.entry(id).or_default();
         schedule.active = if has_nodes { Some(now) } else { schedule.active };
         let interval = match schedule.active.is_some_and(|active| now - active < IDLE_INTERVAL) {
@@ -95,7 +96,6 @@ impl Core {
                 continue;
             }
             if self.awaits_instance(id, &instances) {
-                self.list_soon(group);
                 continue;
             }
             let known = rental.as_ref().and_then(|rental| rental.instance.as_ref());

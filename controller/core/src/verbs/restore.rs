@@ -88,7 +88,8 @@ impl Core {
 
     /// It may be running anything.
     pub fn is_awaited(&self, node: &Node) -> bool {
-        let is_given_up = node.record.declared_dead && node.link.heard.is_none();
+        let is_given_up =
+            node.record.declared_dead && (node.link.heard.is_none() || node.is_off() && node.occupants.is_empty());
         node.record.is_awaited && State::is_present(node) && !is_given_up
     }
 
@@ -99,17 +100,22 @@ impl Core {
         }
     }
 
-    /// A provider has listed these instances under the node's name. True if one may have been launched after the backup,
-    /// and its agent still has time to call.
+    /// A provider has listed these instances under the node's name. True if one may have been launched after the backup
+    /// and have jobs: until its agent has had time to call, and for as long as an adopted job needs it.
     pub(super) fn awaits_instance(&mut self, id: NodeId, instances: &[Instance]) -> bool {
         let node = self.state.node(id);
-        let known = node.record.rental.as_ref().and_then(|rental| rental.instance.as_ref());
-        let is_unknown = instances.iter().any(|instance| Some(&instance.id) != known);
-        let may_call = node.record.is_awaited && is_unknown && self.roll_call_until().is_some();
+        if !node.record.is_awaited {
+            return false;
+        }
         if node.is_off() && instances.is_empty() && !self.is_switched(id) {
             self.stop_awaiting(id);
+            self.lose(id);
+            return false;
         }
-        may_call
+        let known = node.record.rental.as_ref().and_then(|rental| rental.instance.as_ref());
+        let is_unknown = instances.iter().any(|instance| Some(&instance.id) != known);
+        let has_had_time = node.occupants.is_empty() && self.has_been_reachable_for(self.state.config.node_timeout);
+        is_unknown && self.is_awaited(node) && !has_had_time
     }
 
     /// An agent calls for a node that may have been launched after the backup. The next listing names its instance.
@@ -134,7 +140,7 @@ impl Core {
         match self.roll_call_until() {
             Some(until) => self.watch.sweep_by(until),
             None => {
-                let is_off = |node: &&Node| node.is_off() && self.is_switched(node.id);
+                let is_off = |node: &&Node| node.is_off() && node.occupants.is_empty() && self.is_switched(node.id);
                 for id in self.state.nodes().iter().filter(is_off).map(|node| node.id).collect::<Vec<_>>() {
                     self.stop_awaiting(id);
                 }
@@ -169,11 +175,13 @@ impl Core {
         }
         let is_from_before = self.state.site.restore.is_some_and(|restore| job.family() <= restore.last_skipped);
         let is_certain = job.life().active().is_some() && job.status.gates.hold != Some(Hold::Restored);
-        if !is_from_before || is_certain {
-            return Ok(());
-        }
-        let nodes =
-            self.state.hostlist(self.state.nodes().iter().filter(|node| self.is_awaited(node)).map(|node| node.id));
-        Err(Refusal::wrong_state(Doubt::Unreported.advice(&nodes)))
+        self.unfinished_restore().filter(|_| is_from_before && !is_certain).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn unfinished_restore(&self) -> Option<Refusal> {
+        self.state.site.restore?;
+        let awaited = self.state.nodes().iter().filter(|node| self.is_awaited(node));
+        let nodes = self.state.hostlist(awaited.map(|node| node.id));
+        (!nodes.is_empty()).then(|| Refusal::wrong_state(Doubt::Unreported.advice(&nodes)))
     }
 }

@@ -53,6 +53,7 @@ impl Core {
             self.count_silence_from_now(id);
         }
         self.await_clients();
+        self.close_early_gates();
     }
 
     /// The controller was not listening: nobody's silence counts until they have had their time again.

@@ -138,8 +138,9 @@ impl World {
 
     /// Just before the controller reads these.
     pub fn note_results(&mut self, reports: &[pb::RunReport]) {
-        for report in reports.iter().filter(|report| report.ended_steps.iter().any(|step| step.step == StepId::BATCH.0))
-        {
+        for report in reports.iter().filter(|report| {
+            report.ended_steps.iter().any(|step| step.step == StepId::BATCH.0 && step.end() == StepEnd::Exited)
+        }) {
             let run = run_key(report.run);
             let job = self.core().and_then(|core| core.state().job(run.job));
             let is_in_time = job.is_some_and(|job| {

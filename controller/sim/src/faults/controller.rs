@@ -101,6 +101,7 @@ pub struct Controller {
     pub process: Option<Process>,
     /// Its host is down, and refuses no connection.
     pub is_dark: bool,
+    pub down_until: Timestamp,
     pub doom: Option<Doom>,
     /// How many milliseconds its clock is ahead.
     pub skew: i64,
@@ -177,6 +178,7 @@ impl Controller {
             disk: Disk::default(),
             process: None,
             is_dark: false,
+            down_until: Timestamp(0),
             doom: None,
             skew: 0,
             generation: 0,
@@ -208,7 +210,7 @@ impl World {
 
     pub fn start_controller(&mut self) {
         let controller = &mut self.controller;
-        if controller.process.is_none() && !controller.is_dark {
+        if controller.process.is_none() && !controller.is_dark && controller.down_until <= self.now {
             let mut core = Core::recover(
                 controller.config.clone(),
                 controller.disk.records(),

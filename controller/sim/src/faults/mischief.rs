@@ -108,7 +108,7 @@ impl World {
     }
 
     /// As the manual says, an administrator who declares a silent node down makes sure that it is off.
-    fn take_out_of_service(&mut self, host: HostId, name: Name, action: NodeAction, length: Span) {
+    pub fn take_out_of_service(&mut self, host: HostId, name: Name, action: NodeAction, length: Span) {
         self.note(format!("an administrator orders {action:?} of {name}"));
         let reason = Some("repairs".into());
         let update = NodeUpdate { nodes: name.to_string(), action: Some(action), reason, ..NodeUpdate::default() };
@@ -165,6 +165,7 @@ impl World {
             core.update_nodes(&root(), &update)
         };
         self.with_core(resume);
+        self.settle_unreported_nodes();
         self.settle_held_jobs();
         self.release_unlaunched_jobs();
         self.after(Span::from_secs(15), Self::repair);

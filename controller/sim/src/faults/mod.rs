@@ -184,6 +184,7 @@ impl World {
 
     fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
         if !holds && self.broken.is_none() {
+            self.note("a promise is broken".into());
             self.broken = Some(otherwise());
         }
     }

@@ -1,11 +1,14 @@
 //! A lost store, the backup that replaces it, and the administrator who deals with the jobs that come back held.
 
-use muster_core::domain::{Hold, Job};
-use muster_core::verbs::{Action, JobFilter, Selector};
-use muster_model::JobId;
+use muster_core::domain::{Hold, Job, Name, Node};
+use muster_core::verbs::{Action, JobFilter, NodeAction, Selector};
+use muster_model::{JobId, Span};
 
 use super::users::root;
 use super::{TROUBLE, World};
+
+/// Longer than a call that the last controller made to the provider can take to land.
+const RESTORING: Span = Span(3100);
 
 impl World {
     pub fn plan_restores(&mut self) {
@@ -24,12 +27,27 @@ impl World {
             world.summary.restores += 1;
             world.users.write_off(&world.controller.disk, &backup);
             world.controller.disk = backup;
+            world.controller.down_until = world.now + RESTORING;
+            world.after(RESTORING, Self::start_controller);
         });
+    }
+
+    /// A launched node that has not reported by now never will.
+    pub fn settle_unreported_nodes(&mut self) {
+        let Some(core) = self.core() else { return };
+        let is_lost = |node: &&Node| node.offer.elastic && core.is_awaited(node) && core.advice_on(node).is_some();
+        let names: Vec<Name> = core.state().nodes().iter().filter(is_lost).map(|node| node.name().clone()).collect();
+        for name in names {
+            let instance = self.hosts.iter().find(|(_, host)| host.name == name);
+            if let Some((&host, _)) = instance.filter(|(_, host)| host.agent.is_none() && host.steps.is_empty()) {
+                self.take_out_of_service(host, name, NodeAction::Down, Span::from_secs(60));
+            }
+        }
     }
 
     /// The administrator finds out from each job's output whether it has completed. Nobody else may run it again.
     pub fn settle_held_jobs(&mut self) {
-        let Some(core) = self.core() else { return };
+        let Some(core) = self.core().filter(|core| core.state().site.restore.is_none()) else { return };
         let is_held = |job: &&Job| job.is_pending() && job.status.gates.hold == Some(Hold::Restored);
         let held: Vec<Job> =
             core.state().jobs().filter(is_held).filter(|job| job.leader() == job.id).cloned().collect();
