@@ -30,6 +30,8 @@ pub struct Host {
     /// Each run's entries, and the boot in which they were written.
     pub spool: BTreeMap<RunKey, (u64, Vec<Entry>)>,
     boot: u64,
+    /// A mount is missing, so that it can prepare no job.
+    is_sick: bool,
     lease: Option<Timestamp>,
     /// The terms of its lease, as they are in the spool.
     kept: pb::Lease,
@@ -49,7 +51,13 @@ pub struct Step {
     deadline: Option<Timestamp>,
 }
 
+const SICKNESS: &str = "a mount is missing";
+
 impl Host {
+    fn health(&self) -> pb::Health {
+        pb::Health { problem: if self.is_sick { SICKNESS.into() } else { String::new() } }
+    }
+
     pub fn next_wake(&self) -> Option<Timestamp> {
         let steps = self.steps.values().flat_map(|step| [Some(step.end.0), step.deadline, self.lease]).flatten();
         steps.chain(self.agent.as_ref().and_then(|agent| agent.logic.next_wake())).min()
@@ -172,6 +180,7 @@ impl World {
                     incarnation: host.boot.to_string(),
                     hardware: Some(hardware),
                     runs,
+                    health: Some(host.health()),
                     ..Default::default()
                 };
                 self.send_report(id, Report::Hello(Box::new(hello)));
@@ -195,7 +204,7 @@ impl World {
             Action::Record(run, entry) => host.spool.entry(run).or_insert((host.boot, Vec::new())).1.push(entry),
             Action::Forget(run) => drop(host.spool.remove(&run)),
             Action::Prepare(run, _) => self.answer(id, 50, move |world| {
-                let failed = world.goes_wrong(60).then(|| fault(FaultKind::Node, "the prolog failed"));
+                let failed = world.trouble_in_preparing(id);
                 failed.is_none().then(|| world.truth.prepared.entry(run).or_default().insert(id));
                 Input::Prepared(run, failed.map_or(Ok(pb::Identity::default()), Err))
             }),
@@ -218,6 +227,28 @@ impl World {
                 _ => {}
             },
         }
+    }
+
+    fn trouble_in_preparing(&mut self, id: HostId) -> Option<pb::Fault> {
+        if !self.hosts[&id].is_sick && self.goes_wrong(200) {
+            self.set_sick(id, true);
+            self.within(20_000, move |world| world.set_sick(id, false));
+        }
+        if self.hosts[&id].is_sick {
+            Some(fault(FaultKind::Unwell, SICKNESS))
+        } else if self.goes_wrong(60) {
+            Some(fault(FaultKind::Node, "the prolog failed"))
+        } else {
+            self.goes_wrong(200).then(|| fault(FaultKind::Account, "the user has no account"))
+        }
+    }
+
+    fn set_sick(&mut self, id: HostId, is_sick: bool) {
+        let Some(host) = self.hosts.get_mut(&id) else { return };
+        host.is_sick = is_sick;
+        let health = host.health();
+        self.note(format!("{} is {}", self.hosts[&id].name, if is_sick { "sick" } else { "well again" }));
+        self.send_report(id, Report::Health(health));
     }
 
     /// Those that answer; as an error if some do not. A peer may hear a probe whose answer is then lost.

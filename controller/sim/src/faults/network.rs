@@ -212,7 +212,10 @@ impl World {
             }
             Report::Lease(lease) => _ = self.with_core(|core| fencing::on_lease(core, node, &lease)),
             Report::Testimony(testimony) => _ = self.with_core(|core| fencing::on_testimony(core, node, &testimony)),
-            Report::Greeting(_) | Report::Health(_) | Report::Usage(_) => {}
+            Report::Health(health) => {
+                self.with_core(|core| core.on_health(node, reports::problem(&health).as_deref()));
+            }
+            Report::Greeting(_) | Report::Usage(_) => {}
         }
     }
 }
