@@ -17,11 +17,19 @@ pub(crate) fn parts(state: &State, job: &Job) -> Arc<[PartReceipt]> {
     let receipt = |part: &Job| {
         let (status, run) = (&part.status, part.life().run()?);
         let gates = Gates { eligible: status.gates.eligible, ..Gates::default() };
+        let rerun = Rerun { script_node: None, ..status.rerun };
         Some(PartReceipt {
             id: part.id,
             shape: part.shape.clone(),
             labels: part.labels.clone(),
-            status: Status { member: status.member.clone(), gates, ticket: None, life: Life::Pending, ..*status },
+            status: Status {
+                member: status.member.clone(),
+                gates,
+                rerun,
+                ticket: None,
+                life: Life::Pending,
+                ..*status
+            },
             partition: run.partition.clone(),
             limit: run.limit,
             allocated: run.allocated,

@@ -151,6 +151,7 @@ impl Core {
         if self.state.job(part.id).is_some_and(|job| job.labels.script == part.labels.script) {
             self.change(part.id, JobChange::Request(part.shape.clone(), part.labels.clone()));
         }
+        self.change(part.id, JobChange::Rerun(part.status.rerun));
         self.change(part.id, JobChange::Gates(part.status.gates.clone()));
     }
 

@@ -214,11 +214,6 @@ impl Core {
         link.heard = None;
         link.inquiry = None;
         self.plan.stale = true;
-        // After a restore, its name may have a later instance too.
-        let node = self.state.node(id);
-        if node.offer.elastic && node.record.is_awaited {
-            self.list_soon(node.record.group);
-        }
         for job in self.jobs_on(id) {
             self.fail_on(job, id);
             self.clear(job, id, StepEnd::Lost);

@@ -231,7 +231,12 @@ impl Core {
 
     /// The node is a name again, and what was wrong with its instance goes with that.
     pub(super) fn end_rental(&mut self, id: NodeId) {
-        self.lose(id);
+        // After a restore its jobs may be on a later instance of the name, which the next listing shows.
+        if self.state.node(id).record.is_awaited {
+            self.drop_link(id);
+        } else {
+            self.lose(id);
+        }
         let (node, now) = (self.state.node(id), self.now);
         if let Some(rental) = node.record.rental.clone().filter(|rental| rental.instance.is_some()) {
             let busy = rental.busy_time(now);

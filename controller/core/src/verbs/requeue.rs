@@ -83,7 +83,9 @@ impl Core {
             rerun.quick_requeues = if is_quick { rerun.quick_requeues.saturating_add(1) } else { 1 };
             delay = delay_after(rerun.quick_requeues);
             // An attempt that never opened its files leaves them to the next as it found them.
-            if run.started.is_some() && !run.unlaunched {
+            if self.is_of_unknown_fate(job) {
+                rerun.keeps_output = true;
+            } else if run.started.is_some() && !run.unlaunched {
                 rerun.keeps_output = is_unasked(run, outcome);
             }
         }

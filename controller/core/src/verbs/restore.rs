@@ -43,6 +43,10 @@ impl Core {
         let unended = self.state.jobs().filter(|job| job.life().ended().is_none());
         for id in unended.map(|job| job.id).collect::<Vec<_>>() {
             self.hold_as_restored(id);
+            if let Some(job) = self.state.job(id).filter(|job| job.is_pending() && job.shape.kind == JobKind::Batch) {
+                // If it has run, releasing it must not empty what it wrote.
+                self.change(id, JobChange::Rerun(Rerun { keeps_output: true, ..job.status.rerun }));
+            }
             if let Some(run) = self.state.job(id).and_then(|job| job.life().active()) {
                 self.change(id, JobChange::StepsSkipped(run.next_step.saturating_add(SKIPPED_STEPS)));
             }
@@ -114,8 +118,13 @@ impl Core {
         }
         let known = node.record.rental.as_ref().and_then(|rental| rental.instance.as_ref());
         let is_unknown = instances.iter().any(|instance| Some(&instance.id) != known);
+        is_unknown && self.may_have_unknown_jobs(node)
+    }
+
+    /// So it is not released, however idle the backup has it.
+    pub(super) fn may_have_unknown_jobs(&self, node: &Node) -> bool {
         let has_had_time = node.occupants.is_empty() && self.has_been_reachable_for(self.state.config.node_timeout);
-        is_unknown && self.is_awaited(node) && !has_had_time
+        self.is_awaited(node) && !has_had_time
     }
 
     /// An agent calls for a node that may have been launched after the backup. The next listing names its instance.

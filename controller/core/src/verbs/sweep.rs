@@ -54,6 +54,7 @@ impl Core {
             node.record.drain.as_ref().is_some_and(|note| matches!(note.cause, Cause::Fault | Cause::Hardware));
         match rental.power {
             Power::Launching | Power::Releasing => false,
+            _ if self.may_have_unknown_jobs(node) => false,
             _ if rental.leaving || !node.offer.listed || !is_open => is_empty,
             Power::Booting => {
                 let timeout = config.boot_timeout;

@@ -112,3 +112,14 @@ fn extending_a_block_interrupts_nothing() {
     bench.wait(Span::from_mins(60));
     assert_eq!((bench.state(job), bench.job(job).status.attempt.0), (JobState::Running, 0));
 }
+
+#[test]
+fn a_gathering_job_does_not_take_the_nodes_that_are_cleared_for_a_preemptor() {
+    let urgent = "partitions.urgent = { groups = [\"small\", \"big\"], tier = 2 }\nscheduling.preempt = \"partition\"";
+    let mut bench = Bench::new(&format!("{FOUR_NODES}{urgent}"));
+    bench.submit(nodes(4, 60));
+    let gathering = bench.submit(incremental(nodes(4, 60)));
+    let preemptor = bench.submit(Ask { partition: Some("urgent".into()), ..nodes(4, 30) });
+    bench.wait(Span::from_mins(5));
+    assert_eq!((bench.state(preemptor), bench.job(gathering).status.attempt.0), (JobState::Running, 0));
+}

@@ -88,7 +88,7 @@ impl World {
         let twin = earlier.iter().map(|(run, _)| *run).find(is_running);
         self.require(twin.is_none(), || format!("{run} starts while {twin:?} is still running"));
         self.summary.reruns += u64::from(!earlier.is_empty());
-        self.require(earlier.is_empty() || job.shape.may_requeue(), || {
+        self.require(earlier.is_empty() || self.truth.requeueable.contains(&work.family), || {
             format!("{run} may not be requeued, and ran again")
         });
         // A node can take a result to its grave, but no controller's trouble can.

@@ -45,12 +45,15 @@ pub struct Truth {
     pub scripts: BTreeMap<RunKey, Script>,
     /// A controller was told that it had completed, before it had started it again.
     pub known_complete: BTreeSet<Work>,
+    /// The families whose owners allow them to be requeued.
+    pub requeueable: BTreeSet<JobId>,
     pub lost_power: BTreeSet<HostId>,
 }
 
 impl Truth {
     pub fn committed<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) {
         for job in jobs {
+            self.requeueable.extend(job.shape.may_requeue().then(|| job.family()));
             let highest =
                 self.jobs.get(&job.id).map_or(job.status.attempt, |(_, before)| job.status.attempt.max(*before));
             self.jobs.insert(job.id, (job.clone(), highest));
