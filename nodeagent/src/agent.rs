@@ -59,7 +59,7 @@ pub enum Event {
 }
 
 #[derive(Clone)]
-pub struct Events(mpsc::UnboundedSender<Event>);
+pub struct Events(pub mpsc::UnboundedSender<Event>);
 
 impl Events {
     pub fn send(&self, event: Event) {

@@ -69,3 +69,33 @@ async fn ask(startup: Arc<Startup>, peer: pb::Peer) -> Option<pb::Peer> {
     // The address may have passed to another node, which the controller would not ask.
     (reply.into_inner().node == peer.node).then_some(peer)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_node_is_answered_and_only_once_that_is_noted() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = tls::ClusterKey::generate(&folder.path().join("key")).unwrap();
+        let node = key.credentials(&Identity::Node("n1".into())).unwrap();
+        let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
+        let answers = PeersServer::new(Answers { node: "n2".into(), events: Events(sender) });
+        let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let port = incoming.local_addr().unwrap().port();
+        let router = Server::builder().tls_config(node.server()).unwrap().add_service(answers);
+        tokio::spawn(router.serve_with_incoming(incoming));
+        let client = |tls| PeersClient::new(tls::endpoint("127.0.0.1", port, tls).unwrap().connect_lazy());
+
+        let controller = key.credentials(&Identity::Controller).unwrap();
+        let refusal = client(controller.to_peer()).probe(pb::Empty {}).await.unwrap_err();
+        assert_eq!(refusal.code(), tonic::Code::Unauthenticated);
+
+        let mut peer = client(node.to_peer());
+        let reply = tokio::spawn(async move { peer.probe(pb::Empty {}).await });
+        let Some(Event::PeerProbes(asker, noted)) = events.recv().await else { panic!("the probe was not passed on") };
+        assert_eq!((&*asker, reply.is_finished()), ("n1", false));
+        noted.send(()).unwrap();
+        assert_eq!(reply.await.unwrap().unwrap().into_inner().node, "n2");
+    }
+}

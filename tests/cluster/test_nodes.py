@@ -56,7 +56,7 @@ class Restarts(Case):
         lab.out(f"scancel {job}")
         lab.await_state(job, "CANCELLED")
 
-    @in_lab("--nodes 1", conf="SlurmdTimeout=10")
+    @in_lab("--nodes 4", conf="SlurmdTimeout=10")
     def test_jobs_whose_agent_stays_dead_end_before_they_can_run_elsewhere(self, lab):
         job = started(lab, "", "echo $$ >pid; exec sleep 600")
         pid = int(until(lambda: lab.read("pid")))

@@ -60,8 +60,8 @@ const CONTROL: &[(&str, Needs)] = &[
     ("GetPriorities", Needs::AnyUser),
 ];
 
-/// The first two have tests of their own below, and `Examine` in the agent. `HasController` is open to anyone.
-const OTHERS: [&str; 4] = ["Attach", "Enrol", "Examine", "HasController"];
+/// The first two have tests of their own below, and the others in the agent.
+const OTHERS: [&str; 4] = ["Attach", "Enrol", "Examine", "Probe"];
 
 fn allows(needs: Needs, caller: Caller) -> bool {
     match caller {

@@ -213,8 +213,8 @@ pub struct Occupant {
 #[derive(Debug, Clone, Default)]
 pub struct Link {
     pub connected: bool,
-    /// When it last said hello.
-    pub greeted: Timestamp,
+    /// Since when its heartbeats have come without a gap.
+    pub answering_since: Timestamp,
     /// It has been connected and is not, or has been silent for too long.
     pub has_dropped: bool,
     /// `None` once it has been given up.

@@ -9,9 +9,9 @@ use muster_model::{Indices, JobId, RunKey, Span, StepId, TimeLimit, Timestamp, h
 
 use super::restore::SKIPPED_STEPS;
 use super::{RunPhase, RunReport};
-use crate::Core;
 use crate::domain::*;
 use crate::state::{Event, JobChange};
+use crate::{Core, Order};
 
 /// A node's reckoning of a time limit differs from the controller's by the time that orders take.
 const LIMIT_TOLERANCE: Span = Span::from_secs(30);
@@ -202,6 +202,10 @@ impl Core {
             }
         }
         self.begin_at(id, allocated);
+        // The order may not have reached those that have reported already.
+        for part in self.parts(id) {
+            self.order_all(part, Order::Start);
+        }
     }
 
     fn adopt_step(&mut self, job: JobId, node: NodeId, id: StepId, receipt: &StepReceipt) {

@@ -93,7 +93,7 @@ impl Core {
     /// A node on another host has been answering for this long, so the controller's own link is not the trouble.
     pub(super) fn has_been_reachable_for(&self, span: Span) -> bool {
         let shows_it =
-            |node: &Node| node.is_remote() && self.is_answering(node) && node.link.greeted + span <= self.now;
+            |node: &Node| node.is_remote() && self.is_answering(node) && node.link.answering_since + span <= self.now;
         self.state.nodes().iter().any(shows_it)
     }
 
@@ -105,6 +105,9 @@ impl Core {
     }
 
     pub fn on_heartbeat(&mut self, id: NodeId) {
+        if !self.is_answering(self.state.node(id)) {
+            self.state.link_mut(id).answering_since = self.now;
+        }
         self.count_silence_from_now(id);
         if self.state.node(id).record.declared_dead {
             self.edit_node(id, |record| record.declared_dead = false);

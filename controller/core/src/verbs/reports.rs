@@ -100,7 +100,7 @@ impl Core {
         }
         let link = self.state.link_mut(id);
         link.connected = true;
-        link.greeted = self.now;
+        link.answering_since = self.now;
         link.has_dropped = false;
         link.offered = None;
         link.strays.clear();

@@ -111,9 +111,11 @@ impl Core {
         if !node.record.is_awaited {
             return false;
         }
-        if node.is_off() && instances.is_empty() && !self.is_switched(id) {
+        if instances.is_empty() && !self.is_switched(id) {
             self.stop_awaiting(id);
-            self.lose(id);
+            if self.state.node(id).is_off() {
+                self.lose(id);
+            }
             return false;
         }
         let known = node.record.rental.as_ref().and_then(|rental| rental.instance.as_ref());

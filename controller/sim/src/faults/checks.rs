@@ -160,7 +160,9 @@ impl World {
             return Some("the controller is down".into());
         };
         let always_on = self.controller.config.groups["burst"].min as usize;
-        if let Some(job) = core.state().jobs().find(|job| job.life().ended().is_none()) {
+        if let Some(node) = core.state().nodes().iter().find(|node| core.is_awaited(node)) {
+            Some(format!("node {} is still awaited: {:?}, with {:?}", node.name(), node.record, self.cloud.instances))
+        } else if let Some(job) = core.state().jobs().find(|job| job.life().ended().is_none()) {
             Some(format!(
                 "job {job} is {} ({:?}, {:?}, {:?})",
                 core.state_of(job),

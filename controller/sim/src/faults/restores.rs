@@ -45,10 +45,12 @@ impl World {
         }
     }
 
-    /// The administrator finds out from each job's output whether it has completed. Nobody else may run it again.
+    /// The administrator finds out from each job's output whether it has completed. Nobody else may run it again. A
+    /// user's release may have been refused, or lost, because of the restore.
     pub fn settle_held_jobs(&mut self) {
         let Some(core) = self.core().filter(|core| core.state().site.restore.is_none()) else { return };
-        let is_held = |job: &&Job| job.is_pending() && job.status.gates.hold == Some(Hold::Restored);
+        let is_held =
+            |job: &&Job| job.is_pending() && matches!(job.status.gates.hold, Some(Hold::Restored | Hold::SpecialExit));
         let held: Vec<Job> =
             core.state().jobs().filter(is_held).filter(|job| job.leader() == job.id).cloned().collect();
         for job in held {
