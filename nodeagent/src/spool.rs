@@ -4,7 +4,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,8 +13,9 @@ use muster_proto::step::journal::{RUNS, SUPERVISORS};
 use muster_proto::step::seal;
 use nix::unistd::Uid;
 use prost::Message;
+use tracing::warn;
 
-use crate::records::Records;
+use crate::records::{Records, parse_key};
 
 /// Scripts and host files. Users can open those whose names they know, and whose modes let them.
 pub const JOBS: &str = "jobs";
@@ -93,6 +94,27 @@ impl Spool {
         private().create(true).write(true).truncate(true).open(&fresh)?.write_all(content)?;
         fs::rename(fresh, path)
     }
+}
+
+/// The spool to use: the last agent's for as long as it has jobs, and otherwise the configured one. In a new spool
+/// those jobs would count as lost, and run again beside themselves. `link` remembers the choice until the next boot.
+pub fn choose(configured: PathBuf, link: &Path) -> PathBuf {
+    let has_jobs = |spool: &PathBuf| {
+        let mut files = fs::read_dir(spool.join(RUNS)).into_iter().flatten().flatten();
+        files.any(|file| file.file_name().to_str().and_then(parse_key).is_some())
+    };
+    if let Some(last) = fs::read_link(link).ok().filter(|last| *last != configured && has_jobs(last)) {
+        warn!(
+            "the spool stays at {}, which has jobs; to move to {}, restart musterd when the node has none",
+            last.display(),
+            configured.display()
+        );
+        return last;
+    }
+    let _ = fs::remove_file(link);
+    // A run folder that cannot be written is reported when the socket is made there.
+    let _ = link.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| symlink(&configured, link));
+    configured
 }
 
 pub fn private() -> OpenOptions {

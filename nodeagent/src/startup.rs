@@ -11,7 +11,7 @@ use nix::unistd::{Pid, getppid};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::warn;
 
-use crate::Options;
+use crate::{Options, spool};
 
 /// How often a trial agent looks whether the process that started it is still there.
 const PARENT_CHECK: Duration = Duration::from_secs(1);
@@ -51,9 +51,14 @@ impl Startup {
                 (name.clone(), key.credentials(&Identity::Node(name.clone()))?, config)
             }
         };
+        let run_dir = folder(options.run_dir.as_ref().unwrap_or(&config.run_dir), &name)?;
+        let spool_dir = match &options.spool_dir {
+            Some(given) => folder(given, &name)?,
+            None => spool::choose(folder(&config.spool_dir, &name)?, &run_dir.join(format!("{name}.spool"))),
+        };
         Ok(Self {
-            spool_dir: folder(options.spool_dir.as_ref().unwrap_or(&config.spool_dir), &name)?,
-            run_dir: folder(options.run_dir.as_ref().unwrap_or(&config.run_dir), &name)?,
+            spool_dir,
+            run_dir,
             node,
             controller: config.controller,
             port: config.port,

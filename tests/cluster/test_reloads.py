@@ -1,6 +1,6 @@
 """What `muster check` says before a reload, and what then happens."""
 
-from frame import Case, until
+from frame import Case, in_lab, until
 
 SITE = """
 licenses.matlab.count = 2
@@ -69,3 +69,15 @@ class Reloads(Case):
         cluster.reconfigure(lambda _: smaller)
         cluster.write("go", "")
         until(lambda: {cluster.state(job) for job in [on_a2, in_q, waits_for_a2]}, {"COMPLETED"})
+
+
+class Folders(Case):
+    @in_lab("--nodes 1")
+    def test_an_agent_keeps_its_spool_while_that_has_jobs(self, lab):
+        job = lab.submit("--wrap 'echo began >>ran; until [ -e go ]; do sleep 0.1; done'")
+        until(lambda: lab.read("ran"))
+        lab.out("sed -i 's|/spool/%n|/moved/%n|' $MUSTER_CONF; daemon kill n1; daemon start n1; srun true; touch go")
+        lab.await_state(job, "COMPLETED")
+        self.assertEqual((lab.read("ran"), lab.out("test -e $LAB_DIR/moved || echo absent")), ("began\n", "absent"))
+        until(lambda: lab.out("ls $LAB_DIR/spool/n1/runs"), "")
+        lab.out("daemon kill n1; daemon start n1; srun true; test -d $LAB_DIR/moved/n1/runs")

@@ -57,7 +57,7 @@ fn print_changes(old: &Config, new: &Config) -> anyhow::Result<()> {
     print("A reload (`scontrol reconfigure`) would change:")?;
     changes.iter().try_for_each(|change| print(format_args!("  {change}")))?;
     if old.spool_dir != new.spool_dir {
-        print("An agent takes on spool_dir when it restarts: move its spool then, or it loses track of its jobs.")?;
+        print("An agent takes on spool_dir when it is restarted while its node has no jobs.")?;
     }
     if restart {
         print("Addresses, ports, the key and the controller's folders change only when musterctld is restarted.")?;
