@@ -35,6 +35,13 @@ pub fn lead_job_to_muster(command: &str, args: &[OsString]) {
     }
 }
 
+/// The folder of those names, if this command finds them there and not under their usual paths.
+pub fn names_in_use() -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    let mut candidates = env::split_paths(&path).filter(|folder| folder.ends_with(PRIVATE_NAMES));
+    candidates.find(|folder| Some(folder) == private_names().as_ref())
+}
+
 fn private_names() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.parent()?.parent()?.join(PRIVATE_NAMES))
 }

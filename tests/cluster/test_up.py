@@ -109,6 +109,10 @@ class Up(Case):
         self.assertIn("slurm/srun, which is not Muster's", cluster.run(line).stderr)
         cluster.out("usr/bin/muster link usr/lib/muster/bin")
         self.assertEqual((cluster.run(line).stderr, cluster.read("out")), ("", "ours\n"))
+        for export in ["NONE", "NIL", "HOME", "PATH=$PWD/slurm:/bin", "ALL,PATH=$PWD/slurm:/bin"]:
+            cluster.out("PATH=$PWD/slurm:/usr/bin:/bin usr/bin/muster sbatch -W -o out "
+                        f"--export={export} --wrap 'command -v srun'")
+            self.assertEqual(cluster.read("out"), f"{cluster.folder}/usr/lib/muster/bin/srun\n", export)
 
     def test_link_replaces_only_its_own_links(self):
         shell = self.shell()

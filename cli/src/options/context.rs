@@ -5,12 +5,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use muster_proto::pb;
-use muster_proto::step::LIMITS;
+use muster_proto::step::{DEFAULT_PATH, LIMITS, PATH_PREFIX_VARIABLE};
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 
 use super::values::{self, invalid};
 use super::{JobOptions, Source};
+use crate::beside_slurm;
 use crate::shared::failure::Result;
 use crate::shared::output;
 
@@ -64,8 +65,12 @@ impl JobOptions {
         let mut variables = self.exported(own)?;
         variables.extend(self.step_defaults().into_iter().map(|(name, value)| (name.into(), value.into())));
         let complete = |list: &str| split_list(list).any(|item| is_word(item, "ALL") || is_word(item, "NIL"));
+        let login_environment = self.login_environment || self.export.as_deref().is_some_and(|list| !complete(list));
+        if let Some(names) = beside_slurm::names_in_use() {
+            keep_on_path(&mut variables, names.as_os_str().as_bytes(), login_environment);
+        }
         Ok(pb::UserContext {
-            login_environment: self.login_environment || self.export.as_deref().is_some_and(|list| !complete(list)),
+            login_environment,
             arguments: self.command.iter().skip(1).map(|argument| argument.clone().into_vec()).collect(),
             ..self.context(variables)
         })
@@ -122,6 +127,19 @@ impl JobOptions {
         }
         variables.extend(split_list(list).filter_map(|item| split_assignment(item.as_bytes())));
         Ok(variables)
+    }
+}
+
+/// Whatever `--export` has made of the script's `PATH`, it has this folder.
+fn keep_on_path(variables: &mut Variables, folder: &[u8], login_environment: bool) {
+    let path = variables.get(&b"PATH"[..]).map(Vec::as_slice);
+    if path.is_none() && login_environment {
+        variables.insert(PATH_PREFIX_VARIABLE.into(), folder.into());
+        return;
+    }
+    let path = path.unwrap_or(DEFAULT_PATH.as_bytes());
+    if !path.split(|&byte| byte == b':').any(|own| own == folder) {
+        variables.insert("PATH".into(), [folder, path].join(&b':'));
     }
 }
 

@@ -22,6 +22,10 @@ pub const PIECE_BYTES: usize = 64 << 10;
 pub const INPUT_WINDOW: usize = 16;
 /// Ends each message about a step whose MPI programs cannot be served.
 pub const FOR_INDEPENDENT_TASKS: &str = "if the tasks are not meant to be ranks of one program, use --mpi=none";
+/// For a task that has no other.
+pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Names a folder that the node puts before the `PATH` of a script's login environment.
+pub const PATH_PREFIX_VARIABLE: &str = "MUSTER_PATH_PREFIX";
 /// The resource limits that a task can inherit, by their names in `--propagate`.
 pub const LIMITS: [(&str, Resource); 10] = [
     ("AS", Resource::RLIMIT_AS),

@@ -10,13 +10,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 
+use muster_proto::step::DEFAULT_PATH;
 use muster_proto::step::environment::Environment;
 use nix::errno::Errno;
 use nix::sched::CpuSet;
 
 use super::complaints::Complainer;
 use super::heapless::{make_folders, open_output, say, shown, with_path};
-use super::spawn::{DEFAULT_PATH, LaunchSpec, PMI_FD, Setting, Stream};
+use super::spawn::{LaunchSpec, PMI_FD, Setting, Stream};
 use super::{hooks, raw};
 use crate::launch::placement::Seat;
 use crate::notice::ERROR;

@@ -6,10 +6,10 @@ use std::process::{Command, Stdio};
 use muster_model::Span;
 use muster_proto::pb;
 use muster_proto::step::environment::Environment;
-use muster_proto::step::monotonic;
+use muster_proto::step::{DEFAULT_PATH, PATH_PREFIX_VARIABLE, monotonic};
 use nix::poll::PollFlags;
 
-use super::spawn::{DEFAULT_PATH, describe};
+use super::spawn::describe;
 use crate::channel::{Source, Watch};
 
 const LOGIN_TIMEOUT: Span = Span::from_secs(120);
@@ -38,6 +38,11 @@ pub fn over_login_environment(own: &Environment, user: &pb::Identity, complain: 
         base.unset(name);
     }
     own.entries().for_each(|entry| base.put(entry));
+    if let Some(folder) = own.get(PATH_PREFIX_VARIABLE) {
+        let path = base.get("PATH").unwrap_or(DEFAULT_PATH.as_bytes());
+        base.put(&[b"PATH=", folder, b":", path].concat());
+        base.unset(PATH_PREFIX_VARIABLE);
+    }
     base
 }
 

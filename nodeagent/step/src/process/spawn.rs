@@ -21,7 +21,6 @@ use crate::launch::placement::Seat;
 
 /// Where a task finds its PMI socket: above the numbers that shell scripts use.
 pub const PMI_FD: RawFd = 13;
-pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What the tasks of a step have in common.
 #[derive(Default)]
