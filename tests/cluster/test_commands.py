@@ -59,6 +59,13 @@ class WithoutACluster(Case):
 
 
 class WithACluster(Case):
+    def test_a_script_whose_file_name_is_not_utf_8_says_what_its_job_is_named(self):
+        cluster = self.up("--nodes 1")
+        cluster.out(r"printf '#!/bin/sh\necho ran\n' >$'caf\xe9.sh'")
+        self.assertIn("the job is named caf_E9.sh", cluster.run(r"sbatch -W -o %x.out $'caf\xe9.sh'").stderr)
+        self.assertEqual(cluster.read("caf_E9.sh.out"), "ran\n")
+        self.assertEqual(cluster.run(r"sbatch -H -J named $'caf\xe9.sh'").stderr, "")
+
     def test_control_characters_reach_no_terminal(self):
         cluster = self.up()
         name = "a\x1b[2J\r\x07\u009b\u202e\nb"

@@ -86,7 +86,7 @@ fn prepare(args: &[OsString]) -> Result<(Vec<JobOptions>, Script)> {
             return Err(SBATCH.misuse("--wrap cannot stand in a script; write the command itself".into()));
         }
         let mut part = reader.finish(part, typed.get(at).unwrap_or(&Vec::new()))?;
-        part.request.name.get_or_insert_with(|| script.name.clone());
+        part.request.name.get_or_insert_with(|| script.job_name());
         part.request.command.clone_from(&script.path);
         part.command.clone_from(&command);
         parts.push(part);

@@ -1,6 +1,6 @@
 //! Finding a batch script, and making it fit to run however it was saved.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ const NOT_A_SCRIPT: &str = "This does not look like a batch script.";
 pub struct Script {
     pub text: Vec<u8>,
     /// The job's name, unless it is given one.
-    pub name: String,
+    name: OsString,
     /// Absolute.
     pub path: Option<String>,
 }
@@ -38,9 +38,22 @@ impl Script {
             .map_err(|cause| Failure::new(format!("Unable to open file {}: {cause}", typed.display())))?;
         Ok(Self {
             text: cleaned(text)?,
-            name: path.file_name().unwrap_or(typed).to_string_lossy().into_owned(),
+            name: path.file_name().unwrap_or(typed).into(),
             path: std::path::absolute(&path).ok().map(|path| path.to_string_lossy().into_owned()),
         })
+    }
+
+    /// A name is text. Its other bytes are spelled out, so that two scripts do not share one name and one `%x` file.
+    pub fn job_name(&self) -> String {
+        let mut name = String::new();
+        for chunk in self.name.as_encoded_bytes().utf8_chunks() {
+            name.push_str(chunk.valid());
+            name.extend(chunk.invalid().iter().map(|byte| format!("_{byte:02X}")));
+        }
+        if self.name.to_str().is_none() {
+            output::warn(format_args!("the script's file name is not UTF-8, so the job is named {name}"));
+        }
+        name
     }
 }
 
