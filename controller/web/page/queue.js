@@ -15,6 +15,7 @@ const REASONS = {
   PartitionDown: "Its partition is down",
   PartitionTimeLimit: "Asks for more time than its partition allows",
   PartitionNodeLimit: "Asks for a node count that its partition does not allow",
+  InvalidAccount: "Its owner does not belong to its account",
   JobArrayTaskLimit: "Its array is at its limit of running tasks",
 };
 const FIRST_ROWS = 15;

@@ -78,7 +78,7 @@ fn blocker_kind(blocker: &Blocker) -> &'static str {
     match blocker {
         Blocker::Held(_) => "held",
         Blocker::Dependency { .. } => "dependency",
-        Blocker::ArrayThrottle(_) | Blocker::ShareReserve { .. } => "limit",
+        Blocker::ArrayThrottle(_) | Blocker::ForeignAccount(_) | Blocker::ShareReserve { .. } => "limit",
         Blocker::PartitionGone
         | Blocker::PartitionClosed(..)
         | Blocker::PartitionTime(..)

@@ -43,6 +43,9 @@ impl Display for Blocker {
             Self::PartitionMemory { partition, asked, allowed } => {
                 write!(f, "{asked} was asked for, and partition {partition} allows {allowed} on each node")
             }
+            Self::ForeignAccount(name) => {
+                write!(f, "its owner does not belong to account {name}; give it another with scontrol update")
+            }
             Self::Limit(hit) => hit.fmt(f),
             Self::Reservation(name) => write!(f, "reservation {name} is not in force"),
             Self::Licenses { name, wanted, free } => {

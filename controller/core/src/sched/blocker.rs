@@ -30,6 +30,8 @@ pub enum Blocker {
         asked: Memory,
         allowed: Memory,
     },
+    /// The job's owner does not belong to it.
+    ForeignAccount(Name),
     Limit(Box<LimitHit>),
     /// It has not begun, or is gone.
     Reservation(Name),
@@ -72,6 +74,7 @@ impl Blocker {
             Self::PartitionTime(..) => "PartitionTimeLimit",
             Self::PartitionNodes { .. } => "PartitionNodeLimit",
             Self::PartitionMemory { .. } => "MaxMemPerLimit",
+            Self::ForeignAccount(_) => "InvalidAccount",
             Self::Limit(hit) => hit.reason(),
             Self::Reservation(_) => "Reservation",
             Self::Licenses { .. } => "Licenses",

@@ -174,6 +174,27 @@ fn a_member_uses_only_their_own_accounts_and_qos() {
 }
 
 #[test]
+fn a_queued_job_waits_while_its_account_is_not_its_owners() {
+    let in_account = |name: &str| Ask { account: Some(name.into()), ..Ask::default() };
+    let mut bench = with("");
+    let without_account = held(&mut bench, Ask::default());
+    let made_up = held(&mut bench, in_account("typo"));
+    join(&mut bench, "user1", "lab");
+    join(&mut bench, "user1", "former");
+    let in_former = held(&mut bench, in_account("former"));
+    edit(&mut bench, vec![AccountEdit::DeleteAssociation { account: "former".into(), user: "user1".into() }]);
+    for job in [without_account, made_up, in_former] {
+        bench.control(job, Action::Release);
+    }
+    assert_eq!(bench.state(without_account), JobState::Running);
+    assert_eq!([bench.reason(made_up), bench.reason(in_former)], ["InvalidAccount"; 2]);
+
+    bench.update(1, whole(made_up), asking(in_account("lab"))).unwrap();
+    join(&mut bench, "user1", "former");
+    assert_eq!([bench.state(made_up), bench.state(in_former)], [JobState::Running; 2]);
+}
+
+#[test]
 fn the_root_accounts_limits_hold_for_any_account() {
     let mut bench = with("");
     let limits = vec![limit(EachUser, Limited::Jobs, 1), limit(Group, Limited::Cpus, 2)];

@@ -9,7 +9,7 @@ mod rules;
 
 pub use hit::{LimitHit, Source};
 use muster_conf::PartitionState;
-use muster_model::{JobId, Span, TimeLimit, Timestamp};
+use muster_model::{JobId, Span, TimeLimit, Timestamp, Uid};
 use rules::{Rule, rules};
 
 use super::Blocker;
@@ -37,6 +37,9 @@ pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Block
             return Some(Blocker::PartitionClosed(partition.name.clone(), partition.config.state));
         }
     }
+    if let Some(blocker) = parts.iter().find_map(|part| foreign_account(state, part.shape)) {
+        return Some(blocker);
+    }
     if let Some(blocker) = partition_bounds(parts) {
         return Some(blocker);
     }
@@ -49,6 +52,20 @@ pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Block
         return Some(Blocker::Limit(Box::new(hit)));
     }
     parts.iter().find_map(|part| share_reserve(state, part, parts))
+}
+
+/// Whether the user may name only their own accounts and QOS. Every cluster has root's association from the start, so
+/// that one says nothing about what the site wants.
+pub fn is_bound_to_associations(state: &State, owner: &Owner) -> bool {
+    state.config.accounting.require_account
+        || owner.uid != Uid::ROOT && state.site.accounts.users.contains_key(&owner.name)
+}
+
+/// The owner's associations may have changed since the submission. Outside them, the job would escape their limits.
+fn foreign_account(state: &State, shape: &Shape) -> Option<Blocker> {
+    let account = shape.ask.account.as_ref()?;
+    let is_own = state.site.accounts.member(account, &shape.owner.name).is_some();
+    (!is_own && is_bound_to_associations(state, &shape.owner)).then(|| Blocker::ForeignAccount(account.clone()))
 }
 
 /// The partitions' own bounds on time, nodes and memory.

@@ -1,30 +1,23 @@
 //! Which accounts, QOS, shares and partitions a user's jobs may use.
 
 use muster_conf::PartitionState;
-use muster_model::Uid;
 
 use super::{Applicant, listing};
 use crate::domain::*;
+use crate::sched::limits::is_bound_to_associations;
 use crate::{Core, Refusal};
 
 const BAD_ACCOUNT: &str = "Invalid account or account/partition combination specified";
 const BAD_QOS: &str = "Invalid qos specification";
 
 impl Core {
-    /// Whether the user may name only their own accounts and QOS. Every cluster has root's association from the
-    /// start, so that one says nothing about what the site wants.
-    fn is_bound_to_associations(&self, owner: &Owner) -> bool {
-        self.state.config.accounting.require_account
-            || owner.uid != Uid::ROOT && self.state.site.accounts.users.contains_key(&owner.name)
-    }
-
     pub(super) fn fill_account(&self, who: &Applicant, ask: &mut Ask) -> Result<(), Refusal> {
         let accounts = &self.state.site.accounts;
         let user = &*who.owner.name;
         let given = ask.account.take().map(|name| Name::from(name.to_lowercase()));
         ask.account = given.or_else(|| accounts.users.get(user).map(|user| user.default_account.clone()));
         let is_own = accounts.member(ask.account.as_deref().unwrap_or_default(), user).is_some();
-        if is_own || !self.is_bound_to_associations(who.owner) {
+        if is_own || !is_bound_to_associations(&self.state, who.owner) {
             return Ok(());
         }
         let own = accounts.accounts.iter().filter(|(_, account)| account.members.contains_key(user));
@@ -50,7 +43,7 @@ impl Core {
             .earlier
             .is_some_and(|earlier| may_grant || earlier.qos.as_ref() == Some(&qos) && earlier.account == ask.account);
         let allowed = accounts.allowed_qos(account, user);
-        if self.is_bound_to_associations(who.owner) && !is_granted && !allowed.contains(&qos) {
+        if is_bound_to_associations(&self.state, who.owner) && !is_granted && !allowed.contains(&qos) {
             let allowed = listing(allowed.iter().map(|name| &**name));
             return Err(Refusal::invalid(BAD_QOS, format!("of those that {user} may use, {allowed}")));
         }
