@@ -19,6 +19,7 @@ pub use index::{Class, Index, QueueKey};
 use muster_conf::Config;
 use muster_model::{JobId, RunKey, StepId, hostlist};
 pub use overrides::LastConfigured;
+pub(crate) use overrides::restore_default_partition;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 pub use tallies::{Scope, Tally, qos_of};

@@ -91,6 +91,7 @@ impl State {
                 _ => false,
             }
         });
+        restore_default_partition(&self.site.partitions, &mut site.partitions);
         site.last_configured = Some(now);
         if site != self.site {
             self.site = site;
@@ -137,5 +138,17 @@ impl State {
         nodes.retain(|&id| self.node(id).offer.listed);
         nodes.sort_unstable();
         nodes
+    }
+}
+
+/// Once the partition that `scontrol` made the default has gone, the file's own is the default again.
+pub(crate) fn restore_default_partition(
+    before: &BTreeMap<Name, PartitionEdits>,
+    now: &mut BTreeMap<Name, PartitionEdits>,
+) {
+    let names_default = |all: &BTreeMap<Name, PartitionEdits>| all.values().any(|edits| edits.default == Some(true));
+    if names_default(before) && !names_default(now) {
+        now.values_mut().for_each(|edits| edits.default = None);
+        now.retain(|_, edits| *edits != PartitionEdits::default());
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Caller, Change, Right};
 use crate::domain::{BAD_LICENSE, BAD_PARTITION, Name, PartitionEdits};
-use crate::state::Scope;
+use crate::state::{Scope, restore_default_partition};
 use crate::{Core, Refusal};
 
 impl Core {
@@ -40,12 +40,15 @@ impl Core {
         let config = self.state.config.clone();
         let configured_members = self.state.configured_members(&name);
         self.edit_site(|site| {
+            let before = site.partitions.clone();
             others.into_iter().for_each(|other| site.partitions.entry(other).or_default().default = Some(false));
             let earlier = site.partitions.remove(&name).filter(|_| change == Change::Update).unwrap_or_default();
             if change != Change::Delete {
                 let mut edits = earlier.then(PartitionEdits { created: change == Change::Create, ..edits });
                 edits.nodes.take_if(|nodes| *nodes == configured_members);
                 site.partitions.insert(name, edits);
+            } else {
+                restore_default_partition(&before, &mut site.partitions);
             }
             // What says the same as the file is no override.
             site.partitions.retain(|name, edits| {

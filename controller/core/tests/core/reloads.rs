@@ -117,6 +117,23 @@ fn there_is_one_default_partition_after_the_file_names_another() {
 }
 
 #[test]
+fn the_files_default_partition_returns_when_the_one_that_replaced_it_goes() {
+    let as_default = || PartitionEdits { default: Some(true), ..Default::default() };
+    for take_on in WAYS {
+        let mut bench = Bench::new(SITE);
+        update(&mut bench, Change::Update, "q", as_default());
+        take_on(&mut bench, SITE);
+        assert!(!partition(&bench, "p").config.default);
+        take_on(&mut bench, &SITE.replace("partitions.q", "partitions.renamed"));
+        assert!(partition(&bench, "p").config.default);
+    }
+    let mut bench = Bench::new(SITE);
+    update(&mut bench, Change::Create, "made", as_default());
+    update(&mut bench, Change::Delete, "made", PartitionEdits::default());
+    assert!(partition(&bench, "p").config.default);
+}
+
+#[test]
 fn a_partition_that_the_file_adds_or_removes_starts_afresh() {
     for take_on in WAYS {
         let mut bench = Bench::new(SITE);
