@@ -57,3 +57,15 @@ class Mail(Case):
         last = self.cluster.submit("-J last --mail-type=END --wrap true")
         until(lambda: self.cluster.read("subjects"), lambda text: f"Job_id={last} " in text)
         self.assertEqual(len(self.subjects(2)), 2)
+
+    def test_an_array_begins_once_though_its_first_task_is_requeued(self):
+        script = '[ "$SLURM_RESTART_COUNT" ] || { scontrol requeue $SLURM_JOB_ID; sleep 600; }'
+        self.cluster.out(f"sbatch -W -J n -a 0-1%1 --mail-type=BEGIN,END --wrap '{script}'")
+        self.assertEqual([subject.split("Name=n ")[1] for subject in self.subjects(2)], ["Began", "Ended, COMPLETED, ExitCode [0-0]"])
+
+    def test_parts_that_ask_for_the_same_mail_send_one(self):
+        self.cluster.reconfigure(lambda text: text + '[groups.more]\nmax = 1\ncpus = 1\nmemory = "1G"\nprovider = { kind = "local" }\n'
+                                                     '[partitions.more]\ngroups = ["more"]\n')
+        job = self.cluster.submit("-J n --mail-type=BEGIN,END : -p more --mail-type=BEGIN,END --wrap true")
+        self.assertEqual(self.subjects(2), [f"Slurm Job_id={job} Name=n Began, Queued time T",
+                                            f"Slurm Job_id={job} Name=n Ended, Run time T, COMPLETED, ExitCode 0"])

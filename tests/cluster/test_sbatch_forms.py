@@ -160,3 +160,22 @@ class Forms(Case):
         cluster.write("inner.sh", "#!/bin/sh\necho ${SLURM_NTASKS-none} ${SLURM_MEM_PER_NODE-none} ${SLURM_ARRAY_TASK_ID-none}\n")
         cluster.out("sbatch -W -n2 --mem=100 -a 7 --wrap 'sbatch -W --mem-per-cpu=100 -o out inner.sh'")
         self.assertEqual(cluster.read("out"), "none none none\n")
+
+
+class Requeues(Case):
+    def test_a_task_that_has_its_arrays_id_requeues_only_itself(self):
+        cluster = self.up("--nodes 1")
+        cluster.write("job", """#!/bin/sh
+            echo $SLURM_ARRAY_TASK_ID >>ran
+            [ $SLURM_JOB_ID = $SLURM_ARRAY_JOB_ID -a -z "$SLURM_RESTART_COUNT" ] || exit 0
+            scontrol requeue $SLURM_JOB_ID
+            exec sleep 600
+        """)
+        cluster.out("sbatch -W -a 0-2%1 job")
+        self.assertEqual(cluster.read("ran").split(), ["0", "1", "2", "2"])
+
+    def test_an_open_mode_on_a_later_part_holds_for_the_script(self):
+        cluster = self.up("--nodes 2")
+        cluster.write("out", "old\n")
+        cluster.out("sbatch -W -o out -n1 : -n1 --open-mode=append --wrap 'echo new'")
+        self.assertEqual(cluster.read("out"), "old\nnew\n")

@@ -27,7 +27,19 @@ pub fn act(session: &Session, words: &[String], action: Action) -> Result {
             None => filter.jobs.extend(select::jobs(word)?),
         }
     }
+    if matches!(action, Action::Requeue(_) | Action::SpecialExit(_)) {
+        filter.jobs.iter_mut().for_each(narrow_to_own_task);
+    }
     send(session, filter, action)
+}
+
+/// One task of an array has the array's id as its `SLURM_JOB_ID`. By requeueing that id it means itself, and must not
+/// restart the tasks that run, or bring back those that have completed or were cancelled.
+fn narrow_to_own_task(selector: &mut pb::JobSelector) {
+    let is_id_of = |variable| std::env::var(variable).is_ok_and(|id| id == selector.id.to_string());
+    if selector.indices.is_none() && is_id_of("SLURM_JOB_ID") && is_id_of("SLURM_ARRAY_JOB_ID") {
+        selector.indices = std::env::var("SLURM_ARRAY_TASK_ID").ok();
+    }
 }
 
 pub fn requeue_held(session: &Session, words: &[String]) -> Result {

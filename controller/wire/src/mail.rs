@@ -24,10 +24,17 @@ pub fn of(core: &Core, notice: &Notice) -> Vec<Mail> {
         return Vec::new();
     };
     let Some(job) = core.state().job(*id).filter(|job| job.labels.mail_type.is_some()) else { return Vec::new() };
+    // The parts of a heterogeneous job start and end together, so the first that asks for this mail speaks for all.
+    let asks_the_same =
+        |part: &Job| part.labels.mail_type == job.labels.mail_type && part.labels.mail_user == job.labels.mail_user;
+    let is_shared = !matches!(notice, Notice::TimeUsed { .. } | Notice::DependencyFailed(_));
+    if is_shared && core.state().parts_of(job).any(|part| part.id < job.id && asks_the_same(part)) {
+        return Vec::new();
+    }
     let array = job.array().and_then(|array| core.state().array(array));
     let writer = Writer { core, job, summary_of: array.filter(|_| !job.has_mail_type("ARRAY_TASKS")) };
     let drafts = match notice {
-        Notice::JobStarted { waited, .. } if writer.wants("BEGIN") && writer.is_first() => {
+        Notice::JobStarted { waited, .. } if writer.wants("BEGIN") && writer.is_beginning() => {
             vec![writer.draft("Began").with_time("Queued", "SLURM_JOB_QUEUED_TIME", *waited)]
         }
         Notice::TimeUsed { percent, .. } if writer.is_first() => {
@@ -77,7 +84,12 @@ impl Writer<'_> {
 
     /// The task that started first stands for its array.
     fn is_first(&self) -> bool {
-        self.summary_of.is_none_or(|array| array.first_started == Some(self.job.id))
+        self.summary_of.is_none_or(|array| array.first_started.is_some_and(|run| run.job == self.job.id))
+    }
+
+    /// An array begins once, however often its first task is requeued.
+    fn is_beginning(&self) -> bool {
+        self.summary_of.is_none_or(|array| array.first_started == Some(self.job.run_key()))
     }
 
     fn draft(&self, kind: &str) -> Draft {

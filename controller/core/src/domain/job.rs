@@ -256,7 +256,7 @@ pub struct Array {
     #[serde(default)]
     pub lowest_exit: Option<ExitStatus>,
     #[serde(default)]
-    pub first_started: Option<JobId>,
+    pub first_started: Option<RunKey>,
     #[serde(default)]
     pub last_ended: Option<JobId>,
     #[serde(default)]

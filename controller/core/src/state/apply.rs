@@ -325,7 +325,7 @@ impl State {
             }
             (Some(before), Some(after)) => array.failed = array.failed - failed(&before) + failed(after),
             (None, None) if array.first_started.is_none() && matches!(job.life(), Life::Running(_)) => {
-                array.first_started = Some(id);
+                array.first_started = Some(job.run_key());
             }
             (None, None) => return,
         }

@@ -168,9 +168,12 @@ impl Core {
         unify(&mut asks, "--requeue", |ask| &mut ask.requeue)?;
         unify(&mut asks, "--retries", |ask| &mut ask.retries)?;
         unify(&mut asks, "--retry-on", |ask| &mut ask.retry_exit_codes)?;
+        // Only the first part has the script's files.
+        let append = submission.parts.iter().find_map(|request| request.labels.append);
         for (request, mut ask) in submission.parts.iter().zip(asks) {
             self.check_favours(caller, &ask)?;
             let mut labels = Labels::default().patched(&request.labels);
+            labels.append = labels.append.or(append);
             labels
                 .name
                 .get_or_insert_with(|| if submission.kind == JobKind::Batch { "sbatch" } else { "interactive" }.into());

@@ -37,6 +37,20 @@ fn a_delay_counts_from_the_start() {
 }
 
 #[test]
+fn a_delay_counts_from_the_start_of_an_arrays_last_task() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let array = after(&mut bench, String::new(), Some("1-2%1"));
+    bench.wait(Span::from_mins(1));
+    bench.exit(task(&bench, array, 1), 0);
+    bench.wait(Span::from_mins(1));
+    let job = after(&mut bench, format!("after:{array}+2"), None);
+    bench.wait(Span::from_secs(59));
+    assert_eq!(bench.state(job), JobState::Pending);
+    bench.wait(Span::from_secs(1));
+    assert_eq!(bench.state(job), JobState::Running);
+}
+
+#[test]
 fn each_task_follows_its_own_counterpart() {
     let mut bench = Bench::new(FOUR_NODES);
     let first = after(&mut bench, String::new(), Some("1-3"));

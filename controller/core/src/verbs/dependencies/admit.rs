@@ -55,7 +55,7 @@ impl Core {
     }
 
     /// Some of its tasks have ended and left memory.
-    fn has_lost_tasks(&self, array: JobId) -> bool {
+    pub(super) fn has_lost_tasks(&self, array: JobId) -> bool {
         let (Some(members), Some(summary)) = (self.state.index.arrays.get(&array), self.state.array(array)) else {
             return false;
         };

@@ -91,16 +91,23 @@ impl Core {
         }
         let has_started = self.state.index.arrays.get(&array.id).is_none_or(|members| members.pending == 0);
         match condition.when {
-            When::Started(delay) if has_started => Standing::Met(self.now + delay),
+            When::Started(Span::ZERO) if has_started => Standing::Met(self.now),
+            When::Started(delay) if has_started => Standing::Met(self.last_start(array).unwrap_or(self.now) + delay),
             when if array.ended == array.count => Standing::of(when, array.failed == 0),
             _ => Standing::Open,
         }
     }
 
+    /// When the array's last task started or was cancelled. `None` unless its records can tell.
+    fn last_start(&self, array: &Array) -> Option<Timestamp> {
+        let members = self.state.index.arrays.get(&array.id).filter(|_| !self.has_lost_tasks(array.id))?;
+        let starts: Option<Vec<Timestamp>> = members.jobs().map(|id| start_of(self.state.job(id)?)).collect();
+        starts?.into_iter().max()
+    }
+
     fn standing_of_job(&self, target: &Job, when: When) -> Standing {
-        let started = target.life().run().and_then(|run| run.started);
         match (when, target.life().ended()) {
-            (When::Started(delay), ended) => match started.or(ended.map(|outcome| outcome.at)) {
+            (When::Started(delay), _) => match start_of(target) {
                 Some(_) if delay == Span::ZERO => Standing::Met(self.now),
                 Some(since) => Standing::Met(since + delay),
                 None => Standing::Open,
@@ -109,4 +116,9 @@ impl Core {
             (_, None) => Standing::Open,
         }
     }
+}
+
+/// A job that ended without running counts as started at its end.
+fn start_of(job: &Job) -> Option<Timestamp> {
+    job.life().run().and_then(|run| run.started).or(job.life().ended().map(|outcome| outcome.at))
 }
