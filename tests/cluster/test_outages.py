@@ -186,6 +186,9 @@ class Restores(Case):
         self.assertIn("muster restored --cancel", lab.out(f"muster why {ran}"))
         self.assertEqual([line.split()[0] for line in lab.out("muster restored").splitlines()], ["JOB", ran, once, waiting])
         self.assertIn("NodeName=n2 State=DOWN", lab.refusal("muster restored --release"))
+        lab.out("scontrol update NodeName=n2 State=DOWN Reason=off")
+        self.assertIn("n2 has been set down", lab.refusal("muster restored --release"))
+        lab.out("scontrol update NodeName=n2 State=RESUME")
 
         lab.out("daemon start n2; srun -w n2 true")
         self.assertIn(f"job {once}: it had started", lab.refusal("muster restored --release"))

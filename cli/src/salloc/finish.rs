@@ -61,7 +61,8 @@ impl End {
     }
 
     fn leave_behind(self) -> std::io::Result<()> {
-        let mut command = Command::new(std::env::current_exe()?);
+        // The controller may be away for an upgrade, which has replaced this program's file.
+        let mut command = Command::new("/proc/self/exe");
         command.arg0("muster").arg("finish-job");
         command.args([self.job, self.code, self.signal].map(|number| number.to_string()));
         command.args([self.cancelled.to_string(), self.at.to_string()]);

@@ -33,12 +33,15 @@ pub struct Connection {
 }
 
 impl Connection {
+    fn is_from_own_host(&self) -> bool {
+        self.remote.is_none_or(|remote| remote.is_loopback() || self.local == Some(remote))
+    }
+
     /// Where other nodes reach this one. Only those that share it call a node on the controller's host.
     fn peer_address(&self, port: u32) -> Option<SocketAddr> {
         let port = u16::try_from(port).ok().filter(|&port| port > 0)?;
         let remote = self.remote?;
-        let is_local = remote.is_loopback() || self.local == Some(remote);
-        Some(SocketAddr::new(if is_local { Ipv4Addr::LOCALHOST.into() } else { remote }, port))
+        Some(SocketAddr::new(if self.is_from_own_host() { Ipv4Addr::LOCALHOST.into() } else { remote }, port))
     }
 }
 
@@ -135,12 +138,12 @@ impl Engine {
         launch: Option<LaunchToken>,
         connection: Connection,
     ) -> Result<LinkId, Status> {
-        let node = self
-            .core
-            .state()
-            .node_named(name)
-            .ok_or_else(|| Status::not_found(format!("no group of the cluster has the node {name}")))?;
-        let node = node.id;
+        let Some(node) = self.core.state().node_named(name).map(|node| node.id) else {
+            if !connection.is_from_own_host() {
+                self.core.on_login_host_call();
+            }
+            return Err(Status::not_found(format!("no group of the cluster has the node {name}")));
+        };
         self.core.recognise_launch(node, launch);
         if !self.core.expects_agent(self.core.state().node(node), launch) {
             return Err(Status::not_found(format!("node {name} has not been launched, or has been released")));

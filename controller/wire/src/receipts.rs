@@ -47,7 +47,7 @@ pub(crate) fn sealed(receipt: &impl Serialize, seal: impl Fn(&[u8]) -> Seal) -> 
 
 fn opened<T: DeserializeOwned>(bytes: &[u8], is_sealed: &impl Fn(&[u8], &Seal) -> bool) -> Option<T> {
     let (body, seal) = bytes.split_last_chunk()?;
-    serde_json::from_slice(body).ok().filter(|_| is_sealed(body, seal))
+    if is_sealed(body, seal) { serde_json::from_slice(body).ok() } else { None }
 }
 
 /// Those of a report in a hello.

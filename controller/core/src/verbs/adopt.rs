@@ -159,7 +159,8 @@ impl Core {
     fn single_out(&mut self, array: JobId, index: u32, id: JobId) {
         let Some(holder) = self.task(array, index).filter(|job| job.is_pending()) else { return };
         let holder_id = holder.id;
-        let others: Indices = holder.status.member.indices().iter().filter(|&other| other != index).collect();
+        let mut others = holder.status.member.indices();
+        others.remove(index);
         let task: Indices = [index].into_iter().collect();
         if holder_id != id && !others.is_empty() {
             return self.emit(Event::Split { from: holder_id, indices: task, id });

@@ -13,12 +13,16 @@ const GRACE: Span = Span::from_secs(20);
 const GRACE_AFTER_START: Span = Span::from_secs(60);
 /// Work that ended this long before its time limit was not ended by that.
 const EARLY_ENOUGH: Span = Span::from_secs(2);
+/// A login host's agent calls every five seconds.
+const LONGEST_GAP_IN_CALLS: Span = Span::from_secs(12);
 
 #[derive(Debug, Default)]
 pub(super) struct Clients {
     /// How many hold each job.
     attached: BTreeMap<JobId, u32>,
     unattended: BTreeMap<JobId, Unattended>,
+    /// The first and the last of the latest unbroken series of calls from login hosts.
+    login_calls: Option<(Timestamp, Timestamp)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,7 +41,12 @@ impl Clients {
         for job in self.unattended.values_mut() {
             job.until = now + GRACE_AFTER_START;
         }
+        self.login_calls = self.login_calls.map(|_| (now, now));
     }
+}
+
+fn has_timed_out(job: &Job) -> bool {
+    job.life().outcome().is_some_and(|outcome| outcome.state == EndState::Timeout)
 }
 
 impl Core {
@@ -54,6 +63,13 @@ impl Core {
         if self.state.job(id).is_some_and(is_held) && !self.watch.clients.attached.contains_key(&id) {
             self.watch.clients.unattended.insert(id, Unattended { until: self.now + GRACE, was_local: false });
         }
+    }
+
+    /// The agent of another host, which is no node, has called. That shows that the controller's link is up.
+    pub fn on_login_host_call(&mut self) {
+        let calls = &mut self.watch.clients.login_calls;
+        let series = calls.filter(|&(_, last)| self.now - last < LONGEST_GAP_IN_CALLS);
+        *calls = Some((series.map_or(self.now, |(first, _)| first), self.now));
     }
 
     pub fn on_client_attached(&mut self, id: JobId) {
@@ -122,13 +138,18 @@ impl Core {
         for (id, Unattended { was_local, .. }) in due.map(|(&id, &job)| (id, job)).collect::<Vec<_>>() {
             self.watch.clients.unattended.remove(&id);
             let is_over = |job: &Job| job.life().outcome().is_some_and(|outcome| outcome.then == Afterwards::Stay);
-            let Some(job) = self.state.job(id).filter(|job| !is_over(job)) else { continue };
-            if was_local || self.is_client_missed(job) {
+            let Some(job) = self.state.job(id).filter(|job| !is_over(job) || has_timed_out(job)) else { continue };
+            if !was_local && !self.is_client_missed(job) {
+                self.watch.clients.unattended.insert(id, Unattended { until: self.now + GRACE, was_local });
+            } else if !is_over(job) {
                 self.overrule(id, Outcome::new(EndState::Cancelled, self.now).because("its srun or salloc went away"));
-            } else {
-                self.await_client(id);
             }
         }
+    }
+
+    /// Its nodes kept it until its time limit during an outage, and its client may yet say that it had ended in time.
+    pub(super) fn awaits_true_outcome(&self, job: &Job) -> bool {
+        has_timed_out(job) && self.watch.clients.unattended.contains_key(&job.leader())
     }
 
     /// Whether the client's absence is its own doing. Nodes end a step whose `srun` is gone, so one that is still running
@@ -136,7 +157,16 @@ impl Core {
     fn is_client_missed(&self, job: &Job) -> bool {
         let has_steps =
             self.state.parts_of(job).any(|part| part.life().active().is_some_and(|run| !run.steps.is_empty()));
-        let has_remote_nodes = self.state.nodes().iter().any(|node| node.offer.listed && node.is_remote());
-        !has_steps && (self.has_been_reachable_for(GRACE) || !has_remote_nodes) && !self.is_catching_up(job.id)
+        !has_steps && self.could_clients_call() && !self.is_catching_up(job.id)
+    }
+
+    /// Other hosts have been reaching the controller for as long as a client is given, or there are none.
+    fn could_clients_call(&self) -> bool {
+        let is_only_host = || !self.state.nodes().iter().any(|node| node.offer.listed && node.is_remote());
+        self.has_been_reachable_for(GRACE)
+            || match self.watch.clients.login_calls {
+                Some((first, last)) => last - first >= GRACE && self.now - last < LONGEST_GAP_IN_CALLS,
+                None => is_only_host(),
+            }
     }
 }

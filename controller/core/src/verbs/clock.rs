@@ -57,7 +57,7 @@ impl Core {
         let truly = self.now - clock.age;
         let is_off = (truly - started).max(started - truly) > TOLERANCE;
         if is_off && run.share(node).is_some() {
-            self.change(report.run.job, JobChange::Shifted(truly.0 - started.0));
+            self.change(report.run.job, JobChange::Shifted(truly.0.saturating_sub(started.0)));
         }
     }
 }

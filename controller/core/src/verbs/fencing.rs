@@ -74,7 +74,7 @@ impl Core {
 
     /// Why jobs wait for the node, and what settles that.
     pub fn advice_on(&self, node: &Node) -> Option<String> {
-        let is_overdue = self.is_awaited(node) && self.roll_call_until().is_none();
+        let is_overdue = self.state.site.restore.is_some() && self.is_awaited(node) && self.roll_call_until().is_none();
         let doubt = self.doubt(node).or(is_overdue.then_some(Doubt::Unreported))?;
         Some(doubt.advice(node.name()))
     }
@@ -92,8 +92,13 @@ impl Core {
 
     /// A node on another host has been answering for this long, so the controller's own link is not the trouble.
     pub(super) fn has_been_reachable_for(&self, span: Span) -> bool {
-        let shows_it =
-            |node: &Node| node.is_remote() && self.is_answering(node) && node.link.answering_since + span <= self.now;
+        let was_heard_in_it = |node: &Node| node.link.heard.is_some_and(|at| self.now - at < span);
+        let shows_it = |node: &Node| {
+            node.is_remote()
+                && self.is_answering(node)
+                && was_heard_in_it(node)
+                && node.link.answering_since + span <= self.now
+        };
         self.state.nodes().iter().any(shows_it)
     }
 

@@ -125,8 +125,8 @@ impl Core {
 
     /// So it is not released, however idle the backup has it.
     pub(super) fn may_have_unknown_jobs(&self, node: &Node) -> bool {
-        let has_had_time = node.occupants.is_empty() && self.has_been_reachable_for(self.state.config.node_timeout);
-        self.is_awaited(node) && !has_had_time
+        let has_had_time = || node.occupants.is_empty() && self.has_been_reachable_for(self.state.config.node_timeout);
+        self.is_awaited(node) && !has_had_time()
     }
 
     /// An agent calls for a node that may have been launched after the backup. The next listing names its instance.
@@ -192,7 +192,17 @@ impl Core {
     pub(super) fn unfinished_restore(&self) -> Option<Refusal> {
         self.state.site.restore?;
         let awaited = self.state.nodes().iter().filter(|node| self.is_awaited(node));
-        let nodes = self.state.hostlist(awaited.map(|node| node.id));
-        (!nodes.is_empty()).then(|| Refusal::wrong_state(Doubt::Unreported.advice(&nodes)))
+        let (set_down, others): (Vec<&Node>, Vec<&Node>) = awaited.partition(|node| node.record.declared_dead);
+        let hostlist = |nodes: &[&Node]| self.state.hostlist(nodes.iter().map(|node| node.id));
+        if !others.is_empty() {
+            return Some(Refusal::wrong_state(Doubt::Unreported.advice(&hostlist(&others))));
+        }
+        (!set_down.is_empty()).then(|| {
+            Refusal::wrong_state(format!(
+                "{} has been set down, and is given up once it has been silent for node_timeout ({}); try again then",
+                hostlist(&set_down),
+                self.state.config.node_timeout
+            ))
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! What the passing of time sets off, and when the core next needs to be woken for it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use muster_model::{JobId, Timestamp};
 
@@ -73,28 +74,31 @@ impl Core {
     }
 
     pub fn run_timers(&mut self) {
+        // Those that have to wait are passed over once, and not again for each timer after them.
+        let mut from = Bound::Unbounded;
         for _ in 0..MAX_TIMERS_AT_ONCE {
-            let Some((_, id)) = self.next_timer().filter(|&(at, _)| at <= self.now) else { break };
+            let Some((at, id)) = self.next_timer(from).filter(|&(at, _)| at <= self.now) else { break };
             self.on_timer(id);
+            from = Bound::Included((at, id));
         }
         self.end_unattended_jobs();
     }
 
     /// Passes over those that are due and have to wait.
-    fn next_timer(&self) -> Option<(Timestamp, JobId)> {
+    fn next_timer(&self, from: Bound<(Timestamp, JobId)>) -> Option<(Timestamp, JobId)> {
         let has_to_wait = |job: &Job| match job.life() {
             // Its node keeps the time limit meanwhile, and knows better than the controller whether it was reached.
             Life::Running(run) => run.eviction.is_none() && !self.state.node(run.shares[0].node).link.connected,
             // After a restore it may be running by now.
             Life::Preparing(run) => run.nodes().any(|node| self.is_awaited(self.state.node(node))),
             // Whoever waits for the job, or is to get mail, reads it from memory.
-            Life::Ended(..) => self.watch.unpublished.contains(&job.id),
+            Life::Ended(..) => self.watch.unpublished.contains(&job.id) || self.awaits_true_outcome(job),
             _ => false,
         };
         self.state
             .index
             .timers
-            .iter()
+            .range((from, Bound::Unbounded))
             .copied()
             .find(|&(at, id)| at > self.now || !self.state.job(id).is_some_and(has_to_wait))
     }
@@ -109,7 +113,7 @@ impl Core {
     pub fn next_due(&self) -> Option<Timestamp> {
         let pass = if self.plan.stale { Some(self.now) } else { self.plan.expires };
         let pass = self.roll_call_until().or(pass);
-        let timer = self.next_timer().map(|(at, _)| at);
+        let timer = self.next_timer(Bound::Unbounded).map(|(at, _)| at);
         [pass, timer, self.watch.next_sweep, self.watch.clients.next_due()].into_iter().flatten().min()
     }
 

@@ -35,6 +35,23 @@ fn allocation(limit: u64) -> (Bench, JobId) {
     (bench, job)
 }
 
+/// The first node says hello again, with the job running.
+fn return_with(bench: &mut Bench, job: JobId, clock: Option<RunClock>) {
+    let (run, phase) = (bench.job(job).run_key(), RunPhase::Started);
+    let record = &bench.core.state().node(NodeId(0)).record;
+    let hello = Hello {
+        incarnation: record.incarnation.clone(),
+        hardware: record.hardware.clone().unwrap(),
+        address: None,
+        peer_address: bench.peer_address,
+        problem: None,
+        runs: vec![RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps: Vec::new(), clock }],
+        receipts: Default::default(),
+    };
+    bench.core.on_hello(NodeId(0), hello);
+    bench.settle();
+}
+
 fn wait_with_heartbeats(bench: &mut Bench, seconds: u64) {
     for _ in 0..seconds {
         bench.core.on_heartbeat(NodeId(0));
@@ -50,6 +67,26 @@ fn a_client_on_another_host_is_not_missed_while_the_controller_hears_nobody() {
     wait_with_heartbeats(&mut bench, 19);
     assert_eq!(bench.state(job), JobState::Running);
     wait_with_heartbeats(&mut bench, 21);
+    assert_eq!(bench.state(job), JobState::Ended(EndState::Cancelled));
+}
+
+#[test]
+fn where_only_the_head_computes_a_client_is_missed_only_while_login_hosts_are_heard() {
+    let (mut bench, job) = allocation(600);
+    bench.peer_address = "127.0.0.1:1".parse().ok();
+    return_with(&mut bench, job, None);
+    let wait_with_calls = |bench: &mut Bench, seconds: u64| {
+        for _ in 0..seconds / 5 {
+            bench.core.on_login_host_call();
+            bench.wait(Span::from_secs(5));
+        }
+    };
+    wait_with_calls(&mut bench, 60);
+    bench.core.on_client_gone(job, false);
+    bench.wait(Span::from_mins(60));
+    wait_with_calls(&mut bench, 20);
+    assert_eq!(bench.state(job), JobState::Running);
+    wait_with_calls(&mut bench, 25);
     assert_eq!(bench.state(job), JobState::Ended(EndState::Cancelled));
 }
 
@@ -80,6 +117,39 @@ fn work_that_ended_in_time_is_no_time_out_however_late_it_is_reported() {
         bench.core.finish_job(&user(1), job, ExitStatus::default(), false, Span::from_secs(ago)).unwrap();
         assert_eq!(bench.state(job), JobState::Ended(state));
     }
+}
+
+#[test]
+fn a_job_that_its_nodes_timed_out_long_ago_stays_until_its_client_has_had_time_to_call() {
+    for calls in [true, false] {
+        let (mut bench, job) = allocation(1);
+        let run = bench.job(job).run_key();
+        bench.core.on_disconnect(NodeId(0));
+        bench.core.on_client_gone(job, false);
+        bench.wait(Span::from_mins(60));
+        let fault = Fault { kind: FaultKind::TimeLimit, message: String::new() };
+        bench.report_fault(NodeId(0), run, RunPhase::Gone, Some(fault));
+        bench.boot(NodeId(0));
+        wait_with_heartbeats(&mut bench, 19);
+        if calls {
+            let ago = bench.core.now() - (START + Span::from_secs(10));
+            bench.core.finish_job(&user(1), job, ExitStatus::default(), false, ago).unwrap();
+            assert_eq!(bench.state(job), JobState::Ended(EndState::Completed));
+        }
+        wait_with_heartbeats(&mut bench, 25);
+        assert!(bench.core.state().job(job).is_none());
+    }
+}
+
+#[test]
+fn an_absurd_age_from_a_node_only_times_its_job_out() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let job = bench.submit(nodes(1, 10));
+    let now = bench.core.now();
+    bench.core.on_clock_leap(now, now);
+    let clock = Some(RunClock { age: Span(u64::MAX), time_left: Some(Span(u64::MAX)), is_suspended: false });
+    return_with(&mut bench, job, clock);
+    assert!(bench.notices.contains(&Notice::JobEnded(job)));
 }
 
 #[test]
