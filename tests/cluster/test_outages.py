@@ -186,6 +186,7 @@ class Restores(Case):
         self.assertIn("muster restored --cancel", lab.out(f"muster why {ran}"))
         self.assertEqual([line.split()[0] for line in lab.out("muster restored").splitlines()], ["JOB", ran, once, waiting])
         self.assertIn("NodeName=n2 State=DOWN", lab.refusal("muster restored --release"))
+        self.assertIn("until every node has said what it runs", lab.out(f"muster why {lab.submit('--wrap true')}"))
         lab.out("scontrol update NodeName=n2 State=DOWN Reason=off")
         self.assertIn("n2 has been set down", lab.refusal("muster restored --release"))
         lab.out("scontrol update NodeName=n2 State=RESUME")

@@ -59,6 +59,11 @@ impl Display for Blocker {
             Self::Resources => f.write_str("it is first in its partition, and waits for nodes"),
             Self::Priority => f.write_str("other jobs are ahead of it"),
             Self::Unavailable => f.write_str("the nodes that are in service could not hold it, however long it waited"),
+            Self::RollCall(until) => write!(
+                f,
+                "the controller was restored, and starts nothing until every node has said what it runs, or until {}",
+                utc(*until)
+            ),
             Self::Unseen => f.write_str("the scheduler has not come to it yet"),
         }
     }

@@ -8,6 +8,7 @@ use super::{Holding, Promise};
 use crate::Core;
 use crate::domain::{Hold, Job, Name};
 use crate::state::Index;
+use crate::verbs::Doubt;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Blocker {
@@ -51,6 +52,8 @@ pub enum Blocker {
     Priority,
     /// No set of the nodes that are in service would do, however long it waited.
     Unavailable,
+    /// After a restore nothing starts until every node has reported, or until this time.
+    RollCall(Timestamp),
     /// No pass has seen it yet.
     Unseen,
 }
@@ -82,6 +85,7 @@ impl Blocker {
             Self::Acquiring | Self::Resources => "Resources",
             Self::Priority => "Priority",
             Self::Unavailable => "ReqNodeNotAvail",
+            Self::RollCall(_) => Doubt::REASON,
             Self::Unseen => "",
         }
     }
@@ -98,7 +102,13 @@ impl Core {
         let of_class =
             || self.plan.class_blockers.get(&Index::class_key(&job.shape)).map(|(_, blocker)| blocker.clone());
         let unseen = if self.plan.stale { Blocker::Unseen } else { Blocker::Priority };
-        Some(self.gate(job).or_else(planned).or_else(of_class).unwrap_or(unseen))
+        Some(
+            self.gate(job)
+                .or(self.roll_call_until().map(Blocker::RollCall))
+                .or_else(planned)
+                .or_else(of_class)
+                .unwrap_or(unseen),
+        )
     }
 
     /// What keeps a pending job, or any part of it, from being considered at all.
