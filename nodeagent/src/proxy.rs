@@ -33,6 +33,10 @@ const MAX_CALLS_PER_CONNECTION: u32 = 8;
 const CALL_WINDOW_BYTES: u32 = 128 << 10;
 /// As large as HTTP/2 allows, so that such callers hold up nobody else.
 const SHARED_WINDOW_BYTES: u32 = i32::MAX.unsigned_abs();
+/// While calls are open. TCP alone would notice a lost connection minutes after the link is back, and by then the
+/// controller has taken the `srun`s and `salloc`s of this host for gone.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The socket is replaced in one step and outlives the agent, because commands wait for a daemon only if it is there.
 pub fn serve(socket: &Path, controller: Endpoint) -> anyhow::Result<()> {
@@ -47,8 +51,11 @@ pub fn serve(socket: &Path, controller: Endpoint) -> anyhow::Result<()> {
     let listener = listen().with_context(|| {
         format!("cannot listen at {}; run_dir or --run-dir can name another folder", socket.display())
     })?;
-    let controller =
-        controller.initial_stream_window_size(CALL_WINDOW_BYTES).initial_connection_window_size(SHARED_WINDOW_BYTES);
+    let controller = controller
+        .initial_stream_window_size(CALL_WINDOW_BYTES)
+        .initial_connection_window_size(SHARED_WINDOW_BYTES)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
     tokio::spawn(accept(listener, controller.connect_lazy()));
     Ok(())
 }

@@ -151,6 +151,15 @@ class AbsentController(Case):
         self.assertLessEqual(int(lab.out("SLURM_TIME_FORMAT=%s sacct -nPX --name own -o End")), ended)
         until(lambda: lab.run("pgrep -f 'finish-[j]ob' --ns $$ --nslist net").stdout, "")
 
+    @in_lab("--nodes 1")
+    def test_another_host_notices_a_lost_link_and_its_salloc_goes_on(self, lab):
+        lab.out(f"on n1 salloc -J own sh -c 'touch began; {GATE}' >/dev/null 2>&1 &")
+        until((lab.folder / "began").exists)
+        lab.out("ip link set to-n1 down")
+        self.assertIn("Unable to contact", lab.refusal("on n1 env MUSTER_RETRY_SECONDS=0 timeout 55 squeue"))
+        lab.out("ip link set to-n1 up; touch go")
+        until(lambda: lab.out("sacct -nPX --name own -o State"), "COMPLETED")
+
     @needs("faketime")
     @in_lab("--nodes 1")
     def test_a_clock_that_leaps_and_is_put_right(self, lab):
