@@ -1,6 +1,7 @@
 //! Which card each of the GPUs that a group declares is.
 
 use std::cmp::Reverse;
+use std::fs;
 use std::path::Path;
 
 use muster_conf::Gres;
@@ -105,6 +106,12 @@ impl Gpus {
                 files.push(name);
             }
         }
+        // CUDA counts the undeclared cards too, and without NVML only their files show them.
+        if !has(Vendor::Nvidia) && files.iter().any(|file| is_nvidia_card(file)) {
+            let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
+            let devices = devices.map(|device| device.path().to_string_lossy().into_owned());
+            files.extend(devices.filter(|file| is_nvidia_card(file)));
+        }
         files.sort_by(|a, b| hostlist::natural_cmp(a, b));
         files.dedup();
         for file in files {
@@ -151,6 +158,10 @@ impl Gpus {
         self.cards.push(Card::default());
         self.cards.len() - 1
     }
+}
+
+fn is_nvidia_card(file: &str) -> bool {
+    file.strip_prefix("/dev/nvidia").is_some_and(|minor| minor.parse::<u8>().is_ok())
 }
 
 fn describe(card: &Card) -> String {
