@@ -539,7 +539,7 @@ impl Agent {
 
     fn record(&mut self, run: RunKey, entry: Entry) {
         if let Entry::Ending(pb::RunEnd { fault: Some(fault), .. })
-        | Entry::Gone(pb::RunEnd { fault: Some(fault), ending: 0, .. }) = &entry
+        | Entry::Gone(pb::RunEnd { epilog_fault: Some(fault), .. }) = &entry
             && !fault.message.is_empty()
         {
             warn!("job {}: {}", run.job, fault.message);

@@ -1,5 +1,6 @@
 //! A job that `srun` or `salloc` holds or runs in, followed through restarts of the daemons.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use muster_proto::client::{self, Client};
@@ -91,10 +92,16 @@ impl Job {
 
     /// Waits for the nodes. If that is given up, so is the job.
     pub async fn granted(&mut self, options: &JobOptions, signals: &mut Signals) -> Result<pb::Allocation> {
-        let announced =
-            self.queued && !options.quiet && options.immediate.is_none_or(|wait| wait > Duration::from_secs(1));
-        if announced {
-            output::note(format_args!("job {} queued and waiting for resources", self.id));
+        let may_announce = !options.quiet && options.immediate.is_none_or(|wait| wait > Duration::from_secs(1));
+        let id = self.id;
+        let announced = Cell::new(false);
+        let announce = || {
+            if may_announce && !announced.replace(true) {
+                output::note(format_args!("job {id} queued and waiting for resources"));
+            }
+        };
+        if self.queued {
+            announce();
         }
         let mut watcher = self.news.clone();
         let impatient = async {
@@ -109,12 +116,16 @@ impl Job {
             }
         };
         let settled = |news: &pb::JobNews| {
+            // A job that had nodes at once is queued after all if one of them could not start it.
+            if news.state() == JobState::Pending {
+                announce();
+            }
             news.allocation.is_some() && news.state() == JobState::Running || news.state() >= JobState::Completed
         };
         let cause = tokio::select! {
             news = self.until(settled) => match news.allocation.clone() {
                 Some(allocation) if news.state() == JobState::Running => {
-                    if announced {
+                    if announced.get() {
                         output::note(format_args!("job {} has been allocated resources", self.id));
                     }
                     return Ok(allocation);

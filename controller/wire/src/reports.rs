@@ -44,19 +44,9 @@ pub fn problem(health: &pb::Health) -> Option<String> {
 
 pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport {
     let run = report.run.unwrap_or_default();
-    let fault = |fault: &pb::Fault| Fault {
-        kind: match fault.kind() {
-            pb::FaultKind::Node => FaultKind::Node,
-            pb::FaultKind::User => FaultKind::User,
-            pb::FaultKind::Epilog => FaultKind::Epilog,
-            pb::FaultKind::Broken => FaultKind::Broken,
-            pb::FaultKind::Unwell => FaultKind::Unwell,
-            pb::FaultKind::Account => FaultKind::Account,
-            pb::FaultKind::Lost => FaultKind::Lost,
-            pb::FaultKind::TimeLimit => FaultKind::TimeLimit,
-        },
-        message: shortened(&fault.message).to_string(),
-    };
+    // An agent of release 0.1 gives the epilog's fault in the place of the run's.
+    let mut faults = report.epilog_fault.iter().chain(&report.fault);
+    let epilog_fault = faults.find(|fault| fault.kind() == pb::FaultKind::Epilog);
     RunReport {
         run: RunKey { job: JobId(run.job), attempt: Attempt(run.attempt) },
         phase: match report.phase() {
@@ -66,7 +56,8 @@ pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport
             pb::RunPhase::Ending => RunPhase::Ending,
             pb::RunPhase::Gone => RunPhase::Gone,
         },
-        fault: report.fault.as_ref().map(fault),
+        fault: report.fault.as_ref().and_then(run_fault),
+        epilog_error: epilog_fault.map(|fault| shortened(&fault.message).to_string()),
         clock: report.clock.map(|clock| RunClock {
             age: Span(clock.age_millis),
             time_left: clock.time_left_millis.map(Span),
@@ -79,6 +70,20 @@ pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport
             .map(|result| (StepId(result.step), step_result(result, node, now)))
             .collect(),
     }
+}
+
+fn run_fault(fault: &pb::Fault) -> Option<Fault> {
+    let kind = match fault.kind() {
+        pb::FaultKind::Node => FaultKind::Node,
+        pb::FaultKind::User => FaultKind::User,
+        pb::FaultKind::Broken => FaultKind::Broken,
+        pb::FaultKind::Unwell => FaultKind::Unwell,
+        pb::FaultKind::Account => FaultKind::Account,
+        pb::FaultKind::Lost => FaultKind::Lost,
+        pb::FaultKind::TimeLimit => FaultKind::TimeLimit,
+        pb::FaultKind::Epilog => return None,
+    };
+    Some(Fault { kind, message: shortened(&fault.message).to_string() })
 }
 
 fn step_result(result: &pb::StepResult, node: NodeId, now: Timestamp) -> StepResult {

@@ -292,7 +292,7 @@ impl Run {
     }
 
     pub fn terminate(&mut self, order: pb::Terminate, now: Timestamp, out: &mut Vec<Action>) {
-        let end = pb::RunEnd { ending: order.ending, detail: order.detail, fault: None };
+        let end = pb::RunEnd { ending: order.ending, detail: order.detail, ..Default::default() };
         match order.step.map(StepId) {
             Some(step) if self.running.contains(&step) => {
                 // As in Slurm, a step that is cancelled by itself gets no SIGTERM first.
@@ -317,12 +317,13 @@ impl Run {
 
     pub fn time_out(&mut self, now: Timestamp, out: &mut Vec<Action>) {
         let fault = Some(fault(FaultKind::TimeLimit, ""));
-        self.finish(pb::RunEnd { ending: Ending::TimeLimit.into(), detail: String::new(), fault }, now, out);
+        self.finish(pb::RunEnd { ending: Ending::TimeLimit.into(), fault, ..Default::default() }, now, out);
     }
 
     /// Kills the run at once.
     pub fn abandon(&mut self, fault: pb::Fault, now: Timestamp, out: &mut Vec<Action>) {
-        let end = pb::RunEnd { ending: Ending::Stale.into(), detail: fault.message.clone(), fault: Some(fault) };
+        let detail = fault.message.clone();
+        let end = pb::RunEnd { ending: Ending::Stale.into(), detail, fault: Some(fault), epilog_fault: None };
         self.finish(end, now, out);
     }
 
@@ -339,10 +340,10 @@ impl Run {
         }
     }
 
-    pub fn cleared(&mut self, fault: Option<pb::Fault>, out: &mut Vec<Action>) {
+    pub fn cleared(&mut self, epilog_fault: Option<pb::Fault>, out: &mut Vec<Action>) {
         self.busy = false;
         self.changed = true;
-        self.record(Entry::Gone(pb::RunEnd { fault: self.end.fault.clone().or(fault), ..self.end.clone() }), out);
+        self.record(Entry::Gone(pb::RunEnd { epilog_fault, ..self.end.clone() }), out);
     }
 
     pub fn acknowledge(&mut self, mut order: pb::Acknowledge, out: &mut Vec<Action>) {
@@ -375,6 +376,7 @@ impl Run {
             run: wire_key(self.key),
             phase: self.phase.into(),
             fault: self.end.fault.clone(),
+            epilog_fault: self.end.epilog_fault.clone(),
             running_steps: self.running.iter().map(|step| step.0).collect(),
             ended_steps: self.unacknowledged.values().filter_map(result).collect(),
             clock: None,

@@ -385,7 +385,10 @@ impl<'a> Step<'a> {
         if self.end.is_none() && self.is_working() {
             self.fault = Some(fault(FaultKind::Lost, why));
         }
-        self.end_from_outside(pb::RunEnd { ending: Ending::Stale.into(), detail: why.into(), fault: None }, true);
+        self.end_from_outside(
+            pb::RunEnd { ending: Ending::Stale.into(), detail: why.into(), ..Default::default() },
+            true,
+        );
     }
 
     fn end_from_outside(&mut self, end: pb::RunEnd, at_once: bool) {

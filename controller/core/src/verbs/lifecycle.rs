@@ -20,12 +20,14 @@ impl Core {
         self.state.job(id).map(|job| job.parts().collect()).unwrap_or_default()
     }
 
-    /// The first phase. With one node and no prolog there is nobody to wait for, and it is the only one.
+    /// The first phase. A batch job of one node with no prolog needs no second: if the node cannot start it, it is
+    /// requeued. `srun` and `salloc` cannot give back nodes that they have been told of, so they wait for the answer.
     pub(crate) fn prepare(&mut self, leader: JobId) {
         let parts = self.parts(leader);
         let nodes: usize =
             parts.iter().filter_map(|&id| self.state.job(id)?.life().run()).map(|run| run.shares.len()).sum();
-        if nodes == 1 && self.state.config.hooks.prolog.is_none() {
+        let is_batch = self.state.job(leader).is_some_and(Job::runs_script);
+        if is_batch && nodes == 1 && self.state.config.hooks.prolog.is_none() {
             self.begin(leader);
         }
         parts.into_iter().for_each(|id| self.order_all(id, Order::Prepare));

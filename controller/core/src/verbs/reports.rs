@@ -30,6 +30,8 @@ pub struct RunReport {
     pub run: RunKey,
     pub phase: RunPhase,
     pub fault: Option<Fault>,
+    /// It drains the node, and the job's outcome stands.
+    pub epilog_error: Option<String>,
     pub running_steps: Vec<StepId>,
     pub ended_steps: Vec<(StepId, StepResult)>,
     /// In a hello, while the run is started.
@@ -65,7 +67,6 @@ pub enum FaultKind {
     /// Before any of the job's code ran on this node.
     Node,
     User,
-    Epilog,
     Lost,
     TimeLimit,
     /// As `Lost`, and the node drains.
@@ -78,7 +79,11 @@ pub enum FaultKind {
 
 impl Fault {
     fn prevented_start(&self) -> bool {
-        matches!(self.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::Account | FaultKind::User)
+        self.is_of_preparation() || self.kind == FaultKind::User
+    }
+
+    fn is_of_preparation(&self) -> bool {
+        matches!(self.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::Account)
     }
 }
 
@@ -193,6 +198,11 @@ impl Core {
 
     pub fn on_report(&mut self, node: NodeId, report: &RunReport) {
         let (key, id) = (report.run, report.run.job);
+        // An epilog may well fail where the prolog has not run, and one job must not drain node after node that way.
+        let was_unprepared = report.fault.as_ref().is_some_and(Fault::is_of_preparation);
+        if let Some(error) = report.epilog_error.as_deref().filter(|_| !was_unprepared) {
+            self.set_drain(node, Cause::Fault, Some(error));
+        }
         let run = self.state.attempt(key).and_then(|job| job.life().active());
         let Some(stage) =
             run.and_then(|run| run.share(node)).map(|share| share.stage).filter(|&stage| stage != Stage::Cleared)
@@ -215,7 +225,7 @@ impl Core {
             self.on_fault(id, node, fault);
         }
         for (step, result) in &report.ended_steps {
-            self.on_step_end(id, node, *step, result, fault.is_some_and(|fault| fault.kind != FaultKind::Epilog));
+            self.on_step_end(id, node, *step, result, fault.is_some());
         }
         if let Some(fault) = fault.filter(|fault| !fault.prevented_start()) {
             self.on_fault(id, node, fault);
@@ -290,7 +300,6 @@ impl Core {
                 let failure = Outcome::new(EndState::Failed, self.now).because(fault.message.as_str());
                 self.stop_job(id, Outcome { exit: ExitStatus { code: 1, signal: 0 }, ..failure });
             }
-            FaultKind::Epilog => self.set_drain(node, Cause::Fault, Some(&fault.message)),
             FaultKind::Lost => self.fail_on_if_alive(id, node),
             FaultKind::Broken => {
                 self.set_drain(node, Cause::Fault, Some(&fault.message));

@@ -162,12 +162,28 @@ impl Bench {
     pub fn report(&mut self, node: NodeId, run: RunKey, phase: RunPhase, ended_steps: Vec<(StepId, StepResult)>) {
         self.core.on_report(
             node,
-            &RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps, clock: None },
+            &RunReport {
+                run,
+                phase,
+                fault: None,
+                epilog_error: None,
+                running_steps: Vec::new(),
+                ended_steps,
+                clock: None,
+            },
         );
     }
 
     pub fn report_fault(&mut self, node: NodeId, run: RunKey, phase: RunPhase, fault: Option<Fault>) {
-        let report = RunReport { run, phase, fault, running_steps: Vec::new(), ended_steps: Vec::new(), clock: None };
+        let report = RunReport {
+            run,
+            phase,
+            fault,
+            epilog_error: None,
+            running_steps: Vec::new(),
+            ended_steps: Vec::new(),
+            clock: None,
+        };
         self.core.on_report(node, &report);
     }
 

@@ -60,6 +60,19 @@ fn order(bench: &mut Bench, nodes: &str, action: NodeAction) {
     bench.core.update_nodes(&user(0), &update).unwrap();
 }
 
+fn fail_epilog(bench: &mut Bench, job: JobId, earlier: Option<FaultKind>) {
+    let report = RunReport {
+        run: bench.job(job).run_key(),
+        phase: RunPhase::Gone,
+        fault: earlier.map(|kind| Fault { kind, message: "it went wrong".into() }),
+        epilog_error: Some("Epilog error".into()),
+        running_steps: Vec::new(),
+        ended_steps: Vec::new(),
+        clock: None,
+    };
+    bench.core.on_report(NodeId(0), &report);
+}
+
 fn everywhere(_: u32, _: JobId) -> Option<FaultKind> {
     Some(FaultKind::Node)
 }
@@ -158,8 +171,32 @@ fn a_failed_epilog_is_not_forgotten_when_the_nodes_health_returns() {
     let mut bench = Bench::new(FOUR_NODES);
     let job = bench.submit(nodes(1, 60));
     bench.core.on_health(NodeId(0), Some("a fan has stopped"));
-    let fault = Fault { kind: FaultKind::Epilog, message: "Epilog error".into() };
-    bench.report_fault(NodeId(0), bench.job(job).run_key(), RunPhase::Gone, Some(fault));
+    fail_epilog(&mut bench, job, None);
     bench.core.on_health(NodeId(0), None);
     assert_eq!(reason_of(&bench, 0), Some("Epilog error"));
+}
+
+#[test]
+fn a_failed_epilog_drains_the_node_however_the_job_ended_unless_it_was_never_prepared() {
+    for (earlier, expected) in
+        [(FaultKind::TimeLimit, "n1"), (FaultKind::User, "n1"), (FaultKind::Lost, "n1"), (FaultKind::Account, "")]
+    {
+        let mut bench = Bench::new(FOUR_NODES);
+        let job = bench.submit(nodes(1, 60));
+        fail_epilog(&mut bench, job, Some(earlier));
+        assert_eq!(drained(&bench), expected, "{earlier:?}");
+    }
+}
+
+#[test]
+fn an_srun_that_meets_an_unwell_node_gets_another() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let parts = vec![asking(nodes(1, 60))];
+    let submission = Submission { key: 0, kind: JobKind::Attached, parts, session: 0, history: Default::default() };
+    let job = bench.core.submit(&user(1), &submission).unwrap().job;
+    bench.core.advance();
+    assert_eq!(bench.hosts(job), "n1");
+    bench.core.on_health(NodeId(0), Some("a mount is missing"));
+    play(&mut bench, |node, _| (node == 0).then_some(FaultKind::Unwell));
+    assert_eq!((bench.state(job), bench.hosts(job)), (JobState::Running, "n2".into()));
 }

@@ -45,7 +45,15 @@ fn return_with(bench: &mut Bench, job: JobId, clock: Option<RunClock>) {
         address: None,
         peer_address: bench.peer_address,
         problem: None,
-        runs: vec![RunReport { run, phase, fault: None, running_steps: Vec::new(), ended_steps: Vec::new(), clock }],
+        runs: vec![RunReport {
+            run,
+            phase,
+            fault: None,
+            epilog_error: None,
+            running_steps: Vec::new(),
+            ended_steps: Vec::new(),
+            clock,
+        }],
         receipts: Default::default(),
     };
     bench.core.on_hello(NodeId(0), hello);

@@ -52,6 +52,7 @@ fn reconnect_node_of(bench: &mut Bench, job: JobId) {
         run: bench.job(job).run_key(),
         phase: RunPhase::Started,
         fault: None,
+        epilog_error: None,
         running_steps: vec![StepId::BATCH],
         ended_steps: Vec::new(),
         clock: None,
