@@ -58,7 +58,8 @@ class Restarts(Case):
 
     @in_lab("--nodes 4", conf="SlurmdTimeout=10")
     def test_jobs_whose_agent_stays_dead_end_before_they_can_run_elsewhere(self, lab):
-        job = started(lab, "", "echo $$ >pid; exec sleep 600")
+        # Otherwise it is running on another node before its requeue can be seen.
+        job = started(lab, "-w n1", "echo $$ >pid; exec sleep 600")
         pid = int(until(lambda: lab.read("pid")))
         lab.out("daemon kill n1")
         until(lambda: lab.state(job) != "RUNNING")
