@@ -31,6 +31,7 @@ use crate::hardware::{self, Detected, Offer};
 use crate::health::{Checks, Concern, Problems};
 use crate::job_files::JobFiles;
 use crate::jobs::{self, Jobs, Unprepared};
+use crate::leftovers::Marker;
 use crate::link::{self, Link};
 use crate::memory::{self, Budgets};
 use crate::settings::Settings;
@@ -134,7 +135,9 @@ impl Agent {
         if let Some(why) = &without_cgroups {
             info!("using no cgroups ({why}): tasks are pinned, followed by a subreaper, and their memory is polled");
         }
-        let mut supervisors = Supervisors::new(&spool.path, sender.clone())?;
+        let marker = Marker::open(&startup.run_dir, &startup.node)
+            .with_context(|| format!("cannot write to {}", startup.run_dir.display()))?;
+        let mut supervisors = Supervisors::new(&spool.path, marker, sender.clone())?;
         supervisors.start_fork_server(cgroups.as_ref()).context("cannot start muster-step")?;
         let detected = Detected::look(cgroups.as_ref()).await?;
 

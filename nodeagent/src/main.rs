@@ -9,6 +9,7 @@ mod health;
 mod hooks;
 mod job_files;
 mod jobs;
+mod leftovers;
 mod link;
 mod memory;
 mod peers;

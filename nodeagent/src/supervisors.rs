@@ -6,7 +6,6 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream as StdStream;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -27,6 +26,7 @@ use tokio::time::timeout;
 
 use crate::agent::{Event, Events};
 use crate::cgroups::Cgroups;
+use crate::leftovers::Marker;
 
 /// How long a supervisor waits for another step. In a burst of short jobs, that saves each a fork.
 const IDLE_LIFE: Span = Span(500);
@@ -58,6 +58,7 @@ pub enum News {
 pub struct Supervisors {
     program: PathBuf,
     spool: PathBuf,
+    marker: Marker,
     events: Events,
     fork_server: Option<(Child, StdStream)>,
     all: HashMap<SupervisorId, Supervisor>,
@@ -70,11 +71,22 @@ pub struct Supervisors {
 }
 
 impl Supervisors {
-    pub fn new(spool: &Path, events: Events) -> anyhow::Result<Self> {
+    pub fn new(spool: &Path, marker: Marker, events: Events) -> anyhow::Result<Self> {
         let program = std::env::current_exe()?.with_file_name("muster-step");
         ensure!(program.is_file(), "{} is missing; it belongs beside musterd", program.display());
         let (all, by_step, idle, holding) = Default::default();
-        Ok(Self { program, spool: spool.into(), events, fork_server: None, all, by_step, idle, holding, last_id: 0 })
+        Ok(Self {
+            program,
+            spool: spool.into(),
+            marker,
+            events,
+            fork_server: None,
+            all,
+            by_step,
+            idle,
+            holding,
+            last_id: 0,
+        })
     }
 
     /// Returns the steps that are still being supervised, each with its lease.
@@ -93,6 +105,9 @@ impl Supervisors {
             self.assign(id, step);
             steps.push((step, Timestamp(hello.lease)));
         }
+        if steps.is_empty() {
+            self.marker.end_leftovers(self.fork_server.as_ref().and_then(|(server, _)| server.id())).await?;
+        }
         Ok(steps)
     }
 
@@ -107,7 +122,8 @@ impl Supervisors {
     pub fn start_fork_server(&mut self, cgroups: Option<&Cgroups>) -> io::Result<()> {
         let (ours, theirs) = StdStream::pair()?;
         let mut command = Command::new(&self.program);
-        command.arg("--serve").current_dir(&self.spool).env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        command.arg("--serve").current_dir(&self.spool).env_clear().stdin(OwnedFd::from(theirs));
+        command.stdout(self.marker.for_output()?);
         let child = command.envs(std::env::var_os("TZ").map(|zone| ("TZ", zone))).spawn()?;
         if let Some((cgroups, pid)) = cgroups.zip(child.id()) {
             cgroups.shelter(pid)?;

@@ -103,6 +103,17 @@ class SilentNodes(Case):
         lab.out("ip link set to-n1 down")
         until(lambda: lab.read("began"), "0 n1\n1 n2\n", patience=45)
 
+    @in_lab("--nodes 2")
+    def test_a_job_whose_spool_is_removed_ends_before_it_runs_again_and_no_other_does(self, lab):
+        other = lab.submit(f"-w n2 {BEATS}")
+        lab.submit("-w n1 --wrap 'until [ -e go ]; do echo ${SLURM_RESTART_COUNT:-0} >>beats; sleep 0.05; done'")
+        until(lambda: lab.read("beats") and lab.read("began"))
+        lab.out("daemon kill n1; rm -r $LAB_DIR/spool/n1; daemon start n1")
+        until(lambda: lab.read("beats").count("1") > 10)
+        beats = lab.read("beats").split()
+        self.assertEqual(beats, sorted(beats))
+        self.assertEqual(outcomes(lab, other), ["RUNNING|0:0"])
+
     def test_a_local_node_whose_agent_is_killed_is_not_gone_before_its_job(self):
         config = """groups.burst = { max = 2, cpus = 1, memory = "1G", provider = { kind = "local" } }
                     partitions.burst = { groups = ["burst"], default = true }"""
@@ -143,7 +154,8 @@ class AbsentController(Case):
         lab.out(f"(MUSTER_RETRY_SECONDS=0 salloc -J own sh -c 'touch began; {GATE}; exit 4'; touch ended) >/dev/null 2>&1 &")
         until((lab.folder / "began").exists)
         kill_controller(lab)
-        lab.out("touch go")
+        # As an upgrade does.
+        lab.out("cp $LAB_DIR/bin/muster muster; mv muster $LAB_DIR/bin/muster; touch go")
         until((lab.folder / "ended").exists)
         ended = time.time()
         lab.out("sleep 4; daemon start login")
