@@ -58,6 +58,7 @@ pub fn open(report: &pb::RunReport, is_sealed: impl Fn(&[u8], &Seal) -> bool) ->
         job: opened(&kept.job, &is_sealed)?,
         steps: kept.steps.iter().filter_map(step).collect(),
         next_step: kept.next_step,
+        may_be_stale: kept.may_be_stale,
         ended_in_history: None,
     })
 }

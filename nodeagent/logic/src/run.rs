@@ -394,6 +394,7 @@ impl Run {
         let receipts = pb::Receipts {
             job: self.job.receipt.clone(),
             steps: self.receipts.values().cloned().collect(),
+            may_be_stale: self.is_unconfirmed && self.running.is_empty(),
             next_step: self.launched.range(..StepId::BATCH).next_back().map_or(0, |last| last.0 + 1),
         };
         pb::RunReport { clock, receipts: Some(Box::new(receipts)), ..self.report(now) }

@@ -23,6 +23,8 @@ pub struct Receipts {
     pub steps: Vec<(StepId, StepReceipt)>,
     /// Above those of all the steps that the node has had.
     pub next_step: u32,
+    /// No lease shows that the last controller had not given the run up.
+    pub may_be_stale: bool,
     /// If the job has left memory, when it ended.
     pub ended_in_history: Option<Timestamp>,
 }
@@ -57,6 +59,13 @@ impl Core {
                 self.adopt_step(key.job, node, *id, step);
             }
         }
+        let is_script_host =
+            |job: &Job| job.runs_script() && job.life().alive().is_some_and(|run| run.shares[0].node == node);
+        let is_doubtful = report.phase <= RunPhase::Started && receipts.is_some_and(|receipts| receipts.may_be_stale);
+        if is_doubtful && self.state.job(key.job).is_some_and(is_script_host) {
+            // Its script would start now, perhaps after a later attempt's.
+            return self.fail_on(key.job, node);
+        }
         self.confirm_if_alive(node, report);
     }
 
@@ -69,6 +78,9 @@ impl Core {
             _ => None,
         };
         let Some(job) = task.or(self.state.job(key.job)) else { return receipts.ended_in_history.is_none_or(is_after) };
+        if job.id != key.job && self.state.job(key.job).is_some_and(|other| !other.is_pending()) {
+            return false;
+        }
         let is_same_job = job.status.submitted == part.status.submitted && job.shape.owner == part.shape.owner;
         is_same_job
             && match job.life() {
@@ -157,6 +169,10 @@ impl Core {
 
     /// Gives a task that is still waiting in the backup the record and id that it has had since.
     fn single_out(&mut self, array: JobId, index: u32, id: JobId) {
+        // A command may have split the task off since the restore, and left its id to the others.
+        if self.state.job(id).is_some_and(|job| job.is_pending() && !job.status.member.indices().contains(index)) {
+            self.emit(Event::Renumbered { from: id, to: self.next_id() });
+        }
         let Some(holder) = self.task(array, index).filter(|job| job.is_pending()) else { return };
         let holder_id = holder.id;
         let mut others = holder.status.member.indices();

@@ -236,7 +236,7 @@ impl Core {
         }
     }
 
-    fn next_id(&self) -> JobId {
+    pub(super) fn next_id(&self) -> JobId {
         JobId(self.state.counters.last_job.saturating_add(1).max(self.state.config.jobs.first_id))
     }
 

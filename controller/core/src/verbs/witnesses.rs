@@ -89,10 +89,16 @@ impl Core {
 
     pub(super) fn needed_witnesses(&self) -> NeededWitnesses {
         let mut needed = NeededWitnesses::default();
-        for node in self.state.nodes().iter().filter(|node| !node.occupants.is_empty() || node.is_ready()) {
-            let Some(terms) = &node.record.lease else { continue };
+        for node in self.state.nodes() {
+            let is_staying = node.record.rental.as_ref().is_none_or(Rental::is_usable);
+            let may_get_jobs = node.link.heard.is_some() && node.in_service() && is_staying;
+            let Some(terms) = node.record.lease.as_ref().filter(|_| may_get_jobs || !node.occupants.is_empty()) else {
+                continue;
+            };
+            // It may have taken up an offer without the controller's hearing of that.
+            let offered = node.link.offered.iter().flatten().map(|(candidate, _)| candidate);
+            let witnesses = terms.witnesses.iter().chain(&terms.former_witnesses).chain(offered);
             let set = if node.link.connected { &mut needed.by_connected } else { &mut needed.by_disconnected };
-            let witnesses = terms.witnesses.iter().chain(&terms.former_witnesses);
             set.extend(witnesses.filter(|&&witness| self.state.node(witness).offer.elastic));
         }
         needed

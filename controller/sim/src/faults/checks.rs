@@ -196,7 +196,7 @@ impl World {
                 .filter(|job| job.family() == id && job.life().ended().is_some())
                 .map(Job::multiplicity)
                 .sum();
-            let is_its_own = jobs.iter().filter(|job| job.status.submit_key == key).map(|job| job.id).eq([id]);
+            let is_its_own = jobs.iter().filter(|job| job.status.submit_key == key).map(Job::family).eq([id]);
             self.require(on_record == count && is_its_own, || {
                 format!("job {id} was acknowledged, and is lost or was taken twice")
             });
