@@ -131,8 +131,11 @@ impl Core {
                             && (rental.power == Power::Booting || self.state.node(id).link.connected) => {}
                     Power::Releasing
                         if rental.instance.is_none() && asked.is_some_and(|asked| asked - rental.since < LAG) => {}
-                    Power::Booting => self.fail_boot(id, "was lost by its provider while it booted"),
-                    Power::On | Power::Releasing => self.end_rental(id),
+                    // A node with jobs is booting only in a backup.
+                    Power::Booting if self.state.node(id).occupants.is_empty() => {
+                        self.fail_boot(id, "was lost by its provider while it booted")
+                    }
+                    Power::Booting | Power::On | Power::Releasing => self.end_rental(id),
                 },
             }
         }

@@ -150,6 +150,7 @@ impl World {
             self.users.requeued.insert(id);
         }
         let filter = JobFilter { jobs: vec![selector], ..JobFilter::default() };
+        let mut revived: Vec<Job> = Vec::new();
         self.with_core(|core| {
             for (at, action) in actions.iter().enumerate() {
                 // A hold from a restore is for the administrator to lift.
@@ -157,9 +158,21 @@ impl World {
                 if *action == Action::Release && core.select(&filter.jobs[0]).iter().any(is_restored) {
                     continue;
                 }
+                let ended = core.select(&filter.jobs[0]).into_iter().filter(|job| job.life().ended().is_some());
+                let ended: Vec<JobId> = ended.map(|job| job.id).collect();
                 core.control(&root(), &filter, action, key * 10 + at as u64);
+                revived.extend(
+                    ended.iter().filter_map(|&id| core.state().job(id)).filter(|job| job.is_pending()).cloned(),
+                );
             }
         });
+        // To cancel a job that a restore holds and then requeue it is to release it.
+        for job in revived {
+            let is_lost_attempt = |run: &RunKey| run.job == job.id && run.attempt >= job.status.attempt;
+            if self.summary.restores > 0 && self.truth.prepared.keys().any(is_lost_attempt) {
+                self.check_release(&job);
+            }
+        }
     }
 
     /// A script starts one step on all of its job's nodes, and keeps asking while it lives.
