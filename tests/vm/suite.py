@@ -1,5 +1,6 @@
 """Runs inside the guest: 2 sockets x 2 cores x 2 threads, a NUMA node for each socket, cgroup v2 and systemd."""
 
+import signal
 import subprocess
 import tempfile
 import unittest
@@ -239,6 +240,24 @@ class WithSiblingsIdle(Node):
         self.sh.await_state(job, "FAILED")
         self.assertIn("step\n", self.sh.read("out"))
         self.assertRegex(self.sh.out(f"scontrol show job {job}"), "Restarts=0 .*ExitCode=3:0")
+
+    def test_a_restore_leads_back_to_systemd_with_the_running_job(self):
+        self.sh.out("muster backup muster.backup")
+        job = self.sbatch("-o out", f"touch up; {GATE}; srun echo step")
+        until((self.sh.folder / "up").exists)
+        self.sh.out("systemctl stop musterctld; rm -r /var/lib/muster/*")
+        with (self.sh.folder / "log").open("w") as log:
+            command = ["musterctld", "--restore", "muster.backup"]
+            with subprocess.Popen(command, cwd=self.sh.folder, stderr=log, stdout=log) as by_hand:
+                try:
+                    until(lambda: "is listening" in self.sh.read("log"))
+                finally:
+                    by_hand.send_signal(signal.SIGINT)
+        self.sh.out("systemctl start musterctld")
+        until(lambda: self.sh.run(f"squeue -h -j {job} -o %T").stdout, "RUNNING\n")
+        self.sh.write("go", "")
+        self.sh.await_state(job, "COMPLETED")
+        self.assertEqual(self.sh.read("out"), "step\n")
 
 
 class WithSmtOff(Node):
