@@ -88,7 +88,10 @@ impl Core {
     fn next_timer(&self, from: Bound<(Timestamp, JobId)>) -> Option<(Timestamp, JobId)> {
         let has_to_wait = |job: &Job| match job.life() {
             // Its node keeps the time limit meanwhile, and knows better than the controller whether it was reached.
-            Life::Running(run) => run.eviction.is_none() && !self.state.node(run.shares[0].node).link.connected,
+            Life::Running(run) => {
+                let is_evicted = run.eviction.as_ref().is_some_and(|eviction| eviction.at <= self.now);
+                !is_evicted && !self.state.node(run.shares[0].node).link.connected
+            }
             // After a restore it may be running by now.
             Life::Preparing(run) => run.nodes().any(|node| self.is_awaited(self.state.node(node))),
             // Whoever waits for the job, or is to get mail, reads it from memory.

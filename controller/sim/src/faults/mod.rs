@@ -208,10 +208,11 @@ mod tests {
     }
 
     /// A spool that outlived its lease meets a restore, an offered witness is released, an array is split before its
-    /// task is adopted, and a node that a backup has as booting is lost. Each comes once in tens of thousands of seeds.
+    /// task is adopted, a node that a backup has as booting is lost, and the clock leaps in a preempted job's grace
+    /// time. Each comes once in tens of thousands of seeds.
     #[test]
     fn rare_seeds_keep_every_promise() {
-        for seed in [28905, 31776, 42051, 66595] {
+        for seed in [28905, 31776, 42051, 66595, 89489] {
             super::run(seed).unwrap_or_else(|failure| panic!("{failure}"));
         }
     }
