@@ -3,6 +3,7 @@
 //! Its owner tells a [`Core`] the time, calls verbs on it, lets it [`schedule`](Core::schedule), and then takes
 //! the [`Changes`] and [`Effect`]s. The changes must be durable before any effect or reply leaves.
 
+pub mod addresses;
 pub mod domain;
 mod effect;
 pub mod explain;

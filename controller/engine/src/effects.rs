@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
+use muster_core::addresses::{AgentHost, Connections};
 use muster_core::domain::{Digest, GroupId, Instance, Launcher, Name, NodeId, Receipt, StepReceipt};
 use muster_core::{Effect, LaunchCall, Listing, Notice};
 use muster_model::{RunKey, Span, StepId};
@@ -10,7 +11,6 @@ use muster_proto::pb::ClusterEvent;
 use muster_proto::tls::ClusterKey;
 use muster_store::Store;
 use muster_store::receipts::{encode_job, encode_step};
-use muster_wire::hosts::{Connections, Host};
 use muster_wire::notices;
 use muster_wire::orders::{Orders, Supplies};
 
@@ -68,7 +68,7 @@ impl Connections for OrderSupplies<'_> {
         self.links.own_address(node)
     }
 
-    fn host(&self, node: NodeId) -> Option<&Host> {
+    fn host(&self, node: NodeId) -> Option<&AgentHost> {
         self.links.host(node)
     }
 }

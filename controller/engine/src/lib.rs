@@ -10,6 +10,7 @@ mod inputs;
 mod journal;
 mod links;
 mod mail;
+mod overrides;
 mod receipts;
 pub mod requests;
 mod revocations;

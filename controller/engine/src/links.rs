@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use muster_core::State;
+use muster_core::addresses::AgentHost;
 use muster_core::domain::{Certificate, NodeId, Usage};
 use muster_core::verbs::{Hello, Receipts};
 use muster_model::{RunKey, StepId};
@@ -11,7 +12,7 @@ use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
 use muster_proto::pb::{self, NodeInfo};
 use muster_proto::tls::ClusterKey;
-use muster_wire::hosts::Host;
+use muster_wire::hosts::agent_host;
 use muster_wire::{certificates, fencing, reports, status};
 use tokio::sync::mpsc;
 use tonic::Status;
@@ -50,7 +51,7 @@ struct Link {
     connection: Connection,
     /// What only the agent knows. Empty until its hello.
     info: NodeInfo,
-    host: Host,
+    host: AgentHost,
 }
 
 pub type UsageSender = mpsc::UnboundedSender<Vec<(StepId, Usage)>>;
@@ -87,7 +88,7 @@ impl Links {
         self.links.get(&node).and_then(|link| link.connection.local).unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
 
-    pub fn host(&self, node: NodeId) -> Option<&Host> {
+    pub fn host(&self, node: NodeId) -> Option<&AgentHost> {
         self.links.get(&node).map(|link| &link.host)
     }
 
@@ -163,9 +164,10 @@ impl Engine {
         }
         self.links.last_serial += 1;
         let id = LinkId { node, serial: self.links.last_serial };
-        self.links
-            .links
-            .insert(id.node, Link { serial: id.serial, connection, info: NodeInfo::default(), host: Host::default() });
+        self.links.links.insert(
+            id.node,
+            Link { serial: id.serial, connection, info: NodeInfo::default(), host: AgentHost::default() },
+        );
         self.core.on_disconnect(id.node);
         Ok(id)
     }
@@ -207,7 +209,7 @@ impl Engine {
                 if self.core.may_adopt_from(node) {
                     report.receipts = receipts_of(&hello, &self.setup.key, &self.store);
                 }
-                link.host = Host::of(&hello);
+                link.host = agent_host(&hello);
                 let pb::Hello { hardware, version, os, peer_port, boot_time, agent_start_time, .. } = *hello;
                 let pb::Hardware { smt, not_enforced, .. } = hardware.unwrap_or_default();
                 link.info = NodeInfo {

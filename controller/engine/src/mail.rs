@@ -206,7 +206,7 @@ impl Writer<'_> {
         ];
         variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))));
         if let Some(run) = run {
-            variables.push(("SLURM_JOB_NODELIST", state.hostlist(run.shares.iter().map(|share| share.node))));
+            variables.push(("SLURM_JOB_NODELIST", state.hostlist(run.all_nodes())));
         }
         if let Some(array) = job.array().and_then(|array| state.array(array)) {
             variables.extend([

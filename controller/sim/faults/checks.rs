@@ -168,7 +168,7 @@ impl World {
         let (Some(job), Some(script)) = (self.truth.job(run.job), self.truth.scripts.get(&run)) else { return };
         let has_had = self.now - script.started;
         let is_early = job.shape.time_limit().finite().is_some_and(|limit| has_had + TIME_LIMIT_TOLERANCE < limit);
-        let is_alone = job.parts().count() == 1 && job.life().run().is_some_and(|run| run.shares.len() == 1);
+        let is_alone = job.parts().count() == 1 && job.life().run().is_some_and(|run| run.allocations.len() == 1);
         let is_wrong = is_early && is_alone && self.scenario.trouble != Trouble::Anything;
         self.require(!is_wrong, || format!("{run} was timed out after {has_had}"));
     }

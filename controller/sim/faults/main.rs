@@ -1,9 +1,9 @@
 //! A whole cluster under faults, from a seed: `faults COUNT [FIRST_SEED]`. A failing seed prints its history, and
 //! replays with a count of 1.
 //!
-//! The engine, its core and its store are the real ones, and so is the agents' logic. The network, the supervisors, the
-//! provider and the users are models. For a while things go wrong; then they stop going wrong, and everything must come
-//! right. The promises are checked all along.
+//! The engine, its core and its store are the real ones, and so is the logic of agents and supervisors. The network, the
+//! tasks, the provider and the users are models. For a while things go wrong; then they stop going wrong, and everything
+//! must come right. The promises are checked all along.
 
 mod checks;
 mod cloud;

@@ -61,7 +61,7 @@ impl HistoryPages {
         let mut page = Page::new(&name, *now, *detail);
         let keys = &self.keys[self.keys_done..self.keys.len().min(self.keys_done + HISTORY_PAGE)];
         let progress = self.history.read_while(query, keys, self.next_step, |found| {
-            page.add_stored(&found.job, &found.ended_steps, &query.filter.jobs, found.throttle);
+            page.add_stored(&found.job, found.request, &found.ended_steps, &query.filter.jobs, found.throttle);
             !page.is_full()
         })?;
         self.keys_done += progress.keys_done;

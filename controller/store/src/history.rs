@@ -11,6 +11,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
 use crate::stored::decode;
+use crate::write_set::ContentKey;
 use crate::{Error, NOT_ENDED, Store, WAITING_TASKS, content, content_key, open_read_only};
 
 pub struct History(Connection);
@@ -26,6 +27,8 @@ pub struct Query {
 
 pub struct StoredJob {
     pub job: Job,
+    /// The keys of its shape and labels, which are equal where those are.
+    pub request: [ContentKey; 2],
     pub ended_steps: Vec<(StepId, Step)>,
     pub throttle: Option<u32>,
     /// The first of its steps that was left for another reading.
@@ -48,11 +51,6 @@ fn family(connection: &Connection, id: JobId) -> Result<Vec<Place>, Error> {
                UNION ALL SELECT family, position, key FROM jobs WHERE family = ?1 AND family != key >> 30";
     let mut statement = connection.prepare_cached(sql)?;
     Ok(statement.query_map([id.0], |row| Place::try_from(row))?.collect::<Result<_, _>>()?)
-}
-
-fn job_at(connection: &Connection, reader: &mut JobReader, key: i64) -> Result<Option<Job>, Error> {
-    let mut statement = connection.prepare_cached(&format!("SELECT {JOB_COLUMNS} FROM jobs WHERE key = ?"))?;
-    statement.query([key])?.next()?.map(|row| reader.read(connection, row)).transpose()
 }
 
 /// The keys of the last attempt of each job.
@@ -220,14 +218,21 @@ impl History {
         key: i64,
         first_step: StepId,
     ) -> Result<Option<StoredJob>, Error> {
-        let Some(job) = job_at(&self.0, reader, key)?.filter(|job| query.matches(job)) else { return Ok(None) };
+        let mut statement = self.0.prepare_cached(&format!("SELECT {JOB_COLUMNS} FROM jobs WHERE key = ?"))?;
+        let mut rows = statement.query([key])?;
+        let Some(row) = rows.next()? else { return Ok(None) };
+        let job = reader.read(&self.0, row)?;
+        if !query.matches(&job) {
+            return Ok(None);
+        }
+        let request = [row.get("shape")?, row.get("labels")?];
         let mut steps = Vec::new();
         let next_step = if query.steps { ended_steps(&self.0, key, first_step, &mut steps)? } else { None };
         let throttle = match job.array() {
             Some(array) if job.is_pending() => self.throttle(array)?,
             _ => None,
         };
-        Ok(Some(StoredJob { job, ended_steps: steps, throttle, next_step }))
+        Ok(Some(StoredJob { job, request, ended_steps: steps, throttle, next_step }))
     }
 
     fn throttle(&self, array: JobId) -> Result<Option<u32>, Error> {

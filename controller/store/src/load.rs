@@ -124,7 +124,8 @@ impl Loader {
 
     fn add_job(&mut self, job: Job) -> Result<(), Error> {
         if let Some(run) = job.life().run()
-            && (run.shares.is_empty() || run.shares.iter().any(|share| share.node.0 as usize >= self.nodes.len()))
+            && (run.allocations.is_empty()
+                || run.allocations.iter().any(|allocation| allocation.node.0 as usize >= self.nodes.len()))
         {
             return Err(Error::Unreadable("one of its nodes is missing".into()));
         }

@@ -79,7 +79,7 @@ impl Store {
         for job in jobs {
             let fields = json!({
                 "id": job.id,
-                "nodes": job.life().run().map(|run| state.hostlist(run.shares.iter().map(|share| share.node))),
+                "nodes": job.life().run().map(|run| state.hostlist(run.all_nodes())),
                 "request": stored::request::Shape::of(&job.shape),
                 "labels": job.labels.to_stored(),
                 "status": job.status.to_stored(),

@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::stored::job::{Array, Status};
 use crate::stored::request::{Labels, Shape};
-use crate::stored::run::Share;
+use crate::stored::run::Allocation;
 use crate::stored::{self, Storable};
 
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     parts: Vec<PartReceipt>,
     array: Option<Array>,
-    share: Share,
+    #[serde(rename = "share")]
+    allocation: Allocation,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,15 +57,15 @@ impl PartReceipt {
 }
 
 pub fn encode_job(receipt: &domain::Receipt) -> Vec<u8> {
-    let domain::Receipt { parts, array, share } = receipt;
+    let domain::Receipt { parts, array, allocation } = receipt;
     let parts = parts.iter().map(PartReceipt::of).collect();
-    stored::to_json(&Receipt { parts, array: array.to_stored(), share: share.to_stored() }).into()
+    stored::to_json(&Receipt { parts, array: array.to_stored(), allocation: allocation.to_stored() }).into()
 }
 
 pub fn decode_job(body: &[u8]) -> Result<domain::Receipt, Error> {
-    let Receipt { parts, array, share } = serde_json::from_slice(body)?;
+    let Receipt { parts, array, allocation } = serde_json::from_slice(body)?;
     let parts = parts.into_iter().map(PartReceipt::into_core).collect::<Result<_, _>>()?;
-    Ok(domain::Receipt { parts, array: Storable::from_stored(array), share: Storable::from_stored(share) })
+    Ok(domain::Receipt { parts, array: Storable::from_stored(array), allocation: Storable::from_stored(allocation) })
 }
 
 pub fn encode_step(step: &Step) -> Vec<u8> {

@@ -3,9 +3,9 @@ use std::fs;
 use std::sync::Arc;
 
 use muster_core::domain::*;
-use muster_core::verbs::{Action, Caller, JobFilter, Selector, Submission};
+use muster_core::verbs::{Action, Caller, Hello, JobFilter, Receipts, RunPhase, RunReport, Selector, Submission};
 use muster_core::{Changes, Core, Record, State};
-use muster_model::{Attempt, JobId, Timestamp, Uid};
+use muster_model::{Attempt, JobId, RunKey, Timestamp, Uid};
 use muster_proto::pb;
 use muster_spool::journal;
 use prost::Message;
@@ -36,7 +36,7 @@ fn a_store_of_format_1_opens_whole() {
 
     assert_eq!(job(1).life().ended().map(|outcome| (outcome.state, outcome.exit.code)), Some((EndState::Failed, 3)));
     assert!(
-        matches!(job(2).life(), Life::Running(run) if run.shares.len() == 2 && run.shares[0].gpus.len() == 1 && run.steps.len() == 2)
+        matches!(job(2).life(), Life::Running(run) if run.allocations.len() == 2 && run.allocations[0].gpus.len() == 1 && run.steps.len() == 2)
     );
     assert_eq!((job(3).to_string(), job(3).status.gates.hold), ("3_[1-99:2]".into(), Some(Hold::User)));
     assert_eq!(job(4).status.gates.dependency.as_ref().unwrap().to_string(), "afterok:2(unfulfilled)");
@@ -268,6 +268,35 @@ fn a_dependencys_progress_writes_only_what_has_changed() {
     core.control(&root, &filter, &Action::Cancel, 0);
     let writes = commit(&mut store, &mut core).writes;
     assert!(writes.len() <= 6 && json!(writes).to_string().len() < 4000, "{writes:?}");
+}
+
+#[test]
+fn a_job_that_is_adopted_at_a_later_attempt_leaves_no_row_for_the_earlier() {
+    let (_folder, mut store) = open_fixture("format-1/cluster.db");
+    let mut core = cluster(&store);
+    core.catch_up_from_backup(Timestamp(0));
+    commit(&mut store, &mut core);
+
+    let job = core.state().job(JobId(2)).unwrap();
+    let allocation = job.life().run().unwrap().allocations[0].clone();
+    let node = allocation.node;
+    let run = RunKey { job: job.id, attempt: Attempt(3) };
+    let mut parts = core.state().part_receipts(job).to_vec();
+    parts[0].status.attempt = run.attempt;
+    let job = Receipt { parts: parts.into(), array: None, allocation };
+    let receipts = Receipts { job, steps: Vec::new(), next_step: 0, may_be_stale: false, ended_in_history: None };
+    let hello = Hello {
+        incarnation: "later".into(),
+        hardware: core.state().node(node).record.hardware.clone().unwrap(),
+        address: None,
+        peer_address: None,
+        problem: None,
+        runs: vec![RunReport::new(run, RunPhase::Started)],
+        receipts: [(run, receipts)].into(),
+    };
+    core.on_hello(node, hello);
+    assert!(core.state().attempt(run).is_some());
+    commit(&mut store, &mut core);
 }
 
 #[test]

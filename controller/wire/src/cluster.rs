@@ -53,7 +53,9 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
     let group = state.group_of(node);
     let jobs = || node.occupants.iter().filter_map(|occupant| state.job(occupant.job));
     let gres = |(slot, gres): (usize, &Gres)| {
-        let held = jobs().filter_map(|job| job.life().run()?.share(node.id)).flat_map(|share| share.gpus.iter());
+        let held = jobs()
+            .filter_map(|job| job.life().run()?.allocation(node.id))
+            .flat_map(|allocation| allocation.gpus.iter());
         let mut used_indices: Vec<u32> = held.filter(|gpu| offer.gpu_numbers(slot).contains(gpu)).collect();
         used_indices.sort_unstable();
         let kind = gres.kind.as_deref().unwrap_or_default().into();

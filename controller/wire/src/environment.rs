@@ -39,7 +39,7 @@ pub fn of(state: &State, job: &Job) -> Variables {
         attempt: job.status.attempt,
         start: run.started.unwrap_or(run.allocated),
         end: run.due(),
-        main_node_address: run.shares.first().map(|share| address(state, run, share.node)),
+        main_node_address: run.allocations.first().map(|allocation| address(state, run, allocation.node)),
         aws_batch_variables: state
             .partition(&run.partition)
             .is_some_and(|partition| partition.config.aws_batch_variables),
@@ -55,9 +55,9 @@ pub fn part<'a>(state: &State, job: &'a Job, run: &'a Run) -> variables::Part<'a
         name: job.name(),
         partition: &run.partition,
         ask: &job.shape.ask,
-        nodelist: state.hostlist(run.shares.iter().map(|share| share.node)),
-        cpus: run.shares.iter().map(|share| share.cores.len()).collect(),
-        tasks: counts_tasks.then(|| run.shares.iter().map(|share| share.tasks).collect()),
+        nodelist: state.hostlist(run.all_nodes()),
+        cpus: run.allocations.iter().map(|allocation| allocation.cores.len()).collect(),
+        tasks: counts_tasks.then(|| run.allocations.iter().map(|allocation| allocation.tasks).collect()),
     }
 }
 
@@ -65,7 +65,7 @@ pub fn part<'a>(state: &State, job: &'a Job, run: &'a Run) -> variables::Part<'a
 pub fn address(state: &State, run: &Run, node: NodeId) -> String {
     let is_local = |node: NodeId| state.node(node).record.address.is_some_and(|address| address.is_loopback());
     match state.node(node).record.address {
-        Some(_) if is_local(node) && !run.shares.iter().all(|share| is_local(share.node)) => {
+        Some(_) if is_local(node) && !run.allocations.iter().all(|allocation| is_local(allocation.node)) => {
             state.config.controller.clone()
         }
         Some(address) => address.to_string(),

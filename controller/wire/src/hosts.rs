@@ -1,128 +1,23 @@
-//! The addresses at which a job's nodes reach each other, so that their names resolve inside the job.
+//! Host names and addresses, as agents tell them and are told them.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
-
-use muster_core::State;
-use muster_core::domain::{Job, Node, NodeId};
+use muster_core::addresses::{AgentHost, HostList};
 use muster_model::hostlist;
 use muster_proto::pb;
 
 const MAX_HOST_NAME_BYTES: usize = 64;
 
-/// What is known from the agents' connections.
-pub trait Connections {
-    /// The controller's address as this node knows it.
-    fn own_address(&self, node: NodeId) -> IpAddr;
-    /// `None` for a node that is not connected.
-    fn host(&self, node: NodeId) -> Option<&Host>;
+pub fn agent_host(hello: &pb::Hello) -> AgentHost {
+    let name = &hello.host_name;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let is_name = (1..=MAX_HOST_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain);
+    AgentHost { name: is_name.then(|| name.clone()), address: hello.own_address.parse().ok() }
 }
 
-/// What a connected agent has said of its host.
-#[derive(Debug, Clone, Default)]
-pub struct Host {
-    /// What `hostname` prints there.
-    name: Option<String>,
-    /// From which it dials. Behind NAT the controller sees another.
-    address: Option<IpAddr>,
-}
-
-impl Host {
-    pub fn of(hello: &pb::Hello) -> Self {
-        let name = &hello.host_name;
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let is_name = (1..=MAX_HOST_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain);
-        Self { name: is_name.then(|| name.clone()), address: hello.own_address.parse().ok() }
-    }
-}
-
-struct Member<'a> {
-    node: &'a Node,
-    host: &'a Host,
-    /// From which the controller got its call.
-    seen: IpAddr,
-}
-
-impl Member<'_> {
-    /// It took its name from a launch token, so whatever DNS has for that name is an earlier machine's.
-    fn is_launched(&self) -> bool {
-        self.node.record.rental.as_ref().is_some_and(|rental| rental.enrolled)
-    }
-
-    fn address_behind_nat(&self) -> Option<IpAddr> {
-        self.host.address.filter(|own| *own != self.seen && own.is_ipv4() == self.seen.is_ipv4())
-    }
-}
-
-/// For all parts of a heterogeneous job. `receiver` is connected, which the others need not be.
-pub fn of(state: &State, job: &Job, receiver: NodeId, connections: &dyn Connections) -> Vec<pb::HostList> {
-    let runs = state.parts_of(job).filter_map(|part| part.life().run());
-    let nodes: BTreeSet<NodeId> = runs.flat_map(|run| &run.shares).map(|share| share.node).collect();
-    let unknown = Host::default();
-    let mut members = Vec::new();
-    for id in nodes {
-        let node = state.node(id);
-        if let Some(seen) = node.record.address {
-            members.push(Member { node, host: connections.host(id).unwrap_or(&unknown), seen });
-        }
-    }
-    // Most jobs are on one host that has its own name, and they should cost nothing.
-    if let [only] = &members[..]
-        && !only.is_launched()
-        && only.host.name.as_deref().and_then(|name| name.split('.').next()) == Some(only.node.name())
-    {
-        return Vec::new();
-    }
-
-    let addresses = addresses(&members, receiver, connections);
-    let mut launched = Vec::new();
-    let mut fixed = Vec::new();
-    for (member, &address) in members.iter().zip(&addresses) {
-        let list = if member.is_launched() { &mut launched } else { &mut fixed };
-        list.push((&**member.node.name(), address));
-    }
-    let lists = [(launched, true), (fixed, false), (host_names(&members, &addresses), false)];
-    let lists = lists.into_iter().filter(|(entries, _)| !entries.is_empty());
-    lists.map(|(entries, is_launched)| list(&entries, is_launched)).collect()
-}
-
-fn addresses(members: &[Member<'_>], receiver: NodeId, connections: &dyn Connections) -> Vec<IpAddr> {
-    let is_one_network = members.windows(2).all(|pair| pair[0].node.record.group == pair[1].node.record.group)
-        || members.windows(2).all(|pair| pair[0].seen == pair[1].seen);
-    let behind_nat: Option<Vec<IpAddr>> = members.iter().map(Member::address_behind_nat).collect();
-    if let Some(addresses) = behind_nat.filter(|_| is_one_network) {
-        return addresses;
-    }
-    // A node that calls over loopback is on the controller's host, and the others reach it where they reach that.
-    let callers = [receiver].into_iter().chain(members.iter().map(|member| member.node.id));
-    let controller = callers.map(|node| connections.own_address(node)).find(|address| !address.is_loopback());
-    let address = |member: &Member<'_>| controller.filter(|_| member.seen.is_loopback()).unwrap_or(member.seen);
-    members.iter().map(address).collect()
-}
-
-/// Programs tell each other what `hostname` prints. A name that several of the machines have says nothing.
-fn host_names<'a>(members: &[Member<'a>], addresses: &[IpAddr]) -> Vec<(&'a str, IpAddr)> {
-    if members.len() == 1 {
-        return Vec::new();
-    }
-    let mut names: BTreeMap<&str, Option<IpAddr>> = BTreeMap::new();
-    for (member, &address) in members.iter().zip(addresses) {
-        if let Some(name) = &member.host.name {
-            let known = names.entry(name).or_insert(Some(address));
-            *known = known.filter(|&known| known == address);
-        }
-    }
-    for member in members {
-        names.remove(&**member.node.name());
-    }
-    names.into_iter().filter_map(|(name, address)| Some((name, address?))).collect()
-}
-
-fn list(entries: &[(&str, IpAddr)], launched: bool) -> pb::HostList {
-    let addresses: Vec<String> = entries.iter().map(|(_, address)| address.to_string()).collect();
+pub(crate) fn host_list(list: &HostList<'_>) -> pb::HostList {
+    let addresses: Vec<String> = list.entries.iter().map(|(_, address)| address.to_string()).collect();
     pb::HostList {
-        names: hostlist::compress(entries.iter().map(|(name, _)| name)),
+        names: hostlist::compress(list.entries.iter().map(|(name, _)| name)),
         addresses: addresses.join(" "),
-        launched,
+        launched: list.is_launched,
     }
 }

@@ -1,11 +1,11 @@
 //! Jobs as commands see them, from the queue or from history.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use muster_core::Core;
 use muster_core::domain::*;
 use muster_core::sched::Blocker;
+use muster_core::state::InternId;
 use muster_core::verbs::{Caller, JobState, Right, Selector};
 use muster_model::{Indices, JobId, Memory, StepId, Timestamp, Uid, hostlist};
 use muster_proto::pb;
@@ -19,7 +19,7 @@ use crate::seconds;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Detail {
     pub steps: bool,
-    pub shares: bool,
+    pub allocations: bool,
     pub command_lines: CommandLines,
 }
 
@@ -57,8 +57,15 @@ impl CommandLines {
 /// So that a few jobs with long texts cannot take a page past the largest message.
 const FULL_PAGE_BYTES: usize = 1 << 20;
 
-/// Its position in the page, and what it was made from.
-type KnownSpec = (u32, Arc<Shape>, Arc<Labels>);
+/// Names a shape and a set of labels, without reading them.
+#[derive(PartialEq, Eq, Hash)]
+enum SpecKey {
+    Live(InternId, InternId),
+    Stored(RequestKey),
+}
+
+/// The store's keys of a job's shape and labels.
+pub type RequestKey = [[u8; 16]; 2];
 
 /// Collects jobs, with each spec once.
 pub struct Page<'a> {
@@ -67,8 +74,8 @@ pub struct Page<'a> {
     detail: Detail,
     page: pb::JobPage,
     bytes: usize,
-    /// By the addresses of the shape and the labels, which are held so that the addresses stay theirs.
-    specs: FxHashMap<(usize, usize), KnownSpec>,
+    /// The position of each spec in the page.
+    specs: FxHashMap<SpecKey, u32>,
     /// For each partition, the most CPUs that a node has.
     widest_nodes: FxHashMap<Name, u32>,
 }
@@ -162,8 +169,9 @@ impl<'a> Page<'a> {
     /// A job in memory, with what the last pass decided about it. Of waiting tasks, those selected are shown.
     pub fn add_live(&mut self, core: &Core, job: &Job, selectors: &[Selector]) {
         let known_specs = self.page.specs.len();
-        let mut info = self.info(job, selectors);
         let own = core.state();
+        let Some((shape_id, labels_id)) = own.shape_id(job.id).zip(own.labels_id(job.id)) else { return };
+        let mut info = self.info(job, SpecKey::Live(shape_id, labels_id), selectors);
         let partition = job.life().run().map(|run| &*run.partition).or_else(|| job.shape.partitions().next());
         info.priority = core.ranking().priority(job, partition.and_then(|name| own.partition(name)));
         info.state = state(core.listed_state(job));
@@ -207,11 +215,12 @@ impl<'a> Page<'a> {
     pub fn add_stored(
         &mut self,
         job: &Job,
+        request: RequestKey,
         ended_steps: &[(StepId, Step)],
         selectors: &[Selector],
         throttle: Option<u32>,
     ) {
-        let mut info = self.info(job, selectors);
+        let mut info = self.info(job, SpecKey::Stored(request), selectors);
         if let (Some(run), Some(own)) = (&mut info.run, job.life().run()) {
             run.steps.extend(ended_steps.iter().map(|(id, step)| self.step(job, *id, step, true)));
             // The batch step comes first.
@@ -235,17 +244,15 @@ impl<'a> Page<'a> {
         self.page.jobs.push(info);
     }
 
-    fn info(&mut self, job: &Job, selectors: &[Selector]) -> pb::JobInfo {
-        let key = (Arc::as_ptr(&job.shape).addr(), Arc::as_ptr(&job.labels).addr());
-        let spec = self.specs.entry(key).or_insert_with(|| {
+    fn info(&mut self, job: &Job, key: SpecKey, selectors: &[Selector]) -> pb::JobInfo {
+        let spec = *self.specs.entry(key).or_insert_with(|| {
             let spec = spec(job, self.detail.command_lines);
             self.bytes += spec.encoded_len();
             self.page.specs.push(spec);
-            (self.page.specs.len() as u32 - 1, job.shape.clone(), job.labels.clone())
+            self.page.specs.len() as u32 - 1
         });
         let status = &job.status;
         let life = job.life();
-        let spec = spec.0;
         let run = life.run();
         let outcome = life.outcome();
         let mut info = pb::JobInfo {
@@ -291,20 +298,24 @@ impl<'a> Page<'a> {
     }
 
     fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {
-        let gres = run.shares.iter().flat_map(|share| &share.gres).map(|gres| (&gres.name, gres.count));
-        let share = |share: &Share| pb::NodeShare {
-            node: (self.node_name)(share.node).to_string(),
-            cores: share.cores.iter().collect(),
-            memory: share.memory.0,
-            gres: share.gres.iter().map(|gres| gres_text(gres, &share.gpus)).collect::<Vec<_>>().join(","),
-            tasks: share.tasks,
+        let gres = run.allocations.iter().flat_map(|allocation| &allocation.gres).map(|gres| (&gres.name, gres.count));
+        let allocation = |allocation: &Allocation| pb::NodeShare {
+            node: (self.node_name)(allocation.node).to_string(),
+            cores: allocation.cores.iter().collect(),
+            memory: allocation.memory.0,
+            gres: allocation.gres.iter().map(|gres| gres_text(gres, &allocation.gpus)).collect::<Vec<_>>().join(","),
+            tasks: allocation.tasks,
         };
         pb::RunInfo {
             partition: run.partition.to_string(),
-            nodes: self.hostlist(run.shares.iter().map(|share| share.node)),
-            batch_host: run.shares.first().map(|share| (self.node_name)(share.node).to_string()).unwrap_or_default(),
+            nodes: self.hostlist(run.all_nodes()),
+            batch_host: run
+                .allocations
+                .first()
+                .map(|allocation| (self.node_name)(allocation.node).to_string())
+                .unwrap_or_default(),
             allocated: Some(tres(run.totals(), gres, &job.shape.needs.licenses)),
-            tasks: run.shares.iter().map(|share| share.tasks).sum(),
+            tasks: run.allocations.iter().map(|allocation| allocation.tasks).sum(),
             derived_exit: Some(exit(run.derived_exit)),
             suspended_for: run.suspended_for.secs(),
             suspend_time: if let Life::Suspended(_, since) = job.life() { since.secs() } else { 0 },
@@ -314,23 +325,27 @@ impl<'a> Page<'a> {
                 .filter(|_| self.detail.steps)
                 .map(|(&id, step)| self.step(job, id, step, false))
                 .collect(),
-            shares: run.shares.iter().filter(|_| self.detail.shares).map(share).collect(),
+            shares: run.allocations.iter().filter(|_| self.detail.allocations).map(allocation).collect(),
         }
     }
 
     pub fn step(&self, job: &Job, id: StepId, step: &Step, has_ended: bool) -> pb::StepInfo {
-        let sum = |amount: fn(&StepShare) -> u64| step.shares.iter().map(amount).sum();
-        let cpus = sum(|share| share.cores.len().into());
-        let gpus = sum(|share| share.gpus.len().into());
-        let totals =
-            Totals { cpus, gpus, memory: Memory(sum(|share| share.memory.0)), nodes: step.shares.len() as u64 };
+        let sum = |amount: fn(&StepAllocation) -> u64| step.allocations.iter().map(amount).sum();
+        let cpus = sum(|allocation| allocation.cores.len().into());
+        let gpus = sum(|allocation| allocation.gpus.len().into());
+        let totals = Totals {
+            cpus,
+            gpus,
+            memory: Memory(sum(|allocation| allocation.memory.0)),
+            nodes: step.allocations.len() as u64,
+        };
         let submit_line = step.launcher.as_ref().map(|launcher| &launcher.submit_line);
         pb::StepInfo {
             id: id.0,
             name: step.name.to_string(),
             state: state(if has_ended { JobState::Ended(step.result.state()) } else { JobState::Running }),
-            nodes: self.hostlist(step.shares.iter().map(|share| share.node)),
-            tasks: step.shares.iter().map(|share| share.tasks).sum(),
+            nodes: self.hostlist(step.allocations.iter().map(|allocation| allocation.node)),
+            tasks: step.allocations.iter().map(|allocation| allocation.tasks).sum(),
             allocated: Some(tres(totals, std::iter::empty(), &[])),
             start_time: step.started.secs(),
             end_time: if has_ended { step.result.at.max(step.started).secs() } else { 0 },

@@ -11,8 +11,6 @@ pub mod hosts;
 pub mod jobs;
 pub mod notices;
 pub mod orders;
-pub mod overrides;
-mod receipts;
 pub mod reports;
 pub mod request;
 pub mod steps;

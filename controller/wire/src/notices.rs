@@ -16,10 +16,7 @@ pub fn event(core: &Core, notice: &Notice) -> Option<pb::ClusterEvent> {
             ("job.submitted", id.to_string(), state.job(*id).map(|job| format!("by {}", job.shape.owner.name))?)
         }
         Notice::JobStarted { job: id, .. } => {
-            let nodes = state
-                .job(*id)
-                .and_then(|job| job.life().run())
-                .map(|run| state.hostlist(run.shares.iter().map(|share| share.node)));
+            let nodes = state.job(*id).and_then(|job| job.life().run()).map(|run| state.hostlist(run.all_nodes()));
             ("job.started", job(id), nodes.map(|nodes| format!("on {nodes}")).unwrap_or_default())
         }
         Notice::JobEnded(id) => (

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use muster_core::addresses::{Connections, host_lists};
 use muster_core::domain::*;
 use muster_core::{Core, Order};
 use muster_model::signal::SIGTERM;
@@ -13,8 +14,7 @@ use muster_proto::pb::order::Order as Wire;
 use muster_proto::step::wire_key;
 use muster_slurm::variables;
 
-use crate::hosts::{self, Connections};
-use crate::{environment, receipts, text};
+use crate::{environment, hosts, text};
 
 /// What an order needs that the core does not have.
 pub trait Supplies: Connections {
@@ -118,7 +118,7 @@ impl<'a> Orders<'a> {
     fn prepare(&mut self, node: NodeId, key: RunKey, supplies: &mut dyn Supplies) -> Option<pb::Prepare> {
         let ((job, run), state) = (self.alive(key)?, self.core.state());
         let position = run.position(node)?;
-        let share = &run.shares[position];
+        let allocation = &run.allocations[position];
         let labels = &job.labels;
         let start = self.clock(key);
         if self.last.as_ref().is_none_or(|(last, _)| *last != key) {
@@ -129,14 +129,14 @@ impl<'a> Orders<'a> {
                     tasks_per_node: part.tasks_per_node(),
                     nodes: part.nodelist,
                     environment: environment::of(state, job).0,
-                    hosts: hosts::of(state, job, node, supplies),
-                    parts: receipts::parts(state, job),
+                    hosts: host_lists(state, job, node, supplies).iter().map(hosts::host_list).collect(),
+                    parts: state.part_receipts(job),
                 },
             ));
         }
         let (_, common) = self.last.as_ref()?;
         let array = job.array().and_then(|array| state.array(array)).cloned();
-        let receipt = Receipt { parts: common.parts.clone(), array, share: share.clone() };
+        let receipt = Receipt { parts: common.parts.clone(), array, allocation: allocation.clone() };
         let receipt = supplies.sealed_job(&receipt);
         // Content that the store cannot give is sent empty, and the job fails on its node with a message.
         let mut content =
@@ -158,9 +158,9 @@ impl<'a> Orders<'a> {
             run: wire_key(key),
             uid: job.shape.owner.uid.0,
             gid: job.shape.owner.gid.0,
-            cores: share.cores.iter().collect(),
-            gpus: share.gpus.iter().collect(),
-            memory: share.memory.0,
+            cores: allocation.cores.iter().collect(),
+            gpus: allocation.gpus.iter().collect(),
+            memory: allocation.memory.0,
             node_index: position as u32,
             nodes: common.nodes.clone(),
             environment: common.environment.clone(),
@@ -177,13 +177,13 @@ impl<'a> Orders<'a> {
     fn launch(&self, node: NodeId, key: RunKey, id: StepId, supplies: &dyn Supplies) -> Option<pb::LaunchStep> {
         let (job, run) = self.alive(key)?;
         let step = run.steps.get(&id)?;
-        let share = step.share(node)?;
+        let allocation = step.allocation(node)?;
         let launcher = step.launcher.as_ref()?;
         let host = launcher.host.filter(|host| !host.is_loopback()).unwrap_or_else(|| supplies.own_address(node));
         let parts = self.core.state().parts_of(job).filter_map(|part| part.life().run()?.steps.get(&id));
         let receipt = StepReceipt {
             name: step.name.clone(),
-            shares: vec![share.clone()],
+            allocations: vec![allocation.clone()],
             launcher: step.launcher.clone(),
             result: StepResult::default(),
             ..*step
@@ -192,11 +192,11 @@ impl<'a> Orders<'a> {
             receipt: supplies.sealed_step(&receipt),
             run: wire_key(key),
             step: id.0,
-            tasks: Some(share.tasks),
-            node_count: Some(parts.map(|part| part.shares.len() as u32).sum()),
-            cores: share.cores.iter().collect(),
-            gpus: share.gpus.iter().collect(),
-            memory: if share.memory < run.share(node)?.memory { share.memory.0 } else { 0 },
+            tasks: Some(allocation.tasks),
+            node_count: Some(parts.map(|part| part.allocations.len() as u32).sum()),
+            cores: allocation.cores.iter().collect(),
+            gpus: allocation.gpus.iter().collect(),
+            memory: if allocation.memory < run.allocation(node)?.memory { allocation.memory.0 } else { 0 },
             time_limit_millis: step.limit.map(|limit| limit.0),
             srun: SocketAddr::new(host, launcher.port).to_string(),
             credential: supplies.credential(RunKey { job: job.leader(), ..key }, id, launcher),

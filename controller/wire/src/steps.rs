@@ -60,7 +60,11 @@ fn node(state: &State, run: &Run, id: NodeId, cpus: u32, tasks: u32) -> pb::Allo
 pub fn layout(state: &State, request: &StepRequest, key: RunKey, id: StepId) -> Option<pb::StepLayout> {
     let run = state.attempt(key)?.life().run()?;
     let step = run.steps.get(&id)?;
-    let nodes = step.shares.iter().map(|share| node(state, run, share.node, share.cores.len(), share.tasks)).collect();
+    let nodes = step
+        .allocations
+        .iter()
+        .map(|allocation| node(state, run, allocation.node, allocation.cores.len(), allocation.tasks))
+        .collect();
     Some(pb::StepLayout {
         job: key.job.0,
         attempt: key.attempt.0,
@@ -84,8 +88,11 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
         if let Some(request) = page.specs.last_mut().and_then(|spec| spec.request.as_mut()).filter(|_| part.appends()) {
             request.append = Some(true);
         }
-        let nodes =
-            run.shares.iter().map(|share| node(state, run, share.node, share.cores.len(), share.tasks)).collect();
+        let nodes = run
+            .allocations
+            .iter()
+            .map(|allocation| node(state, run, allocation.node, allocation.cores.len(), allocation.tasks))
+            .collect();
         Some(pb::AllocationPart {
             job: page.jobs.pop(),
             spec: page.specs.pop(),

@@ -142,7 +142,7 @@ impl Bench {
             .take(count)
             .filter_map(|&id| state.job(id));
         let running: Vec<_> =
-            running.filter_map(|job| Some((job.run_key(), job.life().alive()?.shares[0].node))).collect();
+            running.filter_map(|job| Some((job.run_key(), job.life().alive()?.first_node()))).collect();
         for &(run, node) in &running {
             let ended_steps = vec![(StepId::BATCH, StepResult { at: self.core.now(), ..StepResult::default() })];
             self.core.on_report(node, &RunReport { ended_steps, ..RunReport::new(run, RunPhase::Gone) });

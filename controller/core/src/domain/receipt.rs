@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use muster_model::{JobId, TimeLimit, Timestamp};
 
-use super::{Array, Labels, Name, Shape, Share, Status, Step};
+use super::{Allocation, Array, Labels, Name, Shape, Status, Step};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Receipt {
@@ -14,7 +14,7 @@ pub struct Receipt {
     pub parts: Arc<[PartReceipt]>,
     pub array: Option<Array>,
     /// The job's allocation on the node that keeps the receipt.
-    pub share: Share,
+    pub allocation: Allocation,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,5 +31,5 @@ pub struct PartReceipt {
     pub nodes: String,
 }
 
-/// The step, with only the share of the node that keeps it.
+/// The step, with only the allocation of the node that keeps it.
 pub type StepReceipt = Step;

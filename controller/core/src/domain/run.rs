@@ -11,7 +11,7 @@ use super::{Ask, EndState, ExitStatus, Name, NodeId, Totals, all_around};
 pub struct Run {
     pub partition: Name,
     /// In order of node id. The script runs on the first.
-    pub shares: Vec<Share>,
+    pub allocations: Vec<Allocation>,
     pub limit: TimeLimit,
     /// With `--time-min` in a capacity block: the limit that it would have if the block did not end.
     pub limit_without_block: Option<TimeLimit>,
@@ -48,9 +48,9 @@ pub struct Eviction {
     pub by_block: bool,
 }
 
-/// A job's part of one node.
+/// What a run has on one node.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Share {
+pub struct Allocation {
     pub node: NodeId,
     pub tasks: u32,
     pub cores: Indices,
@@ -72,11 +72,11 @@ pub struct Gres {
 pub enum Stage {
     Ordered,
     Prepared,
-    /// Nothing of the job is left on the node, and others may have its share.
+    /// Nothing of the job is left on the node, and others may have its allocation.
     Cleared,
 }
 
-impl Share {
+impl Allocation {
     /// Of an adopted job, on a node that has yet to report.
     pub fn unknown(node: NodeId) -> Self {
         Self {
@@ -97,29 +97,42 @@ impl Share {
 
 impl Run {
     pub fn position(&self, node: NodeId) -> Option<usize> {
-        self.shares.binary_search_by_key(&node, |share| share.node).ok()
+        self.allocations.binary_search_by_key(&node, |allocation| allocation.node).ok()
     }
 
-    pub fn share(&self, node: NodeId) -> Option<&Share> {
-        self.position(node).map(|at| &self.shares[at])
+    pub fn allocation(&self, node: NodeId) -> Option<&Allocation> {
+        self.position(node).map(|at| &self.allocations[at])
+    }
+
+    /// Where its script runs.
+    pub fn first_node(&self) -> NodeId {
+        self.allocations[0].node
+    }
+
+    /// The nodes that it was given.
+    pub fn all_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.allocations.iter().map(|allocation| allocation.node)
     }
 
     /// The nodes that it still occupies.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeId> + '_ {
-        self.shares.iter().filter(|share| share.stage != Stage::Cleared).map(|share| share.node)
+        self.allocations
+            .iter()
+            .filter(|allocation| allocation.stage != Stage::Cleared)
+            .map(|allocation| allocation.node)
     }
 
     /// Whether all of its nodes are at this stage. The search begins at the one that has just got there.
     pub fn is_all(&self, stage: Stage, latest: NodeId) -> bool {
-        all_around(&self.shares, self.position(latest).unwrap_or(0), |share| share.stage == stage)
+        all_around(&self.allocations, self.position(latest).unwrap_or(0), |allocation| allocation.stage == stage)
     }
 
     pub fn totals(&self) -> Totals {
-        self.shares.iter().fold(Totals::default(), |sum, share| Totals {
-            cpus: sum.cpus + u64::from(share.cores.len()),
-            memory: sum.memory + share.memory,
+        self.allocations.iter().fold(Totals::default(), |sum, allocation| Totals {
+            cpus: sum.cpus + u64::from(allocation.cores.len()),
+            memory: sum.memory + allocation.memory,
             nodes: sum.nodes + 1,
-            gpus: sum.gpus + u64::from(share.gpus.len()),
+            gpus: sum.gpus + u64::from(allocation.gpus.len()),
         })
     }
 
@@ -133,7 +146,7 @@ impl Run {
 pub struct Step {
     pub name: Name,
     /// In order of node id.
-    pub shares: Vec<StepShare>,
+    pub allocations: Vec<StepAllocation>,
     pub started: Timestamp,
     pub launcher: Option<Launcher>,
     /// The step holds its cores and GPUs against no other step.
@@ -156,7 +169,7 @@ pub struct Launcher {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct StepShare {
+pub struct StepAllocation {
     pub node: NodeId,
     pub tasks: u32,
     pub cores: Indices,
@@ -166,12 +179,12 @@ pub struct StepShare {
 }
 
 impl Step {
-    pub fn share(&self, node: NodeId) -> Option<&StepShare> {
-        self.shares.binary_search_by_key(&node, |share| share.node).ok().map(|at| &self.shares[at])
+    pub fn allocation(&self, node: NodeId) -> Option<&StepAllocation> {
+        self.allocations.binary_search_by_key(&node, |allocation| allocation.node).ok().map(|at| &self.allocations[at])
     }
 
     pub fn runs_on(&self, node: NodeId) -> bool {
-        self.share(node).is_some_and(|share| !share.done)
+        self.allocation(node).is_some_and(|allocation| !allocation.done)
     }
 }
 

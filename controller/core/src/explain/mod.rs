@@ -136,7 +136,7 @@ fn explain(state: &State, schedule: &mut Schedule, now: Timestamp, id: JobId) ->
         if let Some(doubt) = doubt_about(state, now, job) {
             return only(doubt);
         }
-        let nodes = job.life().run().map(|run| state.hostlist(run.shares.iter().map(|share| share.node)));
+        let nodes = job.life().run().map(|run| state.hostlist(run.all_nodes()));
         return only(match job.life().outcome() {
             Some(outcome) => Finding::Ended(outcome.clone()),
             None => Finding::Underway(state_of(schedule, job), nodes.unwrap_or_default()),

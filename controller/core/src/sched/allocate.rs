@@ -8,7 +8,7 @@ use super::limits;
 use super::search::{Gang, Part, Search};
 use super::timeline::Interval;
 use crate::State;
-use crate::domain::{GPU, Gres, Needs, Run, Share, Stage};
+use crate::domain::{Allocation, GPU, Gres, Needs, Run, Stage};
 use crate::state::UNLIMITED;
 
 /// One for each part of the gang.
@@ -22,10 +22,10 @@ pub fn runs(search: Search, gang: &Gang, placements: Vec<Placement>) -> Vec<Run>
     for (part, placement) in gang.parts.iter().zip(placements) {
         let limit = longest.min(allowed_time(state, part));
         let run = Run {
-            shares: placement
+            allocations: placement
                 .portions
                 .iter()
-                .map(|portion| share_for(state, &part.shape.needs, portion, &runs))
+                .map(|portion| allocation_for(state, &part.shape.needs, portion, &runs))
                 .collect(),
             partition: placement.partition,
             limit,
@@ -79,16 +79,16 @@ fn longest_limit(search: Search, gang: &Gang, placements: &[Placement]) -> TimeL
 }
 
 /// `earlier` are the runs of the gang's other parts, which the state does not have yet.
-fn share_for(state: &State, needs: &Needs, portion: &Portion, earlier: &[Run]) -> Share {
+fn allocation_for(state: &State, needs: &Needs, portion: &Portion, earlier: &[Run]) -> Allocation {
     let node = state.node(portion.node);
     let held = node.occupants.iter().filter_map(|occupant| state.job(occupant.job)?.life().active());
     let mut busy_cores = vec![false; node.offer.capacity.cpus as usize];
     let mut busy_gpus = Vec::new();
-    for share in held.chain(earlier).filter_map(|run| run.share(node.id)) {
-        for core in share.cores.iter().filter(|&core| core < node.offer.capacity.cpus) {
+    for allocation in held.chain(earlier).filter_map(|run| run.allocation(node.id)) {
+        for core in allocation.cores.iter().filter(|&core| core < node.offer.capacity.cpus) {
             busy_cores[core as usize] = true;
         }
-        busy_gpus.extend(share.gpus.iter());
+        busy_gpus.extend(allocation.gpus.iter());
     }
     let free_gpus = |slot: usize| {
         node.offer.gpu_numbers(slot).filter(|gpu| !busy_gpus.contains(gpu)).take(portion.resources.gres[slot] as usize)
@@ -103,7 +103,7 @@ fn share_for(state: &State, needs: &Needs, portion: &Portion, earlier: &[Run]) -
     let cores = pick_cores(node, (0..node.offer.capacity.cpus).filter(|&core| !busy_cores[core as usize]), wish);
     let counted = node.offer.gres.iter().zip(portion.resources.gres).filter(|(_, count)| *count > 0);
     let gres = counted.map(|(offered, count)| Gres { count, ..offered.clone() }).collect();
-    Share {
+    Allocation {
         node: node.id,
         tasks: portion.tasks,
         cores,

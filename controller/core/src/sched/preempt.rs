@@ -59,7 +59,7 @@ pub fn evictions_for(search: Search, gang: &Gang) -> Option<Vec<(JobId, Eviction
     let chosen = |pool: &Pool| nodes.iter().copied().filter(|&id| pool.contains(id)).collect::<Vec<NodeId>>();
     let is_in_the_way = |job: &Job| {
         !job.shape.needs.licenses.is_empty()
-            || job.life().run().is_some_and(|run| nodes.iter().any(|&id| run.share(id).is_some()))
+            || job.life().run().is_some_and(|run| nodes.iter().any(|&id| run.allocation(id).is_some()))
     };
     victims.retain(|victim| state.job(victim.job).is_some_and(is_in_the_way));
     victims.sort_by_key(|victim| Reverse(victim.worth));

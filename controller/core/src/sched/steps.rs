@@ -44,11 +44,12 @@ impl StepRequest {
 
     /// For each rank, the position of its node in the step.
     pub fn ranks(&self, state: &State, step: &Step) -> Vec<u32> {
-        let mut left: Vec<u32> = step.shares.iter().map(|share| share.tasks).collect();
+        let mut left: Vec<u32> = step.allocations.iter().map(|allocation| allocation.tasks).collect();
         let tasks = left.iter().sum::<u32>() as usize;
         if self.distribution.is_arbitrary() {
-            let position =
-                |node: NodeId| step.shares.binary_search_by_key(&node, |share| share.node).ok().map(|at| at as u32);
+            let position = |node: NodeId| {
+                step.allocations.binary_search_by_key(&node, |allocation| allocation.node).ok().map(|at| at as u32)
+            };
             return Self::listed(state, &self.nodelist)
                 .unwrap_or_default()
                 .into_iter()
@@ -75,7 +76,7 @@ impl StepRequest {
 
 /// What a step could have on one of the job's nodes.
 struct Slot<'a> {
-    share: &'a Share,
+    allocation: &'a Allocation,
     cores: Vec<u32>,
     gpus: Vec<u32>,
     tasks: u32,
@@ -92,8 +93,8 @@ struct Layout<'a> {
 }
 
 /// A refusal of kind `Busy` means that other steps hold what it needs.
-pub fn place_step(state: &State, job: &Job, run: &Run, request: &StepRequest) -> Result<Vec<StepShare>, Refusal> {
-    Layout::new(state, job, run, request).shares()
+pub fn place_step(state: &State, job: &Job, run: &Run, request: &StepRequest) -> Result<Vec<StepAllocation>, Refusal> {
+    Layout::new(state, job, run, request).allocations()
 }
 
 pub fn busy() -> Refusal {
@@ -115,11 +116,11 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn shares(&self) -> Result<Vec<StepShare>, Refusal> {
+    fn allocations(&self) -> Result<Vec<StepAllocation>, Refusal> {
         let unhindered = self.lay_out(&[])?;
         if let Some(MemoryNeed::PerNode(asked)) = self.request.memory
             && self.state.config.jobs.schedule_memory
-            && let Some(short) = unhindered.iter().find(|share| share.memory < asked)
+            && let Some(short) = unhindered.iter().find(|allocation| allocation.memory < asked)
         {
             let cause = format!(
                 "the step asks for {asked}, and the job has {} on {}",
@@ -143,24 +144,24 @@ impl<'a> Layout<'a> {
         self.request.exact && !self.request.external_launcher
     }
 
-    fn slot(&self, share: &'a Share, holders: &[&Step]) -> Option<Slot<'a>> {
+    fn slot(&self, allocation: &'a Allocation, holders: &[&Step]) -> Option<Slot<'a>> {
         let held = || {
             holders
                 .iter()
-                .filter(|step| step.runs_on(share.node))
-                .filter_map(|step| Some((step.inherits_gpus, step.share(share.node)?)))
+                .filter(|step| step.runs_on(allocation.node))
+                .filter_map(|step| Some((step.inherits_gpus, step.allocation(allocation.node)?)))
         };
         let busy_cores: BTreeSet<u32> = held().flat_map(|(_, held)| held.cores.iter()).collect();
-        let cores: Vec<u32> = share.cores.iter().filter(|core| !busy_cores.contains(core)).collect();
+        let cores: Vec<u32> = allocation.cores.iter().filter(|core| !busy_cores.contains(core)).collect();
         let is_free =
             |gpu: &u32| self.gpus.is_none() || !held().any(|(inherits, held)| !inherits && held.gpus.contains(*gpu));
-        let gpus: Vec<u32> = share.gpus.iter().filter(is_free).collect();
+        let gpus: Vec<u32> = allocation.gpus.iter().filter(is_free).collect();
         let for_gpus = self.gpus.as_ref().and_then(|need| (gpus.len() as u32).checked_div(need.per_task));
         let for_cores = if self.overcommits() { MAX_TASKS } else { cores.len() as u32 / self.cpus_per_task };
         let tasks = [for_gpus, self.request.tasks_per_node].into_iter().flatten().fold(for_cores, u32::min);
         let has_cores = if self.is_exact() { !cores.is_empty() } else { busy_cores.is_empty() };
         let has_gpus = self.gpus.as_ref().is_none_or(|need| gpus.len() as u32 >= need.least_on_node(1));
-        (tasks > 0 && has_cores && has_gpus).then_some(Slot { share, cores, gpus, tasks })
+        (tasks > 0 && has_cores && has_gpus).then_some(Slot { allocation, cores, gpus, tasks })
     }
 
     /// How often the step's `--nodelist` names each node.
@@ -172,7 +173,7 @@ impl<'a> Layout<'a> {
             .map_or(usize::MAX, |tasks| tasks as usize);
         let mut mentions = BTreeMap::new();
         for &node in listed.iter().take(most) {
-            if self.run.share(node).is_none() {
+            if self.run.allocation(node).is_none() {
                 let cause = format!("the job does not have node {}", self.state.node(node).name());
                 return Err(Refusal::invalid(NO_NODES, cause));
             }
@@ -200,13 +201,14 @@ impl<'a> Layout<'a> {
     }
 
     /// Beside the steps that are `holders` of their cores and GPUs.
-    fn lay_out(&self, holders: &[&Step]) -> Result<Vec<StepShare>, Refusal> {
+    fn lay_out(&self, holders: &[&Step]) -> Result<Vec<StepAllocation>, Refusal> {
         let request = self.request;
         let listed = StepRequest::listed(self.state, &request.nodelist)?;
         let excluded: BTreeSet<NodeId> = StepRequest::listed(self.state, &request.exclude)?.into_iter().collect();
         let mentions = self.mentions(&listed)?;
-        let from_relative = self.run.shares.iter().skip(request.relative.unwrap_or(0) as usize);
-        let mut usable: Vec<&Share> = from_relative.filter(|share| !excluded.contains(&share.node)).collect();
+        let from_relative = self.run.allocations.iter().skip(request.relative.unwrap_or(0) as usize);
+        let mut usable: Vec<&Allocation> =
+            from_relative.filter(|allocation| !excluded.contains(&allocation.node)).collect();
         let tasks = self.total_tasks(&mentions, usable.len())?;
 
         let bound = tasks.map_or(usize::MAX, |tasks| tasks as usize);
@@ -226,20 +228,20 @@ impl<'a> Layout<'a> {
                 format!("the step needs {least} nodes, and {} of the job's are open to it", usable.len()),
             ));
         }
-        usable.sort_by_key(|share| !mentions.contains_key(&share.node));
+        usable.sort_by_key(|allocation| !mentions.contains_key(&allocation.node));
         if mentions.len() >= wanted {
             usable.truncate(mentions.len());
         }
-        let mut slots: Vec<Slot> = usable.into_iter().filter_map(|share| self.slot(share, holders)).collect();
+        let mut slots: Vec<Slot> = usable.into_iter().filter_map(|allocation| self.slot(allocation, holders)).collect();
         let holds_all =
             |slots: &[Slot]| slots.iter().take(wanted).map(|slot| slot.tasks as usize).sum::<usize>() >= bound;
         if tasks.is_some() && !holds_all(&slots) {
-            slots.sort_by_key(|slot| (!mentions.contains_key(&slot.share.node), std::cmp::Reverse(slot.tasks)));
+            slots.sort_by_key(|slot| (!mentions.contains_key(&slot.allocation.node), std::cmp::Reverse(slot.tasks)));
         }
         slots.truncate(wanted);
-        slots.sort_by_key(|slot| slot.share.node);
-        let has_listed =
-            slots.iter().filter(|slot| mentions.contains_key(&slot.share.node)).count() >= mentions.len().min(wanted);
+        slots.sort_by_key(|slot| slot.allocation.node);
+        let has_listed = slots.iter().filter(|slot| mentions.contains_key(&slot.allocation.node)).count()
+            >= mentions.len().min(wanted);
         let is_whole = slots.len() >= least
             && has_listed
             && (tasks.is_some() || request.min_nodes.is_some() || holders.is_empty() || slots.len() == wanted);
@@ -249,7 +251,7 @@ impl<'a> Layout<'a> {
         let counts = self.task_counts(&slots, tasks, &mentions).ok_or_else(|| self.too_large(tasks))?;
         let gpu_counts = self.gpu_counts(&slots, &counts).ok_or_else(|| self.too_large(tasks))?;
         let amounts = counts.into_iter().zip(gpu_counts);
-        Ok(slots.iter().zip(amounts).map(|(slot, (tasks, gpus))| self.share_of(slot, tasks, gpus)).collect())
+        Ok(slots.iter().zip(amounts).map(|(slot, (tasks, gpus))| self.allocation_of(slot, tasks, gpus)).collect())
     }
 
     /// The job's own layout where the step is the whole job, else as even as the cores allow.
@@ -257,10 +259,12 @@ impl<'a> Layout<'a> {
         let within =
             |counts: Vec<u32>| slots.iter().zip(&counts).all(|(slot, &count)| count <= slot.tasks).then_some(counts);
         if self.request.distribution.is_arbitrary() {
-            return within(slots.iter().map(|slot| mentions.get(&slot.share.node).copied()).collect::<Option<_>>()?);
+            return within(
+                slots.iter().map(|slot| mentions.get(&slot.allocation.node).copied()).collect::<Option<_>>()?,
+            );
         }
-        let own = within(slots.iter().map(|slot| slot.share.tasks).collect())
-            .filter(|_| slots.len() == self.run.shares.len());
+        let own = within(slots.iter().map(|slot| slot.allocation.tasks).collect())
+            .filter(|_| slots.len() == self.run.allocations.len());
         let packs = self.request.distribution.pack;
         match (tasks, self.request.tasks_per_node) {
             (None, Some(each)) => within(vec![each; slots.len()]),
@@ -283,8 +287,8 @@ impl<'a> Layout<'a> {
         free.iter().zip(tasks).zip(spread).map(count).collect()
     }
 
-    fn share_of(&self, slot: &Slot, tasks: u32, gpus: u32) -> StepShare {
-        let node = self.state.node(slot.share.node);
+    fn allocation_of(&self, slot: &Slot, tasks: u32, gpus: u32) -> StepAllocation {
+        let node = self.state.node(slot.allocation.node);
         let gpus: Indices = slot.gpus.iter().copied().take(gpus as usize).collect();
         let count = if self.is_exact() { tasks.saturating_mul(self.cpus_per_task) } else { u32::MAX }
             .min(slot.cores.len() as u32);
@@ -298,16 +302,16 @@ impl<'a> Layout<'a> {
         let memory = match self.request.memory {
             Some(MemoryNeed::PerNode(memory)) if memory > Memory::ZERO => memory,
             Some(MemoryNeed::PerCpu(each)) if each > Memory::ZERO => each.times(cores.len()),
-            _ => slot.share.memory,
+            _ => slot.allocation.memory,
         };
-        StepShare { node: node.id, tasks, cores, gpus, memory: memory.min(slot.share.memory), done: false }
+        StepAllocation { node: node.id, tasks, cores, gpus, memory: memory.min(slot.allocation.memory), done: false }
     }
 
     fn too_large(&self, tasks: Option<u32>) -> Refusal {
         let has = self.run.totals();
         let lacks_gpus = self.gpus.as_ref().is_some_and(|need| {
             u64::from(need.total.max(need.per_task.saturating_mul(tasks.unwrap_or(1)))) > has.gpus
-                || self.run.shares.iter().any(|share| share.gpus.len() < need.least_on_node(1))
+                || self.run.allocations.iter().any(|allocation| allocation.gpus.len() < need.least_on_node(1))
         });
         if lacks_gpus {
             return Refusal::invalid(BAD_GRES, format!("the step needs more GPUs than the job's {} allow", has.gpus));

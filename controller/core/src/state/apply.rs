@@ -276,21 +276,21 @@ impl State {
                     run.next_step = run.next_step.max(next_step);
                 }
             }
-            JobChange::ShareFound(share, at) => {
+            JobChange::AllocationFound(allocation, at) => {
                 if job.life().alive().is_some() {
-                    self.consume(id, Sign::Plus, share.cores.len().into(), at);
+                    self.consume(id, Sign::Plus, allocation.cores.len().into(), at);
                 }
-                self.vacate_node(id, share.node, at);
+                self.vacate_node(id, allocation.node, at);
                 self.edit_run(id, |run| {
-                    if let Some(position) = run.position(share.node) {
-                        run.shares[position] = share;
+                    if let Some(position) = run.position(allocation.node) {
+                        run.allocations[position] = allocation;
                     }
                 });
             }
             JobChange::Shifted(by) => self.shift_start(id, by),
-            JobChange::NodePrepared(node) => self.advance_share(id, node, Stage::Prepared),
+            JobChange::NodePrepared(node) => self.advance_allocation(id, node, Stage::Prepared),
             JobChange::NodeCleared(node, at) => {
-                self.advance_share(id, node, Stage::Cleared);
+                self.advance_allocation(id, node, Stage::Cleared);
                 self.vacate_node(id, node, at);
             }
             JobChange::StepStarted(step_id, step) => {
@@ -313,11 +313,11 @@ impl State {
         self.occupy_nodes(id);
     }
 
-    fn advance_share(&mut self, id: JobId, node: NodeId, stage: Stage) {
+    fn advance_allocation(&mut self, id: JobId, node: NodeId, stage: Stage) {
         if let Some(run) = self.run_mut(id)
             && let Some(at) = run.position(node)
         {
-            run.shares[at].stage = run.shares[at].stage.max(stage);
+            run.allocations[at].stage = run.allocations[at].stage.max(stage);
         }
     }
 
@@ -326,12 +326,12 @@ impl State {
         self.changes.running_steps.insert((id, step_id));
         let Some(run) = self.run_mut(id) else { return };
         let Some(step) = run.steps.get_mut(&step_id) else { return };
-        let Ok(at) = step.shares.binary_search_by_key(&node, |share| share.node) else { return };
-        step.shares[at].done = true;
+        let Ok(at) = step.allocations.binary_search_by_key(&node, |allocation| allocation.node) else { return };
+        step.allocations[at].done = true;
         step.result.absorb(result);
         run.ran_out_of_memory |= result.end == StepEnd::OutOfMemory;
         run.interrupted |= result.end == StepEnd::Preempted;
-        if all_around(&step.shares, at, |share| share.done)
+        if all_around(&step.allocations, at, |allocation| allocation.done)
             && let Some(step) = run.steps.remove(&step_id)
         {
             if step_id != StepId::BATCH {

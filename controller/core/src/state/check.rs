@@ -6,7 +6,7 @@ use muster_model::JobId;
 
 use super::bugs::{Bugs, compare};
 use super::{Consumer, Event, Index, State};
-use crate::domain::{EndState, Node, NodeId, Occupant, Resources, Share, Stage};
+use crate::domain::{Allocation, EndState, Node, NodeId, Occupant, Resources, Stage};
 
 impl State {
     /// No assertion has failed, no node is overbooked, and all that is derived from the records agrees with them.
@@ -24,25 +24,25 @@ impl State {
     /// The quick part of [`Self::check`]: each node's occupants are the jobs that hold it, and no core, GPU or byte of
     /// memory is given out twice.
     pub fn check_nodes(&self) -> Result<(), String> {
-        let mut holders: BTreeMap<NodeId, (Vec<Occupant>, Vec<&Share>)> = BTreeMap::new();
+        let mut holders: BTreeMap<NodeId, (Vec<Occupant>, Vec<&Allocation>)> = BTreeMap::new();
         for job in self.jobs() {
             let Some(run) = job.life().active() else { continue };
-            for share in run.shares.iter().filter(|share| share.stage != Stage::Cleared) {
-                let (occupants, shares) = holders.entry(share.node).or_default();
-                occupants.push(Occupant::of(job, run, share, &self.node(share.node).offer));
-                shares.push(share);
+            for allocation in run.allocations.iter().filter(|allocation| allocation.stage != Stage::Cleared) {
+                let (occupants, allocations) = holders.entry(allocation.node).or_default();
+                occupants.push(Occupant::of(job, run, allocation, &self.node(allocation.node).offer));
+                allocations.push(allocation);
             }
         }
         for node in &self.nodes {
             let name = node.name();
-            let (expected, shares) = holders.remove(&node.id).unwrap_or_default();
+            let (expected, allocations) = holders.remove(&node.id).unwrap_or_default();
             let mut found = node.occupants.clone();
             found.sort_by_key(|occupant| occupant.job);
             compare(format_args!("the occupants of {name}"), &found, &expected)?;
             let used = expected.iter().fold(Resources::default(), |sum, occupant| sum + occupant.resources);
             compare(format_args!("the use of {name}"), &node.used, &used)?;
-            if has_conflict(&shares) {
-                return Err(format!("node {name} has given out a core or a GPU twice: {shares:?}"));
+            if has_conflict(&allocations) {
+                return Err(format!("node {name} has given out a core or a GPU twice: {allocations:?}"));
             }
         }
         Ok(())
@@ -53,9 +53,9 @@ impl State {
     pub fn overbooked_node(&self) -> Option<&Node> {
         self.nodes.iter().find(|node| {
             let capacity = node.offer.capacity;
-            let shares =
-                node.occupants.iter().filter_map(|occupant| self.job(occupant.job)?.life().run()?.share(node.id));
-            let last_core = shares.filter_map(|share| share.cores.last()).max();
+            let allocations =
+                node.occupants.iter().filter_map(|occupant| self.job(occupant.job)?.life().run()?.allocation(node.id));
+            let last_core = allocations.filter_map(|allocation| allocation.cores.last()).max();
             node.used.least(capacity) != node.used || last_core.is_some_and(|core| core >= capacity.cpus)
         })
     }
@@ -136,11 +136,11 @@ impl State {
     }
 }
 
-fn has_conflict(shares: &[&Share]) -> bool {
+fn has_conflict(allocations: &[&Allocation]) -> bool {
     let mut cores = BTreeSet::new();
     let mut gpus = BTreeSet::new();
-    let is_apart = |share: &&Share| {
-        share.cores.iter().all(|core| cores.insert(core)) && share.gpus.iter().all(|gpu| gpus.insert(gpu))
+    let is_apart = |allocation: &&Allocation| {
+        allocation.cores.iter().all(|core| cores.insert(core)) && allocation.gpus.iter().all(|gpu| gpus.insert(gpu))
     };
-    shares.len() > 1 && !shares.iter().all(is_apart)
+    allocations.len() > 1 && !allocations.iter().all(is_apart)
 }

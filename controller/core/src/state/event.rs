@@ -69,8 +69,8 @@ pub enum JobChange {
     AttemptsSkipped(Attempt),
     /// After a restore: it may have had steps with numbers below this.
     StepsSkipped(u32),
-    /// One of an adopted job's nodes has said what its share is.
-    ShareFound(Share, Timestamp),
+    /// One of an adopted job's nodes has said what its allocation is.
+    AllocationFound(Allocation, Timestamp),
     /// It started so many milliseconds later than is on record.
     Shifted(i64),
     NodePrepared(NodeId),
@@ -83,7 +83,9 @@ impl JobChange {
     /// Whether a job can have this event at this point of its life.
     pub(super) fn applies_to(&self, life: &Life) -> bool {
         let holds = |node: NodeId| {
-            life.active().and_then(|run| run.share(node)).is_some_and(|share| share.stage != Stage::Cleared)
+            life.active()
+                .and_then(|run| run.allocation(node))
+                .is_some_and(|allocation| allocation.stage != Stage::Cleared)
         };
         match self {
             Self::Life(transition) => life.allows(transition),
@@ -104,7 +106,7 @@ impl JobChange {
             | Self::StepsSkipped(_)
             | Self::Shifted(_)
             | Self::StepStarted(..) => life.active().is_some(),
-            Self::ShareFound(share, _) => holds(share.node),
+            Self::AllocationFound(allocation, _) => holds(allocation.node),
             Self::NodePrepared(node) | Self::NodeCleared(node, _) => holds(*node),
             Self::StepEnded(step, node, _) => {
                 life.active().and_then(|run| run.steps.get(step)).is_some_and(|step| step.runs_on(*node))

@@ -11,6 +11,7 @@ mod journal;
 mod lookups;
 mod occupants;
 mod overrides;
+mod receipts;
 mod tallies;
 mod topology;
 mod usage;
@@ -128,6 +129,10 @@ impl State {
     /// Names the job's shape, and its class in the queue.
     pub fn shape_id(&self, id: JobId) -> Option<InternId> {
         self.jobs.get(&id).map(|job| job.shape_id)
+    }
+
+    pub fn labels_id(&self, id: JobId) -> Option<InternId> {
+        self.jobs.get(&id).map(|job| job.labels_id)
     }
 
     /// The job, if this is its latest attempt.

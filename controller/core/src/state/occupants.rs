@@ -3,18 +3,18 @@
 use muster_model::{JobId, Span, Timestamp};
 
 use super::State;
-use crate::domain::{Job, Life, NodeId, Occupant, Offer, Run, Share, Stage};
+use crate::domain::{Allocation, Job, Life, NodeId, Occupant, Offer, Run, Stage};
 
 /// How far ahead the timeline puts the end of a job that has no limit.
 pub const UNLIMITED: Span = Span::from_days(3650);
 
 impl Occupant {
-    pub(super) fn of(job: &Job, run: &Run, share: &Share, offer: &Offer) -> Self {
+    pub(super) fn of(job: &Job, run: &Run, allocation: &Allocation, offer: &Offer) -> Self {
         Self {
             job: job.id,
             uid: job.shape.owner.uid,
             exclusive: job.shape.needs.exclusive,
-            resources: offer.resources_of(share),
+            resources: offer.resources_of(allocation),
             until: latest_end(job, run),
         }
     }
@@ -35,8 +35,8 @@ impl State {
         let job = &self.jobs[&id];
         let Some(run) = job.life().active() else { return };
         let until = latest_end(job, run);
-        for share in run.shares.iter().filter(|share| share.stage != Stage::Cleared) {
-            let node = &mut self.nodes[share.node.0 as usize];
+        for allocation in run.allocations.iter().filter(|allocation| allocation.stage != Stage::Cleared) {
+            let node = &mut self.nodes[allocation.node.0 as usize];
             if let Some(occupant) = node.occupants.iter_mut().find(|occupant| occupant.job == id) {
                 occupant.until = until;
                 continue;
@@ -48,7 +48,7 @@ impl State {
                 rental.busy_since = Some(run.allocated);
                 self.changes.nodes.insert(node.id);
             }
-            let occupant = Occupant::of(job, run, share, &node.offer);
+            let occupant = Occupant::of(job, run, allocation, &node.offer);
             node.used = node.used + occupant.resources;
             node.occupants.push(occupant);
         }

@@ -266,13 +266,14 @@ impl Offer {
         first..first + count(slot)
     }
 
-    pub fn resources_of(&self, share: &Share) -> Resources {
-        let mut resources = Resources { cpus: share.cores.len(), memory: share.memory, ..Resources::default() };
+    pub fn resources_of(&self, allocation: &Allocation) -> Resources {
+        let mut resources =
+            Resources { cpus: allocation.cores.len(), memory: allocation.memory, ..Resources::default() };
         for (slot, offered) in self.gres.iter().enumerate() {
             resources.gres[slot] = if &*offered.name == GPU {
-                self.gpu_numbers(slot).filter(|&gpu| share.gpus.contains(gpu)).count() as u64
+                self.gpu_numbers(slot).filter(|&gpu| allocation.gpus.contains(gpu)).count() as u64
             } else {
-                let held = share.gres.iter().filter(|held| held.name == offered.name && held.kind == offered.kind);
+                let held = allocation.gres.iter().filter(|held| held.name == offered.name && held.kind == offered.kind);
                 held.map(|held| held.count).sum()
             };
         }

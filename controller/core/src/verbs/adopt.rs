@@ -1,7 +1,7 @@
 //! Taking on the jobs and steps that a node has and the store lacks, from the node's receipts.
 //!
 //! It happens in a node's first hello to this store and is committed with that, so no state is kept in between. The first
-//! node to report a job brings all of it, and each of the others then fills in its own share.
+//! node to report a job brings all of it, and each of the others then fills in its own allocation.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::RunReport;
 use super::clients::await_client;
 use super::clock::correct_start;
 use super::fencing::count_silence_from_now;
-use super::lifecycle::release_share;
+use super::lifecycle::free_allocation;
 use super::restore::{SKIPPED_STEPS, hold_as_restored, lift_hold_of_restore};
 use super::split::split;
 use super::volatile::Volatile;
@@ -46,13 +46,15 @@ impl Core {
         if let Some(receipts) = receipts.filter(|receipts| is_news(&self.state, key, receipts)) {
             self.take_on(node, &receipts.job);
         }
-        let Some(share) = self.state.attempt(key).and_then(|job| job.life().active()?.share(node)) else { return };
-        if share.stage == Stage::Cleared {
+        let Some(allocation) = self.state.attempt(key).and_then(|job| job.life().active()?.allocation(node)) else {
+            return;
+        };
+        if allocation.stage == Stage::Cleared {
             return;
         }
-        if let Some(receipts) = receipts.filter(|_| share.is_unknown()) {
-            let share = Share { node, stage: share.stage, ..receipts.job.share.clone() };
-            self.state.change(key.job, JobChange::ShareFound(share, self.now));
+        if let Some(receipts) = receipts.filter(|_| allocation.is_unknown()) {
+            let allocation = Allocation { node, stage: allocation.stage, ..receipts.job.allocation.clone() };
+            self.state.change(key.job, JobChange::AllocationFound(allocation, self.now));
         }
         let has_started = report.clock.is_some() || !report.running_steps.is_empty() || !report.ended_steps.is_empty();
         if has_started {
@@ -66,7 +68,7 @@ impl Core {
             }
         }
         let is_script_host =
-            |job: &Job| job.runs_script() && job.life().alive().is_some_and(|run| run.shares[0].node == node);
+            |job: &Job| job.runs_script() && job.life().alive().is_some_and(|run| run.first_node() == node);
         let is_doubtful = !report.phase.is_stopped() && receipts.is_some_and(|receipts| receipts.may_be_stale);
         if is_doubtful && self.state.job(key.job).is_some_and(is_script_host) {
             // Its script would start now, perhaps after a later attempt's.
@@ -77,7 +79,7 @@ impl Core {
 
     fn take_on(&mut self, reporter: NodeId, receipt: &Receipt) {
         let runs: Option<Vec<Run>> = receipt.parts.iter().map(|part| run_of(&self.state, part)).collect();
-        let Some(runs) = runs.filter(|runs| runs.iter().any(|run| run.share(reporter).is_some())) else { return };
+        let Some(runs) = runs.filter(|runs| runs.iter().any(|run| run.allocation(reporter).is_some())) else { return };
         for part in receipt.parts.iter() {
             make_pending(&mut self.state, &mut self.volatile, self.now, part, receipt.array.as_ref());
         }
@@ -143,16 +145,16 @@ fn is_news(state: &State, key: RunKey, receipts: &Receipts) -> bool {
         }
 }
 
-/// With no share known yet. `None` if the configuration has never had one of its nodes.
+/// With no allocation known yet. `None` if the configuration has never had one of its nodes.
 fn run_of(state: &State, part: &PartReceipt) -> Option<Run> {
     let names = hostlist::expand(&part.nodes).ok()?;
     let nodes: Vec<NodeId> = names.iter().map(|name| state.node_ever_named(name)).collect::<Option<_>>()?;
-    let mut shares: Vec<Share> = nodes.iter().copied().map(Share::unknown).collect();
-    shares.sort_unstable_by_key(|share| share.node);
+    let mut allocations: Vec<Allocation> = nodes.iter().copied().map(Allocation::unknown).collect();
+    allocations.sort_unstable_by_key(|allocation| allocation.node);
     // The script is taken to be on the first.
-    (shares.first()?.node == nodes[0]).then(|| Run {
+    (allocations.first()?.node == nodes[0]).then(|| Run {
         partition: part.partition.clone(),
-        shares,
+        allocations,
         limit: part.limit,
         allocated: part.allocated,
         ..Run::default()
@@ -180,7 +182,7 @@ fn make_pending(
             state.change(part.id, JobChange::Life(Transition::Stop(Box::new(outcome))));
         }
         for node in nodes {
-            release_share(state, volatile, now, part.id, node, StepEnd::Lost);
+            free_allocation(state, volatile, now, part.id, node, StepEnd::Lost);
         }
         if state.job(part.id).is_some_and(|job| job.life().ended().is_none()) {
             state.change(part.id, JobChange::Life(Transition::Finish));
@@ -241,11 +243,11 @@ fn add_adopted(state: &mut Journal, part: &PartReceipt, array: Option<&Array>) {
 
 fn adopt_step(state: &mut Journal, job: JobId, node: NodeId, id: StepId, receipt: &StepReceipt) {
     let Some(run) = state.job(job).and_then(|job| job.life().active()) else { return };
-    let mut step = run.steps.get(&id).cloned().unwrap_or(Step { shares: Vec::new(), ..receipt.clone() });
-    if let (Err(at), Some(share)) =
-        (step.shares.binary_search_by_key(&node, |share| share.node), receipt.shares.first())
+    let mut step = run.steps.get(&id).cloned().unwrap_or(Step { allocations: Vec::new(), ..receipt.clone() });
+    if let (Err(at), Some(allocation)) =
+        (step.allocations.binary_search_by_key(&node, |allocation| allocation.node), receipt.allocations.first())
     {
-        step.shares.insert(at, StepShare { node, done: false, ..share.clone() });
+        step.allocations.insert(at, StepAllocation { node, done: false, ..allocation.clone() });
         state.change(job, JobChange::StepStarted(id, Box::new(step)));
     }
 }
@@ -254,7 +256,7 @@ fn adopt_step(state: &mut Journal, job: JobId, node: NodeId, id: StepId, receipt
 /// its time limit, and on whether it is suspended.
 fn confirm_if_alive(state: &mut Journal, now: Timestamp, node: NodeId, report: &RunReport) {
     let Some(job) = state.job(report.run.job).filter(|job| job.leader() == job.id) else { return };
-    let Some(run) = job.life().alive().filter(|run| run.shares[0].node == node) else { return };
+    let Some(run) = job.life().alive().filter(|run| run.first_node() == node) else { return };
     if report.phase.is_stopped() || report.fault.is_some() {
         return;
     }

@@ -58,7 +58,7 @@ pub(super) fn correct_start(state: &mut Journal, now: Timestamp, node: NodeId, r
     let (Some(started), Some(clock)) = (run.started, report.clock) else { return };
     let truly = now - clock.age;
     let is_off = (truly - started).max(started - truly) > TOLERANCE;
-    if is_off && run.share(node).is_some() {
+    if is_off && run.allocation(node).is_some() {
         state.change(report.run.job, JobChange::Shifted(truly.0.saturating_sub(started.0)));
     }
 }

@@ -39,7 +39,7 @@ impl Core {
             id = id.max(StepId(run.next_step));
             let step = Step {
                 name: request.name.clone(),
-                shares: place_step(&self.state, job, run, request)?,
+                allocations: place_step(&self.state, job, run, request)?,
                 started: self.now,
                 launcher: Some(launcher.clone()),
                 overlap: request.overlap || request.external_launcher,
@@ -51,8 +51,8 @@ impl Core {
         }
         let created = steps.iter().map(|(key, _)| (*key, id)).collect();
         for (key, step) in steps {
-            for share in &step.shares {
-                self.outbox.order(&self.state, share.node, Order::LaunchStep(key, id));
+            for allocation in &step.allocations {
+                self.outbox.order(&self.state, allocation.node, Order::LaunchStep(key, id));
             }
             self.state.change(key.job, JobChange::StepStarted(id, Box::new(step)));
         }

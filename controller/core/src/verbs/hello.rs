@@ -84,8 +84,10 @@ impl Core {
         let Some((job, run)) = self.state.attempt(key).and_then(|job| Some((job, job.life().active()?))) else {
             return;
         };
-        let Some(share) = run.share(node).filter(|share| share.stage != Stage::Cleared) else { return };
-        if report.is_none() && (has_forgotten || share.stage == Stage::Prepared) {
+        let Some(allocation) = run.allocation(node).filter(|allocation| allocation.stage != Stage::Cleared) else {
+            return;
+        };
+        if report.is_none() && (has_forgotten || allocation.stage == Stage::Prepared) {
             self.fail_on(key.job, node);
             return self.clear_node(key.job, node, StepEnd::Lost);
         }
@@ -97,8 +99,7 @@ impl Core {
             );
         }
         let is_yet_to_start = report.is_none_or(|report| report.phase.is_before_start());
-        let starts_late =
-            run.started.filter(|_| is_yet_to_start && job.leader() == job.id && run.shares[0].node == node);
+        let starts_late = run.started.filter(|_| is_yet_to_start && job.leader() == job.id && run.first_node() == node);
         let mut orders = match report.map(|report| report.phase) {
             None => vec![Order::Prepare(key)],
             Some(_) if run.started.is_none() => Vec::new(),

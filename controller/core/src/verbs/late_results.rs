@@ -20,7 +20,7 @@ impl Core {
         let completed = Outcome::new(EndState::Completed, result.at);
         let is_this_attempt = job.status.attempt == report.run.attempt
             && job.life().outcome().is_some_and(Outcome::is_imposed)
-            && job.life().run().is_some_and(|run| run.shares[0].node == node);
+            && job.life().run().is_some_and(|run| run.first_node() == node);
         let is_last_attempt = job.status.attempt.0.checked_sub(1) == Some(report.run.attempt.0)
             && job.status.rerun.script_node == Some(node);
         match job.life() {

@@ -18,7 +18,7 @@ impl Core {
     pub(super) fn prepare(&mut self, leader: JobId) {
         let parts = self.state.part_ids(leader);
         let nodes: usize =
-            parts.iter().filter_map(|&id| self.state.job(id)?.life().run()).map(|run| run.shares.len()).sum();
+            parts.iter().filter_map(|&id| self.state.job(id)?.life().run()).map(|run| run.allocations.len()).sum();
         let is_batch = self.state.job(leader).is_some_and(Job::runs_script);
         if is_batch && nodes == 1 && self.state.config.hooks.prolog.is_none() {
             self.begin(leader);
@@ -56,8 +56,8 @@ impl Core {
             self.state.change(id, JobChange::Life(Transition::Start(time)));
             let Some((job, run)) = self.state.job(id).and_then(|job| Some((job, job.life().run()?))) else { continue };
             let waited = self.now - job.status.gates.eligible.unwrap_or(job.status.submitted);
-            if let Some(first) = run.shares.first().filter(|_| job.runs_script()) {
-                let share = StepShare {
+            if let Some(first) = run.allocations.first().filter(|_| job.runs_script()) {
+                let allocation = StepAllocation {
                     node: first.node,
                     tasks: 1,
                     cores: first.cores.clone(),
@@ -65,8 +65,13 @@ impl Core {
                     memory: first.memory,
                     done: false,
                 };
-                let step =
-                    Step { name: "batch".into(), shares: vec![share], started: time, overlap: true, ..Step::default() };
+                let step = Step {
+                    name: "batch".into(),
+                    allocations: vec![allocation],
+                    started: time,
+                    overlap: true,
+                    ..Step::default()
+                };
                 self.state.change(id, JobChange::StepStarted(StepId::BATCH, Box::new(step)));
             }
             self.outbox.announce(Notice::JobStarted { job: id, waited });
@@ -126,7 +131,7 @@ impl Core {
         if self.state.job(id).is_none_or(|job| job.life().active().is_none()) {
             return;
         }
-        release_share(&mut self.state, &mut self.volatile, self.now, id, node, end);
+        free_allocation(&mut self.state, &mut self.volatile, self.now, id, node, end);
         // The parts end together, or one could start again beside the last of another.
         let parts = self.state.part_ids(id);
         let is_clear = |&id: &JobId| {
@@ -188,7 +193,7 @@ pub(super) fn with_retry(state: &State, id: JobId, outcome: Outcome) -> Outcome 
     Outcome { then, ..outcome }
 }
 
-pub(super) fn release_share(
+pub(super) fn free_allocation(
     state: &mut Journal,
     volatile: &mut Volatile,
     now: Timestamp,

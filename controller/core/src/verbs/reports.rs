@@ -22,8 +22,10 @@ impl Core {
             set_drain(&mut self.state, &mut self.outbox, self.now, node, Cause::Fault, Some(error));
         }
         let run = self.state.attempt(key).and_then(|job| job.life().active());
-        let Some(stage) =
-            run.and_then(|run| run.share(node)).map(|share| share.stage).filter(|&stage| stage != Stage::Cleared)
+        let Some(stage) = run
+            .and_then(|run| run.allocation(node))
+            .map(|allocation| allocation.stage)
+            .filter(|&stage| stage != Stage::Cleared)
         else {
             return self.on_stray(node, report);
         };
@@ -99,15 +101,15 @@ impl Core {
     fn on_fault(&mut self, id: JobId, node: NodeId, fault: &Fault) {
         match fault.kind {
             FaultKind::Node | FaultKind::Unwell | FaultKind::Account => {
-                let first = self.state.job(id).and_then(|job| job.life().run()?.shares.first());
-                if first.is_some_and(|share| share.node == node) {
+                let first = self.state.job(id).and_then(|job| job.life().run()?.allocations.first());
+                if first.is_some_and(|allocation| allocation.node == node) {
                     self.state.change(id, JobChange::Unlaunched);
                 }
                 let Some(job) = self.state.job(id) else { return };
                 // Alone on its node, none of its code has run anywhere.
                 if job.parts().count() == 1
                     && job.runs_script()
-                    && job.life().run().is_some_and(|run| run.shares.len() == 1)
+                    && job.life().run().is_some_and(|run| run.allocations.len() == 1)
                 {
                     let failure =
                         Outcome::new(EndState::NodeFail, self.now).because(self.state.node(node).name().clone());

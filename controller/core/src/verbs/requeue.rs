@@ -67,7 +67,7 @@ impl Core {
         let cause = outcome.to_string();
         let request = JobChange::Request(next_shape(job), job.labels.clone());
         let mut rerun = job.status.rerun;
-        rerun.script_node = job.life().run().filter(|_| outcome.is_imposed()).map(|run| run.shares[0].node);
+        rerun.script_node = job.life().run().filter(|_| outcome.is_imposed()).map(|run| run.first_node());
         let mut delay = Span::ZERO;
         if let Some(run) = job.life().run() {
             let is_quick = self.now - run.allocated < MAX_REQUEUE_DELAY;

@@ -177,10 +177,10 @@ pub(super) fn is_catching_up(state: &State, now: Timestamp, id: JobId) -> bool {
     let Some(restore) = state.site.restore.filter(|restore| id <= restore.last_skipped) else { return false };
     let is_early = state.roll_call_until(now).is_some();
     let Some(job) = state.job(id) else { return is_early || id > restore.last_known };
-    let has_unknown_share =
-        |part: &Job| part.life().alive().is_some_and(|run| run.shares.iter().any(Share::is_unknown));
+    let has_unknown_allocation =
+        |part: &Job| part.life().alive().is_some_and(|run| run.allocations.iter().any(Allocation::is_unknown));
     match job.life() {
-        Life::Running(_) | Life::Suspended(..) => state.parts_of(job).any(has_unknown_share),
+        Life::Running(_) | Life::Suspended(..) => state.parts_of(job).any(has_unknown_allocation),
         Life::Pending | Life::Preparing(_) => is_early || job.shape.kind == JobKind::Batch,
         Life::Completing(..) | Life::Ended(..) => is_early,
     }

@@ -101,10 +101,9 @@ impl JobFilter {
             && lists(&self.reservations, &ask.reservation)
             && (self.partitions.is_empty()
                 || run.map_or_else(|| job.shape.partitions().any(is_wanted), |run| is_wanted(&run.partition)))
-            && self
-                .nodes
-                .as_ref()
-                .is_none_or(|nodes| run.is_some_and(|run| run.shares.iter().any(|share| nodes.contains(&share.node))))
+            && self.nodes.as_ref().is_none_or(|nodes| {
+                run.is_some_and(|run| run.allocations.iter().any(|allocation| nodes.contains(&allocation.node)))
+            })
     }
 }
 

@@ -62,7 +62,7 @@ impl Core {
             // Its node keeps the time limit meanwhile, and knows better than the controller whether it was reached.
             Life::Running(run) => {
                 let is_evicted = run.eviction.as_ref().is_some_and(|eviction| eviction.at <= self.now);
-                !is_evicted && !self.state.node(run.shares[0].node).link.connected
+                !is_evicted && !self.state.node(run.first_node()).link.connected
             }
             // After a restore it may be running by now.
             Life::Preparing(run) => run.nodes().any(|node| self.is_awaited(self.state.node(node))),
@@ -104,11 +104,12 @@ impl Core {
             (Life::Pending, _) => edit_gates(&mut self.state, self.now, id, |_| {}),
             (_, Some(eviction)) => self.expel(id, &eviction),
             (Life::Preparing(run), None) => {
-                let is_late = |share: &&Share| share.stage == Stage::Ordered;
-                let late: Vec<NodeId> = run.shares.iter().filter(is_late).map(|share| share.node).collect();
+                let is_late = |allocation: &&Allocation| allocation.stage == Stage::Ordered;
+                let late: Vec<NodeId> =
+                    run.allocations.iter().filter(is_late).map(|allocation| allocation.node).collect();
                 // A node is not to blame for time that the controller was away.
                 let was_watching = run.allocated >= self.volatile.started;
-                let first = run.shares[0].node;
+                let first = run.first_node();
                 let reason = format!(
                     "Prolog error: job {job} was not prepared within {}",
                     self.state.config.jobs.prepare_timeout

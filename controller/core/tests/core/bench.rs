@@ -251,7 +251,7 @@ impl Bench {
     /// Its script exits.
     pub fn exit(&mut self, id: JobId, code: u32) {
         let run = self.job(id).run_key();
-        let node = self.job(id).life().alive().expect("it is not running").shares[0].node;
+        let node = self.job(id).life().alive().expect("it is not running").first_node();
         let result = StepResult { exit: ExitStatus { code, signal: 0 }, at: self.core.now(), ..StepResult::default() };
         self.report(node, run, RunPhase::Gone, vec![(StepId::BATCH, result)]);
         self.settle();
@@ -291,8 +291,6 @@ impl Bench {
 
     /// The host list of a job that has started.
     pub fn hosts(&self, id: JobId) -> String {
-        self.core
-            .state()
-            .hostlist(self.job(id).life().run().into_iter().flat_map(|run| &run.shares).map(|share| share.node))
+        self.core.state().hostlist(self.job(id).life().run().into_iter().flat_map(Run::all_nodes))
     }
 }

@@ -32,11 +32,11 @@ fn assert_fails(state: &State, words: &str) {
     assert!(problem.contains(words), "{problem}");
 }
 
-fn edit_allocations(record: &mut Record, edit: impl Fn(&mut Share)) {
+fn edit_allocations(record: &mut Record, edit: impl Fn(&mut Allocation)) {
     if let Record::Job(job) = record
         && let Some(run) = job.status.life.run_mut()
     {
-        edit(&mut run.shares[0]);
+        edit(&mut run.allocations[0]);
     }
 }
 
@@ -253,7 +253,7 @@ fn play(bench: &mut Bench, step: Move) {
         }
         Move::Report(job, node, phase, fault, step) => {
             let job = job.get(&jobs);
-            let own = job.life().run().and_then(|run| run.shares.get(node as usize % 2));
+            let own = job.life().run().and_then(|run| run.allocations.get(node as usize % 2));
             let mut report = RunReport::new(job.run_key(), phase);
             report.fault = fault.map(|kind| Fault { kind, message: "it went wrong".into() });
             if let Some((step, end, code)) = step {

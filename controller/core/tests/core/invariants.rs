@@ -101,10 +101,13 @@ fn play(bench: &mut Bench, step: Move) {
 fn check_books(state: &State) {
     let runs = || state.jobs().filter_map(|job| Some((job, job.life().active()?)));
     for node in state.nodes() {
-        let shares = || runs().filter_map(|(_, run)| run.share(node.id));
+        let allocations = || runs().filter_map(|(_, run)| run.allocation(node.id));
         for (numbers, offered) in [
-            (shares().flat_map(|share| share.cores.iter()).collect::<Vec<_>>(), 4),
-            (shares().flat_map(|share| share.gpus.iter()).collect(), node.offer.count_of(GPU, None) as u32),
+            (allocations().flat_map(|allocation| allocation.cores.iter()).collect::<Vec<_>>(), 4),
+            (
+                allocations().flat_map(|allocation| allocation.gpus.iter()).collect(),
+                node.offer.count_of(GPU, None) as u32,
+            ),
         ] {
             assert_eq!(
                 numbers.iter().filter(|&&number| number < offered).collect::<BTreeSet<_>>().len(),
@@ -113,15 +116,19 @@ fn check_books(state: &State) {
                 node.name()
             );
         }
-        assert!(shares().map(|share| share.memory.0).sum::<u64>() <= 8192, "too much memory on {}", node.name());
+        assert!(
+            allocations().map(|allocation| allocation.memory.0).sum::<u64>() <= 8192,
+            "too much memory on {}",
+            node.name()
+        );
     }
     assert!(runs().flat_map(|(job, _)| &job.shape.needs.licenses).map(|(_, count)| count).sum::<u32>() <= 2);
     for (job, run) in runs() {
         let needs = &job.shape.needs;
         assert_eq!(run.nodes().count(), needs.min_nodes as usize, "job {job} has part of its nodes");
         assert!(
-            run.shares.iter().all(|share| share.cores.len() >= share.tasks * needs.cpus_per_task
-                && share.gpus.len() >= needs.gpus.per_node)
+            run.allocations.iter().all(|allocation| allocation.cores.len() >= allocation.tasks * needs.cpus_per_task
+                && allocation.gpus.len() >= needs.gpus.per_node)
         );
     }
 }

@@ -269,7 +269,7 @@ proptest! {
             prop_assert!(runs.iter().map(|run| run.totals().cpus).sum::<u64>() <= 7);
             for run in runs {
                 prop_assert!(Some(run.limit) <= minutes(5));
-                prop_assert!(&*run.partition == "a" || run.shares.iter().all(|share| share.memory <= Memory(3072)));
+                prop_assert!(&*run.partition == "a" || run.allocations.iter().all(|allocation| allocation.memory <= Memory(3072)));
             }
         }
     }

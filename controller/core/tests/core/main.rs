@@ -17,5 +17,6 @@ mod policy;
 mod reloads;
 mod reminders;
 mod requeues;
+mod restores;
 mod sizes;
 mod syntax;

@@ -50,8 +50,8 @@ fn parts_that_start_on_one_node_get_different_cores() {
     let leader = bench.submit_parts(1, vec![part(), part()]).unwrap().job;
     assert_eq!(bench.state(leader), JobState::Running);
     let held: Vec<(NodeId, String)> = (bench.job(leader).parts())
-        .map(|id| &bench.job(id).life().run().unwrap().shares[0])
-        .map(|share| (share.node, share.cores.to_string()))
+        .map(|id| &bench.job(id).life().run().unwrap().allocations[0])
+        .map(|allocation| (allocation.node, allocation.cores.to_string()))
         .collect();
     assert_eq!(held, [(NodeId(0), "0-1".into()), (NodeId(0), "2-3".into())]);
 }

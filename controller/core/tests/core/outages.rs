@@ -1,4 +1,4 @@
-//! What takes minutes to show: an end that is reported late, and clients that cannot reach the controller.
+//! What takes minutes to show: late reports, clients and nodes that cannot reach the controller, and clocks that leap.
 
 use muster_core::domain::*;
 use muster_core::verbs::*;
@@ -166,4 +166,36 @@ fn a_requeues_delay_stays_as_long_when_the_clock_is_set_back() {
     bench.boot(NodeId(0));
     bench.wait(Span::from_secs(1));
     assert_eq!(bench.state(job), JobState::Running);
+}
+
+#[test]
+fn a_clock_that_leaps_in_a_jobs_grace_time_leaves_its_time_limit_to_its_node() {
+    let mut bench = Bench::new(&format!(
+        "{FOUR_NODES}partitions.urgent = {{ groups = [\"small\"], tier = 2 }}\n\
+         scheduling = {{ preempt = \"partition\", grace_time = \"1h\" }}"
+    ));
+    let job = bench.submit(nodes(4, 10));
+    bench.submit(Ask { partition: Some("urgent".into()), ..nodes(1, 10) });
+    assert!(bench.job(job).life().run().unwrap().eviction.is_some());
+    let now = bench.core.now();
+    bench.core.on_clock_leap(now, now + Span::from_mins(20));
+    bench.wait(Span::from_secs(1));
+    assert_eq!(bench.state(job), JobState::Running);
+}
+
+#[test]
+fn an_idle_node_is_kept_while_a_silent_one_may_have_taken_it_as_its_witness() {
+    let mut bench = Bench::new(
+        "groups.g = { max = 2, cpus = 4, memory = \"8G\", provider.kind = \"local\", idle_timeout = \"1m\" }\n\
+         partitions.p.groups = [\"g\"]",
+    );
+    bench.peer_address = "198.18.0.1:1".parse().ok();
+    let [long, short] = [(); 2].map(|()| bench.submit(nodes(1, 600)));
+    let busy = bench.job(long).life().run().unwrap().first_node();
+    let terms = LeaseTerms { timeout: Span::from_mins(60), witnesses: Vec::new(), former_witnesses: Vec::new() };
+    bench.core.on_lease_terms(busy, 1, Some(terms));
+    bench.exit(short, 0);
+    bench.core.on_disconnect(busy);
+    bench.wait(Span::from_mins(5));
+    assert_eq!(bench.instances.len(), 2);
 }

@@ -46,7 +46,7 @@ fn time_that_is_spent_suspended_does_not_count_and_a_new_attempt_starts_afresh()
 }
 
 fn reconnect_node_of(bench: &mut Bench, job: JobId) {
-    let node = bench.job(job).life().run().unwrap().shares[0].node;
+    let node = bench.job(job).life().run().unwrap().first_node();
     let record = bench.core.state().node(node).record.clone();
     let report =
         RunReport { running_steps: vec![StepId::BATCH], ..RunReport::new(bench.job(job).run_key(), RunPhase::Started) };

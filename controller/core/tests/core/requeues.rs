@@ -34,7 +34,7 @@ fn run_step(bench: &mut Bench, id: JobId, end: StepEnd, exit: ExitStatus) {
     let launcher = Launcher { host: None, port: 1, key: 0, submit_line: "srun".into() };
     let request = [StepRequest { job: id, ..StepRequest::default() }];
     let (run, step) = bench.core.create_step(&user(1), &request, &launcher).unwrap()[0];
-    let node = bench.job(id).life().run().unwrap().shares[0].node;
+    let node = bench.job(id).life().run().unwrap().first_node();
     let result = StepResult { end, exit, at: bench.core.now(), ..StepResult::default() };
     bench.report(node, run, RunPhase::Started, vec![(step, result)]);
 }
@@ -111,7 +111,7 @@ fn a_job_is_held_and_changed_while_its_attempt_ends() {
     assert_eq!(bench.reason(job), "JobHeldUser");
     bench.control(job, Action::Release);
     let run = bench.job(job).life().run().unwrap();
-    assert_eq!((bench.job(job).shape.account(), run.shares.len(), Some(run.limit)), ("new", 2, minutes(20)));
+    assert_eq!((bench.job(job).shape.account(), run.allocations.len(), Some(run.limit)), ("new", 2, minutes(20)));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn output_is_kept_when_muster_runs_a_job_again() {
     let never_launch: Ending = |bench, job| {
         let fault = Some(Fault { kind: FaultKind::Node, message: "no spool".into() });
         let run = bench.job(job).run_key();
-        let node = bench.job(job).life().run().unwrap().shares[0].node;
+        let node = bench.job(job).life().run().unwrap().first_node();
 
         bench.core.on_report(node, &RunReport { fault, ..RunReport::new(run, RunPhase::Gone) });
     };

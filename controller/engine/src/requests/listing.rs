@@ -8,12 +8,12 @@ use muster_core::verbs::JobFilter;
 use muster_model::{JobId, Span, Timestamp};
 use muster_proto::pb;
 use muster_wire::jobs::{CommandLines, Detail, Page};
-use muster_wire::{accounts, cluster, overrides, request, status};
+use muster_wire::{accounts, cluster, request, status};
 use tokio::sync::broadcast;
 use tonic::Status;
 
 use super::{By, Query};
-use crate::{Engine, settings};
+use crate::{Engine, overrides, settings};
 
 /// How many jobs the engine looks at for one page, whether or not they match.
 const MAX_SCANNED: usize = 50_000;
@@ -45,7 +45,7 @@ impl Query for By<pb::ListJobsRequest> {
         }
         let selected = (!filter.jobs.is_empty()).then(|| selected.into_iter().collect());
         let command_lines = CommandLines::for_caller(&engine.core, &caller);
-        let detail = Detail { steps: request.steps, shares: request.details, command_lines };
+        let detail = Detail { steps: request.steps, allocations: request.details, command_lines };
         NextPage { filter, detail, selected, first: JobId(0) }.answer(engine)
     }
 }
@@ -103,7 +103,7 @@ impl Query for By<pb::ListHistoryRequest> {
         };
         let command_lines = CommandLines::for_caller(&engine.core, &caller);
         Ok(HistoryListing {
-            detail: Detail { steps: query.steps, shares: false, command_lines },
+            detail: Detail { steps: query.steps, allocations: false, command_lines },
             query,
             node_names: state.nodes().iter().map(|node| node.name().clone()).collect(),
             now: engine.core.now(),

@@ -11,7 +11,7 @@ use super::{stored_enum, stored_struct};
 stored_struct! {
     Run = domain::Run {
         "partition" => partition: Name,
-        "shares" => shares: Vec<Share>,
+        "shares" => allocations: Vec<Allocation>,
         "limit" => limit: TimeLimit,
         "allocated" => allocated: Timestamp,
         "started" => started: Option<Timestamp>,
@@ -52,7 +52,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    Share = domain::Share {
+    Allocation = domain::Allocation {
         "node" => node: u32,
         "tasks" => tasks: u32,
         "cores" => cores: Indices,
@@ -84,7 +84,7 @@ stored_enum! {
 stored_struct! {
     Step = domain::Step {
         "name" => name: Name,
-        "shares" => shares: Vec<StepShare>,
+        "shares" => allocations: Vec<StepAllocation>,
         "started" => started: Timestamp,
         "result" => result: StepResult,
     }
@@ -106,7 +106,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    StepShare = domain::StepShare {
+    StepAllocation = domain::StepAllocation {
         "node" => node: u32,
         "tasks" => tasks: u32,
         "cores" => cores: Indices,

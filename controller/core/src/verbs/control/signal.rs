@@ -36,8 +36,8 @@ fn order_step(
 ) -> Result<(), Refusal> {
     let (job, run) = state.running(id)?;
     let step = run.steps.get(&step).ok_or_else(Refusal::no_such_job)?;
-    for share in step.shares.iter().filter(|share| !share.done) {
-        outbox.order(state, share.node, order(job.run_key()));
+    for allocation in step.allocations.iter().filter(|allocation| !allocation.done) {
+        outbox.order(state, allocation.node, order(job.run_key()));
     }
     Ok(())
 }

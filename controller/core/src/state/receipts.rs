@@ -2,33 +2,30 @@
 
 use std::sync::Arc;
 
-use muster_core::State;
-use muster_core::domain::*;
+use super::State;
+use crate::domain::*;
 
-/// What all of a job's nodes keep.
-pub(crate) fn parts(state: &State, job: &Job) -> Arc<[PartReceipt]> {
-    let receipt = |part: &Job| {
+impl State {
+    /// The same for all of a job's nodes.
+    pub fn part_receipts(&self, job: &Job) -> Arc<[PartReceipt]> {
+        self.parts_of(job).filter_map(|part| self.part_receipt(part)).collect()
+    }
+
+    fn part_receipt(&self, part: &Job) -> Option<PartReceipt> {
         let status = &part.status;
         let run = part.life().run()?;
         let gates = Gates { eligible: status.gates.eligible, ..Gates::default() };
         let rerun = Rerun { script_node: None, ..status.rerun };
+        let member = status.member.clone();
         Some(PartReceipt {
             id: part.id,
             shape: part.shape.clone(),
             labels: part.labels.clone(),
-            status: Status {
-                member: status.member.clone(),
-                gates,
-                rerun,
-                ticket: None,
-                life: Life::Pending,
-                ..*status
-            },
+            status: Status { member, gates, rerun, ticket: None, life: Life::Pending, ..*status },
             partition: run.partition.clone(),
             limit: run.limit,
             allocated: run.allocated,
-            nodes: state.hostlist(run.shares.iter().map(|share| share.node)),
+            nodes: self.hostlist(run.all_nodes()),
         })
-    };
-    state.parts_of(job).filter_map(receipt).collect()
+    }
 }
