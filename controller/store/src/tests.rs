@@ -271,19 +271,25 @@ fn a_dependencys_progress_writes_only_what_has_changed() {
 }
 
 #[test]
-fn a_job_that_is_adopted_at_a_later_attempt_leaves_no_row_for_the_earlier() {
+fn a_task_that_is_adopted_under_another_id_leaves_no_row_under_the_first() {
     let (_folder, mut store) = open_fixture("format-1/cluster.db");
     let mut core = cluster(&store);
+    let model = core.state().job(JobId(2)).unwrap().clone();
+    let owner = Caller { user: model.shape.owner.clone(), groups: Vec::new(), launched_node: None };
+    let parts = vec![JobRequest { array: Some("7".into()), hold: Some(true), ..JobRequest::default() }];
+    let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: BTreeMap::new() };
+    let array = core.submit(&owner, &submission).unwrap().job;
     core.catch_up_from_backup(Timestamp(0));
     commit(&mut store, &mut core);
 
-    let job = core.state().job(JobId(2)).unwrap();
-    let allocation = job.life().run().unwrap().allocations[0].clone();
+    let allocation = model.life().run().unwrap().allocations[0].clone();
     let node = allocation.node;
-    let run = RunKey { job: job.id, attempt: Attempt(3) };
-    let mut parts = core.state().part_receipts(job).to_vec();
-    parts[0].status.attempt = run.attempt;
-    let job = Receipt { parts: parts.into(), array: None, allocation };
+    let run = RunKey { job: JobId(500), attempt: Attempt(0) };
+    let mut parts = core.state().part_receipts(&model).to_vec();
+    parts[0].id = run.job;
+    parts[0].status =
+        Status { member: Member::Task { array, index: 7 }, ..core.state().job(array).unwrap().status.clone() };
+    let job = Receipt { parts: parts.into(), array: core.state().array(array).cloned(), allocation };
     let receipts = Receipts { job, steps: Vec::new(), next_step: 0, may_be_stale: false, ended_in_history: None };
     let hello = Hello {
         incarnation: "later".into(),
@@ -295,7 +301,7 @@ fn a_job_that_is_adopted_at_a_later_attempt_leaves_no_row_for_the_earlier() {
         receipts: [(run, receipts)].into(),
     };
     core.on_hello(node, hello);
-    assert!(core.state().attempt(run).is_some());
+    assert!(core.state().attempt(run).is_some() && core.state().job(array).is_none());
     commit(&mut store, &mut core);
 }
 

@@ -186,12 +186,9 @@ impl Fit<'_> {
         eager: bool,
     ) -> Option<Vec<Portion>> {
         let needs = self.needs;
-        let mut set = Set::default();
-        for candidate in required {
-            set.push(candidate);
-        }
+        let mut set = Set::of(required);
         let set = if needs.contiguous {
-            self.choose_run(set, others.collect())?
+            self.choose_contiguous(set, others.collect())?
         } else if needs.filter.constraint.counts.is_empty() {
             self.complete(set, &mut others, eager)?
         } else {
@@ -202,28 +199,27 @@ impl Fit<'_> {
         self.distribute(set.members)
     }
 
+    /// Adds nodes in order. If that gives too little, or more nodes than it must, the largest nodes are tried first.
     fn complete(&self, mut set: Set, others: &mut dyn Iterator<Item = Candidate>, eager: bool) -> Option<Set> {
         let needs = self.needs;
         let fixed = set.members.len();
-        let most = eager && needs.most_nodes;
-        set.grow(needs, others, most);
-        let sprawls = eager && !most && set.members.len() > fixed.max(needs.min_nodes as usize);
+        let takes_most = eager && needs.most_nodes;
+        set.grow(needs, others, takes_most);
+        let could_be_smaller = eager && !takes_most && set.members.len() > fixed.max(needs.min_nodes as usize);
         let enough = set.is_enough(needs);
-        if enough && !sprawls {
+        if enough && !could_be_smaller {
             return Some(set);
         }
         let mut largest_first: Vec<Candidate> = set.members[fixed..].to_vec();
         largest_first.extend(others.take(if enough { LOOK_AHEAD } else { usize::MAX }));
         largest_first.sort_by_key(|candidate| std::cmp::Reverse((candidate.gpus, candidate.tasks)));
-        let mut compact = Set::default();
-        for candidate in &set.members[..fixed] {
-            compact.push(candidate.clone());
-        }
-        compact.grow(needs, &mut largest_first.into_iter(), most);
+        let mut compact = Set::of(set.members[..fixed].to_vec());
+        compact.grow(needs, &mut largest_first.into_iter(), takes_most);
         let is_better = compact.is_enough(needs) && (!enough || compact.members.len() < set.members.len());
         if is_better { Some(compact) } else { enough.then_some(set) }
     }
 
+    /// Adds the nodes that a constraint such as `[a*2&b*1]` asks for.
     fn meet_counts(&self, set: &mut Set, others: &mut Vec<Candidate>) -> Option<()> {
         let mut counted = vec![false; set.members.len()];
         for (features, count) in &self.needs.filter.constraint.counts {
@@ -239,27 +235,25 @@ impl Fit<'_> {
     }
 
     /// `--contiguous`: neighbours in order of name.
-    fn choose_run(&self, required: Set, mut all: Vec<Candidate>) -> Option<Set> {
+    fn choose_contiguous(&self, required: Set, mut all: Vec<Candidate>) -> Option<Set> {
         let rank = |candidate: &Candidate| self.state.node(candidate.node).rank;
         all.extend(required.members.iter().cloned());
         all.sort_by_key(rank);
         let first = required.members.iter().map(rank).min();
         let last = required.members.iter().map(rank).max();
-        all.chunk_by(|a, b| rank(a) + 1 == rank(b)).find_map(|run| {
-            let from = run.iter().position(|candidate| first.is_none_or(|first| rank(candidate) == first))?;
+        all.chunk_by(|a, b| rank(a) + 1 == rank(b)).find_map(|row| {
+            let from = row.iter().position(|candidate| first.is_none_or(|first| rank(candidate) == first))?;
             let until = match last {
-                Some(last) => run.iter().position(|candidate| rank(candidate) == last)? + 1,
+                Some(last) => row.iter().position(|candidate| rank(candidate) == last)? + 1,
                 None => from,
             };
-            let mut set = Set::default();
-            for candidate in &run[from..until] {
-                set.push(candidate.clone());
-            }
-            set.grow(self.needs, &mut run[until..].iter().chain(run[..from].iter().rev()).cloned(), false);
+            let mut set = Set::of(row[from..until].to_vec());
+            set.grow(self.needs, &mut row[until..].iter().chain(row[..from].iter().rev()).cloned(), false);
             set.is_enough(self.needs).then_some(set)
         })
     }
 
+    /// Divides the tasks and GPUs among the chosen nodes.
     fn distribute(&self, mut set: Vec<Candidate>) -> Option<Vec<Portion>> {
         let needs = self.needs;
         set.sort_by_key(|candidate| candidate.node);
@@ -290,7 +284,7 @@ impl Fit<'_> {
     }
 }
 
-#[derive(Default)]
+/// Chosen nodes, and the most tasks and GPUs that they could take together.
 struct Set {
     members: Vec<Candidate>,
     tasks: u64,
@@ -298,6 +292,12 @@ struct Set {
 }
 
 impl Set {
+    fn of(members: Vec<Candidate>) -> Self {
+        let tasks = members.iter().map(|member| u64::from(member.tasks)).sum();
+        let gpus = members.iter().map(|member| u64::from(member.gpus)).sum();
+        Self { members, tasks, gpus }
+    }
+
     fn push(&mut self, candidate: Candidate) {
         self.tasks += u64::from(candidate.tasks);
         self.gpus += u64::from(candidate.gpus);
@@ -310,8 +310,9 @@ impl Set {
             && self.gpus >= needs.gpus.total.into()
     }
 
-    fn grow(&mut self, needs: &Needs, others: &mut dyn Iterator<Item = Candidate>, most: bool) {
-        while self.members.len() < needs.max_nodes as usize && (most || !self.is_enough(needs)) {
+    /// Until it is enough, or with `takes_most` until it has as many nodes as the job may have.
+    fn grow(&mut self, needs: &Needs, others: &mut dyn Iterator<Item = Candidate>, takes_most: bool) {
+        while self.members.len() < needs.max_nodes as usize && (takes_most || !self.is_enough(needs)) {
             let Some(candidate) = others.next() else { return };
             self.push(candidate);
         }
@@ -330,7 +331,7 @@ pub fn largest(mut low: u32, mut high: u32, holds: impl Fn(u32) -> bool) -> u32 
     low
 }
 
-/// Gives each at least one and at most its cap: evenly, or filling them in order.
+/// Divides `total` into counts that are each from one to its cap: evenly, or filling the caps in order.
 pub fn deal(total: u32, caps: &[u32], evenly: bool) -> Option<Vec<u32>> {
     let sum_at = |level: u32| caps.iter().map(|&cap| u64::from(cap.min(level))).sum::<u64>();
     let level = if evenly { largest(1, total, |level| sum_at(level) <= total.into()) } else { 1 };

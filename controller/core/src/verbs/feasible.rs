@@ -9,9 +9,9 @@ use crate::sched::fit::{Fit, Lack, PartitionRules};
 use crate::sched::pools::{Pool, Pools, arch_of};
 use crate::{Refusal, State};
 
-const NEVER: &str = "Requested node configuration is not available";
+const UNAVAILABLE: &str = "Requested node configuration is not available";
 
-/// Everything that the request names exists.
+/// Refuses a request that names a node, feature, resource, licence or architecture that the cluster lacks.
 pub(super) fn check_names(state: &State, shape: &Shape) -> Result<(), Refusal> {
     let needs = &shape.needs;
     for list in [&shape.ask.nodelist, &shape.ask.exclude].into_iter().flatten() {
@@ -48,7 +48,7 @@ pub(super) fn check_names(state: &State, shape: &Shape) -> Result<(), Refusal> {
         let offered: BTreeSet<Arch> = state.listed_nodes().map(arch_of).collect();
         if !offered.contains(&arch) {
             let offered: Vec<String> = offered.iter().map(Arch::to_string).collect();
-            return Err(Refusal::invalid(NEVER, format!("no node is {arch}; on offer: {}", offered.join(", "))));
+            return Err(Refusal::invalid(UNAVAILABLE, format!("no node is {arch}; on offer: {}", offered.join(", "))));
         }
     }
     Ok(())
@@ -72,42 +72,47 @@ pub(super) fn make_feasible(
     if could_run(state, pools, &shape, partitions) {
         return Ok(shape);
     }
-    let pools = pools.get(state, &shape.needs.filter, &state.partitions[partitions[0]]);
     let partition = &state.partitions[partitions[0]];
+    let pools = pools.get(state, &shape.needs.filter, partition);
     let shortage = shortage(state, &shape, partition, &pools);
     // Slurm lets a job that is only too wide for its partition wait, in case that grows.
-    let narrow = |&at: &usize| state.partitions[at].nodes.len() < shape.needs.min_nodes as usize;
+    let is_too_narrow = |&at: &usize| state.partitions[at].nodes.len() < shape.needs.min_nodes as usize;
     if shortage.is_none()
-        && partitions.iter().all(narrow)
+        && partitions.iter().all(is_too_narrow)
         && state.listed_nodes().count() >= shape.needs.min_nodes as usize
     {
         return Ok(shape);
     }
-    Err(Refusal::invalid(NEVER, shortage.unwrap_or_else(|| too_few(state, &shape, partition, &pools))))
+    Err(Refusal::invalid(UNAVAILABLE, shortage.unwrap_or_else(|| too_few(state, &shape, partition, &pools))))
 }
 
+/// Whether one of the partitions could hold the job, if it were empty.
 fn could_run(state: &State, pools: &mut Pools, shape: &Shape, partitions: &[usize]) -> bool {
-    let needs = &shape.needs;
-    let holds = |partition: &Partition, pool: &Pool| {
-        let fit = Fit { state, needs, rules: PartitionRules::of(partition) };
-        let empty = |node: &Node| fit.candidate(node, node.offer.capacity).ok();
-        let nodes = || pool.nodes.iter().map(|&id| state.node(id));
-        let named = |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id));
-        let Some(required) = needs.required.iter().map(named).collect::<Option<Vec<_>>>() else { return false };
-        let others = nodes().filter(|node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_err());
-        let chosen = required
-            .into_iter()
-            .map(empty)
-            .collect::<Option<_>>()
-            .and_then(|required| fit.choose(required, others.filter_map(empty), false));
-        // A node that has never been up may have anything.
-        chosen.is_some() || pool.nodes.len() >= needs.min_nodes as usize && nodes().any(|node| !node.offer.known)
-    };
-    let mut partitions = partitions.iter().map(|&at| &state.partitions[at]);
-    partitions.any(|partition| pools.get(state, &needs.filter, partition).iter().any(|pool| holds(partition, pool)))
+    partitions.iter().any(|&at| {
+        let partition = &state.partitions[at];
+        let fit = Fit { state, needs: &shape.needs, rules: PartitionRules::of(partition) };
+        pools.get(state, &shape.needs.filter, partition).iter().any(|pool| could_run_in(&fit, pool))
+    })
 }
 
-/// What is wrong with each node alone, if that is the trouble.
+fn could_run_in(fit: &Fit, pool: &Pool) -> bool {
+    let Fit { state, needs, .. } = fit;
+    let node_in_pool = |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id));
+    let Some(required) = needs.required.iter().map(node_in_pool).collect::<Option<Vec<&Node>>>() else { return false };
+    let nodes = || pool.nodes.iter().map(|&id| state.node(id));
+    let when_empty = |node: &Node| fit.candidate(node, node.offer.capacity).ok();
+    let is_required = |node: &Node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_ok();
+    let others = nodes().filter(|node| !is_required(node)).filter_map(when_empty);
+    if let Some(required) = required.into_iter().map(when_empty).collect()
+        && fit.choose(required, others, false).is_some()
+    {
+        return true;
+    }
+    // A node that has never been up may have anything.
+    pool.nodes.len() >= needs.min_nodes as usize && nodes().any(|node| !node.offer.known)
+}
+
+/// Why no single node can take its part of the job. `None` if some can, and there are only too few of them.
 fn shortage(state: &State, shape: &Shape, partition: &Partition, pools: &[Pool]) -> Option<String> {
     if let Some(absent) = absent_from(state, partition, shape) {
         return Some(absent);
@@ -120,11 +125,11 @@ fn shortage(state: &State, shape: &Shape, partition: &Partition, pools: &[Pool])
     if let Some(name) = needs.required.iter().map(|(name, _)| name).find(outside) {
         return Some(format!("node {name} is not in partition {partition}, or the rest of the request rules it out"));
     }
-    let is_meant = |node: &&Node| {
+    let may_be_chosen = |node: &&Node| {
         needs.required.len() < needs.max_nodes as usize || needs.required.iter().any(|(name, _)| name == node.name())
     };
     let nodes: Vec<&Node> =
-        pools.iter().flat_map(|pool| &pool.nodes).map(|&id| state.node(id)).filter(is_meant).collect();
+        pools.iter().flat_map(|pool| &pool.nodes).map(|&id| state.node(id)).filter(may_be_chosen).collect();
     if nodes.is_empty() {
         let hint = if state.listed_nodes().any(|node| state.group_of(node).config().interruptible) {
             " (interruptible nodes need --interruptible)"
@@ -135,7 +140,12 @@ fn shortage(state: &State, shape: &Shape, partition: &Partition, pools: &[Pool])
             "no node of partition {partition} has the features, architecture and layout asked for{hint}"
         ));
     }
-    let fit = Fit { state, needs, rules };
+    too_small(&Fit { state, needs, rules }, partition, &nodes)
+}
+
+/// What each of the nodes has too little of. `None` if one has enough.
+fn too_small(fit: &Fit, partition: &str, nodes: &[&Node]) -> Option<String> {
+    let Fit { needs, rules, .. } = fit;
     let tasks = needs.tasks.map_or(fit.least_tasks_on_node(), |tasks| tasks.div_ceil(needs.max_nodes));
     let gpus = needs.gpus.least_on_node(tasks).max(needs.gpus.total.div_ceil(needs.max_nodes));
     let lacks: Option<Vec<Lack>> =
@@ -200,19 +210,20 @@ fn absent_from(state: &State, partition: &Partition, shape: &Shape) -> Option<St
 
 fn too_few(state: &State, shape: &Shape, partition: &Partition, pools: &[Pool]) -> String {
     let fit = Fit { state, needs: &shape.needs, rules: PartitionRules::of(partition) };
-    let usable = |pool: &Pool| {
-        let nodes =
-            pool.nodes.iter().map(|&id| state.node(id)).filter(|node| fit.candidate(node, node.offer.capacity).is_ok());
-        nodes.fold((0, 0, 0), |(nodes, cpus, gpus), node| {
-            (
-                nodes + 1,
-                cpus + u64::from(node.offer.capacity.cpus),
-                gpus + node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref()),
-            )
-        })
+    let supply = |pool: &Pool| {
+        let mut supply = Totals::default();
+        for node in pool.nodes.iter().map(|&id| state.node(id)) {
+            if fit.candidate(node, node.offer.capacity).is_ok() {
+                supply.nodes += 1;
+                supply.cpus += u64::from(node.offer.capacity.cpus);
+                supply.gpus += node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref());
+            }
+        }
+        supply
     };
     let least = shape.needs.least();
-    let (nodes, cpus, gpus) = pools.iter().map(usable).max().unwrap_or((0u64, 0, 0));
+    let largest = pools.iter().map(supply).max_by_key(|supply| (supply.nodes, supply.cpus, supply.gpus));
+    let Totals { nodes, cpus, gpus, .. } = largest.unwrap_or_default();
     let with_gpus = |gpus: u64| if least.gpus > 0 { format!(" and {gpus} GPUs") } else { String::new() };
     format!(
         "the job needs {} CPUs{} on {} or more nodes, and partition {} has {cpus} CPUs{} on {nodes} suitable nodes",
