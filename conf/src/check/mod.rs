@@ -75,16 +75,20 @@ impl Scope {
         }
     }
 
-    /// Names travel in comma lists, host lists and environment variables.
     fn name(&self, name: &str, key: &str) -> Outcome {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.@+".contains(c);
-        let valid = (1..=255).contains(&name.len()) && name.chars().all(plain) && !name.starts_with('-');
-        self.require(valid, key, format!("{name:?} cannot be a name; use letters, digits, - _ and ."))
+        valid_name(name).map_err(|message| self.finding(key, message))
     }
 
     fn one_of(&self, first: (&str, bool), second: (&str, bool)) -> Outcome {
         self.require(!(first.1 && second.1), second.0, format!("cannot be given with {}; remove one", first.0))
     }
+}
+
+/// Names travel in comma lists, host lists and environment variables.
+pub(crate) fn valid_name(name: &str) -> Result<(), String> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.@+".contains(c);
+    let is_valid = (1..=255).contains(&name.len()) && name.chars().all(plain) && !name.starts_with('-');
+    if is_valid { Ok(()) } else { Err(format!("{name:?} cannot be a name; use letters, digits, - _ and .")) }
 }
 
 fn cluster(config: &Config) -> Outcome {

@@ -55,7 +55,7 @@ fn options(settings: &mut Settings, key: &str, wanted: &str, draft: &mut Draft) 
 
 fn identity(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     match settings.take("clustername") {
-        Some(name) => draft.config.cluster = name.value.to_lowercase(),
+        Some(name) => draft.config.cluster = name.checked_name(&name.value)?.to_lowercase(),
         None => draft.comment("cluster", "slurm.conf had no ClusterName."),
     }
     let hosts = ["slurmctldaddr", "controladdr", "slurmctldhost", "controlmachine"].map(|key| settings.take(key));
@@ -133,7 +133,8 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
         for entry in licenses.words().flat_map(|word| word.split(';')) {
             let (name, count) = entry.split_once([':', '*']).unwrap_or((entry, "1"));
             let count = Setting { value: count.into(), ..licenses.clone() }.number()?;
-            let license = draft.config.licenses.entry(name.into()).or_insert(License { count: 0, used_up: false });
+            let name = licenses.checked_name(name)?;
+            let license = draft.config.licenses.entry(name).or_insert(License { count: 0, used_up: false });
             license.count = license.count.saturating_add(count);
         }
     }

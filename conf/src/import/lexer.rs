@@ -92,7 +92,7 @@ impl Reader<'_> {
     }
 }
 
-/// Without comments and blank lines, joined at backslashes, each with the number of its first line.
+/// The lines without comments and blank ones, joined at backslashes, each with the number of its first line.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
     let mut continued = false;

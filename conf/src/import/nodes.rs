@@ -47,7 +47,7 @@ pub(super) fn read(lines: &[Line], draft: &mut Draft) -> Result<IndexMap<String,
         }
         let node = describe(names, settings, draft)?;
         for name in names.hosts()? {
-            if let Some(earlier) = nodes.insert(name.clone(), node.clone()) {
+            if let Some(earlier) = nodes.insert(names.checked_name(&name)?, node.clone()) {
                 return Err(names.error(format!("{name} is also on line {}; remove one", earlier.source.line)));
             }
         }
@@ -212,14 +212,14 @@ fn declared_gres(setting: &Setting) -> Result<Vec<Gres>, Error> {
             parts.pop();
         }
         let (name, kind) = match parts.as_slice() {
-            [name] => (name, None),
-            [name, kind] => (name, Some(kind.to_string())),
+            [name] => (setting.checked_name(name)?, None),
+            [name, kind] => (setting.checked_name(name)?, Some(setting.checked_name(kind)?)),
             _ => return Err(setting.error(format!("{entry:?} is not a resource; write it like gpu:a100:2"))),
         };
         let no_consume = entry.split(':').any(is_flag);
-        match all.iter_mut().find(|gres| gres.name == *name && gres.kind == kind) {
+        match all.iter_mut().find(|gres| gres.name == name && gres.kind == kind) {
             Some(same) => same.count = same.count.saturating_add(count),
-            None if count > 0 => all.push(Gres { name: name.to_string(), kind, count, no_consume, files: Vec::new() }),
+            None if count > 0 => all.push(Gres { name, kind, count, no_consume, files: Vec::new() }),
             None => {}
         }
     }

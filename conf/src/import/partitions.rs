@@ -55,7 +55,7 @@ pub(super) fn read(
                 earlier.partition.default = false;
             }
         }
-        if queues.insert(name.value.clone(), queue).is_some() {
+        if queues.insert(name.checked_name(&name.value)?, queue).is_some() {
             draft.note(name, format!("{} is given twice, and the last wins", name.value));
         }
     }

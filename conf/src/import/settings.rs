@@ -6,7 +6,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use muster_model::{Memory, Span, TimeLimit, clock, hostlist};
 
-use crate::Error;
+use crate::{Error, check};
 
 #[derive(Clone)]
 pub(super) struct Setting {
@@ -73,6 +73,12 @@ impl Setting {
             "no" | "n" | "false" | "down" | "0" => Ok(false),
             _ => Err(self.error(format!("{:?} is not a choice here; write YES or NO", self.value))),
         }
+    }
+
+    /// `name` stands in this setting's value.
+    pub(super) fn checked_name(&self, name: &str) -> Result<String, Error> {
+        check::valid_name(name).map_err(|message| self.error(message))?;
+        Ok(name.into())
     }
 
     pub(super) fn path(&self) -> Result<PathBuf, Error> {

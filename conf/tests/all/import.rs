@@ -246,6 +246,12 @@ fn what_cannot_be_guessed_is_refused_with_its_line() {
         ("NodeName=x CPUs=many", "not a whole number"),
         ("NodeName=x Features=\"a", "the quote is not closed"),
         ("NodeName=x\u{a0}CPUs=2", "no-break space"),
+        ("PartitionName=", "PartitionName: \"\" cannot be a name"),
+        ("PartitionName= Nodes=ALL", "cannot be a name"),
+        ("NodeName=x/y", "cannot be a name"),
+        ("NodeName=x Gres=gpu:a/b:1", "cannot be a name"),
+        ("ClusterName=\"my lab\"", "cannot be a name"),
+        ("Licenses=a/b:2", "cannot be a name"),
         ("just words", "is not Key=Value"),
     ] {
         let error = try_import(&format!("{HEAD}{TAIL}{line}\n")).unwrap_err();
