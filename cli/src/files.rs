@@ -18,7 +18,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {
     Ok(contents)
 }
 
-/// With plain line ends. Bytes that are not text become U+FFFD.
+/// Reads UTF-8, or UTF-16 with a byte-order mark, with plain line ends. Bytes that are not text become U+FFFD.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let bytes = read(path)?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use muster_model::Span;
-use muster_proto::step::monotonic;
 use muster_slurm::variables::{Variables, pairs};
+use muster_spool::clock::monotonic;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use muster_model::{Span, Timestamp};
 use muster_proto::pb::{self, FaultKind};
-use muster_proto::step::{fault, monotonic};
+use muster_proto::step::fault;
+use muster_spool::clock::monotonic;
 use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 const REMEMBERED_FOR: Span = Span::from_secs(10);

@@ -24,7 +24,7 @@ const USUAL_SOCKETS: [&str; 2] = ["/run/muster/controller.sock", "/run/muster/ag
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// Large enough that a long listing never waits for the reader's acknowledgement.
+/// A flow-control window so large that a long listing never waits for the reader's acknowledgement.
 const WINDOW_BYTES: u32 = 16 << 20;
 /// Slurm's phrase, which tools match on.
 const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
@@ -37,7 +37,7 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
-/// Random and not 0. Make it once, outside the closure that is retried.
+/// A key that is random and not 0. Make it once, outside the closure that is retried.
 pub fn idempotency_key() -> u64 {
     RandomState::new().hash_one(std::process::id()).max(1)
 }
@@ -56,7 +56,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// For this host's socket. Fails at once if there is none. Must be called inside a runtime.
+    /// A client for this host's socket. Fails at once if there is none. Must be called inside a runtime.
     pub fn new() -> Result<Self, Status> {
         let named = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
         let candidates = named.map_or_else(|| USUAL_SOCKETS.map(PathBuf::from).to_vec(), |path| vec![path.into()]);
@@ -69,7 +69,7 @@ impl Client {
         Ok(Self::at(socket).with_patience(patience_from_environment()?))
     }
 
-    /// For a socket that need not exist yet. Must be called inside a runtime.
+    /// A client for a socket that need not exist yet. Must be called inside a runtime.
     pub fn at(socket: &Path) -> Self {
         let path = socket.to_owned();
         let connector = tower::service_fn(move |_| {
@@ -86,7 +86,7 @@ impl Client {
         Self { control, socket: socket.to_owned(), patience: DEFAULT_PATIENCE }
     }
 
-    /// `Duration::ZERO` tries once, and `Duration::MAX` for ever.
+    /// Sets how long calls are repeated. `Duration::ZERO` tries once, and `Duration::MAX` for ever.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -167,8 +167,8 @@ fn is_hopeless(status: &Status) -> bool {
     matches!(kind, Some(io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput | io::ErrorKind::NotADirectory))
 }
 
-/// A command that gave up there would fail its job, and the job's time limit ends the wait. Prologs and epilogs have
-/// the job's variables too, and must not hang.
+/// In a job's script a command waits for ever, since giving up would fail the job, and the time limit ends the wait.
+/// Prologs and epilogs have the job's variables too, and must not hang.
 fn is_in_job_script() -> bool {
     let is_set = |name: &str| std::env::var_os(name).is_some();
     is_set("SLURM_JOB_ID") && !is_set("SLURM_SCRIPT_CONTEXT") && !io::stdin().is_terminal()

@@ -66,6 +66,25 @@ class WithACluster(Case):
         self.assertEqual(cluster.read("caf_E9.sh.out"), "ran\n")
         self.assertEqual(cluster.run(r"sbatch -H -J named $'caf\xe9.sh'").stderr, "")
 
+    def test_files_as_windows_saves_them(self):
+        cluster = self.up("--nodes 2")
+        for number, encoding in enumerate(["utf-8", "utf-16-le", "utf-16-be"]):
+            files = {"hosts": "n2*2 # twice\nn1\n", "programs": "0 echo caf\u00e9 \\\n %t\n",
+                     "accounts": f"Account - 'a{number}':Description='caf\u00e9'\n"}
+            for name, text in files.items():
+                (cluster.folder / name).write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode(encoding))
+            with self.subTest(encoding):
+                self.assertEqual(cluster.out("scontrol show hostlist $PWD/hosts"), "n[2,2,1]")
+                self.assertEqual(cluster.out("srun -n1 --multi-prog programs"), "caf\u00e9 0")
+                cluster.out("sacctmgr -i load accounts")
+                self.assertEqual(cluster.out(f"sacctmgr -nP show account a{number} format=Description"), "caf\u00e9")
+
+    def test_a_least_time_of_0_takes_the_least_time_back(self):
+        cluster = self.up("--nodes 1")
+        job = cluster.submit("-H -t 20 --time-min 5 --wrap true")
+        cluster.out(f"scontrol update JobId={job} TimeMin=0")
+        self.assertIn("TimeMin=N/A", cluster.out(f"scontrol show job {job}"))
+
     def test_control_characters_reach_no_terminal(self):
         cluster = self.up()
         name = "a\x1b[2J\r\x07\u009b\u202e\nb"

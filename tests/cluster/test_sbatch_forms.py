@@ -161,6 +161,16 @@ class Forms(Case):
         cluster.out("sbatch -W -n2 --mem=100 -a 7 --wrap 'sbatch -W --mem-per-cpu=100 -o out inner.sh'")
         self.assertEqual(cluster.read("out"), "none none none\n")
 
+    def test_a_job_submitted_from_a_job_has_its_own_variables_and_none_of_the_other(self):
+        cluster = self.up(config=CONFIG)
+        cluster.write("inner.sh", "#!/bin/sh\nenv | grep -E 'HET_|_BIND|_PER_CORE|_DEPENDENCY' | sort\n")
+        inner = "sbatch -W -o out -d singleton --ntasks-per-core=1 --mem-bind=local inner.sh"
+        for outer in [f"sbatch -W -O : --gpu-bind=closest --wrap '{inner}'", f"salloc -O : --gpu-bind=closest {inner}"]:
+            with self.subTest(outer):
+                cluster.out(outer)
+                self.assertEqual(cluster.read("out").split(),
+                                 ["SLURM_JOB_DEPENDENCY=singleton", "SLURM_MEM_BIND=local", "SLURM_NTASKS_PER_CORE=1"])
+
 
 class Requeues(Case):
     def test_a_task_that_has_its_arrays_id_requeues_only_itself(self):

@@ -39,6 +39,20 @@ class Simulate(Case):
         fcfs, again = shell.json("muster simulate --swf log.gz --policy FCFS,easy --json")["runs"]
         self.assertEqual((fcfs["max_wait"], again), (1080, easy))
 
+    def test_traces_as_windows_saves_them(self):
+        shell = self.shell()
+        shell.write("c.toml", CONFIG.format(gpus=1))
+        for option, text in [("--swf", SWF), ("--sacct", SACCT)]:
+            line = f"muster simulate {option} trace --config c.toml --json"
+            shell.write("trace", text)
+            clean = shell.json(line)
+            for encoding in ["utf-8", "utf-16-le", "utf-16-be"]:
+                (shell.folder / "trace").write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode(encoding))
+                with self.subTest(option=option, encoding=encoding):
+                    run = shell.json(line)
+                    self.assertEqual([run[key] for key in ["jobs", "dropped", "max_wait"]],
+                                     [clean[key] for key in ["jobs", "dropped", "max_wait"]])
+
     def test_slurms_history_on_two_configurations(self):
         shell = self.shell()
         shell.write("jobs.txt", SACCT)

@@ -6,11 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use muster_model::Timestamp;
 use muster_proto::client::{self, Client};
 use muster_proto::pb;
-use muster_proto::step::monotonic;
 use muster_slurm::Result;
+use nix::time::ClockId;
 use tonic::Status;
 
 use crate::output;
@@ -27,12 +26,12 @@ pub struct End {
     #[arg(action = clap::ArgAction::Set)]
     cancelled: bool,
     /// In milliseconds of the host's monotonic clock
-    at: i64,
+    at: u64,
 }
 
 impl End {
     pub fn now(job: u32, exit: pb::ExitStatus, cancelled: bool) -> Self {
-        Self { job, code: exit.code, signal: exit.signal, cancelled, at: monotonic().0 }
+        Self { job, code: exit.code, signal: exit.signal, cancelled, at: monotonic_millis() }
     }
 
     pub async fn report(self, client: &Client) {
@@ -53,7 +52,7 @@ impl End {
                 job: self.job,
                 exit: Some(pb::ExitStatus { code: self.code, signal: self.signal }),
                 cancelled: self.cancelled,
-                ended_ago_millis: (monotonic() - Timestamp(self.at)).0,
+                ended_ago_millis: monotonic_millis().saturating_sub(self.at),
             };
             client.control().finish_job(request).await
         };
@@ -80,4 +79,9 @@ impl End {
             }
         }
     }
+}
+
+/// Unlike an `Instant`, this can be handed to another process.
+fn monotonic_millis() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_millis() as u64)
 }

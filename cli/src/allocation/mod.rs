@@ -15,7 +15,7 @@ use muster_slurm::{Failure, Result};
 
 use crate::{moment, output};
 
-/// Without a script or a context.
+/// A submission, still without its script and context.
 pub fn submit_request(parts: &[JobOptions], kind: pb::JobKind) -> pb::SubmitRequest {
     pb::SubmitRequest {
         idempotency_key: client::idempotency_key(),

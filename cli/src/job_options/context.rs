@@ -5,10 +5,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use muster_proto::pb;
-use muster_proto::step::{DEFAULT_PATH, LIMITS, PATH_PREFIX_VARIABLE};
+use muster_proto::step::PATH_PREFIX_VARIABLE;
 use muster_slurm::Result;
 use muster_slurm::job::{JobOptions, id};
-use muster_slurm::variables::{describes_job, step_defaults};
+use muster_slurm::rlimits::LIMITS;
+use muster_slurm::variables::{DEFAULT_PATH, Environment, step_defaults};
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 
@@ -18,7 +19,7 @@ type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// What the tasks of `srun` inherit.
 pub fn for_step(options: &JobOptions) -> Result<pb::UserContext> {
-    let mut variables = exported(options, own_variables())?;
+    let mut variables = exported(options, &own_environment())?;
     // As in Slurm. Inside a job the list is usually `sbatch`'s, which must not undo what the script has set since.
     if exports_all(options) {
         for (name, listed) in split_list(export_list(options)).filter_map(|item| split_assignment(item.as_bytes())) {
@@ -37,16 +38,14 @@ pub fn for_step(options: &JobOptions) -> Result<pb::UserContext> {
 
 /// A context as large as that of [`for_step`], made without warnings.
 pub fn for_size_check(options: &JobOptions) -> Result<pb::UserContext> {
-    Ok(context(options, exported(options, own_variables())?))
+    Ok(context(options, exported(options, &own_environment())?))
 }
 
 /// What a batch script inherits.
 pub fn for_batch(options: &JobOptions) -> Result<pb::UserContext> {
-    let mut own = own_variables();
-    if own.contains_key(&b"SLURM_JOB_ID"[..]) {
-        own.retain(|name, _| !describes_job(name));
-    }
-    let mut variables = exported(options, own)?;
+    let mut own = own_environment();
+    own.leave_job_and_its_bindings();
+    let mut variables = exported(options, &own)?;
     variables.extend(step_defaults(options).map(|(name, value)| (name.into(), value.into())));
     let complete = |list: &str| split_list(list).any(|item| is_word(item, "ALL") || is_word(item, "NIL"));
     let login_environment = options.login_environment || options.export.as_deref().is_some_and(|list| !complete(list));
@@ -84,11 +83,12 @@ fn exports_all(options: &JobOptions) -> bool {
 }
 
 /// Applies `--export` and `--export-file`. `SLURM_*` variables always pass.
-fn exported(options: &JobOptions, own: Variables) -> Result<Variables> {
+fn exported(options: &JobOptions, own: &Environment) -> Result<Variables> {
     let list = export_list(options);
     let all = exports_all(options);
     let named = |name: &[u8]| split_list(list).any(|item| item.as_bytes() == name);
-    let mut variables = own;
+    let mut variables: Variables =
+        own.pairs().map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())).collect();
     variables.retain(|name, _| all || name.starts_with(b"SLURM_") || name.starts_with(b"MUSTER_") || named(name));
     if let Some(file) = &options.export_file {
         let path = if file.parse::<u32>().is_ok() { format!("/dev/fd/{file}") } else { file.clone() };
@@ -111,8 +111,8 @@ fn keep_on_path(variables: &mut Variables, folder: &[u8], login_environment: boo
     }
 }
 
-fn own_variables() -> Variables {
-    std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect()
+fn own_environment() -> Environment {
+    Environment::from_pairs(std::env::vars_os())
 }
 
 fn own_umask() -> u32 {

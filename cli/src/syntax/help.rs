@@ -81,7 +81,7 @@ impl Page {
 }
 
 impl Entry {
-    /// With its dashes.
+    /// The name, with its dashes.
     pub fn long_name(&self) -> &'static str {
         let from = &self.spec[self.spec.find("--").unwrap_or(0)..];
         from.split([',', '=', '[']).next().unwrap_or(from)

@@ -1,4 +1,5 @@
-//! Command lines, read from a table of options with `getopt_long`'s rules: bundled letters, and any unique prefix of a long name.
+//! Command lines, read from a table of options with `getopt_long`'s rules: bundled letters, and any unique prefix of a
+//! long name.
 
 pub mod help;
 

@@ -124,7 +124,7 @@ pub struct Field<R> {
     /// The field's names, with spaces between; `%x` is its letter in a format string.
     pub names: &'static str,
     pub title: &'static str,
-    /// In ruled columns; negative for the left side.
+    /// The width in ruled columns; negative for the left side.
     width: i32,
     value: Value<R>,
 }

@@ -16,7 +16,7 @@ pub fn or_null(text: &str) -> &str {
     if text.is_empty() { NULL } else { text }
 }
 
-/// With commas, or `absent` if there are none.
+/// The items with commas between, or `absent` if there are none.
 pub fn joined(items: &[String], absent: &str) -> String {
     if items.is_empty() { absent.into() } else { items.join(",") }
 }

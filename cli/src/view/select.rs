@@ -31,7 +31,7 @@ pub fn job(text: &str) -> Result<pb::JobSelector> {
     parse().ok_or_else(|| Failure::new(format!("Invalid job id {text}")))
 }
 
-/// With commas or spaces between.
+/// A list of job ids, with commas or spaces between.
 pub fn jobs(list: &str) -> Result<Vec<pb::JobSelector>> {
     let mut inside = false;
     let items = list.split(move |c: char| {

@@ -1,6 +1,6 @@
 //! Notices as mail. The subjects and the variables are Slurm's, because sites' mail programs parse them.
 
-use muster_core::domain::{Array, EndState, ExitStatus, Job, Member, Outcome, items};
+use muster_core::domain::{Array, EndState, ExitStatus, Job, MailType, Member, Outcome, items};
 use muster_core::{Core, Notice};
 use muster_model::{Span, clock};
 use muster_proto::pb;
@@ -32,18 +32,20 @@ pub fn of(core: &Core, notice: &Notice) -> Vec<Mail> {
         return Vec::new();
     }
     let array = job.array().and_then(|array| core.state().array(array));
-    let writer = Writer { core, job, summary_of: array.filter(|_| !job.has_mail_type("ARRAY_TASKS")) };
+    let writer = Writer { core, job, summary_of: array.filter(|_| !job.wants_mail(MailType::ArrayTasks)) };
     let drafts = match notice {
-        Notice::JobStarted { waited, .. } if writer.wants("BEGIN") && writer.is_beginning() => {
+        Notice::JobStarted { waited, .. } if job.wants_mail(MailType::Begin) && writer.is_beginning() => {
             vec![writer.draft("Began").with_time("Queued", "SLURM_JOB_QUEUED_TIME", *waited)]
         }
         Notice::TimeUsed { percent, .. } if writer.is_first() => {
             vec![writer.draft_with_run_time(&format!("Reached {percent}% of time limit"))]
         }
-        Notice::JobRequeued { ran_for, .. } if writer.wants("REQUEUE") => {
+        Notice::JobRequeued { ran_for, .. } if job.wants_mail(MailType::Requeue) => {
             vec![writer.draft("Requeued").with_time("Run", "SLURM_JOB_RUN_TIME", *ran_for)]
         }
-        Notice::DependencyFailed(_) if writer.wants("INVALID_DEPEND") => vec![writer.draft("Invalid dependency")],
+        Notice::DependencyFailed(_) if job.wants_mail(MailType::InvalidDependency) => {
+            vec![writer.draft("Invalid dependency")]
+        }
         Notice::JobEnded(_) => writer.drafts_at_end(),
         _ => Vec::new(),
     };
@@ -78,10 +80,6 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn wants(&self, word: &str) -> bool {
-        self.job.has_mail_type(word) || self.job.has_mail_type("ALL")
-    }
-
     /// The task that started first stands for its array.
     fn is_first(&self) -> bool {
         self.summary_of.is_none_or(|array| array.first_started.is_some_and(|run| run.job == self.job.id))
@@ -113,12 +111,12 @@ impl Writer<'_> {
             ),
         };
         let mut drafts = Vec::new();
-        if has_timed_out && self.job.has_mail_type("TIME_LIMIT") {
+        if has_timed_out && self.job.wants_mail(MailType::TimeLimit) {
             drafts.push(self.draft_with_run_time("Reached time limit"));
         }
-        if has_failed && self.wants("FAIL") {
+        if has_failed && self.job.wants_mail(MailType::Fail) {
             drafts.push(self.draft_with_result("Failed", outcome));
-        } else if self.wants("END") {
+        } else if self.job.wants_mail(MailType::End) {
             drafts.push(self.draft_with_result("Ended", outcome));
         }
         drafts

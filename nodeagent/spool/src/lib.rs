@@ -1,4 +1,5 @@
 //! The files of a node's spool that the agent and its supervisors both use.
 
+pub mod clock;
 pub mod journal;
 pub mod marker;

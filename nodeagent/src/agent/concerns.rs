@@ -3,7 +3,8 @@
 use muster_model::Span;
 use muster_proto::pb::report::Report;
 use muster_proto::pb::{self, FaultKind};
-use muster_proto::step::{fault, monotonic};
+use muster_proto::step::fault;
+use muster_spool::clock::monotonic;
 use tracing::{info, warn};
 
 use super::Agent;

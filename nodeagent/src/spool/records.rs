@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use muster_agent_logic::{Entry, Found};
 use muster_model::{Attempt, JobId, RunKey};
-use muster_proto::step::{monotonic, run_key};
+use muster_proto::step::run_key;
+use muster_spool::clock::monotonic;
 use muster_spool::journal;
 
 use super::private;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use muster_agent_logic::supervisor::{Connection, EndedTask, Reaped, StepIo};
 use muster_model::{Span, Timestamp};
 use muster_proto::pb;
-use muster_proto::step::monotonic;
+use muster_spool::clock::monotonic;
 
 use crate::agent::Agent;
 use crate::launch;

@@ -8,7 +8,7 @@ use muster_agent_logic::supervisor::{Input, SrunRequest, Supervisor};
 use muster_model::{Span, Timestamp};
 use muster_proto::pb;
 use muster_proto::pb::supervisor_order::Order;
-use muster_proto::step::monotonic;
+use muster_spool::clock::monotonic;
 use muster_spool::marker::{self, Role};
 use nix::poll::PollFlags;
 use nix::sys::signalfd::SignalFd;

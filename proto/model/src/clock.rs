@@ -61,11 +61,6 @@ pub fn precise(span: Span) -> String {
     }
 }
 
-/// [`short`], or `UNLIMITED`.
-pub fn short_limit(limit: TimeLimit) -> String {
-    limit.finite().map_or_else(|| "UNLIMITED".into(), |span| short(span.secs()))
-}
-
 /// [`long`], or `UNLIMITED`.
 pub fn long_limit(limit: TimeLimit) -> String {
     limit.finite().map_or_else(|| "UNLIMITED".into(), |span| long(span.secs()))

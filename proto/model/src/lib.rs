@@ -1,4 +1,4 @@
-//! The words that all of Muster shares: ids, units, host lists and job requests. No I/O.
+//! The words that all of Muster shares: ids, units, host lists and times. No I/O.
 
 mod arch;
 pub mod clock;

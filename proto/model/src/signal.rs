@@ -23,7 +23,7 @@ pub fn parse(text: &str) -> Result<i32, ParseError> {
     })
 }
 
-/// Without `SIG`: `TERM`.
+/// A signal's name, without `SIG`: `TERM`.
 pub fn name(number: i32) -> Option<&'static str> {
     NAMES.get(usize::try_from(number).ok()?.checked_sub(1)?).copied()
 }

@@ -89,9 +89,9 @@ pub fn find<'a, R>(rows: &'a [R], names: impl Fn(&R) -> &'static str, word: &str
 pub struct Key<T> {
     pub names: &'static str,
     pub set: fn(&mut T, &Assignment) -> Result,
-    /// It takes `+=` and `-=`.
+    /// The key takes `+=` and `-=`.
     relative: bool,
-    /// It says what is to be changed, and not how.
+    /// The key says what is to be changed, and not how.
     pub(crate) selects: bool,
 }
 

@@ -6,6 +6,7 @@ pub mod json;
 pub mod keys;
 pub mod moment;
 pub mod option;
+pub mod rlimits;
 pub mod state;
 pub mod variables;
 

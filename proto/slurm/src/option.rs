@@ -19,7 +19,7 @@ pub enum Effect<T> {
 pub struct Opt<T> {
     /// The spellings, then the value: `-D, --chdir, --workdir=DIR` or `--nice[=N]`.
     pub spec: &'static str,
-    /// What it does, or why it does not.
+    /// What the option does, or why it does not.
     pub help: &'static str,
     pub effect: Effect<T>,
     /// The variables that set it, with spaces between; a later one wins.
@@ -30,9 +30,9 @@ pub struct Opt<T> {
     pub own: bool,
     /// One part of a heterogeneous job hands it on to the next.
     pub carried: bool,
-    /// It chooses or describes a job, and can mean nothing for a step.
+    /// The option chooses or describes a job, and can mean nothing for a step.
     pub job_only: bool,
-    /// Its value may name a file, which could be a pipe and so must be read only once.
+    /// The value may name a file, which could be a pipe and so must be read only once.
     pub reads_file: bool,
 }
 

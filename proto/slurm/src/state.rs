@@ -30,7 +30,6 @@ const UNUSED: &str = "BOOT_FAIL BF EXPEDITING LAUNCH_FAILED POWER_UP_NODE RECONF
 pub const ACTIVE: [JobState; 5] =
     [JobState::Pending, JobState::Configuring, JobState::Running, JobState::Suspended, JobState::Completing];
 
-/// The states' numbers on the wire say nothing of this.
 pub fn has_ended(state: JobState) -> bool {
     !ACTIVE.contains(&state) && state != JobState::SpecialExit
 }

@@ -13,9 +13,9 @@ use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
 
-/// A request to the controller: a script, an environment and the rest of a submission.
+/// The limit on a request to the controller: a script, an environment and the rest of a submission.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
-/// What `srun` tells one node to run.
+/// The limit on what `srun` tells one node to run.
 pub const MAX_LAUNCH_BYTES: usize = 16 << 20;
 /// What a decoded text takes beside its bytes.
 const TEXT_OVERHEAD_BYTES: usize = 48;
@@ -26,7 +26,7 @@ pub trait Described: Message {
 }
 
 pub struct Schema {
-    /// Of the decoded struct.
+    /// The size of the decoded struct.
     size: usize,
     fields: &'static [Field],
 }
@@ -70,7 +70,7 @@ impl From<Excess> for std::io::Error {
     }
 }
 
-/// For the sender, which can then refuse at once and in the receiver's words.
+/// Checks a message before it is sent, so that the sender can refuse at once and in the receiver's words.
 pub fn check<M: Described>(message: &M) -> Result<(), Excess> {
     check_encoded(M::SCHEMA, &message.encode_to_vec()).map(drop)
 }
@@ -135,7 +135,7 @@ impl Walk {
     }
 
     fn delimited(&mut self, field: &Field, content: &[u8]) -> Result<(), Excess> {
-        if let Some(most) = table::most_bytes(field).filter(|&most| content.len() > most) {
+        if let Some(most) = table::max_bytes(field).filter(|&most| content.len() > most) {
             return Err(Excess::Bytes { what: table::value_name(field), bytes: content.len(), most });
         }
         match field.kind {
@@ -162,7 +162,7 @@ impl Walk {
         self.decoded_bytes += items * bytes_each;
         let total = self.items.entry(field.name).or_default();
         *total += items;
-        let most = table::most_items(field);
+        let most = table::max_items(field);
         if *total > most { Err(Excess::Items { what: table::items_name(field), most }) } else { Ok(()) }
     }
 }

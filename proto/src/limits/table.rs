@@ -5,8 +5,8 @@ use muster_model::limits::*;
 use super::{Field, Kind};
 use crate::step::PIECE_BYTES;
 
-/// For one value. `None` leaves it to the limit on the whole message.
-pub(super) fn most_bytes(field: &Field) -> Option<usize> {
+/// The limit on one value. `None` leaves it to the limit on the whole message.
+pub(super) fn max_bytes(field: &Field) -> Option<usize> {
     match field.name {
         "SubmitRequest.script" => Some(MAX_SCRIPT_BYTES),
         "SubmitRequest.context"
@@ -38,8 +38,8 @@ pub(super) fn most_bytes(field: &Field) -> Option<usize> {
     }
 }
 
-/// For one list, in the whole message.
-pub(super) fn most_items(field: &Field) -> usize {
+/// The limit on the items of one list, in the whole message.
+pub(super) fn max_items(field: &Field) -> usize {
     match field.name {
         "SubmitRequest.parts" | "CreateStepRequest.parts" => MAX_HET_PARTS,
         "TaskLaunch.tasks" => MAX_TASKS_ON_NODE,
@@ -55,7 +55,7 @@ pub(super) fn most_items(field: &Field) -> usize {
     }
 }
 
-/// Follows "the".
+/// What a refusal calls the value, after "the".
 pub(super) fn value_name(field: &Field) -> String {
     let name = match (field.name, own_name(field)) {
         ("JobRequest.name", _) => "job name",
@@ -80,7 +80,7 @@ pub(super) fn value_name(field: &Field) -> String {
     name.replace('_', " ")
 }
 
-/// Follows a number.
+/// What a refusal calls a list's items, after a number.
 pub(super) fn items_name(field: &Field) -> String {
     let name = match field.name {
         "JobFilter.jobs" => "jobs in one command",

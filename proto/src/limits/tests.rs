@@ -34,7 +34,7 @@ fn every_text_of_every_request_has_a_limit() {
             if !matches!(field.kind, Kind::Text) {
                 return;
             }
-            let most = table::most_bytes(field).unwrap();
+            let most = table::max_bytes(field).unwrap();
             assert!([MAX_TEXT_BYTES, MAX_LIST_BYTES, MAX_CONTEXT_BYTES].contains(&most), "{}", field.name);
             let with = |bytes| check_encoded(schema, &wrapped(delimited(field.number, &vec![b'x'; bytes]), outer));
             assert!(with(most.min(MAX_LIST_BYTES)).is_ok(), "{}", field.name);

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use prost::Message;
 
-/// Leaves room for the PMI data of a very large step.
+/// This limit leaves room for the PMI data of a very large step.
 pub const MAX_FRAME_BYTES: usize = 256 << 20;
 pub const HEADER_BYTES: usize = 4;
 /// The room that a buffer keeps after a large frame has passed through it.

@@ -8,7 +8,8 @@ use crate::pb::RankRun;
 pub fn compress(node_of_rank: &[u32]) -> Vec<RankRun> {
     let mut rounds: Vec<RankRun> = Vec::new();
     for ranks in node_of_rank.chunk_by(|a, b| a == b) {
-        let (node, each) = (ranks[0], ranks.len() as u32);
+        let node = ranks[0];
+        let each = ranks.len() as u32;
         match rounds.last_mut() {
             Some(run) if run.each == each && run.first_node.checked_add(run.nodes) == Some(node) => run.nodes += 1,
             _ => rounds.push(RankRun { first_node: node, nodes: 1, each, rounds: 1 }),

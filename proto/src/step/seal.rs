@@ -50,6 +50,7 @@ impl Secret {
     }
 }
 
+/// The bytes that the proof of a knock signs.
 fn claim(knock: &pb::Knock) -> Vec<u8> {
     let numbers = [knock.version, knock.job, knock.nonce.len() as u32].map(u32::to_le_bytes);
     [b"knock", numbers.as_flattened(), &knock.nonce, knock.node.as_bytes()].concat()
@@ -58,6 +59,7 @@ fn claim(knock: &pb::Knock) -> Vec<u8> {
 /// One direction of one connection. Frames are numbered, so none can be dropped, repeated or moved unnoticed.
 pub struct Cipher {
     key: LessSafeKey,
+    /// The frames that have been sealed or opened.
     frames: u64,
 }
 
@@ -98,7 +100,8 @@ mod tests {
 
     #[test]
     fn another_steps_credential_opens_nothing() {
-        let (ours, theirs) = (Secret::new(b"ours"), Secret::new(b"theirs"));
+        let ours = Secret::new(b"ours");
+        let theirs = Secret::new(b"theirs");
         let knock = ours.knock(7, "n1").unwrap();
         assert!(ours.admits(&knock));
         assert!(!theirs.admits(&knock));
@@ -113,7 +116,8 @@ mod tests {
     fn a_frame_opens_once_and_in_its_own_direction() {
         let secret = Secret::new(b"ours");
         let knock = secret.knock(7, "n1").unwrap();
-        let (name, mut sealed) = (pb::Name { name: "hello".into() }, Vec::new());
+        let name = pb::Name { name: "hello".into() };
+        let mut sealed = Vec::new();
         secret.ciphers(&knock, b"nonce").unwrap().0.seal(&name, &mut sealed).unwrap();
 
         let (mut to_node, mut to_srun) = secret.ciphers(&knock, b"nonce").unwrap();

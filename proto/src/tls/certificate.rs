@@ -83,7 +83,7 @@ impl ClusterKey {
         })
     }
 
-    /// As PEM.
+    /// Signs a node's certificate, and returns it as PEM.
     pub fn certify(&self, node: &NodeCertificate) -> Result<String, Error> {
         self.sign(&Identity::Node(node.name.clone()), &node.origin, &node.key)
     }
@@ -102,7 +102,7 @@ impl ClusterKey {
             Origin::Join { serial } => format!("{SERIAL_URI}{serial}"),
             Origin::Launch(launch) => format!("{LAUNCH_URI}{launch}"),
         };
-        let mut params = timeless(&uri);
+        let mut params = without_expiry(&uri);
         params.subject_alt_names =
             vec![SanType::DnsName(domain.try_into()?), SanType::URI(uri.try_into()?), SanType::URI(origin.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
@@ -117,13 +117,13 @@ pub(crate) fn authority_from_public_key(key: &PublicKey) -> Result<String, Error
 }
 
 fn authority_params() -> CertificateParams {
-    let mut params = timeless("Muster cluster");
+    let mut params = without_expiry("Muster cluster");
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params
 }
 
-/// Valid whatever a host's clock says: a board with no battery boots in 1970.
-fn timeless(name: &str) -> CertificateParams {
+/// The certificate is valid whatever a host's clock says: a board with no battery boots in 1970.
+fn without_expiry(name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.not_before = rcgen::date_time_ymd(1970, 1, 1);
     params.not_after = rcgen::date_time_ymd(9999, 1, 1);

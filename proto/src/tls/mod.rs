@@ -56,7 +56,7 @@ impl Credentials {
         self.to_controller_anonymously().identity(self.identity())
     }
 
-    /// As a host that has not enrolled would call.
+    /// For calling without a certificate, as a host that has not enrolled does.
     pub fn to_controller_anonymously(&self) -> ClientTlsConfig {
         anonymous(&self.authority)
     }
@@ -77,7 +77,7 @@ impl std::fmt::Debug for Credentials {
     }
 }
 
-/// Checks the controller and proves nothing.
+/// A client's side that checks the controller and shows no certificate.
 pub(crate) fn anonymous(authority: &str) -> ClientTlsConfig {
     ClientTlsConfig::new()
         .ca_certificate(Certificate::from_pem(authority))

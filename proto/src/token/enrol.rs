@@ -20,10 +20,11 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Token {
     host: String,
     port: u16,
-    /// PEM.
+    /// The cluster's root certificate, as PEM.
     authority: String,
     claim: Vec<u8>,
     proof: Vec<u8>,
+    /// The token was on a command line, where other users could read it.
     is_exposed: bool,
     mark: String,
 }
@@ -93,7 +94,7 @@ impl Token {
         Ok(enrolled)
     }
 
-    /// For an exposed token that this host cannot use after all. Returns whether the controller has heard of it.
+    /// Makes an exposed token useless, where this host cannot use it after all. Returns whether the controller heard.
     pub async fn spend(&self) -> bool {
         // A request without a key is refused, but the token is spent first.
         self.is_exposed && matches!(self.call(self.request()).await, Err(Error::Refused(_)))

@@ -58,7 +58,7 @@ fn mint(key: &ClusterKey, host: &str, port: u16, claim: &pb::JoinClaim) -> Strin
     format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(token.encode_to_vec()))
 }
 
-/// All that can be checked without the cluster's state.
+/// Checks all of a token that can be checked without the cluster's state.
 pub fn verify(key: &ClusterKey, request: &pb::EnrolRequest, now: Timestamp) -> Result<Grant, Status> {
     let foreign = || Status::unauthenticated("it is not one of this cluster's; get a new one with `muster token`");
     if !key.has_derived(PROOF_LABEL, &request.claim, &request.proof) {

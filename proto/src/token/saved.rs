@@ -16,7 +16,7 @@ use crate::tls::{self, Credentials};
 #[derive(Debug, Clone)]
 pub struct Enrolled {
     pub node: String,
-    /// The controller's.
+    /// The controller's host and port.
     pub host: String,
     pub port: u16,
     pub credentials: Credentials,
@@ -49,7 +49,7 @@ impl Enrolled {
 /// was lost, or which crashed, asks again with the same one.
 pub(super) struct PendingKey {
     pub key: KeyPair,
-    /// No earlier try can have offered it.
+    /// The key was made just now, so no earlier try can have offered it.
     pub is_new: bool,
     path: PathBuf,
 }
@@ -78,7 +78,7 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
     }
 }
 
-/// In one step, and durably.
+/// Replaces the file in one step, and durably.
 fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let folder = path.parent().unwrap_or(Path::new("/"));
     let draft = path.with_extension("new");

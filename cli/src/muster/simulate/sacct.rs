@@ -43,7 +43,7 @@ pub fn read(mut source: impl BufRead) -> Result<Workload> {
                 NEEDED.iter().find(|names| !names.iter().any(|name| header.iter().any(|title| title == name)))
             {
                 return Err(Failure::new(format!(
-                    "the header has no column {}; make the file, in UTF-8, with {COMMAND}",
+                    "the header has no column {}; make the file with {COMMAND}",
                     names.join(" or ")
                 )));
             }

@@ -189,7 +189,7 @@ impl Options {
         Ok(())
     }
 
-    /// With Slurm's defaults for whose jobs and which times.
+    /// The request, with Slurm's defaults for whose jobs and which times.
     fn request(&self, skip_steps: bool) -> Result<pb::ListHistoryRequest> {
         let mut filter = self.filter.clone();
         for selector in &mut filter.jobs {

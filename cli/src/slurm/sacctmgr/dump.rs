@@ -149,10 +149,16 @@ impl Entry {
         });
         if entity == Entity::Qos {
             let qos = change::ensure_qos(book, &name.to_lowercase());
-            return settings.iter().try_for_each(|given| change::set_on_qos(qos, given));
+            for given in &settings {
+                change::set_on_qos(qos, given)?;
+            }
+        } else {
+            change::ensure(book, &at)?;
+            for given in &settings {
+                change::set_on(book, &at, given)?;
+            }
         }
-        change::ensure(book, &at)?;
-        settings.iter().try_for_each(|given| change::set_on(book, &at, given))
+        Ok(())
     }
 }
 

@@ -33,7 +33,7 @@ const SUBJECTS: &[(&str, Shower)] = &[
             .or(own.as_deref())
             .ok_or_else(|| Failure::new("host list is empty; give one, or run this in a job"))?;
         let mut out = Out::default();
-        for name in hostlist::expand(list)?.iter() {
+        for name in hostlist::expand(list)? {
             out.line(name);
         }
         Ok(())

@@ -3,6 +3,7 @@
 use muster_model::{TimeLimit, clock, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
+use muster_slurm::job::MailTypes;
 use muster_slurm::{Failure, Result, state};
 
 use super::Session;
@@ -180,8 +181,10 @@ fn extras(r: &mut Record, job: &Job) {
     r.optional("TresPerJob", or(job.tres_per_job(), ""));
     r.optional("TresPerNode", or(job.tres_per_node(), ""));
     r.optional("TresPerTask", or(job.tres_per_task(), ""));
-    if !["", "NONE"].contains(&request.mail_type()) {
-        let events = request.mail_type().replace("ALL", "INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE,STAGE_OUT");
+    if let Ok(types) = MailTypes::parse(request.mail_type())
+        && !types.is_none()
+    {
+        let events = types.expanded();
         put!(r, "MailUser={} MailType={events}", request.mail_user.as_deref().unwrap_or(job.user()));
     }
     r.optional("Arch", request.arch());

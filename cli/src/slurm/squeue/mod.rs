@@ -164,8 +164,8 @@ pub fn field_lists() -> Vec<FieldList> {
 pub fn run(args: &[OsString]) -> Result {
     let mut options = Options::default();
     let (given, operands) = SYNTAX.scan(args)?;
-    for found in SYNTAX.scan_environment().iter() {
-        SYNTAX.apply(&mut options, found)?;
+    for found in SYNTAX.scan_environment() {
+        SYNTAX.apply(&mut options, &found)?;
     }
     options.usual_format = options.format.take();
     for found in &given {

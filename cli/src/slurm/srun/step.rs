@@ -323,8 +323,8 @@ impl<'a> Step<'a> {
                     self.set_timer(Timer::Kill, self.kill_wait);
                 } else {
                     self.output.line("srun: interrupt (one more within 1 sec to abort)");
-                    for line in self.exits.survey(self.plan).iter() {
-                        self.output.line(line);
+                    for line in self.exits.survey(self.plan) {
+                        self.output.line(&line);
                     }
                 }
             }

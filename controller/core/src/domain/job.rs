@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
 
-use super::{Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, Name, NodeId, Shape, Target, items};
+use super::{Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, MailType, Name, NodeId, Shape, Target};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -171,24 +171,21 @@ impl Job {
         self.labels.append.unwrap_or(self.status.rerun.keeps_output)
     }
 
-    /// Whether `--mail-type` has this very word.
-    pub fn has_mail_type(&self, word: &str) -> bool {
-        let types = self.labels.mail_type.as_deref().unwrap_or_default();
-        items(types).any(|item| item.eq_ignore_ascii_case(word))
+    pub fn wants_mail(&self, kind: MailType) -> bool {
+        self.labels.mail_type.as_ref().is_some_and(|types| types.includes(kind))
     }
 
     /// The percentages of its time limit at which its owner has yet to be mailed, each with its time, earliest first.
     pub fn reminders(&self) -> impl Iterator<Item = (u32, Timestamp)> + '_ {
-        [(50, "TIME_LIMIT_50"), (80, "TIME_LIMIT_80"), (90, "TIME_LIMIT_90")].into_iter().filter_map(
-            |(percent, word)| {
-                let Life::Running(run) = self.life() else { return None };
-                if percent <= run.reminded_at_percent || !self.has_mail_type(word) {
-                    return None;
-                }
-                let left = Span(run.limit.finite()?.0 / 100 * u64::from(100 - percent));
-                Some((percent, run.due()? - left))
-            },
-        )
+        let kinds = [(50, MailType::TimeLimit50), (80, MailType::TimeLimit80), (90, MailType::TimeLimit90)];
+        kinds.into_iter().filter_map(|(percent, kind)| {
+            let Life::Running(run) = self.life() else { return None };
+            if percent <= run.reminded_at_percent || !self.wants_mail(kind) {
+                return None;
+            }
+            let left = Span(run.limit.finite()?.0 / 100 * u64::from(100 - percent));
+            Some((percent, run.due()? - left))
+        })
     }
 
     pub fn is_gathering(&self) -> bool {

@@ -4,7 +4,8 @@ use std::hash::{Hash, Hasher};
 
 use muster_model::{Gid, TimeLimit, Uid};
 pub use muster_slurm::job::{
-    ArchChoice, Ask, Digest, Distribution, Exclusive, JobRequest, Labels, MemoryNeed, NodeOrder, WarningSignal,
+    ArchChoice, Ask, Digest, Distribution, Exclusive, JobRequest, Labels, MailType, MailTypes, MemoryNeed, NodeOrder,
+    WarningSignal,
 };
 
 use super::{Name, Needs, items};

@@ -8,7 +8,7 @@ use muster_model::{JobId, Span, StepId, Uid};
 use crate::bench::*;
 
 fn submit(bench: &mut Bench, types: &str) -> JobId {
-    let labels = Labels { mail_type: Some(types.into()), ..Labels::default() };
+    let labels = Labels { mail_type: Some(MailTypes::parse(types).unwrap()), ..Labels::default() };
     bench.try_submit(1, JobRequest { ask: nodes(1, 100), labels, ..JobRequest::default() }).unwrap()
 }
 

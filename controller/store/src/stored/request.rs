@@ -135,6 +135,19 @@ impl Storable for domain::Distribution {
     }
 }
 
+impl Storable for domain::MailTypes {
+    type Stored = Name;
+
+    fn to_stored(&self) -> Name {
+        self.to_string().into()
+    }
+
+    /// The commands of every release have refused a name that is not known here.
+    fn from_stored(text: Name) -> Self {
+        Self::parse(&text).unwrap_or_default()
+    }
+}
+
 stored_as_inner! {
     domain::Digest: [u64; 2],
 }

@@ -16,10 +16,6 @@ use crate::process::program::{Program, Variables};
 use crate::process::spec::Stream;
 use crate::process::tasks::Tasks;
 
-/// Room for what is added to the user's environment, so that it need not grow.
-const OWN_VARIABLES: usize = 64;
-const OWN_VARIABLE_BYTES: usize = 512;
-
 /// Returns the file of the script's error output.
 pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) -> Result<PathBuf, pb::Fault> {
     let context = pb::UserContext::decode(batch.context.clone())
@@ -29,10 +25,7 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
     tasks.setup = setup(order, &context, work_dir.clone(), ["", ""]);
 
     let affinity = Affinity::whole(&order.cores, &order.gpus);
-    let mut environment = Environment::default();
-    let bytes = batch.context.len() + order.environment.len() + OWN_VARIABLE_BYTES;
-    environment.reserve(context.environment.len() + OWN_VARIABLES, bytes);
-    environment.extend(&context.environment);
+    let mut environment = Environment::from_iter(&context.environment);
     environment.leave_job();
     variables::of_node(&mut environment, order, 0, &[0]);
     environment.set("ENVIRONMENT", "BATCH");

@@ -15,8 +15,8 @@ use std::rc::Rc;
 
 use muster_agent_logic::supervisor::lines;
 use muster_proto::pb::{self, FaultKind};
-use muster_proto::step::{DEFAULT_PATH, fault};
-use muster_slurm::variables::Environment;
+use muster_proto::step::fault;
+use muster_slurm::variables::{DEFAULT_PATH, Environment};
 use nix::errno::Errno;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::prctl;

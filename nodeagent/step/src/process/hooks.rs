@@ -5,8 +5,9 @@ use std::process::{Command, Stdio};
 
 use muster_model::Span;
 use muster_proto::pb;
-use muster_proto::step::{DEFAULT_PATH, PATH_PREFIX_VARIABLE, monotonic};
-use muster_slurm::variables::Environment;
+use muster_proto::step::PATH_PREFIX_VARIABLE;
+use muster_slurm::variables::{DEFAULT_PATH, Environment};
+use muster_spool::clock::monotonic;
 use nix::poll::PollFlags;
 
 use super::sys::describe;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use muster_proto::pb;
-use muster_proto::step::LIMITS;
+use muster_slurm::rlimits::LIMITS;
 use nix::sys::resource::{Resource, getrlimit};
 
 /// The supervisor's own, soft and hard.

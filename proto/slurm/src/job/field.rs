@@ -5,6 +5,7 @@ use muster_proto::pb;
 use muster_proto::pb::job_request::Memory as WireMemory;
 
 use super::distribution::Distribution;
+use super::mail::MailTypes;
 use super::types::{
     Acquire, ArchChoice, Exclusive, ExitCodes, MemoryNeed, Name, WarningSignal, time_limit_of, timestamp_of,
 };
@@ -18,7 +19,7 @@ pub(super) trait Field: Sized {
     /// The type of the message's field, with its `Option` if it has one.
     type Wire;
 
-    /// `name` is the field's.
+    /// `name` is the field's name, for a refusal.
     fn decode(wire: Self::Wire, name: &str) -> Result<Option<Self>>;
     fn encode(value: &Option<Self>) -> Self::Wire;
 
@@ -62,7 +63,6 @@ optional_fields! {
     String as String: |text| Ok(Some(text)), |text| text;
     Memory as u64: |mib| Ok(Some(memory_of(mib))), |memory| memory.0;
     TimeLimit as u64: |seconds| Ok(Some(time_limit_of(seconds))), TimeLimit::secs_or_zero;
-    Span as u64: |seconds| Ok(time_limit_of(seconds).finite()), Span::secs;
     Timestamp as i64: |seconds| Ok(Some(timestamp_of(seconds))), Timestamp::secs;
     Arch as String: |name| Ok(name.parse().ok()), String::from;
     ArchChoice as String: |word| values::parse_arch(&word).map(Some), encode_arch;
@@ -113,6 +113,43 @@ impl Field for Distribution {
 
     fn heap_bytes(&self) -> usize {
         self.text().len()
+    }
+}
+
+impl Field for MailTypes {
+    type Wire = Option<String>;
+
+    fn decode(wire: Self::Wire, _: &str) -> Result<Option<Self>> {
+        wire.as_deref().map(Self::parse).transpose()
+    }
+
+    fn encode(value: &Option<Self>) -> Self::Wire {
+        value.as_ref().map(Self::to_string)
+    }
+
+    fn is_blank(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+}
+
+/// The least time limit. 0 is none.
+impl Field for Span {
+    type Wire = Option<u64>;
+
+    fn decode(wire: Self::Wire, _: &str) -> Result<Option<Self>> {
+        Ok(wire.map(|seconds| time_limit_of(seconds).finite().unwrap_or(Self::ZERO)))
+    }
+
+    fn encode(value: &Option<Self>) -> Self::Wire {
+        value.map(Self::secs)
+    }
+
+    fn is_blank(&self) -> bool {
+        *self == Self::ZERO
     }
 }
 

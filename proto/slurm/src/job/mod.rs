@@ -2,6 +2,7 @@
 
 mod distribution;
 mod field;
+mod mail;
 mod table;
 mod types;
 mod updates;
@@ -13,6 +14,7 @@ use jiff::Zoned;
 use muster_model::hostlist;
 
 pub use self::distribution::{Distribution, NodeOrder, SocketOrder};
+pub use self::mail::{MailType, MailTypes};
 pub use self::table::{Ask, JobOptions, JobRequest, Labels, Template, id};
 pub use self::types::*;
 use self::values::Value;
@@ -207,7 +209,7 @@ pub struct JobChange {
     pub jobs: Option<String>,
     pub users: Option<String>,
     pub request: JobRequest,
-    /// In seconds.
+    /// The seconds to add to the time limit.
     pub time_limit_change: Option<i64>,
     pub array_throttle: Option<u32>,
     pub end_time: Option<i64>,

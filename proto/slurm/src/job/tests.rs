@@ -83,6 +83,37 @@ fn empty_text_in_an_update_clears_the_field() {
 }
 
 #[test]
+fn an_update_takes_back_the_least_time_and_the_mail() {
+    let mut change = JobChange::new(&Nobody);
+    for (key, value) in [("TimeMin", "0"), ("MailType", "")] {
+        Key::apply(&KEYS, &mut change, &Assignment::new(key, value)).unwrap();
+    }
+    let patch = JobRequest::decode(change.request.encode()).unwrap();
+    let before = read(&[("time-min", "5", Source::CommandLine), ("mail-type", "END", Source::CommandLine)]).unwrap();
+    assert_eq!(before.request.ask.patched(&patch.ask), Ask::default());
+    assert_eq!(before.request.labels.patched(&patch.labels), Labels::default());
+}
+
+#[test]
+fn a_time_limit_changes_by_whole_minutes_and_never_by_no_limit() {
+    let change_of = |value| {
+        let mut change = JobChange::new(&Nobody);
+        Key::apply(&KEYS, &mut change, &Assignment::new("TimeLimit", value)).map(|()| change.time_limit_change)
+    };
+    assert_eq!(change_of("-1:01"), Ok(Some(-120)));
+    assert!(change_of("+UNLIMITED").unwrap_err().message.contains("is not a length of time"));
+}
+
+#[test]
+fn all_stands_for_the_mail_about_a_jobs_state_and_no_other() {
+    let types = MailTypes::parse("time_limit_50, All").unwrap();
+    assert_eq!(types.to_string(), "TIME_LIMIT_50,ALL");
+    assert_eq!(types.expanded().to_string(), "TIME_LIMIT_50,INVALID_DEPEND,BEGIN,END,FAIL,REQUEUE,STAGE_OUT");
+    let kinds = [MailType::Fail, MailType::TimeLimit50, MailType::TimeLimit, MailType::ArrayTasks];
+    assert_eq!(kinds.map(|kind| types.includes(kind)), [true, true, false, false]);
+}
+
+#[test]
 fn only_an_operator_sets_a_priority_that_is_no_hold() {
     for (priority, who) in [(0, Who::OwnerOrOperator), (1, Who::Operator)] {
         let request = JobRequest::decode(pb::JobRequest { priority: Some(priority), ..Default::default() }).unwrap();

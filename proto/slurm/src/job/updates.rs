@@ -34,12 +34,12 @@ pub fn gres(assignment: &Assignment) -> Result<Name> {
 
 /// `=20`, or a change: `=+15`, `+=15`, `=-15`, `-=15`.
 pub fn time_limit(change: &mut JobChange, assignment: &Assignment) -> Result {
-    let limit = clock::parse_time_limit(assignment.value.trim_start_matches(['+', '-']))?;
-    let seconds = limit.secs_or_zero() as i64;
+    let text = assignment.value.trim_start_matches(['+', '-']);
+    let seconds = || clock::parse_seconds(text).map(|seconds| seconds.next_multiple_of(60) as i64);
     match (assignment.operator, assignment.value.chars().next()) {
-        (Operator::Add, _) | (_, Some('+')) => change.time_limit_change = Some(seconds),
-        (Operator::Remove, _) | (_, Some('-')) => change.time_limit_change = Some(-seconds),
-        _ => change.request.ask.time_limit = Some(limit),
+        (Operator::Add, _) | (_, Some('+')) => change.time_limit_change = Some(seconds()?),
+        (Operator::Remove, _) | (_, Some('-')) => change.time_limit_change = Some(-seconds()?),
+        _ => change.request.ask.time_limit = Some(clock::parse_time_limit(text)?),
     }
     Ok(())
 }

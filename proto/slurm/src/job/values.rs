@@ -6,32 +6,17 @@ use std::time::Duration;
 use muster_model::limits::{MAX_HET_PARTS, MAX_HOSTS};
 use muster_model::{Indices, Memory, Span, TimeLimit, Timestamp, clock, hostlist, signal};
 use muster_proto::pb;
-use muster_proto::step::LIMITS;
 
 use super::Submitter;
 use super::distribution::Distribution;
 use super::types::{Acquire, ArchChoice, Exclusive, ExitCodes, Name, WarningSignal, timestamp_of};
 use crate::moment::{self, Leaning};
+use crate::rlimits::LIMITS;
 use crate::{Failure, Result};
 
-const MAIL_TYPES: [&str; 13] = [
-    "NONE",
-    "BEGIN",
-    "END",
-    "FAIL",
-    "REQUEUE",
-    "ALL",
-    "INVALID_DEPEND",
-    "STAGE_OUT",
-    "TIME_LIMIT",
-    "TIME_LIMIT_90",
-    "TIME_LIMIT_80",
-    "TIME_LIMIT_50",
-    "ARRAY_TASKS",
-];
 const NO_SIBLINGS: &str = "a CPU is a whole physical core here, and its sibling threads are given to nobody";
 const MAX_SIGNAL: i32 = 64;
-/// Of `--nice` and `Nice=` without a value.
+/// The value of `--nice` and `Nice=` where none is given.
 pub(super) const DEFAULT_NICE: i32 = 100;
 
 /// What was given for an option. It is empty for a flag, and for an optional value that was left out.
@@ -85,9 +70,13 @@ pub(super) fn parse_positive(option: &str, text: &str) -> Result<u32> {
     }
 }
 
-fn parse_choice(option: &str, text: &str, choices: &[&'static str]) -> Result<&'static str> {
-    let known = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text));
-    known.ok_or_else(|| invalid(option, format_args!("{text:?} is not one of {}", choices.join(", "))))
+/// What the word stands for among the choices, in any case.
+pub(super) fn parse_choice<T: Copy>(option: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
+    let known = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+    known.map(|&(_, meaning)| meaning).ok_or_else(|| {
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).filter(|name| !name.is_empty()).collect();
+        invalid(option, format_args!("{word:?} is not one of {}", names.join(", ")))
+    })
 }
 
 pub(super) fn parse_arch(text: &str) -> Result<ArchChoice> {
@@ -98,17 +87,7 @@ pub(super) fn parse_arch(text: &str) -> Result<ArchChoice> {
 }
 
 pub(super) fn parse_acquire(text: &str) -> Result<Acquire> {
-    Ok(match parse_choice("acquire", text, &["all", "incremental", "auto"])? {
-        "all" => Acquire::All,
-        "incremental" => Acquire::Incremental,
-        _ => Acquire::Auto,
-    })
-}
-
-pub(super) fn parse_mail_types(text: &str) -> Result<Name> {
-    let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
-    let types: Vec<_> = names.map(|name| parse_choice("mail-type", name, &MAIL_TYPES)).collect::<Result<_>>()?;
-    Ok(types.join(",").into())
+    parse_choice("acquire", text, &[Acquire::All, Acquire::Incremental, Acquire::Auto].map(|mode| (mode.name(), mode)))
 }
 
 pub fn checked_signal(signal: i32) -> Result<i32> {
@@ -191,7 +170,7 @@ pub(super) fn priority(value: Value) -> Result<u32> {
 }
 
 pub(super) fn requeue(value: Value) -> Result<bool> {
-    if parse_choice(value.option, value.text, &["expedite", "1", "yes", ""])? == "expedite" {
+    if parse_choice(value.option, value.text, &[("expedite", true), ("1", false), ("yes", false), ("", false)])? {
         value.submitter.warn("expedite in --requeue has no effect: a requeued job takes its usual turn");
     }
     Ok(true)
@@ -199,7 +178,7 @@ pub(super) fn requeue(value: Value) -> Result<bool> {
 
 /// Whether to append.
 pub(super) fn open_mode(value: Value) -> Result<bool> {
-    Ok(parse_choice(value.option, value.text, &["append", "truncate", "a", "t"])?.starts_with('a'))
+    parse_choice(value.option, value.text, &[("append", true), ("truncate", false), ("a", true), ("t", false)])
 }
 
 pub(super) fn immediate(value: Value) -> Result<Duration> {
@@ -313,11 +292,16 @@ pub(super) fn threads_per_core(Value { text, .. }: Value) -> Result {
 }
 
 pub(super) fn hints(value: Value) -> Result {
+    // Each with why it has no effect.
+    let hints = [
+        ("nomultithread", None),
+        ("compute_bound", None),
+        ("memory_bound", Some("use --ntasks-per-socket=1")),
+        ("multithread", Some(NO_SIBLINGS)),
+    ];
     for hint in value.text.split(',') {
-        match parse_choice(value.option, hint, &["nomultithread", "compute_bound", "memory_bound", "multithread"])? {
-            "multithread" => value.submitter.warn(&format!("--hint=multithread has no effect: {NO_SIBLINGS}")),
-            "memory_bound" => value.submitter.warn("--hint=memory_bound has no effect: use --ntasks-per-socket=1"),
-            _ => {}
+        if let Some(why) = parse_choice(value.option, hint, &hints)? {
+            value.submitter.warn(&format!("--hint={} has no effect: {why}", hint.to_ascii_lowercase()));
         }
     }
     Ok(())

@@ -16,7 +16,7 @@ const FOR_LAUNCHERS: [(&str, &str); 6] = [
 ];
 /// How long a job with no time limit is said to run.
 const YEAR: Span = Span::from_days(365);
-/// Enough for most jobs.
+/// Room for the variables of most jobs.
 const USUAL_BYTES: usize = 1000;
 
 /// An ordinary job that has its nodes, or one part of a heterogeneous one.
@@ -26,15 +26,15 @@ pub struct Part<'a> {
     pub partition: &'a str,
     pub ask: &'a Ask,
     pub nodelist: String,
-    /// For each node.
+    /// The CPUs on each node.
     pub cpus: Vec<u32>,
-    /// For each node, if the request says how many tasks there are.
+    /// The tasks on each node, if the request says how many tasks there are.
     pub tasks: Option<Vec<u32>>,
 }
 
 pub struct Job<'a> {
     pub part: Part<'a>,
-    /// Of a heterogeneous job: how many parts it has, and those that have nodes.
+    /// How many parts a heterogeneous job has, and those that have nodes.
     pub het: Option<(u32, Vec<Part<'a>>)>,
     pub array: Option<ArrayTask>,
     pub labels: &'a Labels,
@@ -101,7 +101,7 @@ impl Part<'_> {
 }
 
 impl Job<'_> {
-    /// For a heterogeneous job, this part's under the plain names and every part's under its own.
+    /// A heterogeneous job has this part's variables under the plain names and every part's under its own.
     pub fn variables(&self) -> Variables {
         let mut variables = self.part.variables();
         variables.set("SLURM_CLUSTER_NAME", self.cluster);

@@ -8,7 +8,7 @@ pub struct Step<'a> {
     pub id: u32,
     pub options: &'a JobOptions,
     pub nodelist: String,
-    /// For each node.
+    /// The tasks on each node.
     pub tasks: Vec<u32>,
     pub cpus_per_task: Option<u32>,
     /// For a heterogeneous step, the job of its first node.

@@ -22,6 +22,7 @@ use muster_proto::pb;
 
 use super::distribution::Distribution;
 use super::field::{self, Field};
+use super::mail::MailTypes;
 use super::types::*;
 use super::values::{self, Value, name, number, off, on, positive, program, size, text};
 use super::{ALLOC, BATCH, Given, JobChange, RUN, Source, Submitter, updates};
@@ -148,10 +149,10 @@ job_table! {
         option("--signal=[B:]SIGNAL[@SECONDS]", "signal the steps (B: the batch shell) before the time limit")
             .env("*_SIGNAL").carried().job_only() = values::warning_signal;
     };
-    Labels.mail_type: Name, OwnerOrAdministrator {
+    Labels.mail_type: MailTypes, OwnerOrAdministrator {
         option("--mail-type=EVENTS", "send mail at BEGIN, END, FAIL, REQUEUE, TIME_LIMIT, ALL, ...")
-            .job_only() = |v| values::parse_mail_types(v.text);
-        key("MailType") = |a| values::parse_mail_types(&a.value);
+            .job_only() = |v| MailTypes::parse(v.text);
+        key("MailType") = |a| MailTypes::parse(&a.value);
     };
     Labels.mail_user: Name, OwnerOrAdministrator {
         option("--mail-user=ADDRESS", "whom to mail").job_only() = name;

@@ -27,7 +27,7 @@ macro_rules! job_table {
         pub struct Labels {
             $($(pub $label: Option<$label_type>,)?)*
             pub script: Option<Digest>,
-            /// Of the environment, arguments and limits.
+            /// The digest of the environment, arguments and limits.
             pub context: Option<Digest>,
         }
 
@@ -114,7 +114,7 @@ macro_rules! job_table {
                 0 $($(+ self.$ask.as_ref().map_or(0, Field::heap_bytes))?)*
             }
 
-            /// This, with whatever `patch` sets. Empty text clears a field.
+            /// This, with whatever `patch` sets. A blank value, like empty text, clears a field.
             pub fn patched(&self, patch: &Self) -> Self {
                 Self { $($($ask: field::patched(&self.$ask, &patch.$ask),)?)* }
             }
@@ -130,7 +130,7 @@ macro_rules! job_table {
                 0 $($(+ self.$label.as_ref().map_or(0, Field::heap_bytes))?)*
             }
 
-            /// This, with whatever `patch` sets. Empty text clears a field.
+            /// This, with whatever `patch` sets. A blank value, like empty text, clears a field.
             pub fn patched(&self, patch: &Self) -> Self {
                 Self {
                     $($($label: field::patched(&self.$label, &patch.$label),)?)*
