@@ -241,3 +241,19 @@ class Daemons(Case):
         cluster.out("for _ in {1..140}; do sbatch -Q job.sh; done")
         self.assertEqual(len(cluster.out("squeue -h -o %A").split()), 141)
         self.assertEqual(len(cluster.out("sacct -nP -o JobID").split()), 141)
+
+
+class Followers(Case):
+    def test_followers_that_do_not_read_take_turns_with_the_recent_events(self):
+        cluster = self.up("--nodes 4")
+        drain = "scontrol update nodename=$nodes state=drain reason=$(printf %04000d $i)"
+        cluster.out(f"nodes=$(sinfo -h -o %N); for i in {{1..250}}; do {drain} || exit; done")
+        pid = cluster.pid()
+        sockets, before = len(os.listdir(f"/proc/{pid}/fd")), peak_mib(pid)
+        for _ in range(60):
+            follower = background(cluster, "muster events --follow", stdout=subprocess.PIPE)
+            self.addCleanup(follower.communicate)
+            self.addCleanup(follower.kill)
+        until(lambda: len(os.listdir(f"/proc/{pid}/fd")) >= sockets + 60)
+        cluster.out("sinfo")
+        self.assertLess(peak_mib(pid) - before, 100)

@@ -22,7 +22,7 @@ pub use refusal::{Refusal, RefusalKind};
 pub use state::{Changes, Event, Record, State};
 
 pub struct Core {
-    state: state::Journal,
+    state: state::StateWriter,
     now: Timestamp,
     outbox: outbox::Outbox,
     schedule: sched::Schedule,
@@ -38,7 +38,7 @@ impl Core {
         now: Timestamp,
     ) -> Self {
         let mut core = Self {
-            state: state::Journal::recover(records, controller_uid),
+            state: state::StateWriter::recover(records, controller_uid),
             now,
             outbox: Default::default(),
             schedule: Default::default(),

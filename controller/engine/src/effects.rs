@@ -113,7 +113,7 @@ impl Engine {
         }
         outputs.extend(mail::of(&self.core, notice).into_iter().map(Output::Mail));
         let Some(mut event) = notices::event(&self.core, notice) else { return };
-        event.sequence = self.journal.next_sequence();
+        event.sequence = self.recent_events.next_sequence();
         let line = format_args!("{} {} {}", event.kind, event.subject, event.detail.escape_debug());
         match notice {
             Notice::JobSubmitted(_) | Notice::JobStarted { .. } | Notice::JobEnded(_) => tracing::debug!("{line}"),
@@ -127,6 +127,6 @@ impl Engine {
             _ => tracing::info!("{line}"),
         }
         outputs.push(Output::Event(event.clone()));
-        self.journal.add(event);
+        self.recent_events.add(event);
     }
 }

@@ -7,11 +7,11 @@
 mod contents;
 mod effects;
 mod inputs;
-mod journal;
 mod links;
 mod mail;
 mod overrides;
 mod receipts;
+mod recent_events;
 pub mod requests;
 mod revocations;
 mod settings;
@@ -35,8 +35,8 @@ pub use turn::Commit;
 pub use watchers::WatcherId;
 
 use self::contents::Contents;
-use self::journal::Journal;
 use self::links::Links;
+use self::recent_events::RecentEvents;
 use self::watchers::Watchers;
 
 pub struct Setup {
@@ -56,7 +56,7 @@ pub struct Engine {
     contents: Contents,
     links: Links,
     watchers: Watchers,
-    journal: Journal,
+    recent_events: RecentEvents,
     revocations: Revocations,
     /// Those of this turn's requests.
     replies: Vec<requests::Reply>,
@@ -104,7 +104,7 @@ impl Engine {
             contents: Contents::default(),
             links: Links::default(),
             watchers: Watchers::default(),
-            journal: Journal::new(),
+            recent_events: RecentEvents::new(),
             revocations,
             replies: Vec::new(),
             outage: None,

@@ -120,7 +120,7 @@ impl Engine {
         Ok(outputs)
     }
 
-    /// What nobody waits for. An error is fatal.
+    /// Purges history, or probes a store that cannot be written. An error is fatal.
     pub fn tidy(&mut self) -> Result<(), store::Error> {
         let now = self.core.now();
         match &mut self.outage {

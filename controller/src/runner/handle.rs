@@ -14,6 +14,7 @@ pub type Guard = Box<dyn Any + Send>;
 pub enum Work {
     /// Hands the engine a query or a command. Somebody is waiting for it, so it goes before the inputs.
     Request(Box<dyn FnOnce(&mut Engine) + Send>),
+    /// Without an input, it only keeps the guard until what is ahead of it has been taken.
     Input(Option<Input>, Guard),
     /// The sender is dropped when the engine has stopped.
     Stop(oneshot::Sender<()>),

@@ -7,7 +7,7 @@ use muster_core::domain::Job;
 use muster_core::explain::{Explanation, Finding};
 use muster_core::verbs::{JobState, Selector};
 use muster_engine::Input;
-use muster_engine::requests::jobs::{ControlJobs, Explain, RequireEntry, Submit, WatchJob, ending_of};
+use muster_engine::requests::jobs::{AuthorizeScriptRead, ControlJobs, Explain, Submit, WatchJob, ending_of};
 use muster_engine::requests::listing::Ping;
 use muster_model::{JobId, Span, Timestamp};
 use muster_proto::pb;
@@ -101,13 +101,13 @@ pub async fn get_script(shared: &Arc<Shared>, call: Call, request: pb::JobSelect
     let found = from_history(shared, request::selector(&request).map_err(status)?).await?;
     let job = found.into_iter().next().ok_or_else(|| status(Refusal::no_such_job()))?;
     let script = job.labels.script;
-    shared.engine.query(call.asks(RequireEntry(Box::new(job)))).await?;
+    shared.engine.query(call.asks(AuthorizeScriptRead(Box::new(job)))).await?;
     let digest = script.ok_or_else(|| Status::failed_precondition("the job has no batch script"))?;
     let text = shared.read_history(move |history| history.content(digest)).await?;
     Ok(pb::Script { text: text.ok_or_else(|| Status::not_found("the job's script has been purged"))?.into() })
 }
 
-pub async fn explain(shared: &Arc<Shared>, _visit: Call, request: pb::JobSelector) -> Result<pb::Explanation, Status> {
+pub async fn explain(shared: &Arc<Shared>, _call: Call, request: pb::JobSelector) -> Result<pb::Explanation, Status> {
     let selector = request::selector(&request).map_err(status)?;
     if let Some(explanation) = shared.engine.query(Explain(selector.clone())).await? {
         return Ok(explanation);

@@ -98,13 +98,14 @@ pub async fn watch_events(
     mut call: Call,
     request: pb::WatchEventsRequest,
 ) -> Result<Streamed<pb::ClusterEvent>, Status> {
+    // The copy of the recent events is as large as a page.
+    call.begin_listing().await;
     let (recent, mut later) = shared.engine.query(FollowEvents).await?;
-    call.yield_turn();
     Ok(stream(|outlet| async move {
-        let _held = call;
         for event in recent {
             outlet.send(event).await?;
         }
+        call.yield_turn();
         if !request.follow {
             return Ok(());
         }
@@ -119,23 +120,23 @@ pub async fn watch_events(
     }))
 }
 
-pub async fn ping(shared: &Arc<Shared>, _visit: Call, _: pb::Empty) -> Result<pb::Pong, Status> {
+pub async fn ping(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Pong, Status> {
     shared.engine.query(Ping).await
 }
 
-pub async fn get_cluster(shared: &Arc<Shared>, _visit: Call, _: pb::Empty) -> Result<pb::Cluster, Status> {
+pub async fn get_cluster(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Cluster, Status> {
     shared.engine.query(GetCluster).await
 }
 
-pub async fn get_settings(shared: &Arc<Shared>, _visit: Call, _: pb::Empty) -> Result<pb::Settings, Status> {
+pub async fn get_settings(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Settings, Status> {
     shared.engine.query(GetSettings).await
 }
 
-pub async fn get_accounts(shared: &Arc<Shared>, _visit: Call, _: pb::Empty) -> Result<pb::Accounts, Status> {
+pub async fn get_accounts(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Accounts, Status> {
     shared.engine.query(GetAccounts).await
 }
 
-pub async fn get_fair_shares(shared: &Arc<Shared>, _visit: Call, _: pb::Empty) -> Result<pb::FairShares, Status> {
+pub async fn get_fair_shares(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::FairShares, Status> {
     shared.engine.query(GetFairShares).await
 }
 

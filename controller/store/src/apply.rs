@@ -84,11 +84,19 @@ impl Writer<'_> {
             }
             Write::DeleteConditions(job) => self.run("DELETE FROM conditions WHERE job = ?", [job.0]),
             Write::DeleteContentsUnusedSince(time) => {
-                let of_live_jobs = |column| {
-                    format!("SELECT {column} FROM jobs INDEXED BY jobs_live WHERE live AND {column} IS NOT NULL")
-                };
-                let in_use = ["shape", "labels", "script", "context"].map(of_live_jobs).join(" UNION ALL ");
-                self.run(&format!("DELETE FROM contents WHERE day < ? AND digest NOT IN ({in_use})"), [day(*time)])
+                // Of the jobs that had ended by then, those that cannot be read are left.
+                let users = ["jobs_live WHERE live", "jobs_by_time WHERE ended < ?2"];
+                let mut in_use = Vec::new();
+                for column in ["shape", "labels", "script", "context"] {
+                    in_use.extend(
+                        users.map(|users| {
+                            format!("SELECT {column} FROM jobs INDEXED BY {users} AND {column} IS NOT NULL")
+                        }),
+                    );
+                }
+                let sql =
+                    format!("DELETE FROM contents WHERE day < ?1 AND digest NOT IN ({})", in_use.join(" UNION ALL "));
+                self.run(&sql, [day(*time), time.0])
             }
             Write::Probe => {
                 self.run("INSERT OR REPLACE INTO records VALUES ('probe', 0, randomblob(262144))", [])?;

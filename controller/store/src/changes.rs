@@ -149,15 +149,16 @@ impl<'a> Writer<'a> {
                 self.writes.push(Write::PutStatus { key: row_key(job.run_key()), ended, status: status(job, true) });
             }
         }
+        // After a restore, a step that has ended on one node may then turn out to be running on another.
+        for (run, id, step) in &changes.past_steps {
+            self.step(*run, *id, step, false);
+        }
         for &(id, step_id) in &changes.running_steps {
             if let Some(job) = state.job(id)
                 && let Some(step) = job.life().run().and_then(|run| run.steps.get(&step_id))
             {
                 self.step(job.run_key(), step_id, step, true);
             }
-        }
-        for (run, id, step) in &changes.past_steps {
-            self.step(*run, *id, step, false);
         }
         for job in &changes.past_attempts {
             self.job(job, false);

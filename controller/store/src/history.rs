@@ -10,7 +10,6 @@ use muster_model::{JobId, StepId, Timestamp, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
-use crate::stored::decode;
 use crate::write_set::ContentKey;
 use crate::{Error, NOT_ENDED, Store, WAITING_TASKS, content, content_key, open_read_only};
 
@@ -62,8 +61,7 @@ fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
 
 fn status_at(connection: &Connection, key: i64) -> Result<Status, Error> {
     let mut statement = connection.prepare_cached("SELECT status FROM jobs WHERE key = ?")?;
-    let body: Vec<u8> = statement.query_row([key], |row| row.get(0))?;
-    decode(&body)
+    statement.query_row([key], |row| Ok(decode_at(row, 0)))?
 }
 
 /// The last attempt of one task. Its earlier ones may be in rows that it shared with other tasks.
@@ -237,8 +235,8 @@ impl History {
 
     fn throttle(&self, array: JobId) -> Result<Option<u32>, Error> {
         let mut statement = self.0.prepare_cached("SELECT body FROM records WHERE kind = 'array' AND key = ?")?;
-        let body: Option<Vec<u8>> = statement.query_row([array.0], |row| row.get(0)).optional()?;
-        Ok(body.map(|body| decode::<Array>(&body)).transpose()?.and_then(|array| array.throttle))
+        let stored = statement.query_row([array.0], |row| Ok(decode_at::<Array>(row, 0))).optional()?;
+        Ok(stored.transpose()?.and_then(|array| array.throttle))
     }
 }
 

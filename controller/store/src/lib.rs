@@ -37,7 +37,7 @@ use self::write_set::{ContentKey, RowKey};
 const FILE: &str = "muster.db";
 /// `PRAGMA application_id`: "Mstr".
 const APPLICATION: i32 = 0x4d73_7472;
-/// The `ended` of a job that has not.
+/// The `ended` of a job that has not ended.
 const NOT_ENDED: i64 = i64::MAX;
 /// The `position` of the record of an array's waiting tasks.
 const WAITING_TASKS: u32 = u32::MAX;
@@ -85,7 +85,7 @@ fn row_key(run: RunKey) -> RowKey {
 }
 
 fn content(connection: &Connection, key: ContentKey) -> Result<Option<Bytes>, Error> {
-    let mut statement = connection.prepare_cached("SELECT body FROM contents WHERE digest = ?")?;
+    let mut statement = connection.prepare_cached("SELECT CAST(body AS BLOB) FROM contents WHERE digest = ?")?;
     Ok(statement.query_row([key], |row| row.get::<_, Vec<u8>>(0)).optional()?.map(Bytes::from))
 }
 

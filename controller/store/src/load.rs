@@ -10,7 +10,7 @@ use muster_core::Record;
 use muster_core::domain::{Array, GroupId, GroupRecord, HostRecord, Job, Name, NodeId, NodeRecord};
 use muster_core::state::{Consumer, Consumption, Counters, Site};
 use muster_model::{JobId, Timestamp};
-use rusqlite::Row;
+use rusqlite::{Connection, Row};
 
 use crate::jobs::{JOB_COLUMNS, JobReader, bytes_at, decode_at, job_id};
 use crate::write_set::Kind;
@@ -41,39 +41,43 @@ struct Loader {
 
 impl Store {
     pub fn load(&self) -> Result<Loaded, Error> {
-        let mut loader = Loader::default();
-        // An account comes before its associations, and a group before its nodes.
-        let sql = "SELECT kind, key, body, CAST(key AS TEXT) FROM records ORDER BY kind, key";
-        let mut statement = self.connection.prepare(sql)?;
-        let mut rows = statement.query([])?;
-        while let Some(row) = rows.next()? {
-            let name: String = row.get(0)?;
-            let kind =
-                Kind::named(&name).ok_or_else(|| damaged(format!("it has a record of the unknown kind {name:?}")))?;
-            let can_be_set_aside = matches!(kind, Kind::Array | Kind::Reservation | Kind::Usage);
-            match loader.read_record(kind, row) {
-                Err(Error::Unreadable(cause)) if can_be_set_aside => {
-                    loader.set_aside.push(format!("{name} {}: {cause}", row.get::<_, String>(3)?));
-                }
-                other => other?,
-            }
-        }
-
-        let sql = format!("SELECT {JOB_COLUMNS} FROM jobs INDEXED BY jobs_live WHERE live");
-        let mut statement = self.connection.prepare(&sql)?;
-        let mut rows = statement.query([])?;
-        let mut reader = JobReader::default();
-        while let Some(row) = rows.next()? {
-            match reader.read(&self.connection, row).and_then(|job| loader.add_job(job)) {
-                Err(Error::Unreadable(cause)) => loader.set_aside.push(format!("job {}: {cause}", job_id(row.get(0)?))),
-                other => other?,
-            }
-        }
-        if !loader.set_aside.is_empty() {
-            loader.mend_around_gaps();
-        }
-        Ok(loader.finish())
+        load(&self.connection)
     }
+}
+
+pub(crate) fn load(connection: &Connection) -> Result<Loaded, Error> {
+    let mut loader = Loader::default();
+    // An account comes before its associations, and a group before its nodes.
+    let sql = "SELECT kind, key, body, CAST(key AS TEXT) FROM records ORDER BY kind, key";
+    let mut statement = connection.prepare(sql)?;
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let name: String = row.get(0)?;
+        let kind =
+            Kind::named(&name).ok_or_else(|| damaged(format!("it has a record of the unknown kind {name:?}")))?;
+        let can_be_set_aside = matches!(kind, Kind::Array | Kind::Reservation | Kind::Usage);
+        match loader.read_record(kind, row) {
+            Err(Error::Unreadable(cause)) if can_be_set_aside => {
+                loader.set_aside.push(format!("{name} {}: {cause}", row.get::<_, String>(3)?));
+            }
+            other => other?,
+        }
+    }
+
+    let sql = format!("SELECT {JOB_COLUMNS} FROM jobs INDEXED BY jobs_live WHERE live");
+    let mut statement = connection.prepare(&sql)?;
+    let mut rows = statement.query([])?;
+    let mut reader = JobReader::default();
+    while let Some(row) = rows.next()? {
+        match reader.read(connection, row).and_then(|job| loader.add_job(job)) {
+            Err(Error::Unreadable(cause)) => loader.set_aside.push(format!("job {}: {cause}", job_id(row.get(0)?))),
+            other => other?,
+        }
+    }
+    if !loader.set_aside.is_empty() {
+        loader.set_aside_incomplete_jobs();
+    }
+    Ok(loader.finish())
 }
 
 impl Loader {
@@ -134,7 +138,7 @@ impl Loader {
     }
 
     /// What cannot do without something that was set aside goes with it.
-    fn mend_around_gaps(&mut self) {
+    fn set_aside_incomplete_jobs(&mut self) {
         let is_whole = |job: &Job| {
             let has_parts = job.life().ended().is_some() || job.parts().all(|part| self.jobs.contains_key(&part));
             has_parts && job.array().is_none_or(|array| self.arrays.contains_key(&array))
@@ -146,17 +150,6 @@ impl Loader {
         }
         let arrays: BTreeSet<JobId> = self.jobs.values().filter_map(Job::array).collect();
         self.arrays.retain(|id, _| arrays.contains(id));
-
-        for consumption in self.usage.values_mut() {
-            consumption.cpus = 0;
-        }
-        for job in self.jobs.values() {
-            let Some(run) = job.life().alive() else { continue };
-            for consumer in Consumer::of(&job.shape) {
-                let fresh = || Consumption { at: run.allocated, ..Consumption::default() };
-                self.usage.entry(consumer).or_insert_with(fresh).cpus += run.totals().cpus;
-            }
-        }
     }
 
     fn finish(self) -> Loaded {

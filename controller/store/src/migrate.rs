@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, ToSql, Transaction, params};
 use serde_json::{Map, Value, json};
 
 use crate::Error;
+use crate::load::load;
 
 type Migration = fn(&Transaction) -> Result<(), Error>;
 
@@ -16,7 +17,8 @@ const MIGRATIONS: [Migration; 1] = [from_1];
 /// `PRAGMA user_version`.
 pub const FORMAT: i32 = MIGRATIONS.len() as i32 + 1;
 
-/// All migrations are one transaction, so a crash or a full disk leaves the store in its old format.
+/// All migrations are one transaction, so a crash, a full disk or a result that cannot be loaded leaves the store in its
+/// old format, which the last release still opens.
 pub fn migrate(connection: &mut Connection, from: i32) -> Result<(), Error> {
     let transaction = connection.transaction()?;
     for (format, migration) in (1..).zip(MIGRATIONS) {
@@ -24,6 +26,7 @@ pub fn migrate(connection: &mut Connection, from: i32) -> Result<(), Error> {
             migration(&transaction)?;
         }
     }
+    load(&transaction)?;
     transaction.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()?;
     tracing::info!("the store has been converted from format {from} to format {FORMAT}");
@@ -39,8 +42,11 @@ fn from_1(transaction: &Transaction) -> Result<(), Error> {
              PRIMARY KEY (job, condition, rank)
          ) WITHOUT ROWID",
     )?;
+    // A full disk could keep format 1 from deleting what it had written to try the disk.
+    transaction.execute("DELETE FROM records WHERE kind = 'probe'", [])?;
     split_site(transaction)?;
-    let sql = r#"SELECT key, status, live FROM jobs WHERE live OR instr(status, CAST('"steps":' AS BLOB))"#;
+    let sql =
+        r#"SELECT key, CAST(status AS BLOB), live FROM jobs WHERE live OR instr(status, CAST('"steps":' AS BLOB))"#;
     let jobs: Vec<(i64, Vec<u8>, bool)> =
         transaction.prepare(sql)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
     for (key, status, is_live) in jobs {
@@ -66,7 +72,7 @@ fn items(array: Value) -> Vec<Value> {
 }
 
 fn split_site(transaction: &Transaction) -> Result<(), Error> {
-    let sql = "DELETE FROM records WHERE kind = 'site' RETURNING body";
+    let sql = "DELETE FROM records WHERE kind = 'site' RETURNING CAST(body AS BLOB)";
     let Some(body) = transaction.query_row(sql, [], |row| row.get::<_, Vec<u8>>(0)).optional()? else { return Ok(()) };
     let put = |kind: &str, key: &dyn ToSql, body: &Value| {
         transaction.execute("INSERT INTO records VALUES (?, ?, ?)", params![kind, key, body.to_string().as_bytes()])

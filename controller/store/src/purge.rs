@@ -10,7 +10,7 @@ use muster_core::domain::Job;
 use muster_model::{StepId, Timestamp};
 use serde_json::json;
 
-use crate::jobs::{JOB_COLUMNS, JobReader, ended_steps};
+use crate::jobs::{JOB_COLUMNS, JobReader, ended_steps, job_id};
 use crate::stored::{self, Storable};
 use crate::write_set::{Write, WriteSet};
 use crate::{Error, Store, row_key};
@@ -50,7 +50,9 @@ impl Store {
             && let Some(row) = rows.next()?
         {
             match reader.read(&self.connection, row) {
-                Err(Error::Unreadable(_)) => {}
+                Err(Error::Unreadable(cause)) => {
+                    tracing::error!("job {} is not purged, because it cannot be read: {cause}", job_id(row.get(0)?))
+                }
                 job => jobs.push(job?),
             }
         }

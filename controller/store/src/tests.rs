@@ -234,6 +234,64 @@ fn what_cannot_be_read_is_set_aside_with_what_needs_it() {
     assert!(store.load().is_err(), "its limits would be gone");
 }
 
+#[test]
+fn a_missing_task_counts_as_failed_until_it_can_be_read_again() {
+    let (_folder, mut store) = open_fixture("format-1/cluster.db");
+    let mut core = cluster(&store);
+    let owner = core.state().job(JobId(3)).unwrap().shape.owner.clone();
+    let task = Selector { id: JobId(3), indices: "1".parse().ok(), ..Selector::default() };
+    let filter = JobFilter { jobs: vec![task], ..JobFilter::default() };
+    core.control(
+        &Caller { user: owner, groups: Vec::new(), launched_node: None },
+        &filter,
+        &Action::Hold { for_owner: true },
+        0,
+    );
+    commit(&mut store, &mut core);
+    for (edit, missing) in [("'?' || status", 1), ("substr(status, 2)", 0)] {
+        store
+            .connection
+            .execute(&format!("UPDATE jobs SET status = {edit} WHERE family = 3 AND position = 1"), [])
+            .unwrap();
+        let mut core = cluster(&store);
+        let array = core.state().array(JobId(3)).unwrap();
+        assert_eq!((array.ended, array.failed), (missing, missing));
+        commit(&mut store, &mut core);
+    }
+}
+
+#[test]
+fn purging_keeps_all_of_a_job_that_cannot_be_read() {
+    let (_folder, mut store) = open_fixture("format-1/cluster.db");
+    let spoil = "UPDATE jobs SET live = 0, ended = 1; UPDATE jobs SET status = x'7b' WHERE key >> 30 = 1";
+    store.connection.execute_batch(spoil).unwrap();
+    let late = Timestamp::from_secs(4_000_000_000);
+    store.apply(&store.plan_purge(late).unwrap().write_set(late)).unwrap();
+    let count = |sql: &str| store.connection.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap();
+    assert_eq!(count("SELECT count(*) FROM jobs"), 1);
+    assert_eq!(count("SELECT count(*) FROM contents, jobs WHERE digest IN (shape, labels, script)"), 3);
+}
+
+fn format_1_with(statement: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(fixture("format-1/cluster.db"), path_in(folder.path())).unwrap();
+    Connection::open(path_in(folder.path())).unwrap().execute(statement, []).unwrap();
+    folder
+}
+
+#[test]
+fn a_probe_that_a_full_disk_left_in_format_1_is_dropped() {
+    let folder = format_1_with("INSERT INTO records VALUES ('probe', 0, randomblob(100))");
+    assert_eq!(cluster(&Store::open(folder.path()).unwrap()).state().jobs().count(), 8);
+}
+
+#[test]
+fn a_store_that_cannot_be_loaded_keeps_its_format() {
+    let folder = format_1_with("UPDATE records SET body = x'7b' WHERE kind = 'node'");
+    assert!(Store::open(folder.path()).is_err());
+    assert_eq!(format_of(&open_read_only(&path_in(folder.path())).unwrap()).unwrap(), Some(1));
+}
+
 fn commit(store: &mut Store, core: &mut Core) -> WriteSet {
     let changes = core.take_changes();
     let write_set = WriteSet::of(core.state(), &changes, Vec::new(), core.now());

@@ -29,7 +29,7 @@ const THOROUGH_INTERVAL: Span = Span(200);
 pub struct Walk {
     queue: Queue,
     /// When the last thorough pass was, if that is so recent that this one stops once the cluster is full.
-    hurried: Option<Timestamp>,
+    recent_thorough: Option<Timestamp>,
     /// No job has been left out so far.
     is_complete: bool,
     /// The job whose plan is being carried out.
@@ -38,8 +38,7 @@ pub struct Walk {
 
 /// What is left to do for a job after its plan.
 enum Resume {
-    /// It has left the queue.
-    Gone,
+    LeftQueue,
     /// Others have been preempted for it, and it has yet to get its promise.
     Promise(Box<Blocked>),
 }
@@ -54,7 +53,7 @@ struct Blocked {
 /// What became of a job, and so of the others of its shape.
 enum Verdict {
     /// The same record may stand for more jobs.
-    Gone,
+    LeftQueue,
     /// The next one may fare differently.
     Waits(Blocker),
     AllWait(Blocker),
@@ -83,24 +82,24 @@ impl Planner<'_> {
         let scheduling = &self.state.config.scheduling;
         self.claim_kept_promises(|promise| scheduling.policy == Policy::Deep && !promise.preempts);
         let may_hurry = scheduling.preempt == Preempt::Off;
-        let hurried = self.schedule.last_thorough.filter(|&at| may_hurry && self.now - at < THOROUGH_INTERVAL);
-        if hurried.is_some() && is_full(self.state) {
+        let recent_thorough = self.schedule.last_thorough.filter(|&at| may_hurry && self.now - at < THOROUGH_INTERVAL);
+        if recent_thorough.is_some() && is_full(self.state) {
             let is_complete = self.state.index.queue.is_empty();
-            return Walk { queue: Queue::default(), hurried, is_complete, paused: None };
+            return Walk { queue: Queue::default(), recent_thorough, is_complete, paused: None };
         }
         let ranking = self.schedule.ranking(self.state, self.now);
         let (queue, without_partition) = Queue::of(ranking, |partition| self.pass.lanes[partition].entries += 1);
         for class in without_partition {
             self.schedule.blockers.of_class.insert(class, Blocker::PartitionGone);
         }
-        Walk { queue, hurried, is_complete: true, paused: None }
+        Walk { queue, recent_thorough, is_complete: true, paused: None }
     }
 
     /// Goes on through the queue as far as the next job that has a plan. `None` ends the walk.
     pub fn next_plan(&mut self, walk: &mut Walk) -> Option<Plan> {
         loop {
             let (entry, verdict) = match walk.paused.take() {
-                Some((entry, Resume::Gone)) => (entry, Verdict::Gone),
+                Some((entry, Resume::LeftQueue)) => (entry, Verdict::LeftQueue),
                 Some((entry, Resume::Promise(blocked))) => (entry, self.wait(*blocked, entry.partition, true)),
                 None => {
                     let entry = self.next_entry(walk)?;
@@ -112,11 +111,11 @@ impl Planner<'_> {
                     walk.paused = Some((entry, resume));
                     return Some(plan);
                 }
-                Verdict::Gone if walk.hurried.is_some() && is_full(self.state) => {
+                Verdict::LeftQueue if walk.recent_thorough.is_some() && is_full(self.state) => {
                     walk.is_complete = self.state.index.queue.is_empty();
                     return None;
                 }
-                Verdict::Gone => Some(Bound::Included(entry.key)),
+                Verdict::LeftQueue => Some(Bound::Included(entry.key)),
                 Verdict::Waits(blocker) => {
                     self.schedule.blockers.of_job.entry(entry.key.job).or_insert(blocker);
                     Some(Bound::Excluded(entry.key))
@@ -189,7 +188,7 @@ impl Planner<'_> {
         match self.place_now(&gang) {
             Some(Ok(placements)) => {
                 self.pass.nodes_allocated += placements.iter().map(|placement| placement.portions.len()).sum::<usize>();
-                return Verdict::Pause(self.start(&gang, placements), Resume::Gone);
+                return Verdict::Pause(self.start(&gang, placements), Resume::LeftQueue);
             }
             Some(Err(blocker)) => return Verdict::of_shape(&gang, blocker),
             None => {}
@@ -198,7 +197,7 @@ impl Planner<'_> {
         if lacking.is_none()
             && let Some(plan) = self.begin_gathering(&gang, lane)
         {
-            return Verdict::Pause(plan, Resume::Gone);
+            return Verdict::Pause(plan, Resume::LeftQueue);
         }
         self.pass.lanes[lane].head.get_or_insert(id);
         let blocker = match lacking {
@@ -236,7 +235,7 @@ impl Planner<'_> {
     pub fn finish(&mut self, walk: Walk) -> Vec<Plan> {
         self.schedule.version = Some(self.state.version);
         let mut plans = Vec::new();
-        if let Some(last_thorough) = walk.hurried
+        if let Some(last_thorough) = walk.recent_thorough
             && !walk.is_complete
         {
             self.schedule.expire_at(last_thorough + THOROUGH_INTERVAL);

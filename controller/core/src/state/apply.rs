@@ -19,6 +19,7 @@ impl State {
                 self.lay_out();
                 self.reindex();
             }
+            Event::Recounted => self.recount(),
             Event::Counted(counters) => {
                 self.counters = counters;
                 self.changes.counters = true;

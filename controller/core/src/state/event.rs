@@ -15,6 +15,8 @@ pub enum Event {
     /// From the store, at a start. `Configured` follows the last of them.
     Restored(Record),
     Configured(Arc<Config>),
+    /// After the last `Restored`.
+    Recounted,
     Counted(Counters),
     Submitted(Box<Job>),
     ArrayPut(Array),

@@ -7,14 +7,15 @@ mod clock;
 mod event;
 mod index;
 mod interner;
-mod journal;
 mod lookups;
 mod occupants;
 mod overrides;
 mod receipts;
+mod recount;
 mod tallies;
 mod topology;
 mod usage;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,7 +25,6 @@ pub use event::{Event, JobChange, LinkChange, Record, Restore, Site};
 pub use index::{Class, Index, QueueKey};
 pub use interner::InternId;
 use interner::{InternedJob, Interner};
-pub(crate) use journal::Journal;
 use muster_conf::Config;
 use muster_model::{JobId, RunKey, StepId, Timestamp, Uid, hostlist};
 pub use occupants::UNLIMITED;
@@ -33,6 +33,7 @@ pub(crate) use overrides::restore_default_partition;
 use rustc_hash::FxHashMap;
 pub use tallies::{Scope, Tally, qos_of};
 pub use usage::{Consumer, Consumption};
+pub(crate) use writer::StateWriter;
 
 use crate::domain::{
     Array, Condition, Group, GroupId, HostRecord, Job, Labels, Name, Node, NodeId, Partition, Shape, Step,

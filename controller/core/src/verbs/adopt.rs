@@ -12,11 +12,11 @@ use super::clients::await_client;
 use super::clock::correct_start;
 use super::fencing::count_silence_from_now;
 use super::lifecycle::free_allocation;
-use super::restore::{SKIPPED_STEPS, hold_as_restored, lift_hold_of_restore};
+use super::restore::{SKIPPED_STEPS, hold_as_restored, is_awaited, lift_hold_of_restore};
 use super::split::split;
 use super::volatile::Volatile;
 use crate::domain::*;
-use crate::state::{Event, JobChange, Journal};
+use crate::state::{Event, JobChange, StateWriter};
 use crate::{Core, Order, State};
 
 /// A node's reckoning of a time limit differs from the controller's by the time that orders take.
@@ -87,7 +87,7 @@ impl Core {
         for (part, run) in receipt.parts.iter().zip(runs) {
             for node in run.nodes().filter(|&node| node != reporter) {
                 // A node that its provider has shown to be gone will never report.
-                let is_gone = self.state.node(node).is_off() && !self.is_awaited(self.state.node(node));
+                let is_gone = self.state.node(node).is_off() && !is_awaited(self.state.node(node));
                 if self.may_adopt_from(node) && !is_gone {
                     count_silence_from_now(&mut self.state, &mut self.volatile, self.now, node);
                 } else {
@@ -163,7 +163,7 @@ fn run_of(state: &State, part: &PartReceipt) -> Option<Run> {
 
 /// Leaves a pending record with the receipt's id, attempt and request.
 fn make_pending(
-    state: &mut Journal,
+    state: &mut StateWriter,
     volatile: &mut Volatile,
     now: Timestamp,
     part: &PartReceipt,
@@ -201,7 +201,7 @@ fn make_pending(
 }
 
 /// Gives a task that is still waiting in the backup the record and id that it has had since.
-fn single_out(state: &mut Journal, array: JobId, index: u32, id: JobId) {
+fn single_out(state: &mut StateWriter, array: JobId, index: u32, id: JobId) {
     // A command may have split the task off since the restore, and left its id to the others.
     if state.job(id).is_some_and(|job| job.is_pending() && !job.status.member.indices().contains(index)) {
         state.emit(Event::Renumbered { from: id, to: state.next_job_id() });
@@ -225,7 +225,7 @@ fn single_out(state: &mut Journal, array: JobId, index: u32, id: JobId) {
 }
 
 /// Its script is on its node alone, so it cannot be requeued.
-fn add_adopted(state: &mut Journal, part: &PartReceipt, array: Option<&Array>) {
+fn add_adopted(state: &mut StateWriter, part: &PartReceipt, array: Option<&Array>) {
     if let Some(array) = array {
         // The tasks that no node has are lost, and count as failed.
         let lost = Array { ended: array.count, failed: array.count, ..array.clone() };
@@ -241,7 +241,7 @@ fn add_adopted(state: &mut Journal, part: &PartReceipt, array: Option<&Array>) {
     state.emit(Event::Submitted(Box::new(Job { id: part.id, shape, labels, status })));
 }
 
-fn adopt_step(state: &mut Journal, job: JobId, node: NodeId, id: StepId, receipt: &StepReceipt) {
+fn adopt_step(state: &mut StateWriter, job: JobId, node: NodeId, id: StepId, receipt: &StepReceipt) {
     let Some(run) = state.job(job).and_then(|job| job.life().active()) else { return };
     let mut step = run.steps.get(&id).cloned().unwrap_or(Step { allocations: Vec::new(), ..receipt.clone() });
     if let (Err(at), Some(allocation)) =
@@ -254,7 +254,7 @@ fn adopt_step(state: &mut Journal, job: JobId, node: NodeId, id: StepId, receipt
 
 /// Where the job's first node has it alive, no later attempt can have begun. That node also has the latest word on
 /// its time limit, and on whether it is suspended.
-fn confirm_if_alive(state: &mut Journal, now: Timestamp, node: NodeId, report: &RunReport) {
+fn confirm_if_alive(state: &mut StateWriter, now: Timestamp, node: NodeId, report: &RunReport) {
     let Some(job) = state.job(report.run.job).filter(|job| job.leader() == job.id) else { return };
     let Some(run) = job.life().alive().filter(|run| run.first_node() == node) else { return };
     if report.phase.is_stopped() || report.fault.is_some() {

@@ -4,7 +4,7 @@ use muster_model::{JobId, Span, TimeLimit, Timestamp};
 
 use crate::domain::*;
 use crate::outbox::Outbox;
-use crate::state::{JobChange, Journal};
+use crate::state::{JobChange, StateWriter};
 use crate::{Core, Notice, Order, State};
 
 impl Core {
@@ -39,7 +39,7 @@ impl Core {
 }
 
 /// After a reload: a job whose block has been extended is reprieved, and gets back the time that it gave up.
-pub(super) fn follow_moved_blocks(state: &mut Journal, outbox: &mut Outbox, now: Timestamp) {
+pub(super) fn follow_moved_blocks(state: &mut StateWriter, outbox: &mut Outbox, now: Timestamp) {
     for id in state.index.active.clone() {
         let Some(job) = state.job(id) else { continue };
         let Some(run) = job.life().alive() else { continue };
@@ -57,7 +57,7 @@ pub(super) fn follow_moved_blocks(state: &mut Journal, outbox: &mut Outbox, now:
 }
 
 /// For a job with `--time-min` whose clock has not started.
-pub(super) fn shorten_to_block(state: &mut Journal, now: Timestamp, leader: JobId) {
+pub(super) fn shorten_to_block(state: &mut StateWriter, now: Timestamp, leader: JobId) {
     for id in state.part_ids(leader) {
         let Some(job) = state.job(id) else { continue };
         let Some(run) = job.life().alive().filter(|run| run.limit_without_block.is_some()) else { continue };

@@ -11,10 +11,10 @@ use super::volatile::Volatile;
 use super::witnesses::choose_witnesses_soon;
 use crate::State;
 use crate::domain::*;
-use crate::state::Journal;
+use crate::state::StateWriter;
 
 /// A node is on once its provider has answered and its agent has said hello, in either order.
-pub(super) fn note_joined(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
+pub(super) fn note_joined(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     let node = state.node(id);
     if !node.link.connected || node.record.rental.is_none() {
         return;
@@ -34,7 +34,12 @@ pub(super) fn has_booted(state: &State, id: NodeId) -> bool {
 }
 
 /// Switches on the booted nodes of each launch that has no good token left for a job to find.
-pub(super) fn switch_on_whole_launches(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, group: GroupId) {
+pub(super) fn switch_on_whole_launches(
+    state: &mut StateWriter,
+    volatile: &mut Volatile,
+    now: Timestamp,
+    group: GroupId,
+) {
     let group = state.group(group);
     let booted: Vec<NodeId> = group.nodes.iter().copied().filter(|&id| has_booted(state, id)).collect();
     let mut open = BTreeSet::new();
@@ -51,13 +56,13 @@ pub(super) fn switch_on_whole_launches(state: &mut Journal, volatile: &mut Volat
 }
 
 /// From now on the node's join token enrols nobody. A certificate that it has already given stays good.
-pub(super) fn void_shared_token(state: &mut Journal, id: NodeId) {
+pub(super) fn void_shared_token(state: &mut StateWriter, id: NodeId) {
     if state.group_of(state.node(id)).shares_tokens() {
         state.edit_rental(id, |rental| rental.enrolled = true);
     }
 }
 
-fn switch_on(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
+fn switch_on(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     state.edit_rental(id, |rental| {
         rental.power = Power::On;
         rental.idle_since = now;

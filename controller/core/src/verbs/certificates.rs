@@ -2,9 +2,10 @@
 
 use muster_model::{Gid, Uid};
 
+use super::restore::is_awaited;
 use super::{Caller, OfferedKeys};
 use crate::domain::*;
-use crate::state::{Event, Journal};
+use crate::state::{Event, StateWriter};
 use crate::{Core, Refusal, RefusalKind, State};
 
 /// `least_serial` is that of the name's [`HostRecord`]. A name that has none has never been revoked.
@@ -98,7 +99,7 @@ impl Core {
             }
             Ok(Vouched { node, job_groups })
         });
-        if vouched.is_err() && self.state.node_named(name).is_some_and(|node| self.is_awaited(node)) {
+        if vouched.is_err() && self.state.node_named(name).is_some_and(is_awaited) {
             let cause = format!("the controller was restored, and is waiting for {name} to say what it runs");
             return Err(Refusal::new(RefusalKind::Busy, cause));
         }
@@ -112,7 +113,7 @@ fn live_launch<'a>(state: &'a State, name: &str, launch: LaunchToken) -> Option<
     (rental.token == launch && rental.power != Power::Releasing).then_some((node.id, rental))
 }
 
-fn note_launch_key(state: &mut Journal, id: NodeId, key: &HostKey) {
+fn note_launch_key(state: &mut StateWriter, id: NodeId, key: &HostKey) {
     state.edit_rental(id, |rental| {
         rental.enrolled = true;
         rental.key = Some(key.clone());

@@ -9,7 +9,7 @@ use super::RunReport;
 use super::dependencies::edit_gates;
 use crate::domain::{Job, NodeId};
 use crate::outbox::Outbox;
-use crate::state::{Event, JobChange, Journal, LinkChange};
+use crate::state::{Event, JobChange, LinkChange, StateWriter};
 use crate::{Core, Order};
 
 /// An order to start takes some time to reach its node.
@@ -34,7 +34,7 @@ impl Core {
 }
 
 /// A job whose begin time had come by a clock that was ahead waits for it again.
-pub(super) fn close_early_gates(state: &mut Journal, now: Timestamp) {
+pub(super) fn close_early_gates(state: &mut StateWriter, now: Timestamp) {
     let is_early = |job: &&Job| job.is_pending() && job.status.gates.begin.is_some_and(|begin| begin > now);
     for id in state.jobs().filter(is_early).map(|job| job.id).collect::<Vec<_>>() {
         edit_gates(state, now, id, |_| {});
@@ -42,7 +42,13 @@ pub(super) fn close_early_gates(state: &mut Journal, now: Timestamp) {
 }
 
 /// The order to start is only now reaching the job's first node. The time that it took is not the job's.
-pub(super) fn start_afresh(state: &mut Journal, outbox: &mut Outbox, now: Timestamp, id: JobId, started: Timestamp) {
+pub(super) fn start_afresh(
+    state: &mut StateWriter,
+    outbox: &mut Outbox,
+    now: Timestamp,
+    id: JobId,
+    started: Timestamp,
+) {
     if now - started <= TOLERANCE {
         return;
     }
@@ -53,7 +59,7 @@ pub(super) fn start_afresh(state: &mut Journal, outbox: &mut Outbox, now: Timest
 }
 
 /// From a node's first hello since the start or a leap: moves the job's start to where the node's clock has it.
-pub(super) fn correct_start(state: &mut Journal, now: Timestamp, node: NodeId, report: &RunReport) {
+pub(super) fn correct_start(state: &mut StateWriter, now: Timestamp, node: NodeId, report: &RunReport) {
     let Some(run) = state.attempt(report.run).and_then(|job| job.life().active()) else { return };
     let (Some(started), Some(clock)) = (run.started, report.clock) else { return };
     let truly = now - clock.age;

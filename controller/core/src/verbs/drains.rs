@@ -4,7 +4,7 @@ use muster_model::Timestamp;
 
 use crate::domain::*;
 use crate::outbox::Outbox;
-use crate::state::{Journal, LinkChange};
+use crate::state::{LinkChange, StateWriter};
 use crate::{Core, Notice, Order, State};
 
 /// A node with less than this of its declared memory is broken, not merely rounded.
@@ -19,7 +19,7 @@ impl Core {
 
 /// Sets or lifts a drain that lasts until it is lifted. It replaces one that would end by itself, and no other.
 pub(super) fn set_drain(
-    state: &mut Journal,
+    state: &mut StateWriter,
     outbox: &mut Outbox,
     now: Timestamp,
     id: NodeId,
@@ -45,7 +45,7 @@ pub(super) fn set_drain(
 }
 
 /// Drains the node for as long as its health or its hardware is wanting, unless it is drained for another cause.
-pub(super) fn review_drain(state: &mut Journal, outbox: &mut Outbox, now: Timestamp, id: NodeId) {
+pub(super) fn review_drain(state: &mut StateWriter, outbox: &mut Outbox, now: Timestamp, id: NodeId) {
     let node = state.node(id);
     // After a restart, the node's health is unknown until its hello.
     let may_change = |downtime: &Downtime| {
@@ -63,14 +63,14 @@ pub(super) fn review_drain(state: &mut Journal, outbox: &mut Outbox, now: Timest
 }
 
 /// After an administrator has lifted the node's drain. A node that is unwell stays out, and looks again at once.
-pub(super) fn follow_resume(state: &mut Journal, outbox: &mut Outbox, now: Timestamp, id: NodeId) {
+pub(super) fn follow_resume(state: &mut StateWriter, outbox: &mut Outbox, now: Timestamp, id: NodeId) {
     review_drain(state, outbox, now, id);
     if state.node(id).link.problem.is_some() {
         outbox.order(state, id, Order::CheckHealth);
     }
 }
 
-fn put_drain(state: &mut Journal, outbox: &mut Outbox, now: Timestamp, id: NodeId, drain: Option<(Cause, &str)>) {
+fn put_drain(state: &mut StateWriter, outbox: &mut Outbox, now: Timestamp, id: NodeId, drain: Option<(Cause, &str)>) {
     if state.node(id).record.drain.as_ref().map(|downtime| (downtime.cause, &*downtime.reason)) == drain {
         return;
     }

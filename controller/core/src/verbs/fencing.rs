@@ -7,10 +7,11 @@
 use muster_model::{Span, Timestamp, quorum};
 
 use super::provider::mark_for_release;
+use super::restore::is_awaited;
 use super::volatile::Volatile;
 use super::witnesses::choose_witnesses_soon;
 use crate::domain::*;
-use crate::state::{Journal, LinkChange};
+use crate::state::{LinkChange, StateWriter};
 use crate::{Core, Effect, Notice, Order, State};
 
 const LONGEST_TWO_HEARTBEATS: Span = Span::from_secs(25);
@@ -33,9 +34,8 @@ pub struct Testimony {
 impl Core {
     /// Why jobs wait for the node, and what settles that.
     pub fn advice_on(&self, node: &Node) -> Option<String> {
-        let is_overdue = self.state.site.restore.is_some()
-            && self.is_awaited(node)
-            && self.state.roll_call_until(self.now).is_none();
+        let is_overdue =
+            self.state.site.restore.is_some() && is_awaited(node) && self.state.roll_call_until(self.now).is_none();
         let doubt = doubt(&self.state, self.now, node).or(is_overdue.then_some(Doubt::Unreported))?;
         Some(doubt.advice(node.name()))
     }
@@ -192,13 +192,13 @@ pub(super) fn has_been_reachable_for(state: &State, now: Timestamp, span: Span) 
 }
 
 /// For `State=DOWN`. Of a node that answers, that says nothing about what is running on it.
-pub(super) fn declare_dead_if_silent(state: &mut Journal, now: Timestamp, id: NodeId) {
+pub(super) fn declare_dead_if_silent(state: &mut StateWriter, now: Timestamp, id: NodeId) {
     if !is_answering(state, now, state.node(id)) {
         state.edit_node(id, |record| record.declared_dead = true);
     }
 }
 
-pub(super) fn on_heartbeat(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
+pub(super) fn on_heartbeat(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     if !is_answering(state, now, state.node(id)) {
         state.change_link(id, LinkChange::AnsweringAgain(now));
     }
@@ -208,7 +208,7 @@ pub(super) fn on_heartbeat(state: &mut Journal, volatile: &mut Volatile, now: Ti
     }
 }
 
-pub(super) fn count_silence_from_now(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
+pub(super) fn count_silence_from_now(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     state.change_link(id, LinkChange::Heard(now));
     volatile.sweep_by(now + state.config.node_timeout);
 }

@@ -5,7 +5,7 @@ use muster_model::{Span, Timestamp};
 use super::fencing::on_heartbeat;
 use super::volatile::Volatile;
 use crate::domain::*;
-use crate::state::{Event, Journal};
+use crate::state::{Event, StateWriter};
 use crate::{Core, Refusal, State};
 
 /// A spent token is remembered this long after it has expired, in case the clock is set back.
@@ -108,7 +108,7 @@ pub(super) fn next_serial(state: &State, now: Timestamp, name: &str) -> u64 {
 }
 
 /// A host that no group names goes into the open one, and without that it can only be a login host.
-fn add_to_open_group(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, name: &str) {
+fn add_to_open_group(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, name: &str) {
     let (None, Some(group)) = (state.node_named(name), state.open_group()) else { return };
     let former = state.node_ever_named(name);
     let id = former.unwrap_or(NodeId(state.nodes().len() as u32));

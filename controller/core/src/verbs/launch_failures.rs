@@ -5,7 +5,7 @@ use muster_model::{JobId, Timestamp};
 use super::dependencies::edit_gates;
 use super::drains::set_drain;
 use crate::domain::*;
-use crate::state::Journal;
+use crate::state::StateWriter;
 use crate::{Core, State};
 
 impl Core {
@@ -47,7 +47,7 @@ impl Core {
     }
 }
 
-fn note_failed_launch(state: &mut Journal, now: Timestamp, id: JobId, drained: Option<NodeId>, cause: &str) {
+fn note_failed_launch(state: &mut StateWriter, now: Timestamp, id: JobId, drained: Option<NodeId>, cause: &str) {
     let Some(job) = state.job(id) else { return };
     let failure = FailedLaunch { attempt: job.status.attempt, drained, cause: cause.into() };
     edit_gates(state, now, job.leader(), |gates| gates.failed_launch = Some(Box::new(failure)));

@@ -9,7 +9,7 @@ use super::restore::is_of_unknown_fate;
 use super::volatile::Volatile;
 use crate::domain::*;
 use crate::outbox::Outbox;
-use crate::state::{JobChange, Journal};
+use crate::state::{JobChange, StateWriter};
 use crate::{Core, Notice, Order, State};
 
 impl Core {
@@ -194,7 +194,7 @@ pub(super) fn with_retry(state: &State, id: JobId, outcome: Outcome) -> Outcome 
 }
 
 pub(super) fn free_allocation(
-    state: &mut Journal,
+    state: &mut StateWriter,
     volatile: &mut Volatile,
     now: Timestamp,
     id: JobId,

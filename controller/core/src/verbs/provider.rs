@@ -9,7 +9,7 @@ use super::volatile::Volatile;
 use super::witnesses::choose_witnesses_soon;
 use crate::domain::*;
 use crate::outbox::Outbox;
-use crate::state::{Counters, Event, Journal};
+use crate::state::{Counters, Event, StateWriter};
 use crate::{Core, Effect, LaunchCall, Notice, State};
 
 const MAX_DOUBLINGS: u32 = 5;
@@ -193,7 +193,7 @@ impl Core {
 }
 
 /// The numbers start from the clock, so that a new or restored store does not repeat a token that a provider remembers.
-pub(super) fn new_launch_number(state: &mut Journal, now: Timestamp) -> u64 {
+pub(super) fn new_launch_number(state: &mut StateWriter, now: Timestamp) -> u64 {
     let number = (state.counters.last_launch + 1).max(now.0.unsigned_abs());
     state.emit(Event::Counted(Counters { last_launch: number, ..state.counters }));
     number
@@ -206,7 +206,7 @@ pub(super) fn call_launch(outbox: &mut Outbox, volatile: &mut Volatile, now: Tim
 }
 
 /// The node takes no more jobs, and goes back once it has none.
-pub(super) fn mark_for_release(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
+pub(super) fn mark_for_release(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     if state.rental(id).is_some_and(|rental| !rental.leaving) {
         state.edit_rental(id, |rental| rental.leaving = true);
         choose_witnesses_soon(state, volatile, now);
@@ -215,7 +215,7 @@ pub(super) fn mark_for_release(state: &mut Journal, volatile: &mut Volatile, now
 }
 
 /// What was launched for a job goes back, unless another job has come to use it.
-pub(super) fn give_back(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, job: JobId) {
+pub(super) fn give_back(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, job: JobId) {
     let is_its_own = |node: &&Node| {
         node.occupants.is_empty()
             && !node.offer.always_on

@@ -7,7 +7,7 @@ use muster_model::{Span, Timestamp};
 use super::provider::{call_launch, mark_for_release, new_launch_number};
 use super::volatile::{ListingTimer, Volatile};
 use crate::domain::*;
-use crate::state::Journal;
+use crate::state::StateWriter;
 use crate::{Core, Effect, LaunchCall, Listing};
 
 const INTERVAL: Span = Span::from_secs(30);
@@ -36,9 +36,9 @@ impl Core {
         let is_awaited = |&id: &NodeId| self.state.node(id).record.is_awaited;
         let is_unsure = group.nodes.iter().any(is_unsure) || group.nodes.iter().any(is_awaited);
         let timer = self.volatile.listings.entry(id).or_default();
-        timer.active = if has_nodes { Some(now) } else { timer.active };
-        let interval = match timer.active.is_some_and(|active| now - active < IDLE_INTERVAL) {
-            _ if timer.is_open => return,
+        timer.last_had_nodes = if has_nodes { Some(now) } else { timer.last_had_nodes };
+        let interval = match timer.last_had_nodes.is_some_and(|then| now - then < IDLE_INTERVAL) {
+            _ if timer.is_in_flight => return,
             _ if timer.is_urgent => LEAST_INTERVAL,
             _ if is_unsure || has_nodes && group.config().interruptible => SHORT_INTERVAL,
             true => INTERVAL,
@@ -48,7 +48,7 @@ impl Core {
         match timer.asked.map(|asked| asked + interval).filter(|&due| due > now) {
             Some(due) => self.volatile.sweep_by(due),
             None => {
-                *timer = ListingTimer { asked: Some(now), is_open: true, is_urgent: false, ..*timer };
+                *timer = ListingTimer { asked: Some(now), is_in_flight: true, is_urgent: false, ..*timer };
                 let settled = group.nodes.iter().filter(|id| !self.volatile.calls.contains(id));
                 let settled = settled.map(|&id| (id, self.state.rental(id).map(|rental| rental.token))).collect();
                 self.outbox.push(Effect::List(Listing { group: id, settled }));
@@ -89,7 +89,7 @@ impl Core {
     pub fn on_listed(&mut self, listing: &Listing, result: Result<Vec<Instance>, String>) {
         let group = listing.group;
         let asked = self.volatile.listings.get_mut(&group).and_then(|timer| {
-            timer.is_open = false;
+            timer.is_in_flight = false;
             timer.asked
         });
         self.volatile.sweep_by(self.now);
@@ -209,7 +209,7 @@ impl Core {
 }
 
 /// After a few failed boots in a row the group pauses.
-pub(super) fn fail_boot(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId, how: &str) {
+pub(super) fn fail_boot(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId, how: &str) {
     let node = state.node(id);
     let error = format!("node {} {how}", node.name());
     state.edit_group(node.record.group, |record| {

@@ -17,7 +17,7 @@ impl Core {
         let key = report.run;
         let id = report.run.job;
         // An epilog may well fail where the prolog has not run, and one job must not drain node after node that way.
-        let was_unprepared = report.fault.as_ref().is_some_and(Fault::is_of_preparation);
+        let was_unprepared = report.fault.as_ref().is_some_and(Fault::happened_while_preparing);
         if let Some(error) = report.epilog_error.as_deref().filter(|_| !was_unprepared) {
             set_drain(&mut self.state, &mut self.outbox, self.now, node, Cause::Fault, Some(error));
         }

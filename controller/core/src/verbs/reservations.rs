@@ -6,7 +6,7 @@ use super::partitions::{is_like_path_or_option, is_plain_name};
 use super::volatile::Volatile;
 use super::{Caller, Change, Right};
 use crate::domain::{BAD_PARTITION, Name, Node, NodeId, Reservation, items};
-use crate::state::Journal;
+use crate::state::StateWriter;
 use crate::{Core, Refusal, State};
 
 const INVALID: &str = "Requested reservation is invalid";
@@ -174,7 +174,7 @@ fn check_free(state: &State, now: Timestamp, new: &Reservation, node: &Node) -> 
 }
 
 /// A reservation that has ended goes, or comes again.
-pub(super) fn expire_reservations(state: &mut Journal, volatile: &mut Volatile, now: Timestamp) {
+pub(super) fn expire_reservations(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp) {
     if state.site.reservations.values().any(|reservation| reservation.end <= now) {
         let renew = |reservation: &mut Reservation| {
             let Some(next) = reservation.occurrence_after(now) else { return false };

@@ -12,7 +12,7 @@ use super::fencing::has_been_reachable_for;
 use super::provider::new_launch_number;
 use super::volatile::Volatile;
 use crate::domain::*;
-use crate::state::{Counters, Event, JobChange, Journal, Restore};
+use crate::state::{Counters, Event, JobChange, Restore, StateWriter};
 use crate::{Core, Refusal, State};
 
 /// Ids are skipped as if this many jobs had come each second since, within these bounds.
@@ -32,7 +32,7 @@ impl Core {
         self.state.edit_site(|site| site.restore = Some(restore));
 
         for id in self.state.node_ids() {
-            let has_lost_its_list = is_switched(&self.state, id);
+            let provider_list_is_stale = uses_power_scripts(&self.state, id);
             self.state.edit_node(id, |record| {
                 // A run that the node does not report may have come and gone, rather than never have arrived.
                 record.incarnation.clear();
@@ -40,7 +40,7 @@ impl Core {
                 record.declared_dead = false;
                 record.is_awaited = true;
                 // Switching it on once more puts it back on the list.
-                if let Some(rental) = record.rental.as_mut().filter(|rental| has_lost_its_list && rental.is_on()) {
+                if let Some(rental) = record.rental.as_mut().filter(|rental| provider_list_is_stale && rental.is_on()) {
                     *rental = Rental { power: Power::Launching, since: restore.at, ..rental.clone() };
                 }
             });
@@ -60,11 +60,6 @@ impl Core {
         }
     }
 
-    /// The node has not reported since a restore, and may be running anything.
-    pub fn is_awaited(&self, node: &Node) -> bool {
-        is_awaited(node)
-    }
-
     /// A provider has listed these instances under the node's name. True if one may have been launched after the backup
     /// and have jobs: until its agent has had time to call, and for as long as an adopted job needs it.
     pub(super) fn awaits_instance(&mut self, id: NodeId, instances: &[Instance]) -> bool {
@@ -72,7 +67,7 @@ impl Core {
         if !node.record.is_awaited {
             return false;
         }
-        if instances.is_empty() && !is_switched(&self.state, id) {
+        if instances.is_empty() && !uses_power_scripts(&self.state, id) {
             stop_awaiting(&mut self.state, &mut self.volatile, self.now, id);
             if self.state.node(id).is_off() {
                 self.give_up_node(id);
@@ -106,12 +101,12 @@ impl Core {
 }
 
 /// Its provider only switches it on and off, and knows no more than its own list in the state folder.
-fn is_switched(state: &State, id: NodeId) -> bool {
+fn uses_power_scripts(state: &State, id: NodeId) -> bool {
     matches!(state.group_of(state.node(id)).config().provider, Some(Provider::SlurmPower { .. }))
 }
 
 /// An `srun` or `salloc` runs its job once at most, and needs no hold.
-pub(super) fn hold_as_restored(state: &mut Journal, now: Timestamp, id: JobId) {
+pub(super) fn hold_as_restored(state: &mut StateWriter, now: Timestamp, id: JobId) {
     if state.job(id).is_some_and(|job| job.shape.kind != JobKind::Attached) {
         edit_gates(state, now, id, |gates| {
             // A person's hold stands.
@@ -122,7 +117,7 @@ pub(super) fn hold_as_restored(state: &mut Journal, now: Timestamp, id: JobId) {
     }
 }
 
-pub(super) fn lift_hold_of_restore(state: &mut Journal, now: Timestamp, id: JobId) {
+pub(super) fn lift_hold_of_restore(state: &mut StateWriter, now: Timestamp, id: JobId) {
     edit_gates(state, now, id, |gates| _ = gates.hold.take_if(|hold| *hold == Hold::Restored));
 }
 
@@ -131,18 +126,19 @@ pub(super) fn is_of_unknown_fate(job: &Job) -> bool {
     job.shape.kind == JobKind::Batch && job.status.gates.hold == Some(Hold::Restored)
 }
 
-pub(super) fn skip_ids_to(state: &mut Journal, last: JobId) {
+pub(super) fn skip_ids_to(state: &mut StateWriter, last: JobId) {
     let last_job = last.0.max(state.counters.last_job);
     state.emit(Event::Counted(Counters { last_job, ..state.counters }));
 }
 
-fn is_awaited(node: &Node) -> bool {
+/// The node has not reported since a restore, and may be running anything.
+pub fn is_awaited(node: &Node) -> bool {
     let is_given_up =
         node.record.declared_dead && (node.link.heard.is_none() || node.is_off() && node.occupants.is_empty());
     node.record.is_awaited && State::is_present(node) && !is_given_up
 }
 
-pub(super) fn stop_awaiting(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
+pub(super) fn stop_awaiting(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     if state.node(id).record.is_awaited {
         state.edit_node(id, |record| record.is_awaited = false);
         volatile.sweep_by(now);
@@ -155,14 +151,15 @@ pub(super) fn may_have_unknown_jobs(state: &State, now: Timestamp, node: &Node) 
     is_awaited(node) && !has_had_time()
 }
 
-pub(super) fn follow_restore(state: &mut Journal, volatile: &mut Volatile, now: Timestamp) {
+pub(super) fn follow_restore(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp) {
     if state.site.restore.is_none() {
         return;
     }
     match state.roll_call_until(now) {
         Some(until) => volatile.sweep_by(until),
         None => {
-            let is_off = |node: &&Node| node.is_off() && node.occupants.is_empty() && is_switched(state, node.id);
+            let is_off =
+                |node: &&Node| node.is_off() && node.occupants.is_empty() && uses_power_scripts(state, node.id);
             for id in state.nodes().iter().filter(is_off).map(|node| node.id).collect::<Vec<_>>() {
                 stop_awaiting(state, volatile, now, id);
             }

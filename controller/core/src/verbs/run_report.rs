@@ -83,10 +83,10 @@ pub enum FaultKind {
 
 impl Fault {
     pub(super) fn prevented_start(&self) -> bool {
-        self.is_of_preparation() || self.kind == FaultKind::User
+        self.happened_while_preparing() || self.kind == FaultKind::User
     }
 
-    pub(super) fn is_of_preparation(&self) -> bool {
+    pub(super) fn happened_while_preparing(&self) -> bool {
         matches!(self.kind, FaultKind::Node | FaultKind::Unwell | FaultKind::Account)
     }
 }

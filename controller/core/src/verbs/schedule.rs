@@ -9,7 +9,7 @@ use super::volatile::Volatile;
 use crate::domain::{EndState, Outcome, Run, Ticket, Transition};
 use crate::explain::main_cause;
 use crate::sched::{Pass, Plan, Planner};
-use crate::state::{Counters, Event, JobChange, Journal};
+use crate::state::{Counters, Event, JobChange, StateWriter};
 use crate::{Core, Notice};
 
 impl Core {
@@ -102,7 +102,7 @@ impl Core {
     }
 }
 
-fn use_up_licenses(state: &mut Journal, id: JobId) {
+fn use_up_licenses(state: &mut StateWriter, id: JobId) {
     let Some(shape) = state.job(id).map(|job| job.shape.clone()) else { return };
     for (name, count) in &shape.needs.licenses {
         if let Some(total) = state.license_total(name)
@@ -113,7 +113,7 @@ fn use_up_licenses(state: &mut Journal, id: JobId) {
     }
 }
 
-fn put_ticket(state: &mut Journal, volatile: &mut Volatile, now: Timestamp, id: JobId, ticket: Ticket) {
+fn put_ticket(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: JobId, ticket: Ticket) {
     let held = state.job(id).and_then(|job| job.status.ticket.as_deref());
     if held != Some(&ticket) {
         state.change(id, JobChange::Ticket(Some(Box::new(ticket))));

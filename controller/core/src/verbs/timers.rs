@@ -8,9 +8,10 @@ use super::clients::{await_clients, awaits_true_outcome};
 use super::clock::close_early_gates;
 use super::dependencies::edit_gates;
 use super::fencing::{count_silence_from_now, is_answering};
+use super::restore::is_awaited;
 use crate::domain::*;
 use crate::outbox::Outbox;
-use crate::state::{Event, JobChange, Journal};
+use crate::state::{Event, JobChange, StateWriter};
 use crate::{Core, Notice};
 
 /// Bounds the time for which timers hold up requests.
@@ -65,7 +66,7 @@ impl Core {
                 !is_evicted && !self.state.node(run.first_node()).link.connected
             }
             // After a restore it may be running by now.
-            Life::Preparing(run) => run.nodes().any(|node| self.is_awaited(self.state.node(node))),
+            Life::Preparing(run) => run.nodes().any(|node| is_awaited(self.state.node(node))),
             // Whoever waits for the job, or is to get mail, reads it from memory.
             Life::Ended(..) => self.outbox.has_end_of(job.id) || awaits_true_outcome(&self.volatile, job),
             _ => false,
@@ -130,7 +131,7 @@ impl Core {
 }
 
 /// Of several reminders that have fallen due together, only the last is sent.
-fn remind(state: &mut Journal, outbox: &mut Outbox, now: Timestamp, id: JobId) {
+fn remind(state: &mut StateWriter, outbox: &mut Outbox, now: Timestamp, id: JobId) {
     let due = state.job(id).and_then(|job| job.reminders().take_while(|&(_, at)| at <= now).last());
     if let Some((percent, _)) = due {
         state.change(id, JobChange::Reminded(percent));

@@ -85,16 +85,15 @@ impl Clients {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct ListingTimer {
     pub(super) asked: Option<Timestamp>,
-    pub(super) is_open: bool,
+    pub(super) is_in_flight: bool,
     pub(super) is_urgent: bool,
-    /// When it last had a node.
-    pub(super) active: Option<Timestamp>,
+    pub(super) last_had_nodes: Option<Timestamp>,
 }
 
 impl ListingTimer {
     pub(super) fn count_from(&mut self, now: Timestamp) {
         self.asked = self.asked.map(|_| now);
-        self.active = self.active.map(|_| now);
+        self.last_had_nodes = self.last_had_nodes.map(|_| now);
         self.is_urgent = true;
     }
 }

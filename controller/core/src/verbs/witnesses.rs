@@ -8,7 +8,7 @@ use muster_model::{Span, Timestamp};
 use super::volatile::Volatile;
 use crate::domain::{LeaseTerms, Node, NodeId, Rental};
 use crate::outbox::Outbox;
-use crate::state::{Journal, LinkChange};
+use crate::state::{LinkChange, StateWriter};
 use crate::{Core, Order, State};
 
 /// How many on each side of a node in the ring. So a probe costs the same in a cluster of any size.
@@ -71,7 +71,7 @@ pub(super) fn choose_witnesses_soon(state: &State, volatile: &mut Volatile, now:
 
 /// Nodes on the controller's host and nodes elsewhere are never each other's witnesses, because losing that host or
 /// its link parts them.
-pub(super) fn choose_witnesses(state: &mut Journal, outbox: &mut Outbox) {
+pub(super) fn choose_witnesses(state: &mut StateWriter, outbox: &mut Outbox) {
     let nodes = state.nodes();
     let candidates = nodes.iter().filter(|node| can_be_witness(node));
     let mut ring: Vec<_> = candidates.filter_map(|node| Some((node.id, node.record.peer_address?))).collect();

@@ -176,13 +176,13 @@ impl Command for By<ControlJobs> {
 }
 
 /// Before the script of this job is read from the store.
-pub struct RequireEntry(pub Box<Job>);
+pub struct AuthorizeScriptRead(pub Box<Job>);
 
-impl Query for By<RequireEntry> {
+impl Query for By<AuthorizeScriptRead> {
     type Answer = ();
 
     fn answer(self, engine: &mut Engine) -> Result<(), Status> {
-        let By(caller, RequireEntry(job)) = self;
+        let By(caller, AuthorizeScriptRead(job)) = self;
         engine.core.authorize_job(&caller, &job, Right::Enter).map_err(status)
     }
 }

@@ -118,7 +118,7 @@ impl Query for FollowEvents {
     type Answer = (VecDeque<pb::ClusterEvent>, broadcast::Receiver<pb::ClusterEvent>);
 
     fn answer(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
-        Ok(engine.journal.follow())
+        Ok(engine.recent_events.follow())
     }
 }
 

@@ -69,7 +69,7 @@ pub(super) fn check_favours(state: &State, caller: &Caller, ask: &Ask) -> Result
     if ask.priority.is_some() { may } else { Ok(()) }
 }
 
-/// For one part of a job. [`Self::check_limits`] follows, for all parts together.
+/// For one part of a job. [`limits::check_limits`] follows, for all parts together.
 pub(super) fn admit(
     state: &State,
     pools: &mut Pools,

@@ -4,13 +4,19 @@ use muster_model::{JobId, Timestamp};
 
 use crate::Refusal;
 use crate::domain::{Hold, Job};
-use crate::state::Journal;
+use crate::state::StateWriter;
 use crate::verbs::authorize::authorize;
 use crate::verbs::dependencies::edit_gates;
 use crate::verbs::{Caller, Right};
 
 /// On a running job, a hold takes effect if it is requeued.
-pub fn hold(state: &mut Journal, now: Timestamp, caller: &Caller, id: JobId, for_owner: bool) -> Result<(), Refusal> {
+pub fn hold(
+    state: &mut StateWriter,
+    now: Timestamp,
+    caller: &Caller,
+    id: JobId,
+    for_owner: bool,
+) -> Result<(), Refusal> {
     let job = state.unfinished(id)?;
     check_hold(job)?;
     let is_operator = authorize(state, caller, Right::Operate).is_ok();

@@ -4,13 +4,13 @@ use muster_model::JobId;
 
 use crate::domain::Transition;
 use crate::outbox::Outbox;
-use crate::state::{JobChange, Journal};
+use crate::state::{JobChange, StateWriter};
 use crate::verbs::authorize::authorize;
 use crate::verbs::{Caller, Right};
 use crate::{Order, Refusal};
 
 pub fn suspend_or_resume(
-    state: &mut Journal,
+    state: &mut StateWriter,
     outbox: &mut Outbox,
     caller: &Caller,
     id: JobId,

@@ -5,9 +5,9 @@ use muster_model::JobId;
 use crate::Refusal;
 use crate::domain::Job;
 use crate::sched::Schedule;
-use crate::state::{JobChange, Journal};
+use crate::state::{JobChange, StateWriter};
 
-pub fn top(state: &mut Journal, schedule: &mut Schedule, id: JobId) -> Result<(), Refusal> {
+pub fn top(state: &mut StateWriter, schedule: &mut Schedule, id: JobId) -> Result<(), Refusal> {
     let job = state.job(id).filter(|job| job.is_pending()).ok_or_else(Refusal::not_pending)?;
     let is_ahead = |other: &&Job| {
         other.is_pending() && other.shape.owner.uid == job.shape.owner.uid && other.status.place < job.status.place

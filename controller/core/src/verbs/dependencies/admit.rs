@@ -22,7 +22,7 @@ impl Core {
 }
 
 /// The gates that the request's dependency and begin time make. `history` answers for
-/// [`Self::forgotten_targets`].
+/// [`Core::forgotten_targets`].
 pub fn admit_gates(
     state: &State,
     now: Timestamp,

@@ -10,7 +10,7 @@ use muster_model::{Indices, JobId, Timestamp};
 use self::progress::{Progress, progress};
 use super::split::split;
 use crate::domain::*;
-use crate::state::{JobChange, Journal};
+use crate::state::{JobChange, StateWriter};
 use crate::{Core, Notice, State};
 
 impl Core {
@@ -111,7 +111,7 @@ pub(super) fn with_eligibility(now: Timestamp, gates: Gates) -> Gates {
     Gates { eligible: is_open.then(|| gates.eligible.unwrap_or(now)), ..gates }
 }
 
-pub(super) fn edit_gates(state: &mut Journal, now: Timestamp, id: JobId, edit: impl FnOnce(&mut Gates)) {
+pub(super) fn edit_gates(state: &mut StateWriter, now: Timestamp, id: JobId, edit: impl FnOnce(&mut Gates)) {
     let Some(job) = state.job(id) else { return };
     let mut gates = job.status.gates.clone();
     edit(&mut gates);
@@ -154,13 +154,13 @@ fn ended_counterparts(
 }
 
 /// The record that holds those of the job's tasks that have these indices, and no others.
-fn separate(state: &mut Journal, id: JobId, indices: &Indices) -> Option<JobId> {
+fn separate(state: &mut StateWriter, id: JobId, indices: &Indices) -> Option<JobId> {
     let job = state.job(id).filter(|job| job.status.gates.dependency.is_some())?;
     let common = among(job, indices);
     (!common.is_empty()).then(|| split(state, id, common))
 }
 
-fn settle_corresponding(state: &mut Journal, now: Timestamp, id: JobId, array: JobId, completed: bool) {
+fn settle_corresponding(state: &mut StateWriter, now: Timestamp, id: JobId, array: JobId, completed: bool) {
     revise(state, now, id, |_, _, condition| {
         let is_meant = condition.when == When::Corresponding && condition.target.id() == Some(array);
         let names_one_task = matches!(condition.target, Target::Task(..));
@@ -194,7 +194,12 @@ fn dependents_of(state: &State, id: JobId) -> BTreeSet<JobId> {
 
 /// Drops the conditions that are met, and marks those that have failed. `judge` gives `None` for one that stays
 /// as it is.
-fn revise(state: &mut Journal, now: Timestamp, id: JobId, judge: impl Fn(&State, &Job, Condition) -> Option<Progress>) {
+fn revise(
+    state: &mut StateWriter,
+    now: Timestamp,
+    id: JobId,
+    judge: impl Fn(&State, &Job, Condition) -> Option<Progress>,
+) {
     let Some(job) = state.job(id).filter(|job| job.life().ended().is_none()) else { return };
     let Some(dependency) = job.status.gates.dependency.as_deref() else { return };
     let (rest, from) = progress::remainder(dependency, |condition| judge(state, job, condition));

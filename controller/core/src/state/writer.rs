@@ -7,13 +7,13 @@ use muster_model::{JobId, Uid};
 use super::{Changes, Event, JobChange, LinkChange, Record, Site, State};
 use crate::domain::{GroupId, GroupRecord, NodeId, NodeRecord, Rental};
 
-pub struct Journal {
+pub struct StateWriter {
     state: State,
     /// Every event so far, where a test has asked for them.
     log: Option<Vec<Event>>,
 }
 
-impl Deref for Journal {
+impl Deref for StateWriter {
     type Target = State;
 
     fn deref(&self) -> &State {
@@ -21,12 +21,13 @@ impl Deref for Journal {
     }
 }
 
-impl Journal {
+impl StateWriter {
     pub fn recover(records: impl IntoIterator<Item = Record>, controller_uid: Uid) -> Self {
         let mut state = State { controller_uid, ..State::default() };
         for record in records {
             state.apply(Event::Restored(record));
         }
+        state.apply(Event::Recounted);
         Self { state, log: None }
     }
 

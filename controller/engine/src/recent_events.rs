@@ -7,12 +7,12 @@ use tokio::sync::broadcast;
 
 const RECENT_EVENTS: usize = 1000;
 
-pub struct Journal {
+pub struct RecentEvents {
     recent: VecDeque<ClusterEvent>,
     followers: broadcast::Sender<ClusterEvent>,
 }
 
-impl Journal {
+impl RecentEvents {
     pub fn new() -> Self {
         Self { recent: VecDeque::new(), followers: broadcast::channel(4 * RECENT_EVENTS).0 }
     }
