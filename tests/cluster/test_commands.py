@@ -236,6 +236,7 @@ class WithACluster(Case):
                          ["|parent|", "ann|parent|50", "bob|4|2"])
         (cluster.folder / "site.cfg").write_bytes(b"Account - 'x':Description='caf\xe9'\n")
         self.assertIn("not UTF-8", cluster.refusal("sacctmgr -i load site.cfg"))
+        self.assertIn("has no Cluster, Account", cluster.refusal("sacctmgr -i load /dev/null"))
 
     def test_sacctmgr_changes_nothing_without_a_yes(self):
         cluster = self.up()

@@ -73,9 +73,11 @@ class Simulate(Case):
         shell = self.shell()
         shell.write("words.swf", "; a comment\nnot a record\n")
         shell.write("sizeless.swf", SWF.split("\n", 1)[1])
+        shell.write("cr.txt", SACCT.replace("\n", "\r"))
         (shell.folder / "cut.gz").write_bytes(gzip.compress(SWF.encode())[:-12])
         for options, cause in [("--swf words.swf --cpus 4", "words.swf: line 2"), ("--swf sizeless.swf", "--cpus N"),
                                ("--swf cut.gz", "cut.gz: line"), ("--swf /dev/null --cpus 4", "no job to replay"),
-                               ("--swf /dev/zero --cpus 4", "too long"), ("--sacct words.swf --cpus 4", "no column submit")]:
+                               ("--swf /dev/zero --cpus 4", "too long"), ("--sacct words.swf --cpus 4", "no column submit"),
+                               ("--sacct cr.txt --cpus 4", "end with CR alone")]:
             with self.subTest(options):
                 self.assertIn(cause, shell.refusal(f"muster simulate {options}"))

@@ -110,7 +110,8 @@ impl Iterator for History<'_> {
 
 fn unpack(page: pb::JobPage) -> impl Iterator<Item = Job> {
     let share = |spec: pb::JobSpec| {
-        let (kind, pb::JobSpec { request, uid, gid, requested, tasks, .. }) = (spec.kind(), spec);
+        let kind = spec.kind();
+        let pb::JobSpec { request, uid, gid, requested, tasks, .. } = spec;
         Rc::new(Spec {
             request: request.unwrap_or_default(),
             uid,

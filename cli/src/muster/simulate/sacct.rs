@@ -34,6 +34,9 @@ pub fn read(mut source: impl BufRead) -> Result<Workload> {
         if read.map_err(|cause| placed(Failure::new(cause)))? == 0 {
             break;
         }
+        if header.is_empty() && line.trim().contains('\r') {
+            return Err(Failure::new("its lines end with CR alone; save it with LF or CR LF line ends"));
+        }
         let cells: Vec<&str> = line.split('|').map(str::trim).collect();
         if cells == [""] {
             continue;

@@ -108,6 +108,9 @@ pub fn load(book: &mut Book, words: &[String]) -> Result<bool> {
             entries.extend(entry.map(|entry| (number, entry)));
         }
     }
+    if entries.is_empty() {
+        return Err(Failure::new(format!("{path} has no Cluster, Account, User or QOS line; dump it again")));
+    }
     // A user has one association in an account. One for a single partition counts only where the file has no other.
     entries.sort_by_key(|(_, entry)| entry.partition().is_some());
     let mut loaded = BTreeSet::new();
