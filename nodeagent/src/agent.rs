@@ -74,7 +74,7 @@ struct Agent {
     jobs: Jobs,
     supervisors: Supervisors,
     detected: Detected,
-    /// Why there are none.
+    /// Why the node has no cgroups, if it has none.
     without_cgroups: Option<String>,
     problems: Problems,
     queries: Queries,
@@ -232,7 +232,8 @@ impl Agent {
     }
 
     fn disconnect(&mut self) {
-        (self.hello_waits, self.greeted) = (false, false);
+        self.hello_waits = false;
+        self.greeted = false;
         self.feed(Input::Disconnected);
     }
 
@@ -288,15 +289,17 @@ impl Agent {
         self.is_configured = true;
         let moved = self.listen_for_peers()?;
         if self.checker.as_ref().map(|(checks, _)| checks) != Some(&settings.checks) {
-            self.checker.take().inspect(|(_, task)| task.abort());
+            if let Some((_, task)) = self.checker.take() {
+                task.abort();
+            }
             if settings.checks.is_empty() {
                 self.concern(Concern::Checks, None);
             } else {
                 let events = self.jobs.events.clone();
                 let task =
                     tokio::spawn(settings.checks.clone().repeat(startup.node.clone(), events, self.check_now.clone()));
-                (self.checker, self.hello_waits) =
-                    (Some((settings.checks, task)), self.node.is_idle() && !self.greeted);
+                self.checker = Some((settings.checks, task));
+                self.hello_waits = self.node.is_idle() && !self.greeted;
             }
         }
         if self.greeted && (changed || moved) {
@@ -547,7 +550,9 @@ impl Agent {
     fn write_records(&mut self) {
         for failure in self.spool.records.write() {
             self.spool_failed(&failure.error);
-            self.unrecorded.extend(failure.permits_a_start.then_some(failure.run));
+            if failure.permits_a_start {
+                self.unrecorded.insert(failure.run);
+            }
         }
     }
 

@@ -65,7 +65,9 @@ pub async fn run(program: &Path, variables: &Variables, limit: Span) -> Result<(
         Ok(Ok(status)) => format!("failed ({status})"),
         Ok(Err(error)) => return Err(describe(error)),
         Err(_) => {
-            child.id().map(|group| killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL));
+            if let Some(group) = child.id() {
+                let _ = killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL);
+            }
             format!("took more than {limit}")
         }
     };

@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use muster_agent_logic::{Input, Launch};
 use muster_model::{Memory, RunKey, Span, StepId, Timestamp};
-use muster_proto::client::SOCKET_VARIABLE;
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, wire_key};
-use muster_slurm::variables::{self, Variables, gpus};
+use muster_slurm::variables::OnNode;
 
 use crate::cgroups::Cgroups;
 use crate::events::{Event, Events};
@@ -24,8 +23,6 @@ use crate::{health, hooks};
 
 /// Enough to start a shell.
 const LEAST_MEMORY: Memory = Memory(32);
-const NODE_VARIABLE_BYTES: usize = 256;
-const USUAL_SOCKET: &str = "/run/muster/agent.sock";
 
 pub struct Jobs {
     pub startup: Arc<Startup>,
@@ -65,7 +62,7 @@ impl Jobs {
         if known.is_some() && prolog.is_none() && mounts.is_empty() && job.hosts.is_empty() {
             return Ok(known);
         }
-        let mut variables = self.hook_variables(run, job, "prolog_slurmd");
+        let mut variables = self.variables(run, job).for_prolog(&self.cards(run, job, &job.gpus));
         let events = self.events.clone();
         let limit = self.settings.hook_timeout;
         let lookup = self.users.lookup(job.uid, job.gid, &self.startup.node);
@@ -107,7 +104,10 @@ impl Jobs {
     /// Returns whether it is gone now. Otherwise that comes as an event.
     pub fn clear(&mut self, run: RunKey, job: &pb::Prepare, exit: Option<pb::ExitStatus>) -> bool {
         let occupied = self.cgroups.clone().filter(|cgroups| !cgroups.remove(run));
-        let epilog = self.settings.hooks.epilog.clone().map(|epilog| (epilog, self.epilog_variables(run, job, exit)));
+        let epilog = self.settings.hooks.epilog.clone().map(|epilog| {
+            let cards = self.cards(run, job, &job.gpus);
+            (epilog, self.variables(run, job).for_epilog(&cards, exit))
+        });
         self.files.remove(run, job);
         if occupied.is_none() && epilog.is_none() {
             return true;
@@ -141,9 +141,8 @@ impl Jobs {
         let step = launch.step_id();
         let job = &launch.job;
         let (cores, granted) = launch.step.as_ref().map_or((&job.cores, &job.gpus), |step| (&step.cores, &step.gpus));
-        // srun lays the job's variables over the user's, and the step's over those.
-        let of_job = if launch.step.is_none() { &*job.environment } else { "" };
-        let mut environment = self.with_node_variables(of_job, launch.run, job);
+        let variables = self.variables(launch.run, job);
+        let mut environment = if launch.step.is_some() { variables.for_step() } else { variables.for_script() };
         environment.set("SLURM_JOB_USER", &launch.user.name);
         let text = |path: Option<&Path>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();
         Ok(pb::Supervise {
@@ -203,51 +202,14 @@ impl Jobs {
         cores.filter(|cores| !cores.is_empty()).ok_or_else(missing)
     }
 
-    fn with_node_variables(&self, of_job: &str, run: RunKey, job: &pb::Prepare) -> Variables {
-        let mut all = Variables(String::with_capacity(of_job.len() + NODE_VARIABLE_BYTES) + of_job);
-        all.set("SLURMD_NODENAME", &self.startup.node);
-        all.set("SLURM_JOB_UID", job.uid);
-        all.set("SLURM_JOB_GID", job.gid);
-        all.set("MUSTER_NODE_INDEX", job.node_index);
-        all.set("MUSTER_HOSTFILE", self.files.host_file(run, job).display());
-        let socket = self.startup.socket();
-        all.if_given(SOCKET_VARIABLE, (socket != Path::new(USUAL_SOCKET)).then(|| socket.display()));
-        let has_parts = || variables::get(&job.environment, "SLURM_HET_SIZE").is_some();
-        if self.startup.trial && (job.nodes != self.startup.node || has_parts()) {
-            // Open MPI names its shared memory after the host, so ranks of two nodes on one host would take the same.
-            all.set("OMPI_MCA_btl", "^vader,sm");
+    fn variables<'a>(&'a self, run: RunKey, job: &'a pb::Prepare) -> OnNode<'a> {
+        OnNode {
+            job,
+            node: &self.startup.node,
+            host_file: self.files.host_file(run, job),
+            socket: self.startup.socket(),
+            is_trial: self.startup.trial,
         }
-        if job.environment.contains("\0AWS_BATCH_JOB_ID=") {
-            all.set("AWS_BATCH_JOB_NODE_INDEX", job.node_index);
-            let main = variables::get(&job.environment, "MUSTER_MAIN_NODE_ADDR").filter(|_| job.node_index > 0);
-            all.if_given("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS", main);
-        }
-        all
-    }
-
-    fn hook_variables(&self, run: RunKey, job: &pb::Prepare, context: &str) -> Variables {
-        let mut variables = self.with_node_variables(&job.environment, run, job);
-        variables.0.push_str(&job.hook_environment);
-        variables.set("SLURM_SCRIPT_CONTEXT", context);
-        let cards = self.cards(run, job, &job.gpus);
-        let own: Vec<usize> = (0..cards.len()).filter(|&card| cards[card].granted).collect();
-        if !own.is_empty() {
-            variables.set("SLURM_JOB_GPUS", own.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
-            for (name, value) in gpus::variables(&cards, &own, false) {
-                variables.if_given(name, value);
-            }
-        }
-        variables
-    }
-
-    fn epilog_variables(&self, run: RunKey, job: &pb::Prepare, exit: Option<pb::ExitStatus>) -> Variables {
-        let mut variables = self.hook_variables(run, job, "epilog_slurmd");
-        if let Some(pb::ExitStatus { code, signal }) = exit {
-            // The first is a status as `wait` gives it.
-            variables.set("SLURM_JOB_EXIT_CODE", code << 8 | signal);
-            variables.set("SLURM_JOB_EXIT_CODE2", format_args!("{code}:{signal}"));
-        }
-        variables
     }
 }
 

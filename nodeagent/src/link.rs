@@ -76,23 +76,25 @@ impl Drop for Link {
 
 async fn keep_attached(endpoint: Endpoint, agent: mpsc::Sender<Message>) {
     let mut pause = Pause::default();
-    let mut patience = OPENING_TIMEOUT;
+    let mut time_limit = OPENING_TIMEOUT;
     let mut last_trouble = String::new();
     loop {
-        let status = match tokio::time::timeout(patience, attach(&endpoint)).await {
+        let status = match tokio::time::timeout(time_limit, attach(&endpoint)).await {
             Ok(Ok((reports, orders))) => {
                 let own_address = tokio::time::timeout(OPENING_TIMEOUT, own_address(&endpoint)).await.ok().flatten();
                 let _ = agent.send(Message::Opened(reports, own_address)).await;
                 let (status, heard) = follow(orders, &agent).await;
                 let _ = agent.send(Message::News(News::Broken)).await;
                 if heard {
-                    (pause, patience, last_trouble) = (Pause::default(), OPENING_TIMEOUT, String::new());
+                    pause = Pause::default();
+                    time_limit = OPENING_TIMEOUT;
+                    last_trouble.clear();
                 }
                 status
             }
             Ok(Err(status)) => status,
             Err(_) => {
-                patience = (patience + OPENING_TIMEOUT).min(LONGEST_OPENING_TIMEOUT);
+                time_limit = (time_limit + OPENING_TIMEOUT).min(LONGEST_OPENING_TIMEOUT);
                 Status::unavailable("it does not answer")
             }
         };

@@ -31,8 +31,11 @@ impl Settings {
     pub fn new(mut config: Config, group: &str, trial: bool) -> Self {
         let mut group = config.groups.swap_remove(group).unwrap_or_default();
         if trial {
-            (config.hooks, config.peer_port) = (Hooks::default(), None);
-            (group.mounts, group.health_check, group.smt) = (Vec::new(), None, muster_conf::Smt::Idle);
+            config.hooks = Hooks::default();
+            config.peer_port = None;
+            group.mounts.clear();
+            group.health_check = None;
+            group.smt = muster_conf::Smt::Idle;
         }
         Self {
             node_timeout: config.node_timeout,

@@ -163,7 +163,8 @@ impl Supervisors {
 
     fn add(&mut self, stream: UnixStream, inbox: Inbox, adopted: bool) -> SupervisorId {
         self.last_id += 1;
-        let (id, (orders, queue)) = (SupervisorId(self.last_id), mpsc::unbounded_channel());
+        let id = SupervisorId(self.last_id);
+        let (orders, queue) = mpsc::unbounded_channel();
         tokio::spawn(relay(id, stream, inbox, adopted, queue, self.events.clone()));
         let unsent_lines = Arc::new(Semaphore::new(MAX_UNSENT_LINES));
         self.all.insert(id, Supervisor { orders, unsent_lines, uid: None, step: None, greeted: adopted, adopted });

@@ -131,12 +131,12 @@ impl Lookup {
     fn is_outage(&self, nsswitch: &str, passwd: &str, exists: impl Fn(u32) -> bool) -> bool {
         let has_directory = names_directory(nsswitch);
         let is_local = |uid: u32| passwd.lines().any(|line| line.split(':').nth(2) == Some(&uid.to_string()));
-        let witnesses: Vec<u32> = self.known.iter().copied().filter(|&uid| !has_directory || !is_local(uid)).collect();
-        if witnesses.is_empty() {
+        let others: Vec<u32> = self.known.iter().copied().filter(|&uid| !has_directory || !is_local(uid)).collect();
+        if others.is_empty() {
             // A new node's files may still be being filled, so it waits once for each user.
             return has_directory || !self.was_awaited;
         }
-        !witnesses.into_iter().any(exists)
+        !others.into_iter().any(exists)
     }
 }
 

@@ -188,3 +188,13 @@ class Steps(Case):
         done = self.up("--nodes 1").run("A=1 B=2 srun -Q --export=ALL,A=9,B=2,C=3 printenv A B C")
         self.assertEqual(done.stdout.split(), ["1", "2", "3"])
         self.assertRegex(done.stderr, "^srun: warning: --export has no effect on A,[^\n]*\n$")
+
+    def test_a_missing_tmpdir_is_made_and_an_unusable_one_gives_way_to_tmp(self):
+        cluster = self.up("--nodes 1")
+        for name in ["a/b", "c/", "d/.", "e/../f"]:
+            folder = f"{cluster.folder}/{name}"
+            done = cluster.run(f"TMPDIR={folder} srun -Q printenv TMPDIR")
+            self.assertEqual((done.stdout, done.stderr, os.path.isdir(folder)), (f"{folder}\n", "", True))
+        done = cluster.run("TMPDIR=/dev/null/x srun -Q printenv TMPDIR")
+        self.assertEqual(done.stdout, "/tmp\n")
+        self.assertIn("Unable to create TMPDIR [/dev/null/x]: Not a directory. Setting TMPDIR to /tmp", done.stderr)

@@ -188,7 +188,7 @@ fn every_field_and_variant_of_format_1_is_read_back() {
 #[test]
 fn every_field_of_a_spool_and_an_enrolment_of_format_1_is_read_back() {
     let read = |name: &str| fs::read(fixture("format-1").join(name)).unwrap();
-    let (entries, is_whole) = journal::decode(&read("spool-run"));
+    let (entries, is_whole) = journal::read(&read("spool-run")[..]);
     assert_eq!((entries.len(), is_whole), (18, true));
     let mut written = Vec::new();
     for entry in entries {

@@ -2,7 +2,7 @@
 //!
 //! [`Node`] has no clock, disk or network. `musterd` and the fault simulator each feed it [`Input`]s, carry out its
 //! [`Action`]s in order, and then send [`Node::reports`]. Time is that of a clock that never jumps.
-//! [`supervisor`] is the like for one step.
+//! [`supervisor`] makes the decisions for one step.
 
 mod contact;
 mod lease;

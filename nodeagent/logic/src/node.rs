@@ -107,7 +107,9 @@ impl Node {
     }
 
     fn with(&mut self, key: RunKey, change: impl FnOnce(&mut Run)) {
-        self.runs.get_mut(&key).map(change);
+        if let Some(run) = self.runs.get_mut(&key) {
+            change(run);
+        }
     }
 
     fn tick(&mut self, now: Timestamp, out: &mut Vec<Action>) {

@@ -19,10 +19,6 @@ pub fn encode(entry: Entry, bytes: &mut Vec<u8>) {
     bytes.extend(crc32fast::hash(&bytes[start..]).to_le_bytes());
 }
 
-pub fn decode(bytes: &[u8]) -> (Vec<Entry>, bool) {
-    read(bytes)
-}
-
 /// The entries up to any damage, and whether that was all of the file. The receipts of acknowledged steps are emptied:
 /// they have the user's texts, and a job may have had millions of steps.
 pub fn read(mut file: impl BufRead) -> (Vec<Entry>, bool) {
@@ -73,7 +69,7 @@ mod tests {
         for entry in [receipt(0, "first"), receipt(1, "second"), acknowledged.clone()] {
             encode(entry, &mut bytes);
         }
-        assert_eq!(decode(&bytes), (vec![receipt(0, ""), receipt(1, "second"), acknowledged], true));
+        assert_eq!(read(&bytes[..]), (vec![receipt(0, ""), receipt(1, "second"), acknowledged], true));
     }
 
     #[test]
@@ -84,12 +80,12 @@ mod tests {
         encode(entries[0].clone(), &mut bytes);
         let first = bytes.len();
         encode(entries[1].clone(), &mut bytes);
-        assert_eq!(decode(&bytes), (entries.clone(), true));
+        assert_eq!(read(&bytes[..]), (entries.clone(), true));
         for at in first + 1..bytes.len() {
             let mut changed = bytes.clone();
             changed[at] ^= 0x10;
-            assert_eq!(decode(&changed), (entries[..1].to_vec(), false));
-            assert_eq!(decode(&bytes[..at]), (entries[..1].to_vec(), false));
+            assert_eq!(read(&changed[..]), (entries[..1].to_vec(), false));
+            assert_eq!(read(&bytes[..at]), (entries[..1].to_vec(), false));
         }
     }
 }

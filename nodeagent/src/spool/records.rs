@@ -100,7 +100,8 @@ impl Records {
     }
 }
 
-/// In format 1 a file may begin with the entries of earlier runs, or end with those of a run that it is not named for.
+/// Release 0.1 handed files on from run to run. So one may begin with the entries of earlier runs, or end with those
+/// of a run that it is not named for.
 fn own_entries(run: RunKey, mut entries: Vec<Entry>) -> Vec<Entry> {
     let last = entries.iter().enumerate().rev().find_map(|(at, entry)| match entry {
         Entry::Ordered(job) => Some((at, run_key(job.run))),
@@ -147,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_format_1_file_of_several_runs_gives_only_its_last() {
+    fn a_file_that_was_handed_on_gives_only_its_last_run() {
         let folder = tempfile::tempdir().unwrap();
         let mut records = Records::new(folder.path().into());
         begin(&mut records, 1, 0);

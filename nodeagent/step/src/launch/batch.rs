@@ -7,12 +7,12 @@ use muster_model::pattern::{self, Array, Fields};
 use muster_model::{JobId, StepId};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, run_key};
-use muster_slurm::variables::Environment;
+use muster_slurm::variables::{Environment, TaskEnvironment, describe_node};
 use prost::Message;
 
 use super::placement::Affinity;
-use super::{node_fault, setup, variables};
-use crate::process::program::{Program, Variables};
+use super::{host_name, node_fault, setup};
+use crate::process::program::Program;
 use crate::process::spec::Stream;
 use crate::process::tasks::Tasks;
 
@@ -25,12 +25,11 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
     tasks.setup = setup(order, &context, work_dir.clone(), ["", ""]);
 
     let affinity = Affinity::whole(&order.cores, &order.gpus);
-    let mut environment = Environment::from_iter(&context.environment);
-    environment.leave_job();
-    variables::of_node(&mut environment, order, 0, &[0]);
-    environment.set("ENVIRONMENT", "BATCH");
-    let mut variables = Variables::over(Rc::new(environment));
-    variables::of_task(&mut variables, order, 0, 0, &affinity);
+    let mut shared = Environment::from_iter(context.environment);
+    shared.leave_job();
+    describe_node(&mut shared, order, &host_name(), 0, &[0]);
+    let mut environment = TaskEnvironment::over(Rc::new(shared));
+    environment.describe_task(order, 0, 0, &affinity.gpus);
 
     let fields = Fields {
         job: Some(run_key(order.run).job),
@@ -55,6 +54,6 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
 
     let arguments = Rc::new([order.script_path.clone().into_bytes()].into_iter().chain(context.arguments).collect());
     tasks.confine(order, &[&affinity.cpus]).map_err(node_fault)?;
-    tasks.start(0, Program { arguments, variables, affinity }, streams, false, None).map_err(node_fault)?;
+    tasks.start(0, Program { arguments, environment, affinity }, streams, false, None).map_err(node_fault)?;
     Ok(errors)
 }

@@ -3,8 +3,8 @@
 pub mod batch;
 pub mod placement;
 pub mod step;
-mod variables;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -44,6 +44,10 @@ fn namespace(order: &pb::Supervise) -> Option<Namespace> {
         log(format_args!("the names of job {job}'s nodes may not resolve: no mount namespace: {}", describe(error)));
     };
     Namespace::create(&[hosts]).inspect_err(failed).ok()
+}
+
+fn host_name() -> OsString {
+    nix::unistd::gethostname().unwrap_or_default()
 }
 
 fn node_fault(error: std::io::Error) -> pb::Fault {

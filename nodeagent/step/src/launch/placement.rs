@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_proto::pb::{self, BindingKind as Kind, SocketOrder, StepCore};
+use muster_slurm::variables::gpus::granted;
 
 /// In one task's part of a list for memory or GPUs. The kernel has no more NUMA nodes.
 const MAX_BOUND_IDS: usize = 1024;
@@ -21,8 +22,7 @@ pub struct Affinity {
 
 impl Affinity {
     pub fn whole(cores: &[StepCore], gpus: &[pb::StepGpu]) -> Self {
-        let granted = (0..gpus.len()).filter(|&index| gpus[index].granted);
-        Self { cpus: distinct(cores, |core| core.cpu), gpus: granted.collect(), ..Self::default() }
+        Self { cpus: distinct(cores, |core| core.cpu), gpus: granted(gpus), ..Self::default() }
     }
 }
 

@@ -11,10 +11,10 @@ use std::rc::Rc;
 use muster_model::Span;
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, layout};
-use muster_slurm::variables::Environment;
+use muster_slurm::variables::{Environment, TaskEnvironment, describe_node};
 
-use super::{placement, setup, variables};
-use crate::process::program::{Program, Variables};
+use super::{host_name, placement, setup};
+use crate::process::program::Program;
 use crate::process::spawn::as_user;
 use crate::process::spec::{StepSetup, Stream};
 use crate::process::sys::describe;
@@ -46,7 +46,7 @@ pub fn start(
     tasks.confine(order, &affinities.iter().map(|affinity| &affinity.cpus[..]).collect::<Vec<_>>()).map_err(failed)?;
 
     let mut shared = Environment::from_iter(context.environment);
-    variables::of_node(&mut shared, order, launch.node_index, &ranks);
+    describe_node(&mut shared, order, &host_name(), launch.node_index, &ranks);
     if let Some(world) = launch.world.take() {
         let size = layout::size(&world.layout);
         let size = size.ok_or_else(|| refuse("srun sent a layout of ranks that no step has".into()))?;
@@ -70,11 +70,12 @@ pub fn start(
     for (index, ((task, affinity), (shared, arguments))) in
         launch.tasks.into_iter().zip(affinities).zip(common).enumerate()
     {
-        let mut variables = Variables::over(shared);
-        variables::of_task(&mut variables, order, task.rank, index, &affinity);
-        let pmi = session.pmi.as_mut().map(|pmi| pmi.offer(&mut variables.own)).transpose().map_err(failed)?.flatten();
+        let mut environment = TaskEnvironment::over(shared);
+        environment.describe_task(order, task.rank, index, &affinity.gpus);
+        let pmi =
+            session.pmi.as_mut().map(|pmi| pmi.offer(&mut environment.own)).transpose().map_err(failed)?.flatten();
         if session.pmix.is_some() {
-            variables.own.set("PMIX_RANK", task.rank);
+            environment.own.set("PMIX_RANK", task.rank);
         }
         let files = &files_of(&task, &tasks.setup.work_dir);
         let terminal = launch.terminal.filter(|_| task.rank == 0);
@@ -87,7 +88,7 @@ pub fn start(
             (None, _) => Stream::WithOutput,
         });
         let arguments = if task.arguments.is_empty() { arguments } else { Rc::new(task.arguments) };
-        let program = Program { arguments, variables, affinity };
+        let program = Program { arguments, environment, affinity };
         tasks.start(task.rank, program, streams, terminal.is_some(), pmi.as_ref().map(AsFd::as_fd)).map_err(failed)?;
     }
     Ok(())

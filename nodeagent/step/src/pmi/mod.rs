@@ -132,7 +132,7 @@ impl Service {
         }
     }
 
-    pub fn ready(&mut self, id: usize, messages: &mut Vec<ToSrun>) {
+    pub fn on_ready(&mut self, id: usize, messages: &mut Vec<ToSrun>) {
         if !self.serve(id, messages)
             && let Some(Connection { member: Some(member), .. }) = self.connections.remove(&id)
         {
@@ -193,7 +193,7 @@ impl Service {
     pub fn last_stage(&mut self, task: usize, messages: &mut Vec<ToSrun>) -> RankStage {
         let own: Vec<usize> = self.by_member.range(Member::all_of(task)).map(|(_, &id)| id).collect();
         for id in own {
-            self.ready(id, messages);
+            self.on_ready(id, messages);
         }
         if let Some(port) = self.ports.get_mut(task) {
             *port = None;

@@ -149,7 +149,9 @@ impl Server {
             (_, Version::One) => self.serve_one(task, command, request, messages)?,
             (_, Version::Two) => self.serve_two(task, command, request, messages)?,
         };
-        self.answers.extend(answer.map(|answer| (task, answer.encode(version))));
+        if let Some(answer) = answer {
+            self.answers.push((task, answer.encode(version)));
+        }
         Ok(())
     }
 
@@ -301,13 +303,16 @@ impl Server {
 
     pub fn leave_fence(&mut self) {
         for (task, client) in self.clients.iter_mut().enumerate() {
-            self.answers.extend(client.in_fence.take().map(|answer| (task, answer.encode(client.version))));
+            if let Some(answer) = client.in_fence.take() {
+                self.answers.push((task, answer.encode(client.version)));
+            }
         }
     }
 
     /// The task may go on to run another MPI program.
     fn finalise(&mut self, task: usize, answer: Message) -> Message {
-        (self.clients[task].stage, self.clients[task].version) = (RankStage::Finalised, Version::One);
+        self.clients[task].stage = RankStage::Finalised;
+        self.clients[task].version = Version::One;
         answer
     }
 }

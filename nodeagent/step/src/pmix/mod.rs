@@ -25,13 +25,13 @@ use muster_proto::pb::pmix_message::Message;
 use muster_proto::pb::to_srun::Message as ToSrun;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::{FOR_INDEPENDENT_TASKS, layout, seal};
-use muster_slurm::variables::Environment;
+use muster_slurm::variables::{Environment, TaskEnvironment};
 use nix::poll::PollFlags;
 use nix::sys::socket::{Backlog, listen};
 
 use crate::channel::{Channel, Source, Watch};
 use crate::pmi;
-use crate::process::program::{Program, Variables};
+use crate::process::program::Program;
 use crate::process::spawn::as_user;
 use crate::process::spec::Stream;
 use crate::process::tasks::Tasks;
@@ -168,7 +168,7 @@ impl Service {
         }
     }
 
-    pub fn ready(&mut self, tasks: &mut Tasks<'_>, messages: &mut Vec<ToSrun>) {
+    pub fn on_ready(&mut self, tasks: &mut Tasks<'_>, messages: &mut Vec<ToSrun>) {
         let Some((listener, socket)) = self.unstarted.take_if(|_| self.link.is_some()) else {
             return self.listen(messages);
         };
@@ -178,7 +178,7 @@ impl Service {
         environment.set("HWLOC_PLUGINS_PATH", "");
         let program = Program {
             arguments: Rc::new(vec![b"/proc/self/exe".into(), HOST_MODE.into()]),
-            variables: Variables::over(Rc::new(environment)),
+            environment: TaskEnvironment::over(Rc::new(environment)),
             ..Program::default()
         };
         let quiet = Stream::Write { path: Path::new("/dev/null"), truncate: false };

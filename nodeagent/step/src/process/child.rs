@@ -42,7 +42,7 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
         sys::adopt_terminal();
     }
     enter_work_dir(&setup.work_dir);
-    let mut environment = program.variables.merged();
+    let mut environment = program.environment.merged();
     if setup.login_environment {
         environment = hooks::over_login_environment(&environment, &setup.user, print_error);
     }
@@ -175,8 +175,10 @@ fn enter_work_dir(folder: &Path) {
 fn provide_temporary_folder(environment: &mut Environment) {
     let Some(folder) = environment.get("TMPDIR") else { return environment.set("TMPDIR", "/tmp") };
     let folder = Path::new(OsStr::from_bytes(folder));
+    // Without any `/.` at its end, over which `create_dir_all` fails.
+    let create = || fs::create_dir_all(folder.components().as_path());
     let check = || access(folder, AccessFlags::W_OK | AccessFlags::X_OK).map_err(io::Error::from);
-    if let Err(error) = check().or_else(|_| fs::create_dir_all(folder).and_then(|()| check())) {
+    if let Err(error) = check().or_else(|_| create().and_then(|()| check())) {
         let cause = describe(&error);
         print_error(format_args!("Unable to create TMPDIR [{}]: {cause}. Setting TMPDIR to /tmp", folder.display()));
         environment.set("TMPDIR", "/tmp");

@@ -1,6 +1,7 @@
 //! Programs that shape a task's environment: the login shell and the task prologs. They run as the user.
 
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use muster_model::Span;
@@ -50,7 +51,6 @@ pub fn over_login_environment(own: &Environment, user: &pb::Identity, report: im
 }
 
 fn login_environment(shell: &str, user: &pb::Identity, basics: &Environment) -> io::Result<Environment> {
-    use std::os::unix::process::CommandExt;
     let mut command = Command::new(shell);
     // A dash before its name makes a login shell of every kind of shell; csh does not take -l with -c.
     command.arg0(format!("-{}", shell.rsplit('/').next().unwrap_or(shell)));

@@ -101,7 +101,7 @@ impl<'a> Tasks<'a> {
                 sys::Waited::NoChildren => return Reaped { tasks, processes_left: false },
             };
             let is_helper = self.spared.take_if(|pid| *pid == child.pid).is_some();
-            if let ([only], false) = (&mut self.tasks[..], is_helper) {
+            if !is_helper && let [only] = &mut self.tasks[..] {
                 // Also a process that the task did not live to wait for.
                 only.peak.note_exit(child.usage.max_rss_bytes);
             }
@@ -131,7 +131,7 @@ impl<'a> Tasks<'a> {
         let (epilog, mut program) = self.setup.epilogs.get(task.epilogs_run).zip(task.program.clone())?;
         task.epilogs_run += 1;
         program.arguments = Rc::new(vec![epilog.clone().into_bytes()]);
-        program.variables.own.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
+        program.environment.own.set("SLURM_SCRIPT_CONTEXT", "epilog_task");
         let StepSetup { user, umask, work_dir, namespace, .. } = &*self.setup;
         let setup = StepSetup {
             user: user.clone(),
@@ -252,7 +252,8 @@ impl<'a> Tasks<'a> {
             };
             usage.total_rss_bytes += peak;
             if peak > usage.max_rss_bytes {
-                (usage.max_rss_bytes, usage.max_rss_task) = (peak, task.rank);
+                usage.max_rss_bytes = peak;
+                usage.max_rss_task = task.rank;
             }
         }
         usage

@@ -80,9 +80,9 @@ impl Session {
         let mut messages = Vec::new();
         let has_room = self.has_room();
         match (source, &mut self.pmi, &mut self.pmix) {
-            (Source::Pmi(connection), Some(pmi), _) => pmi.ready(connection, &mut messages),
+            (Source::Pmi(connection), Some(pmi), _) => pmi.on_ready(connection, &mut messages),
             (Source::PmiPort(task), Some(pmi), _) => pmi.accept(task, &mut messages),
-            (Source::Pmix, _, Some(pmix)) => pmix.ready(tasks, &mut messages),
+            (Source::Pmix, _, Some(pmix)) => pmix.on_ready(tasks, &mut messages),
             (Source::Output(outlet), ..) if has_room => drop(self.streams.read(outlet, &mut messages)),
             (Source::Input, ..) => self.streams.write(&mut messages),
             (Source::Srun, ..) => match self.listen(&mut requests, &mut messages) {

@@ -5,9 +5,14 @@ use muster_proto::pb::{GpuVendor, StepGpu};
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCM: &str = "ROCR_VISIBLE_DEVICES";
 
+/// The positions of the cards that the job or step has.
+pub fn granted(cards: &[StepGpu]) -> Vec<usize> {
+    (0..cards.len()).filter(|&position| cards[position].granted).collect()
+}
+
 /// The variables of a process that has the cards at the positions `own`. `filtered` says that it cannot open those that
 /// are not granted. `None` is a variable that must not be set.
-pub fn variables(cards: &[StepGpu], own: &[usize], filtered: bool) -> Vec<(&'static str, Option<String>)> {
+pub(super) fn variables(cards: &[StepGpu], own: &[usize], filtered: bool) -> Vec<(&'static str, Option<String>)> {
     // On a node that knows of no GPUs, the user's own setting is all there is to go by.
     if cards.is_empty() {
         return Vec::new();
