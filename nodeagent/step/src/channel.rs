@@ -7,10 +7,8 @@ use muster_model::Span;
 use muster_proto::step::frame::{self, Inbox};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{MsgFlags, send};
+use nix::sys::socket::{MsgFlags, recv, send};
 use prost::Message;
-
-use crate::process::sys;
 
 pub struct Channel {
     socket: OwnedFd,
@@ -25,9 +23,11 @@ impl Channel {
 
     /// Reads what has arrived. The peer's closing is an error.
     pub fn fill(&mut self) -> io::Result<()> {
-        match sys::receive(self.socket.as_fd(), self.inbox.buffer(), 16 << 10) {
+        let mut piece = [0; 16 << 10];
+        match recv(self.socket.as_raw_fd(), &mut piece, MsgFlags::MSG_DONTWAIT) {
             Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
-            Ok(_) | Err(Errno::EAGAIN | Errno::EINTR) => {}
+            Ok(count) => self.inbox.buffer().extend(&piece[..count]),
+            Err(Errno::EAGAIN | Errno::EINTR) => {}
             Err(errno) => return Err(errno.into()),
         }
         Ok(())

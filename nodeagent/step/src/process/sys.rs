@@ -84,18 +84,6 @@ pub fn bind_memory(nodes: &[u32], prefer: bool) -> nix::Result<()> {
     Errno::result(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), mask.len() * 64 + 1) }).map(drop)
 }
 
-/// Adds to `buffer` what has arrived, up to `most` bytes, without first clearing the room for it.
-pub fn receive(socket: BorrowedFd<'_>, buffer: &mut Vec<u8>, most: usize) -> nix::Result<usize> {
-    buffer.reserve(most);
-    // SAFETY: there is room for that many bytes, and the kernel has written as many as it says.
-    unsafe {
-        let room = buffer.spare_capacity_mut().as_mut_ptr().cast();
-        let count = Errno::result(libc::recv(socket.as_raw_fd(), room, most, libc::MSG_DONTWAIT))?.unsigned_abs();
-        buffer.set_len(buffer.len() + count);
-        Ok(count)
-    }
-}
-
 /// `None` when the sender has gone.
 pub fn receive_descriptor(socket: BorrowedFd<'_>) -> io::Result<Option<OwnedFd>> {
     let mut byte = [0];
