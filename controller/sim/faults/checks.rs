@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use muster_agent_logic::Launch;
 use muster_core::domain::{EndState, Job, Power, Rental};
-use muster_core::verbs::is_awaited;
 use muster_core::{Changes, Record};
 use muster_model::{Attempt, JobId, RunKey, Span, StepId};
 use muster_proto::pb::{self, StepEnd};
@@ -215,7 +214,7 @@ impl World {
         let always_on = self.controller.config.groups["burst"].min as usize;
         if !engine.is_writable() || self.controller.disk.is_full() {
             Some("the store cannot be written".into())
-        } else if let Some(node) = core.state().nodes().iter().find(|node| is_awaited(node)) {
+        } else if let Some(node) = core.state().nodes().iter().find(|node| node.is_awaited()) {
             Some(format!("node {} is still awaited: {:?}, with {:?}", node.name(), node.record, self.cloud.instances))
         } else if let Some(job) = core.state().jobs().find(|job| job.life().ended().is_none()) {
             Some(format!(

@@ -1,7 +1,7 @@
 //! A lost store, the backup that replaces it, and the administrator who deals with the jobs that come back held.
 
 use muster_core::domain::{Hold, Job, Name, Node};
-use muster_core::verbs::{Action, NodeAction, is_awaited};
+use muster_core::verbs::{Action, NodeAction};
 use muster_model::Span;
 use muster_proto::pb;
 
@@ -34,7 +34,7 @@ impl World {
     /// A launched node that has not reported by now never will.
     pub fn settle_unreported_nodes(&mut self) {
         let Some(core) = self.core() else { return };
-        let is_lost = |node: &&Node| node.offer.elastic && is_awaited(node) && core.advice_on(node).is_some();
+        let is_lost = |node: &&Node| node.offer.elastic && node.is_awaited() && core.advice_on(node).is_some();
         let names: Vec<Name> = core.state().nodes().iter().filter(is_lost).map(|node| node.name().clone()).collect();
         for name in names {
             let instance = self.hosts.iter().find(|(_, host)| host.name == name);

@@ -17,7 +17,7 @@ pub fn cluster(core: &Core, link: &dyn Fn(NodeId) -> pb::NodeInfo) -> pb::Cluste
         core.holdings().flat_map(|(job, holding)| holding.held.iter().map(move |&node| (node, job))).collect();
     let mut nodes = Vec::new();
     let mut positions = vec![0; state.nodes().len()];
-    for present in state.nodes().iter().filter(|node| muster_core::State::is_present(node)) {
+    for present in state.nodes().iter().filter(|node| node.is_present()) {
         positions[present.id.0 as usize] = nodes.len() as u32;
         nodes.push(node(core, present, held.get(&present.id), link(present.id)));
     }
@@ -179,8 +179,7 @@ fn group(core: &Core, group: &Group, held: &BTreeMap<NodeId, JobId>) -> pb::Grou
     let config = group.config();
     let record = &group.record;
     let now = core.now();
-    let nodes =
-        || group.nodes.iter().map(|&id| core.state().node(id)).filter(|node| muster_core::State::is_present(node));
+    let nodes = || group.nodes.iter().map(|&id| core.state().node(id)).filter(|node| node.is_present());
     let count = |is: &dyn Fn(&Node) -> bool| nodes().filter(|node| is(node)).count() as u32;
     let has_power = |node: &Node, powers: &[Power]| {
         node.record.rental.as_ref().is_some_and(|rental| powers.contains(&rental.power))

@@ -267,6 +267,18 @@ impl Node {
         self.record.rental.as_ref().map(|rental| rental.power)
     }
 
+    /// It is configured, or has yet to finish its jobs or be released.
+    pub fn is_present(&self) -> bool {
+        self.offer.listed || !self.occupants.is_empty() || self.record.rental.is_some()
+    }
+
+    /// It has not reported since a restore, and may be running anything.
+    pub fn is_awaited(&self) -> bool {
+        let is_given_up =
+            self.record.declared_dead && (self.link.heard.is_none() || self.is_off() && self.occupants.is_empty());
+        self.record.is_awaited && self.is_present() && !is_given_up
+    }
+
     pub fn is_off(&self) -> bool {
         self.offer.elastic && self.record.rental.is_none()
     }

@@ -182,17 +182,13 @@ impl State {
         &self.nodes
     }
 
-    /// A node that is configured, or has yet to finish its jobs or be released.
+    /// One that is present.
     pub fn node_named(&self, name: &str) -> Option<&Node> {
-        self.node_ids.get(name).map(|&id| self.node(id)).filter(|node| Self::is_present(node))
+        self.node_ids.get(name).map(|&id| self.node(id)).filter(|node| node.is_present())
     }
 
     pub fn node_ever_named(&self, name: &str) -> Option<NodeId> {
         self.node_ids.get(name).copied()
-    }
-
-    pub fn is_present(node: &Node) -> bool {
-        node.offer.listed || !node.occupants.is_empty() || node.record.rental.is_some()
     }
 
     pub fn hostlist(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {

@@ -12,7 +12,7 @@ use super::clients::await_client;
 use super::clock::correct_start;
 use super::fencing::count_silence_from_now;
 use super::lifecycle::free_allocation;
-use super::restore::{SKIPPED_STEPS, hold_as_restored, is_awaited, lift_hold_of_restore};
+use super::restore::{SKIPPED_STEPS, hold_as_restored, lift_hold_of_restore};
 use super::split::split;
 use super::volatile::Volatile;
 use crate::domain::*;
@@ -87,7 +87,7 @@ impl Core {
         for (part, run) in receipt.parts.iter().zip(runs) {
             for node in run.nodes().filter(|&node| node != reporter) {
                 // A node that its provider has shown to be gone will never report.
-                let is_gone = self.state.node(node).is_off() && !is_awaited(self.state.node(node));
+                let is_gone = self.state.node(node).is_off() && !self.state.node(node).is_awaited();
                 if self.may_adopt_from(node) && !is_gone {
                     count_silence_from_now(&mut self.state, &mut self.volatile, self.now, node);
                 } else {

@@ -2,7 +2,6 @@
 
 use muster_model::{Gid, Uid};
 
-use super::restore::is_awaited;
 use super::{Caller, OfferedKeys};
 use crate::domain::*;
 use crate::state::{Event, StateWriter};
@@ -99,7 +98,7 @@ impl Core {
             }
             Ok(Vouched { node, job_groups })
         });
-        if vouched.is_err() && self.state.node_named(name).is_some_and(is_awaited) {
+        if vouched.is_err() && self.state.node_named(name).is_some_and(Node::is_awaited) {
             let cause = format!("the controller was restored, and is waiting for {name} to say what it runs");
             return Err(Refusal::new(RefusalKind::Busy, cause));
         }

@@ -7,10 +7,10 @@ use muster_model::{JobId, Span, Timestamp};
 
 use super::RunReport;
 use super::dependencies::edit_gates;
-use crate::domain::{Job, NodeId};
+use crate::domain::{Job, Node, NodeId, Run, Stage};
 use crate::outbox::Outbox;
 use crate::state::{Event, JobChange, LinkChange, StateWriter};
-use crate::{Core, Order};
+use crate::{Core, Order, State};
 
 /// An order to start takes some time to reach its node.
 const TOLERANCE: Span = Span::from_secs(2);
@@ -58,7 +58,19 @@ pub(super) fn start_afresh(
     }
 }
 
-/// From a node's first hello since the start or a leap: moves the job's start to where the node's clock has it.
+/// A job of one node starts without waiting for an answer. Whether the node has one whose order may have been on its way
+/// for all the time since the node was last heard.
+pub(super) fn has_unconfirmed_start(state: &State, now: Timestamp, node: &Node) -> bool {
+    let mut runs = node.occupants.iter().filter_map(|occupant| state.job(occupant.job)?.life().alive());
+    runs.any(|run| is_start_unconfirmed(run, node) && run.started.is_some_and(|started| now - started > TOLERANCE))
+}
+
+pub(super) fn is_start_unconfirmed(run: &Run, node: &Node) -> bool {
+    let is_since_heard = |started: Timestamp| node.link.heard.is_some_and(|heard| heard - started <= TOLERANCE);
+    run.allocations[0].stage == Stage::Ordered && run.started.is_some_and(is_since_heard)
+}
+
+/// From a node's first hello since the start, a leap or a stall: moves the job's start to where the node's clock has it.
 pub(super) fn correct_start(state: &mut StateWriter, now: Timestamp, node: NodeId, report: &RunReport) {
     let Some(run) = state.attempt(report.run).and_then(|job| job.life().active()) else { return };
     let (Some(started), Some(clock)) = (run.started, report.clock) else { return };

@@ -28,7 +28,7 @@ impl Core {
 
 fn check_deletable(state: &State, name: &str) -> Result<(), Refusal> {
     let node = state.node_ever_named(name).map(|id| state.node(id));
-    let Some(node) = node.filter(|node| node.record.joined || State::is_present(node)) else {
+    let Some(node) = node.filter(|node| node.record.joined || node.is_present()) else {
         // A login host, or a node that has been taken out of the configuration.
         if state.host(name).is_some_and(|host| host.holder.is_some()) {
             return Ok(());

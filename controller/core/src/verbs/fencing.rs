@@ -6,8 +6,8 @@
 
 use muster_model::{Span, Timestamp, quorum};
 
+use super::clock::has_unconfirmed_start;
 use super::provider::mark_for_release;
-use super::restore::is_awaited;
 use super::volatile::Volatile;
 use super::witnesses::choose_witnesses_soon;
 use crate::domain::*;
@@ -35,19 +35,27 @@ impl Core {
     /// Why jobs wait for the node, and what settles that.
     pub fn advice_on(&self, node: &Node) -> Option<String> {
         let is_overdue =
-            self.state.site.restore.is_some() && is_awaited(node) && self.state.roll_call_until(self.now).is_none();
+            self.state.site.restore.is_some() && node.is_awaited() && self.state.roll_call_until(self.now).is_none();
         let doubt = doubt(&self.state, self.now, node).or(is_overdue.then_some(Doubt::Unreported))?;
         Some(doubt.advice(node.name()))
     }
 
     pub fn on_heartbeat(&mut self, id: NodeId) {
-        on_heartbeat(&mut self.state, &mut self.volatile, self.now, id)
+        let node = self.state.node(id);
+        let had_stalled = node.link.connected && !is_answering(&self.state, self.now, node);
+        let may_have_started_late = had_stalled && has_unconfirmed_start(&self.state, self.now, node);
+        on_heartbeat(&mut self.state, &mut self.volatile, self.now, id);
+        if may_have_started_late {
+            // Its next hello says when its jobs really started.
+            self.state.change_link(id, LinkChange::ToldTime(false));
+            self.drop_link(id);
+        }
     }
 
     pub(super) fn check_silence(&mut self, id: NodeId) {
         let node = self.state.node(id);
         let is_powered = node.record.rental.as_ref().map_or(!node.offer.elastic, |rental| rental.power == Power::On);
-        let is_expected = State::is_present(node) && is_powered || !node.occupants.is_empty();
+        let is_expected = node.is_present() && is_powered || !node.occupants.is_empty();
         let Some(heard) = node.link.heard.filter(|_| is_expected) else { return };
         let is_news = node.link.connected || node.record.down.is_none();
         if !self.volatile.is_due(self.now, heard + silence_timeout(&self.state, node)) {

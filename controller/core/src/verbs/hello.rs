@@ -7,6 +7,7 @@ use muster_model::{RunKey, StepId};
 
 use super::boot::note_joined;
 use super::clock::{correct_start, start_afresh};
+use super::fencing::on_heartbeat;
 use super::restore::stop_awaiting;
 use super::witnesses::choose_witnesses_soon;
 use super::{Receipts, RunPhase, RunReport};
@@ -47,7 +48,7 @@ impl Core {
         }
         self.state.change_link(id, LinkChange::Connected(self.now));
         choose_witnesses_soon(&self.state, &mut self.volatile, self.now);
-        self.on_heartbeat(id);
+        on_heartbeat(&mut self.state, &mut self.volatile, self.now, id);
         self.schedule.mark_stale();
         self.state.edit_node(id, |record| {
             record.incarnation = hello.incarnation;

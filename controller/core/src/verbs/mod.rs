@@ -63,7 +63,6 @@ pub use joining::{JoinToken, OfferedKeys};
 pub use nodes::{NodeAction, NodeUpdate};
 pub use provider::LaunchError;
 pub use reservations::ReservationUpdate;
-pub use restore::is_awaited;
 pub use run_report::{Fault, FaultKind, RunClock, RunPhase, RunReport};
 pub(crate) use select::state_of;
 pub use select::{JobFilter, JobState, Selector};

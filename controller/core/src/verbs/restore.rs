@@ -131,13 +131,6 @@ pub(super) fn skip_ids_to(state: &mut StateWriter, last: JobId) {
     state.emit(Event::Counted(Counters { last_job, ..state.counters }));
 }
 
-/// The node has not reported since a restore, and may be running anything.
-pub fn is_awaited(node: &Node) -> bool {
-    let is_given_up =
-        node.record.declared_dead && (node.link.heard.is_none() || node.is_off() && node.occupants.is_empty());
-    node.record.is_awaited && State::is_present(node) && !is_given_up
-}
-
 pub(super) fn stop_awaiting(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: NodeId) {
     if state.node(id).record.is_awaited {
         state.edit_node(id, |record| record.is_awaited = false);
@@ -148,7 +141,7 @@ pub(super) fn stop_awaiting(state: &mut StateWriter, volatile: &mut Volatile, no
 /// Such a node is not released, however idle the backup has it.
 pub(super) fn may_have_unknown_jobs(state: &State, now: Timestamp, node: &Node) -> bool {
     let has_had_time = || node.occupants.is_empty() && has_been_reachable_for(state, now, state.config.node_timeout);
-    is_awaited(node) && !has_had_time()
+    node.is_awaited() && !has_had_time()
 }
 
 pub(super) fn follow_restore(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp) {
@@ -165,7 +158,7 @@ pub(super) fn follow_restore(state: &mut StateWriter, volatile: &mut Volatile, n
             }
         }
     }
-    if !state.nodes().iter().any(is_awaited) {
+    if !state.nodes().iter().any(Node::is_awaited) {
         state.edit_site(|site| site.restore = None);
     }
 }
@@ -201,7 +194,7 @@ pub(super) fn check_restored(state: &State, job: &Job) -> Result<(), Refusal> {
 
 pub(super) fn unfinished_restore(state: &State) -> Option<Refusal> {
     state.site.restore?;
-    let awaited = state.nodes().iter().filter(|node| is_awaited(node));
+    let awaited = state.nodes().iter().filter(|node| node.is_awaited());
     let (set_down, others): (Vec<&Node>, Vec<&Node>) = awaited.partition(|node| node.record.declared_dead);
     let hostlist = |nodes: &[&Node]| state.hostlist(nodes.iter().map(|node| node.id));
     if !others.is_empty() {

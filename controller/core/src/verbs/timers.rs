@@ -5,10 +5,9 @@ use std::ops::Bound;
 use muster_model::{JobId, Timestamp};
 
 use super::clients::{await_clients, awaits_true_outcome};
-use super::clock::close_early_gates;
+use super::clock::{close_early_gates, is_start_unconfirmed};
 use super::dependencies::edit_gates;
 use super::fencing::{count_silence_from_now, is_answering};
-use super::restore::is_awaited;
 use crate::domain::*;
 use crate::outbox::Outbox;
 use crate::state::{Event, JobChange, StateWriter};
@@ -63,10 +62,13 @@ impl Core {
             // Its node keeps the time limit meanwhile, and knows better than the controller whether it was reached.
             Life::Running(run) => {
                 let is_evicted = run.eviction.as_ref().is_some_and(|eviction| eviction.at <= self.now);
-                !is_evicted && !self.state.node(run.first_node()).link.connected
+                let node = self.state.node(run.first_node());
+                let may_not_have_started =
+                    is_start_unconfirmed(run, node) && !is_answering(&self.state, self.now, node);
+                !is_evicted && (!node.link.connected || may_not_have_started)
             }
             // After a restore it may be running by now.
-            Life::Preparing(run) => run.nodes().any(|node| is_awaited(self.state.node(node))),
+            Life::Preparing(run) => run.nodes().any(|node| self.state.node(node).is_awaited()),
             // Whoever waits for the job, or is to get mail, reads it from memory.
             Life::Ended(..) => self.outbox.has_end_of(job.id) || awaits_true_outcome(&self.volatile, job),
             _ => false,

@@ -199,3 +199,22 @@ fn an_idle_node_is_kept_while_a_silent_one_may_have_taken_it_as_its_witness() {
     bench.wait(Span::from_mins(5));
     assert_eq!(bench.instances.len(), 2);
 }
+
+#[test]
+fn a_job_whose_order_was_held_up_on_a_stalled_link_loses_none_of_its_time() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let parts = vec![asking(nodes(1, 1))];
+    let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+    let job = bench.core.submit(&user(1), &submission).unwrap().job;
+    bench.core.advance();
+    bench.core.take_effects();
+    bench.wait(Span::from_secs(90));
+    bench.core.on_heartbeat(NodeId(0));
+    assert!(bench.core.take_effects().contains(&Effect::Disconnect(NodeId(0))));
+    let time_left = Some(Span::from_mins(1));
+    return_with(&mut bench, job, Some(RunClock { age: Span(0), time_left, is_suspended: false }));
+    wait_with_heartbeats(&mut bench, 59);
+    assert_eq!(bench.state(job), JobState::Running);
+    wait_with_heartbeats(&mut bench, 1);
+    assert_eq!(bench.state(job), JobState::Ended(EndState::Timeout));
+}

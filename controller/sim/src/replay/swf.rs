@@ -26,20 +26,17 @@ pub struct Trace {
 pub fn read(mut source: impl BufRead, cpus: Option<u32>) -> Result<Trace, ParseError> {
     let mut trace = Trace { workload: Workload::default(), cpus };
     let mut start = DEFAULT_START;
-    let mut bytes = Vec::new();
+    let mut text = String::new();
     for number in 1u64.. {
         let wrong = |cause: &dyn std::fmt::Display| ParseError(format!("line {number}: {cause}"));
-        bytes.clear();
-        match source.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).map_err(|cause| wrong(&cause))? {
+        text.clear();
+        match source.by_ref().take(MAX_LINE_BYTES).read_line(&mut text).map_err(|cause| wrong(&cause))? {
             0 => break,
             length if length as u64 == MAX_LINE_BYTES => return Err(wrong(&"it is too long for a line of SWF")),
-            _ if bytes.contains(&0) => return Err(wrong(&"it is not plain text; save the file as UTF-8, not UTF-16")),
+            _ if text.contains('\0') => return Err(wrong(&"it is not plain text; save the file as UTF-8")),
             _ => {}
         }
-        let text = String::from_utf8_lossy(&bytes);
-        for line in
-            text.split('\r').map(|line| line.trim_start_matches('\u{feff}').trim()).filter(|line| !line.is_empty())
-        {
+        for line in text.split('\r').map(str::trim).filter(|line| !line.is_empty()) {
             let Some(comment) = line.strip_prefix([';', '#']) else {
                 trace.add(start, &numbers(line).map_err(|cause| wrong(&cause))?);
                 continue;

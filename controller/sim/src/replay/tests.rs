@@ -190,7 +190,7 @@ fn swf_is_cleaned_by_the_published_rules() {
         record(0, 9, 1, 1, -1),
         record(-1, 9, 1, 1, 9),
     ];
-    let text = format!("\u{feff}; MaxProcs: 8\r\n\r\n{}{}", kept.concat(), dropped.concat());
+    let text = format!("; MaxProcs: 8\r\n\r\n{}{}", kept.concat(), dropped.concat());
     let trace = swf::read(text.as_bytes(), None).unwrap();
     assert_eq!((trace.cpus, trace.workload.dropped), (Some(8), 5));
     let executions = replay(&Site::pool(8), &trace.workload, &|| {}).unwrap().executions;
