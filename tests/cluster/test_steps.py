@@ -11,7 +11,7 @@ import subprocess
 import termios
 from pathlib import Path
 
-from frame import PATIENCE, Case, until
+from frame import PATIENCE, Case, in_lab, until
 
 
 class Terminal:
@@ -188,6 +188,20 @@ class Steps(Case):
         done = self.up("--nodes 1").run("A=1 B=2 srun -Q --export=ALL,A=9,B=2,C=3 printenv A B C")
         self.assertEqual(done.stdout.split(), ["1", "2", "3"])
         self.assertRegex(done.stderr, "^srun: warning: --export has no effect on A,[^\n]*\n$")
+
+    @in_lab()
+    def test_a_script_is_the_same_process_whether_or_not_it_is_forked(self, lab):
+        script = """#!/bin/bash
+            echo $((SLURM_TASK_PID - $$)) $(($(ps -o pgid= $$) - $$)) "$TMPDIR" "$PWD" "$@"; ulimit -Sn; ls /proc/self/fd
+            grep -E '^(Umask|Uid|Gid|Groups|Sig[BI]|Cap|Cpus_allowed:)' /proc/self/status; compgen -e; cat; echo errors >&2"""
+        lab.write("script", script, mode=0o755)
+        lab.write("input", "input\n")
+        # A folder that has to be made first is left to a fork.
+        for folder in [".", "new"]:
+            sbatch = f"sbatch -W -w n1 -i input -o {folder}/out -e {folder}/err script one two"
+            lab.out(f"as-user user1 bash -c 'umask 027; ulimit -Sn 99; unset TMPDIR; {sbatch}'")
+        self.assertEqual(lab.read("out").splitlines()[:2], [f"0 0 /tmp {lab.folder} one two", "99"])
+        self.assertEqual([lab.read("out"), "errors\n", "errors\n"], [lab.read(name) for name in ["new/out", "err", "new/err"]])
 
     def test_a_missing_tmpdir_is_made_and_an_unusable_one_gives_way_to_tmp(self):
         cluster = self.up("--nodes 1")

@@ -13,7 +13,7 @@ use prost::Message;
 use super::placement::Affinity;
 use super::{host_name, node_fault, setup};
 use crate::process::program::Program;
-use crate::process::spec::Stream;
+use crate::process::spec::Script;
 use crate::process::tasks::Tasks;
 
 /// Returns the file of the script's error output.
@@ -48,12 +48,13 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
     let input = path(&batch.stdin, "none");
     let output = path(&batch.stdout, if batch.array_job.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" });
     let errors = if batch.stderr.is_empty() { output.clone() } else { path(&batch.stderr, "") };
-    let write = |path| Stream::Write { path, truncate: !batch.append };
-    let streams =
-        [Stream::Read(&input), write(&output), if errors == output { Stream::WithOutput } else { write(&errors) }];
 
     let arguments = Rc::new([order.script_path.clone().into_bytes()].into_iter().chain(context.arguments).collect());
     tasks.confine(order, &[&affinity.cpus]).map_err(node_fault)?;
-    tasks.start(0, Program { arguments, environment, affinity }, streams, false, None).map_err(node_fault)?;
+    let program = Program { arguments, environment, affinity };
+    let own_errors = (errors != output).then(|| errors.clone());
+    tasks
+        .start_script(Script { program, input, output, errors: own_errors, truncate: !batch.append })
+        .map_err(node_fault)?;
     Ok(errors)
 }

@@ -1,6 +1,7 @@
 //! What a forked child does to become a user's program: cgroup, cores, mounts, uid, files, directory, limits, exec.
 //!
-//! Every path that a job names is touched here, once the child has become the user.
+//! Every path that a job names is touched here, once the child has become the user. `unforked.rs` takes the same steps
+//! for most batch scripts, so a step that is added here is added there, or rules that out.
 
 use std::env::set_current_dir;
 use std::ffi::{CStr, CString, OsStr};
@@ -101,7 +102,9 @@ fn confine(spec: &LaunchSpec<'_>) -> Result<(), pb::Fault> {
     }
     let _ = SigSet::empty().thread_set_mask();
     if !affinity.cpus.is_empty() {
-        pin(&affinity.cpus).map_err(|errno| cannot("use the step's cores", errno.into()))?;
+        cpu_set(&affinity.cpus)
+            .and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus))
+            .map_err(|errno| cannot("use the step's cores", errno.into()))?;
     }
     if !affinity.memory_nodes.is_empty() {
         sys::bind_memory(&affinity.memory_nodes, affinity.prefer_memory)
@@ -117,12 +120,12 @@ fn confine(spec: &LaunchSpec<'_>) -> Result<(), pb::Fault> {
     Ok(())
 }
 
-fn pin(cpus: &[u32]) -> nix::Result<()> {
+pub fn cpu_set(cpus: &[u32]) -> nix::Result<CpuSet> {
     let mut set = CpuSet::new();
     for &cpu in cpus {
         set.set(cpu as usize)?;
     }
-    sched_setaffinity(Pid::from_raw(0), &set)
+    Ok(set)
 }
 
 fn open_streams(streams: &[Stream<'_>; 3]) -> Result<(), pb::Fault> {

@@ -14,3 +14,4 @@ pub mod spec;
 pub mod start_faults;
 pub mod sys;
 pub mod tasks;
+mod unforked;

@@ -45,3 +45,13 @@ pub struct LaunchSpec<'a> {
     pub controlling_terminal: bool,
     pub pmi: Option<BorrowedFd<'a>>,
 }
+
+/// A batch script, with its files.
+pub struct Script {
+    pub program: Program,
+    pub input: PathBuf,
+    pub output: PathBuf,
+    /// `None` sends them to the output.
+    pub errors: Option<PathBuf>,
+    pub truncate: bool,
+}

@@ -1,5 +1,6 @@
 //! The tasks of a step on this node, with all that they have started.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -7,15 +8,17 @@ use std::path::Path;
 use std::rc::Rc;
 
 use muster_agent_logic::supervisor::{EndedTask, Reaped};
-use muster_proto::pb;
+use muster_proto::pb::{self, FaultKind};
+use muster_proto::step::fault;
 use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
 use super::peak::Peak;
 use super::program::Program;
 use super::spawn::spawn;
-use super::spec::{LaunchSpec, StepSetup, Stream};
+use super::spec::{LaunchSpec, Script, StepSetup, Stream};
 use super::start_faults::StartFaults;
+use super::unforked::Unforked;
 use super::{family, sys};
 
 struct Task {
@@ -29,6 +32,12 @@ struct Task {
     peak: Peak,
 }
 
+impl Task {
+    fn new(rank: u32, pid: Pid, program: Option<Program>) -> Self {
+        Self { rank, pid: Some(pid), exited: false, program, epilogs_run: 0, peak: Peak::default() }
+    }
+}
+
 pub struct Tasks<'a> {
     pub setup: Rc<StepSetup>,
     cgroup: Option<Cgroup>,
@@ -40,6 +49,9 @@ pub struct Tasks<'a> {
     /// Of the processes that have been reaped.
     used: pb::Usage,
     suspended: bool,
+    /// A script whose process has not been reaped, and may have to be forked after all.
+    unforked: Option<(Unforked, Script)>,
+    is_killed: Cell<bool>,
 }
 
 impl<'a> Tasks<'a> {
@@ -55,6 +67,8 @@ impl<'a> Tasks<'a> {
             spared: None,
             used: pb::Usage::default(),
             suspended: false,
+            unforked: None,
+            is_killed: Cell::new(false),
         }
     }
 
@@ -77,9 +91,40 @@ impl<'a> Tasks<'a> {
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(self.tasks.len()));
         let kept = (!self.setup.epilogs.is_empty()).then(|| program.clone());
         let spec = LaunchSpec { setup: self.setup.clone(), program, cgroup, streams, controlling_terminal, pmi };
-        let pid = Some(spawn(spec, self.start_faults)?);
-        self.tasks.push(Task { rank, pid, exited: false, program: kept, epilogs_run: 0, peak: Peak::default() });
+        self.tasks.push(Task::new(rank, spawn(spec, self.start_faults)?, kept));
         Ok(())
+    }
+
+    /// As the step's only task.
+    pub fn start_script(&mut self, mut script: Script) -> io::Result<()> {
+        let kept = (!self.setup.epilogs.is_empty()).then(|| script.program.clone());
+        let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
+        let pid = match Unforked::start(&self.setup, &mut script, cgroup) {
+            Some(unforked) => self.unforked.insert((unforked, script)).0.pid,
+            None => self.fork_script(script)?,
+        };
+        self.tasks.push(Task::new(0, pid, kept));
+        Ok(())
+    }
+
+    fn fork_script(&self, Script { program, input, output, errors, truncate }: Script) -> io::Result<Pid> {
+        let write = |path| Stream::Write { path, truncate };
+        let streams = [Stream::Read(&input), write(&output), errors.as_deref().map_or(Stream::WithOutput, write)];
+        let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
+        let setup = self.setup.clone();
+        spawn(LaunchSpec { setup, program, cgroup, streams, controlling_terminal: false, pmi: None }, self.start_faults)
+    }
+
+    /// The script's new process, if the one that has been reaped gave up before it ran the script.
+    fn fork_script_after_all(&mut self, reaped: Pid) -> Option<Pid> {
+        let (unforked, script) = self.unforked.take_if(|(unforked, _)| unforked.pid == reaped)?;
+        if !unforked.after_exit() || self.is_killed.get() {
+            return None;
+        }
+        let report = |error: &io::Error| {
+            self.start_faults.send(&fault(FaultKind::Node, format!("cannot fork: {}", sys::describe(error))))
+        };
+        self.fork_script(script).inspect_err(report).ok()
     }
 
     /// Starts a program of Muster's own as the user. It may load the user's code, so it is confined with the job.
@@ -100,6 +145,10 @@ impl<'a> Tasks<'a> {
                 sys::Waited::NoneYet => return Reaped { tasks, processes_left: true },
                 sys::Waited::NoChildren => return Reaped { tasks, processes_left: false },
             };
+            if let Some(pid) = self.fork_script_after_all(child.pid) {
+                self.tasks[0].pid = Some(pid);
+                continue;
+            }
             let is_helper = self.spared.take_if(|pid| *pid == child.pid).is_some();
             if !is_helper && let [only] = &mut self.tasks[..] {
                 // Also a process that the task did not live to wait for.
@@ -169,6 +218,7 @@ impl<'a> Tasks<'a> {
     }
 
     pub fn kill(&self) {
+        self.is_killed.set(true);
         if let Some(cgroup) = &self.cgroup {
             cgroup.kill();
         }
