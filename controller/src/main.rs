@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Parser;
+use muster_core::verbs::JOBS_PER_TURN;
 use muster_engine::{Engine, Setup};
 use muster_model::Uid;
 use muster_proto::tls::ClusterKey;
@@ -100,12 +101,13 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let (handle, inbox) = Handle::new();
     let providers = Providers::new(key.clone(), handle.clone(), metrics.clone());
     let own_uid = Uid(nix::unistd::geteuid().as_raw());
-    let setup = Setup { config: config.clone(), text: loaded.text, key: key.clone(), own_uid };
+    let setup =
+        Setup { config: config.clone(), text: loaded.text, key: key.clone(), own_uid, jobs_per_turn: JOBS_PER_TURN };
     let mut clock = Clock::new();
     let engine =
         Engine::new(store, setup, clock.read().now).map_err(|error| store::unusable(&config.state_dir, &error))?;
     let revocations = engine.revocations();
-    let runner = Runner::new(engine, clock, providers.clone(), metrics.clone());
+    let runner = Runner::new(engine, handle.clone(), clock, providers.clone(), metrics.clone());
     let state_dir = config.state_dir.clone();
     std::thread::Builder::new().name("engine".into()).spawn(move || {
         if let Err(error) = runner.run(&inbox) {

@@ -114,3 +114,4 @@ class Page(Case):
         ]:
             self.assertEqual(values.get(name), value, text)
         self.assertGreater(min(values["pass_seconds_count"], values["commit_seconds_count"]), 0)
+        self.assertLessEqual(values["turn_seconds_sum"] / values["turn_seconds_count"], values["longest_turn_seconds"])

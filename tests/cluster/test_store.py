@@ -61,7 +61,7 @@ class Store(Case):
         self.assertEqual(cluster.out("srun echo fine"), "fine")
 
     @needs("faketime")
-    def test_old_history_is_archived_and_then_purged(self):
+    def test_old_history_is_archived_and_then_purged_and_a_hung_archive_holds_up_nobody(self):
         cluster = self.up("-N1")
         ended, held = cluster.submit("-J old --wait --wrap true"), cluster.submit("--hold --wrap true")
         # Only the controller is started again, with its clock a day ahead.
@@ -71,9 +71,15 @@ class Store(Case):
         shell = Shell(cluster.folder)
         shell.env |= {"MUSTER_SOCKET": f"{shell.folder}/run/controller.sock", "DONT_FAKE_MONOTONIC": "1"}
         shell.write("later.toml", f'{conf}[accounting]\nkeep_history = "1s"\narchive_dir = "{shell.folder}/archive"\n')
+        # A pipe with no reader stands for a mount that hangs.
+        shell.out("mkdir -m 700 archive; mkfifo archive/jobs.jsonl")
         command = ["faketime", "-f", "+1d", "musterctld", "--trial", "--conf", "later.toml"]
         with subprocess.Popen(command, cwd=shell.folder, env=shell.env, start_new_session=True) as controller:
             try:
+                until(lambda: shell.run(f"ps -o comm= -L --sid {controller.pid} | grep -x purge").stdout)
+                self.assertEqual(shell.out(f"sacct -nPX -j {ended} -o JobName"), "old")
+                # The write to it fails, and the next try finds a plain file.
+                shell.out("mv archive/jobs.jsonl pipe; cat pipe")
                 until(lambda: shell.run("sacct -nPX -S 1970-01-02 -E 2100-01-01 -o JobID").stdout.strip(), held)
                 self.assertGreater(int(shell.submit("--hold --wrap true")), int(held))
             finally:

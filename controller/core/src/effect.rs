@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use muster_model::{JobId, RunKey, Span, StepId, Timestamp};
 
+use crate::Refusal;
 use crate::domain::{Doubt, GroupId, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -15,6 +16,19 @@ pub enum Effect {
     Release(GroupId, Vec<Instance>),
     List(Listing),
     Notice(Notice),
+    /// A command that went on over several turns is done.
+    Controlled(ControlId, Controlled),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ControlId(pub u64);
+
+/// What came of one action on many jobs.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Controlled {
+    pub changed: u32,
+    /// Each with its job, as people write it.
+    pub refusals: Vec<(String, Refusal)>,
 }
 
 /// To an agent. Whatever else it needs is read from the state when the order is sent.

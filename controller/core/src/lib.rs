@@ -15,7 +15,7 @@ pub mod verbs;
 
 use std::sync::Arc;
 
-pub use effect::{Effect, LaunchCall, Listing, Notice, Order};
+pub use effect::{ControlId, Controlled, Effect, LaunchCall, Listing, Notice, Order};
 use muster_conf::Config;
 use muster_model::{Timestamp, Uid};
 pub use refusal::{Refusal, RefusalKind};
@@ -27,6 +27,9 @@ pub struct Core {
     outbox: outbox::Outbox,
     schedule: sched::Schedule,
     volatile: verbs::Volatile,
+    reviews: verbs::Reviews,
+    controls: verbs::Controls,
+    jobs_per_turn: usize,
 }
 
 impl Core {
@@ -43,6 +46,9 @@ impl Core {
             outbox: Default::default(),
             schedule: Default::default(),
             volatile: Default::default(),
+            reviews: Default::default(),
+            controls: Default::default(),
+            jobs_per_turn: verbs::JOBS_PER_TURN,
         };
         core.configure(config);
         core.start_timeouts();

@@ -9,10 +9,10 @@ use muster_core::{Effect, LaunchCall, Listing, Notice};
 use muster_model::{RunKey, Span, StepId};
 use muster_proto::pb::ClusterEvent;
 use muster_proto::tls::ClusterKey;
-use muster_store::Store;
 use muster_store::receipts::{encode_job, encode_step};
-use muster_wire::notices;
+use muster_store::{PurgeOrder, Store};
 use muster_wire::orders::{Orders, Supplies};
+use muster_wire::{jobs, notices};
 
 use crate::contents::Contents;
 use crate::links::Links;
@@ -24,6 +24,8 @@ pub enum Output {
     Launch(LaunchCall),
     Release(GroupId, Vec<Instance>),
     List(Listing),
+    /// To be answered with [`Input::PurgePlanned`](crate::Input::PurgePlanned).
+    PlanPurge(PurgeOrder),
     Mail(Mail),
     Event(ClusterEvent),
     /// A job has started, after so long a wait.
@@ -97,6 +99,11 @@ impl Engine {
                 Effect::Release(group, instances) => outputs.push(Output::Release(group, instances)),
                 Effect::List(listing) => outputs.push(Output::List(listing)),
                 Effect::Notice(notice) => notices.push(notice),
+                Effect::Controlled(id, result) => {
+                    if let Some(reply) = self.controls.remove(&id) {
+                        let _ = reply.send(jobs::controlled(result));
+                    }
+                }
             }
         }
         for notice in &notices {

@@ -4,6 +4,7 @@ use muster_core::domain::{GroupId, Instance};
 use muster_core::verbs::LaunchError;
 use muster_core::{LaunchCall, Listing};
 use muster_proto::pb::report::Report;
+use muster_store::Purge;
 
 use crate::{Engine, Generation, LinkId, WatcherId};
 
@@ -15,6 +16,7 @@ pub enum Input {
     Unwatched(WatcherId),
     /// To a call that was made in this generation.
     Provider(Generation, ProviderAnswer),
+    PurgePlanned(Result<Purge, String>),
 }
 
 pub enum ProviderAnswer {
@@ -37,6 +39,7 @@ impl Engine {
             Input::Report(link, report) => self.on_report(link, report),
             Input::Detached(link) => self.detach(link),
             Input::Unwatched(watcher) => self.unwatch(watcher),
+            Input::PurgePlanned(planned) => self.on_purge_planned(planned),
             Input::Provider(generation, answer) => {
                 if generation == self.generation && self.is_writable() {
                     self.on_provider_answer(answer);

@@ -10,14 +10,17 @@ mod inputs;
 mod links;
 mod mail;
 mod overrides;
+mod purging;
 mod receipts;
 mod recent_events;
 pub mod requests;
 mod revocations;
 mod settings;
 mod turn;
+mod waiting_steps;
 mod watchers;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use effects::Output;
@@ -25,18 +28,24 @@ pub use inputs::{Input, ListedInstance, ProviderAnswer};
 pub use links::{Connection, LinkId};
 pub use mail::Mail;
 use muster_conf::Config;
-use muster_core::Core;
+use muster_core::{ControlId, Core};
 use muster_model::{JobId, Timestamp, Uid};
+use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 use muster_store::{self as store, Store};
 pub use revocations::Revocations;
+use tokio::sync::oneshot;
 use tonic::Status;
 pub use turn::Commit;
 pub use watchers::WatcherId;
 
 use self::contents::Contents;
 use self::links::Links;
+use self::purging::Purging;
 use self::recent_events::RecentEvents;
+use self::requests::lookups::Lookups;
+use self::requests::steps::CreateStep;
+use self::waiting_steps::WaitingSteps;
 use self::watchers::Watchers;
 
 pub struct Setup {
@@ -46,6 +55,8 @@ pub struct Setup {
     pub key: Arc<ClusterKey>,
     /// The user that the controller runs as.
     pub own_uid: Uid,
+    /// See [`Core::set_jobs_per_turn`].
+    pub jobs_per_turn: usize,
 }
 
 pub struct Engine {
@@ -56,12 +67,16 @@ pub struct Engine {
     contents: Contents,
     links: Links,
     watchers: Watchers,
+    waiting_steps: WaitingSteps<requests::By<CreateStep>>,
+    lookups: Lookups,
     recent_events: RecentEvents,
     revocations: Revocations,
     /// Those of this turn's requests.
     replies: Vec<requests::Reply>,
+    /// Those of commands that go on over several turns.
+    controls: BTreeMap<ControlId, oneshot::Sender<pb::ControlJobsReply>>,
     outage: Option<Outage>,
-    next_purge: Timestamp,
+    purging: Purging,
     generation: Generation,
 }
 
@@ -81,6 +96,7 @@ fn recover(store: &Store, setup: &Setup, now: Timestamp) -> Result<Core, store::
         tracing::error!("set aside, because it cannot be read: {line}");
     }
     let mut core = Core::recover(setup.config.clone(), loaded.records, setup.own_uid, now);
+    core.set_jobs_per_turn(setup.jobs_per_turn);
     if let Some(taken) = loaded.backup_taken {
         core.catch_up_from_backup(taken);
         tracing::info!(
@@ -104,11 +120,14 @@ impl Engine {
             contents: Contents::default(),
             links: Links::default(),
             watchers: Watchers::default(),
+            waiting_steps: WaitingSteps::default(),
+            lookups: Lookups::default(),
             recent_events: RecentEvents::new(),
             revocations,
             replies: Vec::new(),
+            controls: BTreeMap::new(),
             outage: None,
-            next_purge: now,
+            purging: Purging::new(now),
             generation: Generation(0),
         })
     }
@@ -132,6 +151,8 @@ impl Engine {
     /// After an error here there is no state to go on with.
     fn read_core_again(&mut self) -> Result<(), store::Error> {
         self.generation.0 += 1;
+        self.controls.clear();
+        self.waiting_steps = WaitingSteps::default();
         self.core = recover(&self.store, &self.setup, self.core.now())?;
         self.revocations.update(self.core.state(), self.core.state().hosts().keys());
         Ok(())

@@ -8,9 +8,6 @@ use tonic::Status;
 use crate::{Engine, Outage, Output};
 
 const PROBE_INTERVAL: Span = Span::from_secs(1);
-const PURGE_INTERVAL: Span = Span::from_mins(60);
-/// Between the batches of one purge.
-const PURGE_PAUSE: Span = Span(50);
 
 /// What became of a turn's changes.
 #[must_use = "nothing leaves until it is released"]
@@ -27,7 +24,8 @@ impl Engine {
     pub fn next_due(&self) -> Timestamp {
         match &self.outage {
             Some(outage) => outage.next_probe,
-            None => self.core.next_due().map_or(self.next_purge, |due| due.min(self.next_purge)),
+            None if self.waiting_steps.has_any_to_try() => self.core.now(),
+            None => self.core.next_due().map_or(self.purging.due, |due| due.min(self.purging.due)),
         }
     }
 
@@ -39,7 +37,7 @@ impl Engine {
     pub fn follow_leap(&mut self, expected: Timestamp, now: Timestamp) {
         tracing::warn!("the clock has leapt by {} s", (now.0 - expected.0) / 1000);
         self.core.on_clock_leap(expected, now);
-        self.next_purge = self.next_purge.min(now + PURGE_INTERVAL);
+        self.purging.count_from(now);
         if let Some(outage) = &mut self.outage {
             outage.next_probe = now;
         }
@@ -55,6 +53,7 @@ impl Engine {
     pub fn run_timers(&mut self) {
         if self.is_writable() {
             self.core.run_timers();
+            self.try_waiting_steps();
         }
     }
 
@@ -101,6 +100,8 @@ impl Engine {
                 self.revocations.update(self.core.state(), changes.hosts.iter());
                 outputs = self.carry_out_effects();
                 self.watchers.update(&self.core, &changes);
+                self.waiting_steps.update(self.core.state(), &changes);
+                self.lookups.update(&changes);
             }
             Commit::Skipped => {}
             Commit::Failed(error) => {
@@ -121,10 +122,10 @@ impl Engine {
     }
 
     /// Purges history, or probes a store that cannot be written. An error is fatal.
-    pub fn tidy(&mut self) -> Result<(), store::Error> {
+    pub fn tidy(&mut self) -> Result<Option<Output>, store::Error> {
         let now = self.core.now();
         match &mut self.outage {
-            None => self.purge_if_due(now),
+            None => return Ok(self.purge_if_due()),
             Some(outage) if outage.next_probe > now => {}
             Some(outage) if self.store.apply(&WriteSet::probe(now)).is_err() => {
                 outage.next_probe = now + PROBE_INTERVAL
@@ -138,29 +139,6 @@ impl Engine {
                 self.watchers.drop_all();
             }
         }
-        Ok(())
-    }
-
-    fn purge_if_due(&mut self, now: Timestamp) {
-        if self.next_purge > now {
-            return;
-        }
-        let keep = self.setup.config.accounting.keep_history.finite();
-        self.next_purge = now + keep.unwrap_or(PURGE_INTERVAL).clamp(Span::from_secs(1), PURGE_INTERVAL);
-        match keep.map(|keep| self.purge(now - keep)) {
-            Some(Ok(true)) => self.next_purge = now + PURGE_PAUSE,
-            Some(Err(error)) => tracing::error!("cannot purge old history: {error}"),
-            Some(Ok(false)) | None => {}
-        }
-    }
-
-    /// True if there may be more.
-    fn purge(&mut self, before: Timestamp) -> Result<bool, store::Error> {
-        let purge = self.store.plan_purge(before)?;
-        if let Some(folder) = &self.setup.config.accounting.archive_dir {
-            self.store.archive(&purge, self.core.state(), folder)?;
-        }
-        self.store.apply(&purge.write_set(self.core.now()))?;
-        Ok(purge.has_more())
+        Ok(None)
     }
 }

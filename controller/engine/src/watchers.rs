@@ -27,8 +27,8 @@ struct Watcher {
 pub struct Watchers {
     watchers: BTreeMap<WatcherId, Watcher>,
     last_serial: u64,
-    /// `srun`s that wait for a job's CPUs, in order of arrival.
-    waiting_steps: BTreeMap<JobId, Vec<oneshot::Sender<()>>>,
+    /// `srun`s that wait for a job's nodes to be prepared.
+    waiting: BTreeMap<JobId, Vec<oneshot::Sender<()>>>,
 }
 
 fn news(core: &Core, id: JobId, is_owner: bool) -> Option<pb::JobNews> {
@@ -39,7 +39,7 @@ fn news(core: &Core, id: JobId, is_owner: bool) -> Option<pb::JobNews> {
 impl Watchers {
     pub fn update(&mut self, core: &Core, changes: &Changes) {
         for id in &changes.jobs {
-            for waiter in self.waiting_steps.remove(id).unwrap_or_default() {
+            for waiter in self.waiting.remove(id).unwrap_or_default() {
                 let _ = waiter.send(());
             }
         }
@@ -60,13 +60,14 @@ impl Watchers {
 
     /// Their streams end, and the commands come back.
     pub fn drop_all(&mut self) {
-        (self.watchers, self.waiting_steps) = Default::default();
+        self.watchers.clear();
+        self.waiting.clear();
     }
 
     /// Fires at the job's next change.
     pub fn next_change(&mut self, job: JobId) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
-        let waiters = self.waiting_steps.entry(job).or_default();
+        let waiters = self.waiting.entry(job).or_default();
         // Before the list grows, those that have hung up make room.
         if waiters.len() == waiters.capacity() {
             waiters.retain(|waiter| !waiter.is_closed());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_agent_logic::Launch;
-use muster_core::domain::{EndState, Job, Power, Rental};
+use muster_core::domain::{Dependency, EndState, Job, Power, Rental, When};
 use muster_core::{Changes, Record};
 use muster_model::{Attempt, JobId, RunKey, Span, StepId};
 use muster_proto::pb::{self, StepEnd};
@@ -34,6 +34,7 @@ impl World {
             state.overbooked_node().map(|node| format!("node {} is overbooked: {:?}", node.name(), node.occupants));
         let problem = checked.err().or(overbooked);
         self.require(problem.is_none(), || problem.unwrap_or_default());
+        self.check_bulk_turn(changes);
         // Reading all of the store takes many times as long as a turn.
         if self.dice.one_in(16) {
             self.check_store();
@@ -128,6 +129,7 @@ impl World {
         let is_whole = job.parts().all(|part| prepared(part) >= wanted(part));
         self.require(is_whole, || format!("{run} started on part of its nodes"));
         let work = Work { family: job.family(), index: launch.job.batch.as_ref().and_then(|batch| batch.array_index) };
+        self.check_dependency(work);
         let earlier: Vec<(RunKey, Script)> = self
             .truth
             .scripts
@@ -152,6 +154,32 @@ impl World {
         let appends = launch.job.batch.as_ref().is_some_and(|batch| batch.append);
         self.require(earlier.is_empty() || is_asked_for || appends, || format!("{run} empties its earlier output"));
         self.truth.scripts.insert(run, Script { work, started: self.now, end: None, is_interrupted: false });
+    }
+
+    /// What the work waited for has happened at some time. A restore may lose the ends that show it.
+    fn check_dependency(&mut self, work: Work) {
+        let key = self.truth.job(work.family).map(|first| first.status.submit_key);
+        let text = key.and_then(|key| self.truth.dependencies.get(&key)).filter(|_| self.summary.restores == 0);
+        let Some(dependency) = text.and_then(|text| text.parse::<Dependency>().ok()) else { return };
+        for condition in dependency.conditions() {
+            let Some(family) = condition.target.id() else { continue };
+            let indices = match (self.truth.job(family).and_then(Job::array), work.index) {
+                (None, _) => vec![None],
+                (Some(_), Some(own)) if condition.when == When::Corresponding => vec![Some(own)],
+                (Some(_), _) => (1..=3).map(Some).collect(),
+            };
+            let has = |index: Option<u32>, completed| self.truth.ends.contains(&(Work { family, index }, completed));
+            let is_met = match condition.when {
+                When::Started(_) => true,
+                When::Ended => indices.iter().all(|&index| has(index, true) || has(index, false)),
+                When::Succeeded | When::Corresponding => indices.iter().all(|&index| has(index, true)),
+                When::Failed => {
+                    indices.iter().any(|&index| has(index, false))
+                        || self.truth.job(family).is_some_and(|job| job.parts().count() > 1)
+                }
+            };
+            self.require(is_met, || format!("{work:?} started without {condition}"));
+        }
     }
 
     /// Just after the controller has agreed to it.
@@ -233,8 +261,8 @@ impl World {
             .find(|node| !node.occupants.is_empty() || !(node.is_ready() || node.is_off() && !node.offer.always_on))
         {
             Some(format!("node {} is not free: {:?}", node.name(), node.record))
-        } else if !self.waiters.untold.is_empty() || self.has_waiting_steps() {
-            Some(format!("a step still waits, or sbatch does for {:?}", self.waiters.untold))
+        } else if !self.waiters.untold.is_empty() || self.awaits_replies() {
+            Some(format!("a step or a command still waits, or sbatch does for {:?}", self.waiters.untold))
         } else if !self.cloud.stopped.is_empty() {
             Some(format!("the provider still has the stopped {:?}", self.cloud.stopped))
         } else {

@@ -182,8 +182,13 @@ impl World {
             format_1::downgrade(&controller.disk.connection).unwrap();
         }
         let key = Arc::new(ClusterKey::from_secret(b"the simulator's"));
-        let setup =
-            Setup { config: controller.config.clone(), text: controller.config_text(), key, own_uid: Uid::ROOT };
+        let setup = Setup {
+            config: controller.config.clone(),
+            text: controller.config_text(),
+            key,
+            own_uid: Uid::ROOT,
+            jobs_per_turn: self.scenario.jobs_per_turn,
+        };
         let engine = match controller
             .disk
             .open_store()
@@ -350,8 +355,10 @@ impl World {
             answered(self);
         }
         self.wake_waiters();
-        if let Some(Err(error)) = self.controller.process.as_mut().map(|process| process.engine.tidy()) {
-            self.require(false, || format!("the store cannot be read again: {error}"));
+        match self.controller.process.as_mut().map(|process| process.engine.tidy()) {
+            Some(Ok(Some(output))) => self.carry_out_output(output),
+            Some(Err(error)) => self.require(false, || format!("the store cannot be read again: {error}")),
+            Some(Ok(None)) | None => {}
         }
         self.send_orders();
     }
@@ -365,6 +372,10 @@ impl World {
             Output::Event(event) => {
                 self.summary.doubts += u64::from(event.kind == "node.in_doubt");
                 self.note(format!("{} {} {}", event.kind, event.subject, event.detail));
+            }
+            Output::PlanPurge(order) => {
+                let planned = self.controller.disk.history().plan_purge(&order);
+                self.tell(Input::PurgePlanned(planned.map_err(|error| error.to_string())));
             }
             Output::Mail(_) | Output::Waited { .. } => {}
         }

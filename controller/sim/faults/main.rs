@@ -5,6 +5,7 @@
 //! tasks, the provider and the users are models. For a while things go wrong; then they stop going wrong, and everything
 //! must come right. The promises are checked all along.
 
+mod bulk;
 mod checks;
 mod cloud;
 mod controller;
@@ -66,6 +67,8 @@ fn main() -> ExitCode {
         (total(|summary| summary.restores), "restores"),
         (total(|summary| summary.migrations), "migrations"),
         (total(|summary| summary.ends_watched), "ends watched"),
+        (total(|summary| summary.lookups), "lookups in history"),
+        (total(|summary| summary.long_commands), "long commands"),
     ];
     println!("{}", totals.map(|(count, what)| format!("{count} {what}")).join(", "));
     println!("{} passed, {failed} failed", passed.len());

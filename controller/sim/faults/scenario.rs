@@ -1,5 +1,6 @@
 //! What a seed's cluster is made of, and what kind of trouble it meets.
 
+use muster_core::verbs::JOBS_PER_TURN;
 use muster_sim::dice::Dice;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,6 +20,7 @@ pub struct Scenario {
     pub head_is_node: bool,
     pub has_cloud: bool,
     pub restores: u32,
+    pub jobs_per_turn: usize,
 }
 
 impl Scenario {
@@ -36,6 +38,7 @@ impl Scenario {
             fixed_nodes: dice.pick(sizes).unwrap_or(4),
             head_is_node: dice.one_in(3),
             restores: u32::from(trouble != Trouble::OneDeadNode && dice.one_in(4)),
+            jobs_per_turn: dice.pick(&[3, 3, 5, JOBS_PER_TURN]).unwrap_or(JOBS_PER_TURN),
             has_cloud: !dice.one_in(3),
         }
     }

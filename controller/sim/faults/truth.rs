@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_core::domain::{Job, Name};
+use muster_core::domain::{EndState, Job, Name};
 use muster_model::{Attempt, JobId, RunKey, StepId, Timestamp};
 use muster_proto::pb::StepEnd;
 
@@ -47,6 +47,10 @@ pub struct Truth {
     pub known_complete: BTreeSet<Work>,
     /// The families whose owners allow them to be requeued.
     pub requeueable: BTreeSet<JobId>,
+    /// By the key of the submission.
+    pub dependencies: BTreeMap<u64, String>,
+    /// Each end that was committed, with whether it was a completion. A heterogeneous job's is its first part's.
+    pub ends: BTreeSet<(Work, bool)>,
     pub lost_power: BTreeSet<HostId>,
 }
 
@@ -54,6 +58,12 @@ impl Truth {
     pub fn committed<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>) {
         for job in jobs {
             self.requeueable.extend(job.shape.may_requeue().then(|| job.family()));
+            if let Some(outcome) = job.life().ended().filter(|_| job.leader() == job.id) {
+                let indices = job.status.member.indices();
+                let indices = indices.iter().map(Some).chain(job.array().is_none().then_some(None));
+                let completed = outcome.state == EndState::Completed;
+                self.ends.extend(indices.map(|index| (Work { family: job.family(), index }, completed)));
+            }
             let highest =
                 self.jobs.get(&job.id).map_or(job.status.attempt, |(_, before)| job.status.attempt.max(*before));
             self.jobs.insert(job.id, (job.clone(), highest));

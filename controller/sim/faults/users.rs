@@ -9,11 +9,12 @@ use muster_core::verbs::{AccountEdit, Action, Caller, Change, JobUpdate, Reserva
 use muster_engine::requests::By;
 use muster_engine::requests::admin::SetLicenseTotal;
 use muster_engine::requests::jobs::{ControlJobs, Submit};
-use muster_engine::requests::steps::{CreateStep, Try};
+use muster_engine::requests::lookups::{Looked, WithHistory};
+use muster_engine::requests::steps::{CreateStep, StepAnswer};
 use muster_model::{Gid, JobId, RunKey, Span, StepId, Uid};
 use muster_proto::pb;
 use muster_wire::request;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::controller::CORES;
 use crate::host::HostId;
@@ -22,12 +23,18 @@ use crate::truth::Truth;
 use crate::world::{TROUBLE, World};
 
 const RETRY: Span = Span(1000);
+/// No job leaves memory sooner after its submission.
+const FIRST_FORGOTTEN: Span = Span::from_secs(120);
+/// Of a job that comes when its targets are leaving memory.
+const LATE_KEY: u64 = 99;
 
 #[derive(Default)]
 pub struct Users {
     /// By idempotency key: the ids that were printed, and how many jobs each stands for.
     pub acknowledged: BTreeMap<u64, (JobId, u32)>,
     pub unanswered: u32,
+    /// The arrays of `bulk.rs`.
+    pub bulk: Vec<JobId>,
     /// The jobs that somebody has asked to have run again.
     pub requeued: BTreeSet<JobId>,
     /// The keys of submissions that were made after a backup which was then restored.
@@ -78,6 +85,14 @@ impl World {
                 world.sbatch(submission);
             });
         }
+        if self.dice.one_in(10) {
+            self.users.unanswered += 1;
+            let delay = FIRST_FORGOTTEN + Span(self.dice.below(TROUBLE.0));
+            self.after(delay, |world| {
+                let submission = world.invent(LATE_KEY);
+                world.sbatch(submission);
+            });
+        }
         for key in 100..self.dice.between(100, 103).into() {
             self.within(TROUBLE.0, move |world| world.scontrol(key));
         }
@@ -97,9 +112,13 @@ impl World {
         let modes = ["auto", "incremental", if is_limited { "auto" } else { "all" }];
         let retries = dice.one_in(6).then_some(1);
         let counts_tasks = dice.one_in(4);
+        let kind = dice
+            .pick(&["afterany", "afterany", "afterok", "afternotok", "after", "aftercorr", "aftercorr"])
+            .unwrap_or_default();
         let targets: Vec<String> =
             (0..dice.between(1, 3)).filter_map(|_| dice.pick(&earlier)).map(|job| job.to_string()).collect();
-        let dependency = (!targets.is_empty()).then(|| format!("afterany:{}", targets.join(":")));
+        let singleton = if dice.one_in(8) { ",singleton" } else { "" };
+        let dependency = (!targets.is_empty()).then(|| format!("{kind}:{}{singleton}", targets.join(":")));
         let first = pb::JobRequest {
             partition: Some(partition.into()),
             min_nodes: (!counts_tasks).then_some(nodes),
@@ -110,11 +129,12 @@ impl World {
             acquire: dice.pick(&modes).map(String::from),
             requeue: Some(retries.is_some() || !dice.one_in(4)),
             retries,
-            dependency: dependency.clone().filter(|_| dice.one_in(5)),
+            dependency: dependency.clone().filter(|_| key == LATE_KEY || dice.one_in(3)),
+            kill_on_invalid_dependency: Some(true),
             ..Default::default()
         };
         let mut parts = vec![first.clone()];
-        match dice.below(8) {
+        match dice.below(if key == LATE_KEY { 2 } else { 8 }) {
             0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
             1 if nodes < self.controller.nodes_in(partition).min(3) => {
                 let dependency = dependency.filter(|_| dice.one_in(2));
@@ -132,7 +152,8 @@ impl World {
             return;
         }
         let is_heard = !self.goes_wrong(8);
-        self.command(by_root(Submit::new(submission.clone()).unwrap()), move |world, answer| {
+        self.truth.dependencies.insert(key, submission.parts[0].dependency.clone().unwrap_or_default());
+        self.submit(WithHistory::new(Submit::new(submission.clone()).unwrap()), move |world, answer| {
             match answer {
                 Ok(reply) if is_heard => {
                     let jobs = if submission.parts[0].array.is_some() { 3 } else { submission.parts.len() as u32 };
@@ -149,6 +170,30 @@ impl World {
                 Err(status) => world.require(false, || format!("a job that could run was refused: {status}")),
             }
             world.after(RETRY, |world| world.sbatch(submission));
+        });
+    }
+
+    /// Jobs may leave memory while their history is read.
+    pub fn submit(
+        &mut self,
+        request: WithHistory<Submit>,
+        then: impl FnOnce(&mut Self, Result<pb::SubmitReply, Status>) + Send + 'static,
+    ) {
+        let starts = self.controller.starts;
+        self.command(by_root(request), move |world, answer| match answer {
+            Ok(Looked::NeedsHistory(mut request)) => {
+                world.summary.lookups += 1;
+                request.read(&world.controller.disk.history()).unwrap();
+                world.within(3000, move |world| {
+                    if world.controller.starts == starts {
+                        world.submit(*request, then);
+                    } else {
+                        then(world, Err(Status::unavailable("the controller has restarted")));
+                    }
+                });
+            }
+            Ok(Looked::Done(reply)) => then(world, Ok(reply)),
+            Err(status) => then(world, Err(status)),
         });
     }
 
@@ -267,9 +312,13 @@ impl World {
         let launcher = Launcher { host: None, port: 1, key, submit_line: "srun".into() };
         let parts = [StepRequest { job: run.job, ..StepRequest::default() }].into();
         self.command(by_root(CreateStep { parts, launcher, is_immediate: false }), move |world, answer| match answer {
-            Ok(Try::Later(change)) => world.when_job_changes(change, again),
+            Ok(StepAnswer::Waiting(later)) => world.await_reply(later, move |world, reply| {
+                if reply.is_none_or(|reply| reply.is_err_and(|status| status.code() == Code::Unavailable)) {
+                    world.after(Span(1), again);
+                }
+            }),
             Err(status) if status.code() == Code::Unavailable => world.after(RETRY, again),
-            Ok(Try::Done(_)) | Err(_) => {}
+            Ok(StepAnswer::Made(_)) | Err(_) => {}
         });
     }
 }

@@ -1,4 +1,4 @@
-//! `sbatch --wait` and waiting `srun`s: commands that the engine must wake.
+//! `sbatch --wait`, waiting `srun`s and long commands: commands that the engine must wake.
 
 use muster_core::verbs::Selector;
 use muster_engine::requests::jobs::{WatchJob, ending_of};
@@ -11,17 +11,19 @@ use tokio::sync::{oneshot, watch};
 use tonic::Code;
 
 use crate::users::by_root;
-use crate::world::{Deed, World};
+use crate::world::World;
 
 const RETRY: Span = Span(1000);
+
+type Poll = Box<dyn FnMut(&mut World) -> bool>;
 
 #[derive(Default)]
 pub struct Waiters {
     /// The jobs whose waiters have yet to hear of an end.
     pub untold: Vec<JobId>,
     watching: Vec<(JobId, WatcherId, watch::Receiver<pb::JobNews>)>,
-    /// What to do when a job next changes.
-    steps: Vec<(oneshot::Receiver<()>, Deed)>,
+    /// Each takes its reply and returns true, if that has come or never will.
+    replies: Vec<Poll>,
 }
 
 impl World {
@@ -46,8 +48,23 @@ impl World {
         self.waiters.untold.retain(|&untold| untold != job);
     }
 
-    pub fn when_job_changes(&mut self, change: oneshot::Receiver<()>, deed: impl FnOnce(&mut Self) + 'static) {
-        self.waiters.steps.push((change, Box::new(deed)));
+    /// `then` gets `None` if the controller has dropped the request.
+    pub fn await_reply<T: 'static>(
+        &mut self,
+        mut receiver: oneshot::Receiver<T>,
+        then: impl FnOnce(&mut Self, Option<T>) + 'static,
+    ) {
+        let mut then = Some(then);
+        self.waiters.replies.push(Box::new(move |world| {
+            let reply = match receiver.try_recv() {
+                Err(TryRecvError::Empty) => return false,
+                reply => reply.ok(),
+            };
+            if let Some(then) = then.take() {
+                then(world, reply);
+            }
+            true
+        }));
     }
 
     /// After each turn, and when the controller has died.
@@ -64,15 +81,14 @@ impl World {
                 self.waiters.watching.push((job, watcher, news));
             }
         }
-        for (mut change, deed) in std::mem::take(&mut self.waiters.steps) {
-            match change.try_recv() {
-                Err(TryRecvError::Empty) => self.waiters.steps.push((change, deed)),
-                Ok(()) | Err(TryRecvError::Closed) => self.after(Span(1), deed),
+        for mut poll in std::mem::take(&mut self.waiters.replies) {
+            if !poll(self) {
+                self.waiters.replies.push(poll);
             }
         }
     }
 
-    pub fn has_waiting_steps(&self) -> bool {
-        !self.waiters.steps.is_empty()
+    pub fn awaits_replies(&self) -> bool {
+        !self.waiters.replies.is_empty()
     }
 }

@@ -43,6 +43,10 @@ pub struct Summary {
     pub migrations: u64,
     /// Ends that `sbatch --wait` was told of as they came.
     pub ends_watched: u64,
+    /// Times that a dependency needed history.
+    pub lookups: u64,
+    /// Commands that took several turns.
+    pub long_commands: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -107,6 +111,7 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
     world.start_controller();
     world.power_on_fixed_hosts();
     world.plan_users();
+    world.plan_bulk_work();
     world.plan_mischief();
     world.plan_restores();
     world.live();
@@ -196,6 +201,8 @@ mod tests {
         assert!(total(|summary| summary.failed_commits) > 30);
         assert!(total(|summary| summary.migrations) > 30);
         assert!(total(|summary| summary.ends_watched) > 100);
+        assert!(total(|summary| summary.lookups) > 10);
+        assert!(total(|summary| summary.long_commands) > 30);
         assert!(total(|summary| summary.dead_nodes) > 10);
     }
 

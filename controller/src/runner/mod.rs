@@ -3,6 +3,7 @@
 
 mod clock;
 mod handle;
+mod purge;
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -27,6 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Runner {
     engine: Engine,
+    handle: Handle,
     clock: Clock,
     providers: Providers,
     hooks: Hooks,
@@ -38,9 +40,10 @@ pub struct Runner {
 
 impl Runner {
     /// Hooks will run on the runtime of the calling thread.
-    pub fn new(engine: Engine, clock: Clock, providers: Providers, metrics: Metrics) -> Self {
+    pub fn new(engine: Engine, handle: Handle, clock: Clock, providers: Providers, metrics: Metrics) -> Self {
         Self {
             engine,
+            handle,
             clock,
             providers,
             hooks: Hooks::start(),
@@ -60,9 +63,9 @@ impl Runner {
             };
             self.read_clock(pause);
 
-            let began = Instant::now();
+            let turn_began = Instant::now();
             let more =
-                std::iter::from_fn(|| (began.elapsed() < REQUEST_INTAKE).then(|| inbox.try_recv().ok()).flatten());
+                std::iter::from_fn(|| (turn_began.elapsed() < REQUEST_INTAKE).then(|| inbox.try_recv().ok()).flatten());
             for work in first.into_iter().chain(more) {
                 match work {
                     Work::Request(hand_over) => hand_over(&mut self.engine),
@@ -78,7 +81,10 @@ impl Runner {
             if pass > LONG_PASS {
                 self.next_pass = Instant::now() + began.elapsed().min(3 * pass);
             }
-            self.engine.tidy()?;
+            if let Some(output) = self.engine.tidy()? {
+                self.carry_out(output);
+            }
+            self.metrics.turn(turn_began.elapsed());
         }
     }
 
@@ -140,11 +146,13 @@ impl Runner {
     }
 
     fn carry_out(&self, output: Output) {
-        let hooks = &self.engine.core().state().config.hooks;
+        let config = &self.engine.core().state().config;
+        let hooks = &config.hooks;
         match output {
             Output::Launch(call) => self.providers.launch(&self.engine, call),
             Output::Release(group, instances) => self.providers.release(&self.engine, group, instances),
             Output::List(listing) => self.providers.list(&self.engine, listing),
+            Output::PlanPurge(order) => purge::plan(&self.handle, muster_store::path_in(&config.state_dir), order),
             Output::Mail(mail) => self.hooks.mail(hooks.mail.as_deref(), mail),
             Output::Event(event) => {
                 if let Some(program) = &hooks.events {

@@ -9,6 +9,8 @@ use muster_core::verbs::{JobState, Selector};
 use muster_engine::Input;
 use muster_engine::requests::jobs::{AuthorizeScriptRead, ControlJobs, Explain, Submit, WatchJob, ending_of};
 use muster_engine::requests::listing::Ping;
+use muster_engine::requests::lookups::{Depending, Looked, WithHistory};
+use muster_engine::requests::{By, Command};
 use muster_model::{JobId, Span, Timestamp};
 use muster_proto::pb;
 use muster_wire::{explain as explanations, jobs, request, status};
@@ -42,7 +44,27 @@ pub async fn submit(shared: &Arc<Shared>, call: Call, request: pb::SubmitRequest
     if let Some(reply) = earlier_try(shared, &call, &request).await? {
         return Ok(reply);
     }
-    shared.engine.command(call.asks(Submit::new(request)?)).await
+    with_history::<Submit>(shared, &call, Submit::new(request)?).await
+}
+
+/// Reads what the engine asks for of the jobs that the request depends on.
+async fn with_history<T: Depending>(
+    shared: &Shared,
+    call: &Call,
+    request: T,
+) -> Result<<By<T> as Command>::Answer, Status>
+where
+    By<T>: Command,
+{
+    let mut request = WithHistory::new(request);
+    loop {
+        match shared.engine.command::<By<WithHistory<T>>>(call.asks(request)).await? {
+            Looked::Done(answer) => return Ok(answer),
+            Looked::NeedsHistory(mut again) => {
+                request = shared.read_history(move |history| again.read(&history).map(|()| *again)).await?;
+            }
+        }
+    }
 }
 
 /// The records of a job, with all its tasks or parts.
@@ -94,7 +116,13 @@ pub async fn control_jobs(
 ) -> Result<pb::ControlJobsReply, Status> {
     let action = request::action(request.action).map_err(status)?;
     let control = ControlJobs { filter: request.filter.unwrap_or_default(), action, key: request.idempotency_key };
-    shared.engine.command(call.asks(control)).await
+    let shared = shared.clone();
+    // It goes on if its caller hangs up, and counts against that user's calls until it is done.
+    let task = tokio::spawn(async move {
+        let reply = with_history::<ControlJobs>(&shared, &call, control).await?;
+        reply.await.map_err(|_| Status::unavailable("the controller has read its state again"))
+    });
+    task.await.map_err(|error| Status::internal(error.to_string()))?
 }
 
 pub async fn get_script(shared: &Arc<Shared>, call: Call, request: pb::JobSelector) -> Result<pb::Script, Status> {

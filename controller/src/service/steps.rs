@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::domain::Usage;
-use muster_engine::requests::steps::{AskUsage, CreateStep, DescribeSteps, GetAllocation, Try};
+use muster_engine::requests::steps::{AskUsage, CreateStep, DescribeSteps, GetAllocation, StepAnswer, Try};
 use muster_model::StepId;
 use muster_proto::pb;
 use muster_wire::{request, status, steps};
@@ -19,18 +19,6 @@ use super::callers::Call;
 /// A node that has not answered by then is left out of the figures.
 const USAGE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `None` once it is worth trying again.
-async fn done_or_wait<T>(tried: Try<T>, call: &mut Call) -> Option<T> {
-    match tried {
-        Try::Done(answer) => Some(answer),
-        Try::Later(change) => {
-            call.yield_turn();
-            let _ = change.await;
-            None
-        }
-    }
-}
-
 pub async fn get_allocation(
     shared: &Arc<Shared>,
     mut call: Call,
@@ -38,9 +26,12 @@ pub async fn get_allocation(
 ) -> Result<pb::Allocation, Status> {
     let get = GetAllocation(request::selector(&request).map_err(status)?);
     loop {
-        let tried = shared.engine.query(call.asks(get.clone())).await?;
-        if let Some(allocation) = done_or_wait(tried, &mut call).await {
-            return Ok(allocation);
+        match shared.engine.query(call.asks(get.clone())).await? {
+            Try::Done(allocation) => return Ok(allocation),
+            Try::Later(change) => {
+                call.yield_turn();
+                let _ = change.await;
+            }
         }
     }
 }
@@ -56,9 +47,14 @@ pub async fn create_step(
         is_immediate: request.immediate,
     };
     loop {
-        let tried = shared.engine.command(call.asks(create.clone())).await?;
-        if let Some(reply) = done_or_wait(tried, &mut call).await {
-            return Ok(reply);
+        match shared.engine.command(call.asks(create.clone())).await? {
+            StepAnswer::Made(reply) => return Ok(reply),
+            StepAnswer::Waiting(later) => {
+                call.yield_turn();
+                if let Ok(reply) = later.await {
+                    return reply;
+                }
+            }
         }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) fn apply(connection: &mut Connection, set: &WriteSet) -> Result<(), E
     Ok(transaction.commit()?)
 }
 
-fn day(time: Timestamp) -> i64 {
+pub(crate) fn day(time: Timestamp) -> i64 {
     time.0 / Span::from_days(1).0 as i64
 }
 
@@ -54,7 +54,8 @@ impl Writer<'_> {
                 self.run("DELETE FROM records WHERE kind = ? AND key = ?", params![kind.name(), key])
             }
             Write::PutContent(key, body) => {
-                self.run("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", params![key, self.today, &body[..]])
+                let sql = "INSERT INTO contents VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET day = ?2 WHERE day < ?2";
+                self.run(sql, params![key, self.today, &body[..]])
             }
             Write::PutJob(row) => self.put_job(row),
             // Most changes touch no index, and each index that is left alone is a page less to sync.
@@ -83,20 +84,14 @@ impl Writer<'_> {
                 self.run("DELETE FROM conditions WHERE job = ? AND condition = ?", params![job.0, &condition[..]])
             }
             Write::DeleteConditions(job) => self.run("DELETE FROM conditions WHERE job = ?", [job.0]),
-            Write::DeleteContentsUnusedSince(time) => {
-                // Of the jobs that had ended by then, those that cannot be read are left.
-                let users = ["jobs_live WHERE live", "jobs_by_time WHERE ended < ?2"];
-                let mut in_use = Vec::new();
-                for column in ["shape", "labels", "script", "context"] {
-                    in_use.extend(
-                        users.map(|users| {
-                            format!("SELECT {column} FROM jobs INDEXED BY {users} AND {column} IS NOT NULL")
-                        }),
-                    );
-                }
+            Write::PurgeSteps { job, last } => {
                 let sql =
-                    format!("DELETE FROM contents WHERE day < ?1 AND digest NOT IN ({})", in_use.join(" UNION ALL "));
-                self.run(&sql, [day(*time), time.0])
+                    "DELETE FROM steps WHERE job = ?1 AND step <= ?2 AND NOT (SELECT live FROM jobs WHERE key = ?1)";
+                self.run(sql, params![job, last.0])
+            }
+            Write::PurgeJob(key) => self.run("DELETE FROM jobs WHERE key = ? AND NOT live", [key]),
+            Write::PurgeContent { key, unused_since } => {
+                self.run("DELETE FROM contents WHERE digest = ? AND day < ?", params![key, day(*unused_since)])
             }
             Write::Probe => {
                 self.run("INSERT OR REPLACE INTO records VALUES ('probe', 0, randomblob(262144))", [])?;

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
-use muster_core::domain::{Account, Accounts, Condition, Digest, Job, Labels, Member, Name, Shape, Step, Target, When};
+use muster_core::domain::{
+    Account, Accounts, Condition, Dependency, Digest, Gates, Job, Labels, Member, Name, Revision, Shape, Status, Step,
+};
 use muster_core::state::Site;
 use muster_core::{Changes, State};
 use muster_model::{JobId, RunKey, StepId, Timestamp};
@@ -24,8 +26,11 @@ impl WriteSet {
             writer.site(earlier, &state.site);
         }
         writer.jobs(state, changes);
-        for (&id, earlier) in &changes.earlier_conditions {
-            writer.conditions(id, earlier, state.job(id).map_or(&[], Job::conditions));
+        for (id, revision) in changes.revisions.iter().filter(|(id, _)| !changes.dependencies.contains(id)) {
+            writer.revision(*id, revision);
+        }
+        for &id in &changes.dependencies {
+            writer.dependency(id, state.job(id).and_then(Job::dependency));
         }
         Self { at, writes: writer.writes }
     }
@@ -203,42 +208,35 @@ impl<'a> Writer<'a> {
         self.writes.push(Write::PutStep { job: row_key(run), step: id, is_running, body: encode(step) });
     }
 
-    /// Progress only drops conditions and marks them as failed. After any other change, all are written again.
-    fn conditions(&mut self, job: JobId, before: &[Condition], now: &[Condition]) {
-        let identity = |condition: &Condition| (condition.when, condition.target);
-        let has_failed: HashMap<(When, Target), bool> = now.iter().map(|one| (identity(one), one.failed)).collect();
-        let updated =
-            |earlier: &Condition| Some(Condition { failed: *has_failed.get(&identity(earlier))?, ..*earlier });
-        let name = |one: &Condition| stored::to_json(&(one.when.to_stored(), one.target.to_stored()));
-
-        let is_progress = !now.is_empty() && before.iter().filter_map(updated).eq(now.iter().copied());
-        if !is_progress {
-            if !before.is_empty() {
-                self.writes.push(Write::DeleteConditions(job));
-            }
-            for (rank, one) in (0..).zip(now) {
-                self.writes.push(Write::PutCondition { job, condition: name(one), rank, failed: one.failed });
-            }
-            return;
+    fn dependency(&mut self, job: JobId, dependency: Option<&Dependency>) {
+        self.writes.push(Write::DeleteConditions(job));
+        for (rank, one) in (0..).zip(dependency.into_iter().flat_map(Dependency::as_written)) {
+            self.writes.push(Write::PutCondition { job, condition: condition_key(&one), rank, failed: one.failed });
         }
-        for earlier in before {
-            match updated(earlier) {
-                None => self.writes.push(Write::DeleteCondition { job, condition: name(earlier) }),
-                Some(Condition { failed, .. }) if failed != earlier.failed => {
-                    self.writes.push(Write::SetConditionFailed { job, condition: name(earlier), failed });
-                }
-                Some(_) => {}
-            }
+    }
+
+    fn revision(&mut self, job: JobId, Revision { met, marked }: &Revision) {
+        for one in met {
+            self.writes.push(Write::DeleteCondition { job, condition: condition_key(one) });
+        }
+        for one in marked {
+            self.writes.push(Write::SetConditionFailed { job, condition: condition_key(one), failed: one.failed });
         }
     }
 }
 
+fn condition_key(condition: &Condition) -> Bytes {
+    stored::to_json(&(condition.when.to_stored(), condition.target.to_stored()))
+}
+
 fn status(job: &Job, is_live: bool) -> Bytes {
-    let mut status = job.status.to_stored();
-    if is_live && let Some(dependency) = &mut status.gates.dependency {
-        dependency.conditions.clear();
-    }
-    stored::to_json(&status)
+    let status = &job.status;
+    let Some(dependency) = job.dependency().filter(|_| is_live) else { return encode(status) };
+    // Its conditions have rows of their own, and may be too many to copy at each change.
+    let dependency = Some(Box::new(Dependency::new(dependency.any, [])));
+    let gates = Gates { dependency, failed_launch: status.gates.failed_launch.clone(), ..status.gates };
+    let member = status.member.clone();
+    encode(&Status { gates, member, ticket: status.ticket.clone(), life: status.life.clone(), ..*status })
 }
 
 /// The names that only one of the two has, or under which they have different values.

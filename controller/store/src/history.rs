@@ -13,7 +13,7 @@ use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
 use crate::write_set::ContentKey;
 use crate::{Error, NOT_ENDED, Store, WAITING_TASKS, content, content_key, open_read_only};
 
-pub struct History(Connection);
+pub struct History(pub(crate) Connection);
 
 #[derive(Debug, Clone, Default)]
 pub struct Query {
@@ -83,20 +83,6 @@ impl Store {
         let ended: Option<i64> = self.connection.prepare_cached(sql)?.query_row([id.0], |row| row.get(0))?;
         Ok(ended.map(Timestamp))
     }
-
-    /// What became of a dependency's target. `None` if there was no such job, or it has been purged.
-    pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
-        let connection = &self.connection;
-        let jobs: Vec<Status> = match target {
-            Target::Job(id) | Target::Array(id) => {
-                let keys = latest(&family(connection, id)?).into_values();
-                keys.map(|key| status_at(connection, key)).collect::<Result<_, _>>()?
-            }
-            Target::Task(array, index) => task(connection, array, index)?.into_iter().collect(),
-            Target::Namesakes => Vec::new(),
-        };
-        Ok(Past::of(&jobs))
-    }
 }
 
 impl History {
@@ -111,6 +97,27 @@ impl History {
 
     pub fn content(&self, digest: Digest) -> Result<Option<Bytes>, Error> {
         content(&self.0, content_key(digest))
+    }
+
+    /// What became of a dependency's target, as far as that has left memory. `None` if none of it has, if there was no
+    /// such job, or if it has been purged.
+    pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
+        let connection = self.0.unchecked_transaction()?;
+        match target {
+            Target::Job(id) | Target::Array(id) => {
+                let mut statement = connection.prepare_cached("SELECT status FROM jobs WHERE key = ? AND NOT live")?;
+                let mut read =
+                    |key: i64| statement.query_row([key], |row| Ok(decode_at(row, 0))).optional()?.transpose();
+                // One at a time, since an array may have millions.
+                let mut failure = Ok(());
+                let keys = latest(&family(&connection, id)?).into_values();
+                let past =
+                    Past::of(keys.map_while(|key| read(key).map_err(|error| failure = Err(error)).ok()).flatten());
+                failure.map(|()| past)
+            }
+            Target::Task(array, index) => Ok(Past::of(task(&connection, array, index)?)),
+            Target::Namesakes => Ok(None),
+        }
     }
 
     /// The job that has left memory and was submitted with this idempotency key, no earlier than `since`.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use muster_core::domain::{Condition, Job, Labels, Shape, Status, Step};
+use muster_core::domain::{Condition, Dependency, Job, Labels, Shape, Status, Step};
 use muster_model::{JobId, StepId};
 use rusqlite::{Connection, Row, params};
 
@@ -46,7 +46,7 @@ impl JobReader {
         let mut status: Status = decode_at(row, 3)?;
         let is_live: bool = row.get(4)?;
         if is_live && let Some(dependency) = &mut status.gates.dependency {
-            dependency.conditions = conditions(connection, id)?;
+            **dependency = Dependency::new(dependency.any, conditions(connection, id)?);
         }
         if is_live && let Some(run) = status.life.run_mut() {
             run.steps = running_steps(connection, key)?;

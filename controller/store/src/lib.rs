@@ -27,7 +27,7 @@ pub use history::{History, Progress, Query, StoredJob};
 pub use load::Loaded;
 use muster_core::domain::Digest;
 use muster_model::RunKey;
-pub use purge::Purge;
+pub use purge::{Purge, PurgeOrder};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 pub use write_set::WriteSet;
 

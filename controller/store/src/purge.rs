@@ -1,73 +1,121 @@
-//! Dropping old history, after writing it to an archive if there is one.
+//! Dropping old history, after writing it to an archive if there is one. All but the deleting is done on a connection that
+//! only reads, so the engine waits neither for the search nor for the archive's disk.
 
+use std::collections::VecDeque;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{BufWriter, Write as _};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use muster_core::State;
-use muster_core::domain::Job;
-use muster_model::{StepId, Timestamp};
+use muster_core::domain::{Job, Name};
+use muster_model::{StepId, Timestamp, hostlist};
 use serde_json::json;
 
+use crate::apply::day;
 use crate::jobs::{JOB_COLUMNS, JobReader, ended_steps, job_id};
 use crate::stored::{self, Storable};
 use crate::write_set::{Write, WriteSet};
-use crate::{Error, Store, row_key};
+use crate::{Error, History, row_key};
 
-/// Few enough that requests are not held up.
+/// Of jobs for one plan, and of rows for one transaction. Few enough that requests are not held up.
 const BATCH: usize = 500;
 
-/// Some of the jobs that ended before a time.
+pub struct PurgeOrder {
+    /// Jobs that ended before this go.
+    pub before: Timestamp,
+    pub archive_dir: Option<PathBuf>,
+    /// By node id.
+    pub node_names: Vec<Name>,
+}
+
+/// What is to be deleted. Its jobs are in the archive already.
+#[derive(Default)]
 pub struct Purge {
-    jobs: Vec<Job>,
-    before: Timestamp,
+    /// Each with the number of rows that it deletes.
+    writes: VecDeque<(Write, usize)>,
+    /// Another plan may find more.
+    pub has_more: bool,
 }
 
 impl Purge {
-    pub fn has_more(&self) -> bool {
-        self.jobs.len() == BATCH
-    }
-
-    pub fn write_set(&self, at: Timestamp) -> WriteSet {
-        let mut writes: Vec<Write> = self.jobs.iter().map(|job| Write::DeleteJob(row_key(job.run_key()))).collect();
-        if !self.has_more() {
-            writes.push(Write::DeleteContentsUnusedSince(self.before));
+    /// `None` when all is done.
+    pub fn next_write_set(&mut self, at: Timestamp) -> Option<WriteSet> {
+        let mut writes = Vec::new();
+        let mut rows = 0;
+        while rows < BATCH
+            && let Some((write, count)) = self.writes.pop_front()
+        {
+            writes.push(write);
+            rows += count;
         }
-        WriteSet { at, writes }
+        (!writes.is_empty()).then_some(WriteSet { at, writes })
     }
 }
 
-impl Store {
-    /// Only reads. A job that cannot be read is kept, since it cannot be archived.
-    pub fn plan_purge(&self, before: Timestamp) -> Result<Purge, Error> {
+impl History {
+    /// The next batch of jobs; or, when there are none, what only they have used.
+    pub fn plan_purge(&self, order: &PurgeOrder) -> Result<Purge, Error> {
+        let jobs = self.jobs_ended_before(order.before)?;
+        if jobs.is_empty() {
+            return Ok(Purge { writes: self.unused_contents(order.before)?, has_more: false });
+        }
+        if let Some(folder) = &order.archive_dir {
+            self.archive(&jobs, &order.node_names, folder)?;
+        }
+        let mut writes = VecDeque::new();
+        for job in jobs.iter().map(|job| row_key(job.run_key())) {
+            let mut statement = self.0.prepare_cached("SELECT step FROM steps WHERE job = ? ORDER BY step")?;
+            let steps: Vec<u32> = statement.query_map([job], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            for steps in steps.chunks(BATCH) {
+                writes.push_back((Write::PurgeSteps { job, last: StepId(steps[steps.len() - 1]) }, steps.len()));
+            }
+            writes.push_back((Write::PurgeJob(job), 1));
+        }
+        Ok(Purge { writes, has_more: true })
+    }
+
+    /// A job that cannot be read is kept, since it cannot be archived.
+    fn jobs_ended_before(&self, before: Timestamp) -> Result<Vec<Job>, Error> {
         let sql = format!("SELECT {JOB_COLUMNS} FROM jobs INDEXED BY jobs_by_time WHERE ended < ? AND NOT live");
-        let mut statement = self.connection.prepare_cached(&sql)?;
+        let mut statement = self.0.prepare_cached(&sql)?;
         let mut rows = statement.query([before.0])?;
         let mut reader = JobReader::default();
         let mut jobs = Vec::new();
         while jobs.len() < BATCH
             && let Some(row) = rows.next()?
         {
-            match reader.read(&self.connection, row) {
+            match reader.read(&self.0, row) {
                 Err(Error::Unreadable(cause)) => {
                     tracing::error!("job {} is not purged, because it cannot be read: {cause}", job_id(row.get(0)?))
                 }
                 job => jobs.push(job?),
             }
         }
-        Ok(Purge { jobs, before })
+        Ok(jobs)
+    }
+
+    /// Those that no job in memory uses, and none has used since the day of `before`.
+    fn unused_contents(&self, before: Timestamp) -> Result<VecDeque<(Write, usize)>, Error> {
+        // Of the jobs that had ended by then, those that cannot be read are left.
+        let users = ["jobs_live WHERE live", "jobs_by_time WHERE ended < ?2"];
+        let mut in_use = Vec::new();
+        for column in ["shape", "labels", "script", "context"] {
+            in_use.extend(
+                users.map(|users| format!("SELECT {column} FROM jobs INDEXED BY {users} AND {column} IS NOT NULL")),
+            );
+        }
+        let sql =
+            format!("SELECT digest FROM contents WHERE day < ?1 AND digest NOT IN ({})", in_use.join(" UNION ALL "));
+        let write = |row: &rusqlite::Row| Ok((Write::PurgeContent { key: row.get(0)?, unused_since: before }, 1));
+        Ok(self.0.prepare(&sql)?.query_map([day(before), before.0], write)?.collect::<Result<_, _>>()?)
     }
 
     /// Comes before the purge is applied: a crash in between repeats lines, and loses none.
-    pub fn archive(&self, purge: &Purge, state: &State, folder: &Path) -> Result<(), Error> {
-        if purge.jobs.is_empty() {
-            return Ok(());
-        }
+    fn archive(&self, jobs: &[Job], node_names: &[Name], folder: &Path) -> Result<(), Error> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let file = OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join("jobs.jsonl"))?;
         let length = file.metadata()?.len();
-        if let Err(error) = self.write_lines(&file, state, &purge.jobs) {
+        if let Err(error) = self.write_lines(&file, node_names, jobs) {
             // Half a line would spoil the next.
             let _ = file.set_len(length);
             return Err(error);
@@ -76,12 +124,12 @@ impl Store {
     }
 
     /// A line for each job. Its steps come last, and are read in pieces.
-    fn write_lines(&self, file: &File, state: &State, jobs: &[Job]) -> Result<(), Error> {
+    fn write_lines(&self, file: &File, node_names: &[Name], jobs: &[Job]) -> Result<(), Error> {
         let mut out = BufWriter::new(file);
         for job in jobs {
             let fields = json!({
                 "id": job.id,
-                "nodes": job.life().run().map(|run| state.hostlist(run.all_nodes())),
+                "nodes": job.life().run().map(|run| hostlist::compress(run.all_nodes().filter_map(|node| node_names.get(node.0 as usize)))),
                 "request": stored::request::Shape::of(&job.shape),
                 "labels": job.labels.to_stored(),
                 "status": job.status.to_stored(),
@@ -93,7 +141,7 @@ impl Store {
             let mut next_step = Some(StepId(0));
             while let Some(first) = next_step {
                 let mut steps = Vec::new();
-                next_step = ended_steps(&self.connection, row_key(job.run_key()), first, &mut steps)?;
+                next_step = ended_steps(&self.0, row_key(job.run_key()), first, &mut steps)?;
                 for (id, step) in steps {
                     write!(out, "{separator}{}", json!([id.0, step.to_stored()]))?;
                     separator = ",";

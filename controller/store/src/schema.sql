@@ -21,7 +21,7 @@ CREATE TABLE records (
 -- What jobs share, stored once: requests, labels, scripts and environments.
 CREATE TABLE contents (
     digest BLOB NOT NULL UNIQUE,
-    -- The last day on which a job that uses it went to history, for purging.
+    -- The last day on which a job that uses it was stored or went to history, for purging.
     day INTEGER NOT NULL,
     body BLOB NOT NULL
 );

@@ -243,8 +243,8 @@ fn a_missing_task_counts_as_failed_until_it_can_be_read_again() {
     let filter = JobFilter { jobs: vec![task], ..JobFilter::default() };
     core.control(
         &Caller { user: owner, groups: Vec::new(), launched_node: None },
-        &filter,
-        &Action::Hold { for_owner: true },
+        filter,
+        Action::Hold { for_owner: true },
         0,
     );
     commit(&mut store, &mut core);
@@ -260,16 +260,50 @@ fn a_missing_task_counts_as_failed_until_it_can_be_read_again() {
     }
 }
 
+const LATE: Timestamp = Timestamp::from_secs(4_000_000_000);
+
+fn plan_purge(folder: &tempfile::TempDir) -> Purge {
+    let order = PurgeOrder { before: LATE, archive_dir: None, node_names: Vec::new() };
+    History::open(&path_in(folder.path())).unwrap().plan_purge(&order).unwrap()
+}
+
+/// Returns the number of transactions.
+fn carry_out(store: &mut Store, mut purge: Purge) -> usize {
+    std::iter::from_fn(|| purge.next_write_set(LATE)).map(|write_set| store.apply(&write_set).unwrap()).count()
+}
+
+fn count(store: &Store, rows: &str) -> u32 {
+    store.connection.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
+}
+
 #[test]
 fn purging_keeps_all_of_a_job_that_cannot_be_read() {
-    let (_folder, mut store) = open_fixture("format-1/cluster.db");
+    let (folder, mut store) = open_fixture("format-1/cluster.db");
     let spoil = "UPDATE jobs SET live = 0, ended = 1; UPDATE jobs SET status = x'7b' WHERE key >> 30 = 1";
     store.connection.execute_batch(spoil).unwrap();
-    let late = Timestamp::from_secs(4_000_000_000);
-    store.apply(&store.plan_purge(late).unwrap().write_set(late)).unwrap();
-    let count = |sql: &str| store.connection.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap();
-    assert_eq!(count("SELECT count(*) FROM jobs"), 1);
-    assert_eq!(count("SELECT count(*) FROM contents, jobs WHERE digest IN (shape, labels, script)"), 3);
+    while carry_out(&mut store, plan_purge(&folder)) > 0 {}
+    assert_eq!(count(&store, "jobs"), 1);
+    assert_eq!(count(&store, "contents, jobs WHERE digest IN (shape, labels, script)"), 3);
+}
+
+#[test]
+fn a_purge_deletes_many_steps_in_parts_and_spares_a_script_that_is_submitted_again_meanwhile() {
+    let (folder, mut store) = open_fixture("format-1/cluster.db");
+    let age = "UPDATE jobs SET live = 0, ended = 1;
+               WITH RECURSIVE n(i) AS (SELECT 10 UNION ALL SELECT i + 1 FROM n WHERE i < 2000)
+               INSERT INTO steps SELECT 1 << 30, i, x'', 0 FROM n";
+    store.connection.execute_batch(age).unwrap();
+    let script = Bytes::from("#!/bin/sh\n");
+    let submit = |store: &mut Store, at| {
+        let contents = vec![(digest(&script), script.clone())];
+        store.apply(&WriteSet::of(&State::default(), &Changes::default(), contents, at)).unwrap();
+    };
+    submit(&mut store, Timestamp(1));
+    assert!(carry_out(&mut store, plan_purge(&folder)) >= 4);
+    let contents = plan_purge(&folder);
+    submit(&mut store, LATE);
+    carry_out(&mut store, contents);
+    assert_eq!(["jobs", "steps", "contents"].map(|table| count(&store, table)), [0, 0, 1]);
 }
 
 fn format_1_with(statement: &str) -> tempfile::TempDir {
@@ -323,7 +357,7 @@ fn a_dependencys_progress_writes_only_what_has_changed() {
     commit(&mut store, &mut core);
 
     let filter = JobFilter { jobs: vec![Selector { id: targets[7], ..Selector::default() }], ..JobFilter::default() };
-    core.control(&root, &filter, &Action::Cancel, 0);
+    core.control(&root, filter, Action::Cancel, 0);
     let writes = commit(&mut store, &mut core).writes;
     assert!(writes.len() <= 6 && json!(writes).to_string().len() < 4000, "{writes:?}");
 }
@@ -381,7 +415,7 @@ fn a_query_for_one_family_reads_no_other_rows() {
 
 #[test]
 fn the_past_of_a_task_is_its_own_last_attempt() {
-    let (_folder, mut store) = open_fixture("format-1/cluster.db");
+    let (folder, mut store) = open_fixture("format-1/cluster.db");
     let records = store.load().unwrap().records;
     let model = records.iter().find_map(|record| if let Record::Job(job) = record { Some(job) } else { None }).unwrap();
     let array = JobId(500);
@@ -400,10 +434,11 @@ fn the_past_of_a_task_is_its_own_last_attempt() {
     let changes = Changes { past_attempts, ..Changes::default() };
     store.apply(&WriteSet::of(&State::default(), &changes, Vec::new(), Timestamp(1))).unwrap();
 
-    let completed = |target| store.past(target).unwrap().map(|past| past.completed);
+    let history = History::open(&path_in(folder.path())).unwrap();
+    let completed = |target| history.past(target).unwrap().map(|past| past.completed);
     let tasks = [1, 2, 3, 5].map(|index| completed(Target::Task(array, index)));
     assert_eq!(tasks, [Some(true), Some(false), Some(false), None]);
     assert_eq!((completed(Target::Job(JobId(501))), completed(Target::Task(JobId(501), 1))), (Some(true), None));
-    let whole = store.past(Target::Job(array)).unwrap().unwrap();
+    let whole = history.past(Target::Job(array)).unwrap().unwrap();
     assert_eq!((whole.completed_tasks.to_string(), whole.failed_tasks.to_string()), ("1".into(), "2-4".into()));
 }

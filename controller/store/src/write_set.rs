@@ -55,8 +55,16 @@ pub(crate) enum Write {
         condition: Bytes,
     },
     DeleteConditions(JobId),
-    /// Those that no job in memory uses, and that none has used since this time.
-    DeleteContentsUnusedSince(Timestamp),
+    /// These three are planned ahead, and so spare a job or a content that has come back into use since.
+    PurgeSteps {
+        job: RowKey,
+        last: StepId,
+    },
+    PurgeJob(RowKey),
+    PurgeContent {
+        key: ContentKey,
+        unused_since: Timestamp,
+    },
     /// Takes some room, and gives it back.
     Probe,
 }

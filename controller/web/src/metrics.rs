@@ -34,6 +34,8 @@ pub enum Outcome {
 /// What the controller measures as it works. Clones share the figures.
 #[derive(Clone)]
 pub struct Metrics {
+    turns: Histogram,
+    longest_turn: Gauge<f64, AtomicU64>,
     passes: Histogram,
     commits: Histogram,
     waits: Histograms,
@@ -50,6 +52,8 @@ impl Metrics {
     pub fn new() -> Self {
         let brief = || Histogram::new([0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0]);
         Self {
+            turns: brief(),
+            longest_turn: Gauge::default(),
             passes: brief(),
             commits: brief(),
             waits: Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 4.0, 11))),
@@ -57,6 +61,12 @@ impl Metrics {
                 Histogram::new([0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0])
             }),
         }
+    }
+
+    /// From the engine's thread alone.
+    pub fn turn(&self, took: Duration) {
+        self.turns.observe(took.as_secs_f64());
+        self.longest_turn.set(self.longest_turn.get().max(took.as_secs_f64()));
     }
 
     pub fn pass(&self, took: Duration) {
@@ -80,6 +90,8 @@ impl Metrics {
 
     pub(crate) fn encode(&self, snapshot: &Snapshot) -> String {
         let mut registry = Registry::with_prefix("muster");
+        registry.register("turn_seconds", "Time taken by a turn of the engine", self.turns.clone());
+        registry.register("longest_turn_seconds", "The longest turn since the start", self.longest_turn.clone());
         registry.register("pass_seconds", "Time taken by a scheduling pass", self.passes.clone());
         registry.register("commit_seconds", "Time taken by a commit to the store", self.commits.clone());
         registry.register("job_wait_seconds", "Time that jobs waited before they started", self.waits.clone());

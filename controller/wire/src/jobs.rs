@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use muster_core::Core;
 use muster_core::domain::*;
 use muster_core::sched::Blocker;
 use muster_core::state::InternId;
 use muster_core::verbs::{Caller, JobState, Right, Selector};
+use muster_core::{Controlled, Core, Refusal};
 use muster_model::{Indices, JobId, Memory, StepId, Timestamp, Uid, hostlist};
 use muster_proto::pb;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::request::{STATES, request_of};
-use crate::seconds;
+use crate::{code, seconds};
 
 /// How much of each job is wanted.
 #[derive(Debug, Clone, Copy, Default)]
@@ -82,6 +82,15 @@ pub struct Page<'a> {
 
 pub fn state(state: JobState) -> i32 {
     STATES.iter().find(|(own, _)| *own == state).map_or(0, |&(_, wire)| wire.into())
+}
+
+pub fn controlled(result: Controlled) -> pb::ControlJobsReply {
+    let refusal = |(job, refusal): (String, Refusal)| pb::JobRefusal {
+        job,
+        code: code(&refusal).into(),
+        message: refusal.message,
+    };
+    pb::ControlJobsReply { changed: result.changed, refusals: result.refusals.into_iter().map(refusal).collect() }
 }
 
 pub fn exit(status: ExitStatus) -> pb::ExitStatus {

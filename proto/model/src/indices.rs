@@ -17,38 +17,69 @@ struct Run {
 }
 
 /// A set of indices: `1-3,7,10-20:2`. Its runs are in order and do not interleave.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Indices(Vec<Run>);
+pub struct Indices {
+    runs: Vec<Run>,
+    len: u32,
+}
+
+impl Run {
+    fn len(self) -> u32 {
+        (self.last - self.first) / self.step + 1
+    }
+
+    /// Those below `bound`, and the others.
+    fn cut(self, bound: u64) -> (Option<Self>, Option<Self>) {
+        if bound <= self.first.into() {
+            return (None, Some(self));
+        } else if bound > self.last.into() {
+            return (Some(self), None);
+        }
+        let next = self.first + (bound as u32 - self.first).div_ceil(self.step) * self.step;
+        (Some(Self { last: next - self.step, ..self }), Some(Self { first: next, ..self }))
+    }
+}
+
+/// The same set may be cut into runs in several ways.
+impl PartialEq for Indices {
+    fn eq(&self, other: &Self) -> bool {
+        self.runs == other.runs || self.len == other.len && self.iter().eq(other.iter())
+    }
+}
 
 impl Indices {
+    fn of(runs: Vec<Run>) -> Self {
+        Self { len: runs.iter().map(|run| run.len()).sum(), runs }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.0.iter().flat_map(|run| (run.first..=run.last).step_by(run.step as usize))
+        self.runs.iter().flat_map(|run| (run.first..=run.last).step_by(run.step as usize))
     }
 
     pub fn len(&self) -> u32 {
-        self.0.iter().map(|run| (run.last - run.first) / run.step + 1).sum()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.runs.is_empty()
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&self.0[..])
+        size_of_val(&self.runs[..])
     }
 
     pub fn first(&self) -> Option<u32> {
-        self.0.first().map(|run| run.first)
+        self.runs.first().map(|run| run.first)
     }
 
     pub fn last(&self) -> Option<u32> {
-        self.0.last().map(|run| run.last)
+        self.runs.last().map(|run| run.last)
     }
 
     /// The distance between neighbours where the set is one run, else 1.
     pub fn step(&self) -> u32 {
-        if let [run] = self.0[..] { run.step } else { 1 }
+        if let [run] = self.runs[..] { run.step } else { 1 }
     }
 
     pub fn contains(&self, index: u32) -> bool {
@@ -57,22 +88,61 @@ impl Indices {
 
     pub fn remove(&mut self, index: u32) -> bool {
         let Some(at) = self.position(index) else { return false };
-        let run = self.0[at];
+        let run = self.runs[at];
         let before = (index > run.first).then(|| Run { last: index - run.step, ..run });
         let after = (index < run.last).then(|| Run { first: index + run.step, ..run });
-        self.0.splice(at..=at, before.into_iter().chain(after));
+        self.runs.splice(at..=at, before.into_iter().chain(after));
+        self.len -= 1;
         true
     }
 
-    /// Those that are in `other`, and those that are not.
+    /// Those that are in `other`, and those that are not. It costs the runs, and not the indices, of sets without steps.
     pub fn split(&self, other: &Self) -> (Self, Self) {
-        let (inside, outside): (Vec<u32>, Vec<u32>) = self.iter().partition(|&index| other.contains(index));
-        (inside.into_iter().collect(), outside.into_iter().collect())
+        let mut inside = Vec::new();
+        let mut outside = Vec::new();
+        let mut ranges = other.ranges().peekable();
+        for &run in &self.runs {
+            let mut rest = Some(run);
+            while let Some(run) = rest {
+                while ranges.next_if(|&(_, last)| last < run.first).is_some() {}
+                let Some(&(first, last)) = ranges.peek() else {
+                    outside.push(run);
+                    break;
+                };
+                let (before, from_first) = run.cut(first.into());
+                let (within, after) = from_first.map_or((None, None), |run| run.cut(u64::from(last) + 1));
+                outside.extend(before);
+                inside.extend(within);
+                rest = after;
+            }
+        }
+        (Self::of(inside).with_step(), Self::of(outside).with_step())
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        let (fewer, more) = if self.len < other.len { (self, other) } else { (other, self) };
+        if fewer.len as usize <= more.runs.len() {
+            return fewer.iter().filter(|&index| more.contains(index)).collect();
+        }
+        more.split(fewer).0
+    }
+
+    /// The first and the last index of each stretch without a gap.
+    fn ranges(&self) -> impl Iterator<Item = (u32, u32)> + '_ {
+        self.runs.iter().flat_map(|run| {
+            let (count, width) = if run.step == 1 { (1, run.last - run.first) } else { (run.len(), 0) };
+            (0..count).map(move |at| run.first + at * run.step).map(move |first| (first, first + width))
+        })
+    }
+
+    /// Makes one run of single indices that are evenly spaced.
+    fn with_step(self) -> Self {
+        if self.len as usize == self.runs.len() { self.iter().collect() } else { self }
     }
 
     fn position(&self, index: u32) -> Option<usize> {
-        let at = self.0.partition_point(|run| run.last < index);
-        self.0.get(at).filter(|run| run.first <= index && (index - run.first).is_multiple_of(run.step)).map(|_| at)
+        let at = self.runs.partition_point(|run| run.last < index);
+        self.runs.get(at).filter(|run| run.first <= index && (index - run.first).is_multiple_of(run.step)).map(|_| at)
     }
 }
 
@@ -84,10 +154,10 @@ impl FromIterator<u32> for Indices {
         if let [first, second, .., last] = sorted[..]
             && sorted.windows(2).all(|pair| pair[1] - pair[0] == second - first)
         {
-            return Self(vec![Run { first, last, step: second - first }]);
+            return Self::of(vec![Run { first, last, step: second - first }]);
         }
         let runs = sorted.chunk_by(|a, b| a + 1 == *b);
-        Self(runs.map(|run| Run { first: run[0], last: run[run.len() - 1], step: 1 }).collect())
+        Self::of(runs.map(|run| Run { first: run[0], last: run[run.len() - 1], step: 1 }).collect())
     }
 }
 
@@ -98,13 +168,13 @@ impl FromStr for Indices {
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         let runs = bare.split(',').map(parse_run).collect::<Result<Vec<_>, _>>()?;
         if runs.windows(2).all(|pair| pair[0].last + 1 < pair[1].first) {
-            return Ok(Self(runs));
+            return Ok(Self::of(runs));
         }
         let named: u64 = runs.iter().map(|run| u64::from((run.last - run.first) / run.step) + 1).sum();
         if named > 2 * u64::from(MAX_ARRAY_SIZE) {
             return Err(ParseError(format!("the ranges name {named} indices, and an array holds {MAX_ARRAY_SIZE}")));
         }
-        Ok(Self(runs).iter().collect())
+        Ok(Self::of(runs).iter().collect())
     }
 }
 
@@ -131,7 +201,7 @@ fn parse_run(text: &str) -> Result<Run, ParseError> {
 
 impl fmt::Display for Indices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, Run { first, last, step }) in self.0.iter().enumerate() {
+        for (position, Run { first, last, step }) in self.runs.iter().enumerate() {
             let comma = if position > 0 { "," } else { "" };
             match step {
                 _ if first == last => write!(f, "{comma}{first}")?,

@@ -111,6 +111,21 @@ proptest! {
     }
 
     #[test]
+    fn array_sets_are_split_as_plain_sets_are(lists in [prop::collection::vec(range(), 1..4), prop::collection::vec(range(), 1..4)]) {
+        let [one, other] = lists.map(|ranges| {
+            let text: Vec<_> = ranges.iter().map(|(first, last, step)| format!("{first}-{last}:{step}")).collect();
+            text.join(",").parse::<Indices>().unwrap()
+        });
+        let (common, rest): (Vec<u32>, Vec<u32>) = one.iter().partition(|&index| other.contains(index));
+        let (inside, outside) = one.split(&other);
+        for (found, expected) in [(inside, &common), (outside, &rest), (one.intersection(&other), &common)] {
+            prop_assert_eq!(&found.iter().collect::<Vec<_>>(), expected);
+            prop_assert_eq!(found.len() as usize, expected.len());
+            prop_assert_eq!(Indices::try_from(found.to_string()).unwrap(), found);
+        }
+    }
+
+    #[test]
     fn any_array_is_refused_or_within_the_limit(text in r"[0-9,:%\[\]é-]{0,16}") {
         if let Ok(array) = text.parse::<ArraySpec>() {
             prop_assert!(!array.indices.is_empty() && array.indices.last() < Some(MAX_ARRAY_SIZE));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_core::domain::*;
-use muster_core::verbs::{Caller, Hello, RunPhase, RunReport, Submission};
+use muster_core::verbs::{Action, Caller, Hello, JobFilter, RunPhase, RunReport, Selector, Submission};
 use muster_core::{Core, Effect, Order};
 use muster_model::{Arch, Gid, JobId, Memory, Span, StepId, TimeLimit, Timestamp, Uid};
 use muster_sim::dice::Dice;
@@ -19,6 +19,11 @@ struct Bench {
     core: Core,
     dice: Dice,
     passes: Vec<Duration>,
+}
+
+fn user(uid: u32) -> Caller {
+    let user = Owner { uid: Uid(uid), gid: Gid(uid), name: format!("user{uid}").into() };
+    Caller { user, groups: Vec::new(), launched_node: None }
 }
 
 impl Bench {
@@ -58,11 +63,6 @@ impl Bench {
     }
 
     fn submit(&mut self, uid: u32, request: JobRequest) -> anyhow::Result<JobId> {
-        let caller = Caller {
-            user: Owner { uid: Uid(uid), gid: Gid(uid), name: format!("user{uid}").into() },
-            groups: Vec::new(),
-            launched_node: None,
-        };
         let submission = Submission {
             key: 1 + self.dice.below(u64::MAX),
             kind: JobKind::Batch,
@@ -70,7 +70,7 @@ impl Bench {
             session: 0,
             history: Default::default(),
         };
-        let job = self.core.submit(&caller, &submission)?.job;
+        let job = self.core.submit(&user(uid), &submission)?.job;
         drop((self.core.take_changes(), self.core.take_effects()));
         Ok(job)
     }
@@ -175,6 +175,40 @@ pub fn million() -> anyhow::Result<()> {
     report("passes while 20 jobs end each second", spread(&bench.passes));
     let used: u64 = bench.core.state().nodes().iter().map(|node| u64::from(node.used.cpus)).sum();
     report("CPUs in use at the end", format!("{:.1}%", used as f64 / f64::from(100 * CPUS)));
+    Ok(())
+}
+
+/// Two arrays joined by `aftercorr` run, and are cancelled half-way: the second first, or the first, which the second follows.
+pub fn joined_arrays() -> anyhow::Result<()> {
+    const TASKS: u32 = 1_000_000;
+    for (order, cancelled) in [("the second array first", [1, 0]), ("the first array first", [0, 1])] {
+        let mut bench = Bench::new(64)?;
+        let array =
+            |dependency| JobRequest { array: Some(format!("0-{}", TASKS - 1)), dependency, ..JobRequest::default() };
+        let first = bench.submit(1, array(None))?;
+        let arrays = [first, bench.submit(1, array(Some(format!("aftercorr:{first}"))))?];
+        let ended = |bench: &Bench| {
+            arrays.iter().map(|&id| bench.core.state().array(id).map_or(TASKS, |own| own.ended)).sum::<u32>()
+        };
+        bench.settle();
+        while ended(&bench) < TASKS / 2 {
+            anyhow::ensure!(bench.complete(256), "nothing is running");
+        }
+        report("turns until 500,000 of 2 x 1,000,000 tasks have run", spread(&std::mem::take(&mut bench.passes)));
+        for id in cancelled.map(|at| arrays[at]) {
+            let filter = JobFilter { jobs: vec![Selector { id, ..Selector::default() }], ..JobFilter::default() };
+            let began = Instant::now();
+            bench.core.control(&user(1), filter, Action::Cancel, 0);
+            bench.passes.push(began.elapsed());
+            bench.obey();
+            bench.settle();
+        }
+        anyhow::ensure!(ended(&bench) == 2 * TASKS, "some tasks have not ended");
+        bench.core.set_time(bench.core.now() + Span::from_mins(60));
+        bench.settle();
+        anyhow::ensure!(bench.core.state().jobs().next().is_none(), "some tasks are still in memory");
+        report(&format!("turns to cancel and forget, {order}"), spread(&bench.passes));
+    }
     Ok(())
 }
 

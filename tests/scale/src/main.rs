@@ -1,4 +1,4 @@
-//! Benchmarks at large sizes: `scale [cluster|core|history|growth]...`. They report, and assert no speed.
+//! Benchmarks at large sizes: `scale [arrays|cluster|core|history|growth]...`. They report, and assert no speed.
 //!
 //! `musterctld` and `muster` are taken from `$MUSTER_BIN`, else from beside this program.
 
@@ -21,10 +21,15 @@ fn main() -> anyhow::Result<()> {
     }
     let (_, most_files) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let benchmarks: [(&str, Benchmark); 4] =
-        [("core", alone::million), ("growth", alone::growth), ("cluster", cluster::run), ("history", history::run)];
+    let benchmarks: [(&str, Benchmark); 5] = [
+        ("core", alone::million),
+        ("arrays", alone::joined_arrays),
+        ("growth", alone::growth),
+        ("cluster", cluster::run),
+        ("history", history::run),
+    ];
     if let Some(unknown) = asked.iter().find(|name| !benchmarks.iter().any(|(known, _)| known == name)) {
-        anyhow::bail!("{unknown} is not one of cluster, core, history and growth");
+        anyhow::bail!("{unknown} is not one of arrays, cluster, core, history and growth");
     }
     for (name, run) in
         benchmarks.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name))

@@ -11,11 +11,20 @@ use crate::Refusal;
 pub const BAD_DEPENDENCY: &str = "Job dependency problem";
 
 /// The conditions that are not met yet.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Dependency {
     /// One is enough (`?`), instead of all (`,`).
     pub any: bool,
-    pub conditions: Vec<Condition>,
+    /// In order of target, so that those about one job are found at once.
+    conditions: Vec<Ranked>,
+    failed: usize,
+}
+
+/// A condition, with its place in the dependency as that was written.
+#[derive(Debug, Clone, Copy)]
+struct Ranked {
+    condition: Condition,
+    rank: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +35,15 @@ pub struct Condition {
     pub failed: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// What has become of some of a dependency's conditions. Both lists are in order of target.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Revision {
+    pub met: Vec<Condition>,
+    /// These have failed, or are open again, as their `failed` says.
+    pub marked: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum When {
     /// This long after it has started or been cancelled.
     Started(Span),
@@ -55,10 +72,81 @@ impl Target {
     }
 }
 
+impl Condition {
+    fn key(&self) -> (Target, When) {
+        (self.target, self.when)
+    }
+}
+
 impl Dependency {
+    /// A condition that is named again counts once.
+    pub fn new(any: bool, conditions: impl IntoIterator<Item = Condition>) -> Self {
+        let mut conditions: Vec<Ranked> =
+            (0..).zip(conditions).map(|(rank, condition)| Ranked { condition, rank }).collect();
+        conditions.sort_by_key(|ranked| ranked.condition.key());
+        conditions.dedup_by_key(|ranked| ranked.condition.key());
+        let failed = conditions.iter().filter(|ranked| ranked.condition.failed).count();
+        Self { any, conditions, failed }
+    }
+
+    pub fn len(&self) -> usize {
+        self.conditions.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.conditions.is_empty()
+    }
+
+    /// In order of target.
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> + '_ {
+        self.conditions.iter().map(|ranked| ranked.condition)
+    }
+
+    pub fn as_written(&self) -> Vec<Condition> {
+        let mut conditions = self.conditions.clone();
+        conditions.sort_unstable_by_key(|ranked| ranked.rank);
+        conditions.into_iter().map(|ranked| ranked.condition).collect()
+    }
+
+    pub fn conditions_on(&self, target: Target) -> impl Iterator<Item = Condition> + '_ {
+        let first = self.conditions.partition_point(|ranked| ranked.condition.target < target);
+        self.conditions[first..].iter().map(|ranked| ranked.condition).take_while(move |own| own.target == target)
+    }
+
     pub fn is_hopeless(&self) -> bool {
-        let mut failed = self.conditions.iter().map(|condition| condition.failed);
-        if self.any { failed.all(|failed| failed) } else { failed.any(|failed| failed) }
+        if self.any { self.failed == self.len() } else { self.failed > 0 }
+    }
+
+    /// Whether nothing is left to wait for after it.
+    pub fn is_fulfilled_by(&self, revision: &Revision) -> bool {
+        revision.met.len() == self.len() || self.any && !revision.met.is_empty()
+    }
+
+    pub fn revise(&mut self, revision: &Revision) {
+        for marked in &revision.marked {
+            if let Some(at) = self.position(marked) {
+                let own = &mut self.conditions[at].condition;
+                self.failed = self.failed + usize::from(marked.failed) - usize::from(own.failed);
+                own.failed = marked.failed;
+            }
+        }
+        let ends = revision.met.first().zip(revision.met.last());
+        if let Some((first, last)) = ends.and_then(|(first, last)| self.position(first).zip(self.position(last))) {
+            let is_met =
+                |own: &mut Ranked| revision.met.binary_search_by_key(&own.condition.key(), Condition::key).is_ok();
+            self.failed -= self.conditions.extract_if(first..=last, is_met).filter(|own| own.condition.failed).count();
+        }
+    }
+
+    fn position(&self, condition: &Condition) -> Option<usize> {
+        self.conditions.binary_search_by_key(&condition.key(), |ranked| ranked.condition.key()).ok()
+    }
+}
+
+/// Only the order of the ranks counts, since the store numbers them afresh.
+impl PartialEq for Dependency {
+    fn eq(&self, other: &Self) -> bool {
+        self.any == other.any && self.len() == other.len() && self.as_written() == other.as_written()
     }
 }
 
@@ -93,7 +181,7 @@ impl FromStr for Dependency {
                 }
             }
         }
-        Ok(Self { any, conditions })
+        Ok(Self::new(any, conditions))
     }
 }
 
@@ -149,7 +237,7 @@ impl fmt::Display for Condition {
 
 impl fmt::Display for Dependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let conditions: Vec<String> = self.conditions.iter().map(Condition::to_string).collect();
+        let conditions: Vec<String> = self.as_written().iter().map(Condition::to_string).collect();
         f.write_str(&conditions.join(if self.any { "?" } else { "," }))
     }
 }

@@ -71,12 +71,6 @@ pub struct FailedLaunch {
     pub cause: Name,
 }
 
-impl Gates {
-    pub fn conditions(&self) -> &[Condition] {
-        self.dependency.as_ref().map_or(&[], |dependency| &dependency.conditions)
-    }
-}
-
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Member {
     #[default]
@@ -98,6 +92,13 @@ pub enum Member {
 }
 
 impl Member {
+    pub fn array(&self) -> Option<JobId> {
+        match *self {
+            Self::Waiting { array, .. } | Self::Task { array, .. } => Some(array),
+            Self::Alone | Self::Part { .. } => None,
+        }
+    }
+
     /// The array indices that it stands for.
     pub fn indices(&self) -> Indices {
         match self {
@@ -139,10 +140,7 @@ impl Job {
     }
 
     pub fn array(&self) -> Option<JobId> {
-        match self.status.member {
-            Member::Waiting { array, .. } | Member::Task { array, .. } => Some(array),
-            Member::Alone | Member::Part { .. } => None,
-        }
+        self.status.member.array()
     }
 
     /// How many jobs this record stands for.
@@ -201,12 +199,17 @@ impl Job {
         (self.shape.owner.uid, self.labels.name.clone().unwrap_or_default())
     }
 
-    pub fn conditions(&self) -> &[Condition] {
-        self.status.gates.conditions()
+    pub fn dependency(&self) -> Option<&Dependency> {
+        self.status.gates.dependency.as_deref()
+    }
+
+    /// In order of target.
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> + '_ {
+        self.dependency().into_iter().flat_map(Dependency::conditions)
     }
 
     pub fn is_singleton(&self) -> bool {
-        self.conditions().iter().any(|condition| condition.target == Target::Namesakes)
+        self.dependency().is_some_and(|dependency| dependency.conditions_on(Target::Namesakes).next().is_some())
     }
 
     pub fn runs_script(&self) -> bool {
@@ -239,6 +242,8 @@ pub struct Array {
     pub ended: u32,
     pub failed: u32,
     pub highest_exit: ExitStatus,
+    /// When the last of its tasks so far started, or ended without having run.
+    pub last_start: Option<Timestamp>,
     /// The rest is for the array's own mail.
     pub lowest_exit: Option<ExitStatus>,
     pub first_started: Option<RunKey>,

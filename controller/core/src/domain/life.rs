@@ -111,6 +111,11 @@ impl Life {
         matches!(self, Self::Completing(_, outcome) if outcome.then != Afterwards::Stay)
     }
 
+    /// When it started, for those who wait for that. A job that has ended without running counts as started at its end.
+    pub fn start(&self) -> Option<Timestamp> {
+        self.run().and_then(|run| run.started).or(self.ended().map(|outcome| outcome.at))
+    }
+
     pub fn ended(&self) -> Option<&Outcome> {
         if let Self::Ended(_, outcome) = self { Some(outcome) } else { None }
     }

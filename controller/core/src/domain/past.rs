@@ -16,15 +16,15 @@ pub struct Past {
 }
 
 impl Past {
-    /// From the last attempt of each of its jobs. `None` if none of them has ended.
-    pub fn of(jobs: &[Status]) -> Option<Self> {
+    /// From the last attempt of each of its jobs that has left memory. `None` if none of them has ended.
+    pub fn of(jobs: impl IntoIterator<Item = Status>) -> Option<Self> {
         let mut started = None;
         let mut completed = true;
         let mut completed_tasks = Vec::new();
         let mut failed_tasks = Vec::new();
         for job in jobs {
             let Some(outcome) = job.life.ended() else { continue };
-            started = started.max(job.life.run().and_then(|run| run.started).or(Some(outcome.at)));
+            started = started.max(job.life.start());
             completed &= outcome.state == EndState::Completed;
             let tasks = if outcome.state == EndState::Completed { &mut completed_tasks } else { &mut failed_tasks };
             tasks.extend(job.member.indices().iter());

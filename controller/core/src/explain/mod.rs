@@ -157,9 +157,9 @@ fn explain(state: &State, schedule: &mut Schedule, now: Timestamp, id: JobId) ->
         _ => None,
     };
     let mut conditions: Vec<Condition> = Vec::new();
-    for condition in state.parts_of(job).flat_map(Job::conditions) {
-        if conditions.len() < MAX_JOBS_NAMED && !conditions.contains(condition) {
-            conditions.push(*condition);
+    for condition in state.parts_of(job).filter_map(Job::dependency).flat_map(Dependency::as_written) {
+        if conditions.len() < MAX_JOBS_NAMED && !conditions.contains(&condition) {
+            conditions.push(condition);
         }
     }
     causes.extend(conditions.iter().map(|condition| Finding::Condition(*condition, target_state(condition))));

@@ -98,6 +98,8 @@ impl State {
             return None;
         };
         self.index.remove(&job, &self.config, &mut self.bugs);
+        self.index.dependents.remove(&job);
+        self.changes.dependencies.extend(job.dependency().map(|_| id));
         self.shapes.release(&job.shape, job.shape_id);
         self.labels.release(&job.labels, job.labels_id);
         Some(job.job)
@@ -130,12 +132,10 @@ impl State {
         self.changes.counters = true;
         self.changes.jobs.insert(id);
         self.changes.new_rows.insert(id);
-        if !job.conditions().is_empty() {
-            self.changes.earlier_conditions.entry(id).or_default();
-        }
+        self.changes.dependencies.extend(job.dependency().map(|_| id));
         let job = self.intern(job);
         self.index.insert(&job, &self.config, &mut self.bugs);
-        self.index.add_conditions(id, job.conditions(), &[]);
+        self.index.dependents.add(&job);
         self.jobs.insert(id, job);
         self.track_namesakes(id);
     }
@@ -163,14 +163,13 @@ impl State {
             self.index.arrays.remove(&array);
             self.arrays.remove(&array);
             self.changes.arrays.insert(array);
-            self.index.drop_dependents(array);
-        }
-        if !self.arrays.contains_key(&id) {
-            self.index.drop_dependents(id);
         }
         self.changes.forgotten.push(job.run_key());
-        self.changes.note_conditions(&job);
-        if self.changes.jobs.remove(&id) || !job.conditions().is_empty() {
+        if job.array().is_some() {
+            let completed = job.life().ended().is_some_and(|outcome| outcome.state == EndState::Completed);
+            self.changes.forgotten_tasks.push((job.status.member.clone(), completed));
+        }
+        if self.changes.jobs.remove(&id) || job.dependency().is_some() {
             self.changes.past_attempts.push(job);
         }
     }
@@ -179,33 +178,30 @@ impl State {
         let Some(mut job) = self.remove_job(from) else { return };
         self.changes.jobs.remove(&from);
         self.changes.renumbered.push(job.run_key());
-        self.changes.note_conditions(&job);
         job.id = to;
         self.add_job(job);
     }
 
-    /// If no task would be left, the record keeps them and `id` is not used.
+    /// `taken` are some of its tasks. If they are all, the record keeps them and `id` is not used.
     fn split(&mut self, from: JobId, taken: Indices, id: JobId) {
         let Some(Member::Waiting { array, indices }) = self.job(from).map(|job| &job.status.member) else {
             return self.bugs.report(format_args!("job {from} is split, and has no waiting tasks"));
         };
         let array = *array;
-        let mut rest = indices.clone();
+        let is_all = taken.len() >= indices.len();
         let member = match taken.first() {
-            Some(index) if taken.len() == 1 => {
-                rest.remove(index);
-                Member::Task { array, index }
-            }
-            _ => {
-                rest = indices.split(&taken).1;
-                Member::Waiting { array, indices: taken }
-            }
+            Some(index) if taken.len() == 1 => Member::Task { array, index },
+            _ => Member::Waiting { array, indices: taken.clone() },
         };
-        if rest.is_empty() {
+        if is_all {
             self.changes.new_rows.insert(from);
-            return self.edit(from, |status| status.member = member);
+            return self.edit_waits(from, |status| status.member = member);
         }
-        self.edit(from, |status| status.member = Member::Waiting { array, indices: rest });
+        self.edit(from, |status| match (&mut status.member, &member) {
+            (Member::Waiting { indices, .. }, &Member::Task { index, .. }) => _ = indices.remove(index),
+            (Member::Waiting { indices, .. }, _) => *indices = indices.split(&taken).1,
+            _ => {}
+        });
         let parent = &self.jobs[&from];
         let status = Status {
             member,
@@ -222,6 +218,13 @@ impl State {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         self.index.edit(job, &self.config, &mut self.bugs, edit);
         self.changes.jobs.insert(id);
+    }
+
+    /// For an edit that may change what the job awaits. It costs as much as the job has conditions.
+    fn edit_waits(&mut self, id: JobId, edit: impl FnOnce(&mut Status)) {
+        self.index.dependents.remove(&self.jobs[&id]);
+        self.edit(id, edit);
+        self.index.dependents.add(&self.jobs[&id]);
     }
 
     /// For what no index looks at.
@@ -248,13 +251,23 @@ impl State {
                 });
                 self.count_in_array(id, was_ended);
             }
+            JobChange::Gates(gates) if gates.dependency == job.status.gates.dependency => {
+                self.edit(id, |status| status.gates = gates)
+            }
             JobChange::Gates(gates) => {
-                if gates.conditions() != job.conditions() {
-                    self.changes.earlier_conditions.entry(id).or_insert_with(|| job.conditions().to_vec());
-                }
-                self.index.add_conditions(id, gates.conditions(), job.conditions());
-                self.edit(id, |status| status.gates = gates);
+                self.changes.dependencies.insert(id);
+                self.edit_waits(id, |status| status.gates = gates);
                 self.track_namesakes(id);
+            }
+            JobChange::Begin(begin) => self.edit(id, |status| status.gates.begin = begin),
+            JobChange::Revised(revision) => {
+                self.edit(id, |status| {
+                    if let Some(dependency) = &mut status.gates.dependency {
+                        dependency.revise(&revision);
+                    }
+                });
+                self.index.dependents.remove_met(&self.jobs[&id], &revision.met);
+                self.changes.revisions.push((id, revision));
             }
             JobChange::Request(shape, labels) => self.set_request(id, shape, labels),
             JobChange::Place(place) => self.edit(id, |status| status.place = place),
@@ -374,6 +387,10 @@ impl State {
         let job = &self.jobs[&id];
         let Some(array) = job.array().and_then(|array| self.arrays.get_mut(&array)) else { return };
         let tasks = job.multiplicity();
+        if job.life().start() > array.last_start {
+            array.last_start = job.life().start();
+            self.changes.arrays.insert(array.id);
+        }
         let failed = |outcome: &Outcome| if outcome.state == EndState::Completed { 0 } else { tasks };
         match (was_ended, job.life().ended()) {
             (None, Some(outcome)) => {

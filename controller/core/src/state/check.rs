@@ -69,7 +69,7 @@ impl State {
             return Err(format!("the interned labels are not the jobs': {:?}", self.labels));
         }
         let fresh = Index::of(jobs, &self.config, &mut Bugs::default());
-        self.index.check(&fresh, |id| self.jobs.contains_key(&id) || self.arrays.contains_key(&id))
+        self.index.check(&fresh)
     }
 
     /// Tasks that have left memory have ended, and may have failed.

@@ -53,6 +53,10 @@ pub enum JobChange {
     /// A job that has ended turns out to have ended otherwise.
     Corrected(Box<Outcome>),
     Gates(Gates),
+    /// Its dependency has come further, and is not fulfilled by that.
+    Revised(Revision),
+    /// A condition that is met lets it start only then, and others are left.
+    Begin(Option<Timestamp>),
     Request(Arc<Shape>, Arc<Labels>),
     Place(i64),
     Ticket(Option<Box<Ticket>>),
@@ -94,6 +98,8 @@ impl JobChange {
             Self::Corrected(_) => life.ended().is_some(),
             Self::Ticket(Some(_)) | Self::AttemptsSkipped(_) => *life == Life::Pending,
             Self::Gates(_)
+            | Self::Revised(_)
+            | Self::Begin(_)
             | Self::Request(..)
             | Self::Place(_)
             | Self::Ticket(None)

@@ -3,6 +3,8 @@
 //! A job is taken out before it changes and put back afterwards. The hash maps are only looked into,
 //! or walked where the order has no effect.
 
+mod dependents;
+mod expiries;
 mod sizes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +14,8 @@ use muster_conf::Config;
 use muster_model::{JobId, Span, Timestamp, Uid};
 use rustc_hash::FxHashMap;
 
+pub use self::dependents::{Awaited, Dependents, Wait};
+use self::expiries::Expiries;
 use self::sizes::Sizes;
 use super::bugs::{Bugs, Sign, compare};
 use super::interner::{InternId, InternedJob};
@@ -29,8 +33,8 @@ pub struct Index {
     /// The jobs that hold nodes.
     pub active: BTreeSet<JobId>,
     pub timers: BTreeSet<(Timestamp, JobId)>,
-    /// (target, job): the target is a job or array id, with the index where one task is meant.
-    pub dependents: BTreeSet<((JobId, Option<u32>), JobId)>,
+    pub expiries: Expiries,
+    pub dependents: Dependents,
     /// The jobs of each owner and name that have not ended, after their family's id; kept only for names that a singleton uses.
     pub namesakes: BTreeMap<(Uid, Name), BTreeSet<(JobId, JobId)>>,
     pub submissions: FxHashMap<(Uid, u64), JobId>,
@@ -80,6 +84,8 @@ pub struct ArrayMembers {
     /// Tasks that hold nodes or are gathering them, and tasks that have not started.
     pub running: u32,
     pub pending: u32,
+    /// Of those that hold nodes, those whose nodes are not ready yet.
+    pub preparing: u32,
 }
 
 impl ArrayMembers {
@@ -138,7 +144,7 @@ impl Index {
         }
         for job in jobs {
             index.insert(job, config, bugs);
-            index.add_conditions(job.id, job.conditions(), &[]);
+            index.dependents.add(job);
         }
         index
     }
@@ -173,8 +179,10 @@ impl Index {
     fn count(&mut self, job: &InternedJob, config: &Config, sign: Sign, bugs: &mut Bugs) {
         let id = job.id;
         let status = &job.status;
-        if let Some(at) = job.next_timer(config) {
-            toggle(&mut self.timers, (at, id), sign);
+        match job.next_timer(config) {
+            Some(at) if job.life().ended().is_some() => self.expiries.count(job.shape.owner.uid, at, id, sign),
+            Some(at) => toggle(&mut self.timers, (at, id), sign),
+            None => {}
         }
         if status.submit_key != 0 {
             let key = (job.shape.owner.uid, status.submit_key);
@@ -230,23 +238,6 @@ impl Index {
         }
     }
 
-    /// A job may have thousands of conditions, so those already `known` are skipped, and entries stay until their
-    /// target is forgotten.
-    pub(super) fn add_conditions(&mut self, job: JobId, conditions: &[Condition], known: &[Condition]) {
-        let mut known = known.iter();
-        for condition in conditions.iter().filter(|new| !known.any(|old| old.target == new.target)) {
-            let index = if let Target::Task(_, index) = condition.target { Some(index) } else { None };
-            self.dependents.extend(condition.target.id().map(|target| ((target, index), job)));
-        }
-    }
-
-    pub(super) fn drop_dependents(&mut self, target: JobId) {
-        let all = ((target, None), JobId(0))..=((target, Some(u32::MAX)), JobId(u32::MAX));
-        for entry in self.dependents.range(all).copied().collect::<Vec<_>>() {
-            self.dependents.remove(&entry);
-        }
-    }
-
     fn count_array_member(&mut self, job: &Job, sign: Sign, bugs: &mut Bugs) {
         let Some(array) = job.array() else { return };
         let members = self.arrays.entry(array).or_default();
@@ -258,14 +249,18 @@ impl Index {
         if job.life().active().is_some() || job.is_gathering() {
             bugs.count("an array's running tasks", &mut members.running, sign, 1);
         }
+        if matches!(job.life(), Life::Preparing(_)) {
+            bugs.count("an array's preparing tasks", &mut members.preparing, sign, 1);
+        }
         if job.is_pending() {
             bugs.count("an array's pending tasks", &mut members.pending, sign, job.multiplicity());
         }
     }
 
-    /// Compares it with an index that has just been made of the same jobs. A target that `exists` no more has no
-    /// dependents.
-    pub(super) fn check(&self, fresh: &Self, exists: impl Fn(JobId) -> bool) -> Result<(), String> {
+    /// Compares it with an index that has just been made of the same jobs.
+    pub(super) fn check(&self, fresh: &Self) -> Result<(), String> {
+        compare("the dependents", &self.dependents, &fresh.dependents)?;
+        compare("the expiries", &self.expiries, &fresh.expiries)?;
         compare("the tickets", &self.tickets, &fresh.tickets)?;
         compare("the active jobs", &self.active, &fresh.active)?;
         compare("the timers", &self.timers, &fresh.timers)?;
@@ -289,12 +284,7 @@ impl Index {
                 &Some((shape, &expected.jobs, expected.first, number(shape.share()), number(partitions))),
             )?;
         }
-        // These two may have entries that are no longer needed.
-        for entry @ ((target, _), _) in &fresh.dependents {
-            if exists(*target) && !self.dependents.contains(entry) {
-                return Err(format!("the dependents lack {entry:?}"));
-            }
-        }
+        // These may have entries that are no longer needed.
         for (key, jobs) in fresh.namesakes.iter().filter(|(_, jobs)| !jobs.is_empty()) {
             compare("the namesakes", &self.namesakes.get(key), &Some(jobs))?;
         }

@@ -1,10 +1,10 @@
 //! Finding the jobs and nodes that a verb is about.
 
-use muster_model::{JobId, RunKey, hostlist};
+use muster_model::{JobId, RunKey, Uid, hostlist};
 
 use super::State;
 use crate::Refusal;
-use crate::domain::{BAD_NODE, Job, Member, Node, NodeId, Rental, Run};
+use crate::domain::{BAD_NODE, Job, Member, Name, Node, NodeId, Rental, Run};
 
 impl State {
     pub(crate) fn part_ids(&self, id: JobId) -> Vec<JobId> {
@@ -18,6 +18,19 @@ impl State {
             |job: &&Job| matches!(&job.status.member, Member::Waiting { indices, .. } if indices.contains(index));
         let own = members.tasks.get(&index).and_then(|&id| self.job(id));
         own.or_else(|| members.waiting.iter().filter_map(|&id| self.job(id)).find(holds))
+    }
+
+    pub(crate) fn has_all_started(&self, array: JobId) -> bool {
+        self.index.arrays.get(&array).is_none_or(|members| members.pending == 0 && members.preparing == 0)
+    }
+
+    pub(crate) fn has_all_ended(&self, array: JobId) -> bool {
+        self.array(array).is_some_and(|array| array.ended == array.count)
+    }
+
+    /// The first family with this owner and name that has not ended, if a singleton has that name.
+    pub(crate) fn first_namesake(&self, key: &(Uid, Name)) -> Option<JobId> {
+        Some(self.index.namesakes.get(key)?.first()?.0)
     }
 
     /// Some of its tasks have ended and left memory.

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use bugs::Bugs;
 pub use event::{Event, JobChange, LinkChange, Record, Restore, Site};
-pub use index::{Class, Index, QueueKey};
+pub use index::{Awaited, Class, Index, QueueKey, Wait};
 pub use interner::InternId;
 use interner::{InternedJob, Interner};
 use muster_conf::Config;
@@ -36,7 +36,7 @@ pub use usage::{Consumer, Consumption};
 pub(crate) use writer::StateWriter;
 
 use crate::domain::{
-    Array, Condition, Group, GroupId, HostRecord, Job, Labels, Name, Node, NodeId, Partition, Shape, Step,
+    Array, Group, GroupId, HostRecord, Job, Labels, Member, Name, Node, NodeId, Partition, Revision, Shape, Step,
 };
 
 #[derive(Debug, Default)]
@@ -82,8 +82,10 @@ pub struct Changes {
     pub new_rows: BTreeSet<JobId>,
     /// Steps that have started or changed. Some may have ended since.
     pub running_steps: BTreeSet<(JobId, StepId)>,
-    /// For each job whose dependency has changed, what it was.
-    pub earlier_conditions: BTreeMap<JobId, Vec<Condition>>,
+    /// Jobs that have got a dependency, lost it or got another.
+    pub dependencies: BTreeSet<JobId>,
+    /// The progress of dependencies, in its order.
+    pub revisions: Vec<(JobId, Revision)>,
     pub arrays: BTreeSet<JobId>,
     pub nodes: BTreeSet<NodeId>,
     pub groups: BTreeSet<GroupId>,
@@ -97,18 +99,13 @@ pub struct Changes {
     pub past_steps: Vec<(RunKey, StepId, Step)>,
     /// Ended jobs that have left memory, and are history alone.
     pub forgotten: Vec<RunKey>,
+    /// Those of them that are of arrays, each with whether it completed.
+    pub forgotten_tasks: Vec<(Member, bool)>,
     /// Pending records that go on under another id or attempt.
     pub renumbered: Vec<RunKey>,
 }
 
 impl Changes {
-    /// Before the job leaves memory, or its id.
-    fn note_conditions(&mut self, job: &Job) {
-        if !job.conditions().is_empty() {
-            self.earlier_conditions.entry(job.id).or_insert_with(|| job.conditions().to_vec());
-        }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
             && self.arrays.is_empty()
@@ -143,6 +140,10 @@ impl State {
 
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs_from(JobId(0))
+    }
+
+    pub fn job_ids(&self) -> impl Iterator<Item = JobId> + '_ {
+        self.jobs.keys().copied()
     }
 
     pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Job> {

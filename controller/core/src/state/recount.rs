@@ -11,6 +11,19 @@ impl State {
     pub(super) fn recount(&mut self) {
         self.recount_arrays();
         self.recount_consumption();
+        self.find_last_starts();
+    }
+
+    /// Format 1 did not keep them.
+    fn find_last_starts(&mut self) {
+        for job in self.jobs.values() {
+            if let Some(array) = job.array().and_then(|array| self.arrays.get_mut(&array))
+                && job.life().start() > array.last_start
+            {
+                array.last_start = job.life().start();
+                self.changes.arrays.insert(array.id);
+            }
+        }
     }
 
     /// A task that is missing counts as failed, so that its array can end.

@@ -3,6 +3,7 @@
 use muster_model::{JobId, StepId};
 
 use super::RunReport;
+use super::dependencies::tell_dependents;
 use crate::domain::*;
 use crate::state::JobChange;
 use crate::{Core, Notice};
@@ -41,7 +42,7 @@ impl Core {
             if self.state.job(part).is_some_and(|job| job.life().ended().is_some()) {
                 self.state.change(part, JobChange::Corrected(Box::new(outcome.clone())));
                 self.outbox.announce(Notice::JobEnded(part));
-                self.tell_dependents(part);
+                tell_dependents(&self.state, &mut self.reviews, part);
             }
         }
     }

@@ -5,6 +5,7 @@
 use muster_model::{JobId, StepId, Timestamp};
 
 use super::blocks::shorten_to_block;
+use super::dependencies::tell_dependents;
 use super::restore::is_of_unknown_fate;
 use super::volatile::Volatile;
 use crate::domain::*;
@@ -75,7 +76,7 @@ impl Core {
                 self.state.change(id, JobChange::StepStarted(StepId::BATCH, Box::new(step)));
             }
             self.outbox.announce(Notice::JobStarted { job: id, waited });
-            self.tell_dependents(id);
+            tell_dependents(&self.state, &mut self.reviews, id);
         }
     }
 
@@ -164,7 +165,7 @@ impl Core {
             Some(Afterwards::Retry) => self.requeue_ended(id, None),
             _ => {
                 self.outbox.announce(Notice::JobEnded(id));
-                self.tell_dependents(id);
+                tell_dependents(&self.state, &mut self.reviews, id);
             }
         }
     }

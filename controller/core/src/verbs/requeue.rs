@@ -1,5 +1,6 @@
 //! Queueing a job again: on request, or after its attempt was lost, preempted or is to be retried.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_model::{JobId, Span};
@@ -7,7 +8,7 @@ use muster_model::{JobId, Span};
 use super::Caller;
 use super::admit::Applicant;
 use super::admit::limits::check_limits;
-use super::dependencies::edit_gates;
+use super::dependencies::{edit_gates, tell_dependents};
 use super::restore::{check_restored, is_of_unknown_fate, lift_hold_of_restore};
 use crate::domain::*;
 use crate::state::JobChange;
@@ -90,8 +91,14 @@ impl Core {
             gates.hold = stronger(gates.hold, hold);
             gates.begin = gates.begin.max(begin);
         });
-        self.review_dependency(id);
-        self.tell_dependents(id);
+        // Only when the last part is back, since one part's hopeless dependency ends them all.
+        let parts = self.state.part_ids(id);
+        if parts.last() == Some(&id) {
+            for part in parts {
+                self.review_dependency(part, &BTreeMap::new());
+            }
+        }
+        tell_dependents(&self.state, &mut self.reviews, id);
     }
 }
 

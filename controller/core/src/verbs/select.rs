@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use muster_model::{Indices, JobId, StepId, Uid};
 
-use crate::Core;
 use crate::domain::{EndState, Hold, Job, Life, Member, Name, NodeId};
 use crate::sched::Schedule;
+use crate::{Core, State};
+
+/// Finding one of an array's tasks costs as much as stepping over so many.
+const STEPS_PER_LOOKUP: usize = 16;
 
 /// `12` (with all its tasks or parts), `12_[3-5]`, `12+1` or `12.0`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,7 +25,7 @@ impl Selector {
         match (&self.indices, self.offset, &job.status.member) {
             (Some(wanted), _, Member::Task { array, index }) => *array == self.id && wanted.contains(*index),
             (Some(wanted), _, Member::Waiting { array, indices }) => {
-                *array == self.id && wanted.iter().any(|index| indices.contains(index))
+                *array == self.id && !wanted.intersection(indices).is_empty()
             }
             (Some(_), ..) => false,
             (None, Some(offset), _) => job.leader() == self.id && job.id.0 - self.id.0 == offset,
@@ -139,19 +142,9 @@ impl Core {
 
     /// The records that hold any of the jobs meant.
     pub fn select(&self, selector: &Selector) -> Vec<&Job> {
-        let state = &self.state;
-        let id = selector.id;
-        let members = state.index.arrays.get(&id);
-        let candidates: Vec<JobId> = match (members, &selector.indices) {
-            (Some(members), Some(indices)) if (indices.len() as usize) < members.tasks.len() => {
-                indices.iter().filter_map(|index| members.tasks.get(&index)).chain(&members.waiting).copied().collect()
-            }
-            (Some(members), _) => members.jobs().collect(),
-            (None, _) => self.state.part_ids(id),
-        };
-        candidates
+        candidates(&self.state, selector)
             .into_iter()
-            .filter_map(|id| state.job(id))
+            .filter_map(|id| self.state.job(id))
             .filter(|job| selector.matches(job) && self.is_visible(job))
             .collect()
     }
@@ -161,6 +154,19 @@ impl Core {
         let plain = self.state.job(selector.id).filter(|_| selector.indices.is_none() && selector.offset.is_none());
         plain.or_else(|| self.select(selector).into_iter().next())
     }
+}
+
+/// The records that may hold jobs that it means: an array's tasks by index, and then those that wait together.
+pub(super) fn candidates(state: &State, selector: &Selector) -> Vec<JobId> {
+    let Some(members) = state.index.arrays.get(&selector.id) else { return state.part_ids(selector.id) };
+    let Some(indices) = &selector.indices else { return members.jobs().collect() };
+    let mut ids: Vec<JobId> = if (indices.len() as usize) < members.tasks.len() / STEPS_PER_LOOKUP {
+        indices.iter().filter_map(|index| members.tasks.get(&index)).copied().collect()
+    } else {
+        members.tasks.iter().filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
+    };
+    ids.extend(&members.waiting);
+    ids
 }
 
 pub(crate) fn state_of(schedule: &Schedule, job: &Job) -> JobState {

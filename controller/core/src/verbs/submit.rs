@@ -72,6 +72,7 @@ impl Core {
                 ended: 0,
                 failed: 0,
                 highest_exit: ExitStatus::default(),
+                last_start: None,
                 lowest_exit: None,
                 first_started: None,
                 last_ended: None,
@@ -100,7 +101,7 @@ impl Core {
         self.outbox.announce(Notice::JobSubmitted(leader));
         await_client(&self.state, &mut self.volatile, self.now, leader);
         for id in self.state.part_ids(leader) {
-            self.review_new_dependency(id, &submission.history);
+            self.review_dependency(id, &submission.history);
         }
         Ok(Accepted { job: leader, warnings })
     }

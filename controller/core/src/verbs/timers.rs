@@ -4,17 +4,14 @@ use std::ops::Bound;
 
 use muster_model::{JobId, Timestamp};
 
-use super::clients::{await_clients, awaits_true_outcome};
+use super::clients::await_clients;
 use super::clock::{close_early_gates, is_start_unconfirmed};
 use super::dependencies::edit_gates;
 use super::fencing::{count_silence_from_now, is_answering};
 use crate::domain::*;
 use crate::outbox::Outbox;
-use crate::state::{Event, JobChange, StateWriter};
+use crate::state::{JobChange, StateWriter};
 use crate::{Core, Notice};
-
-/// Bounds the time for which timers hold up requests.
-const MAX_TIMERS_AT_ONCE: usize = 2000;
 
 impl Core {
     /// At a start, when nobody has been heard from yet.
@@ -25,6 +22,7 @@ impl Core {
         }
         await_clients(&self.state, &mut self.volatile, self.now);
         close_early_gates(&mut self.state, self.now);
+        self.reviews.add_everything(&self.state);
     }
 
     /// The controller was not listening: nobody's silence counts until they have had their time again.
@@ -45,15 +43,19 @@ impl Core {
         self.run_sweep();
     }
 
+    /// And the next part of the work that goes on over several turns.
     pub fn run_timers(&mut self) {
         // Timers that have to wait are passed over once, and not again for each timer after them.
         let mut from = Bound::Unbounded;
-        for _ in 0..MAX_TIMERS_AT_ONCE {
+        for _ in 0..self.jobs_per_turn {
             let Some((at, id)) = self.next_timer(from).filter(|&(at, _)| at <= self.now) else { break };
             self.on_timer(id);
             from = Bound::Included((at, id));
         }
         self.end_unattended_jobs();
+        self.continue_control();
+        self.run_reviews();
+        self.forget_ended_jobs();
     }
 
     /// Passes over the timers that are due and have to wait.
@@ -69,8 +71,6 @@ impl Core {
             }
             // After a restore it may be running by now.
             Life::Preparing(run) => run.nodes().any(|node| self.state.node(node).is_awaited()),
-            // Whoever waits for the job, or is to get mail, reads it from memory.
-            Life::Ended(..) => self.outbox.has_end_of(job.id) || awaits_true_outcome(&self.volatile, job),
             _ => false,
         };
         self.state
@@ -91,7 +91,12 @@ impl Core {
     pub fn next_due(&self) -> Option<Timestamp> {
         let pass = self.schedule.next_pass(&self.state, self.now);
         let timer = self.next_timer(Bound::Unbounded).map(|(at, _)| at);
-        [pass, timer, self.volatile.next_sweep, self.volatile.clients.next_due()].into_iter().flatten().min()
+        let expiry = self.next_expiry();
+        let backlog = (!self.controls.is_empty() || self.has_reviews_to_run()).then_some(self.now);
+        [pass, timer, expiry, backlog, self.volatile.next_sweep, self.volatile.clients.next_due()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Each branch moves the job's timer on.
@@ -100,7 +105,6 @@ impl Core {
         let now = self.now;
         let eviction = job.life().alive().and_then(|run| run.eviction.clone()).filter(|eviction| eviction.at <= now);
         match (job.life(), eviction) {
-            (Life::Ended(..), _) => self.state.emit(Event::Forgotten(id)),
             (Life::Pending, _) if job.last_start().is_some_and(|last| last <= now) => {
                 self.stop_job(id, Outcome::new(EndState::Deadline, now))
             }

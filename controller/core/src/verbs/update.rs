@@ -62,6 +62,7 @@ impl Core {
             return Err(Refusal::invalid("Circular job dependency", "the job would wait for itself"));
         }
 
+        let earlier_name = job.namesake_key();
         let present = job.shape.clone();
         let old = next_shape(job);
         let is_requeueing = job.life().is_requeueing();
@@ -99,6 +100,10 @@ impl Core {
         } else {
             self.state.change(id, JobChange::Request(shape, Arc::new(labels)));
         }
+        if let Some(name) = self.state.job(id).map(Job::namesake_key).filter(|name| *name != earlier_name) {
+            self.reviews.add_first_namesake(&self.state, &earlier_name);
+            self.reviews.add_first_namesake(&self.state, &name);
+        }
         if let Some(limit) = patch.time_limit.filter(|_| is_running) {
             self.state.change(id, JobChange::Limit(limit));
             self.outbox.order_all(&self.state, id, Order::Adjust);
@@ -120,7 +125,7 @@ impl Core {
             None => {}
         }
         if request.dependency.is_some() {
-            self.review_new_dependency(id, &update.history);
+            self.review_dependency(id, &update.history);
         }
         Ok(())
     }

@@ -18,9 +18,6 @@ pub struct Volatile {
     /// Nodes about which a provider has yet to answer.
     pub(super) calls: BTreeSet<NodeId>,
     pub(super) listings: BTreeMap<GroupId, ListingTimer>,
-    /// Jobs whose dependents have yet to hear of them.
-    pub(super) changed_targets: Vec<JobId>,
-    pub(super) is_reviewing_dependents: bool,
 }
 
 impl Volatile {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_core::domain::*;
 use muster_core::verbs::*;
-use muster_core::{Core, Effect, Notice, Order, Refusal};
+use muster_core::{Controlled, Core, Effect, Notice, Order, Refusal};
 use muster_model::signal::SIGTERM;
 use muster_model::{Arch, Gid, JobId, Memory, RunKey, Span, StepId, TimeLimit, Timestamp, Uid};
 
@@ -37,6 +37,10 @@ pub struct Bench {
     /// Every job as it last was, those that have left memory included.
     pub stored: BTreeMap<JobId, Job>,
     pub events_checked: usize,
+    /// Of the last command that took several turns.
+    pub controlled: Option<Controlled>,
+    /// The most events that the core has made at one call.
+    pub longest_turn: usize,
 }
 
 pub fn user(uid: u32) -> Caller {
@@ -68,6 +72,10 @@ pub fn whole(id: JobId) -> Selector {
     Selector { id, ..Selector::default() }
 }
 
+pub fn naming(selector: Selector) -> JobFilter {
+    JobFilter { jobs: vec![selector], ..JobFilter::default() }
+}
+
 pub fn tasks(array: JobId, indices: &str) -> Selector {
     Selector { indices: Some(indices.parse().unwrap()), ..whole(array) }
 }
@@ -87,6 +95,8 @@ impl Bench {
             peer_address: None,
             stored: BTreeMap::new(),
             events_checked: 0,
+            controlled: None,
+            longest_turn: 0,
         };
         let fixed: Vec<NodeId> =
             bench.core.state().nodes().iter().filter(|node| !node.offer.elastic).map(|node| node.id).collect();
@@ -129,9 +139,16 @@ impl Bench {
         self.core.enrol_host(name, &token, &keys, AUTHORITY)
     }
 
+    fn take_turn<T>(&mut self, turn: impl FnOnce(&mut Core) -> T) -> T {
+        let before = self.core.events().len();
+        let result = turn(&mut self.core);
+        self.longest_turn = self.longest_turn.max(self.core.events().len() - before);
+        result
+    }
+
     pub fn settle(&mut self) {
         loop {
-            self.core.advance();
+            self.take_turn(Core::advance);
             self.check();
             for id in self.core.take_changes().jobs {
                 self.stored.extend(self.core.state().job(id).map(|job| (id, job.clone())));
@@ -156,7 +173,7 @@ impl Bench {
         }
     }
 
-    fn carry_out(&mut self, effect: Effect) {
+    pub fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Order(node, Order::Prepare(run)) => self.report(node, run, RunPhase::Prepared, Vec::new()),
             Effect::Order(node, Order::Terminate { run, step: None, .. }) => match &mut self.lingering {
@@ -189,6 +206,7 @@ impl Bench {
             }
             Effect::List(listing) => self.core.on_listed(&listing, Ok(self.instances.clone())),
             Effect::Notice(notice) => self.notices.push(notice),
+            Effect::Controlled(_, result) => self.controlled = Some(result),
             Effect::Order(..) | Effect::Disconnect(_) => {}
         }
     }
@@ -238,8 +256,10 @@ impl Bench {
                 Target::Task(array, index) => job.family() == array && job.status.member.indices().contains(index),
                 _ => target.id() == Some(job.id) || target.id() == Some(job.family()),
             };
-            let jobs: Vec<Status> = self.stored.values().filter(is_meant).map(|job| job.status.clone()).collect();
-            history.extend(Past::of(&jobs).map(|past| (target, past)));
+            let has_left = |job: &&Job| self.core.state().job(job.id).is_none();
+            let jobs: Vec<Status> =
+                self.stored.values().filter(is_meant).filter(has_left).map(|job| job.status.clone()).collect();
+            history.extend(Past::of(jobs).map(|past| (target, past)));
         }
         history
     }
@@ -248,27 +268,35 @@ impl Bench {
         self.try_submit(1, JobRequest { ask, ..JobRequest::default() }).unwrap()
     }
 
-    /// Its script exits.
     pub fn exit(&mut self, id: JobId, code: u32) {
+        self.end_script(id, code);
+        self.settle();
+    }
+
+    /// And nothing follows from that until the next turn.
+    pub fn end_script(&mut self, id: JobId, code: u32) {
         let run = self.job(id).run_key();
         let node = self.job(id).life().alive().expect("it is not running").first_node();
         let result = StepResult { exit: ExitStatus { code, signal: 0 }, at: self.core.now(), ..StepResult::default() };
         self.report(node, run, RunPhase::Gone, vec![(StepId::BATCH, result)]);
+    }
+
+    pub fn control_all(&mut self, uid: u32, filter: JobFilter, action: Action) -> Controlled {
+        let controlling = self.take_turn(|core| core.control(&user(uid), filter, action, 0));
         self.settle();
+        match controlling {
+            Controlling::Done(result) => result,
+            Controlling::Ongoing(_) => self.controlled.take().unwrap(),
+        }
     }
 
     pub fn control(&mut self, id: JobId, action: Action) -> Controlled {
-        let filter = JobFilter { jobs: vec![Selector { id, ..Selector::default() }], ..JobFilter::default() };
-        let result = self.core.control(&user(0), &filter, &action, 0);
-        self.settle();
-        result
+        self.control_all(0, naming(whole(id)), action)
     }
 
     /// As this user, and on the jobs that the selector means.
     pub fn try_control(&mut self, uid: u32, selector: Selector, action: Action) -> Result<(), Refusal> {
-        let filter = JobFilter { jobs: vec![selector], ..JobFilter::default() };
-        let result = self.core.control(&user(uid), &filter, &action, 0);
-        self.settle();
+        let result = self.control_all(uid, naming(selector), action);
         result.refusals.into_iter().next().map_or(Ok(()), |(_, refusal)| Err(refusal))
     }
 

@@ -222,6 +222,18 @@ fn a_heterogeneous_job_waits_for_the_gates_of_every_part() {
 }
 
 #[test]
+fn a_requeued_heterogeneous_job_whose_dependency_has_failed_ends_whole() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let first = bench.submit(Ask::default());
+    let ask = Ask { kill_on_invalid_dependency: Some(true), ..Ask::default() };
+    let dependent = JobRequest { dependency: Some(format!("afterok:{first}")), ..asking(ask) };
+    let job = bench.submit_parts(1, vec![dependent, JobRequest::default()]).unwrap().job;
+    bench.exit(first, 1);
+    bench.control(job, Action::Requeue { hold: false });
+    assert_eq!([job, JobId(job.0 + 1)].map(|part| bench.state(part)), [JobState::Ended(EndState::Cancelled); 2]);
+}
+
+#[test]
 fn what_any_part_says_about_requeueing_holds_for_all() {
     let mut bench = Bench::new(FOUR_NODES);
     let part = |requeue| asking(Ask { requeue, ..Ask::default() });

@@ -138,7 +138,7 @@ fn stands(core: &Core, job: &Job, blocker: &Blocker) -> bool {
     let state = core.state();
     match blocker {
         Blocker::Held(_) => job.status.gates.hold.is_some(),
-        Blocker::Dependency { .. } => job.conditions().iter().all(|condition| {
+        Blocker::Dependency { .. } => job.conditions().all(|condition| {
             let completed = |job: &Job| job.life().ended().is_some_and(|outcome| outcome.state == EndState::Completed);
             condition.failed
                 || !state
@@ -194,7 +194,7 @@ proptest! {
             play(&mut bench, step);
             bench.wait(Span(200));
             for job in gated.iter().filter_map(|&id| bench.core.state().job(id)).filter(|job| job.life().run().is_some()) {
-                prop_assert!(job.status.gates.hold.is_none() && job.conditions().is_empty(), "job {} started while it was blocked", job);
+                prop_assert!(job.status.gates.hold.is_none() && job.dependency().is_none(), "job {} started while it was blocked", job);
             }
             for id in bench.core.state().jobs().filter(|job| job.is_pending()).map(|job| job.id).collect::<Vec<_>>() {
                 let explanation = bench.core.explain(id).unwrap();

@@ -20,3 +20,4 @@ mod requeues;
 mod restores;
 mod sizes;
 mod syntax;
+mod turns;

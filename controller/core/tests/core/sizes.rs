@@ -25,7 +25,7 @@ fn array(bench: &mut Bench, dependency: Option<String>) -> JobId {
 /// Acts on one task after another. Returns how many were changed, and the first refusal.
 fn one_by_one(bench: &mut Bench, array: JobId, action: Action) -> (u32, String) {
     let jobs = (0..8000).map(|index| tasks(array, &index.to_string())).collect();
-    let result = bench.core.control(&user(1), &JobFilter { jobs, ..JobFilter::default() }, &action, 0);
+    let result = bench.control_all(1, JobFilter { jobs, ..JobFilter::default() }, action);
     assert_eq!(result.refusals.len(), 1000);
     (result.changed, result.refusals[0].1.message.clone())
 }
@@ -45,7 +45,7 @@ fn long_texts_count_once_each_for_their_owner_until_their_jobs_leave_memory() {
     bench.core.configure(bench.core.state().config.clone());
     assert_eq!(bench.core.state().index.bytes_of(Uid(1)), before);
 
-    bench.core.control(&user(1), &JobFilter::default(), &Action::Cancel, 0);
+    bench.control_all(1, JobFilter::default(), Action::Cancel);
     bench.wait(Span::from_mins(10));
     assert_eq!(bench.core.state().index.bytes_of(Uid(1)), 0);
 }
@@ -77,7 +77,7 @@ fn a_user_who_is_at_a_limit_does_not_tie_an_administrators_hands() {
     let id = array(&mut bench, None);
     one_by_one(&mut bench, id, Action::Hold { for_owner: true });
     let jobs = (10_000..20_000).map(|index| tasks(id, &index.to_string())).collect();
-    bench.core.control(&user(1), &JobFilter { jobs, ..JobFilter::default() }, &Action::Cancel, 0);
+    bench.control_all(1, JobFilter { jobs, ..JobFilter::default() }, Action::Cancel);
     let actions = [Action::Hold { for_owner: false }, Action::Cancel];
     for (index, action) in ["90000", "90001"].into_iter().zip(actions) {
         bench.try_control(1, tasks(id, index), action.clone()).unwrap_err();

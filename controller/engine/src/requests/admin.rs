@@ -101,7 +101,7 @@ impl Command for Configure {
         engine.core.configure(self.config.clone());
         engine.setup.config = self.config;
         engine.setup.text = self.text;
-        engine.next_purge = engine.core.now();
+        engine.purging.look_again(engine.core.now());
         engine.links.reconfigure(engine.core.state(), &engine.setup.text);
         tracing::info!("the configuration was reloaded");
         Ok(())

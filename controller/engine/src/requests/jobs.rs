@@ -4,35 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use muster_core::Refusal;
-use muster_core::domain::{BAD_DEPENDENCY, Digest, EndState, Job, JobKind, JobRequest, Past, Target};
-use muster_core::verbs::{Action, Caller, Right, Selector, Submission};
+use muster_core::domain::{Digest, EndState, Job, JobKind, Past, Target};
+use muster_core::verbs::{Action, Caller, Controlling, Right, Selector, Submission};
 use muster_model::{JobId, Span};
 use muster_proto::pb;
 use muster_wire::{explain, jobs, request, status};
 use prost::Message;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
+use super::lookups::Depending;
 use super::{By, Command, Query};
 use crate::{Engine, WatcherId};
-
-/// What became of the jobs that these requests depend on and that have left memory.
-fn history<'a>(
-    engine: &Engine,
-    requests: impl IntoIterator<Item = &'a JobRequest>,
-) -> Result<BTreeMap<Target, Past>, Status> {
-    let dependencies: BTreeSet<&str> = requests.into_iter().filter_map(|part| part.dependency.as_deref()).collect();
-    let targets: BTreeSet<Target> =
-        dependencies.into_iter().flat_map(|text| engine.core.forgotten_targets(text)).collect();
-    let mut history = BTreeMap::new();
-    for target in targets {
-        let unreadable = |error| Status::internal(format!("{BAD_DEPENDENCY}: the history cannot be read: {error}"));
-        if let Some(past) = engine.store.past(target).map_err(unreadable)? {
-            history.insert(target, past);
-        }
-    }
-    Ok(history)
-}
 
 pub struct Submit {
     submission: Submission,
@@ -72,12 +55,21 @@ impl Submit {
     }
 }
 
+impl Depending for Submit {
+    fn dependencies(&self) -> BTreeSet<&str> {
+        self.submission.parts.iter().filter_map(|part| part.dependency.as_deref()).collect()
+    }
+
+    fn set_history(&mut self, history: BTreeMap<Target, Past>) {
+        self.submission.history = history;
+    }
+}
+
 impl Command for By<Submit> {
     type Answer = pb::SubmitReply;
 
     fn act(self, engine: &mut Engine) -> Result<pb::SubmitReply, Status> {
-        let By(caller, Submit { mut submission, contents, is_test }) = self;
-        submission.history = history(engine, &submission.parts)?;
+        let By(caller, Submit { submission, contents, is_test }) = self;
         if is_test {
             return forecast(engine, &caller, &submission);
         }
@@ -152,26 +144,32 @@ pub struct ControlJobs {
     pub key: u64,
 }
 
-impl Command for By<ControlJobs> {
-    type Answer = pb::ControlJobsReply;
+impl Depending for ControlJobs {
+    fn dependencies(&self) -> BTreeSet<&str> {
+        self.action.dependency().into_iter().collect()
+    }
 
-    fn act(self, engine: &mut Engine) -> Result<pb::ControlJobsReply, Status> {
-        let By(caller, ControlJobs { filter, mut action, key }) = self;
+    fn set_history(&mut self, history: BTreeMap<Target, Past>) {
+        if let Action::Update(update) = &mut self.action {
+            update.history = history;
+        }
+    }
+}
+
+impl Command for By<ControlJobs> {
+    /// It has the reply when the last job's change is durable. If it closes instead, the request has to be repeated.
+    type Answer = oneshot::Receiver<pb::ControlJobsReply>;
+
+    fn act(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
+        let By(caller, ControlJobs { filter, action, key }) = self;
         engine.check_writable()?;
         let filter = request::filter(engine.core.state(), filter).map_err(status)?;
-        if let Action::Update(update) = &mut action {
-            update.history = history(engine, [&update.request])?;
+        let (sender, receiver) = oneshot::channel();
+        match engine.core.control(&caller, filter, action, key) {
+            Controlling::Done(result) => _ = sender.send(jobs::controlled(result)),
+            Controlling::Ongoing(id) => _ = engine.controls.insert(id, sender),
         }
-        let result = engine.core.control(&caller, &filter, &action, key);
-        let refusal = |(job, refusal): (String, Refusal)| pb::JobRefusal {
-            job,
-            code: muster_wire::code(&refusal).into(),
-            message: refusal.message,
-        };
-        Ok(pb::ControlJobsReply {
-            changed: result.changed,
-            refusals: result.refusals.into_iter().map(refusal).collect(),
-        })
+        Ok(receiver)
     }
 }
 

@@ -4,6 +4,7 @@ pub mod admin;
 pub mod hosts;
 pub mod jobs;
 pub mod listing;
+pub mod lookups;
 pub mod steps;
 
 use std::sync::Arc;

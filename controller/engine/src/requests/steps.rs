@@ -8,6 +8,7 @@ use muster_core::verbs::{Caller, Right, Selector, StepRequest};
 use muster_core::{Core, Refusal, RefusalKind};
 use muster_model::{Attempt, JobId, RunKey, StepId, Uid};
 use muster_proto::pb;
+use muster_proto::tls::ClusterKey;
 use muster_wire::jobs::{CommandLines, Detail, Page};
 use muster_wire::{status, steps};
 use tokio::sync::oneshot;
@@ -17,10 +18,11 @@ use super::{By, Command, Query};
 use crate::Engine;
 use crate::effects::step_credential;
 use crate::links::UsageSender;
+pub use crate::waiting_steps::StepReply;
 
 pub enum Try<T> {
     Done(T),
-    /// The job is being prepared, or other steps hold what is needed, at least until this fires or closes.
+    /// The job is being prepared, at least until this fires or closes.
     Later(oneshot::Receiver<()>),
 }
 
@@ -64,41 +66,77 @@ pub struct CreateStep {
     pub is_immediate: bool,
 }
 
-impl Command for By<CreateStep> {
-    type Answer = Try<pb::CreateStepReply>;
+pub enum StepAnswer {
+    Made(pb::CreateStepReply),
+    /// Other steps hold what it needs. If this closes without a reply, the request has to be repeated.
+    Waiting(oneshot::Receiver<StepReply>),
+}
 
-    fn act(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
-        let By(caller, CreateStep { parts, launcher, is_immediate }) = self;
-        let first = parts.first().ok_or_else(|| Status::invalid_argument("a step has at least one part"))?.job;
+impl Command for By<CreateStep> {
+    type Answer = StepAnswer;
+
+    fn act(self, engine: &mut Engine) -> Result<StepAnswer, Status> {
+        let first = self.1.parts.first().ok_or_else(|| Status::invalid_argument("a step has at least one part"))?.job;
         engine.check_ready_for(first)?;
-        let made = match engine.core.create_step(&caller, &parts, &launcher) {
-            Err(refusal) if refusal.kind == RefusalKind::Busy && !is_immediate => {
-                return Ok(Try::Later(engine.watchers.next_change(first)));
-            }
-            result => result.map_err(status)?,
-        };
-        let state = engine.core.state();
-        let reply = || {
-            let layouts = parts.iter().zip(&made).map(|(part, &(run, step))| steps::layout(state, part, run, step));
-            let &(run, step) = made.first()?;
-            let leader = RunKey { job: state.job(run.job)?.leader(), ..run };
-            let credential = step_credential(&engine.setup.key, leader, step, &launcher);
-            Some(pb::CreateStepReply { credential, parts: layouts.collect::<Option<_>>()? })
-        };
-        reply().map(Try::Done).ok_or_else(|| status(Refusal::ended()))
+        if let Some(reply) = create_step(&mut engine.core, &engine.setup.key, &self) {
+            return reply.map(StepAnswer::Made);
+        }
+        let leader = engine.core.state().job(first).map_or(first, Job::leader);
+        Ok(StepAnswer::Waiting(engine.waiting_steps.add(leader, &self.1.parts.clone(), self)))
     }
 
-    /// Its job may have ended later in the turn.
-    fn complete(answer: Self::Answer, engine: &Engine) -> Result<Self::Answer, Status> {
-        let is_running = |part: &pb::StepLayout| {
-            let job = engine.core.state().attempt(RunKey { job: JobId(part.job), attempt: Attempt(part.attempt) });
-            job.and_then(|job| job.life().run()).is_some_and(|run| run.steps.contains_key(&StepId(part.step)))
-        };
-        match &answer {
-            Try::Done(reply) if !reply.parts.iter().all(is_running) => Err(status(Refusal::ended())),
-            _ => Ok(answer),
+    fn complete(answer: StepAnswer, engine: &Engine) -> Result<StepAnswer, Status> {
+        match answer {
+            StepAnswer::Made(reply) => if_still_running(reply, &engine.core).map(StepAnswer::Made),
+            waiting => Ok(waiting),
         }
     }
+}
+
+impl Engine {
+    pub(crate) fn try_waiting_steps(&mut self) {
+        for _ in 0..self.setup.jobs_per_turn {
+            if !self.waiting_steps.has_any_to_try() {
+                return;
+            }
+            let Some((waiter, reply)) =
+                self.waiting_steps.try_next(|request| create_step(&mut self.core, &self.setup.key, request))
+            else {
+                continue;
+            };
+            self.replies.push(Box::new(|engine| {
+                let _ = waiter.reply.send(engine.and_then(|engine| if_still_running(reply?, &engine.core)));
+            }));
+        }
+    }
+}
+
+/// `None` if it has to wait.
+fn create_step(core: &mut Core, key: &ClusterKey, request: &By<CreateStep>) -> Option<StepReply> {
+    let By(caller, CreateStep { parts, launcher, is_immediate }) = request;
+    let made = match core.create_step(caller, parts, launcher) {
+        Ok(made) => made,
+        Err(refusal) if refusal.kind == RefusalKind::Busy && !is_immediate => return None,
+        Err(refusal) => return Some(Err(status(refusal))),
+    };
+    let state = core.state();
+    let reply = || {
+        let layouts = parts.iter().zip(&made).map(|(part, &(run, step))| steps::layout(state, part, run, step));
+        let &(run, step) = made.first()?;
+        let leader = RunKey { job: state.job(run.job)?.leader(), ..run };
+        let credential = step_credential(key, leader, step, launcher);
+        Some(pb::CreateStepReply { credential, parts: layouts.collect::<Option<_>>()? })
+    };
+    Some(reply().ok_or_else(|| status(Refusal::ended())))
+}
+
+/// Its job may have ended later in the turn.
+fn if_still_running(reply: pb::CreateStepReply, core: &Core) -> StepReply {
+    let is_running = |part: &pb::StepLayout| {
+        let job = core.state().attempt(RunKey { job: JobId(part.job), attempt: Attempt(part.attempt) });
+        job.and_then(|job| job.life().run()).is_some_and(|run| run.steps.contains_key(&StepId(part.step)))
+    };
+    if reply.parts.iter().all(is_running) { Ok(reply) } else { Err(status(Refusal::ended())) }
 }
 
 /// Asks a job's nodes what its steps have used. They answer on `answers`.

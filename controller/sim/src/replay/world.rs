@@ -233,7 +233,7 @@ impl World {
                         self.ended(job);
                         progress();
                     }
-                    Effect::Notice(_) => {}
+                    Effect::Notice(_) | Effect::Controlled(..) => {}
                     Effect::Disconnect(node) => self.core.on_disconnect(node),
                     Effect::Launch(call) => self.launch(&call),
                     Effect::Release(group, instances) => self.release(group, &instances),

@@ -2,9 +2,10 @@
 
 use muster_core::domain::{self, Name};
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
+use serde::{Deserialize, Serialize};
 
 use super::run::{ExitStatus, Run};
-use super::{stored_enum, stored_struct};
+use super::{Storable, stored_enum, stored_struct};
 
 stored_struct! {
     Status = domain::Status {
@@ -87,13 +88,24 @@ stored_struct! {
     }
 }
 
-stored_struct! {
-    /// While its job is in memory, the conditions are rows of their own.
-    Dependency = domain::Dependency {
-        "any" => any: bool,
+/// While its job is in memory, the conditions are rows of their own.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dependency {
+    any: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    conditions: Vec<Condition>,
+}
+
+impl Storable for domain::Dependency {
+    type Stored = Dependency;
+
+    fn to_stored(&self) -> Dependency {
+        Dependency { any: self.any, conditions: self.as_written().to_stored() }
     }
-    optional {
-        "conditions" => conditions: Vec<Condition>,
+
+    fn from_stored(Dependency { any, conditions }: Dependency) -> Self {
+        Self::new(any, conditions.into_iter().map(Storable::from_stored))
     }
 }
 
@@ -185,6 +197,7 @@ stored_struct! {
         "highest_exit" => highest_exit: ExitStatus,
     }
     optional {
+        "last_start" => last_start: Option<Timestamp>,
         "lowest_exit" => lowest_exit: Option<ExitStatus>,
         "first_started" => first_started: Option<RunKey>,
         "last_ended" => last_ended: Option<JobId>,

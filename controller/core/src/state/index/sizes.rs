@@ -6,14 +6,14 @@ use std::hash::Hash;
 use muster_model::Uid;
 use rustc_hash::FxHashMap;
 
-use crate::domain::{Job, Member, Name, Shape};
+use crate::domain::{Dependency, Job, Member, Name, Shape};
 use crate::state::bugs::{Bugs, Sign};
 use crate::state::interner::{InternId, InternedJob};
 
 /// For a request, for its labels and for a job's own lists, each.
 const ORDINARY_BYTES: usize = 1024;
 /// With its entry in the index of dependents.
-const CONDITION_BYTES: usize = 64;
+const CONDITION_BYTES: usize = 72;
 /// With the text of its name.
 const NAMED_ITEM_BYTES: usize = size_of::<(Name, Option<Name>, u64)>() + 32;
 
@@ -52,7 +52,7 @@ impl Sizes {
     }
 
     pub fn count_own(&mut self, job: &Job, sign: Sign, bugs: &mut Bugs) {
-        let mut bytes = job.conditions().len() * CONDITION_BYTES;
+        let mut bytes = job.dependency().map_or(0, Dependency::len) * CONDITION_BYTES;
         if let Member::Waiting { indices, .. } = &job.status.member {
             bytes += indices.heap_bytes();
         }

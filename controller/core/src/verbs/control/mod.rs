@@ -1,180 +1,223 @@
 //! One action on all the jobs that a command means: `scancel`, and `scontrol`'s verbs for jobs.
 
+mod action;
 mod cancel;
 pub(super) mod hold;
+pub(super) mod ongoing;
 pub(super) mod release;
 mod signal;
 mod suspend;
 mod top;
 
-use muster_model::{Indices, JobId, StepId, Uid};
+use std::collections::BTreeSet;
 
+use muster_model::{JobId, StepId, Uid};
+
+pub use self::action::Action;
 use self::hold::hold;
+use self::ongoing::{Control, Search};
 use super::authorize::authorize;
+use super::budget::Budget;
 use super::lifecycle::notify;
 use super::restore::unfinished_restore;
+use super::select::candidates;
 use super::split::split;
 use super::submit::{check_queue_memory, check_room};
-use super::{Caller, JobFilter, JobUpdate, Right, Selector};
+use super::{Caller, JobFilter, Right, Selector};
 use crate::domain::*;
 use crate::state::JobChange;
-use crate::{Core, Refusal, RefusalKind, State};
+use crate::{ControlId, Controlled, Core, Effect, Refusal, State};
 
-const SIGKILL: i32 = 9;
-/// A command that reaches more jobs than this lists only so many of its refusals.
-const MAX_REFUSALS: usize = 1000;
+/// Listing so many ids costs as much as looking at one job.
+const IDS_PER_LOOK: usize = 16;
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Action {
-    Cancel,
-    Signal(i32, SignalTarget),
-    /// With `for_owner`, the owner may release it even if an operator held it.
-    Hold {
-        for_owner: bool,
-    },
-    Release,
-    Requeue {
-        hold: bool,
-    },
-    /// A requeue, with a hold that is shown as a state of its own.
-    SpecialExit,
-    Suspend,
-    Resume,
-    Update(Box<JobUpdate>),
-    Notify(String),
-    Top,
-}
-
-impl Action {
-    /// The least that it needs. A line in a job's output is its owner's to write.
-    fn right(&self) -> fn(Uid) -> Right {
-        if matches!(self, Self::Notify(_)) { Right::Enter } else { Right::Manage }
-    }
-
-    fn is_requeue(&self) -> bool {
-        matches!(self, Self::Requeue { .. } | Self::SpecialExit)
-    }
-
-    /// Whether a job at this point of its life is not yet beyond it.
-    fn reaches(&self, life: &Life) -> bool {
-        match self {
-            Self::Requeue { .. } | Self::SpecialExit => true,
-            Self::Cancel | Self::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Full) => life.ended().is_none(),
-            Self::Hold { .. } | Self::Release | Self::Update(_) => life.outcome().is_none() || life.is_requeueing(),
-            _ => life.outcome().is_none(),
-        }
-    }
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Controlled {
-    pub changed: u32,
-    /// Each with its job, as people write it.
-    pub refusals: Vec<(String, Refusal)>,
+#[derive(Debug, PartialEq)]
+pub enum Controlling {
+    Done(Controlled),
+    /// It goes on in later turns, and ends with an [`Effect::Controlled`]. After a restart it has to be asked for again.
+    Ongoing(ControlId),
 }
 
 impl Core {
     /// With the same `key`, what must not take effect twice does not.
-    pub fn control(&mut self, caller: &Caller, filter: &JobFilter, action: &Action, key: u64) -> Controlled {
-        let mut result = Controlled::default();
+    pub fn control(&mut self, caller: &Caller, filter: JobFilter, action: Action, key: u64) -> Controlling {
         // Some of them may yet turn out to be running.
         if let Some(refusal) = unfinished_restore(&self.state).filter(|_| filter.held_by_restore) {
-            result.refusals.push((String::new(), refusal));
-            return result;
+            return Controlling::Done(Controlled { changed: 0, refusals: vec![(String::new(), refusal)] });
         }
-        if filter.jobs.is_empty() {
-            // Whoever names a user is told that those jobs are not theirs to change.
-            let is_meant =
-                |job: &Job| !filter.uids.is_empty() || self.authorize_job(caller, job, Right::Manage).is_ok();
-            let jobs = self
-                .state
-                .jobs()
-                .filter(|job| job.life().ended().is_none() && self.passes(filter, job) && is_meant(job));
-            let jobs = jobs.map(|job| job.id).collect();
-            self.control_each(caller, jobs, &Selector::default(), action, key, &mut result);
-            result.refusals.retain(|(_, refusal)| refusal.kind != RefusalKind::Ended);
+        let mut control = Control::new(caller.clone(), filter, action, key, JobId(self.state.counters.last_job));
+        if control.filter.jobs.is_empty() {
+            control.search = Some(Search::new(None, self.state.job_ids().collect()));
         }
-        for selector in &filter.jobs {
-            let found = self.select(selector);
-            if found.is_empty() {
-                result.refusals.push((selector.to_string(), Refusal::no_such_job()));
-            }
-            if *action == Action::Cancel && selector.step.is_none() && !found.is_empty() && selector.offset > Some(0) {
-                let phrase = "Operation not permitted on individual component of heterogeneous job";
-                result.refusals.push((
-                    selector.to_string(),
-                    Refusal::invalid(phrase, format!("its parts end together; cancel {}", selector.id)),
-                ));
-                continue;
-            }
-            let mut found: Vec<&Job> = found.into_iter().filter(|job| self.passes(filter, job)).collect();
-            // Tasks that have ended are no fault of a request for their whole array.
-            if found.iter().any(|job| action.reaches(job.life())) {
-                found.retain(|job| action.reaches(job.life()) || job.array().is_none());
-            }
-            let jobs = found.into_iter().map(|job| job.id).collect();
-            self.control_each(caller, jobs, selector, action, key, &mut result);
-            // Many selectors may name the same large array.
-            result.refusals.truncate(MAX_REFUSALS);
+        if self.work_on(&mut control) {
+            Controlling::Done(control.result)
+        } else {
+            control.owners_of_targets = owners_of_targets(&self.state, control.action.dependency().unwrap_or_default());
+            Controlling::Ongoing(self.controls.add(control))
         }
-        result.refusals.truncate(MAX_REFUSALS);
-        result
     }
 
-    fn control_each(
-        &mut self,
-        caller: &Caller,
-        jobs: Vec<JobId>,
-        selector: &Selector,
-        action: &Action,
-        key: u64,
-        result: &mut Controlled,
-    ) {
-        let is_repeatable = matches!(action, Action::Cancel | Action::Hold { .. } | Action::Release | Action::Top);
-        let reaches_all_parts = !matches!(action, Action::Signal(..) | Action::Update(_)) && selector.step.is_none();
-        let mut last_leader = None;
-        for mut id in jobs {
-            let Some(job) = self.state.job(id) else { continue };
-            let name = job.to_string();
-            if let Err(refusal) = self.authorize_job(caller, job, action.right()) {
-                result.refusals.push((name, refusal));
-                continue;
-            }
-            let is_repeat = key != 0 && job.status.last_key == key;
-            if is_repeat || reaches_all_parts && last_leader.replace(job.leader()) == Some(job.leader()) {
-                result.changed += 1;
-                continue;
-            }
-            if let Some(wanted) = &selector.indices
-                && let Member::Waiting { indices, .. } = &job.status.member
-                && (job.is_pending() || action.is_requeue())
-            {
-                let taken: Indices = wanted.iter().filter(|&index| indices.contains(index)).collect();
-                if taken.len() < indices.len()
-                    && let Err(refusal) = check_room_to_split(&self.state, caller, job.shape.owner.uid, action)
+    /// The commands that are not done take turns.
+    pub(super) fn continue_control(&mut self) {
+        let Some((id, mut control)) = self.controls.take_next() else { return };
+        // Tasks that it has yet to come to may have got records of their own since its last turn.
+        if let Some(search) =
+            control.search.as_mut().filter(|search| search.selector.is_none() || !search.waiting.is_empty())
+        {
+            for job in self.state.jobs_from(JobId(control.last_id_seen.0 + 1)) {
+                search.todo.push_back(job.id);
+                if search.selector.as_ref().is_some_and(|selector| job.array() == Some(selector.id))
+                    && job.multiplicity() > 1
                 {
-                    result.refusals.push((name, refusal));
-                    continue;
+                    search.waiting.insert(job.id);
                 }
-                id = split(&mut self.state, id, taken);
             }
-            match self.act(caller, id, selector.step, action) {
-                Ok(()) if key != 0 && !is_repeatable => {
-                    self.state.change(id, JobChange::Keyed(key));
-                    result.changed += 1;
+        }
+        if self.work_on(&mut control) {
+            self.outbox.push(Effect::Controlled(id, control.result));
+        } else {
+            self.controls.put_back(id, control);
+        }
+    }
+
+    /// For one turn. True if it is done.
+    fn work_on(&mut self, control: &mut Control) -> bool {
+        let mut budget = self.budget();
+        while !control.is_done() && !budget.is_spent() {
+            if let Some(search) = control.search.take() {
+                self.go_on_searching(control, search, &mut budget);
+            } else if let Some(selector) = control.next_selector() {
+                self.begin_search(control, selector, &mut budget);
+            } else if let Some(id) = control.running.pop_front() {
+                budget.change_job();
+                if self.state.job(id).is_some_and(|job| control.action.reaches(job.life())) {
+                    self.control_one(control, id, None);
                 }
-                Ok(()) => result.changed += 1,
-                Err(refusal) => result.refusals.push((name, refusal)),
             }
+        }
+        control.last_id_seen = JobId(self.state.counters.last_job);
+        control.is_done()
+    }
+
+    fn begin_search(&mut self, control: &mut Control, selector: Selector, budget: &mut Budget) {
+        let is_one_part = selector.step.is_none() && selector.offset > Some(0);
+        if control.action == Action::Cancel && is_one_part && !self.select(&selector).is_empty() {
+            let phrase = "Operation not permitted on individual component of heterogeneous job";
+            let refusal = Refusal::invalid(phrase, format!("its parts end together; cancel {}", selector.id));
+            return control.refuse(selector.to_string(), refusal);
+        }
+        let mut ids = candidates(&self.state, &selector);
+        let waiting =
+            self.state.index.arrays.get(&selector.id).map(|members| members.waiting.clone()).unwrap_or_default();
+        if ids.len() > self.jobs_per_turn {
+            // These first, or tasks would go on starting from them.
+            ids.rotate_right(waiting.len());
+        }
+        budget.look_at(1 + ids.len() / IDS_PER_LOOK);
+        control.last_leader = None;
+        control.search = Some(Search { waiting, ..Search::new(Some(selector), ids) });
+    }
+
+    fn go_on_searching(&mut self, control: &mut Control, mut search: Search, budget: &mut Budget) {
+        // Nodes that a long cancellation freed at its beginning would go to jobs that it has yet to come to.
+        let is_long = search.todo.len().max(control.filter.jobs.len()) > self.jobs_per_turn;
+        let has_step = search.selector.as_ref().is_some_and(|selector| selector.step.is_some());
+        let puts_off_running = control.action.cancels() && !has_step && (is_long || !control.running.is_empty());
+
+        // All are chosen before any is changed, since the parts of a job change together.
+        let mut chosen = Vec::new();
+        while !budget.is_spent()
+            && let Some(id) = search.todo.pop_front()
+        {
+            budget.look_at(1);
+            search.waiting.remove(&id);
+            let Some(job) = self.state.job(id).filter(|job| self.is_meant(control, &mut search, job)) else { continue };
+            if control.action.reaches(job.life()) {
+                search.has_reached = true;
+            } else if job.array().is_some() {
+                search.note_unreached(id);
+                continue;
+            }
+            if puts_off_running && job.life().active().is_some() {
+                control.running.push_back(id);
+            } else {
+                budget.change_job();
+                budget.look_at(control.action.extra_cost());
+                chosen.push(id);
+            }
+        }
+        // Tasks that have ended are no fault of a request for their whole array.
+        if search.todo.is_empty() && !search.has_reached {
+            chosen.append(&mut search.unreached);
+        }
+        for id in chosen {
+            self.control_one(control, id, search.selector.as_ref());
+        }
+        if !search.todo.is_empty() {
+            control.search = Some(search);
+        } else if let Some(selector) = search.selector.filter(|_| !search.has_found) {
+            control.refuse(selector.to_string(), Refusal::no_such_job());
+        }
+    }
+
+    fn is_meant(&self, control: &Control, search: &mut Search, job: &Job) -> bool {
+        let Control { caller, filter, .. } = control;
+        if job.family() > control.last_id_at_start {
+            return false;
+        }
+        let Some(selector) = &search.selector else {
+            // Whoever names a user is told that those jobs are not theirs to change.
+            return job.life().ended().is_none()
+                && self.passes(filter, job)
+                && (!filter.uids.is_empty() || self.authorize_job(caller, job, Right::Manage).is_ok());
+        };
+        let is_named = selector.matches(job) && self.is_visible(job);
+        search.has_found |= is_named;
+        is_named && self.passes(filter, job)
+    }
+
+    fn control_one(&mut self, control: &mut Control, mut id: JobId, selector: Option<&Selector>) {
+        let Some(job) = self.state.job(id) else { return };
+        let name = job.to_string();
+        let owner = job.shape.owner.uid;
+        let step = selector.and_then(|selector| selector.step);
+        if let Err(refusal) = self.authorize_job(&control.caller, job, control.action.right()) {
+            return control.refuse(name, refusal);
+        }
+        control.owners.insert(owner);
+        let is_repeat = control.key != 0 && job.status.last_key == control.key;
+        let reaches_all_parts = control.action.reaches_all_parts() && step.is_none();
+        let is_later_part = reaches_all_parts && control.last_leader.replace(job.leader()) == Some(job.leader());
+        if is_repeat || is_later_part {
+            control.result.changed += 1;
+            return;
+        }
+        if let Some(wanted) = selector.and_then(|selector| selector.indices.as_ref())
+            && let Member::Waiting { indices, .. } = &job.status.member
+            && (job.is_pending() || control.action.is_requeue())
+        {
+            let taken = wanted.intersection(indices);
+            if taken.len() < indices.len()
+                && let Err(refusal) = check_room_to_split(&self.state, &control.caller, owner, &control.action)
+            {
+                return control.refuse(name, refusal);
+            }
+            id = split(&mut self.state, id, taken);
+        }
+        if let Err(refusal) = self.act(&control.caller, id, step, &control.action) {
+            return control.refuse(name, refusal);
+        }
+        control.result.changed += 1;
+        if control.key != 0 && !control.action.is_repeatable() {
+            self.state.change(id, JobChange::Keyed(control.key));
         }
     }
 
     fn act(&mut self, caller: &Caller, id: JobId, step: Option<StepId>, action: &Action) -> Result<(), Refusal> {
         let Self { state, outbox, schedule, now, .. } = self;
         match (action, step) {
-            (Action::Cancel | Action::Signal(SIGKILL, SignalTarget::Steps | SignalTarget::Full), None) => {
-                self.cancel(caller, id)
-            }
+            (Action::Cancel, None) => self.cancel(caller, id),
+            (Action::Signal(..), None) if action.cancels() => self.cancel(caller, id),
             (Action::Cancel, Some(step)) => signal::cancel_step(state, outbox, id, step),
             (&Action::Signal(signal, target), _) => signal::signal(state, outbox, id, step, signal, target),
             (&Action::Hold { for_owner }, _) => hold(&mut self.state, self.now, caller, id, for_owner),
@@ -192,6 +235,16 @@ impl Core {
             (Action::Top, _) => top::top(state, schedule, id),
         }
     }
+}
+
+fn owners_of_targets(state: &State, dependency: &str) -> BTreeSet<Uid> {
+    let Ok(dependency) = dependency.parse::<Dependency>() else { return BTreeSet::new() };
+    let any_record = |id: JobId| state.job(id).or_else(|| state.job(state.index.arrays.get(&id)?.jobs().next()?));
+    dependency
+        .conditions()
+        .filter_map(|condition| any_record(condition.target.id()?))
+        .map(|job| job.shape.owner.uid)
+        .collect()
 }
 
 /// Tasks that are changed apart from their array get a record of their own. An owner's limits stop no operator.

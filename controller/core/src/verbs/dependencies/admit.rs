@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{JobId, Timestamp};
 
-use super::progress::{Progress, remainder};
+use super::progress::{Progress, revision};
 use crate::domain::*;
 use crate::{Core, Refusal, State};
 
 impl Core {
     /// What has to be looked up in history before this dependency can be admitted.
     pub fn forgotten_targets(&self, text: &str) -> BTreeSet<Target> {
-        let conditions = text.parse::<Dependency>().map(|dependency| dependency.conditions).unwrap_or_default();
+        let conditions = text.parse::<Dependency>().map(|dependency| dependency.as_written()).unwrap_or_default();
         let is_needed = |condition: &Condition| match (condition.when, condition.target) {
             (_, target) if !is_in_memory(&self.state, target) => true,
             (When::Corresponding, Target::Job(id) | Target::Array(id)) => self.state.has_forgotten_tasks(id),
@@ -30,8 +30,9 @@ pub fn admit_gates(
     history: &BTreeMap<Target, Past>,
 ) -> Result<Gates, Refusal> {
     let text = request.dependency.as_deref().filter(|&text| text != "0").unwrap_or_default();
-    let mut dependency: Dependency = text.parse()?;
-    for condition in &mut dependency.conditions {
+    let written: Dependency = text.parse()?;
+    let mut conditions = written.as_written();
+    for condition in &mut conditions {
         if !is_in_memory(state, condition.target) && !history.contains_key(&in_history(condition.target)) {
             let named = condition.to_string().replace("(unfulfilled)", "");
             return Err(Refusal::invalid(BAD_DEPENDENCY, format!("there is no such job as in {named}")));
@@ -40,10 +41,14 @@ pub fn admit_gates(
             condition.target = if state.array(id).is_some() { Target::Array(id) } else { Target::Job(id) };
         }
     }
-    let (dependency, from) = remainder(&dependency, |condition| {
+    let mut dependency = Dependency::new(written.any, conditions);
+    let (revision, from) = revision(&dependency, dependency.conditions(), |condition| {
         let past = history.get(&condition.target).filter(|_| !is_in_memory(state, condition.target))?;
         Some(Progress::of_past(condition.when, past))
     });
+    let is_fulfilled = dependency.is_fulfilled_by(&revision);
+    dependency.revise(&revision);
+    let dependency = (!is_fulfilled).then(|| Box::new(dependency));
     let begin = request.begin.max(from.filter(|&from| from > now));
     Ok(Gates { dependency, begin, ..Gates::default() })
 }
@@ -59,7 +64,7 @@ fn is_in_memory(state: &State, target: Target) -> bool {
 /// Whether following the dependency leads back to the job.
 pub fn is_circular(state: &State, job: &Job, dependency: &Dependency) -> bool {
     let mut seen = BTreeSet::new();
-    let mut frontier: Vec<JobId> = dependency.conditions.iter().filter_map(|condition| condition.target.id()).collect();
+    let mut frontier: Vec<JobId> = dependency.conditions().filter_map(|condition| condition.target.id()).collect();
     while let Some(id) = frontier.pop() {
         if id == job.family() || job.parts().any(|part| part == id) {
             return true;

@@ -31,48 +31,48 @@ impl Progress {
     }
 
     /// A condition that its target's end had met was dropped then, so one that is left has failed.
-    fn of_forgotten(when: When) -> Self {
+    pub fn of_forgotten(when: When) -> Self {
         if matches!(when, When::Started(_) | When::Ended) { Self::Met(Timestamp(0)) } else { Self::Failed }
     }
 }
 
-/// What is left of a dependency, and from when the part that is met lets the job start. `judge` gives `None` for a
-/// condition that stays as it is.
-pub(super) fn remainder(
+/// What becomes of these of the dependency's conditions, and from when those that are met let the job start. `judge`
+/// gives `None` for a condition that stays as it is.
+pub(super) fn revision(
     dependency: &Dependency,
+    conditions: impl IntoIterator<Item = Condition>,
     judge: impl Fn(Condition) -> Option<Progress>,
-) -> (Option<Box<Dependency>>, Option<Timestamp>) {
-    let mut conditions = Vec::with_capacity(dependency.conditions.len());
-    let mut met = Vec::new();
-    for &condition in &dependency.conditions {
+) -> (Revision, Option<Timestamp>) {
+    let mut revision = Revision::default();
+    let mut times = Vec::new();
+    for condition in conditions {
         match judge(condition) {
-            None => conditions.push(condition),
-            Some(Progress::Open) => conditions.push(Condition { failed: false, ..condition }),
-            Some(Progress::Failed) => conditions.push(Condition { failed: true, ..condition }),
-            Some(Progress::Met(from)) => met.push(from),
+            Some(Progress::Met(from)) => {
+                revision.met.push(condition);
+                times.push(from);
+            }
+            Some(Progress::Open) if condition.failed => revision.marked.push(Condition { failed: false, ..condition }),
+            Some(Progress::Failed) if !condition.failed => {
+                revision.marked.push(Condition { failed: true, ..condition })
+            }
+            Some(Progress::Open | Progress::Failed) | None => {}
         }
     }
-    let from = if dependency.any { met.into_iter().min() } else { met.into_iter().max() };
-    if conditions.is_empty() || dependency.any && from.is_some() {
-        return (None, from);
-    }
-    (Some(Box::new(Dependency { any: dependency.any, conditions })), from)
+    (revision, if dependency.any { times.into_iter().min() } else { times.into_iter().max() })
 }
 
-pub(super) fn progress(state: &State, now: Timestamp, job: &Job, condition: Condition) -> Progress {
-    let when = condition.when;
-    let of_target = |target: &Job| progress_of_job(now, target, when);
-    let found = match condition.target {
+/// `None` if the target is not in memory.
+pub(super) fn progress(state: &State, now: Timestamp, job: &Job, condition: Condition) -> Option<Progress> {
+    let of_target = |target: &Job| progress_of_job(now, target, condition.when);
+    match condition.target {
         Target::Job(id) => state.job(id).map(of_target),
         Target::Task(array, index) => state.task(array, index).map(of_target),
         Target::Array(id) => state.array(id).map(|array| progress_of_array(state, now, job, condition, array)),
         Target::Namesakes => {
-            let first = state.index.namesakes.get(&job.namesake_key()).and_then(|jobs| jobs.first());
-            let waits = first.is_some_and(|&(family, _)| family < job.family());
+            let waits = state.first_namesake(&job.namesake_key()).is_some_and(|family| family < job.family());
             Some(if waits { Progress::Open } else { Progress::Met(now) })
         }
-    };
-    found.unwrap_or(Progress::of_forgotten(when))
+    }
 }
 
 /// Under `aftercorr`, tasks are set apart when their counterparts end. One that has no counterpart waits for
@@ -84,29 +84,23 @@ fn progress_of_array(state: &State, now: Timestamp, job: &Job, condition: Condit
         {
             return progress_of_job(now, counterpart, condition.when);
         }
-        if condition.failed && array.failed > 0 {
+        // The mark that a counterpart has left on a task stays. Any other job follows the whole array, requeues included.
+        if condition.failed && array.failed > 0 && job.array().is_some() {
             return Progress::Failed;
         }
     }
-    let has_started = state.index.arrays.get(&array.id).is_none_or(|members| members.pending == 0);
+    let has_started = state.has_all_started(array.id);
     match condition.when {
         When::Started(Span::ZERO) if has_started => Progress::Met(now),
-        When::Started(delay) if has_started => Progress::Met(last_start(state, array).unwrap_or(now) + delay),
+        When::Started(delay) if has_started => Progress::Met(array.last_start.unwrap_or(now) + delay),
         when if array.ended == array.count => Progress::of(when, array.failed == 0),
         _ => Progress::Open,
     }
 }
 
-/// When the array's last task started or was cancelled. `None` unless its records can tell.
-fn last_start(state: &State, array: &Array) -> Option<Timestamp> {
-    let members = state.index.arrays.get(&array.id).filter(|_| !state.has_forgotten_tasks(array.id))?;
-    let starts: Option<Vec<Timestamp>> = members.jobs().map(|id| start_of(state.job(id)?)).collect();
-    starts?.into_iter().max()
-}
-
 fn progress_of_job(now: Timestamp, target: &Job, when: When) -> Progress {
     match (when, target.life().ended()) {
-        (When::Started(delay), _) => match start_of(target) {
+        (When::Started(delay), _) => match target.life().start() {
             Some(_) if delay == Span::ZERO => Progress::Met(now),
             Some(since) => Progress::Met(since + delay),
             None => Progress::Open,
@@ -114,9 +108,4 @@ fn progress_of_job(now: Timestamp, target: &Job, when: When) -> Progress {
         (_, Some(outcome)) => Progress::of(when, outcome.state == EndState::Completed),
         (_, None) => Progress::Open,
     }
-}
-
-/// A job that ended without running counts as started at its end.
-fn start_of(job: &Job) -> Option<Timestamp> {
-    job.life().run().and_then(|run| run.started).or(job.life().ended().map(|outcome| outcome.at))
 }

@@ -1,0 +1,37 @@
+//! Ended jobs leave memory, once nobody is about to read them from there.
+
+use muster_model::{JobId, Timestamp, Uid};
+
+use super::clients::awaits_true_outcome;
+use crate::Core;
+use crate::domain::Job;
+use crate::state::Event;
+
+impl Core {
+    pub(super) fn forget_ended_jobs(&mut self) {
+        let owners = self.state.index.expiries.owners().take_while(|&(first, _)| first <= self.now);
+        let due = owners.flat_map(|(_, owner)| self.expiries_of(owner).take_while(|&(at, _)| at <= self.now));
+        for (_, id) in due.take(self.jobs_per_turn).collect::<Vec<_>>() {
+            self.state.emit(Event::Forgotten(id));
+        }
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Timestamp> {
+        let mut next: Option<Timestamp> = None;
+        for (first, owner) in self.state.index.expiries.owners() {
+            if next.is_some_and(|next| next <= first) {
+                break;
+            }
+            next = next.into_iter().chain(self.expiries_of(owner).next().map(|(at, _)| at)).min();
+        }
+        next
+    }
+
+    /// Without those that are needed by a review, by a command, or by whoever is to hear of their end.
+    fn expiries_of(&self, owner: Uid) -> impl Iterator<Item = (Timestamp, JobId)> + '_ {
+        let are_all_needed = self.reviews.need_jobs_of(owner) || self.controls.need_jobs_of(owner);
+        let is_needed = |job: &Job| self.outbox.has_end_of(job.id) || awaits_true_outcome(&self.volatile, job);
+        let expiries = self.state.index.expiries.of(owner).take_while(move |_| !are_all_needed);
+        expiries.filter(move |&(at, id)| at > self.now || !self.state.job(id).is_some_and(is_needed))
+    }
+}

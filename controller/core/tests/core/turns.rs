@@ -1,0 +1,386 @@
+//! Work that goes on over several turns: it is bounded, and comes to the same end, restarts included.
+
+use muster_core::Core;
+use muster_core::domain::*;
+use muster_core::verbs::*;
+use muster_model::{JobId, Span, Uid};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+
+use crate::bench::*;
+
+const CANCELLED: JobState = JobState::Ended(EndState::Cancelled);
+
+fn submit(bench: &mut Bench, dependency: &str, array: Option<&str>, is_held: bool) -> JobId {
+    let request = JobRequest {
+        dependency: Some(dependency.into()),
+        array: array.map(String::from),
+        hold: Some(is_held),
+        ..asking(Ask { kill_on_invalid_dependency: Some(true), time_limit: minutes(100_000), ..Ask::default() })
+    };
+    bench.try_submit(1, request).unwrap()
+}
+
+fn count(bench: &Bench, family: JobId, state: JobState) -> u32 {
+    let jobs = bench.core.state().jobs().filter(|job| job.family() == family && bench.core.state_of(job) == state);
+    jobs.map(Job::multiplicity).sum()
+}
+
+fn run_out(bench: &mut Bench) {
+    while let Some(&id) = bench.core.state().index.active.first() {
+        bench.exit(id, 0);
+    }
+}
+
+fn started(bench: &Bench) -> usize {
+    bench.notices.iter().filter(|notice| matches!(notice, muster_core::Notice::JobStarted { .. })).count()
+}
+
+/// From what has been committed. The nodes call again, and have what they had.
+fn restart(bench: &mut Bench, site: &str, jobs_per_turn: usize) {
+    for effect in bench.core.take_effects() {
+        bench.carry_out(effect);
+    }
+    bench.core = Core::recover(config(site), bench.core.state().records(), Uid::ROOT, bench.core.now());
+    bench.core.keep_events();
+    bench.core.set_jobs_per_turn(jobs_per_turn);
+    for node in bench.core.state().nodes().to_vec() {
+        let runs = node.occupants.iter().map(|occupant| bench.job(occupant.job).run_key());
+        let hello = Hello {
+            incarnation: node.record.incarnation.clone(),
+            hardware: node.record.hardware.clone().unwrap(),
+            address: None,
+            peer_address: None,
+            problem: None,
+            runs: runs.map(|run| RunReport::new(run, RunPhase::Started)).collect(),
+            receipts: Default::default(),
+        };
+        bench.core.on_hello(node.id, hello);
+    }
+}
+
+#[test]
+fn cancelling_the_middle_of_three_arrays_takes_many_short_turns() {
+    let mut bench = Bench::new(FOUR_NODES);
+    bench.core.set_jobs_per_turn(10);
+    let first = submit(&mut bench, "", Some("1-500"), false);
+    let second = submit(&mut bench, &format!("aftercorr:{first}"), Some("1-500"), true);
+    let third = submit(&mut bench, &format!("aftercorr:{second}"), Some("1-500"), false);
+    run_out(&mut bench);
+    bench.longest_turn = 0;
+    assert_eq!(bench.control(second, Action::Cancel).changed, 500);
+    assert_eq!([second, third].map(|array| count(&bench, array, CANCELLED)), [500, 500]);
+    assert!(bench.longest_turn <= 50, "{}", bench.longest_turn);
+}
+
+#[test]
+fn a_long_cancellation_starts_none_of_its_jobs() {
+    let mut bench = Bench::new(FOUR_NODES);
+    bench.core.set_jobs_per_turn(3);
+    let running = bench.submit(nodes(3, 10));
+    let held = submit(&mut bench, "", None, true);
+    for _ in 0..30 {
+        bench.submit(nodes(2, 10));
+    }
+    let cleanup = submit(&mut bench, &format!("afterany:{held}"), None, false);
+    assert_eq!(bench.control_all(1, JobFilter::default(), Action::Cancel).changed, 33);
+    assert_eq!([running, cleanup].map(|job| bench.state(job)), [CANCELLED; 2]);
+    assert_eq!(started(&bench), 1);
+}
+
+#[test]
+fn a_long_cancellation_spares_later_jobs_and_holds_up_no_other_users_dependents() {
+    let mut bench = Bench::new(FOUR_NODES);
+    bench.core.set_jobs_per_turn(3);
+    let target = bench.try_submit(2, JobRequest { hold: Some(true), ..JobRequest::default() }).unwrap();
+    let dependent = JobRequest { dependency: Some(format!("afterany:{target}")), ..JobRequest::default() };
+    let dependent = bench.try_submit(2, dependent).unwrap();
+    let last = (0..60).map(|_| submit(&mut bench, "", None, true)).last().unwrap();
+    bench.core.control(&user(1), JobFilter::default(), Action::Cancel, 0);
+    bench.core.control(&user(2), naming(whole(target)), Action::Cancel, 0);
+    bench.core.advance();
+    assert_eq!([dependent, last].map(|job| bench.state(job)), [JobState::Running, JobState::Pending]);
+    let later = submit(&mut bench, "", None, true);
+    assert_eq!([last, later].map(|job| bench.state(job)), [CANCELLED, JobState::Pending]);
+}
+
+#[test]
+fn an_update_reaches_each_task_once_although_tasks_start_and_the_controller_restarts() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let array = bench.try_submit(1, JobRequest { array: Some("1-60".into()), ..asking(nodes(1, 10)) }).unwrap();
+    for index in 31..=60 {
+        bench.try_control(1, tasks(array, &index.to_string()), Action::Hold { for_owner: true }).unwrap();
+    }
+    let update = || Action::Update(Box::new(JobUpdate { time_change: Some(-60), ..JobUpdate::default() }));
+    bench.core.set_jobs_per_turn(3);
+    for turns in [2, 30] {
+        bench.core.control(&user(1), naming(whole(array)), update(), 7);
+        for _ in 0..turns {
+            if let Some(&id) = bench.core.state().index.active.first() {
+                bench.end_script(id, 0);
+            }
+            bench.core.advance();
+        }
+        restart(&mut bench, FOUR_NODES, 3);
+    }
+    let unended = bench.core.state().jobs().filter(|job| job.life().ended().is_none());
+    assert!(unended.map(|job| job.shape.ask.time_limit).eq([minutes(9); 30]));
+}
+
+#[test]
+fn a_job_stays_in_memory_until_its_last_dependent_has_been_reviewed() {
+    let site = format!("{FOUR_NODES}jobs.keep_ended = \"0s\"");
+    let mut bench = Bench::new(&site);
+    let target = bench.submit(Ask::default());
+    let dependents: Vec<JobId> =
+        (0..20).map(|_| submit(&mut bench, &format!("afterok:{target}"), None, true)).collect();
+    bench.wait(Span::from_mins(5));
+    bench.end_script(target, 0);
+    for _ in 0..3 {
+        restart(&mut bench, &site, 1);
+        bench.core.advance();
+    }
+    bench.settle();
+    assert!(bench.core.state().job(target).is_none());
+    assert!(dependents.iter().all(|&id| bench.job(id).is_pending() && bench.job(id).dependency().is_none()));
+}
+
+#[test]
+fn a_range_that_is_requeued_is_judged_by_its_counterparts_as_they_are_now() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let first = submit(&mut bench, "", Some("1-2"), true);
+    let second = submit(&mut bench, &format!("aftercorr:{first}"), Some("1-2"), false);
+    for action in [Action::Cancel, Action::Requeue { hold: false }, Action::Release] {
+        bench.control(first, action);
+    }
+    run_out(&mut bench);
+    bench.control(second, Action::Requeue { hold: false });
+    assert_eq!(count(&bench, second, JobState::Running), 2);
+}
+
+#[test]
+fn a_long_update_keeps_its_target_in_memory_and_nobody_elses_jobs() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let [target, other] = [2, 3].map(|uid| bench.try_submit(uid, JobRequest::default()).unwrap());
+    run_out(&mut bench);
+    let jobs: Vec<JobId> = (0..20).map(|_| submit(&mut bench, "", None, true)).collect();
+    bench.core.set_jobs_per_turn(2);
+    let request = JobRequest { dependency: Some(format!("afterok:{target}")), ..JobRequest::default() };
+    let filter = JobFilter { jobs: jobs.into_iter().map(whole).collect(), ..JobFilter::default() };
+    bench.core.control(&user(1), filter, Action::Update(Box::new(JobUpdate { request, ..JobUpdate::default() })), 0);
+    bench.core.set_time(bench.core.now() + Span::from_mins(60));
+    bench.core.advance();
+    assert_eq!([target, other].map(|id| bench.core.state().job(id).is_some()), [true, false]);
+    bench.settle();
+    assert_eq!(bench.controlled.map(|result| (result.changed, result.refusals)), Some((20, Vec::new())));
+}
+
+#[test]
+fn a_singleton_starts_when_the_job_ahead_of_it_is_renamed() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let [first, second] = ["", "singleton"].map(|dependency| submit(&mut bench, dependency, None, false));
+    let labels = Labels { name: Some("other".into()), ..Labels::default() };
+    bench.update(1, whole(first), JobRequest { labels, ..JobRequest::default() }).unwrap();
+    assert_eq!(bench.state(second), JobState::Running);
+}
+
+/// Large enough that all that may start does.
+const ROOMY: &str = r#"
+    groups.all = { nodes = "n[1-12]", cpus = 4, memory = "8G" }
+    partitions.all = { groups = ["all"], default = true }
+    jobs.keep_ended = "1000d"
+"#;
+const TASKS: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stage {
+    Waiting,
+    Running,
+    Completed,
+    Failed,
+}
+
+/// Of a submission, or of one of its tasks. A singleton names the submission that has it.
+type Wait = (&'static str, usize, Option<usize>);
+
+/// The plainest reading of the manual: each task has its own list, and all are looked at after each change.
+#[derive(Debug, Clone)]
+struct Task {
+    stage: Stage,
+    waits: Vec<Wait>,
+    is_any: bool,
+    gives_up: bool,
+}
+
+/// `None` while it may go either way.
+fn is_met(model: &[Vec<Task>], own: (usize, usize), (kind, target, task): Wait) -> Option<bool> {
+    let has_ended = |task: &Task| matches!(task.stage, Stage::Completed | Stage::Failed);
+    let has_counterpart = kind == "aftercorr" && model[own.0].len() > 1 && model[target].len() > 1;
+    let targets = task.or(has_counterpart.then_some(own.1)).map_or(&model[target][..], |at| &model[target][at..=at]);
+    match kind {
+        "singleton" => model[..own.0].iter().flatten().all(has_ended).then_some(true),
+        "after" => targets.iter().all(|task| task.stage != Stage::Waiting).then_some(true),
+        _ if !targets.iter().all(has_ended) => None,
+        "afterany" => Some(true),
+        _ => Some(targets.iter().all(|task| task.stage == Stage::Completed) != (kind == "afternotok")),
+    }
+}
+
+fn settle_model(model: &mut [Vec<Task>]) {
+    // Targets come before their dependents, so one sweep is enough.
+    for own in (0..model.len()).flat_map(|job| (0..TASKS).map(move |task| (job, task))) {
+        let Some(task) = model[own.0].get(own.1).filter(|task| task.stage == Stage::Waiting) else { continue };
+        let mut task = task.clone();
+        let verdicts: Vec<Option<bool>> = task.waits.iter().map(|&wait| is_met(model, own, wait)).collect();
+        let is_fulfilled = task.is_any && verdicts.contains(&Some(true));
+        task.waits.retain(|&wait| !is_fulfilled && is_met(model, own, wait) != Some(true));
+        let failed = verdicts.iter().filter(|&&verdict| verdict == Some(false)).count();
+        if task.waits.is_empty() {
+            task.stage = Stage::Running;
+        } else if task.gives_up && failed >= if task.is_any { verdicts.len() } else { 1 } {
+            task.stage = Stage::Failed;
+        }
+        model[own.0][own.1] = task;
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Deed {
+    Submit { is_array: bool, waits: Vec<(&'static str, Index, Option<usize>)>, is_any: bool, gives_up: bool },
+    Exit(Index, u32),
+    Cancel(Index, usize, usize),
+    Requeue(Index, bool),
+}
+
+fn deed() -> impl Strategy<Value = Deed> {
+    let kinds = vec!["after", "afterany", "afterok", "afternotok", "aftercorr", "aftercorr", "aftercorr", "singleton"];
+    let wait = (select(kinds), any::<Index>(), prop::option::weighted(0.2, 0..TASKS));
+    let submit =
+        (prop::bool::weighted(0.7), prop::collection::vec(wait, 0..4), prop::bool::weighted(0.2), any::<bool>());
+    prop_oneof![
+        3 => submit.prop_map(|(is_array, waits, is_any, gives_up)| Deed::Submit { is_array, waits, is_any, gives_up }),
+        6 => (any::<Index>(), select(vec![0, 0, 0, 1])).prop_map(|(task, code)| Deed::Exit(task, code)),
+        1 => (any::<Index>(), 0..TASKS, 0..TASKS).prop_map(|(job, a, b)| Deed::Cancel(job, a.min(b), a.max(b))),
+        2 => (any::<Index>(), any::<bool>()).prop_map(|(task, is_range)| Deed::Requeue(task, is_range)),
+    ]
+}
+
+struct Trial {
+    bench: Bench,
+    model: Vec<Vec<Task>>,
+    ids: Vec<JobId>,
+}
+
+impl Trial {
+    fn selector(&self, job: usize, first: usize, last: usize) -> Selector {
+        if self.model[job].len() > 1 { tasks(self.ids[job], &format!("{first}-{last}")) } else { whole(self.ids[job]) }
+    }
+
+    fn record(&self, (job, task): (usize, usize)) -> JobId {
+        self.bench.core.select_one(&self.selector(job, task, task)).unwrap().id
+    }
+
+    fn tasks_in(&self, stages: &[Stage]) -> Vec<(usize, usize)> {
+        let all = self.model.iter().enumerate().flat_map(|(job, tasks)| (0..tasks.len()).map(move |task| (job, task)));
+        all.filter(|&(job, task)| stages.contains(&self.model[job][task].stage)).collect()
+    }
+
+    fn submit(&mut self, is_array: bool, picks: &[(&'static str, Index, Option<usize>)], is_any: bool, gives_up: bool) {
+        let mut waits: Vec<Wait> = Vec::new();
+        for &(kind, target, task) in picks.iter().filter(|_| !self.ids.is_empty()) {
+            let target = target.index(self.ids.len());
+            waits.push((kind, target, task.filter(|_| self.model[target].len() > 1)));
+        }
+        let word = |&(kind, target, task): &Wait| match task {
+            _ if kind == "singleton" => kind.to_owned(),
+            Some(task) => format!("{kind}:{}_{task}", self.ids[target]),
+            None => format!("{kind}:{}", self.ids[target]),
+        };
+        let request = JobRequest {
+            dependency: Some(waits.iter().map(word).collect::<Vec<_>>().join(if is_any { "?" } else { "," })),
+            array: is_array.then(|| format!("0-{}", TASKS - 1)),
+            ..asking(Ask { kill_on_invalid_dependency: Some(gives_up), ..Ask::default() })
+        };
+        let parts = vec![request];
+        let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+        self.ids.push(self.bench.core.submit(&user(1), &submission).unwrap().job);
+        self.model
+            .push(vec![Task { stage: Stage::Waiting, waits, is_any, gives_up }; if is_array { TASKS } else { 1 }]);
+    }
+
+    fn act(&mut self, deed: &Deed) {
+        let pick = |index: &Index, tasks: Vec<(usize, usize)>| (!tasks.is_empty()).then(|| *index.get(&tasks));
+        match deed {
+            Deed::Submit { is_array, waits, is_any, gives_up } if self.ids.len() < 10 => {
+                self.submit(*is_array, waits, *is_any, *gives_up)
+            }
+            Deed::Exit(index, code) => {
+                let Some(own) = pick(index, self.tasks_in(&[Stage::Running])) else { return };
+                self.bench.end_script(self.record(own), *code);
+                self.model[own.0][own.1].stage = if *code == 0 { Stage::Completed } else { Stage::Failed };
+            }
+            Deed::Cancel(index, first, last) if !self.ids.is_empty() => {
+                let job = index.index(self.ids.len());
+                self.bench.core.set_jobs_per_turn(JOBS_PER_TURN);
+                self.bench.core.control(&user(1), naming(self.selector(job, *first, *last)), Action::Cancel, 0);
+                let named = if self.model[job].len() > 1 { *first..=*last } else { 0..=0 };
+                for task in self.model[job][named].iter_mut().filter(|task| task.stage != Stage::Completed) {
+                    task.stage = Stage::Failed;
+                }
+            }
+            Deed::Requeue(index, is_range) => {
+                let ended = self.tasks_in(&[Stage::Completed, Stage::Failed]);
+                let Some((job, first)) = pick(index, ended.clone()) else { return };
+                let last = (first..)
+                    .take_while(|&task| ended.contains(&(job, task)) && (*is_range || task == first))
+                    .last()
+                    .unwrap();
+                self.bench.core.set_jobs_per_turn(JOBS_PER_TURN);
+                self.bench.core.control(
+                    &user(1),
+                    naming(self.selector(job, first, last)),
+                    Action::Requeue { hold: false },
+                    0,
+                );
+                for task in &mut self.model[job][first..=last] {
+                    task.stage = Stage::Waiting;
+                }
+            }
+            Deed::Submit { .. } | Deed::Cancel(..) => {}
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn dependencies_come_to_what_a_plain_model_does(
+        deeds in prop::collection::vec((deed(), prop::option::weighted(0.3, 0..4usize)), 1..50),
+        jobs_per_turn in select(vec![1, 2, JOBS_PER_TURN]),
+    ) {
+        let mut trial = Trial { bench: Bench::new(ROOMY), model: Vec::new(), ids: Vec::new() };
+        for (deed, turns_to_restart) in &deeds {
+            trial.act(deed);
+            trial.bench.core.set_jobs_per_turn(jobs_per_turn);
+            if let Some(turns) = *turns_to_restart {
+                for _ in 0..turns {
+                    trial.bench.core.advance();
+                }
+                restart(&mut trial.bench, ROOMY, jobs_per_turn);
+            }
+            trial.bench.wait(MAX_REQUEUE_DELAY);
+            settle_model(&mut trial.model);
+            for own in trial.tasks_in(&[Stage::Waiting, Stage::Running, Stage::Completed, Stage::Failed]) {
+                let stage = match trial.bench.state(trial.record(own)) {
+                    JobState::Pending => Stage::Waiting,
+                    JobState::Ended(EndState::Completed) => Stage::Completed,
+                    JobState::Ended(_) => Stage::Failed,
+                    _ => Stage::Running,
+                };
+                prop_assert_eq!(stage, trial.model[own.0][own.1].stage, "{:?} after {:?}", own, deed);
+            }
+        }
+    }
+}
