@@ -203,6 +203,11 @@ class Steps(Case):
         self.assertEqual(lab.read("out").splitlines()[:2], [f"0 0 /tmp {lab.folder} one two", "99"])
         self.assertEqual([lab.read("out"), "errors\n", "errors\n"], [lab.read(name) for name in ["new/out", "err", "new/err"]])
 
+    def test_a_script_reads_its_named_pipe_although_its_output_needs_a_new_folder(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("mkfifo pipe; echo once >pipe & sbatch -W -i pipe -o new/out --wrap cat")
+        self.assertEqual(cluster.read("new/out"), "once\n")
+
     def test_a_missing_tmpdir_is_made_and_an_unusable_one_gives_way_to_tmp(self):
         cluster = self.up("--nodes 1")
         for name in ["a/b", "c/", "d/.", "e/../f"]:

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use muster_model::pattern::{self, Array, Fields};
-use muster_model::{JobId, StepId};
+use muster_model::{JobId, Memory, StepId};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, run_key};
 use muster_slurm::variables::{Environment, TaskEnvironment, describe_node};
@@ -52,9 +52,10 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
     let arguments = Rc::new([order.script_path.clone().into_bytes()].into_iter().chain(context.arguments).collect());
     tasks.confine(order, &[&affinity.cpus]).map_err(node_fault)?;
     let program = Program { arguments, environment, affinity };
+    let memory = Memory(if order.memory == 0 { u64::MAX } else { order.memory });
     let own_errors = (errors != output).then(|| errors.clone());
     tasks
-        .start_script(Script { program, input, output, errors: own_errors, truncate: !batch.append })
+        .start_script(Script { program, input, output, errors: own_errors, truncate: !batch.append, memory })
         .map_err(node_fault)?;
     Ok(errors)
 }

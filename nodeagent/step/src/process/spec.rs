@@ -4,6 +4,7 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use muster_model::Memory;
 use muster_proto::pb;
 
 use super::limits::Limit;
@@ -54,4 +55,6 @@ pub struct Script {
     /// `None` sends them to the output.
     pub errors: Option<PathBuf>,
     pub truncate: bool,
+    /// The most that its cgroup allows, if it has one.
+    pub memory: Memory,
 }

@@ -1,6 +1,6 @@
 //! The tasks of a step on this node, with all that they have started.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -51,7 +51,8 @@ pub struct Tasks<'a> {
     suspended: bool,
     /// A script whose process has not been reaped, and may have to be forked after all.
     unforked: Option<(Unforked, Script)>,
-    is_killed: Cell<bool>,
+    /// Those that came after its process had given up.
+    missed_signals: RefCell<Vec<i32>>,
 }
 
 impl<'a> Tasks<'a> {
@@ -68,7 +69,7 @@ impl<'a> Tasks<'a> {
             used: pb::Usage::default(),
             suspended: false,
             unforked: None,
-            is_killed: Cell::new(false),
+            missed_signals: RefCell::default(),
         }
     }
 
@@ -107,7 +108,7 @@ impl<'a> Tasks<'a> {
         Ok(())
     }
 
-    fn fork_script(&self, Script { program, input, output, errors, truncate }: Script) -> io::Result<Pid> {
+    fn fork_script(&self, Script { program, input, output, errors, truncate, .. }: Script) -> io::Result<Pid> {
         let write = |path| Stream::Write { path, truncate };
         let streams = [Stream::Read(&input), write(&output), errors.as_deref().map_or(Stream::WithOutput, write)];
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
@@ -118,13 +119,26 @@ impl<'a> Tasks<'a> {
     /// The script's new process, if the one that has been reaped gave up before it ran the script.
     fn fork_script_after_all(&mut self, reaped: Pid) -> Option<Pid> {
         let (unforked, script) = self.unforked.take_if(|(unforked, _)| unforked.pid == reaped)?;
-        if !unforked.after_exit() || self.is_killed.get() {
+        let has_given_up = unforked.has_given_up();
+        unforked.free();
+        if !has_given_up {
             return None;
         }
         let report = |error: &io::Error| {
             self.start_faults.send(&fault(FaultKind::Node, format!("cannot fork: {}", sys::describe(error))))
         };
-        self.fork_script(script).inspect_err(report).ok()
+        let pid = self.fork_script(script).inspect_err(report).ok()?;
+        let stop = (self.suspended && self.cgroup.is_none()).then_some(libc::SIGSTOP);
+        for signal in self.missed_signals.take().into_iter().chain(stop) {
+            sys::kill(pid, signal);
+        }
+        Some(pid)
+    }
+
+    fn note_if_missed(&self, signal: i32) {
+        if self.unforked.as_ref().is_some_and(|(unforked, _)| unforked.has_given_up()) {
+            self.missed_signals.borrow_mut().push(signal);
+        }
     }
 
     /// Starts a program of Muster's own as the user. It may load the user's code, so it is confined with the job.
@@ -215,14 +229,15 @@ impl<'a> Tasks<'a> {
         for pid in if tasks_only { tasks.collect() } else { self.everyone() } {
             sys::kill(pid, signal);
         }
+        self.note_if_missed(signal);
     }
 
     pub fn kill(&self) {
-        self.is_killed.set(true);
         if let Some(cgroup) = &self.cgroup {
             cgroup.kill();
         }
         family::kill_descendants(Pid::this(), &|pid| Some(pid) == self.spared);
+        self.note_if_missed(libc::SIGKILL);
     }
 
     pub fn suspend(&mut self, suspended: bool) {

@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use libc::{AT_FDCWD, O_APPEND, O_CLOEXEC, O_CREAT, O_NOCTTY, O_RDONLY, O_TRUNC, O_WRONLY};
+use muster_model::Memory;
 use muster_slurm::variables::{Environment, TaskEnvironment};
 use nix::sched::CpuSet;
 use nix::unistd::Pid;
@@ -28,14 +29,17 @@ use super::spec::{Script, StepSetup};
 /// Many times what the child needs. Pages that it does not touch cost nothing.
 const STACK_WORDS: usize = 4 << 10;
 const PID_VARIABLE: &str = "SLURM_TASK_PID";
+/// Out of memory, the kernel kills whoever shares its victim's. An exec needs far less than this for its arguments.
+const LEAST_MEMORY: Memory = Memory(64);
 
-/// With `fs.suid_dumpable = 1`, a change of user lays a process's memory open to that user.
-static IS_SAFE: LazyLock<bool> = LazyLock::new(|| {
+/// With `fs.suid_dumpable = 1`, a change of user marks the supervisor's own memory as open to debuggers for a moment. On
+/// 32-bit systems the calls below take only 16 bits of a uid.
+static MAY_SHARE_MEMORY: LazyLock<bool> = LazyLock::new(|| {
     let setting = std::fs::read_to_string("/proc/sys/fs/suid_dumpable").unwrap_or_default();
-    ["0", "2"].contains(&setting.trim())
+    ["0", "2"].contains(&setting.trim()) && cfg!(target_pointer_width = "64")
 });
 
-/// A child, and the memory that it may still be using. That is freed only by [`Self::after_exit`].
+/// A child, and the memory that it may still be using. That is freed only by [`Self::free`].
 pub struct Unforked {
     pub pid: Pid,
     plan: ManuallyDrop<Rc<Plan>>,
@@ -62,13 +66,13 @@ struct Plan {
 }
 
 impl Unforked {
-    /// `None` if the script has to be forked. No other process of the step may be running: if one ran out of memory, the
-    /// kernel might kill the child, and with it whoever shares its memory.
+    /// `None` if the script has to be forked. No other process of the step may be running.
     pub fn start(setup: &Rc<StepSetup>, script: &mut Script, cgroup: Option<&Path>) -> Option<Self> {
         let affinity = &script.program.affinity;
         let runs_hooks = setup.login_environment || !setup.prologs.is_empty();
         let binds_more = !affinity.memory_nodes.is_empty() || !affinity.description.is_empty();
-        if runs_hooks || binds_more || setup.namespace.is_some() || !*IS_SAFE {
+        let is_tight = cgroup.is_some() && script.memory < LEAST_MEMORY;
+        if runs_hooks || binds_more || is_tight || setup.namespace.is_some() || !*MAY_SHARE_MEMORY {
             return None;
         }
         let plan = Rc::new(Plan::new(setup, script, cgroup)?);
@@ -85,10 +89,15 @@ impl Unforked {
         })
     }
 
-    /// Once the child has been reaped. True if it gave up before it ran the script.
-    pub fn after_exit(self) -> bool {
+    /// It has not run the script, and will not.
+    pub fn has_given_up(&self) -> bool {
+        self.plan.has_failed.load(SeqCst)
+    }
+
+    /// Once the child has been reaped.
+    pub fn free(self) {
         drop(ManuallyDrop::into_inner(self.stack));
-        ManuallyDrop::into_inner(self.plan).has_failed.load(SeqCst)
+        drop(ManuallyDrop::into_inner(self.plan));
     }
 }
 
@@ -141,9 +150,8 @@ impl Plan {
     fn run(&self) -> Result<usize, Errno> {
         let StepSetup { user, umask, limits, .. } = &*self.setup;
         let no_signals = 0u64;
-        // SAFETY: these calls only read through their pointers, each of which leads to what its call expects.
+        // SAFETY: each pointer leads to what its call expects, and only `statx` writes, to a struct of integers.
         unsafe {
-            // First, so that all the memory that the child touches is charged to the job.
             if let Some(procs) = &self.cgroup_procs {
                 let file = syscall!(Sysno::openat, AT_FDCWD, procs.as_ptr(), O_WRONLY | O_CLOEXEC)?;
                 syscall!(Sysno::write, file, c"0".as_ptr(), 1)?;
@@ -164,10 +172,17 @@ impl Plan {
             syscall!(Sysno::prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL)?;
             syscall!(Sysno::umask, *umask)?;
 
-            // Before the files, so that the reader of a named pipe does not see it opened twice.
             syscall!(Sysno::chdir, self.work_dir.as_ptr())?;
             if let Some(folder) = &self.temporary_folder {
                 syscall!(Sysno::faccessat, AT_FDCWD, folder.as_ptr(), libc::W_OK | libc::X_OK)?;
+            }
+            // A named pipe must not be opened twice, as it would be if a later call failed.
+            for path in [&self.input, &self.output].into_iter().chain(&self.errors) {
+                let mut file: libc::statx = std::mem::zeroed();
+                let _ = syscall!(Sysno::statx, AT_FDCWD, path.as_ptr(), 0, libc::STATX_TYPE, &raw mut file);
+                if u32::from(file.stx_mode) & libc::S_IFMT == libc::S_IFIFO {
+                    return Err(Errno::ESPIPE);
+                }
             }
             let open = |path: &CString, flags: c_int| {
                 syscall!(Sysno::openat, AT_FDCWD, path.as_ptr(), flags | O_NOCTTY | O_CLOEXEC, 0o666)
