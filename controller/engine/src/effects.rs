@@ -17,7 +17,7 @@ use muster_wire::{jobs, notices};
 use crate::contents::Contents;
 use crate::links::Links;
 use crate::mail::{self, Mail};
-use crate::{Engine, receipts};
+use crate::{Engine, PurgeId, receipts};
 
 /// What needs a program, a provider or a clock, and so is left to the engine's owner.
 pub enum Output {
@@ -25,7 +25,7 @@ pub enum Output {
     Release(GroupId, Vec<Instance>),
     List(Listing),
     /// To be answered with [`Input::PurgePlanned`](crate::Input::PurgePlanned).
-    PlanPurge(PurgeOrder),
+    PlanPurge(PurgeId, PurgeOrder),
     Mail(Mail),
     Event(ClusterEvent),
     /// A job has started, after so long a wait.

@@ -6,7 +6,7 @@ use muster_core::{LaunchCall, Listing};
 use muster_proto::pb::report::Report;
 use muster_store::Purge;
 
-use crate::{Engine, Generation, LinkId, WatcherId};
+use crate::{Engine, Generation, LinkId, PurgeId, WatcherId};
 
 pub enum Input {
     Report(LinkId, Report),
@@ -16,7 +16,7 @@ pub enum Input {
     Unwatched(WatcherId),
     /// To a call that was made in this generation.
     Provider(Generation, ProviderAnswer),
-    PurgePlanned(Result<Purge, String>),
+    PurgePlanned(PurgeId, Result<Purge, String>),
 }
 
 pub enum ProviderAnswer {
@@ -39,7 +39,7 @@ impl Engine {
             Input::Report(link, report) => self.on_report(link, report),
             Input::Detached(link) => self.detach(link),
             Input::Unwatched(watcher) => self.unwatch(watcher),
-            Input::PurgePlanned(planned) => self.on_purge_planned(planned),
+            Input::PurgePlanned(order, planned) => self.on_purge_planned(order, planned),
             Input::Provider(generation, answer) => {
                 if generation == self.generation && self.is_writable() {
                     self.on_provider_answer(answer);

@@ -33,6 +33,7 @@ use muster_model::{JobId, Timestamp, Uid};
 use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 use muster_store::{self as store, Store};
+pub use purging::PurgeId;
 pub use revocations::Revocations;
 use tokio::sync::oneshot;
 use tonic::Status;

@@ -12,7 +12,14 @@ const PAUSE: Span = Span(20);
 pub struct Purging {
     pub due: Timestamp,
     stage: Stage,
+    /// Jobs that ended before this go. It stays the same for all batches, or a busy cluster's purge would never end.
+    before: Timestamp,
+    last_order: PurgeId,
 }
+
+/// Names one order, so that a late answer to an earlier one is dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PurgeId(u64);
 
 enum Stage {
     Idle,
@@ -22,19 +29,13 @@ enum Stage {
 
 impl Purging {
     pub fn new(now: Timestamp) -> Self {
-        Self { due: now, stage: Stage::Idle }
+        Self { due: now, stage: Stage::Idle, before: now, last_order: PurgeId(0) }
     }
 
-    /// After a reload.
-    pub fn look_again(&mut self, now: Timestamp) {
-        if matches!(self.stage, Stage::Idle) {
-            self.due = now;
-        }
-    }
-
-    /// After a leap of the clock.
-    pub fn count_from(&mut self, now: Timestamp) {
-        self.due = self.due.min(now + INTERVAL);
+    /// The settings have changed or the clock has leapt, so what has been planned no longer holds.
+    pub fn begin_again(&mut self, now: Timestamp) {
+        self.due = now;
+        self.stage = Stage::Idle;
     }
 }
 
@@ -48,41 +49,50 @@ impl Engine {
         self.purging.due = now + self.purge_interval();
         match &mut self.purging.stage {
             Stage::Idle => {
-                let before = now - accounting.keep_history.finite()?;
-                let node_names = self.core.state().nodes().iter().map(|node| node.name().clone()).collect();
-                self.purging = Purging { due: now + INTERVAL, stage: Stage::Planning };
-                return Some(Output::PlanPurge(PurgeOrder {
-                    before,
-                    archive_dir: accounting.archive_dir.clone(),
-                    node_names,
-                }));
+                self.purging.before = now - accounting.keep_history.finite()?;
+                return Some(self.order_next_batch());
             }
             Stage::Planning => {
-                tracing::warn!("old history is not being purged, because the archive has not answered");
+                tracing::warn!("old history is not being purged; check that accounting.archive_dir can be written");
                 self.purging.due = now + INTERVAL;
             }
             Stage::Deleting(purge) => match purge.next_write_set(now).map(|write_set| self.store.apply(&write_set)) {
                 Some(Ok(())) => self.purging.due = now + PAUSE,
-                None if purge.has_more => self.purging = Purging::new(now),
+                None if purge.has_more => return Some(self.order_next_batch()),
                 None => self.purging.stage = Stage::Idle,
-                Some(Err(error)) => {
-                    tracing::error!("cannot purge old history: {error}");
-                    self.purging.stage = Stage::Idle;
-                }
+                Some(Err(error)) => self.on_purge_failed(&error.to_string()),
             },
         }
         None
     }
 
-    pub(crate) fn on_purge_planned(&mut self, planned: Result<Purge, String>) {
-        let now = self.core.now();
-        self.purging = match planned {
-            Ok(purge) => Purging { due: now, stage: Stage::Deleting(purge) },
-            Err(error) => {
-                tracing::error!("cannot purge old history: {error}");
-                Purging::new(now + self.purge_interval())
+    fn order_next_batch(&mut self) -> Output {
+        let purging = &mut self.purging;
+        purging.due = self.core.now() + INTERVAL;
+        purging.stage = Stage::Planning;
+        purging.last_order.0 += 1;
+        let archive_dir = self.setup.config.accounting.archive_dir.clone();
+        let node_names = self.core.state().nodes().iter().map(|node| node.name().clone()).collect();
+        Output::PlanPurge(purging.last_order, PurgeOrder { before: purging.before, archive_dir, node_names })
+    }
+
+    pub(crate) fn on_purge_planned(&mut self, order: PurgeId, planned: Result<Purge, String>) {
+        if order != self.purging.last_order || !matches!(self.purging.stage, Stage::Planning) {
+            return;
+        }
+        match planned {
+            Ok(purge) => {
+                self.purging.due = self.core.now();
+                self.purging.stage = Stage::Deleting(purge);
             }
-        };
+            Err(error) => self.on_purge_failed(&error),
+        }
+    }
+
+    fn on_purge_failed(&mut self, error: &str) {
+        tracing::error!("cannot purge old history: {error}");
+        self.purging.due = self.core.now() + self.purge_interval();
+        self.purging.stage = Stage::Idle;
     }
 
     fn purge_interval(&self) -> Span {

@@ -37,7 +37,7 @@ impl Engine {
     pub fn follow_leap(&mut self, expected: Timestamp, now: Timestamp) {
         tracing::warn!("the clock has leapt by {} s", (now.0 - expected.0) / 1000);
         self.core.on_clock_leap(expected, now);
-        self.purging.count_from(now);
+        self.purging.begin_again(now);
         if let Some(outage) = &mut self.outage {
             outage.next_probe = now;
         }

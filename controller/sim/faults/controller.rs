@@ -373,9 +373,9 @@ impl World {
                 self.summary.doubts += u64::from(event.kind == "node.in_doubt");
                 self.note(format!("{} {} {}", event.kind, event.subject, event.detail));
             }
-            Output::PlanPurge(order) => {
+            Output::PlanPurge(id, order) => {
                 let planned = self.controller.disk.history().plan_purge(&order);
-                self.tell(Input::PurgePlanned(planned.map_err(|error| error.to_string())));
+                self.tell(Input::PurgePlanned(id, planned.map_err(|error| error.to_string())));
             }
             Output::Mail(_) | Output::Waited { .. } => {}
         }

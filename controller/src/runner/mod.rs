@@ -152,7 +152,9 @@ impl Runner {
             Output::Launch(call) => self.providers.launch(&self.engine, call),
             Output::Release(group, instances) => self.providers.release(&self.engine, group, instances),
             Output::List(listing) => self.providers.list(&self.engine, listing),
-            Output::PlanPurge(order) => purge::plan(&self.handle, muster_store::path_in(&config.state_dir), order),
+            Output::PlanPurge(id, order) => {
+                purge::plan(&self.handle, muster_store::path_in(&config.state_dir), id, order)
+            }
             Output::Mail(mail) => self.hooks.mail(hooks.mail.as_deref(), mail),
             Output::Event(event) => {
                 if let Some(program) = &hooks.events {

@@ -90,9 +90,10 @@ impl Writer<'_> {
                 self.run(sql, params![job, last.0])
             }
             Write::PurgeJob(key) => self.run("DELETE FROM jobs WHERE key = ? AND NOT live", [key]),
-            Write::PurgeContent { key, unused_since } => {
-                self.run("DELETE FROM contents WHERE digest = ? AND day < ?", params![key, day(*unused_since)])
-            }
+            Write::PurgeContent { key, unused_since } => self.run(
+                "DELETE FROM contents WHERE digest = ? AND day < ?",
+                params![key, day(*unused_since).min(self.today)],
+            ),
             Write::Probe => {
                 self.run("INSERT OR REPLACE INTO records VALUES ('probe', 0, randomblob(262144))", [])?;
                 self.run("DELETE FROM records WHERE kind = 'probe'", [])

@@ -99,8 +99,8 @@ impl History {
         content(&self.0, content_key(digest))
     }
 
-    /// What became of a dependency's target, as far as that has left memory. `None` if none of it has, if there was no
-    /// such job, or if it has been purged.
+    /// What became of a dependency's target. Of an array, only the tasks that have left memory count. `None` if there
+    /// are none, if there was no such job, or if it has been purged.
     pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
         let connection = self.0.unchecked_transaction()?;
         match target {

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{BufWriter, Write as _};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use muster_core::domain::{Job, Name};
@@ -33,7 +33,7 @@ pub struct PurgeOrder {
 pub struct Purge {
     /// Each with the number of rows that it deletes.
     writes: VecDeque<(Write, usize)>,
-    /// Another plan may find more.
+    /// It has jobs, so another must follow: the last has none.
     pub has_more: bool,
 }
 
@@ -53,7 +53,7 @@ impl Purge {
 }
 
 impl History {
-    /// The next batch of jobs; or, when there are none, what only they have used.
+    /// Archives the next batch of jobs, and returns it. When all have gone, it returns the contents that no job uses.
     pub fn plan_purge(&self, order: &PurgeOrder) -> Result<Purge, Error> {
         let jobs = self.jobs_ended_before(order.before)?;
         if jobs.is_empty() {
@@ -66,10 +66,12 @@ impl History {
         for job in jobs.iter().map(|job| row_key(job.run_key())) {
             let mut statement = self.0.prepare_cached("SELECT step FROM steps WHERE job = ? ORDER BY step")?;
             let steps: Vec<u32> = statement.query_map([job], |row| row.get(0))?.collect::<Result<_, _>>()?;
-            for steps in steps.chunks(BATCH) {
-                writes.push_back((Write::PurgeSteps { job, last: StepId(steps[steps.len() - 1]) }, steps.len()));
-            }
-            writes.push_back((Write::PurgeJob(job), 1));
+            let purge = |steps: &[u32]| Write::PurgeSteps { job, last: StepId(steps[steps.len() - 1]) };
+            let (whole_batches, rest) = steps.split_at(steps.len() - steps.len() % BATCH);
+            writes.extend(whole_batches.chunks(BATCH).map(|steps| (purge(steps), BATCH)));
+            // Counted with the job, so that they go in its transaction.
+            writes.extend((!rest.is_empty()).then(|| (purge(rest), 0)));
+            writes.push_back((Write::PurgeJob(job), rest.len() + 1));
         }
         Ok(Purge { writes, has_more: true })
     }
@@ -113,13 +115,15 @@ impl History {
     /// Comes before the purge is applied: a crash in between repeats lines, and loses none.
     fn archive(&self, jobs: &[Job], node_names: &[Name], folder: &Path) -> Result<(), Error> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let file = OpenOptions::new().create(true).append(true).mode(0o600).open(folder.join("jobs.jsonl"))?;
-        let length = file.metadata()?.len();
-        if let Err(error) = self.write_lines(&file, node_names, jobs) {
-            // Half a line would spoil the next.
-            let _ = file.set_len(length);
-            return Err(error);
+        let path = folder.join("jobs.jsonl");
+        let file = OpenOptions::new().create(true).append(true).mode(0o600).open(&path)?;
+        // An earlier purge that hung may wake. Where the folder has no locks, that is risked.
+        let _ = file.lock();
+        let length = length_of_whole_lines(&path)?;
+        if length < file.metadata()?.len() {
+            file.set_len(length)?;
         }
+        self.write_lines(&file, node_names, jobs)?;
         Ok(file.sync_all()?)
     }
 
@@ -151,4 +155,20 @@ impl History {
         }
         Ok(out.flush()?)
     }
+}
+
+/// A stop or a full disk may have left half a line, which would spoil the next. Its job is still in the store.
+fn length_of_whole_lines(path: &Path) -> Result<u64, Error> {
+    let mut block = [0; 4096];
+    let mut end = std::fs::metadata(path)?.len();
+    while end > 0 {
+        let start = end.saturating_sub(block.len() as u64);
+        let bytes = &mut block[..(end - start) as usize];
+        File::open(path)?.read_exact_at(bytes, start)?;
+        if let Some(newline) = bytes.iter().rposition(|&byte| byte == b'\n') {
+            return Ok(start + newline as u64 + 1);
+        }
+        end = start;
+    }
+    Ok(0)
 }

@@ -306,6 +306,19 @@ fn a_purge_deletes_many_steps_in_parts_and_spares_a_script_that_is_submitted_aga
     assert_eq!(["jobs", "steps", "contents"].map(|table| count(&store, table)), [0, 0, 1]);
 }
 
+#[test]
+fn half_a_line_at_the_end_of_the_archive_is_written_again_whole() {
+    let (folder, store) = open_fixture("format-1/cluster.db");
+    store.connection.execute_batch("UPDATE jobs SET live = 0, ended = 1").unwrap();
+    let archive = folder.path().join("jobs.jsonl");
+    fs::write(&archive, format!("{{}}\n{{\"id\": \"{}", "x".repeat(10_000))).unwrap();
+    let order = PurgeOrder { before: LATE, archive_dir: Some(folder.path().into()), node_names: Vec::new() };
+    History::open(&path_in(folder.path())).unwrap().plan_purge(&order).unwrap();
+    let lines = fs::read_to_string(archive).unwrap();
+    let lines: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines.len() as u32, 1 + count(&store, "jobs"));
+}
+
 fn format_1_with(statement: &str) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::copy(fixture("format-1/cluster.db"), path_in(folder.path())).unwrap();

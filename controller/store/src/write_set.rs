@@ -55,7 +55,7 @@ pub(crate) enum Write {
         condition: Bytes,
     },
     DeleteConditions(JobId),
-    /// These three are planned ahead, and so spare a job or a content that has come back into use since.
+    // A purge is planned ahead, so these three spare a job or a content that has come back into use since.
     PurgeSteps {
         job: RowKey,
         last: StepId,

@@ -139,7 +139,7 @@ impl Index {
         bugs: &mut Bugs,
     ) -> Self {
         let mut index = Self::default();
-        for job in jobs.clone().filter(|job| job.is_singleton()) {
+        for job in jobs.clone().filter(|job| job.is_singleton() && job.life().ended().is_none()) {
             index.namesakes.entry(job.namesake_key()).or_default();
         }
         for job in jobs {

@@ -27,7 +27,8 @@ impl Core {
         next
     }
 
-    /// Without those that are needed by a review, by a command, or by whoever is to hear of their end.
+    /// The owner's expiries, but for the jobs that are needed by a review, by a command, or by whoever is to hear of
+    /// their end.
     fn expiries_of(&self, owner: Uid) -> impl Iterator<Item = (Timestamp, JobId)> + '_ {
         let are_all_needed = self.reviews.need_jobs_of(owner) || self.controls.need_jobs_of(owner);
         let is_needed = |job: &Job| self.outbox.has_end_of(job.id) || awaits_true_outcome(&self.volatile, job);

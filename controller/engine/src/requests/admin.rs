@@ -99,9 +99,11 @@ impl Command for Configure {
     fn act(self, engine: &mut Engine) -> Result<(), Status> {
         engine.check_writable()?;
         engine.core.configure(self.config.clone());
+        if self.config.accounting != engine.setup.config.accounting {
+            engine.purging.begin_again(engine.core.now());
+        }
         engine.setup.config = self.config;
         engine.setup.text = self.text;
-        engine.purging.look_again(engine.core.now());
         engine.links.reconfigure(engine.core.state(), &engine.setup.text);
         tracing::info!("the configuration was reloaded");
         Ok(())

@@ -37,7 +37,7 @@ pub enum Looked<T, A> {
 /// The tasks of an array that have left memory since its history was asked for, each with whether it completed.
 type Departures = Mutex<Vec<(Member, bool)>>;
 
-/// Those that are being collected.
+/// The departures that requests are collecting, by array.
 #[derive(Default)]
 pub(crate) struct Lookups(Vec<(JobId, Weak<Departures>)>);
 
@@ -64,6 +64,7 @@ impl<T: Depending> WithHistory<T> {
         Ok(())
     }
 
+    /// Drops what no longer holds, notes the targets that are lacking, and begins to collect their departures.
     fn find_what_is_wanted(&mut self, engine: &mut Engine) {
         if self.generation.replace(engine.generation) != Some(engine.generation) {
             self.found.clear();

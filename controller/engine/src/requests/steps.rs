@@ -82,7 +82,7 @@ impl Command for By<CreateStep> {
             return reply.map(StepAnswer::Made);
         }
         let leader = engine.core.state().job(first).map_or(first, Job::leader);
-        Ok(StepAnswer::Waiting(engine.waiting_steps.add(leader, &self.1.parts.clone(), self)))
+        Ok(StepAnswer::Waiting(engine.waiting_steps.add(leader, &self.1.parts.clone(), self.1.launcher.key, self)))
     }
 
     fn complete(answer: StepAnswer, engine: &Engine) -> Result<StepAnswer, Status> {

@@ -153,7 +153,7 @@ fn is_hopeless(job: &Job) -> bool {
     job.dependency().is_some_and(Dependency::is_hopeless)
 }
 
-/// Tasks whose counterparts are in history have been given a record of their own by now, so the first speaks for all.
+/// The first task speaks for all: a failure's mark is on a record whose counterparts failed together.
 fn has_counterparts_in_memory(state: &State, job: &Job, condition: Condition) -> bool {
     match (condition.when, condition.target, &job.status.member) {
         (When::Corresponding, Target::Array(array), Member::Waiting { indices, .. }) => {
