@@ -3,7 +3,7 @@
 use muster_model::{Span, Timestamp};
 use muster_store::{Purge, PurgeOrder};
 
-use crate::{Engine, Output};
+use crate::Engine;
 
 const INTERVAL: Span = Span::from_mins(60);
 /// Between the transactions of one purge.
@@ -40,7 +40,7 @@ impl Purging {
 }
 
 impl Engine {
-    pub(crate) fn purge_if_due(&mut self) -> Option<Output> {
+    pub(crate) fn purge_if_due(&mut self) -> Option<(PurgeId, PurgeOrder)> {
         let now = self.core.now();
         if self.purging.due > now {
             return None;
@@ -66,14 +66,14 @@ impl Engine {
         None
     }
 
-    fn order_next_batch(&mut self) -> Output {
+    fn order_next_batch(&mut self) -> (PurgeId, PurgeOrder) {
         let purging = &mut self.purging;
         purging.due = self.core.now() + INTERVAL;
         purging.stage = Stage::Planning;
         purging.last_order.0 += 1;
         let archive_dir = self.setup.config.accounting.archive_dir.clone();
         let node_names = self.core.state().nodes().iter().map(|node| node.name().clone()).collect();
-        Output::PlanPurge(purging.last_order, PurgeOrder { before: purging.before, archive_dir, node_names })
+        (purging.last_order, PurgeOrder { before: purging.before, archive_dir, node_names })
     }
 
     pub(crate) fn on_purge_planned(&mut self, order: PurgeId, planned: Result<Purge, String>) {

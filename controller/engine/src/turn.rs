@@ -125,7 +125,7 @@ impl Engine {
     pub fn tidy(&mut self) -> Result<Option<Output>, store::Error> {
         let now = self.core.now();
         match &mut self.outage {
-            None => return Ok(self.purge_if_due()),
+            None => return Ok(self.purge_if_due().map(|(id, order)| Output::PlanPurge(id, order))),
             Some(outage) if outage.next_probe > now => {}
             Some(outage) if self.store.apply(&WriteSet::probe(now)).is_err() => {
                 outage.next_probe = now + PROBE_INTERVAL
