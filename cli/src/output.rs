@@ -21,7 +21,12 @@ pub struct Out(String);
 
 impl Out {
     pub fn line(&mut self, text: impl Display) {
-        let _ = writeln!(self.0, "{text}");
+        let _ = write!(self.0, "{text}");
+        self.text("\n");
+    }
+
+    pub fn text(&mut self, text: &str) {
+        self.0.push_str(text);
         if self.0.len() >= FLUSH_BYTES {
             self.flush();
         }

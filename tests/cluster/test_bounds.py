@@ -242,6 +242,24 @@ class Daemons(Case):
         self.assertEqual(len(cluster.out("squeue -h -o %A").split()), 141)
         self.assertEqual(len(cluster.out("sacct -nP -o JobID").split()), 141)
 
+    def test_running_steps_that_fill_several_pages_are_each_listed_once(self):
+        cluster = self.up("--nodes 1")
+        cluster.write("job.sh", "#!/bin/bash\nX=$(printf %04000d 0 | tr 0 '\\1')\n"
+                                "for _ in {1..150}; do srun --overlap -J $X sleep 600 & done; wait")
+        job = cluster.submit("job.sh")
+        steps = [f"{job}.batch", *(f"{job}.{step}" for step in range(150))]
+        until(lambda: sorted(cluster.out("squeue -hs -o %i").split()), sorted(steps))
+        self.assertEqual(cluster.out("sacct -nP -o JobID").split(), [job, *steps])
+        self.assertEqual([step["step"]["id"] for step in cluster.json("sacct --json")["jobs"][0]["steps"]], steps)
+        self.assertEqual(cluster.out(f"sacct -nP -o JobID -j {job}.149,{job}.3").split(), [f"{job}.3", f"{job}.149"])
+
+    def test_sprio_lists_a_queue_of_several_pages(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("scontrol update nodename=n1 state=drain reason=test")
+        array = cluster.submit("-a 1-4500 --wrap true")
+        cluster.out(f"scontrol update job=$(seq -s, -f {array}_%g 4500) nice=1")
+        self.assertEqual(len(set(cluster.out("sprio -h -o %i").split())), 4500)
+
 
 class Followers(Case):
     def test_followers_that_do_not_read_take_turns_with_the_recent_events(self):

@@ -35,7 +35,7 @@ pub fn run(follow: bool, as_json: bool) -> Result {
 fn print(pb::ClusterEvent { sequence, time_millis, kind, subject, detail }: &pb::ClusterEvent, as_json: bool) {
     if as_json {
         let event = json!({"sequence": sequence, "time_millis": time_millis, "kind": kind, "subject": subject, "detail": detail});
-        return output::say(escaped(event.to_string()));
+        return output::say(escaped(&event.to_string()));
     }
     output::say(
         output::clean(&format!("{}  {kind:13}  {subject}  {detail}", moment::show(time_millis / 1000))).trim_end(),

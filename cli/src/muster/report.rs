@@ -12,7 +12,8 @@ use crate::output::{self, Out};
 use crate::rpc::Controller;
 use crate::table::json::pretty;
 use crate::view::accounting::waited;
-use crate::view::job::{History, Job};
+use crate::view::job::Job;
+use crate::view::pages::History;
 use crate::{moment, table};
 
 #[derive(clap::Args)]

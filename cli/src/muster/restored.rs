@@ -7,7 +7,7 @@ use muster_slurm::{Failure, Result};
 use crate::output::{self, Out};
 use crate::rpc::Controller;
 use crate::table::print_table;
-use crate::view::job;
+use crate::view::{job, pages};
 use crate::{moment, names};
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub fn run(options: &Options) -> Result {
 }
 
 fn list(controller: &Controller, filter: pb::JobFilter) -> Result {
-    let jobs = job::list(controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
+    let jobs = pages::list(controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
     if jobs.is_empty() {
         output::say("No job is held by a restore.");
         return Ok(());

@@ -11,7 +11,8 @@ use tonic::Code;
 
 use crate::rpc::{self, Controller};
 use crate::syntax::Syntax;
-use crate::view::{job, select};
+use crate::view::selection::Selection;
+use crate::view::{pages, select};
 use crate::{names, output};
 
 #[derive(Default)]
@@ -144,18 +145,17 @@ pub fn run(args: &[OsString]) -> Result {
 fn ask(controller: &Controller, options: &Options) -> Result<Vec<pb::JobSelector>> {
     let verb = if options.signal.is_some() { "Signal" } else { "Cancel" };
     let request = pb::ListJobsRequest { filter: Some(options.filter.clone()), ..Default::default() };
+    let selection = Selection::of(&options.filter.jobs);
     let mut chosen = Vec::new();
-    for job in job::list(controller, &request)?.iter().filter(|job| !job.has_ended()) {
-        let step =
-            options.filter.jobs.iter().find(|selector| job.is_named_by(selector)).and_then(|selector| selector.step);
-        let selector = pb::JobSelector { step, ..select::job(&job.label())? };
+    for job in pages::list(controller, &request)?.iter().filter(|job| !job.has_ended()) {
         let name = output::clean(job.name());
-        if output::confirm(&format!(
-            "{verb} job_id={} name={name} partition={} [y/n]? ",
-            select::label(&selector),
-            job.partition()
-        )) {
-            chosen.push(selector);
+        let steps = selection.named_steps(job).map_or(vec![None], |steps| steps.into_iter().map(Some).collect());
+        for step in steps {
+            let selector = pb::JobSelector { step, ..select::job(&job.label())? };
+            let label = select::label(&selector);
+            if output::confirm(&format!("{verb} job_id={label} name={name} partition={} [y/n]? ", job.partition())) {
+                chosen.push(selector);
+            }
         }
     }
     Ok(chosen)

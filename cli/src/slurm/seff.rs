@@ -11,7 +11,8 @@ use crate::output::Out;
 use crate::rpc::Controller;
 use crate::syntax::Syntax;
 use crate::view::accounting::{cpu_micros, state_name, total};
-use crate::view::job::{History, Job};
+use crate::view::job::Job;
+use crate::view::pages::History;
 use crate::view::select;
 
 const OPTIONS: &[Opt<()>] = &[no_effect("-d, --debug", "use sacct --long"), help("-h, --help"), version()];

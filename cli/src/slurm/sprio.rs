@@ -124,8 +124,10 @@ pub fn run(args: &[OsString]) -> Result {
     let order = Order::parse(FIELDS, options.sort.as_deref().unwrap_or("i"))?;
     let controller = Controller::connect()?;
     controller.cluster_name()?;
-    let priorities =
-        controller.call(&options.filter, async |mut control, request| control.get_priorities(request).await)?;
+    let pages =
+        controller.collect(&options.filter, async |mut control, request| control.get_priorities(request).await)?;
+    let weights = pages.first().and_then(|page| page.weights);
+    let priorities = pb::Priorities { weights, jobs: pages.into_iter().flat_map(|page| page.jobs).collect() };
     let listing = Listing::parse(FIELDS, "job", &Format::Letters(options.format(&priorities)))?;
     let weights = priorities.weights.unwrap_or_default();
     let jobs = if options.weights { vec![None] } else { priorities.jobs.into_iter().map(Some).collect() };

@@ -13,7 +13,7 @@ use crate::rpc::Controller;
 use crate::syntax::Syntax;
 use crate::table::columns::{Columns, Parsable, Style};
 use crate::view::accounting::{FIELDS, Record, print_field_names};
-use crate::view::{job, select, size};
+use crate::view::{pages, select, size};
 
 const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,\
     MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,\
@@ -83,7 +83,7 @@ pub fn run(args: &[OsString]) -> Result {
 
 fn measure(controller: &Controller, selector: &pb::JobSelector, all_steps: bool) -> Result<Vec<Record>> {
     let filter = pb::JobFilter { jobs: vec![pb::JobSelector { step: None, ..selector.clone() }], ..Default::default() };
-    let jobs = job::list(controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
+    let jobs = pages::list(controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
     let mut records = Vec::new();
     for job in jobs.into_iter().filter(|job| job.run().is_some() && !job.has_ended()).map(Rc::new) {
         let own = select::job(&job.label())?;

@@ -1,13 +1,18 @@
 //! `--json` and `--yaml`: documents in the shape of Slurm's data parser v0.0.45.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::io;
 
-use muster_slurm::json::{Client, Envelope, PARSER};
+use muster_slurm::json::{Client, Envelope, Lazy, PARSER};
 use muster_slurm::{Failure, Result};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Serializer;
 
-use crate::{moment, names, output};
+use super::yaml::Yaml;
+use crate::output::{self, Out};
+use crate::{moment, names};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notation {
@@ -33,44 +38,57 @@ impl Notation {
         Ok(self)
     }
 
-    /// Prints `{key: items}` in Slurm's envelope. Each item is written as it is made, so a long list takes little memory.
+    /// Prints `{key: items}` in Slurm's envelope. Each item is written as it is made.
     pub fn print(self, cluster: &str, key: &str, items: impl IntoIterator<Item = impl Serialize>) {
-        let rest = envelope(cluster);
-        let mut out = output::Out::default();
-        let mut items = items.into_iter().peekable();
-        if self == Self::Yaml {
-            out.line(format_args!("---\n{key}:{}", if items.peek().is_none() { " []" } else { "" }));
-            for item in items {
-                out.line(yaml(&json!([item]), "").trim_start());
-            }
-            return out.line(yaml(&rest, "").trim_start());
-        }
-        out.line(format_args!("{{\n  \"{key}\": ["));
-        while let Some(item) = items.next() {
-            let comma = if items.peek().is_some() { "," } else { "" };
-            out.line(format_args!("    {}{comma}", pretty(&item).replace('\n', "\n    ")));
-        }
-        out.line(format_args!("  ],{}", pretty(&rest).trim_start_matches('{')));
+        self.print_value(cluster, key, Lazy::new(items.into_iter()));
     }
 
     pub fn print_value(self, cluster: &str, key: &str, value: impl Serialize) {
-        let mut document = envelope(cluster);
-        document[key] = json!(value);
-        output::say(if self == Self::Json { pretty(&document) } else { format!("---{}", yaml(&document, "")) });
+        let document = Document { subject: BTreeMap::from([(key, value)]), envelope: envelope(cluster) };
+        let mut out = Escaping(Out::default());
+        let written = match self {
+            Self::Json => serde_json::to_writer_pretty(&mut out, &document),
+            Self::Yaml => document.serialize(&mut Serializer::with_formatter(&mut out, Yaml::default())),
+        };
+        written.expect("a document's keys are texts, and `Out` does not fail");
+        out.0.line("");
     }
 }
 
-fn envelope(cluster: &str) -> Value {
+#[derive(Serialize)]
+struct Document<'a, T> {
+    #[serde(flatten)]
+    subject: BTreeMap<&'a str, T>,
+    #[serde(flatten)]
+    envelope: Envelope,
+}
+
+fn envelope(cluster: &str) -> Envelope {
     let user = names::user(names::own_uid()).into();
     let group = names::group(nix::unistd::getgid().as_raw()).into();
     let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    json!(Envelope::new(cluster, Client { source: String::new(), user, group }, command, moment::now()))
+    Envelope::new(cluster, Client { source: String::new(), user, group }, command, moment::now())
+}
+
+/// For `serde_json`, which writes only whole characters.
+struct Escaping(Out);
+
+impl io::Write for Escaping {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.text(&escaped(&String::from_utf8_lossy(bytes)));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush();
+        Ok(())
+    }
 }
 
 /// JSON that is safe on a terminal: the controls that JSON itself lets through are escaped too.
-pub fn escaped(json: String) -> String {
+pub fn escaped(json: &str) -> Cow<'_, str> {
     if json.is_ascii() && !json.contains('\x7f') {
-        return json;
+        return json.into();
     }
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
@@ -80,23 +98,9 @@ pub fn escaped(json: String) -> String {
             safe.push(c);
         }
     }
-    safe
+    safe.into()
 }
 
 pub fn pretty(value: &impl Serialize) -> String {
-    escaped(serde_json::to_string_pretty(value).unwrap_or_default())
-}
-
-/// What follows a key's colon. Scalars are written as JSON, which YAML reads.
-fn yaml(value: &Value, indent: &str) -> String {
-    let deeper = format!("{indent}  ");
-    match value {
-        Value::Object(map) if !map.is_empty() => {
-            map.iter().map(|(key, value)| format!("\n{indent}{key}:{}", yaml(value, &deeper))).collect()
-        }
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().map(|item| format!("\n{indent}- {}", yaml(item, &deeper).trim_start())).collect()
-        }
-        scalar => format!(" {}", escaped(scalar.to_string())),
-    }
+    escaped(&serde_json::to_string_pretty(value).unwrap_or_default()).into_owned()
 }

@@ -3,6 +3,7 @@
 pub mod columns;
 pub mod json;
 pub mod listing;
+mod yaml;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;

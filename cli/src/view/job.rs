@@ -6,10 +6,8 @@ use muster_model::pattern::{self, Array};
 use muster_model::{Indices, JobId, StepId, TimeLimit, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
-use muster_slurm::{Failure, Result};
 
 use crate::names;
-use crate::rpc::Controller;
 
 pub struct Spec {
     pub request: pb::JobRequest,
@@ -31,98 +29,6 @@ pub enum Stream {
     Input,
     Output,
     Error,
-}
-
-/// The jobs that the controller has in memory.
-pub fn list(controller: &Controller, request: &pb::ListJobsRequest) -> Result<Vec<Job>> {
-    let pages = controller.collect(request, async |mut control, request| control.list_jobs(request).await)?;
-    let mut jobs = Vec::with_capacity(pages.iter().map(|page| page.jobs.len()).sum());
-    jobs.extend(pages.into_iter().flat_map(unpack));
-    if let Some(filter) = &request.filter {
-        jobs.retain_mut(|job| job.narrow(&filter.jobs));
-    }
-    Ok(jobs)
-}
-
-/// Past jobs, read a page at a time, since there may be millions.
-pub struct History<'a> {
-    controller: &'a Controller,
-    selectors: &'a [pb::JobSelector],
-    pages: tonic::Streaming<pb::JobPage>,
-    page: std::vec::IntoIter<Job>,
-    /// The last job of a page, whose steps go on in the next.
-    unfinished: Option<Job>,
-    outcome: Result,
-}
-
-impl<'a> History<'a> {
-    pub fn open(controller: &'a Controller, request: &'a pb::ListHistoryRequest) -> Result<Self> {
-        let pages = controller.call(request, async |mut control, request| control.list_history(request).await)?;
-        let selectors = request.filter.as_ref().map_or(&[][..], |filter| &filter.jobs);
-        Ok(Self { controller, selectors, pages, page: Vec::new().into_iter(), unfinished: None, outcome: Ok(()) })
-    }
-
-    /// Fails if the list broke off before its end.
-    pub fn finish(self) -> Result {
-        self.outcome
-    }
-
-    fn turn_to(&mut self, page: pb::JobPage) {
-        let last_job_continues = page.last_job_continues;
-        let mut jobs: Vec<Job> = unpack(page).collect();
-        if let Some(earlier) = self.unfinished.take() {
-            let is_same = |job: &&mut Job| job.info.id == earlier.info.id && job.info.restarts == earlier.info.restarts;
-            match jobs.first_mut().filter(is_same).and_then(|job| job.info.run.as_mut()) {
-                Some(run) => {
-                    run.steps.extend(earlier.info.run.into_iter().flat_map(|run| run.steps));
-                    // The batch step comes first. One that is running is in each piece, and the latest counts.
-                    run.steps.sort_by_key(|step| step.id.wrapping_add(1));
-                    run.steps.dedup_by_key(|step| step.id);
-                }
-                None => jobs.insert(0, earlier),
-            }
-        }
-        if last_job_continues {
-            self.unfinished = jobs.pop();
-        }
-        self.page = jobs.into_iter();
-    }
-}
-
-impl Iterator for History<'_> {
-    type Item = Job;
-
-    fn next(&mut self) -> Option<Job> {
-        loop {
-            if let Some(job) = self.page.find_map(|mut job| job.narrow(self.selectors).then_some(job)) {
-                return Some(job);
-            }
-            match self.controller.runtime.block_on(self.pages.message()) {
-                Ok(page) => self.turn_to(page?),
-                Err(status) => {
-                    self.outcome = Err(Failure::from(status).within("the list of jobs is not complete"));
-                    return None;
-                }
-            }
-        }
-    }
-}
-
-fn unpack(page: pb::JobPage) -> impl Iterator<Item = Job> {
-    let share = |spec: pb::JobSpec| {
-        let kind = spec.kind();
-        let pb::JobSpec { request, uid, gid, requested, tasks, .. } = spec;
-        Rc::new(Spec {
-            request: request.unwrap_or_default(),
-            uid,
-            gid,
-            kind,
-            requested: requested.unwrap_or_default(),
-            tasks,
-        })
-    };
-    let specs: Vec<_> = page.specs.into_iter().map(share).collect();
-    page.jobs.into_iter().filter_map(move |info| Some(Job { spec: specs.get(info.spec as usize)?.clone(), info }))
 }
 
 /// `code:signal`.
@@ -205,53 +111,6 @@ impl Job {
             }
             task
         })
-    }
-
-    /// Keeps only the waiting tasks that were asked for, and says whether anything is left.
-    fn narrow(&mut self, selectors: &[pb::JobSelector]) -> bool {
-        let id = self.info.id;
-        let Some(array) = self.info.array.as_mut().filter(|array| array.index.is_none()) else { return true };
-        let mine = selectors.iter().filter(|selector| selector.id == array.id || selector.id == id);
-        let Some(lists) = mine.map(|selector| selector.indices.as_deref()).collect::<Option<Vec<_>>>() else {
-            return true;
-        };
-        let (Ok(wanted), Ok(waiting)) = (lists.join(",").parse::<Indices>(), array.waiting.parse::<Indices>()) else {
-            return true;
-        };
-        let (kept, _) = wanted.split(&waiting);
-        (array.index, array.waiting) =
-            if kept.len() == 1 { (kept.first(), String::new()) } else { (None, kept.to_string()) };
-        !kept.is_empty()
-    }
-
-    /// Whether a selector names this job, whatever it says of steps.
-    pub fn is_named_by(&self, selector: &pb::JobSelector) -> bool {
-        let has_index = |index| {
-            selector.indices.as_ref().is_none_or(|list| list.parse::<Indices>().is_ok_and(|list| list.contains(index)))
-        };
-        match (&self.info.array, &self.info.het) {
-            (Some(array), _) if array.id == selector.id => array.index.is_none_or(has_index),
-            (_, Some(het)) if het.leader == selector.id => {
-                selector.het_offset.is_none_or(|offset| offset == het.offset)
-            }
-            _ => self.info.id == selector.id,
-        }
-    }
-
-    /// The job's steps, or those of them that the selectors name.
-    pub fn chosen_steps<'a>(&'a self, selectors: &'a [pb::JobSelector]) -> impl Iterator<Item = &'a pb::StepInfo> {
-        let all = selectors.iter().all(|selector| selector.step.is_none());
-        self.steps().iter().filter(move |step| {
-            all || selectors
-                .iter()
-                .any(|selector| selector.step.is_none_or(|id| id == step.id) && self.is_named_by(selector))
-        })
-    }
-
-    /// Whether the selectors ask only for steps of it, and not for the job itself.
-    pub fn is_named_only_by_step(&self, selectors: &[pb::JobSelector]) -> bool {
-        selectors.iter().any(|selector| selector.step.is_some())
-            && !selectors.iter().any(|selector| selector.step.is_none() && self.is_named_by(selector))
     }
 
     pub fn step_label(&self, step: &pb::StepInfo) -> String {

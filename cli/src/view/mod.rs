@@ -5,7 +5,9 @@ pub mod job;
 pub mod job_json;
 pub mod node;
 pub mod node_json;
+pub mod pages;
 pub mod select;
+pub mod selection;
 pub mod size;
 pub mod tres;
 

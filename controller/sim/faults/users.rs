@@ -231,7 +231,7 @@ impl World {
         }
         let mut revived: Vec<Job> = Vec::new();
         for (key, action) in (key * 10..).zip(actions) {
-            let Some(selected) = self.core().map(|core| core.select(&selector)) else { return };
+            let Some(selected) = self.core().map(|core| core.select(&selector).collect::<Vec<_>>()) else { return };
             // A hold from a restore is for the administrator to lift.
             if action == Action::Release && selected.iter().any(|job| job.status.gates.hold == Some(Hold::Restored)) {
                 continue;

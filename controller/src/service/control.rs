@@ -13,6 +13,7 @@ macro_rules! calls {
             type WatchJobStream = Streamed<JobNews>;
             type ListJobsStream = Streamed<JobPage>;
             type ListHistoryStream = Streamed<JobPage>;
+            type GetPrioritiesStream = Streamed<Priorities>;
             type BackupStream = Streamed<Chunk>;
             type WatchEventsStream = Streamed<ClusterEvent>;
 
@@ -40,7 +41,7 @@ calls! {
     get_settings(Empty) -> Settings = listing;
     get_accounts(Empty) -> Accounts = listing;
     get_fair_shares(Empty) -> FairShares = listing;
-    get_priorities(JobFilter) -> Priorities = listing;
+    get_priorities(JobFilter) -> Streamed<Priorities> = listing;
 
     get_allocation(JobSelector) -> Allocation = steps;
     create_step(CreateStepRequest) -> CreateStepReply = steps;

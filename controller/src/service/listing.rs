@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use muster_core::domain::NodeId;
+use muster_engine::requests::Query;
 use muster_engine::requests::listing::*;
+use muster_engine::requests::queue::{GetPriorities, Paged};
 use muster_model::StepId;
 use muster_proto::pb;
 use muster_store::History;
@@ -22,7 +24,7 @@ pub async fn list_jobs(
     mut call: Call,
     request: pb::ListJobsRequest,
 ) -> Result<Streamed<pb::JobPage>, Status> {
-    let engine = shared.engine.clone();
+    let engine = &shared.engine;
     // One job's listing is mostly small, and must not wait behind its user's large ones.
     if request.filter.as_ref().is_some_and(|filter| !filter.jobs.is_empty())
         && let (page, None) = engine.query(call.asks(request.clone())).await?
@@ -30,18 +32,27 @@ pub async fn list_jobs(
         return Ok(Box::pin(tokio_stream::once(Ok(page))));
     }
     call.begin_listing().await;
-    let (mut page, mut next) = engine.query(call.asks(request)).await?;
+    let first = engine.query(call.asks(request)).await?;
+    Ok(all_pages(shared, call, first))
+}
+
+fn all_pages<P: Send + 'static, Next: Query<Answer = Paged<P, Next>>>(
+    shared: &Shared,
+    call: Call,
+    (mut page, mut next): Paged<P, Next>,
+) -> Streamed<P> {
     if next.is_none() {
-        return Ok(Box::pin(tokio_stream::once(Ok(page))));
+        return Box::pin(tokio_stream::once(Ok(page)));
     }
-    Ok(stream(|outlet| async move {
+    let engine = shared.engine.clone();
+    stream(|outlet| async move {
         let _held = call;
         loop {
             outlet.send(page).await?;
             let Some(next_page) = next else { return Ok(()) };
             (page, next) = engine.query(next_page).await?;
         }
-    }))
+    })
 }
 
 /// A listing of history, between two pages.
@@ -61,7 +72,14 @@ impl HistoryPages {
         let mut page = Page::new(&name, *now, *detail);
         let keys = &self.keys[self.keys_done..self.keys.len().min(self.keys_done + HISTORY_PAGE)];
         let progress = self.history.read_while(query, keys, self.next_step, |found| {
-            page.add_stored(&found.job, found.request, &found.ended_steps, &query.filter.jobs, found.throttle);
+            let job = &found.job;
+            page.add_stored(job, found.request, &query.selection, found.throttle);
+            for (id, step) in found.running_steps() {
+                page.add_step(job, *id, step, false);
+            }
+            for (id, step) in &found.ended_steps {
+                page.add_step(job, *id, step, true);
+            }
             !page.is_full()
         })?;
         self.keys_done += progress.keys_done;
@@ -144,7 +162,8 @@ pub async fn get_priorities(
     shared: &Arc<Shared>,
     mut call: Call,
     filter: pb::JobFilter,
-) -> Result<pb::Priorities, Status> {
+) -> Result<Streamed<pb::Priorities>, Status> {
     call.begin_listing().await;
-    shared.engine.query(GetPriorities(filter)).await
+    let first = shared.engine.query(GetPriorities(filter)).await?;
+    Ok(all_pages(shared, call, first))
 }

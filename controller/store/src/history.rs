@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use muster_core::domain::{Array, Digest, Job, Life, Past, Status, Step, Target};
-use muster_core::verbs::{JobFilter, JobState, Selector};
+use muster_core::verbs::{JobFilter, JobState, Selection, Selector};
 use muster_model::{JobId, StepId, Timestamp, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -18,6 +18,8 @@ pub struct History(pub(crate) Connection);
 #[derive(Debug, Clone, Default)]
 pub struct Query {
     pub filter: JobFilter,
+    /// Of the filter's ids.
+    pub selection: Selection,
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub earlier_attempts: bool,
@@ -30,8 +32,18 @@ pub struct StoredJob {
     pub request: [ContentKey; 2],
     pub ended_steps: Vec<(StepId, Step)>,
     pub throttle: Option<u32>,
-    /// The first of its steps that was left for another reading.
+    /// The steps that this reading has, if any were asked for: from the first, and below the next.
+    first_step: Option<StepId>,
     next_step: Option<StepId>,
+}
+
+impl StoredJob {
+    /// Those that belong to this reading.
+    pub fn running_steps(&self) -> impl Iterator<Item = (&StepId, &Step)> {
+        let wanted = self.job.life().run().zip(self.first_step);
+        let steps = wanted.into_iter().flat_map(|(run, first)| run.steps.range(first..));
+        steps.take_while(|&(&id, _)| self.next_step.is_none_or(|next| id < next))
+    }
 }
 
 /// How far a reading has come.
@@ -137,22 +149,14 @@ impl History {
     /// The rows that may match, in order.
     pub fn keys(&self, query: &Query) -> Result<Vec<i64>, Error> {
         let mut places = Vec::new();
-        // Each family is read once, however many selectors name it.
-        let mut by_id: BTreeMap<JobId, Vec<&Selector>> = BTreeMap::new();
-        for selector in &query.filter.jobs {
-            by_id.entry(selector.id).or_default().push(selector);
-        }
-        for (id, selectors) in by_id {
-            let is_meant = |&(_, position, _): &Place| {
-                let names_it =
-                    |selector: &&Selector| selector.indices.as_ref().is_none_or(|set| set.contains(position));
-                position == WAITING_TASKS || selectors.iter().any(names_it)
-            };
+        for id in query.selection.ids() {
+            let is_meant =
+                |&(_, position, _): &Place| position == WAITING_TASKS || query.selection.has_position(id, position);
             places.extend(family(&self.0, id)?.into_iter().filter(is_meant));
         }
-        if query.filter.jobs.is_empty() {
+        if query.selection.is_everything() {
             let sql = "SELECT family, position, key FROM jobs INDEXED BY jobs_by_time WHERE ended >= ?1 AND submitted <= ?2 AND (?3 IS NULL OR uid = ?3)";
-            let only_uid = if let [uid] = query.filter.uids[..] { Some(uid.0) } else { None };
+            let only_uid = query.filter.uids.first().filter(|_| query.filter.uids.len() == 1).map(|uid| uid.0);
             let window =
                 params![query.from.map_or(0, |from| from.0), query.until.map_or(NOT_ENDED, |until| until.0), only_uid];
             places = self.0.prepare(sql)?.query_map(window, |row| Place::try_from(row))?.collect::<Result<_, _>>()?;
@@ -169,7 +173,7 @@ impl History {
 
     /// The last attempt of a job, or of each of its tasks or parts.
     pub fn jobs_of(&self, selector: Selector) -> Result<Vec<Job>, Error> {
-        let query = Query { filter: JobFilter { jobs: vec![selector], ..JobFilter::default() }, ..Query::default() };
+        let query = Query::of(JobFilter { jobs: vec![selector], ..JobFilter::default() });
         Ok(self.read(&query, &self.keys(&query)?)?.into_iter().map(|stored| stored.job).collect())
     }
 
@@ -237,7 +241,8 @@ impl History {
             Some(array) if job.is_pending() => self.throttle(array)?,
             _ => None,
         };
-        Ok(Some(StoredJob { job, request, ended_steps: steps, throttle, next_step }))
+        let first_step = query.steps.then_some(first_step);
+        Ok(Some(StoredJob { job, request, ended_steps: steps, throttle, first_step, next_step }))
     }
 
     fn throttle(&self, array: JobId) -> Result<Option<u32>, Error> {
@@ -248,6 +253,10 @@ impl History {
 }
 
 impl Query {
+    pub fn of(filter: JobFilter) -> Self {
+        Self { selection: Selection::of(&filter.jobs), filter, ..Self::default() }
+    }
+
     fn matches(&self, job: &Job) -> bool {
         let life = job.life();
         let filter = &self.filter;
@@ -266,7 +275,7 @@ impl Query {
         };
         overlaps(job.status.submitted, ended)
             && filter.describes(job)
-            && (filter.jobs.is_empty() || filter.jobs.iter().any(|selector| selector.matches(job)))
+            && self.selection.matches(job)
             && (filter.states.is_empty() || filter.states.iter().any(was))
     }
 }

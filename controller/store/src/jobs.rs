@@ -14,8 +14,8 @@ use crate::{Error, content};
 /// The columns that [`JobReader::read`] expects.
 pub(crate) const JOB_COLUMNS: &str = "key, shape, labels, status, live";
 
-/// One reading takes about this much of a job's ended steps. A job may have had millions.
-const MAX_STEP_BYTES: usize = 8 << 20;
+/// One reading takes about this much of a job's steps. A job may have had millions.
+const MAX_STEP_BYTES: usize = 2 << 20;
 
 pub(crate) fn job_id(key: RowKey) -> JobId {
     JobId((key >> 30) as u32)
@@ -85,14 +85,14 @@ fn running_steps(connection: &Connection, job: RowKey) -> Result<BTreeMap<StepId
     statement.query_and_then([job], |row| Ok((StepId(row.get(0)?), decode_at(row, 1)?)))?.collect()
 }
 
-/// Adds them to `steps`, from `first` on. Returns the first that is left for another reading.
+/// Adds them to `steps`, from `first` on. Returns the first step, ended or running, that is left for another reading.
 pub(crate) fn ended_steps(
     connection: &Connection,
     job: RowKey,
     first: StepId,
     steps: &mut Vec<(StepId, Step)>,
 ) -> Result<Option<StepId>, Error> {
-    let sql = "SELECT step, body FROM steps WHERE job = ? AND step >= ? AND NOT running ORDER BY step";
+    let sql = "SELECT step, body, running FROM steps WHERE job = ? AND step >= ? ORDER BY step";
     let mut statement = connection.prepare_cached(sql)?;
     let mut rows = statement.query(params![job, first.0])?;
     let mut bytes = 0;
@@ -102,7 +102,9 @@ pub(crate) fn ended_steps(
             return Ok(Some(id));
         }
         bytes += bytes_at(row, 1)?.len();
-        steps.push((id, decode_at(row, 1)?));
+        if !row.get::<_, bool>(2)? {
+            steps.push((id, decode_at(row, 1)?));
+        }
     }
     Ok(None)
 }

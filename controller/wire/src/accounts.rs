@@ -1,17 +1,15 @@
-//! Accounts, fair shares and priorities.
+//! Accounts and fair shares.
 
 use muster_conf::PreemptMode;
 use muster_core::domain::*;
 use muster_core::sched::fair_tree;
-use muster_core::verbs::{AccountEdit, JobFilter};
+use muster_core::verbs::AccountEdit;
 use muster_core::{Core, Refusal, State};
 use muster_model::Span;
 use muster_proto::pb;
 
 use crate::cluster::preempt_mode_name;
 
-/// `sprio` of a longer queue shows its first jobs.
-const MAX_PRIORITIES: usize = 200_000;
 const ROLES: [(Role, pb::AdminLevel); 3] = [
     (Role::User, pb::AdminLevel::None),
     (Role::Operator, pb::AdminLevel::Operator),
@@ -178,42 +176,4 @@ pub fn fair_shares(core: &Core) -> pb::FairShares {
         factor: row.factor,
     };
     pb::FairShares { rows: rows.iter().map(row).collect() }
-}
-
-pub fn priorities(core: &Core, filter: &JobFilter) -> pb::Priorities {
-    let state = core.state();
-    let ranking = core.ranking();
-    let weights = core.state().config.scheduling.weights;
-    let is_meant = |job: &&Job| {
-        job.is_pending()
-            && filter.describes(job)
-            && (filter.jobs.is_empty() || filter.jobs.iter().any(|selector| selector.matches(job)))
-    };
-    let mut jobs = Vec::new();
-    for (job, eligible) in
-        state.jobs().filter(is_meant).filter_map(|job| Some((job, job.status.gates.eligible?))).take(MAX_PRIORITIES)
-    {
-        for partition in job.shape.partitions().filter_map(|name| state.partition(name)) {
-            let own = ranking.factors(&job.shape, partition, eligible);
-            jobs.push(pb::JobPriority {
-                job: job.id.0,
-                uid: job.shape.owner.uid.0,
-                partition: partition.name.to_string(),
-                account: job.shape.account().into(),
-                qos: job.shape.qos().into(),
-                priority: ranking.priority(job, Some(partition)),
-                nice: job.shape.ask.nice.unwrap_or(0),
-                factors: Some(pb::PriorityFactors {
-                    age: own.age,
-                    fair_share: own.fair_share,
-                    size: own.size,
-                    partition: own.partition,
-                    qos: own.qos,
-                }),
-            });
-        }
-    }
-    let [age, fair_share, size, partition, qos] =
-        [weights.age, weights.fair_share, weights.size, weights.partition, weights.qos].map(f64::from);
-    pb::Priorities { weights: Some(pb::PriorityFactors { age, fair_share, size, partition, qos }), jobs }
 }

@@ -1,24 +1,24 @@
 //! Jobs as commands see them, from the queue or from history.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use muster_core::domain::*;
 use muster_core::sched::Blocker;
 use muster_core::state::InternId;
-use muster_core::verbs::{Caller, JobState, Right, Selector};
+use muster_core::verbs::{Caller, JobState, Right, Selection};
 use muster_core::{Controlled, Core, Refusal};
 use muster_model::{Indices, JobId, Memory, StepId, Timestamp, Uid, hostlist};
 use muster_proto::pb;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::request::{STATES, request_of};
+use crate::request::STATES;
 use crate::{code, seconds};
 
 /// How much of each job is wanted.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Detail {
-    pub steps: bool,
     pub allocations: bool,
     pub command_lines: CommandLines,
 }
@@ -56,6 +56,8 @@ impl CommandLines {
 
 /// So that a few jobs with long texts cannot take a page past the largest message.
 const FULL_PAGE_BYTES: usize = 1 << 20;
+/// A host list is short however many it names, and takes long to make.
+const FULL_PAGE_HOSTS: usize = 50_000;
 
 /// Names a shape and a set of labels, without reading them.
 #[derive(PartialEq, Eq, Hash)]
@@ -74,6 +76,8 @@ pub struct Page<'a> {
     detail: Detail,
     page: pb::JobPage,
     bytes: usize,
+    /// How many names have gone into its host lists.
+    hosts: Cell<usize>,
     /// The position of each spec in the page.
     specs: FxHashMap<SpecKey, u32>,
     /// For each partition, the most CPUs that a node has.
@@ -109,8 +113,14 @@ fn tres<'a>(totals: Totals, gres: impl Iterator<Item = (&'a Name, u64)>, license
     pb::Tres { cpus: totals.cpus, memory: totals.memory.0, nodes: totals.nodes, others }
 }
 
-fn spec(job: &Job, command_lines: CommandLines) -> pb::JobSpec {
+/// `hosts` counts the names in its host lists.
+fn spec(job: &Job, command_lines: CommandLines, hosts: &Cell<usize>) -> pb::JobSpec {
     let shape = &job.shape;
+    let tidy = |list: String| {
+        let names = hostlist::expand(&list).inspect(|names| hosts.set(hosts.get() + names.len()));
+        names.map_or(list, hostlist::compress)
+    };
+    let request = JobRequest::encode_kept(&shape.ask, &job.labels);
     let needs = &job.shape.needs;
     let gres = needs.gres.iter().map(|need| (&need.name, need.count.saturating_mul(needs.min_nodes.into())));
     let kind = match shape.kind {
@@ -121,7 +131,9 @@ fn spec(job: &Job, command_lines: CommandLines) -> pb::JobSpec {
     pb::JobSpec {
         request: Some(pb::JobRequest {
             submit_line: command_lines.show(job, job.labels.submit_line.as_ref()),
-            ..request_of(&shape.ask, &job.labels)
+            nodelist: request.nodelist.map(tidy),
+            exclude: request.exclude.map(tidy),
+            ..request
         }),
         uid: shape.owner.uid.0,
         gid: shape.owner.gid.0,
@@ -153,6 +165,7 @@ impl<'a> Page<'a> {
             detail,
             page: pb::JobPage::default(),
             bytes: 0,
+            hosts: Cell::new(0),
             specs: FxHashMap::default(),
             widest_nodes: FxHashMap::default(),
         }
@@ -168,7 +181,10 @@ impl<'a> Page<'a> {
 
     /// Specs are the larger part of a page where no two jobs are alike.
     pub fn is_full(&self) -> bool {
-        self.page.jobs.len() >= 4000 || self.page.specs.len() >= 400 || self.bytes >= FULL_PAGE_BYTES
+        self.page.jobs.len() >= 4000
+            || self.page.specs.len() >= 400
+            || self.bytes >= FULL_PAGE_BYTES
+            || self.hosts.get() >= FULL_PAGE_HOSTS
     }
 
     pub fn finish(self) -> pb::JobPage {
@@ -176,11 +192,11 @@ impl<'a> Page<'a> {
     }
 
     /// A job in memory, with what the last pass decided about it. Of waiting tasks, those selected are shown.
-    pub fn add_live(&mut self, core: &Core, job: &Job, selectors: &[Selector]) {
+    pub fn add_live(&mut self, core: &Core, job: &Job, selection: &Selection) {
         let known_specs = self.page.specs.len();
         let own = core.state();
         let Some((shape_id, labels_id)) = own.shape_id(job.id).zip(own.labels_id(job.id)) else { return };
-        let mut info = self.info(job, SpecKey::Live(shape_id, labels_id), selectors);
+        let mut info = self.info(job, SpecKey::Live(shape_id, labels_id), selection);
         let partition = job.life().run().map(|run| &*run.partition).or_else(|| job.shape.partitions().next());
         info.priority = core.ranking().priority(job, partition.and_then(|name| own.partition(name)));
         info.state = state(core.listed_state(job));
@@ -213,29 +229,16 @@ impl<'a> Page<'a> {
                 .promise(job.leader())
                 .and_then(|promise| promise.gang.iter().find(|placement| placement.job == job.id));
             info.planned_nodes = placement
-                .map(|placement| own.hostlist(placement.portions.iter().map(|portion| portion.node)))
+                .map(|placement| self.hostlist(placement.portions.iter().map(|portion| portion.node)))
                 .unwrap_or_default();
             info.acquisition = acquisition(core, job).map(Box::new);
         }
         self.push(info);
     }
 
-    /// A job from the store, with its steps that have ended.
-    pub fn add_stored(
-        &mut self,
-        job: &Job,
-        request: RequestKey,
-        ended_steps: &[(StepId, Step)],
-        selectors: &[Selector],
-        throttle: Option<u32>,
-    ) {
-        let mut info = self.info(job, SpecKey::Stored(request), selectors);
-        if let (Some(run), Some(own)) = (&mut info.run, job.life().run()) {
-            run.steps.extend(ended_steps.iter().map(|(id, step)| self.step(job, *id, step, true)));
-            // The batch step comes first.
-            run.steps.sort_by_key(|step| step.id.wrapping_add(1));
-            info.start_time = own.started.unwrap_or(own.allocated).secs();
-        }
+    /// A job from the store.
+    pub fn add_stored(&mut self, job: &Job, request: RequestKey, selection: &Selection, throttle: Option<u32>) {
+        let mut info = self.info(job, SpecKey::Stored(request), selection);
         // Accounting has no state for the time that it takes to clear a job away.
         match job.life() {
             Life::Completing(..) | Life::Preparing(_) => (info.state, info.end_time) = (state(JobState::Running), 0),
@@ -248,14 +251,23 @@ impl<'a> Page<'a> {
         self.push(info);
     }
 
+    /// To the job that was added last.
+    pub fn add_step(&mut self, job: &Job, id: StepId, step: &Step, has_ended: bool) {
+        let info = self.step(job, id, step, has_ended);
+        self.bytes += info.encoded_len();
+        if let Some(run) = self.page.jobs.last_mut().and_then(|job| job.run.as_mut()) {
+            run.steps.push(info);
+        }
+    }
+
     fn push(&mut self, info: pb::JobInfo) {
         self.bytes += info.encoded_len();
         self.page.jobs.push(info);
     }
 
-    fn info(&mut self, job: &Job, key: SpecKey, selectors: &[Selector]) -> pb::JobInfo {
+    fn info(&mut self, job: &Job, key: SpecKey, selection: &Selection) -> pb::JobInfo {
         let spec = *self.specs.entry(key).or_insert_with(|| {
-            let spec = spec(job, self.detail.command_lines);
+            let spec = spec(job, self.detail.command_lines, &self.hosts);
             self.bytes += spec.encoded_len();
             self.page.specs.push(spec);
             self.page.specs.len() as u32 - 1
@@ -294,7 +306,7 @@ impl<'a> Page<'a> {
             Member::Task { array, index } => {
                 info.array = Some(pb::ArrayInfo { id: array.0, index: Some(*index), ..Default::default() })
             }
-            Member::Waiting { array, indices } => info.array = Some(waiting(job.id, *array, indices, selectors)),
+            Member::Waiting { array, indices } => info.array = Some(waiting(*array, indices, selection.tasks_of(job))),
             Member::Part { leader, size } => {
                 info.het = Some(pb::HetInfo { leader: leader.0, offset: job.id.0 - leader.0, size: *size })
             }
@@ -303,7 +315,7 @@ impl<'a> Page<'a> {
     }
 
     fn hostlist(&self, nodes: impl Iterator<Item = NodeId>) -> String {
-        hostlist::compress(nodes.map(self.node_name))
+        hostlist::compress(nodes.inspect(|_| self.hosts.set(self.hosts.get() + 1)).map(self.node_name))
     }
 
     fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {
@@ -328,12 +340,7 @@ impl<'a> Page<'a> {
             derived_exit: Some(exit(run.derived_exit)),
             suspended_for: run.suspended_for.secs(),
             suspend_time: if let Life::Suspended(_, since) = job.life() { since.secs() } else { 0 },
-            steps: run
-                .steps
-                .iter()
-                .filter(|_| self.detail.steps)
-                .map(|(&id, step)| self.step(job, id, step, false))
-                .collect(),
+            steps: Vec::new(),
             shares: run.allocations.iter().filter(|_| self.detail.allocations).map(allocation).collect(),
         }
     }
@@ -386,12 +393,8 @@ fn elapsed(life: &Life, now: Timestamp) -> u64 {
     (until.secs() - started.secs()).unsigned_abs().saturating_sub(run.suspended_for.secs())
 }
 
-fn waiting(id: JobId, array: JobId, indices: &Indices, selectors: &[Selector]) -> pb::ArrayInfo {
-    let own = || selectors.iter().filter(|selector| selector.id == array || selector.id == id);
-    let wanted: Option<Vec<&Indices>> = own().map(|selector| selector.indices.as_ref()).collect();
-    let narrowed: Option<Indices> = wanted
-        .filter(|wanted| !wanted.is_empty())
-        .map(|wanted| wanted.iter().flat_map(|set| set.iter()).filter(|&index| indices.contains(index)).collect());
+fn waiting(array: JobId, indices: &Indices, wanted: Option<&Indices>) -> pb::ArrayInfo {
+    let narrowed = wanted.map(|wanted| indices.intersection(wanted));
     match narrowed {
         Some(one) if one.len() == 1 => pb::ArrayInfo { id: array.0, index: one.first(), ..Default::default() },
         _ => pb::ArrayInfo {

@@ -11,6 +11,7 @@ pub mod hosts;
 pub mod jobs;
 pub mod notices;
 pub mod orders;
+pub mod priorities;
 pub mod reports;
 pub mod request;
 pub mod steps;

@@ -1,5 +1,7 @@
 //! Job requests, selections and actions. Their sizes have been checked by `muster_proto::limits`.
 
+use std::collections::BTreeSet;
+
 use muster_core::domain::*;
 use muster_core::verbs::{Action, JobFilter, JobState, JobUpdate, Selector};
 use muster_core::{Refusal, RefusalKind, State};
@@ -16,18 +18,6 @@ pub fn job_request(request: pb::JobRequest) -> Result<JobRequest, Refusal> {
 
 fn refusal(failure: Failure) -> Refusal {
     Refusal::new(RefusalKind::Invalid, failure.message)
-}
-
-/// What anybody may see, which leaves out the command line.
-pub(crate) fn request_of(ask: &Ask, labels: &Labels) -> pb::JobRequest {
-    let tidy = |list: String| hostlist::expand(&list).map_or(list, hostlist::compress);
-    let request = JobRequest::encode_kept(ask, labels);
-    pb::JobRequest {
-        nodelist: request.nodelist.map(tidy),
-        exclude: request.exclude.map(tidy),
-        submit_line: None,
-        ..request
-    }
 }
 
 pub fn kind(kind: pb::JobKind) -> JobKind {
@@ -91,13 +81,13 @@ pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal
     Ok(JobFilter {
         jobs,
         uids: filter.uids.into_iter().map(Uid).collect(),
-        states: filter.states.iter().map(own).collect::<Result<_, _>>()?,
-        names: filter.names,
-        partitions: filter.partitions,
-        accounts: filter.accounts,
-        qos: filter.qos,
-        reservations: filter.reservations,
-        wckeys: filter.wckeys,
+        states: BTreeSet::from_iter(filter.states).iter().map(own).collect::<Result<_, _>>()?,
+        names: filter.names.into_iter().collect(),
+        partitions: filter.partitions.into_iter().collect(),
+        accounts: filter.accounts.into_iter().collect(),
+        qos: filter.qos.into_iter().collect(),
+        reservations: filter.reservations.into_iter().collect(),
+        wckeys: filter.wckeys.into_iter().collect(),
         held_by_restore: filter.held_by_restore,
         nodes,
     })

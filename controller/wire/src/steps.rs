@@ -2,7 +2,7 @@
 
 use muster_conf::Mpi;
 use muster_core::domain::*;
-use muster_core::verbs::StepRequest;
+use muster_core::verbs::{Selection, StepRequest};
 use muster_core::{Core, Refusal, State};
 use muster_model::{JobId, Memory, RunKey, StepId};
 use muster_proto::pb;
@@ -82,7 +82,7 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
     let part = |part: &Job| {
         let run = part.life().alive().filter(|run| run.started.is_some())?;
         let mut page = Page::new(&name, core.now(), Detail::default());
-        page.add_live(core, part, &[]);
+        page.add_live(core, part, &Selection::default());
         let mut page = page.finish();
         // The files of `srun` are kept when the script's are.
         if let Some(request) = page.specs.last_mut().and_then(|spec| spec.request.as_mut()).filter(|_| part.appends()) {

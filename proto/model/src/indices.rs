@@ -127,6 +127,20 @@ impl Indices {
         more.split(fewer).0
     }
 
+    /// Those that are in any of the sets.
+    pub fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut ranges: Vec<(u32, u32)> = sets.into_iter().flat_map(Self::ranges).collect();
+        ranges.sort();
+        let mut runs: Vec<Run> = Vec::new();
+        for (first, last) in ranges {
+            match runs.last_mut() {
+                Some(run) if first <= run.last.saturating_add(1) => run.last = run.last.max(last),
+                _ => runs.push(Run { first, last, step: 1 }),
+            }
+        }
+        Self::of(runs).with_step()
+    }
+
     /// The first and the last index of each stretch without a gap.
     fn ranges(&self) -> impl Iterator<Item = (u32, u32)> + '_ {
         self.runs.iter().flat_map(|run| {

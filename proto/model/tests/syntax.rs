@@ -118,7 +118,9 @@ proptest! {
         });
         let (common, rest): (Vec<u32>, Vec<u32>) = one.iter().partition(|&index| other.contains(index));
         let (inside, outside) = one.split(&other);
-        for (found, expected) in [(inside, &common), (outside, &rest), (one.intersection(&other), &common)] {
+        let all: Vec<u32> = one.iter().chain(other.iter()).collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        let union = Indices::union([&one, &other]);
+        for (found, expected) in [(inside, &common), (outside, &rest), (one.intersection(&other), &common), (union, &all)] {
             prop_assert_eq!(&found.iter().collect::<Vec<_>>(), expected);
             prop_assert_eq!(found.len() as usize, expected.len());
             prop_assert_eq!(Indices::try_from(found.to_string()).unwrap(), found);

@@ -8,8 +8,9 @@ use muster_proto::pb;
 use muster_slurm::{Result, state};
 
 use crate::rpc::Controller;
-use crate::view::job::{self, Job};
+use crate::view::job::Job;
 use crate::view::node;
+use crate::view::pages;
 
 const JOBS_NAMED: usize = 5;
 
@@ -21,7 +22,7 @@ pub fn warnings(controller: &Controller, old: &Config, new: &Config) -> Result<V
         return Ok(Vec::new());
     }
     let filter = pb::JobFilter { states: state::to_wire(&state::ACTIVE), ..Default::default() };
-    let jobs = job::list(controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
+    let jobs = pages::list(controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
 
     let mut warnings = Vec::new();
     for name in partitions {

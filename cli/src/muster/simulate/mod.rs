@@ -22,8 +22,8 @@ use muster_slurm::{Failure, Result};
 use self::progress::Progress;
 use crate::exit::conclude;
 use crate::rpc::Controller;
-use crate::view::job::History;
 use crate::view::node;
+use crate::view::pages::History;
 use crate::{moment, output};
 
 /// Above the largest machine in the Parallel Workloads Archive.

@@ -1,9 +1,11 @@
 //! A job as `sacct --json` gives it.
 
+use std::rc::Rc;
+
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
 use muster_slurm::json::history::{self as json, Duration};
-use muster_slurm::json::{AssociationId, Number, Tres};
+use muster_slurm::json::{AssociationId, Lazy, Number, Tres};
 
 use crate::view::accounting::{cpu_micros, end_time, node_list, state_name, step_elapsed, total, waited};
 use crate::view::job::{Job, Stream};
@@ -14,7 +16,9 @@ fn amounts(held: Option<&pb::Tres>) -> Vec<Tres> {
     Tres::list(held.map(tres::amounts).unwrap_or_default())
 }
 
-pub fn job(job: &Job) -> json::Job {
+pub fn job(job: &Rc<Job>) -> json::Job<Lazy<impl Iterator<Item = json::Step> + use<>>> {
+    let owner = job.clone();
+    let steps = (0..job.steps().len()).map(move |at| step(&owner, &owner.steps()[at]));
     let info = &job.info;
     let request = job.request();
     let array = info.array.as_ref();
@@ -69,7 +73,7 @@ pub fn job(job: &Job) -> json::Job {
         stdin_expanded: job.path(Stream::Input).unwrap_or_default(),
         stdout: pattern(Stream::Output),
         stdout_expanded: job.path(Stream::Output).unwrap_or_default(),
-        steps: job.steps().iter().map(|info| step(job, info)).collect(),
+        steps: Lazy::new(steps),
         submit_line: request.submit_line().into(),
         time: json::JobTimes {
             elapsed: info.elapsed,

@@ -20,7 +20,9 @@ use crate::table::FieldList;
 use crate::table::columns::{Columns, Parsable, Style};
 use crate::table::json::Notation;
 use crate::view::accounting::{FIELDS, Record, print_field_names};
-use crate::view::job::{History, Job};
+use crate::view::job::Job;
+use crate::view::pages::History;
+use crate::view::selection::Selection;
 use crate::view::{select, size};
 use crate::{moment, names};
 
@@ -251,16 +253,19 @@ pub fn run(args: &[OsString]) -> Result {
                 print_script(&controller, &job)?;
             }
         }
-        Some(notation) => notation.print(rpc::known_cluster_name(), "jobs", jobs.map(|job| json::job(&job))),
-        None => columns.print(jobs.map(Rc::new).flat_map(|job| records(&job, &options))),
+        Some(notation) => notation.print(rpc::known_cluster_name(), "jobs", jobs.map(|job| json::job(&Rc::new(job)))),
+        None => {
+            let selection = Selection::of(&options.filter.jobs);
+            columns.print(jobs.flat_map(|job| records(Rc::new(job), &selection, &options)));
+        }
     }
     history.finish()
 }
 
-fn records(job: &Rc<Job>, options: &Options) -> Vec<Record> {
-    let steps = job.chosen_steps(&options.filter.jobs).filter(|_| !options.jobs_only).cloned().map(Some);
+fn records(job: Rc<Job>, selection: &Selection, options: &Options) -> Vec<Record> {
+    let steps = selection.steps_of(&job).filter(|_| !options.jobs_only).cloned().map(Some);
     let record = |step| Record { job: job.clone(), step, expand_patterns: options.expand_patterns };
-    let itself = options.jobs_only || !job.is_named_only_by_step(&options.filter.jobs);
+    let itself = options.jobs_only || selection.named_steps(&job).is_none();
     itself.then_some(None).into_iter().chain(steps).map(record).collect()
 }
 

@@ -12,7 +12,7 @@ use tonic::Status;
 use super::Session;
 use crate::moment;
 use crate::output::{self, Out};
-use crate::view::{job, select};
+use crate::view::{pages, select};
 
 /// Takes ids, `JobId=IDS` and `JobName=NAME`.
 pub fn act(session: &Session, words: &[String], action: Action) -> Result {
@@ -132,7 +132,8 @@ pub fn write_script(session: &Session, words: &[String]) -> Result {
 pub fn completing(session: &Session, _: &[String]) -> Result {
     let filter = pb::JobFilter { states: vec![JobState::Completing.into()], ..Default::default() };
     let mut out = Out::default();
-    for job in job::list(session.controller()?, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })? {
+    for job in pages::list(session.controller()?, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?
+    {
         out.line(format_args!(
             "JobId={} EndTime={} Nodes(COMPLETING)={}",
             job.info.id,

@@ -10,8 +10,9 @@ use super::Session;
 use super::record::{Record, also, or, put};
 use crate::moment::{show, show_or};
 use crate::output::Out;
-use crate::view::job::{self, Job, Stream, exit_text, tidy_hosts};
-use crate::view::{NULL, job_json, node, or_null, select, size, tres};
+use crate::view::job::{Job, Stream, exit_text, tidy_hosts};
+use crate::view::selection::Selection;
+use crate::view::{NULL, job_json, node, or_null, pages, select, size, tres};
 
 fn fetch(session: &Session, selectors: &[pb::JobSelector], steps: bool) -> Result<Vec<Job>> {
     let jobs = selectors.iter().map(|selector| pb::JobSelector { step: None, ..selector.clone() }).collect();
@@ -20,7 +21,7 @@ fn fetch(session: &Session, selectors: &[pb::JobSelector], steps: bool) -> Resul
         steps,
         details: session.details || session.notation.is_some(),
     };
-    match session.controller().and_then(|controller| job::list(controller, &request)) {
+    match session.controller().and_then(|controller| pages::list(controller, &request)) {
         Ok(jobs) if jobs.is_empty() && !selectors.is_empty() => Err(Failure::new("Invalid job id specified")),
         result => result,
     }
@@ -209,7 +210,8 @@ fn extras(r: &mut Record, job: &Job) {
 pub fn steps(session: &Session, list: Option<&str>) -> Result {
     let selectors = select::jobs(list.unwrap_or_default())?;
     let jobs = fetch(session, &selectors, true)?;
-    let steps: Vec<_> = jobs.iter().flat_map(|job| job.chosen_steps(&selectors).map(move |step| (job, step))).collect();
+    let selection = Selection::of(&selectors);
+    let steps: Vec<_> = jobs.iter().flat_map(|job| selection.steps_of(job).map(move |step| (job, step))).collect();
     if let Some(notation) = session.notation {
         notation.print(
             session.controller()?.cluster_name()?,

@@ -10,7 +10,7 @@ use super::{Session, jobs};
 use crate::job_options::ThisProcess;
 use crate::moment;
 use crate::table::FieldList;
-use crate::view::{job, select};
+use crate::view::{pages, select};
 
 pub fn keys() -> FieldList {
     FieldList::of_keys("Keys of a job", &KEYS)
@@ -43,7 +43,7 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
 
 fn limit_until(session: &Session, filter: &pb::JobFilter, end: i64) -> Result<u64> {
     let request = pb::ListJobsRequest { filter: Some(filter.clone()), ..Default::default() };
-    match &job::list(session.controller()?, &request)?[..] {
+    match &pages::list(session.controller()?, &request)?[..] {
         [job] if job.run().is_some() && end > moment::now() => Ok(job.info.elapsed + end.abs_diff(moment::now())),
         _ => Err(Failure::new("EndTime needs one running job, and a time that is still to come")),
     }

@@ -19,7 +19,8 @@ use crate::syntax::Syntax;
 use crate::table::FieldList;
 use crate::table::listing::{self, Format, Listing, Order, Style};
 use crate::view::job::{self, Job};
-use crate::view::{job_json, node, select, size};
+use crate::view::selection::Selection;
+use crate::view::{job_json, node, pages, select, size};
 
 /// Tools tell by this whether a job has gone or the controller is away.
 const LOAD_ERROR: &str = "slurm_load_jobs error";
@@ -197,7 +198,7 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
     }
     let request =
         pb::ListJobsRequest { filter: Some(filter), steps: options.steps, details: options.style.notation.is_some() };
-    let mut jobs = job::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
+    let mut jobs = pages::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
     if options.not_mine {
         let own = names::own_uid();
         jobs.retain(|job| job.spec.uid != own);
@@ -307,9 +308,10 @@ fn show_steps(controller: &Controller, options: &Options) -> Result {
     let format = options.format.clone().unwrap_or_else(|| Format::Letters(STEPS.into()));
     let listing = Listing::parse(STEP_FIELDS, "job step", &format)?;
     let order = Order::parse(STEP_FIELDS, options.sort.as_deref().unwrap_or("P,i"))?;
+    let selection = Selection::of(&options.filter.jobs);
     let mut steps = Vec::new();
     for job in fetch(controller, options)?.into_iter().map(Rc::new) {
-        steps.extend(job.chosen_steps(&options.filter.jobs).map(|step| Step { job: job.clone(), info: step.clone() }));
+        steps.extend(selection.steps_of(&job).map(|step| Step { job: job.clone(), info: step.clone() }));
     }
     let cluster = options.cluster_name(controller, &listing)?;
     let sorted = order.sorted(&steps);

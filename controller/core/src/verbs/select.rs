@@ -2,48 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::{Indices, JobId, StepId, Uid};
+use muster_model::Uid;
 
-use crate::domain::{EndState, Hold, Job, Life, Member, Name, NodeId};
+use super::Selector;
+use crate::Core;
+use crate::domain::{EndState, Hold, Job, Life, Name, NodeId};
 use crate::sched::Schedule;
-use crate::{Core, State};
-
-/// Finding one of an array's tasks costs as much as stepping over so many.
-const STEPS_PER_LOOKUP: usize = 16;
-
-/// `12` (with all its tasks or parts), `12_[3-5]`, `12+1` or `12.0`.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Selector {
-    pub id: JobId,
-    pub indices: Option<Indices>,
-    pub offset: Option<u32>,
-    pub step: Option<StepId>,
-}
-
-impl Selector {
-    pub fn matches(&self, job: &Job) -> bool {
-        match (&self.indices, self.offset, &job.status.member) {
-            (Some(wanted), _, Member::Task { array, index }) => *array == self.id && wanted.contains(*index),
-            (Some(wanted), _, Member::Waiting { array, indices }) => {
-                *array == self.id && !wanted.intersection(indices).is_empty()
-            }
-            (Some(_), ..) => false,
-            (None, Some(offset), _) => job.leader() == self.id && job.id.0 - self.id.0 == offset,
-            (None, None, _) => job.id == self.id || job.family() == self.id,
-        }
-    }
-}
-
-impl std::fmt::Display for Selector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.indices, self.offset) {
-            (Some(indices), _) if indices.len() == 1 => write!(f, "{}_{indices}", self.id),
-            (Some(indices), _) => write!(f, "{}_[{indices}]", self.id),
-            (None, Some(offset)) => write!(f, "{}+{offset}", self.id),
-            (None, None) => self.id.fmt(f),
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobState {
@@ -74,14 +38,14 @@ impl JobState {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct JobFilter {
     pub jobs: Vec<Selector>,
-    pub uids: Vec<Uid>,
+    pub uids: BTreeSet<Uid>,
     pub states: Vec<JobState>,
-    pub names: Vec<String>,
-    pub partitions: Vec<String>,
-    pub accounts: Vec<String>,
-    pub qos: Vec<String>,
-    pub reservations: Vec<String>,
-    pub wckeys: Vec<String>,
+    pub names: BTreeSet<String>,
+    pub partitions: BTreeSet<String>,
+    pub accounts: BTreeSet<String>,
+    pub qos: BTreeSet<String>,
+    pub reservations: BTreeSet<String>,
+    pub wckeys: BTreeSet<String>,
     pub nodes: Option<BTreeSet<NodeId>>,
     pub held_by_restore: bool,
 }
@@ -89,12 +53,12 @@ pub struct JobFilter {
 impl JobFilter {
     /// All but the job ids and states.
     pub fn describes(&self, job: &Job) -> bool {
-        let lists = |list: &[String], value: &Option<Name>| {
-            list.is_empty() || list.iter().any(|item| Some(item.as_str()) == value.as_deref())
+        let lists = |list: &BTreeSet<String>, value: &Option<Name>| {
+            list.is_empty() || value.as_deref().is_some_and(|value| list.contains(value))
         };
         let ask = &job.shape.ask;
         let run = job.life().run();
-        let is_wanted = |name: &str| self.partitions.iter().any(|wanted| wanted == name);
+        let is_wanted = |name: &str| self.partitions.contains(name);
         (self.uids.is_empty() || self.uids.contains(&job.shape.owner.uid))
             && (!self.held_by_restore || job.is_pending() && job.status.gates.hold == Some(Hold::Restored))
             && lists(&self.names, &job.labels.name)
@@ -141,32 +105,17 @@ impl Core {
     }
 
     /// The records that hold any of the jobs meant.
-    pub fn select(&self, selector: &Selector) -> Vec<&Job> {
-        candidates(&self.state, selector)
-            .into_iter()
-            .filter_map(|id| self.state.job(id))
-            .filter(|job| selector.matches(job) && self.is_visible(job))
-            .collect()
+    pub fn select(&self, selector: &Selector) -> impl Iterator<Item = &Job> {
+        let jobs = selector.candidates(&self.state).into_iter().filter_map(|id| self.state.job(id));
+        jobs.filter(|job| selector.matches(job) && self.is_visible(job))
     }
 
     /// The one job meant; for an array's id, the task that has that id.
     pub fn select_one(&self, selector: &Selector) -> Option<&Job> {
-        let plain = self.state.job(selector.id).filter(|_| selector.indices.is_none() && selector.offset.is_none());
-        plain.or_else(|| self.select(selector).into_iter().next())
+        let is_plain = selector.indices.is_none() && selector.offset.is_none();
+        let plain = self.state.job(selector.id).filter(|_| is_plain);
+        plain.or_else(|| self.state.job(self.select(selector).next()?.id))
     }
-}
-
-/// The records that may hold jobs that it means: an array's tasks by index, and then those that wait together.
-pub(super) fn candidates(state: &State, selector: &Selector) -> Vec<JobId> {
-    let Some(members) = state.index.arrays.get(&selector.id) else { return state.part_ids(selector.id) };
-    let Some(indices) = &selector.indices else { return members.jobs().collect() };
-    let mut ids: Vec<JobId> = if (indices.len() as usize) < members.tasks.len() / STEPS_PER_LOOKUP {
-        indices.iter().filter_map(|index| members.tasks.get(&index)).copied().collect()
-    } else {
-        members.tasks.iter().filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
-    };
-    ids.extend(&members.waiting);
-    ids
 }
 
 pub(crate) fn state_of(schedule: &Schedule, job: &Job) -> JobState {

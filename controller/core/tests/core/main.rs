@@ -18,6 +18,7 @@ mod reloads;
 mod reminders;
 mod requeues;
 mod restores;
+mod selection;
 mod sizes;
 mod syntax;
 mod turns;

@@ -5,6 +5,7 @@ pub mod hosts;
 pub mod jobs;
 pub mod listing;
 pub mod lookups;
+pub mod queue;
 pub mod steps;
 
 use std::sync::Arc;

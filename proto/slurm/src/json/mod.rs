@@ -1,5 +1,7 @@
 //! What `--json` and `--yaml` print, in the shape of Slurm's data parser. Fields are written in the order declared.
 
+use std::cell::RefCell;
+
 use muster_model::signal;
 use muster_proto::pb;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
@@ -24,6 +26,21 @@ pub const PARSER: &str = "v0.0.45";
 
 /// Slurm writes a state as a list of flags.
 pub type Flags = Vec<&'static str>;
+
+/// A list whose items are made as it is written, so that a long one takes little memory. It can be written once.
+pub struct Lazy<I>(RefCell<I>);
+
+impl<I> Lazy<I> {
+    pub fn new(items: I) -> Self {
+        Self(RefCell::new(items))
+    }
+}
+
+impl<I: Iterator<Item: Serialize>> Serialize for Lazy<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
 
 /// A number that may be unset or infinite.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -20,7 +20,6 @@ use super::authorize::authorize;
 use super::budget::Budget;
 use super::lifecycle::notify;
 use super::restore::unfinished_restore;
-use super::select::candidates;
 use super::split::split;
 use super::submit::{check_queue_memory, check_room};
 use super::{Caller, JobFilter, Right, Selector};
@@ -101,12 +100,12 @@ impl Core {
 
     fn begin_search(&mut self, control: &mut Control, selector: Selector, budget: &mut Budget) {
         let is_one_part = selector.step.is_none() && selector.offset > Some(0);
-        if control.action == Action::Cancel && is_one_part && !self.select(&selector).is_empty() {
+        if control.action == Action::Cancel && is_one_part && self.select(&selector).next().is_some() {
             let phrase = "Operation not permitted on individual component of heterogeneous job";
             let refusal = Refusal::invalid(phrase, format!("its parts end together; cancel {}", selector.id));
             return control.refuse(selector.to_string(), refusal);
         }
-        let mut ids = candidates(&self.state, &selector);
+        let mut ids = selector.candidates(&self.state);
         let waiting =
             self.state.index.arrays.get(&selector.id).map(|members| members.waiting.clone()).unwrap_or_default();
         if ids.len() > self.jobs_per_turn {
