@@ -34,7 +34,7 @@ impl Selector {
             (Some(wanted), _, Member::Waiting { array, indices }) => {
                 *array == self.id && !wanted.intersection(indices).is_empty()
             }
-            (Some(_), ..) => false,
+            (Some(_), ..) | (_, Some(_), Member::Task { .. } | Member::Waiting { .. }) => false,
             (None, Some(offset), _) => job.leader() == self.id && job.id.0 - self.id.0 == offset,
             (None, None, _) => job.id == self.id || job.family() == self.id,
         }
