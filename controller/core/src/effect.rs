@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use muster_model::{JobId, RunKey, Span, StepId, Timestamp};
 
 use crate::Refusal;
-use crate::domain::{Doubt, GroupId, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
+use crate::domain::{ControlId, Doubt, GroupId, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
@@ -19,9 +19,6 @@ pub enum Effect {
     /// A command that went on over several turns is done.
     Controlled(ControlId, Controlled),
 }
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ControlId(pub u64);
 
 /// What came of one action on many jobs.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -15,7 +15,7 @@ pub mod verbs;
 
 use std::sync::Arc;
 
-pub use effect::{ControlId, Controlled, Effect, LaunchCall, Listing, Notice, Order};
+pub use effect::{Controlled, Effect, LaunchCall, Listing, Notice, Order};
 use muster_conf::Config;
 use muster_model::{Timestamp, Uid};
 pub use refusal::{Refusal, RefusalKind};
@@ -52,6 +52,7 @@ impl Core {
         };
         core.configure(config);
         core.start_timeouts();
+        core.resume_controls();
         core
     }
 

@@ -28,7 +28,8 @@ pub use inputs::{Input, ListedInstance, ProviderAnswer};
 pub use links::{Connection, LinkId};
 pub use mail::Mail;
 use muster_conf::Config;
-use muster_core::{ControlId, Core};
+use muster_core::Core;
+use muster_core::domain::ControlId;
 use muster_model::{JobId, Timestamp, Uid};
 use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
@@ -44,7 +45,7 @@ use self::contents::Contents;
 use self::links::Links;
 use self::purging::Purging;
 use self::recent_events::RecentEvents;
-use self::requests::lookups::Lookups;
+use self::requests::lookups::HistoryReads;
 use self::requests::steps::CreateStep;
 use self::waiting_steps::WaitingSteps;
 use self::watchers::Watchers;
@@ -69,12 +70,12 @@ pub struct Engine {
     links: Links,
     watchers: Watchers,
     waiting_steps: WaitingSteps<requests::By<CreateStep>>,
-    lookups: Lookups,
+    history_reads: HistoryReads,
     recent_events: RecentEvents,
     revocations: Revocations,
     /// Those of this turn's requests.
     replies: Vec<requests::Reply>,
-    /// Those of commands that go on over several turns.
+    /// Those of commands that go on over several turns. A retry takes the place of the call that it repeats.
     controls: BTreeMap<ControlId, oneshot::Sender<pb::ControlJobsReply>>,
     outage: Option<Outage>,
     purging: Purging,
@@ -122,7 +123,7 @@ impl Engine {
             links: Links::default(),
             watchers: Watchers::default(),
             waiting_steps: WaitingSteps::default(),
-            lookups: Lookups::default(),
+            history_reads: HistoryReads::default(),
             recent_events: RecentEvents::new(),
             revocations,
             replies: Vec::new(),

@@ -101,7 +101,7 @@ impl Engine {
                 outputs = self.carry_out_effects();
                 self.watchers.update(&self.core, &changes);
                 self.waiting_steps.update(self.core.state(), &changes);
-                self.lookups.update(&changes);
+                self.history_reads.update(&changes);
             }
             Commit::Skipped => {}
             Commit::Failed(error) => {

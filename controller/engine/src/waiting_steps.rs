@@ -79,7 +79,8 @@ impl<T> WaitingSteps<T> {
         if self.classes.is_empty() {
             return;
         }
-        let leaders = changes.jobs.iter().filter_map(|&id| state.job(id)).map(|job| job.leader());
+        let changed = changes.jobs.iter().chain(changes.running_steps.iter().map(|(job, _)| job));
+        let leaders = changed.filter_map(|&id| state.job(id)).map(|job| job.leader());
         for leader in leaders.chain(changes.forgotten.iter().map(|run| run.job)) {
             if let Some(needs_another_round) = self.changed.get_mut(&leader) {
                 *needs_another_round = true;

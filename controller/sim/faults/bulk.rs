@@ -2,6 +2,7 @@
 //! a record of its own, and then that array is cancelled, which the second follows.
 
 use muster_core::Changes;
+use muster_core::domain::Job;
 use muster_core::verbs::Action;
 use muster_engine::requests::jobs::{ControlJobs, Submit};
 use muster_engine::requests::lookups::WithHistory;
@@ -49,12 +50,13 @@ impl World {
         });
     }
 
-    /// On the first array, again and again until there is a reply.
+    /// On the first array, again and again until there is a reply. A cancellation that has begun needs no retry.
     fn control_bulk(&mut self, tasks: Vec<Option<String>>, action: Action, then: fn(&mut Self)) {
         let id = self.users.bulk[0].0;
         let jobs = tasks.iter().cloned().map(|indices| pb::JobSelector { id, indices, ..Default::default() }).collect();
         let request =
             ControlJobs { filter: pb::JobFilter { jobs, ..Default::default() }, action: action.clone(), key: 0 };
+        let gives_up = action == Action::Cancel && self.dice.one_in(2);
         let again = move |world: &mut Self| world.after(RETRY, move |world| world.control_bulk(tasks, action, then));
         self.command(by_root(request), move |world, answer| {
             let Ok(mut later) = answer else { return again(world) };
@@ -63,20 +65,31 @@ impl World {
                 Err(TryRecvError::Closed) => again(world),
                 Err(TryRecvError::Empty) => {
                     world.summary.long_commands += 1;
-                    world.await_reply(
-                        later,
-                        move |world, reply| if reply.is_some() { then(world) } else { again(world) },
-                    );
+                    world.await_reply(later, move |world, reply| match reply {
+                        Some(_) => then(world),
+                        None if gives_up => world.await_bulk_cancelled(),
+                        None => again(world),
+                    });
                 }
             }
         });
     }
 
+    fn bulk_task_left(&self) -> Option<Job> {
+        let first = self.users.bulk[0];
+        self.controller.disk.jobs().into_iter().find(|job| job.family() == first && job.life().ended().is_none())
+    }
+
+    fn await_bulk_cancelled(&mut self) {
+        match self.bulk_task_left() {
+            Some(_) => self.after(RETRY, Self::await_bulk_cancelled),
+            None => self.users.unanswered -= 1,
+        }
+    }
+
     fn check_bulk_is_cancelled(&mut self) {
         self.users.unanswered -= 1;
-        let first = self.users.bulk[0];
-        let left =
-            self.controller.disk.jobs().into_iter().find(|job| job.family() == first && job.life().ended().is_none());
+        let left = self.bulk_task_left();
         self.require(left.is_none(), || format!("scancel has returned, and the store has {left:?}"));
     }
 

@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use muster_conf::{Config, Group, License, Partition, Policy, Preempt, Provider};
 use muster_core::Core;
+use muster_core::Record;
 use muster_engine::requests::{Command, Query};
 use muster_engine::{Commit, Engine, Input, Output, Setup};
 use muster_model::{Memory, Span, TimeLimit, Timestamp, Uid};
@@ -177,8 +178,10 @@ impl World {
             return;
         }
         let is_upgrade = controller.starts > 0 && !controller.disk.is_full() && self.dice.one_in(4);
-        let before_upgrade = is_upgrade.then(|| controller.disk.records().unwrap_or_default());
-        if is_upgrade {
+        // Format 1 had no commands under way.
+        let fits = |records: &Vec<Record>| !records.iter().any(|record| matches!(record, Record::Control(..)));
+        let before_upgrade = is_upgrade.then(|| controller.disk.records().unwrap_or_default()).filter(fits);
+        if before_upgrade.is_some() {
             format_1::downgrade(&controller.disk.connection).unwrap();
         }
         let key = Arc::new(ClusterKey::from_secret(b"the simulator's"));

@@ -101,6 +101,9 @@ impl<'a> Writer<'a> {
         for &id in &changes.arrays {
             self.record(Kind::Array, Key::Number(id.0), state.array(id));
         }
+        for id in &changes.controls {
+            self.record(Kind::Control, Key::Number(id.0), state.controls.get(id));
+        }
         for consumer in &changes.consumers {
             self.record(Kind::Usage, json_key(&consumer.to_stored()), state.consumption.get(consumer));
         }

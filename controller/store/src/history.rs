@@ -149,7 +149,7 @@ impl History {
     /// The rows that may match, in order.
     pub fn keys(&self, query: &Query) -> Result<Vec<i64>, Error> {
         let mut places = Vec::new();
-        for id in query.selection.ids() {
+        for (id, _) in query.selection.ids() {
             let is_meant =
                 |&(_, position, _): &Place| position == WAITING_TASKS || query.selection.has_position(id, position);
             places.extend(family(&self.0, id)?.into_iter().filter(is_meant));

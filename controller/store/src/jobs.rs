@@ -1,9 +1,9 @@
 //! Putting a job together again from its rows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use muster_core::domain::{Condition, Dependency, Job, Labels, Shape, Status, Step};
+use muster_core::domain::{Condition, Dependency, Job, Labels, RunningSteps, Shape, Status, Step};
 use muster_model::{JobId, StepId};
 use rusqlite::{Connection, Row, params};
 
@@ -50,6 +50,7 @@ impl JobReader {
         }
         if is_live && let Some(run) = status.life.run_mut() {
             run.steps = running_steps(connection, key)?;
+            run.next_step = run.next_step.max(next_step(connection, key)?);
         }
         Ok(Job { id, shape, labels, status })
     }
@@ -80,9 +81,15 @@ fn conditions(connection: &Connection, job: JobId) -> Result<Vec<Condition>, Err
     conditions.collect()
 }
 
-fn running_steps(connection: &Connection, job: RowKey) -> Result<BTreeMap<StepId, Step>, Error> {
+fn running_steps(connection: &Connection, job: RowKey) -> Result<RunningSteps, Error> {
     let mut statement = connection.prepare_cached("SELECT step, body FROM steps WHERE job = ? AND running")?;
     statement.query_and_then([job], |row| Ok((StepId(row.get(0)?), decode_at(row, 1)?)))?.collect()
+}
+
+/// A job's status is not written again for each step.
+fn next_step(connection: &Connection, job: RowKey) -> Result<u32, Error> {
+    let sql = "SELECT coalesce(max(step) + 1, 0) FROM steps WHERE job = ? AND step < ?";
+    Ok(connection.prepare_cached(sql)?.query_row(params![job, StepId::BATCH.0], |row| row.get(0))?)
 }
 
 /// Adds them to `steps`, from `first` on. Returns the first step, ended or running, that is left for another reading.

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_core::Record;
-use muster_core::domain::{Array, GroupId, GroupRecord, HostRecord, Job, Name, NodeId, NodeRecord};
+use muster_core::domain::{
+    Array, ControlId, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Name, NodeId, NodeRecord,
+};
 use muster_core::state::{Consumer, Consumption, Counters, Site};
 use muster_model::{JobId, Timestamp};
 use rusqlite::{Connection, Row};
@@ -35,6 +37,7 @@ struct Loader {
     usage: BTreeMap<Consumer, Consumption>,
     arrays: BTreeMap<JobId, Array>,
     jobs: BTreeMap<JobId, Job>,
+    controls: Vec<(ControlId, Arc<ControlRequest>)>,
     backup_taken: Option<Timestamp>,
     set_aside: Vec<String>,
 }
@@ -55,7 +58,7 @@ pub(crate) fn load(connection: &Connection) -> Result<Loaded, Error> {
         let name: String = row.get(0)?;
         let kind =
             Kind::named(&name).ok_or_else(|| damaged(format!("it has a record of the unknown kind {name:?}")))?;
-        let can_be_set_aside = matches!(kind, Kind::Array | Kind::Reservation | Kind::Usage);
+        let can_be_set_aside = matches!(kind, Kind::Array | Kind::Control | Kind::Reservation | Kind::Usage);
         match loader.read_record(kind, row) {
             Err(Error::Unreadable(cause)) if can_be_set_aside => {
                 loader.set_aside.push(format!("{name} {}: {cause}", row.get::<_, String>(3)?));
@@ -99,6 +102,7 @@ impl Loader {
             Kind::Host => self.hosts.push((name()?, decode_at(row, 2)?)),
             Kind::Usage => _ = self.usage.insert(decode_at(row, 1)?, decode_at(row, 2)?),
             Kind::Array => _ = self.arrays.insert(JobId(row.get(1)?), decode_at(row, 2)?),
+            Kind::Control => self.controls.push((ControlId(row.get(1)?), decode_at(row, 2)?)),
             Kind::Account => {
                 let account = accounts.accounts.entry(name()?).or_default();
                 let members = std::mem::take(&mut account.members);
@@ -160,6 +164,7 @@ impl Loader {
         records.extend(self.usage.into_iter().map(|(consumer, used)| Record::Consumption(consumer, used)));
         records.extend(self.arrays.into_values().map(Record::Array));
         records.extend(self.jobs.into_values().map(|job| Record::Job(Box::new(job))));
+        records.extend(self.controls.into_iter().map(|(id, request)| Record::Control(id, request)));
         Loaded { records, backup_taken: self.backup_taken, set_aside: self.set_aside }
     }
 }

@@ -4,6 +4,7 @@
 --
 --   kind                                                   key
 --   group, node, array                                     its id
+--   control (a command on many jobs, until it is done)     a number
 --   account, user, reservation, host                       its name
 --   partition, license (what scontrol has set)             its name
 --   association                                            ["ACCOUNT","USER"]

@@ -109,7 +109,7 @@ fn site_in_format_1(site: &muster_core::state::Site) -> Value {
 /// Format 1 had a job's running steps in its status.
 fn status_in_format_1(job: &Job) -> Value {
     let mut status = form(&job.status);
-    for (id, step) in job.life().run().into_iter().flat_map(|run| &run.steps) {
+    for (id, step) in job.life().run().into_iter().flat_map(|run| run.steps.iter()) {
         let state = status["life"].as_object_mut().unwrap().values_mut().next().unwrap();
         let run = if state.is_array() { &mut state[0] } else { state };
         run["steps"][id.0.to_string()] = form(step);
@@ -454,4 +454,27 @@ fn the_past_of_a_task_is_its_own_last_attempt() {
     assert_eq!((completed(Target::Job(JobId(501))), completed(Target::Task(JobId(501), 1))), (Some(true), None));
     let whole = history.past(Target::Job(array)).unwrap().unwrap();
     assert_eq!((whole.completed_tasks.to_string(), whole.failed_tasks.to_string()), ("1".into(), "2-4".into()));
+}
+
+#[test]
+fn a_command_that_is_under_way_is_read_back_whole() {
+    let filter = JobFilter {
+        jobs: vec![Selector { id: JobId(3), indices: "1-9:2".parse().ok(), offset: Some(1), step: Some(StepId(2)) }],
+        uids: [Uid(7)].into(),
+        states: vec![JobState::Pending, JobState::Ended(EndState::Failed)],
+        names: ["a".into()].into(),
+        nodes: Some([NodeId(1)].into()),
+        ..JobFilter::default()
+    };
+    let update = JobUpdate {
+        request: JobRequest { dependency: Some("afterok:1".into()), hold: Some(false), ..JobRequest::default() },
+        time_change: Some(-60),
+        throttle: Some(0),
+        history: [(Target::Job(JobId(1)), Past { failed_tasks: "4".parse().unwrap(), ..Past::default() })].into(),
+    };
+    let user = Owner { uid: Uid(7), gid: muster_model::Gid(8), name: "user1".into() };
+    let caller = Caller { user, groups: vec!["lab".into()], launched_node: Some(NodeId(0)) };
+    let request =
+        ControlRequest { caller, filter, action: Action::Update(Box::new(update)), key: 9, last_job: JobId(5) };
+    assert_eq!(crate::stored::decode::<ControlRequest>(&crate::stored::encode(&request)).unwrap(), request);
 }

@@ -124,6 +124,7 @@ kinds! {
     Association = "association",
     Backup = "backup",
     Configured = "configured",
+    Control = "control",
     Counters = "counters",
     Group = "group",
     Host = "host",

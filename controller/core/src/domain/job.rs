@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
 
-use super::{Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, MailType, Name, NodeId, Shape, Target};
+use super::{Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, MailType, Name, NodeId, Shape};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -191,7 +191,7 @@ impl Job {
     }
 
     /// The last time at which it can start and still meet its deadline.
-    pub fn last_start(&self) -> Option<Timestamp> {
+    pub fn start_deadline(&self) -> Option<Timestamp> {
         Some(self.shape.ask.deadline? - self.shape.least_time().finite().unwrap_or_default())
     }
 
@@ -206,10 +206,6 @@ impl Job {
     /// In order of target.
     pub fn conditions(&self) -> impl Iterator<Item = Condition> + '_ {
         self.dependency().into_iter().flat_map(Dependency::conditions)
-    }
-
-    pub fn is_singleton(&self) -> bool {
-        self.dependency().is_some_and(|dependency| dependency.conditions_on(Target::Namesakes).next().is_some())
     }
 
     pub fn runs_script(&self) -> bool {
@@ -243,10 +239,21 @@ pub struct Array {
     pub failed: u32,
     pub highest_exit: ExitStatus,
     /// When the last of its tasks so far started, or ended without having run.
-    pub last_start: Option<Timestamp>,
+    pub latest_start: Option<Timestamp>,
     /// The rest is for the array's own mail.
     pub lowest_exit: Option<ExitStatus>,
     pub first_started: Option<RunKey>,
     pub last_ended: Option<JobId>,
     pub has_timed_out: bool,
+}
+
+impl Array {
+    /// True if the task has started later than any before it.
+    pub fn note_start_of(&mut self, task: &Job) -> bool {
+        let is_latest = task.life().start() > self.latest_start;
+        if is_latest {
+            self.latest_start = task.life().start();
+        }
+        is_latest
+    }
 }

@@ -1,9 +1,12 @@
 //! The things that the core keeps.
 
 mod accounts;
+mod caller;
 mod constraint;
+mod control;
 mod dependency;
 mod doubt;
+mod filter;
 mod group;
 mod host;
 mod ids;
@@ -18,11 +21,17 @@ mod receipt;
 mod request;
 mod reservation;
 mod run;
+mod running_steps;
+mod selector;
+mod step;
 
 pub use accounts::*;
+pub use caller::*;
 pub use constraint::*;
+pub use control::*;
 pub use dependency::*;
 pub use doubt::*;
+pub use filter::*;
 pub use group::*;
 pub use host::*;
 pub use ids::*;
@@ -37,6 +46,9 @@ pub use receipt::*;
 pub use request::*;
 pub use reservation::*;
 pub use run::*;
+pub use running_steps::*;
+pub use selector::*;
+pub use step::*;
 
 /// Text that is cheap to copy.
 pub type Name = std::sync::Arc<str>;

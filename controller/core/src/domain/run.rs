@@ -1,11 +1,8 @@
-//! What one attempt of a job holds, and the steps that run in it.
+//! What one attempt of a job holds.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use muster_model::{Indices, Memory, Span, TimeLimit, Timestamp};
 
-use muster_model::{Indices, Memory, Span, StepId, TimeLimit, Timestamp};
-
-use super::{Ask, EndState, ExitStatus, Name, NodeId, Totals, all_around};
+use super::{Ask, ExitStatus, Name, NodeId, RunningSteps, Totals, all_around};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Run {
@@ -19,8 +16,8 @@ pub struct Run {
     /// When all of its nodes were ready.
     pub started: Option<Timestamp>,
     pub suspended_for: Span,
-    /// The steps that are running. A step that has ended goes to history.
-    pub steps: BTreeMap<StepId, Step>,
+    /// A step that has ended goes to history.
+    pub steps: RunningSteps,
     pub next_step: u32,
     /// The highest exit status of its steps.
     pub derived_exit: ExitStatus,
@@ -140,123 +137,4 @@ impl Run {
     pub fn due(&self) -> Option<Timestamp> {
         Some(self.started.unwrap_or(self.allocated) + self.suspended_for + self.limit.finite()?)
     }
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Step {
-    pub name: Name,
-    /// In order of node id.
-    pub allocations: Vec<StepAllocation>,
-    pub started: Timestamp,
-    pub launcher: Option<Launcher>,
-    /// The step holds its cores and GPUs against no other step.
-    pub overlap: bool,
-    /// The step asked for no GPUs, so it sees the job's and keeps no other step from them.
-    pub inherits_gpus: bool,
-    pub limit: Option<Span>,
-    /// The result so far, of the nodes on which the step has ended.
-    pub result: StepResult,
-}
-
-/// The `srun` of a step.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Launcher {
-    /// `None` is the controller's own host.
-    pub host: Option<IpAddr>,
-    pub port: u16,
-    pub key: u64,
-    pub submit_line: Name,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct StepAllocation {
-    pub node: NodeId,
-    pub tasks: u32,
-    pub cores: Indices,
-    pub gpus: Indices,
-    pub memory: Memory,
-    pub done: bool,
-}
-
-impl Step {
-    pub fn allocation(&self, node: NodeId) -> Option<&StepAllocation> {
-        self.allocations.binary_search_by_key(&node, |allocation| allocation.node).ok().map(|at| &self.allocations[at])
-    }
-
-    pub fn runs_on(&self, node: NodeId) -> bool {
-        self.allocation(node).is_some_and(|allocation| !allocation.done)
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct StepResult {
-    pub exit: ExitStatus,
-    pub end: StepEnd,
-    pub usage: Usage,
-    pub at: Timestamp,
-}
-
-/// Where a step's nodes differ, the later variant counts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StepEnd {
-    #[default]
-    Exited,
-    /// It exited after the signal that warned of its job's eviction.
-    Preempted,
-    Cancelled,
-    TimeLimit,
-    OutOfMemory,
-    Lost,
-}
-
-impl StepResult {
-    pub fn absorb(&mut self, other: &Self) {
-        self.exit = self.exit.max(other.exit);
-        self.end = self.end.max(other.end);
-        self.at = self.at.max(other.at);
-        self.usage.absorb(&other.usage);
-    }
-
-    pub fn state(&self) -> EndState {
-        match self.end {
-            StepEnd::Exited if self.exit.is_success() => EndState::Completed,
-            StepEnd::Exited if self.exit.signal == 0 => EndState::Failed,
-            StepEnd::Exited | StepEnd::Preempted | StepEnd::Cancelled | StepEnd::TimeLimit => EndState::Cancelled,
-            StepEnd::OutOfMemory => EndState::OutOfMemory,
-            StepEnd::Lost => EndState::NodeFail,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub user_micros: u64,
-    pub system_micros: u64,
-    pub max_rss_bytes: u64,
-    pub max_rss_task: u32,
-    pub max_rss_node: Option<NodeId>,
-    pub total_rss_bytes: u64,
-    pub read_bytes: u64,
-    pub written_bytes: u64,
-}
-
-impl Usage {
-    pub fn absorb(&mut self, other: &Self) {
-        let larger = if other.max_rss_bytes > self.max_rss_bytes { *other } else { *self };
-        *self = Self {
-            user_micros: self.user_micros.saturating_add(other.user_micros),
-            system_micros: self.system_micros.saturating_add(other.system_micros),
-            total_rss_bytes: self.total_rss_bytes.saturating_add(other.total_rss_bytes),
-            read_bytes: self.read_bytes.saturating_add(other.read_bytes),
-            written_bytes: self.written_bytes.saturating_add(other.written_bytes),
-            ..larger
-        };
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SignalTarget {
-    Steps,
-    Batch,
-    Full,
 }

@@ -117,7 +117,7 @@ impl<'a> Layout<'a> {
     }
 
     fn allocations(&self) -> Result<Vec<StepAllocation>, Refusal> {
-        let unhindered = self.lay_out(&[])?;
+        let unhindered = self.lay_out(&RunningSteps::default())?;
         if let Some(MemoryNeed::PerNode(asked)) = self.request.memory
             && self.state.config.jobs.schedule_memory
             && let Some(short) = unhindered.iter().find(|allocation| allocation.memory < asked)
@@ -129,11 +129,10 @@ impl<'a> Layout<'a> {
             );
             return Err(Refusal::invalid("Memory required by task is not available", cause));
         }
-        let holders: Vec<&Step> = self.run.steps.values().filter(|step| !step.overlap).collect();
-        if self.request.overlap || self.request.external_launcher || holders.is_empty() {
+        if self.request.overlap || self.request.external_launcher || !self.run.steps.hold_anything() {
             return Ok(unhindered);
         }
-        self.lay_out(&holders).map_err(|_| busy())
+        self.lay_out(&self.run.steps).map_err(|_| busy())
     }
 
     fn overcommits(&self) -> bool {
@@ -144,22 +143,18 @@ impl<'a> Layout<'a> {
         self.request.exact && !self.request.external_launcher
     }
 
-    fn slot(&self, allocation: &'a Allocation, holders: &[&Step]) -> Option<Slot<'a>> {
-        let held = || {
-            holders
-                .iter()
-                .filter(|step| step.runs_on(allocation.node))
-                .filter_map(|step| Some((step.inherits_gpus, step.allocation(allocation.node)?)))
-        };
-        let busy_cores: BTreeSet<u32> = held().flat_map(|(_, held)| held.cores.iter()).collect();
-        let cores: Vec<u32> = allocation.cores.iter().filter(|core| !busy_cores.contains(core)).collect();
-        let is_free =
-            |gpu: &u32| self.gpus.is_none() || !held().any(|(inherits, held)| !inherits && held.gpus.contains(*gpu));
+    fn slot(&self, allocation: &'a Allocation, held: Option<&Held>) -> Option<Slot<'a>> {
+        if held.is_some_and(|held| !self.is_exact() || held.cores == allocation.cores) {
+            return None;
+        }
+        let cores: Vec<u32> =
+            allocation.cores.iter().filter(|&core| held.is_none_or(|held| !held.cores.contains(core))).collect();
+        let is_free = |&gpu: &u32| self.gpus.is_none() || held.is_none_or(|held| !held.gpus.contains(gpu));
         let gpus: Vec<u32> = allocation.gpus.iter().filter(is_free).collect();
         let for_gpus = self.gpus.as_ref().and_then(|need| (gpus.len() as u32).checked_div(need.per_task));
         let for_cores = if self.overcommits() { MAX_TASKS } else { cores.len() as u32 / self.cpus_per_task };
         let tasks = [for_gpus, self.request.tasks_per_node].into_iter().flatten().fold(for_cores, u32::min);
-        let has_cores = if self.is_exact() { !cores.is_empty() } else { busy_cores.is_empty() };
+        let has_cores = !self.is_exact() || !cores.is_empty();
         let has_gpus = self.gpus.as_ref().is_none_or(|need| gpus.len() as u32 >= need.least_on_node(1));
         (tasks > 0 && has_cores && has_gpus).then_some(Slot { allocation, cores, gpus, tasks })
     }
@@ -200,8 +195,7 @@ impl<'a> Layout<'a> {
         Ok(tasks)
     }
 
-    /// Beside the steps that are `holders` of their cores and GPUs.
-    fn lay_out(&self, holders: &[&Step]) -> Result<Vec<StepAllocation>, Refusal> {
+    fn lay_out(&self, beside: &RunningSteps) -> Result<Vec<StepAllocation>, Refusal> {
         let request = self.request;
         let listed = StepRequest::listed(self.state, &request.nodelist)?;
         let excluded: BTreeSet<NodeId> = StepRequest::listed(self.state, &request.exclude)?.into_iter().collect();
@@ -232,10 +226,11 @@ impl<'a> Layout<'a> {
         if mentions.len() >= wanted {
             usable.truncate(mentions.len());
         }
-        let mut slots: Vec<Slot> = usable.into_iter().filter_map(|allocation| self.slot(allocation, holders)).collect();
-        let holds_all =
-            |slots: &[Slot]| slots.iter().take(wanted).map(|slot| slot.tasks as usize).sum::<usize>() >= bound;
-        if tasks.is_some() && !holds_all(&slots) {
+        let mut open =
+            usable.into_iter().filter_map(|allocation| self.slot(allocation, beside.held_on(allocation.node)));
+        let mut slots: Vec<Slot> = open.by_ref().take(wanted).collect();
+        if tasks.is_some() && slots.iter().map(|slot| slot.tasks as usize).sum::<usize>() < bound {
+            slots.extend(open);
             slots.sort_by_key(|slot| (!mentions.contains_key(&slot.allocation.node), std::cmp::Reverse(slot.tasks)));
         }
         slots.truncate(wanted);
@@ -244,7 +239,7 @@ impl<'a> Layout<'a> {
             >= mentions.len().min(wanted);
         let is_whole = slots.len() >= least
             && has_listed
-            && (tasks.is_some() || request.min_nodes.is_some() || holders.is_empty() || slots.len() == wanted);
+            && (tasks.is_some() || request.min_nodes.is_some() || !beside.hold_anything() || slots.len() == wanted);
         if !is_whole {
             return Err(self.too_large(tasks));
         }

@@ -34,6 +34,14 @@ impl State {
             Event::ClockLeapt { from, to } => self.follow_leap(from, to),
             Event::Job(id, change) => self.change_job(id, change),
             Event::Forgotten(id) => self.forget(id),
+            Event::ControlBegun(id, request) => {
+                self.changes.controls.insert(id);
+                self.controls.insert(id, request);
+            }
+            Event::ControlEnded(id) => {
+                self.changes.controls.insert(id);
+                self.controls.remove(&id);
+            }
             Event::NodePut(id, record) => self.put_node(id, *record),
             Event::Link(id, change) => change_link(&mut self.nodes[id.0 as usize].link, change),
             Event::GroupPut(id, record) => {
@@ -67,6 +75,7 @@ impl State {
             Record::Host(name, host) => drop(self.hosts.insert(name, host)),
             Record::Consumption(consumer, consumption) => drop(self.consumption.insert(consumer, consumption)),
             Record::Array(array) => drop(self.arrays.insert(array.id, array)),
+            Record::Control(id, request) => drop(self.controls.insert(id, request)),
             Record::Job(job) => {
                 let job = self.intern(*job);
                 self.jobs.insert(job.id, job);
@@ -75,7 +84,9 @@ impl State {
     }
 
     fn reindex(&mut self) {
-        self.index = Index::of(self.jobs.values().map(Box::as_ref), &self.config, &mut self.bugs);
+        if !self.index.holds_under(&self.config) {
+            self.index = Index::of(self.jobs.values().map(Box::as_ref), &self.config, &mut self.bugs);
+        }
         for node in &mut self.nodes {
             node.occupants.clear();
             node.used = Resources::default();
@@ -120,7 +131,6 @@ impl State {
         self.index.insert(job, &self.config, &mut self.bugs);
         self.changes.jobs.insert(id);
         self.changes.new_rows.insert(id);
-        self.track_namesakes(id);
     }
 
     fn add_job(&mut self, job: Job) {
@@ -137,18 +147,6 @@ impl State {
         self.index.insert(&job, &self.config, &mut self.bugs);
         self.index.dependents.add(&job);
         self.jobs.insert(id, job);
-        self.track_namesakes(id);
-    }
-
-    /// The first singleton of a name costs a walk over the jobs; in return all other jobs cost nothing.
-    fn track_namesakes(&mut self, id: JobId) {
-        let Some(key) = self.job(id).filter(|job| job.is_singleton()).map(Job::namesake_key) else { return };
-        if !self.index.namesakes.contains_key(&key) {
-            let alike =
-                |job: &&Job| job.life().ended().is_none() && job.shape.owner.uid == key.0 && job.name() == &*key.1;
-            let jobs = self.jobs().filter(alike).map(|job| (job.family(), job.id)).collect();
-            self.index.namesakes.insert(key, jobs);
-        }
     }
 
     fn forget(&mut self, id: JobId) {
@@ -156,9 +154,6 @@ impl State {
             return self.bugs.report(format_args!("job {id} is forgotten, and has not ended"));
         }
         let Some(job) = self.remove_job(id) else { return };
-        if self.index.namesakes.get(&job.namesake_key()).is_some_and(|jobs| jobs.is_empty()) {
-            self.index.namesakes.remove(&job.namesake_key());
-        }
         if let Some(array) = job.array().filter(|array| self.index.arrays[array].jobs().next().is_none()) {
             self.index.arrays.remove(&array);
             self.arrays.remove(&array);
@@ -257,7 +252,6 @@ impl State {
             JobChange::Gates(gates) => {
                 self.changes.dependencies.insert(id);
                 self.edit_waits(id, |status| status.gates = gates);
-                self.track_namesakes(id);
             }
             JobChange::Begin(begin) => self.edit(id, |status| status.gates.begin = begin),
             JobChange::Revised(revision) => {
@@ -307,13 +301,7 @@ impl State {
                 self.advance_allocation(id, node, Stage::Cleared);
                 self.vacate_node(id, node, at);
             }
-            JobChange::StepStarted(step_id, step) => {
-                self.changes.running_steps.insert((id, step_id));
-                if let Some(run) = self.run_mut(id) {
-                    run.next_step = run.next_step.max(step_id.0.wrapping_add(1));
-                    run.steps.insert(step_id, *step);
-                }
-            }
+            JobChange::StepStarted(step_id, step) => self.start_step(id, step_id, *step),
             JobChange::StepEnded(step, node, result) => self.end_step(id, step, node, &result),
         }
     }
@@ -335,23 +323,31 @@ impl State {
         }
     }
 
+    /// A step leaves its job's row alone where it can, since that lists all of the job's nodes. The store works the next
+    /// step's number out from the steps.
+    fn start_step(&mut self, id: JobId, step_id: StepId, step: Step) {
+        let Some(run) = self.jobs.get_mut(&id).and_then(|job| job.job.status.life.run_mut()) else { return };
+        self.changes.running_steps.insert((id, step_id));
+        run.next_step = run.next_step.max(step_id.0.wrapping_add(1));
+        run.steps.insert(step_id, step);
+    }
+
     fn end_step(&mut self, id: JobId, step_id: StepId, node: NodeId, result: &StepResult) {
         let key = self.jobs[&id].run_key();
+        let Some(run) = self.jobs.get_mut(&id).and_then(|job| job.job.status.life.run_mut()) else { return };
         self.changes.running_steps.insert((id, step_id));
-        let Some(run) = self.run_mut(id) else { return };
-        let Some(step) = run.steps.get_mut(&step_id) else { return };
-        let Ok(at) = step.allocations.binary_search_by_key(&node, |allocation| allocation.node) else { return };
-        step.allocations[at].done = true;
-        step.result.absorb(result);
+        let summary = |run: &Run| (run.ran_out_of_memory, run.interrupted, run.derived_exit);
+        let before = summary(run);
         run.ran_out_of_memory |= result.end == StepEnd::OutOfMemory;
         run.interrupted |= result.end == StepEnd::Preempted;
-        if all_around(&step.allocations, at, |allocation| allocation.done)
-            && let Some(step) = run.steps.remove(&step_id)
-        {
+        if let Some(step) = run.steps.end_on(step_id, node, result) {
             if step_id != StepId::BATCH {
                 run.derived_exit = run.derived_exit.max(step.result.exit);
             }
             self.changes.past_steps.push((key, step_id, step));
+        }
+        if summary(run) != before {
+            self.changes.jobs.insert(id);
         }
     }
 
@@ -387,8 +383,7 @@ impl State {
         let job = &self.jobs[&id];
         let Some(array) = job.array().and_then(|array| self.arrays.get_mut(&array)) else { return };
         let tasks = job.multiplicity();
-        if job.life().start() > array.last_start {
-            array.last_start = job.life().start();
+        if array.note_start_of(job) {
             self.changes.arrays.insert(array.id);
         }
         let failed = |outcome: &Outcome| if outcome.state == EndState::Completed { 0 } else { tasks };

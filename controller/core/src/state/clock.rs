@@ -79,9 +79,7 @@ impl State {
             let Some(run) = status.life.run_mut() else { return };
             run.allocated = moved(run.allocated, by);
             run.started = run.started.map(|started| moved(started, by));
-            for step in run.steps.values_mut() {
-                step.started = moved(step.started, by);
-            }
+            run.steps.move_starts(|started| moved(started, by));
         });
         if let Some(run) = self.jobs[&id].life().run() {
             self.changes.running_steps.extend(run.steps.keys().map(|&step| (id, step)));

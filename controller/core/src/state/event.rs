@@ -39,6 +39,9 @@ pub enum Event {
     Job(JobId, JobChange),
     /// An ended job leaves memory.
     Forgotten(JobId),
+    /// A command is not done after its first turn.
+    ControlBegun(ControlId, Arc<ControlRequest>),
+    ControlEnded(ControlId),
     /// A node that is new gets the next id.
     NodePut(NodeId, Box<NodeRecord>),
     Link(NodeId, LinkChange),
@@ -151,6 +154,8 @@ impl Event {
         !matches!(
             self,
             Self::Forgotten(_)
+                | Self::ControlBegun(..)
+                | Self::ControlEnded(_)
                 | Self::HostPut(..)
                 | Self::Link(..)
                 | Self::Job(_, Keyed(_) | Reminded(_) | NodePrepared(_) | StepStarted(..) | StepEnded(..))
@@ -169,6 +174,7 @@ pub enum Record {
     Consumption(Consumer, Consumption),
     Array(Array),
     Job(Box<Job>),
+    Control(ControlId, Arc<ControlRequest>),
 }
 
 /// What administrators have set with commands.

@@ -19,7 +19,7 @@ use self::expiries::Expiries;
 use self::sizes::Sizes;
 use super::bugs::{Bugs, Sign, compare};
 use super::interner::{InternId, InternedJob};
-use super::tallies::{Contribution, Scope, Tallies, Tally};
+use super::tallies::{Contribution, Scope, Tallies, Tally, qos_of};
 use crate::domain::*;
 
 /// An ended job stays this long after its submission at least, so that a retry of that finds it.
@@ -35,14 +35,34 @@ pub struct Index {
     pub timers: BTreeSet<(Timestamp, JobId)>,
     pub expiries: Expiries,
     pub dependents: Dependents,
-    /// The jobs of each owner and name that have not ended, after their family's id; kept only for names that a singleton uses.
-    pub namesakes: BTreeMap<(Uid, Name), BTreeSet<(JobId, JobId)>>,
+    /// The jobs that have not ended, by owner, name and family.
+    pub namesakes: BTreeSet<Namesake>,
     pub submissions: FxHashMap<(Uid, u64), JobId>,
     pub arrays: BTreeMap<JobId, ArrayMembers>,
     pub licenses_used: BTreeMap<Name, u32>,
     numbers: FxHashMap<Name, u32>,
     tallies: Tallies,
     sizes: Sizes,
+    /// `None` until it has been made.
+    settings: Option<Settings>,
+}
+
+type Namesake = ((Uid, Name), JobId, JobId);
+
+/// All of the configuration that the index depends on.
+#[derive(Debug, PartialEq)]
+struct Settings {
+    prepare_timeout: Span,
+    keep_ended: Span,
+    qos_of_partitions: BTreeMap<String, Name>,
+}
+
+impl Settings {
+    fn of(config: &Config) -> Self {
+        let qos = config.partitions.iter().filter_map(|(name, partition)| Some((name.clone(), qos_of(partition)?)));
+        let jobs = &config.jobs;
+        Self { prepare_timeout: jobs.prepare_timeout, keep_ended: jobs.keep_ended, qos_of_partitions: qos.collect() }
+    }
 }
 
 #[derive(Debug)]
@@ -104,7 +124,7 @@ impl Job {
             Life::Pending => {
                 let gates = &status.gates;
                 let only_begin = gates.eligible.is_none() && gates.hold.is_none() && gates.dependency.is_none();
-                earlier(gates.begin.filter(|_| only_begin), self.last_start())
+                earlier(gates.begin.filter(|_| only_begin), self.start_deadline())
             }
             Life::Preparing(run) => earlier(Some(run.allocated + config.jobs.prepare_timeout), eviction(run)),
             Life::Running(run) => {
@@ -133,15 +153,13 @@ impl Index {
         self.tallies.0.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
     }
 
-    pub(super) fn of<'a>(
-        jobs: impl Iterator<Item = &'a InternedJob> + Clone,
-        config: &Config,
-        bugs: &mut Bugs,
-    ) -> Self {
-        let mut index = Self::default();
-        for job in jobs.clone().filter(|job| job.is_singleton() && job.life().ended().is_none()) {
-            index.namesakes.entry(job.namesake_key()).or_default();
-        }
+    /// Whether it stays right under this configuration. Making it again takes a second for a million jobs.
+    pub(super) fn holds_under(&self, config: &Config) -> bool {
+        self.settings == Some(Settings::of(config))
+    }
+
+    pub(super) fn of<'a>(jobs: impl Iterator<Item = &'a InternedJob>, config: &Config, bugs: &mut Bugs) -> Self {
+        let mut index = Self { settings: Some(Settings::of(config)), ..Self::default() };
         for job in jobs {
             index.insert(job, config, bugs);
             index.dependents.add(job);
@@ -152,16 +170,18 @@ impl Index {
     pub(super) fn insert(&mut self, job: &InternedJob, config: &Config, bugs: &mut Bugs) {
         self.count(job, config, Sign::Plus, bugs);
         self.sizes.count_interned(job, Sign::Plus, bugs);
+        self.list_namesake(job, job.life().ended().is_none());
         self.tallies.change(None, Contribution::of(job), config, bugs);
     }
 
     pub(super) fn remove(&mut self, job: &InternedJob, config: &Config, bugs: &mut Bugs) {
         self.count(job, config, Sign::Minus, bugs);
         self.sizes.count_interned(job, Sign::Minus, bugs);
+        self.list_namesake(job, false);
         self.tallies.change(Contribution::of(job), None, config, bugs);
     }
 
-    /// The edit must keep the job's shape and labels.
+    /// The edit must keep the job's shape, labels and family.
     pub(super) fn edit(
         &mut self,
         job: &mut InternedJob,
@@ -170,10 +190,19 @@ impl Index {
         edit: impl FnOnce(&mut Status),
     ) {
         let before = Contribution::of(job);
+        let had_ended = job.life().ended().is_some();
         self.count(job, config, Sign::Minus, bugs);
         edit(&mut job.job.status);
+        if had_ended != job.life().ended().is_some() {
+            self.list_namesake(job, had_ended);
+        }
         self.count(job, config, Sign::Plus, bugs);
         self.tallies.change(before, Contribution::of(job), config, bugs);
+    }
+
+    fn list_namesake(&mut self, job: &Job, is_listed: bool) {
+        let sign = if is_listed { Sign::Plus } else { Sign::Minus };
+        toggle(&mut self.namesakes, (job.namesake_key(), job.family(), job.id), sign);
     }
 
     fn count(&mut self, job: &InternedJob, config: &Config, sign: Sign, bugs: &mut Bugs) {
@@ -195,11 +224,6 @@ impl Index {
         self.sizes.count_own(job, sign, bugs);
         if job.life().ended().is_some() {
             return;
-        }
-        if !self.namesakes.is_empty()
-            && let Some(jobs) = self.namesakes.get_mut(&job.namesake_key())
-        {
-            toggle(jobs, (job.family(), id), sign);
         }
         if job.life().active().is_some() {
             toggle(&mut self.active, id, sign);
@@ -261,6 +285,7 @@ impl Index {
     pub(super) fn check(&self, fresh: &Self) -> Result<(), String> {
         compare("the dependents", &self.dependents, &fresh.dependents)?;
         compare("the expiries", &self.expiries, &fresh.expiries)?;
+        compare("the namesakes", &self.namesakes, &fresh.namesakes)?;
         compare("the tickets", &self.tickets, &fresh.tickets)?;
         compare("the active jobs", &self.active, &fresh.active)?;
         compare("the timers", &self.timers, &fresh.timers)?;
@@ -283,10 +308,6 @@ impl Index {
                 &found,
                 &Some((shape, &expected.jobs, expected.first, number(shape.share()), number(partitions))),
             )?;
-        }
-        // These may have entries that are no longer needed.
-        for (key, jobs) in fresh.namesakes.iter().filter(|(_, jobs)| !jobs.is_empty()) {
-            compare("the namesakes", &self.namesakes.get(key), &Some(jobs))?;
         }
         Ok(())
     }

@@ -28,9 +28,10 @@ impl State {
         self.array(array).is_some_and(|array| array.ended == array.count)
     }
 
-    /// The first family with this owner and name that has not ended, if a singleton has that name.
+    /// The first family with this owner and name that has not ended.
     pub(crate) fn first_namesake(&self, key: &(Uid, Name)) -> Option<JobId> {
-        Some(self.index.namesakes.get(key)?.first()?.0)
+        let (found, family, _) = self.index.namesakes.range((key.clone(), JobId(0), JobId(0))..).next()?;
+        (found == key).then_some(*family)
     }
 
     /// Some of its tasks have ended and left memory.

@@ -36,7 +36,8 @@ pub use usage::{Consumer, Consumption};
 pub(crate) use writer::StateWriter;
 
 use crate::domain::{
-    Array, Group, GroupId, HostRecord, Job, Labels, Member, Name, Node, NodeId, Partition, Revision, Shape, Step,
+    Array, ControlId, ControlRequest, Group, GroupId, HostRecord, Job, Labels, Member, Name, Node, NodeId, Partition,
+    Revision, Shape, Step,
 };
 
 #[derive(Debug, Default)]
@@ -51,6 +52,8 @@ pub struct State {
     shapes: Interner<Shape>,
     labels: Interner<Labels>,
     arrays: BTreeMap<JobId, Array>,
+    /// The commands that a start would take up again.
+    pub controls: BTreeMap<ControlId, Arc<ControlRequest>>,
     nodes: Vec<Node>,
     node_ids: FxHashMap<Name, NodeId>,
     groups: Vec<Group>,
@@ -87,6 +90,7 @@ pub struct Changes {
     /// The progress of dependencies, in its order.
     pub revisions: Vec<(JobId, Revision)>,
     pub arrays: BTreeSet<JobId>,
+    pub controls: BTreeSet<ControlId>,
     pub nodes: BTreeSet<NodeId>,
     pub groups: BTreeSet<GroupId>,
     pub hosts: BTreeSet<Name>,
@@ -108,6 +112,8 @@ pub struct Changes {
 impl Changes {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
+            && self.running_steps.is_empty()
+            && self.controls.is_empty()
             && self.arrays.is_empty()
             && self.nodes.is_empty()
             && self.groups.is_empty()
@@ -256,6 +262,7 @@ impl State {
         records.extend(self.consumption.iter().map(|(who, used)| Record::Consumption(who.clone(), used.clone())));
         records.extend(self.arrays.values().cloned().map(Record::Array));
         records.extend(self.jobs().map(|job| Record::Job(Box::new(job.clone()))));
+        records.extend(self.controls.iter().map(|(&id, request)| Record::Control(id, request.clone())));
         records
     }
 

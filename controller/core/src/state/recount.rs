@@ -11,16 +11,15 @@ impl State {
     pub(super) fn recount(&mut self) {
         self.recount_arrays();
         self.recount_consumption();
-        self.find_last_starts();
+        self.find_latest_starts();
     }
 
     /// Format 1 did not keep them.
-    fn find_last_starts(&mut self) {
+    fn find_latest_starts(&mut self) {
         for job in self.jobs.values() {
             if let Some(array) = job.array().and_then(|array| self.arrays.get_mut(&array))
-                && job.life().start() > array.last_start
+                && array.note_start_of(job)
             {
-                array.last_start = job.life().start();
                 self.changes.arrays.insert(array.id);
             }
         }

@@ -19,14 +19,12 @@ impl Core {
         requests: &[StepRequest],
         launcher: &Launcher,
     ) -> Result<Vec<(RunKey, StepId)>, Refusal> {
-        let is_same =
-            |step: &Step| launcher.key != 0 && step.launcher.as_ref().is_some_and(|other| other.key == launcher.key);
         let mut steps = Vec::new();
         let mut id = StepId(0);
         for request in requests {
             self.authorize_job(caller, self.state.job(request.job).ok_or_else(Refusal::no_such_job)?, Right::Enter)?;
             let (job, run) = self.state.running(request.job)?;
-            if let Some((&id, _)) = run.steps.iter().find(|(_, step)| is_same(step)) {
+            if let Some(id) = run.steps.with_key(launcher.key) {
                 let jobs = requests.iter().filter_map(|request| self.state.job(request.job));
                 return Ok(jobs.map(|job| (job.run_key(), id)).collect());
             }

@@ -108,9 +108,8 @@ impl Core {
             Some(_) => vec![Order::Adjust(key)],
         };
         let is_running = |step: &StepId| report.is_some_and(|report| report.running_steps.contains(step));
-        let missing =
-            run.steps.iter().filter(|(id, step)| step.launcher.is_some() && step.runs_on(node) && !is_running(id));
-        let missing: Vec<StepId> = missing.map(|(&step, _)| step).collect();
+        let is_missing = |id: &StepId| run.steps[id].launcher.is_some() && !is_running(id);
+        let missing: Vec<StepId> = run.steps.on(node).filter(is_missing).collect();
         if let Some(started) = starts_late {
             start_afresh(&mut self.state, &mut self.outbox, self.now, key.job, started);
         }

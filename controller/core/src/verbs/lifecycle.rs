@@ -123,7 +123,7 @@ impl Core {
         let failure = with_retry(&self.state, id, failure);
         // A script that failed because a step lost this node did not fail of itself.
         let is_consequence = matches!(self.state.job(id).map(Job::life), Some(Life::Completing(run, outcome))
-            if outcome.state == EndState::Failed && run.steps.values().any(|step| step.runs_on(node)));
+            if outcome.state == EndState::Failed && run.steps.on(node).next().is_some());
         if is_consequence { self.overrule(id, failure) } else { self.stop_job(id, failure) }
     }
 
@@ -203,7 +203,7 @@ pub(super) fn free_allocation(
     end: StepEnd,
 ) {
     let Some(run) = state.job(id).and_then(|job| job.life().active()) else { return };
-    let steps: Vec<StepId> = run.steps.iter().filter(|(_, step)| step.runs_on(node)).map(|(&step, _)| step).collect();
+    let steps: Vec<StepId> = run.steps.on(node).collect();
     for step in steps {
         let result = StepResult { end, at: now, ..StepResult::default() };
         state.change(id, JobChange::StepEnded(step, node, Box::new(result)));

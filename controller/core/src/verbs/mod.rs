@@ -42,7 +42,6 @@ mod revoke;
 mod run_report;
 mod schedule;
 mod select;
-mod selector;
 mod split;
 mod submit;
 mod sweep;
@@ -52,14 +51,15 @@ mod update_rights;
 mod volatile;
 mod witnesses;
 
+pub use crate::domain::{Action, Caller, JobFilter, JobState, JobUpdate, Selection, Selector};
 pub use crate::sched::steps::StepRequest;
 pub use accounts::AccountEdit;
 pub use adopt::Receipts;
-pub use authorize::{Caller, Right};
+pub use authorize::Right;
 pub use budget::JOBS_PER_TURN;
 pub use certificates::{Vouched, check_serial};
+pub use control::Controlling;
 pub(crate) use control::ongoing::Controls;
-pub use control::{Action, Controlling};
 pub(crate) use dependencies::queue::Reviews;
 pub use fencing::Testimony;
 pub(crate) use fencing::doubt;
@@ -71,10 +71,7 @@ pub use provider::LaunchError;
 pub use reservations::ReservationUpdate;
 pub use run_report::{Fault, FaultKind, RunClock, RunPhase, RunReport};
 pub(crate) use select::state_of;
-pub use select::{JobFilter, JobState};
-pub use selector::{Selection, Selector};
 pub use submit::{Accepted, Submission};
-pub use update::JobUpdate;
 pub(crate) use volatile::Volatile;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -28,6 +28,8 @@ impl Core {
         let last_known = JobId(self.state.counters.last_job);
         let last_skipped = JobId(last_known.0.max(self.state.config.jobs.first_id).saturating_add(skipped));
         skip_ids_to(&mut self.state, last_skipped);
+        // They may have been done since, and a job that one of them requeued or released must not run again.
+        self.drop_controls();
         let restore = Restore { at: self.now, last_known, last_skipped };
         self.state.edit_site(|site| site.restore = Some(restore));
 

@@ -1,78 +1,13 @@
 //! Which jobs a command means, and the state under which users know each.
 
-use std::collections::BTreeSet;
+use muster_model::{Indices, JobId};
 
-use muster_model::Uid;
-
-use super::Selector;
-use crate::Core;
-use crate::domain::{EndState, Hold, Job, Life, Name, NodeId};
+use crate::domain::{Hold, Job, JobFilter, JobState, Life, Selection, Selector};
 use crate::sched::Schedule;
+use crate::{Core, State};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum JobState {
-    Pending,
-    /// Pending, and held by `scontrol requeuehold State=SpecialExit`.
-    SpecialExit,
-    Configuring,
-    Running,
-    Suspended,
-    Completing,
-    Ended(EndState),
-}
-
-impl JobState {
-    pub fn of(life: &Life) -> Self {
-        match life {
-            Life::Pending => Self::Pending,
-            Life::Preparing(_) => Self::Configuring,
-            Life::Running(_) => Self::Running,
-            Life::Suspended(..) => Self::Suspended,
-            Life::Completing(..) => Self::Completing,
-            Life::Ended(_, outcome) => Self::Ended(outcome.state),
-        }
-    }
-}
-
-/// A job matches if it matches each list that is not empty.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct JobFilter {
-    pub jobs: Vec<Selector>,
-    pub uids: BTreeSet<Uid>,
-    pub states: Vec<JobState>,
-    pub names: BTreeSet<String>,
-    pub partitions: BTreeSet<String>,
-    pub accounts: BTreeSet<String>,
-    pub qos: BTreeSet<String>,
-    pub reservations: BTreeSet<String>,
-    pub wckeys: BTreeSet<String>,
-    pub nodes: Option<BTreeSet<NodeId>>,
-    pub held_by_restore: bool,
-}
-
-impl JobFilter {
-    /// All but the job ids and states.
-    pub fn describes(&self, job: &Job) -> bool {
-        let lists = |list: &BTreeSet<String>, value: &Option<Name>| {
-            list.is_empty() || value.as_deref().is_some_and(|value| list.contains(value))
-        };
-        let ask = &job.shape.ask;
-        let run = job.life().run();
-        let is_wanted = |name: &str| self.partitions.contains(name);
-        (self.uids.is_empty() || self.uids.contains(&job.shape.owner.uid))
-            && (!self.held_by_restore || job.is_pending() && job.status.gates.hold == Some(Hold::Restored))
-            && lists(&self.names, &job.labels.name)
-            && lists(&self.wckeys, &job.labels.wckey)
-            && lists(&self.accounts, &ask.account)
-            && lists(&self.qos, &ask.qos)
-            && lists(&self.reservations, &ask.reservation)
-            && (self.partitions.is_empty()
-                || run.map_or_else(|| job.shape.partitions().any(is_wanted), |run| is_wanted(&run.partition)))
-            && self.nodes.as_ref().is_none_or(|nodes| {
-                run.is_some_and(|run| run.allocations.iter().any(|allocation| nodes.contains(&allocation.node)))
-            })
-    }
-}
+/// Finding one of an array's tasks costs as much as stepping over so many.
+const STEPS_PER_LOOKUP: usize = 16;
 
 impl Core {
     /// A job whose whole set is booting is configuring, though it has not been allocated.
@@ -106,7 +41,7 @@ impl Core {
 
     /// The records that hold any of the jobs meant.
     pub fn select(&self, selector: &Selector) -> impl Iterator<Item = &Job> {
-        let jobs = selector.candidates(&self.state).into_iter().filter_map(|id| self.state.job(id));
+        let jobs = candidates(&self.state, selector).into_iter().filter_map(|id| self.state.job(id));
         jobs.filter(|job| selector.matches(job) && self.is_visible(job))
     }
 
@@ -116,6 +51,35 @@ impl Core {
         let plain = self.state.job(selector.id).filter(|_| is_plain);
         plain.or_else(|| self.state.job(self.select(selector).next()?.id))
     }
+
+    /// The records that may hold jobs that it names, in order of id.
+    pub fn candidates(&self, selection: &Selection) -> Vec<JobId> {
+        let mut ids: Vec<JobId> = selection.ids().flat_map(|(id, tasks)| records_of(&self.state, id, tasks)).collect();
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+}
+
+/// The records that may hold jobs that it means.
+pub(super) fn candidates(state: &State, selector: &Selector) -> Vec<JobId> {
+    if selector.offset.is_some() && selector.indices.is_none() {
+        return state.part_ids(selector.id);
+    }
+    records_of(state, selector.id, selector.indices.as_ref())
+}
+
+/// A job's parts; or an array's tasks by index, and then those that wait together.
+fn records_of(state: &State, id: JobId, indices: Option<&Indices>) -> Vec<JobId> {
+    let Some(members) = state.index.arrays.get(&id) else { return state.part_ids(id) };
+    let Some(indices) = indices else { return members.jobs().collect() };
+    let mut ids: Vec<JobId> = if (indices.len() as usize) < members.tasks.len() / STEPS_PER_LOOKUP {
+        indices.iter().filter_map(|index| members.tasks.get(&index)).copied().collect()
+    } else {
+        members.tasks.iter().filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
+    };
+    ids.extend(&members.waiting);
+    ids
 }
 
 pub(crate) fn state_of(schedule: &Schedule, job: &Job) -> JobState {

@@ -72,7 +72,7 @@ impl Core {
                 ended: 0,
                 failed: 0,
                 highest_exit: ExitStatus::default(),
-                last_start: None,
+                latest_start: None,
                 lowest_exit: None,
                 first_started: None,
                 last_ended: None,

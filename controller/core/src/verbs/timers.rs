@@ -105,7 +105,7 @@ impl Core {
         let now = self.now;
         let eviction = job.life().alive().and_then(|run| run.eviction.clone()).filter(|eviction| eviction.at <= now);
         match (job.life(), eviction) {
-            (Life::Pending, _) if job.last_start().is_some_and(|last| last <= now) => {
+            (Life::Pending, _) if job.start_deadline().is_some_and(|last| last <= now) => {
                 self.stop_job(id, Outcome::new(EndState::Deadline, now))
             }
             (Life::Pending, _) => edit_gates(&mut self.state, self.now, id, |_| {}),

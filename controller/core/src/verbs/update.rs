@@ -1,7 +1,6 @@
 //! `scontrol update job`. A pending job is admitted again with its changes, and so is one that is about to be.
 //! A running one can change little.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_model::{JobId, Span, TimeLimit, Timestamp};
@@ -20,17 +19,6 @@ use crate::domain::*;
 use crate::sched::pools::Pools;
 use crate::state::{Event, JobChange};
 use crate::{Core, Order, Refusal, State};
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct JobUpdate {
-    pub request: JobRequest,
-    /// Seconds to add to the time limit.
-    pub time_change: Option<i64>,
-    /// 0 lifts it.
-    pub throttle: Option<u32>,
-    /// As in a submission.
-    pub history: BTreeMap<Target, Past>,
-}
 
 impl Core {
     pub(super) fn update_job(&mut self, caller: &Caller, id: JobId, update: &JobUpdate) -> Result<(), Refusal> {

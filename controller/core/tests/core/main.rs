@@ -20,5 +20,6 @@ mod requeues;
 mod restores;
 mod selection;
 mod sizes;
+mod steps;
 mod syntax;
 mod turns;

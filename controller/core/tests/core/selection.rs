@@ -47,6 +47,6 @@ proptest! {
         let expected: BTreeSet<JobId> = state.jobs().filter(is_meant).map(|job| job.id).collect();
         let matches = |id: &JobId| state.job(*id).is_some_and(|job| selection.matches(job));
         prop_assert_eq!(&state.job_ids().filter(matches).collect::<BTreeSet<_>>(), &expected);
-        prop_assert_eq!(&selection.candidates(state).into_iter().filter(matches).collect::<BTreeSet<_>>(), &expected);
+        prop_assert_eq!(&bench.core.candidates(&selection).into_iter().filter(matches).collect::<BTreeSet<_>>(), &expected);
     }
 }

@@ -22,6 +22,12 @@ fn submit(bench: &mut Bench, dependency: &str, array: Option<&str>, is_held: boo
     bench.try_submit(1, request).unwrap()
 }
 
+fn submit_without_turn(bench: &mut Bench) -> JobId {
+    let parts = vec![JobRequest { hold: Some(true), ..JobRequest::default() }];
+    let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+    bench.core.submit(&user(1), &submission).unwrap().job
+}
+
 fn count(bench: &Bench, family: JobId, state: JobState) -> u32 {
     let jobs = bench.core.state().jobs().filter(|job| job.family() == family && bench.core.state_of(job) == state);
     jobs.map(Job::multiplicity).sum()
@@ -126,6 +132,74 @@ fn an_update_reaches_each_task_once_although_tasks_start_and_the_controller_rest
     }
     let unended = bench.core.state().jobs().filter(|job| job.life().ended().is_none());
     assert!(unended.map(|job| job.shape.ask.time_limit).eq([minutes(9); 30]));
+}
+
+#[test]
+fn a_long_cancellation_goes_on_after_a_restart_and_starts_none_of_its_jobs() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let mut jobs = vec![submit(&mut bench, "", None, true)];
+    for _ in 0..30 {
+        let dependency = format!("afterany:{}", jobs[jobs.len() - 1]);
+        jobs.push(submit(&mut bench, &dependency, None, false));
+    }
+    bench.core.set_jobs_per_turn(3);
+    let Controlling::Ongoing(id) = bench.core.control(&user(1), JobFilter::default(), Action::Cancel, 7) else {
+        panic!("it took one turn");
+    };
+    let later = submit_without_turn(&mut bench);
+    restart(&mut bench, FOUR_NODES, 3);
+    assert_eq!(bench.core.control(&user(1), JobFilter::default(), Action::Cancel, 7), Controlling::Ongoing(id));
+    bench.settle();
+    assert!(jobs.iter().all(|&job| bench.state(job) == CANCELLED));
+    assert_eq!((bench.state(later), started(&bench)), (JobState::Pending, 0));
+    assert!(bench.core.state().controls.is_empty());
+}
+
+#[test]
+fn a_restore_drops_a_long_requeue() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let array = submit(&mut bench, "", Some("1-30"), false);
+    run_out(&mut bench);
+    bench.core.set_jobs_per_turn(3);
+    bench.core.control(&user(1), naming(whole(array)), Action::Requeue { hold: false }, 7);
+    let requeued = count(&bench, array, JobState::Pending);
+    bench.core = Core::recover(config(FOUR_NODES), bench.core.state().records(), Uid::ROOT, bench.core.now());
+    bench.core.catch_up_from_backup(bench.core.now());
+    bench.core.advance();
+    assert!(requeued < 30 && bench.core.state().controls.is_empty());
+    assert_eq!(count(&bench, array, JobState::Pending), requeued);
+}
+
+#[test]
+fn top_takes_many_short_turns_and_moves_only_its_owners_jobs() {
+    for turns_to_restart in [0, 5, 1000] {
+        let mut bench = Bench::new(FOUR_NODES);
+        let held = || JobRequest { hold: Some(true), ..JobRequest::default() };
+        let jobs: Vec<JobId> = (0..80).map(|at| bench.try_submit(1 + at % 2, held()).unwrap()).collect();
+        let mut own: Vec<JobId> = jobs.iter().copied().step_by(2).collect();
+        let others_places =
+            |bench: &Bench| jobs[1..].iter().step_by(2).map(|&id| bench.job(id).status.place).collect::<Vec<_>>();
+        let before = others_places(&bench);
+        let named = [own.remove(35), own.remove(20)];
+        bench.core.set_jobs_per_turn(3);
+        bench.core.take_changes();
+        bench.core.control(
+            &user(1),
+            JobFilter { jobs: named.map(whole).into(), ..JobFilter::default() },
+            Action::Top,
+            0,
+        );
+        for _ in 0..turns_to_restart {
+            assert!(bench.core.take_changes().jobs.len() <= 4);
+            bench.core.advance();
+        }
+        restart(&mut bench, FOUR_NODES, 3);
+        bench.settle();
+        let mut order: Vec<JobId> = jobs.iter().copied().step_by(2).collect();
+        order.sort_by_key(|&id| (bench.job(id).status.place, id));
+        assert_eq!(order, [&named[..], &own].concat());
+        assert_eq!(others_places(&bench), before);
+    }
 }
 
 #[test]

@@ -39,9 +39,9 @@ type Departures = Mutex<Vec<(Member, bool)>>;
 
 /// The departures that requests are collecting, by array.
 #[derive(Default)]
-pub(crate) struct Lookups(Vec<(JobId, Weak<Departures>)>);
+pub(crate) struct HistoryReads(Vec<(JobId, Weak<Departures>)>);
 
-impl Lookups {
+impl HistoryReads {
     pub fn update(&mut self, changes: &Changes) {
         self.0.retain(|(array, departures)| {
             let Some(departures) = departures.upgrade() else { return false };
@@ -83,7 +83,7 @@ impl<T: Depending> WithHistory<T> {
             if let Target::Job(array) = target
                 && state.array(array).is_some()
             {
-                engine.lookups.0.push((array, Arc::downgrade(self.departures.entry(array).or_default())));
+                engine.history_reads.0.push((array, Arc::downgrade(self.departures.entry(array).or_default())));
             }
         }
     }

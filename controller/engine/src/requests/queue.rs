@@ -31,7 +31,7 @@ struct Scan {
 impl Scan {
     fn new(core: &Core, filter: JobFilter) -> Self {
         let selection = Selection::of(&filter.jobs);
-        let candidates = (!selection.is_everything()).then(|| selection.candidates(core.state()));
+        let candidates = (!selection.is_everything()).then(|| core.candidates(&selection));
         Self { filter, selection, candidates, first: JobId(0) }
     }
 

@@ -175,7 +175,7 @@ impl Query for By<DescribeSteps> {
         let page = Page::new(&name, engine.core.now(), detail);
         let mut stats = pb::StepStats { job: run.job.0, steps: Vec::new() };
         let Some(job) = state.attempt(run) else { return Ok(stats) };
-        for (&id, step) in job.life().active().into_iter().flat_map(|run| &run.steps) {
+        for (&id, step) in job.life().active().into_iter().flat_map(|run| run.steps.iter()) {
             if only.is_none_or(|only| only == id) {
                 let usage = Some(page.usage(&usage.get(&id).copied().unwrap_or_default()));
                 stats.steps.push(pb::StepInfo { usage, ..page.step(job, id, step, false) });

@@ -197,7 +197,7 @@ stored_struct! {
         "highest_exit" => highest_exit: ExitStatus,
     }
     optional {
-        "last_start" => last_start: Option<Timestamp>,
+        "latest_start" => latest_start: Option<Timestamp>,
         "lowest_exit" => lowest_exit: Option<ExitStatus>,
         "first_started" => first_started: Option<RunKey>,
         "last_ended" => last_ended: Option<JobId>,

@@ -4,13 +4,14 @@
 //! without `..`, so a field of the core may be renamed freely, and one that is added does not compile until it is here.
 //! The values of `muster-model` and `muster-conf` keep the form that `muster.toml` gives them.
 
+pub mod control;
 pub mod job;
 pub mod node;
 pub mod request;
 pub mod run;
 pub mod site;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -188,6 +189,18 @@ impl<T: Storable> Storable for Option<T> {
 }
 
 impl<T: Storable> Storable for Vec<T> {
+    type Stored = Vec<T::Stored>;
+
+    fn to_stored(&self) -> Self::Stored {
+        self.iter().map(T::to_stored).collect()
+    }
+
+    fn from_stored(stored: Self::Stored) -> Self {
+        stored.into_iter().map(T::from_stored).collect()
+    }
+}
+
+impl<T: Storable + Ord> Storable for BTreeSet<T> {
     type Stored = Vec<T::Stored>;
 
     fn to_stored(&self) -> Self::Stored {

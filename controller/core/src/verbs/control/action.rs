@@ -1,32 +1,13 @@
-//! What a command may do to jobs.
+//! What each action needs, and whom it reaches.
 
 use muster_model::Uid;
 
-use crate::domain::{Life, SignalTarget};
-use crate::verbs::{JobUpdate, Right};
+use crate::State;
+use crate::domain::{Action, Dependency, Job, Life, SignalTarget};
+use crate::verbs::Right;
+use crate::verbs::dependencies::admit::{MAX_FOLLOWED, has_dependents};
 
 const SIGKILL: i32 = 9;
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Action {
-    Cancel,
-    Signal(i32, SignalTarget),
-    /// With `for_owner`, the owner may release it even if an operator held it.
-    Hold {
-        for_owner: bool,
-    },
-    Release,
-    Requeue {
-        hold: bool,
-    },
-    /// A requeue, with a hold that is shown as a state of its own.
-    SpecialExit,
-    Suspend,
-    Resume,
-    Update(Box<JobUpdate>),
-    Notify(String),
-    Top,
-}
 
 impl Action {
     /// The least that it needs. A line in a job's output is its owner's to write.
@@ -57,14 +38,11 @@ impl Action {
         if let Self::Update(update) = self { update.request.dependency.as_deref() } else { None }
     }
 
-    /// For each job, beyond the change of its record, in looks at a job.
-    pub(super) fn extra_cost(&self) -> usize {
-        match self {
-            // It moves all of the owner's jobs that are ahead.
-            Self::Top => usize::MAX,
-            // Each byte of the text has to be read again.
-            _ => self.dependency().map_or(0, str::len),
-        }
+    /// Beyond the change of the job's record, in looks at a job. Conditions are copied, and a new dependency is read and
+    /// followed.
+    pub(super) fn extra_cost(&self, state: &State, job: &Job) -> usize {
+        let of_new = |text: &str| text.len() + if has_dependents(state, job) { MAX_FOLLOWED } else { 0 };
+        job.dependency().map_or(0, Dependency::len) + self.dependency().map_or(0, of_new)
     }
 
     /// Whether a job at this point of its life is not yet beyond it.

@@ -10,22 +10,23 @@ mod suspend;
 mod top;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use muster_model::{JobId, StepId, Uid};
 
-pub use self::action::Action;
 use self::hold::hold;
 use self::ongoing::{Control, Search};
+use super::Right;
 use super::authorize::authorize;
 use super::budget::Budget;
 use super::lifecycle::notify;
 use super::restore::unfinished_restore;
+use super::select::candidates;
 use super::split::split;
 use super::submit::{check_queue_memory, check_room};
-use super::{Caller, JobFilter, Right, Selector};
 use crate::domain::*;
-use crate::state::JobChange;
-use crate::{ControlId, Controlled, Core, Effect, Refusal, State};
+use crate::state::{Event, JobChange};
+use crate::{Controlled, Core, Effect, Refusal, State};
 
 /// Listing so many ids costs as much as looking at one job.
 const IDS_PER_LOOK: usize = 16;
@@ -33,7 +34,7 @@ const IDS_PER_LOOK: usize = 16;
 #[derive(Debug, PartialEq)]
 pub enum Controlling {
     Done(Controlled),
-    /// It goes on in later turns, and ends with an [`Effect::Controlled`]. After a restart it has to be asked for again.
+    /// It goes on in later turns, and ends with an [`Effect::Controlled`].
     Ongoing(ControlId),
 }
 
@@ -44,16 +45,39 @@ impl Core {
         if let Some(refusal) = unfinished_restore(&self.state).filter(|_| filter.held_by_restore) {
             return Controlling::Done(Controlled { changed: 0, refusals: vec![(String::new(), refusal)] });
         }
-        let mut control = Control::new(caller.clone(), filter, action, key, JobId(self.state.counters.last_job));
-        if control.filter.jobs.is_empty() {
-            control.search = Some(Search::new(None, self.state.job_ids().collect()));
+        let last_job = JobId(self.state.counters.last_job);
+        let request = Arc::new(ControlRequest { caller: caller.clone(), filter, action, key, last_job });
+        if let Some(id) = self.controls.retried_by(&request) {
+            return Controlling::Ongoing(id);
         }
+        let mut control = Control::new(&self.state, request.clone());
         if self.work_on(&mut control) {
-            Controlling::Done(control.result)
-        } else {
-            control.owners_of_targets = owners_of_targets(&self.state, control.action.dependency().unwrap_or_default());
-            Controlling::Ongoing(self.controls.add(control))
+            return Controlling::Done(control.result);
         }
+        let id = self.controls.next_id();
+        self.add_control(id, control);
+        // A start begins it again, and only the key tells which jobs it has been done to.
+        if key != 0 || request.action.is_repeatable() {
+            self.state.emit(Event::ControlBegun(id, request));
+        }
+        Controlling::Ongoing(id)
+    }
+
+    pub(crate) fn resume_controls(&mut self) {
+        for (id, request) in self.state.controls.clone() {
+            self.add_control(id, Control { is_resumed: true, ..Control::new(&self.state, request) });
+        }
+    }
+
+    pub(super) fn drop_controls(&mut self) {
+        while let Some((id, _)) = self.controls.take_next() {
+            self.state.emit(Event::ControlEnded(id));
+        }
+    }
+
+    fn add_control(&mut self, id: ControlId, control: Control) {
+        let owners_of_targets = owners_of_targets(&self.state, control.request.action.dependency().unwrap_or_default());
+        self.controls.add(id, Control { owners_of_targets, ..control });
     }
 
     /// The commands that are not done take turns.
@@ -73,6 +97,7 @@ impl Core {
             }
         }
         if self.work_on(&mut control) {
+            self.state.emit(Event::ControlEnded(id));
             self.outbox.push(Effect::Controlled(id, control.result));
         } else {
             self.controls.put_back(id, control);
@@ -89,9 +114,11 @@ impl Core {
                 self.begin_search(control, selector, &mut budget);
             } else if let Some(id) = control.running.pop_front() {
                 budget.change_job();
-                if self.state.job(id).is_some_and(|job| control.action.reaches(job.life())) {
+                if self.state.job(id).is_some_and(|job| control.request.action.reaches(job.life())) {
                     self.control_one(control, id, None);
                 }
+            } else {
+                control.tops.go_on(&mut self.state, &mut self.schedule, &mut budget);
             }
         }
         control.last_id_seen = JobId(self.state.counters.last_job);
@@ -100,12 +127,12 @@ impl Core {
 
     fn begin_search(&mut self, control: &mut Control, selector: Selector, budget: &mut Budget) {
         let is_one_part = selector.step.is_none() && selector.offset > Some(0);
-        if control.action == Action::Cancel && is_one_part && self.select(&selector).next().is_some() {
+        if control.request.action == Action::Cancel && is_one_part && self.select(&selector).next().is_some() {
             let phrase = "Operation not permitted on individual component of heterogeneous job";
             let refusal = Refusal::invalid(phrase, format!("its parts end together; cancel {}", selector.id));
             return control.refuse(selector.to_string(), refusal);
         }
-        let mut ids = selector.candidates(&self.state);
+        let mut ids = candidates(&self.state, &selector);
         let waiting =
             self.state.index.arrays.get(&selector.id).map(|members| members.waiting.clone()).unwrap_or_default();
         if ids.len() > self.jobs_per_turn {
@@ -119,9 +146,10 @@ impl Core {
 
     fn go_on_searching(&mut self, control: &mut Control, mut search: Search, budget: &mut Budget) {
         // Nodes that a long cancellation freed at its beginning would go to jobs that it has yet to come to.
-        let is_long = search.todo.len().max(control.filter.jobs.len()) > self.jobs_per_turn;
+        let is_long = search.todo.len().max(control.request.filter.jobs.len()) > self.jobs_per_turn;
         let has_step = search.selector.as_ref().is_some_and(|selector| selector.step.is_some());
-        let puts_off_running = control.action.cancels() && !has_step && (is_long || !control.running.is_empty());
+        let puts_off_running =
+            control.request.action.cancels() && !has_step && (is_long || !control.running.is_empty());
 
         // All are chosen before any is changed, since the parts of a job change together.
         let mut chosen = Vec::new();
@@ -131,7 +159,7 @@ impl Core {
             budget.look_at(1);
             search.waiting.remove(&id);
             let Some(job) = self.state.job(id).filter(|job| self.is_meant(control, &mut search, job)) else { continue };
-            if control.action.reaches(job.life()) {
+            if control.request.action.reaches(job.life()) {
                 search.has_reached = true;
             } else if job.array().is_some() {
                 search.note_unreached(id);
@@ -141,7 +169,7 @@ impl Core {
                 control.running.push_back(id);
             } else {
                 budget.change_job();
-                budget.look_at(control.action.extra_cost());
+                budget.look_at(control.request.action.extra_cost(&self.state, job));
                 chosen.push(id);
             }
         }
@@ -160,8 +188,8 @@ impl Core {
     }
 
     fn is_meant(&self, control: &Control, search: &mut Search, job: &Job) -> bool {
-        let Control { caller, filter, .. } = control;
-        if job.family() > control.last_id_at_start {
+        let ControlRequest { caller, filter, .. } = &*control.request;
+        if job.family() > control.request.last_job {
             return false;
         }
         let Some(selector) = &search.selector else {
@@ -180,12 +208,12 @@ impl Core {
         let name = job.to_string();
         let owner = job.shape.owner.uid;
         let step = selector.and_then(|selector| selector.step);
-        if let Err(refusal) = self.authorize_job(&control.caller, job, control.action.right()) {
+        if let Err(refusal) = self.authorize_job(&control.request.caller, job, control.request.action.right()) {
             return control.refuse(name, refusal);
         }
         control.owners.insert(owner);
-        let is_repeat = control.key != 0 && job.status.last_key == control.key;
-        let reaches_all_parts = control.action.reaches_all_parts() && step.is_none();
+        let is_repeat = control.request.key != 0 && job.status.last_key == control.request.key;
+        let reaches_all_parts = control.request.action.reaches_all_parts() && step.is_none();
         let is_later_part = reaches_all_parts && control.last_leader.replace(job.leader()) == Some(job.leader());
         if is_repeat || is_later_part {
             control.result.changed += 1;
@@ -193,27 +221,31 @@ impl Core {
         }
         if let Some(wanted) = selector.and_then(|selector| selector.indices.as_ref())
             && let Member::Waiting { indices, .. } = &job.status.member
-            && (job.is_pending() || control.action.is_requeue())
+            && (job.is_pending() || control.request.action.is_requeue())
         {
             let taken = wanted.intersection(indices);
             if taken.len() < indices.len()
-                && let Err(refusal) = check_room_to_split(&self.state, &control.caller, owner, &control.action)
+                && let Err(refusal) =
+                    check_room_to_split(&self.state, &control.request.caller, owner, &control.request.action)
             {
                 return control.refuse(name, refusal);
             }
             id = split(&mut self.state, id, taken);
         }
-        if let Err(refusal) = self.act(&control.caller, id, step, &control.action) {
+        if let Err(refusal) = self.act(&control.request.caller, id, step, &control.request.action) {
             return control.refuse(name, refusal);
         }
         control.result.changed += 1;
-        if control.key != 0 && !control.action.is_repeatable() {
-            self.state.change(id, JobChange::Keyed(control.key));
+        if control.request.action == Action::Top {
+            control.tops.add(&self.state, id);
+        }
+        if control.request.key != 0 && !control.request.action.is_repeatable() {
+            self.state.change(id, JobChange::Keyed(control.request.key));
         }
     }
 
     fn act(&mut self, caller: &Caller, id: JobId, step: Option<StepId>, action: &Action) -> Result<(), Refusal> {
-        let Self { state, outbox, schedule, now, .. } = self;
+        let Self { state, outbox, now, .. } = self;
         match (action, step) {
             (Action::Cancel, None) => self.cancel(caller, id),
             (Action::Signal(..), None) if action.cancels() => self.cancel(caller, id),
@@ -231,7 +263,7 @@ impl Core {
                 notify(&self.state, &mut self.outbox, id, line.clone());
                 Ok(())
             }
-            (Action::Top, _) => top::top(state, schedule, id),
+            (Action::Top, _) => top::check_top(state, id),
         }
     }
 }

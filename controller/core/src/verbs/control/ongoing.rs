@@ -1,36 +1,35 @@
 //! How far a command has come that has more jobs than one turn can change.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use muster_model::{JobId, Uid};
 
-use super::Action;
-use crate::verbs::{Caller, JobFilter, Selector};
-use crate::{ControlId, Controlled, Refusal, RefusalKind};
+use super::top::Tops;
+use crate::domain::{ControlId, ControlRequest, Selector};
+use crate::{Controlled, Refusal, RefusalKind, State};
 
 /// A command that reaches more jobs than this lists only so many of its refusals.
 const MAX_REFUSALS: usize = 1000;
 
 #[derive(Debug)]
 pub(super) struct Control {
-    pub caller: Caller,
-    pub filter: JobFilter,
-    pub action: Action,
-    pub key: u64,
+    pub request: Arc<ControlRequest>,
     pub result: Controlled,
-    /// The highest id when the command was given. What is submitted later is not meant.
-    pub last_id_at_start: JobId,
     /// The highest id at the end of its last turn.
     pub last_id_seen: JobId,
-    selectors_begun: usize,
+    pub selectors_begun: usize,
     pub search: Option<Search>,
     /// Jobs with nodes, which a long cancellation leaves until the end.
     pub running: VecDeque<JobId>,
+    pub tops: Tops,
     pub last_leader: Option<JobId>,
     /// Of the jobs that it has come to.
     pub owners: BTreeSet<Uid>,
     /// Of the jobs that its new dependency names.
     pub owners_of_targets: BTreeSet<Uid>,
+    /// It was begun before the controller started, and so may have come to anybody's jobs.
+    pub is_resumed: bool,
 }
 
 /// For the jobs of one selector, or of a filter that has none.
@@ -67,17 +66,16 @@ impl Search {
 }
 
 impl Control {
-    pub fn new(caller: Caller, filter: JobFilter, action: Action, key: u64, last_id_at_start: JobId) -> Self {
+    pub fn new(state: &State, request: Arc<ControlRequest>) -> Self {
+        let search = request.filter.jobs.is_empty().then(|| Search::new(None, state.job_ids().collect()));
         Self {
-            caller,
-            filter,
-            action,
-            key,
+            request,
             result: Controlled::default(),
-            last_id_at_start,
-            last_id_seen: last_id_at_start,
+            last_id_seen: JobId(state.counters.last_job),
             selectors_begun: 0,
-            search: None,
+            search,
+            tops: Tops::default(),
+            is_resumed: false,
             running: VecDeque::new(),
             last_leader: None,
             owners: BTreeSet::new(),
@@ -86,18 +84,23 @@ impl Control {
     }
 
     pub fn next_selector(&mut self) -> Option<Selector> {
-        let selector = self.filter.jobs.get(self.selectors_begun)?;
+        let selector = self.request.filter.jobs.get(self.selectors_begun)?;
         self.selectors_begun += 1;
         Some(selector.clone())
     }
 
     pub fn is_done(&self) -> bool {
-        self.search.is_none() && self.selectors_begun == self.filter.jobs.len() && self.running.is_empty()
+        let has_searched = self.search.is_none() && self.selectors_begun == self.request.filter.jobs.len();
+        has_searched && self.running.is_empty() && self.tops.is_empty()
+    }
+
+    fn has_come_to(&self, owner: Uid) -> bool {
+        self.is_resumed || self.owners.contains(&owner)
     }
 
     /// That a job has ended is news only to whoever has named it.
     pub fn refuse(&mut self, job: String, refusal: Refusal) {
-        let is_news = refusal.kind != RefusalKind::Ended || !self.filter.jobs.is_empty();
+        let is_news = refusal.kind != RefusalKind::Ended || !self.request.filter.jobs.is_empty();
         if is_news && self.result.refusals.len() < MAX_REFUSALS {
             self.result.refusals.push((job, refusal));
         }
@@ -118,19 +121,29 @@ impl Controls {
     /// One of them would miss a job of this owner's that left memory now.
     pub fn need_jobs_of(&self, owner: Uid) -> bool {
         let needs = |control: &Control| {
-            control.owners_of_targets.contains(&owner) || control.action.is_requeue() && control.owners.contains(&owner)
+            control.owners_of_targets.contains(&owner)
+                || control.request.action.is_requeue() && control.has_come_to(owner)
         };
         self.queue.iter().any(|(_, control)| needs(control))
     }
 
     pub fn is_cancelling_jobs_of(&self, owner: Uid) -> bool {
-        self.queue.iter().any(|(_, control)| control.action.cancels() && control.owners.contains(&owner))
+        self.queue.iter().any(|(_, control)| control.request.action.cancels() && control.has_come_to(owner))
     }
 
-    pub(super) fn add(&mut self, control: Control) -> ControlId {
-        self.last_id.0 += 1;
-        self.put_back(self.last_id, control);
-        self.last_id
+    /// The one that this request is a retry of.
+    pub(super) fn retried_by(&self, request: &ControlRequest) -> Option<ControlId> {
+        let is_same = |own: &ControlRequest| own.key == request.key && own.caller.user.uid == request.caller.user.uid;
+        self.queue.iter().find(|(_, control)| request.key != 0 && is_same(&control.request)).map(|&(id, _)| id)
+    }
+
+    pub(super) fn next_id(&self) -> ControlId {
+        ControlId(self.last_id.0.wrapping_add(1))
+    }
+
+    pub(super) fn add(&mut self, id: ControlId, control: Control) {
+        self.last_id = id;
+        self.put_back(id, control);
     }
 
     pub(super) fn take_next(&mut self) -> Option<(ControlId, Control)> {

@@ -1,12 +1,16 @@
 //! Taking on a dependency, whose targets may have left memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use muster_model::{JobId, Timestamp};
 
 use super::progress::{Progress, revision};
 use crate::domain::*;
+use crate::state::Awaited;
 use crate::{Core, Refusal, State};
+
+/// A circle is looked for among so many conditions, and no more.
+pub const MAX_FOLLOWED: usize = 100_000;
 
 impl Core {
     /// What has to be looked up in history before this dependency can be admitted.
@@ -63,17 +67,33 @@ fn is_in_memory(state: &State, target: Target) -> bool {
 
 /// Whether following the dependency leads back to the job.
 pub fn is_circular(state: &State, job: &Job, dependency: &Dependency) -> bool {
+    let is_own = |id: JobId| id == job.family() || job.parts().any(|part| part == id);
+    let mut frontier: VecDeque<JobId> = dependency.conditions().filter_map(|condition| condition.target.id()).collect();
+    let mut room = if has_dependents(state, job) { MAX_FOLLOWED } else { 0 };
     let mut seen = BTreeSet::new();
-    let mut frontier: Vec<JobId> = dependency.conditions().filter_map(|condition| condition.target.id()).collect();
-    while let Some(id) = frontier.pop() {
-        if id == job.family() || job.parts().any(|part| part == id) {
+    while let Some(id) = frontier.pop_front() {
+        if is_own(id) {
             return true;
         }
-        let Some(target) = state.job(id).filter(|_| seen.insert(id)) else { continue };
-        let conditions = state.parts_of(target).flat_map(Job::conditions);
-        frontier.extend(conditions.filter_map(|condition| condition.target.id()));
+        let Some(target) = state.job(id).filter(|_| room > 0 && seen.insert(id)) else { continue };
+        for condition in state.parts_of(target).flat_map(Job::conditions).take(room) {
+            room -= 1;
+            frontier.extend(condition.target.id());
+        }
     }
     false
+}
+
+/// Some job waits for this one, or for another of its array or its parts.
+pub fn has_dependents(state: &State, job: &Job) -> bool {
+    let family = job.family();
+    let own = job.parts().chain([family]).map(|id| Awaited::Job(id).waits());
+    let of_array = [
+        Awaited::Task(family, 0).waits_until(Awaited::Task(family, u32::MAX)),
+        Awaited::ArrayStart(family).waits(),
+        Awaited::ArrayEnd(family).waits(),
+    ];
+    own.chain(of_array).any(|waits| state.index.dependents.first_in(&waits).is_some())
 }
 
 /// History has one entry for `12` and `12_*`.

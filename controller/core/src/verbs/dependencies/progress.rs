@@ -92,7 +92,7 @@ fn progress_of_array(state: &State, now: Timestamp, job: &Job, condition: Condit
     let has_started = state.has_all_started(array.id);
     match condition.when {
         When::Started(Span::ZERO) if has_started => Progress::Met(now),
-        When::Started(delay) if has_started => Progress::Met(array.last_start.unwrap_or(now) + delay),
+        When::Started(delay) if has_started => Progress::Met(array.latest_start.unwrap_or(now) + delay),
         when if array.ended == array.count => Progress::of(when, array.failed == 0),
         _ => Progress::Open,
     }

@@ -153,24 +153,22 @@ fn is_hopeless(job: &Job) -> bool {
     job.dependency().is_some_and(Dependency::is_hopeless)
 }
 
+/// The array and the tasks, if the condition is the `aftercorr` of a record that stands for many.
+fn counterparts_of(job: &Job, condition: Condition) -> Option<(JobId, &Indices)> {
+    match (condition.when, condition.target, &job.status.member) {
+        (When::Corresponding, Target::Array(array), Member::Waiting { indices, .. }) => Some((array, indices)),
+        _ => None,
+    }
+}
+
 /// The first task speaks for all: a failure's mark is on a record whose counterparts failed together.
 fn has_counterparts_in_memory(state: &State, job: &Job, condition: Condition) -> bool {
-    match (condition.when, condition.target, &job.status.member) {
-        (When::Corresponding, Target::Array(array), Member::Waiting { indices, .. }) => {
-            indices.first().is_some_and(|index| state.task(array, index).is_some())
-        }
-        _ => false,
-    }
+    counterparts_of(job, condition).and_then(|(array, indices)| state.task(array, indices.first()?)).is_some()
 }
 
 /// The end of the whole array says nothing yet of a record whose tasks have not all been compared with theirs.
 fn must_wait_for_counterparts(state: &State, reviews: &Reviews, job: &Job, condition: Condition) -> bool {
-    match (condition.when, condition.target, &job.status.member) {
-        (When::Corresponding, Target::Array(array), Member::Waiting { .. }) => {
-            reviews.is_comparing(array) && state.has_all_ended(array)
-        }
-        _ => false,
-    }
+    counterparts_of(job, condition).is_some_and(|(array, _)| reviews.is_comparing(array) && state.has_all_ended(array))
 }
 
 /// Puts the next batch of the array's tasks at the head of the owner's reviews, and the rest behind it.

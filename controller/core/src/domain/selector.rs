@@ -4,11 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{Indices, JobId, StepId};
 
-use crate::State;
-use crate::domain::{Job, Member};
-
-/// Finding one of an array's tasks costs as much as stepping over so many.
-const STEPS_PER_LOOKUP: usize = 16;
+use super::{Job, Member};
 
 /// `12` (with all its tasks or parts), `12_[3-5]`, `12+1` or `12.0`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -20,14 +16,6 @@ pub struct Selector {
 }
 
 impl Selector {
-    /// The records that may hold jobs that it means.
-    pub(super) fn candidates(&self, state: &State) -> Vec<JobId> {
-        if self.offset.is_some() && self.indices.is_none() {
-            return state.part_ids(self.id);
-        }
-        candidates(state, self.id, self.indices.as_ref())
-    }
-
     pub fn matches(&self, job: &Job) -> bool {
         match (&self.indices, self.offset, &job.status.member) {
             (Some(wanted), _, Member::Task { array, index }) => *array == self.id && wanted.contains(*index),
@@ -83,8 +71,9 @@ impl Selection {
         self.0.is_empty()
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = JobId> + '_ {
-        self.0.keys().copied()
+    /// Each with the tasks that are meant, unless all are.
+    pub fn ids(&self) -> impl Iterator<Item = (JobId, Option<&Indices>)> {
+        self.0.iter().map(|(&id, selected)| (id, (!selected.is_whole).then_some(&selected.indices)))
     }
 
     pub fn matches(&self, job: &Job) -> bool {
@@ -110,32 +99,8 @@ impl Selection {
         self.0.get(&job.array()?).filter(|_| !self.has_whole(job)).map(|selected| &selected.indices)
     }
 
-    /// The records that may hold jobs that it names, in order of id.
-    pub fn candidates(&self, state: &State) -> Vec<JobId> {
-        let mut ids = Vec::new();
-        for (&id, selected) in &self.0 {
-            ids.extend(candidates(state, id, (!selected.is_whole).then_some(&selected.indices)));
-        }
-        ids.sort();
-        ids.dedup();
-        ids
-    }
-
     fn has_whole(&self, job: &Job) -> bool {
         let is_whole = |id: JobId| self.0.get(&id).is_some_and(|selected| selected.is_whole);
         self.is_everything() || is_whole(job.id) || is_whole(job.family())
     }
-}
-
-/// A job's parts; or an array's tasks by index, and then those that wait together.
-fn candidates(state: &State, id: JobId, indices: Option<&Indices>) -> Vec<JobId> {
-    let Some(members) = state.index.arrays.get(&id) else { return state.part_ids(id) };
-    let Some(indices) = indices else { return members.jobs().collect() };
-    let mut ids: Vec<JobId> = if (indices.len() as usize) < members.tasks.len() / STEPS_PER_LOOKUP {
-        indices.iter().filter_map(|index| members.tasks.get(&index)).copied().collect()
-    } else {
-        members.tasks.iter().filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
-    };
-    ids.extend(&members.waiting);
-    ids
 }
