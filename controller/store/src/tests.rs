@@ -5,7 +5,7 @@ use std::sync::Arc;
 use muster_core::domain::*;
 use muster_core::verbs::{Action, Caller, Hello, JobFilter, Receipts, RunPhase, RunReport, Selector, Submission};
 use muster_core::{Changes, Core, Record, State};
-use muster_model::{Attempt, JobId, RunKey, Timestamp, Uid};
+use muster_model::{Attempt, JobId, RunKey, StepId, Timestamp, Uid};
 use muster_proto::pb;
 use muster_spool::journal;
 use prost::Message;
