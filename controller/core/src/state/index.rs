@@ -6,6 +6,7 @@
 mod dependents;
 mod expiries;
 mod sizes;
+mod spans;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 pub use self::dependents::{Awaited, Dependents, Wait};
 use self::expiries::Expiries;
 use self::sizes::Sizes;
+use self::spans::Spans;
 use super::bugs::{Bugs, Sign, compare};
 use super::interner::{InternId, InternedJob};
 use super::tallies::{Contribution, Scope, Tallies, Tally, qos_of};
@@ -101,6 +103,9 @@ impl QueueKey {
 pub struct ArrayMembers {
     pub tasks: BTreeMap<u32, JobId>,
     pub waiting: BTreeSet<JobId>,
+    pub spans: Spans,
+    /// How many tasks all these records stand for.
+    pub in_memory: u32,
     /// Tasks that hold nodes or are gathering them, and tasks that have not started.
     pub running: u32,
     pub pending: u32,
@@ -268,8 +273,13 @@ impl Index {
         match (&job.status.member, sign) {
             (&Member::Task { index, .. }, Sign::Plus) => _ = members.tasks.insert(index, job.id),
             (Member::Task { index, .. }, Sign::Minus) => _ = members.tasks.remove(index),
-            _ => toggle(&mut members.waiting, job.id, sign),
+            (Member::Waiting { indices, .. }, _) => {
+                toggle(&mut members.waiting, job.id, sign);
+                members.spans.count(job.id, indices, sign);
+            }
+            (Member::Alone | Member::Part { .. }, _) => {}
         }
+        bugs.count("an array's tasks in memory", &mut members.in_memory, sign, job.multiplicity());
         if job.life().active().is_some() || job.is_gathering() {
             bugs.count("an array's running tasks", &mut members.running, sign, 1);
         }

@@ -17,7 +17,7 @@ impl State {
         let holds =
             |job: &&Job| matches!(&job.status.member, Member::Waiting { indices, .. } if indices.contains(index));
         let own = members.tasks.get(&index).and_then(|&id| self.job(id));
-        own.or_else(|| members.waiting.iter().filter_map(|&id| self.job(id)).find(holds))
+        own.or_else(|| members.spans.overlapping(index, index).into_iter().filter_map(|id| self.job(id)).find(holds))
     }
 
     pub(crate) fn has_all_started(&self, array: JobId) -> bool {
@@ -36,11 +36,7 @@ impl State {
 
     /// Some of its tasks have ended and left memory.
     pub(crate) fn has_forgotten_tasks(&self, array: JobId) -> bool {
-        let (Some(members), Some(summary)) = (self.index.arrays.get(&array), self.array(array)) else {
-            return false;
-        };
-        let waiting: u32 = members.waiting.iter().filter_map(|&id| self.job(id)).map(Job::multiplicity).sum();
-        members.tasks.len() as u32 + waiting < summary.count
+        self.index.arrays.get(&array).zip(self.array(array)).is_some_and(|(members, all)| members.in_memory < all.count)
     }
 
     /// A job that has not been told to stop.

@@ -73,12 +73,13 @@ pub(super) fn candidates(state: &State, selector: &Selector) -> Vec<JobId> {
 fn records_of(state: &State, id: JobId, indices: Option<&Indices>) -> Vec<JobId> {
     let Some(members) = state.index.arrays.get(&id) else { return state.part_ids(id) };
     let Some(indices) = indices else { return members.jobs().collect() };
+    let Some((first, last)) = indices.first().zip(indices.last()) else { return Vec::new() };
     let mut ids: Vec<JobId> = if (indices.len() as usize) < members.tasks.len() / STEPS_PER_LOOKUP {
         indices.iter().filter_map(|index| members.tasks.get(&index)).copied().collect()
     } else {
-        members.tasks.iter().filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
+        members.tasks.range(first..=last).filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
     };
-    ids.extend(&members.waiting);
+    ids.extend(members.spans.overlapping(first, last));
     ids
 }
 

@@ -133,8 +133,9 @@ impl Core {
             return control.refuse(selector.to_string(), refusal);
         }
         let mut ids = candidates(&self.state, &selector);
-        let waiting =
-            self.state.index.arrays.get(&selector.id).map(|members| members.waiting.clone()).unwrap_or_default();
+        let members = self.state.index.arrays.get(&selector.id);
+        let is_waiting = |id: &JobId| members.is_some_and(|members| members.waiting.contains(id));
+        let waiting: BTreeSet<JobId> = ids.iter().rev().copied().take_while(is_waiting).collect();
         if ids.len() > self.jobs_per_turn {
             // These first, or tasks would go on starting from them.
             ids.rotate_right(waiting.len());
