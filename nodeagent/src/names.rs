@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use muster_model::hostlist;
-use muster_proto::pb;
+use muster_proto::{addresses, pb};
 use tokio::time::{Instant, timeout_at};
 
 const HOSTS: &str = "/etc/hosts";
@@ -110,10 +110,8 @@ fn entries(lists: &[pb::HostList]) -> Vec<Entry> {
     let mut entries = Vec::new();
     for list in lists {
         let names = hostlist::expand(&list.names).unwrap_or_default();
-        for (name, address) in names.into_iter().zip(list.addresses.split(' ')) {
-            if let Ok(address) = address.parse() {
-                entries.push(Entry { name, address, is_launched: list.launched });
-            }
+        for (name, address) in names.into_iter().zip(addresses::unpack(&list.addresses)) {
+            entries.push(Entry { name, address, is_launched: list.launched });
         }
     }
     entries
@@ -167,7 +165,8 @@ mod tests {
     use super::*;
 
     fn list(names: &str, addresses: &str, launched: bool) -> pb::HostList {
-        pb::HostList { names: names.into(), addresses: addresses.into(), launched }
+        let addresses = addresses::pack(addresses.split(' ').map(|address| address.parse().unwrap()));
+        pb::HostList { names: names.into(), addresses, launched }
     }
 
     #[test]

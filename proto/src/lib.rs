@@ -1,5 +1,6 @@
 //! Muster's gRPC interface, the transport that authenticates it, and a client for commands.
 
+pub mod addresses;
 pub mod client;
 pub mod limits;
 

@@ -2,7 +2,7 @@
 
 use muster_core::addresses::{AgentHost, HostList};
 use muster_model::hostlist;
-use muster_proto::pb;
+use muster_proto::{addresses, pb};
 
 const MAX_HOST_NAME_BYTES: usize = 64;
 
@@ -14,10 +14,9 @@ pub fn agent_host(hello: &pb::Hello) -> AgentHost {
 }
 
 pub(crate) fn host_list(list: &HostList<'_>) -> pb::HostList {
-    let addresses: Vec<String> = list.entries.iter().map(|(_, address)| address.to_string()).collect();
     pb::HostList {
         names: hostlist::compress(list.entries.iter().map(|(name, _)| name)),
-        addresses: addresses.join(" "),
+        addresses: addresses::pack(list.entries.iter().map(|(_, address)| *address)),
         launched: list.is_launched,
     }
 }

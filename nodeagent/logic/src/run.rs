@@ -380,7 +380,7 @@ impl Run {
             phase: self.phase.into(),
             fault: self.end.fault.clone(),
             epilog_fault: self.end.epilog_fault.clone(),
-            running_steps: self.running.iter().map(|step| step.0).collect(),
+            running_steps: Vec::new(),
             ended_steps: self.unacknowledged.values().filter_map(result).collect(),
             clock: None,
             receipts: None,
@@ -400,7 +400,8 @@ impl Run {
             may_be_stale: self.is_unconfirmed && self.running.is_empty(),
             next_step: self.launched.range(..StepId::BATCH).next_back().map_or(0, |last| last.0 + 1),
         };
-        pb::RunReport { clock, receipts: Some(Box::new(receipts)), ..self.report(now) }
+        let running_steps = self.running.iter().map(|step| step.0).collect();
+        pb::RunReport { running_steps, clock, receipts: Some(Box::new(receipts)), ..self.report(now) }
     }
 }
 
