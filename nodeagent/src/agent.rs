@@ -46,6 +46,8 @@ use crate::users::Users;
 use crate::{Options, peers, proxy};
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the files of runs that are over wait for another run, at most.
+const SPARE_FILES_LIFE: Span = Span(500);
 
 pub async fn serve(options: Options) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
@@ -83,6 +85,7 @@ struct Agent {
     /// Runs whose record is incomplete, and which therefore start nothing more.
     unrecorded: HashSet<RunKey>,
     spool_retry: Option<Timestamp>,
+    spare_files_expire: Option<Timestamp>,
     checker: Option<(Checks, JoinHandle<()>)>,
     /// Under way while the GPUs have a problem, and while the user directory is away.
     detector: Option<JoinHandle<()>>,
@@ -143,6 +146,7 @@ impl Agent {
             supervisor_memory: SupervisorMemory::default(),
             unrecorded: HashSet::new(),
             spool_retry: None,
+            spare_files_expire: None,
             checker: None,
             detector: None,
             directory_wait: None,
@@ -171,15 +175,13 @@ impl Agent {
         if !runs.is_empty() {
             info!("found {} jobs in the spool", runs.len());
         }
-        let mut known: HashSet<RunKey> = runs.iter().map(|found| found.run).collect();
         for found in runs {
             self.node.recover(monotonic(), found, &mut actions);
         }
-        known.retain(|&run| !actions.contains(&Action::Forget(run)));
         for (run, job) in self.node.jobs() {
             self.jobs.files.inherit(run, job);
         }
-        self.jobs.sweep(&known);
+        self.jobs.sweep(&self.node.jobs().map(|(run, _)| run).collect());
         self.carry_out(actions);
     }
 
@@ -189,7 +191,7 @@ impl Agent {
         let mut alarm_at = Timestamp(0);
         while !done(&self.node) {
             // An alarm that is early costs little, and one that is moved for every job costs more.
-            let wake = [self.node.next_wake(), self.supervisors.next_retirement(), self.spool_retry]
+            let wake = [self.node.next_wake(), self.supervisors.next_wake(), self.spool_retry, self.spare_files_expire]
                 .into_iter()
                 .flatten()
                 .min();
@@ -216,12 +218,16 @@ impl Agent {
                 self.link.send(Report::Usage(reply));
             }
         }
+        self.remove_spare_files();
         Ok(())
     }
 
     fn tick(&mut self) {
         let now = monotonic();
-        self.supervisors.retire(now);
+        self.supervisors.tick(now, self.jobs.cgroups.as_ref());
+        if self.spare_files_expire.take_if(|expiry| *expiry <= now).is_some() {
+            self.remove_spare_files();
+        }
         if self.spool_retry.take_if(|retry| *retry <= now).is_some() {
             match self.spool.check_room() {
                 Ok(()) => self.concern(Concern::Spool, None),
@@ -229,6 +235,15 @@ impl Agent {
             }
         }
         self.feed(Input::Tick);
+    }
+
+    fn note_spare_file(&mut self) {
+        self.spare_files_expire.get_or_insert_with(|| monotonic() + SPARE_FILES_LIFE);
+    }
+
+    fn remove_spare_files(&mut self) {
+        self.spool.records.remove_spare();
+        self.jobs.files.scripts.remove_spare();
     }
 
     fn disconnect(&mut self) {
@@ -392,9 +407,13 @@ impl Agent {
                 let orders = self.supervisor_memory.reported(step, footprint, self.jobs.settings.max_supervisor_memory);
                 return self.enforce(orders);
             }
-            News::Died((run, step), cause) => (run, self.fail_step((run, step), cause)),
+            News::Died((run, step), cause) => {
+                self.spool.records.distrust(run);
+                (run, self.fail_step((run, step), cause))
+            }
             News::Ended(run, ended) => {
                 if !ended.spool_error.is_empty() {
+                    self.spool.records.distrust(run);
                     self.spool_failed(&ended.spool_error);
                 }
                 (run, ended.outcome.unwrap_or_default())
@@ -478,6 +497,7 @@ impl Agent {
             Action::Tell(run, step, supervisor_order) => self.supervisors.tell((run, step), supervisor_order),
             Action::Clear(run, job) => {
                 let is_gone = self.jobs.clear(run, &job, self.node.exit_of(run));
+                self.note_spare_file();
                 if !job.gpus.is_empty() {
                     self.check_gpu_numbers();
                 }
@@ -486,6 +506,7 @@ impl Agent {
             Action::Forget(run) => {
                 self.write_records();
                 self.spool.records.forget(run);
+                self.note_spare_file();
                 self.supervisors.release(run);
                 self.unrecorded.remove(&run);
             }
@@ -533,7 +554,7 @@ impl Agent {
     fn launch(&mut self, launch: Launch) -> Result<(), pb::Fault> {
         self.require_record(launch.run)?;
         let order = self.jobs.supervise(launch, self.node.lease())?;
-        let started = self.supervisors.start(order, self.jobs.cgroups.as_ref());
+        let started = self.supervisors.start(order, monotonic(), self.jobs.cgroups.as_ref());
         started.map_err(|error| fault(FaultKind::Node, format!("cannot start a supervisor: {error}")))
     }
 

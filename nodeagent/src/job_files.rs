@@ -2,15 +2,14 @@
 //! which cards it has.
 
 use std::collections::HashSet;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::PathBuf;
+use std::{fs, io};
 
 use muster_model::{RunKey, counts, hostlist, limits};
 use muster_proto::pb;
 
 use crate::hardware::Gpus;
+use crate::scripts::Scripts;
 use crate::spool::parse_key;
 
 const SCRIPT: &str = "script";
@@ -21,23 +20,19 @@ const GPUS: &str = "gpus";
 pub struct JobFiles {
     folder: PathBuf,
     node: String,
-    is_root: bool,
+    pub scripts: Scripts,
     /// Runs that an earlier agent started. They may use files that are not named after a run.
     inherited: HashSet<RunKey>,
 }
 
 impl JobFiles {
     pub fn new(folder: PathBuf, node: String) -> Self {
-        Self { folder, node, is_root: nix::unistd::geteuid().is_root(), inherited: HashSet::new() }
+        Self { folder, node, scripts: Scripts::new(), inherited: HashSet::new() }
     }
 
-    pub fn provide(&self, run: RunKey, job: &pb::Prepare, gpus: &Gpus) -> io::Result<()> {
+    pub fn provide(&mut self, run: RunKey, job: &pb::Prepare, gpus: &Gpus) -> io::Result<()> {
         if let Some(batch) = &job.batch {
-            let mut script = OpenOptions::new().write(true).create_new(true).mode(0o500).open(self.script(run))?;
-            script.write_all(&batch.script)?;
-            if self.is_root {
-                fchown(&script, Some(job.uid), Some(job.gid))?;
-            }
+            self.scripts.provide(self.script(run), job, &batch.script)?;
         }
         if !job.gpus.is_empty() {
             fs::write(self.path(run, GPUS), serde_json::to_vec(gpus)?)?;
@@ -55,16 +50,16 @@ impl JobFiles {
     }
 
     pub fn remove(&mut self, run: RunKey, job: &pb::Prepare) {
-        let own = [
-            (SCRIPT, job.batch.is_some()),
-            (GPUS, !job.gpus.is_empty()),
-            (HOSTS, !self.is_one_task(job)),
-            (NAMES, !job.hosts.is_empty()),
-        ];
-        for (kind, _) in own.into_iter().filter(|(_, exists)| *exists) {
+        // The record of an inherited run may be damaged, and then does not say which files the run has.
+        let is_inherited = self.inherited.remove(&run);
+        if job.batch.is_some() || is_inherited {
+            self.scripts.release(self.script(run));
+        }
+        let others = [(GPUS, !job.gpus.is_empty()), (HOSTS, !self.is_one_task(job)), (NAMES, !job.hosts.is_empty())];
+        for (kind, _) in others.into_iter().filter(|(_, exists)| *exists || is_inherited) {
             let _ = fs::remove_file(self.path(run, kind));
         }
-        if self.inherited.remove(&run) {
+        if is_inherited && self.inherited.is_empty() {
             self.sweep(|_| true);
         }
     }

@@ -127,7 +127,7 @@ impl Jobs {
         false
     }
 
-    /// Removes what an earlier agent left of runs that are no longer on record.
+    /// Removes what an earlier agent left of runs that are gone, or no longer on record.
     pub fn sweep(&self, known: &HashSet<RunKey>) {
         self.files.sweep(|run| known.contains(&run));
         if let Some(cgroups) = &self.cgroups {

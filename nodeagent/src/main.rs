@@ -15,6 +15,7 @@ mod memory;
 mod names;
 mod peers;
 mod proxy;
+mod scripts;
 mod settings;
 mod spool;
 mod startup;

@@ -32,6 +32,8 @@ use crate::leftovers::Marker;
 
 /// How long a supervisor waits for another step of the same user. In a burst of short jobs, that saves each a fork.
 const IDLE_LIFE: Span = Span(500);
+/// From when the unused supervisor is taken until another is forked, which should not slow the step's start.
+const FORK_DELAY: Span = Span(20);
 /// Longer than a supervisor ever waits for anything but events.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(8);
 /// Of `scontrol notify`, for one supervisor. A user can send them faster than a slow file takes them.
@@ -71,6 +73,9 @@ pub struct Supervisors {
     by_step: HashMap<StepKey, SupervisorId>,
     /// With the time since which, earliest first.
     idle: Vec<(SupervisorId, Timestamp)>,
+    /// Forked ahead, so that a step on a quiet node need not wait for that. It has served nobody.
+    unused: Option<SupervisorId>,
+    fork_due: Option<Timestamp>,
     /// Those that hold an outcome which the spool did not take.
     holding: Vec<(SupervisorId, RunKey)>,
     last_id: u64,
@@ -90,6 +95,9 @@ impl Supervisors {
             all,
             by_step,
             idle,
+            unused: None,
+            // At the first tick, when the last agent's leftovers have been ended.
+            fork_due: Some(Timestamp(0)),
             holding,
             last_id: 0,
         })
@@ -117,12 +125,15 @@ impl Supervisors {
         Ok(steps)
     }
 
-    pub fn start(&mut self, order: pb::Supervise, cgroups: Option<&Cgroups>) -> io::Result<()> {
+    pub fn start(&mut self, order: pb::Supervise, now: Timestamp, cgroups: Option<&Cgroups>) -> io::Result<()> {
         let uid = order.user.as_ref().map(|user| user.uid);
         let has_served_user = |id: &SupervisorId| self.all.get(id).is_some_and(|supervisor| supervisor.uid == uid);
         let id = match self.idle.iter().rposition(|(id, _)| has_served_user(id)) {
             Some(position) => self.idle.remove(position).0,
-            None => self.fork(cgroups)?,
+            None => {
+                self.fork_due = Some(now + FORK_DELAY);
+                self.unused.take().map_or_else(|| self.fork(cgroups), Ok)?
+            }
         };
         self.all.entry(id).and_modify(|supervisor| supervisor.uid = uid);
         self.assign(id, (run_key(order.run), StepId(order.step)));
@@ -226,6 +237,7 @@ impl Supervisors {
             None => {
                 let supervisor = self.all.remove(&id)?;
                 self.idle.retain(|(idle, _)| *idle != id);
+                self.unused.take_if(|unused| *unused == id);
                 self.by_step.remove(&supervisor.step?);
                 let cause = if supervisor.greeted {
                     fault(FaultKind::Lost, "its supervisor died")
@@ -245,13 +257,17 @@ impl Supervisors {
         }
     }
 
-    pub fn next_retirement(&self) -> Option<Timestamp> {
-        self.idle.first().map(|(_, since)| *since + IDLE_LIFE)
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.idle.first().map(|(_, since)| *since + IDLE_LIFE).into_iter().chain(self.fork_due).min()
     }
 
-    pub fn retire(&mut self, now: Timestamp) {
+    pub fn tick(&mut self, now: Timestamp, cgroups: Option<&Cgroups>) {
         for (id, _) in self.idle.extract_if(.., |(_, since)| *since + IDLE_LIFE <= now) {
             self.all.remove(&id);
+        }
+        if self.fork_due.take_if(|due| *due <= now).is_some() {
+            // The next step tries again, and reports a failure.
+            self.unused = self.fork(cgroups).ok();
         }
     }
 

@@ -134,6 +134,32 @@ class Spool(Case):
         self.assertEqual(len(rows), 400)
         until(lambda: lab.out(f"ls {SPOOL}/runs"), "")
 
+    @in_lab("--nodes 2")
+    def test_jobs_leave_no_file_behind_whatever_becomes_of_their_agent_supervisor_or_record(self, lab):
+        def files():
+            names = lab.out(f"on n1 find {SPOOL} /run/muster -mindepth 1 -printf '%P\\n'").split()
+            # One supervisor is forked ahead.
+            return sorted(name.rstrip("0123456789") if name.startswith("supervisors/") else name for name in names)
+
+        lab.out("as-user user1 sbatch -W -w n1 --wrap true")
+        before = until(files, lambda names: not any("-0" in name for name in names) and names.count("supervisors/") == 1)
+        for options in ["-n2", "-n3", "-N2", "-n2 --array=1-3"]:
+            lab.out(f"sbatch -W -w n1 {options} --wrap 'srun true'")
+        until(files, before)
+        for mishap in [
+            "daemon kill n1; daemon start n1; touch go",
+            "daemon kill n1; touch go; daemon start n1",
+            "kill -9 $(cat supervisor)",
+            "daemon kill n1; kill -9 $(cat supervisor); daemon start n1",
+            f"daemon kill n1; truncate -s 9 {SPOOL}/runs/$job-0; daemon start n1",
+        ]:
+            lab.out("rm -f go supervisor")
+            job = started(lab, "--no-requeue -w n1 -n2", GATE)
+            self.assertIn(f"jobs/{job}-0.hosts", files())
+            lab.out(f"job={job}; {mishap}")
+            until(lambda: lab.out("squeue -h"), "")
+            until(files, before)
+
 
 class Health(Case):
     @in_lab("--nodes 1")

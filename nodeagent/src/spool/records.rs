@@ -1,6 +1,10 @@
 //! Each run's file in the spool, from which a restarted agent carries on.
+//!
+//! Making and removing a file is much of what a short job costs its node. So a forgotten run's file is kept for a moment,
+//! and the next run appends to it and gives it its own name. Found under the old name, it only makes an agent report once
+//! more that the old run is gone.
 
-use std::collections::{HashMap, hash_map};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
@@ -13,16 +17,28 @@ use muster_spool::journal;
 
 use super::private;
 
+/// A longer file is not handed on, since a restarted agent reads all of it.
+const MAX_SPARE_BYTES: usize = 128 << 10;
+
 pub struct Records {
     folder: PathBuf,
-    files: HashMap<RunKey, File>,
+    files: HashMap<RunKey, Record>,
+    /// Under the names of the runs that they last served.
+    spare: Vec<(RunKey, Record)>,
     unwritten: Vec<Batch>,
+}
+
+struct Record {
+    file: File,
+    /// What this agent has written. `None` if the file is an earlier agent's, or may be damaged.
+    bytes: Option<usize>,
 }
 
 /// Entries of one run, to be written together.
 struct Batch {
     run: RunKey,
     bytes: Vec<u8>,
+    begins_run: bool,
     permits_a_start: bool,
 }
 
@@ -34,7 +50,7 @@ pub struct Unwritten {
 
 impl Records {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, files: HashMap::new(), unwritten: Vec::new() }
+        Self { folder, files: HashMap::new(), spare: Vec::new(), unwritten: Vec::new() }
     }
 
     pub fn find(&self, rebooted: bool) -> Vec<Found> {
@@ -59,7 +75,8 @@ impl Records {
     pub fn add(&mut self, run: RunKey, entry: Entry) {
         let permits_a_start = matches!(entry, Entry::Ordered(_) | Entry::Prepared(_) | Entry::StepStarted(_));
         if self.unwritten.last().is_none_or(|last| last.run != run) {
-            self.unwritten.push(Batch { run, bytes: Vec::new(), permits_a_start });
+            let begins_run = matches!(entry, Entry::Ordered(_));
+            self.unwritten.push(Batch { run, bytes: Vec::new(), begins_run, permits_a_start });
         }
         if let Some(batch) = self.unwritten.last_mut() {
             batch.permits_a_start |= permits_a_start;
@@ -76,23 +93,48 @@ impl Records {
     }
 
     fn write_batch(&mut self, batch: &Batch) -> io::Result<()> {
-        let path = self.path(batch.run);
-        let file = match self.files.entry(batch.run) {
-            hash_map::Entry::Occupied(open) => open.into_mut(),
-            hash_map::Entry::Vacant(place) => place.insert(private().create(true).append(true).open(path)?),
-        };
-        let written = file.write(&batch.bytes)?;
-        if written < batch.bytes.len() {
-            // Half an entry would hide all that came after it.
-            file.set_len(file.metadata()?.len().saturating_sub(written as u64))?;
-            return Err(nix::errno::Errno::ENOSPC.into());
+        if let Some(record) = self.files.get_mut(&batch.run) {
+            return record.append(&batch.bytes);
         }
-        Ok(())
+        // A controller that was restored from a backup may order a run again.
+        self.remove_spare_if(|run| run == batch.run);
+        if batch.begins_run
+            && let Some((last, mut record)) = self.spare.pop()
+        {
+            if record.append(&batch.bytes).and_then(|()| fs::rename(self.path(last), self.path(batch.run))).is_ok() {
+                self.files.insert(batch.run, record);
+                return Ok(());
+            }
+            let _ = fs::remove_file(self.path(last));
+        }
+        let file = private().create(true).append(true).open(self.path(batch.run))?;
+        let record = Record { file, bytes: batch.begins_run.then_some(0) };
+        self.files.entry(batch.run).or_insert(record).append(&batch.bytes)
     }
 
     pub fn forget(&mut self, run: RunKey) {
-        self.files.remove(&run);
-        let _ = fs::remove_file(self.path(run));
+        match self.files.remove(&run) {
+            Some(record) if record.bytes.is_some_and(|bytes| bytes < MAX_SPARE_BYTES) => self.spare.push((run, record)),
+            _ => {
+                self.spare.retain(|(spare, _)| *spare != run);
+                let _ = fs::remove_file(self.path(run));
+            }
+        }
+    }
+
+    /// A supervisor may have left half an entry in the run's file.
+    pub fn distrust(&mut self, run: RunKey) {
+        self.files.entry(run).and_modify(|record| record.bytes = None);
+    }
+
+    pub fn remove_spare(&mut self) {
+        self.remove_spare_if(|_| true);
+    }
+
+    fn remove_spare_if(&mut self, is_meant: impl Fn(RunKey) -> bool) {
+        for (run, _) in self.spare.extract_if(.., |(run, _)| is_meant(*run)).collect::<Vec<_>>() {
+            let _ = fs::remove_file(self.path(run));
+        }
     }
 
     fn path(&self, run: RunKey) -> PathBuf {
@@ -100,8 +142,21 @@ impl Records {
     }
 }
 
-/// Release 0.1 handed files on from run to run. So one may begin with the entries of earlier runs, or end with those
-/// of a run that it is not named for.
+impl Record {
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let before = self.bytes.take();
+        let written = self.file.write(bytes)?;
+        if written < bytes.len() {
+            // Half an entry would hide all that came after it.
+            self.file.set_len(self.file.metadata()?.len().saturating_sub(written as u64))?;
+            return Err(nix::errno::Errno::ENOSPC.into());
+        }
+        self.bytes = before.map(|before| before + written);
+        Ok(())
+    }
+}
+
+/// A file may begin with the entries of earlier runs, or end with those of a run that it was about to be named for.
 fn own_entries(run: RunKey, mut entries: Vec<Entry>) -> Vec<Entry> {
     let last = entries.iter().enumerate().rev().find_map(|(at, entry)| match entry {
         Entry::Ordered(job) => Some((at, run_key(job.run))),
@@ -152,10 +207,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut records = Records::new(folder.path().into());
         begin(&mut records, 1, 0);
-        fs::rename(records.path(run(1)), records.path(run(2))).unwrap();
+        records.forget(run(1));
         let second = begin(&mut records, 2, 5);
         assert_eq!(found(&records), [(2, second)]);
 
+        // As if the agent had been killed before the rename. A new file would not have had the first run's entries.
+        assert_eq!(journal::read(&fs::read(records.path(run(2))).unwrap()[..]).0.len(), 4);
         fs::rename(records.path(run(2)), records.path(run(1))).unwrap();
         assert_eq!(found(&records), [(1, Vec::new())]);
     }
@@ -166,8 +223,22 @@ mod tests {
         let mut records = Records::new(folder.path().into());
         begin(&mut records, 1, 0);
         records.forget(run(1));
-        assert_eq!(found(&records), []);
         let again = begin(&mut records, 1, 7);
+        records.remove_spare();
         assert_eq!(found(&records), [(1, again)]);
+    }
+
+    #[test]
+    fn a_file_that_may_be_damaged_goes_with_its_run_and_any_other_with_the_spares() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut records = Records::new(folder.path().into());
+        begin(&mut records, 1, 0);
+        let second = begin(&mut records, 2, 0);
+        records.distrust(run(1));
+        records.forget(run(1));
+        records.forget(run(2));
+        assert_eq!(found(&records), [(2, second)]);
+        records.remove_spare();
+        assert_eq!(found(&records), []);
     }
 }
