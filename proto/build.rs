@@ -18,6 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(".muster.v1.Batch")
         .bytes(".muster.v1.SubmitRequest.script")
         .bytes(".muster.v1.UserContext.environment")
+        // A step's output is written from the frame that brought it.
+        .bytes(".muster.v1.TaskOutput")
         .boxed(".muster.v1.Order.order.prepare")
         .boxed(".muster.v1.Report.report.hello")
         .boxed(".muster.v1.ControlJobsRequest.action.update")

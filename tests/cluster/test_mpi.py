@@ -38,6 +38,65 @@ int main(int argc, char **argv) {
     return MPI_Finalize();
 }
 """
+# As SIZE, but rank 1 adds 1 MB to what MPI_Init exchanges.
+BULKY = r"""
+#include <mpi.h>
+#include <pmix.h>
+#include <stdlib.h>
+#include <stdio.h>
+static char bulk[1000000];
+int main(int argc, char **argv) {
+    int size;
+    pmix_proc_t self;
+    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {bulk, sizeof bulk}};
+    for (size_t at = 0; at < sizeof bulk; at++) bulk[at] = rand();
+    if (PMIx_Init(&self, NULL, 0) || self.rank == 1 && PMIx_Put(PMIX_GLOBAL, "bulk", &value)) return 1;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    printf("%d\n", size);
+    MPI_Finalize();
+    return PMIx_Finalize(NULL, 0);
+}
+"""
+# Puts 1.2 MB by PMI. Then it runs its arguments, or else checks what the fence has made of the ranks' data.
+PUTTER = r"""
+import os, socket, sys
+rank, size = int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])
+pmi = socket.socket(fileno=os.dup(int(os.environ["PMI_FD"]))).makefile("rw")
+
+def ask(*lines):
+    print(*lines, sep="\n", file=pmi, flush=True)
+    return [pmi.readline().strip() for _ in lines]
+
+def put(age):
+    for key in range(300):
+        ask(f"cmd=put key={rank}.{key} value={f'{age}{rank}.{key}':_<4000}")
+
+def expect(age, keys):
+    answers = ask(*(f"cmd=get key={key}" for key in keys), "cmd=get key=missing")
+    assert answers == [*(f"cmd=get_result rc=0 value={age + key:_<4000}" for key in keys), "cmd=get_result rc=1 msg=not_available"]
+
+ask("cmd=init pmi_version=1")
+if sys.argv[1:]:
+    put("old")
+    os.execv(sys.argv[1], sys.argv[1:])
+for age in ["old", "new"]:
+    put(age)
+    ask("cmd=barrier_in")
+    expect(age, [f"{other}.7" for other in range(size)])
+    for key in range(300 if rank == 0 else 0):
+        expect(age, [f"{other}.{key}" for other in range(size)])
+    ask("cmd=barrier_in")
+ask("cmd=finalize")
+"""
+
+
+def received_during(lab, node, line):
+    """The bytes that the node got over the network while the line ran, and the line's output."""
+    counter = f"on {node} awk '$1 == \"eth0:\" {{print $2}}' /proc/net/dev"
+    before = int(lab.out(counter))
+    output = lab.out(line)
+    return int(lab.out(counter)) - before, output
 
 
 def build(lab, library, source=ROOT / "tests/clients/lib/ring.c"):
@@ -129,6 +188,26 @@ class Mpi(Case):
             "env", "env OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0"
         )
         self.assertEqual(lab.out(f"{srun} -N3 ./program"), "size=3 sum=14 ring=123 n1/1 n2/1 n3/1")
+
+    @in_lab()
+    def test_after_a_large_fence_of_pmi_a_node_gets_only_what_it_asks_for(self, lab):
+        lab.write("putter.py", PUTTER)
+        received, _ = received_during(lab, "n4", "srun -N4 --mpi=pmi2 /usr/bin/python3 putter.py")
+        self.assertLess(received, 1_000_000)
+        ring = lab.out(f"{build(lab, 'mpich')} -N4 --mpi=pmi2 /usr/bin/python3 putter.py ./program")
+        self.assertEqual(ring, "size=4 sum=30 ring=1234 n1/1 n2/1 n3/1 n4/1")
+
+    @in_lab()
+    def test_only_the_first_fence_of_pmix_is_withheld_and_only_over_the_limit(self, lab):
+        srun = build(lab, "openmpi").replace("env", "env MUSTER_PMIX_BROADCAST_LIMIT=0")
+        rings = lab.out(f"{srun} -N3 sh -c './program; ./program'").splitlines()
+        self.assertEqual(rings, ["size=3 sum=14 ring=123 n1/1 n2/1 n3/1"] * 2)
+
+        srun = build(lab, "openmpi", f"{lab.write('bulky.c', BULKY)} $(pkg-config --cflags --libs pmix)")
+        for limit, is_sent in [("1G", True), ("1M", False)]:
+            received, sizes = received_during(lab, "n4", f"MUSTER_PMIX_BROADCAST_LIMIT={limit} {srun} -N4 ./program")
+            self.assertEqual((received > 1_000_000, sizes.split()), (is_sent, ["4"] * 4))
+        self.assertIn("not an amount of memory", lab.refusal("MUSTER_PMIX_BROADCAST_LIMIT=much srun true"))
 
     @in_lab()
     def test_an_abort_ends_the_step_with_its_code_and_names_the_rank(self, lab):

@@ -135,6 +135,24 @@ class Steps(Case):
             cluster.out("srun -u sh -c 'test -t 1 && printf \"a\\nb\"' | od -An -c").split(), ["a", "\\n", "b"]
         )
 
+    def test_a_flood_of_lines_from_several_tasks_arrives_whole_and_in_order(self):
+        cluster = self.up("--nodes 2 --cpus 2")
+        cluster.out("seq 300000 >numbers; srun -n4 -l -o labelled cat numbers; srun -n1 cat numbers | cmp - numbers")
+        lines = cluster.read("labelled").splitlines()
+        for rank in range(4):
+            own = [line[3:] for line in lines if line.startswith(f"{rank}: ")]
+            self.assertTrue(own == cluster.read("numbers").splitlines(), rank)
+        self.assertEqual(len(lines), 4 * 300000)
+
+    def test_one_lost_task_is_named_in_the_singular(self):
+        cluster = self.up("--nodes 1")
+        self.assertIn("n1: task 0 is lost", cluster.refusal("srun sh -c 'kill -9 $PPID; sleep 600'"))
+
+    def test_a_step_with_more_nodes_than_srun_may_have_files_is_refused(self):
+        cluster = self.up("--nodes 2")
+        self.assertIn("srun needs 34 open files", cluster.refusal("ulimit -n 33; srun -N2 true"))
+        cluster.out("ulimit -n 34; srun -N2 true")
+
     def test_a_job_submitted_from_a_step_inherits_none_of_its_description(self):
         cluster = self.up("--nodes 2 --cpus 4")
         cluster.write("inner", "#!/bin/sh\nenv | grep -E '^(SLURM_(STEP|NTASKS|CPUS_PER)|PMI)'; srun echo once\n")

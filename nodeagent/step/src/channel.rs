@@ -1,51 +1,65 @@
 //! A buffered socket that never blocks, and the wait for several of them.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use muster_model::Span;
 use muster_proto::step::frame::{self, Inbox};
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{MsgFlags, recv, send};
 use prost::Message;
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+/// The least room that a read has. A large frame makes more, as its buffer doubles.
+const READ_BYTES: usize = 4 << 10;
 
 pub struct Channel {
     socket: OwnedFd,
     pub inbox: Inbox,
+    /// Empty when all is sent.
     pub outbox: Vec<u8>,
+    /// Of the outbox. They stay there until they are half of it, so that a large frame is not moved at every write.
+    sent_bytes: usize,
 }
 
 impl Channel {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
-        Self { socket: socket.into(), inbox: Inbox::default(), outbox: Vec::new() }
+        Self { socket: socket.into(), inbox: Inbox::default(), outbox: Vec::new(), sent_bytes: 0 }
     }
 
     /// Reads what has arrived. The peer's closing is an error.
     pub fn fill(&mut self) -> io::Result<()> {
-        let mut piece = [0; 16 << 10];
-        match recv(self.socket.as_raw_fd(), &mut piece, MsgFlags::MSG_DONTWAIT) {
-            Ok(0) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
-            Ok(count) => self.inbox.buffer().extend(&piece[..count]),
-            Err(Errno::EAGAIN | Errno::EINTR) => {}
-            Err(errno) => return Err(errno.into()),
+        let buffer = self.inbox.buffer();
+        buffer.reserve(READ_BYTES);
+        match recv(&self.socket, spare_capacity(buffer), RecvFlags::DONTWAIT) {
+            Ok((0, _)) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
+            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+            Err(errno) => Err(errno.into()),
         }
-        Ok(())
     }
 
     /// Writes as much as the socket takes.
     pub fn flush(&mut self) -> io::Result<()> {
-        if !self.outbox.is_empty() {
-            match send(self.socket.as_raw_fd(), &self.outbox, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) {
-                Ok(count) => drop(self.outbox.drain(..count)),
-                Err(Errno::EAGAIN | Errno::EINTR) => {}
-                Err(errno) => return Err(errno.into()),
-            }
-            if self.outbox.is_empty() {
-                self.outbox.shrink_to(frame::KEPT_BYTES);
-            }
+        if self.outbox.is_empty() {
+            return Ok(());
+        }
+        match send(&self.socket, &self.outbox[self.sent_bytes..], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            Ok(count) => self.sent_bytes += count,
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+        if self.sent_bytes >= self.unsent_bytes() {
+            self.outbox.drain(..std::mem::take(&mut self.sent_bytes));
+        }
+        if self.outbox.is_empty() {
+            self.outbox.shrink_to(frame::KEPT_BYTES);
         }
         Ok(())
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.outbox.len() - self.sent_bytes
     }
 
     /// A peer that has gone shows at the next read, after all that it sent.
@@ -92,11 +106,14 @@ impl<'a> Watch<'a> {
         self.sources.push(source);
     }
 
-    /// Those that are ready, in the order in which they were added.
+    /// Those that are ready, in the order in which they were added. Neighbours with one source count as one.
     pub fn wait(mut self, longest: Option<Span>) -> Vec<Source> {
         let timeout = longest.map(|span| PollTimeout::try_from(span.0).unwrap_or(PollTimeout::MAX));
         let _ = poll(&mut self.descriptors, timeout);
         let ready = self.descriptors.iter().map(|descriptor| descriptor.any() != Some(false));
-        self.sources.into_iter().zip(ready).filter_map(|(source, ready)| ready.then_some(source)).collect()
+        let mut sources: Vec<Source> =
+            self.sources.into_iter().zip(ready).filter_map(|(source, ready)| ready.then_some(source)).collect();
+        sources.dedup();
+        sources
     }
 }

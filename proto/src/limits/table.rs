@@ -32,8 +32,8 @@ pub(super) fn max_bytes(field: &Field) -> Option<usize> {
         | "UpdateReservationRequest.nodes"
         | "UpdateReservationRequest.users"
         | "UpdateReservationRequest.accounts" => Some(MAX_LIST_BYTES),
-        "ToNode.input" | "RankAbort.cause" => Some(PIECE_BYTES),
-        "Fence.data" | "Fetch.data" => None,
+        "ToNode.input" | "RankAbort.cause" | "Lookup.key" => Some(PIECE_BYTES),
+        "Fence.data" | "Fetch.data" | "Lookup.everything" => None,
         _ => matches!(field.kind, Kind::Text).then_some(MAX_TEXT_BYTES),
     }
 }

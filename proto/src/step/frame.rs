@@ -7,12 +7,14 @@ use prost::Message;
 /// This limit leaves room for the PMI data of a very large step.
 pub const MAX_FRAME_BYTES: usize = 256 << 20;
 pub const HEADER_BYTES: usize = 4;
+/// Room for a seal's tag, which would otherwise double a large buffer.
+const TRAILER_BYTES: usize = 16;
 /// The room that a buffer keeps after a large frame has passed through it.
-pub const KEPT_BYTES: usize = 512 << 10;
+pub const KEPT_BYTES: usize = 1 << 20;
 
 pub fn encode(message: &impl Message, out: &mut Vec<u8>) {
     let length = message.encoded_len();
-    out.reserve(HEADER_BYTES + length);
+    out.reserve(HEADER_BYTES + length + TRAILER_BYTES);
     out.extend((length as u32).to_le_bytes());
     // A vector grows, so it cannot lack the room.
     let _ = message.encode(out);

@@ -2,6 +2,7 @@
 
 pub mod frame;
 pub mod layout;
+pub mod pairs;
 pub mod seal;
 
 use muster_model::{Attempt, JobId, RunKey};
@@ -10,7 +11,7 @@ use crate::pb;
 
 /// The version of `step.proto`. Each side serves every version up to its own.
 pub const VERSION: u32 = 1;
-/// The most input or output that one frame carries.
+/// The most input that one frame carries.
 pub const PIECE_BYTES: usize = 64 << 10;
 /// The pieces of input that `srun` may send before a node has passed them on.
 pub const INPUT_WINDOW: usize = 16;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bytes::Bytes;
 use prost::Message;
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
@@ -78,6 +79,13 @@ impl Cipher {
 
     pub fn open<M: Message + Default>(&mut self, content: &mut [u8]) -> io::Result<M> {
         frame::decode(self.decrypt(content)?)
+    }
+
+    /// As [`Self::open`], but fields of the type `Bytes` share the frame's memory.
+    pub fn open_shared<M: Message + Default>(&mut self, mut content: Vec<u8>) -> io::Result<M> {
+        let length = self.decrypt(&mut content)?.len();
+        content.truncate(length);
+        M::decode(Bytes::from(content)).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 
     pub fn decrypt<'a>(&mut self, content: &'a mut [u8]) -> io::Result<&'a [u8]> {

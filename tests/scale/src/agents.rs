@@ -1,22 +1,24 @@
-//! Many agents in one process: the real logic on real connections, with scripts that only take time.
+//! Many agents in one process: the real logic on real connections, with scripts that only take time and simulated steps.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use muster_agent_logic::{Action, Input, Node};
+use muster_agent_logic::{Action, Input, Launch, Node};
 use muster_model::{Span, Timestamp};
 use muster_proto::pb;
 use muster_proto::pb::agents_client::AgentsClient;
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
+use muster_proto::step::wire_key;
 use muster_proto::tls::{self, Identity};
 use muster_sim::dice::Dice;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Endpoint;
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, until};
+use crate::supervisor::Trial;
 
 /// As the real agent's longest pause between two tries.
 const REDIAL_MILLIS: u64 = 1000;
@@ -28,14 +30,20 @@ pub struct Tally {
     /// Nodes on which a run has started.
     pub started: AtomicU64,
     pub scripts_ended: AtomicU64,
+    /// When a node last started a run.
+    pub last_start: Mutex<Option<Instant>>,
+    /// What the next step does.
+    trial: Mutex<Option<Arc<Trial>>>,
 }
 
 pub struct Fleet {
     pub tally: Arc<Tally>,
+    nodes: u32,
     _runtime: tokio::runtime::Runtime,
 }
 
 struct Agent {
+    name: String,
     logic: Node,
     origin: Instant,
     cpus: u32,
@@ -58,17 +66,29 @@ impl Fleet {
         };
         let endpoints: Vec<Endpoint> = (1..=nodes).map(endpoint).collect::<Result<_, _>>()?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        for (number, endpoint) in endpoints.into_iter().enumerate() {
-            runtime.spawn(serve(endpoint, Dice::new(number as u64), cpus, script_time, tally.clone()));
+        for (number, endpoint) in (1..).zip(endpoints) {
+            runtime.spawn(serve(endpoint, number, cpus, script_time, tally.clone()));
         }
-        Ok(Self { tally, _runtime: runtime })
+        Ok(Self { tally, nodes, _runtime: runtime })
+    }
+
+    /// Waits until all have registered, and the controller has done what follows from that, like giving out witnesses.
+    pub fn settle(&self, daemon: &Daemon) -> anyhow::Result<()> {
+        until("the agents", || self.tally.registered.load(Relaxed) >= self.nodes.into())?;
+        daemon.await_rest()
+    }
+
+    pub fn expect(&self, trial: Arc<Trial>) {
+        *self.tally.trial.lock().unwrap_or_else(PoisonError::into_inner) = Some(trial);
     }
 }
 
-async fn serve(endpoint: Endpoint, mut dice: Dice, cpus: u32, script_time: Duration, tally: Arc<Tally>) {
+async fn serve(endpoint: Endpoint, number: u64, cpus: u32, script_time: Duration, tally: Arc<Tally>) {
     let (inputs, mut inbox) = unbounded_channel();
     let logic = Node::new(Timestamp(0), Span::from_secs(120), pb::Lease::default(), None);
-    let mut agent = Agent { logic, origin: Instant::now(), cpus, script_time, tally, inputs };
+    let mut dice = Dice::new(number);
+    let mut agent =
+        Agent { name: format!("n{number}"), logic, origin: Instant::now(), cpus, script_time, tally, inputs };
     loop {
         let (reports, outgoing) = unbounded_channel();
         let _ = reports.send(pb::Report { report: Some(Report::Greeting(pb::Empty {})) });
@@ -103,6 +123,20 @@ async fn serve(endpoint: Endpoint, mut dice: Dice, cpus: u32, script_time: Durat
 }
 
 impl Agent {
+    fn supervise(&self, launch: Launch) {
+        let trial = self.tally.trial.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let Some((trial, step)) = trial.zip(launch.step) else { return };
+        let order = pb::Supervise { run: wire_key(launch.run), node: self.name.clone(), ..Default::default() };
+        let inputs = self.inputs.clone();
+        let origin = self.origin;
+        tokio::spawn(async move {
+            trial.supervise(&order, &step).await;
+            let result = Some(pb::StepResult { step: step.step, ..Default::default() });
+            let outcome = pb::StepOutcome { result, ended_at: origin.elapsed().as_millis() as i64, fault: None };
+            inputs.send(Input::StepEnded(launch.run, outcome)).is_ok()
+        });
+    }
+
     fn handle(&mut self, first: Input) -> Vec<Report> {
         let now = Timestamp(self.origin.elapsed().as_millis() as i64);
         let mut inputs = vec![first];
@@ -131,8 +165,10 @@ impl Agent {
                     Action::Prepare(run, _) => inputs.push(Input::Prepared(run, Ok(pb::Identity::default()))),
                     Action::Clear(run, _) => inputs.push(Input::Cleared(run, None)),
                     Action::Record(_, muster_agent_logic::Entry::Clock(_)) => {
-                        _ = self.tally.started.fetch_add(1, Relaxed)
+                        self.tally.started.fetch_add(1, Relaxed);
+                        *self.tally.last_start.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
                     }
+                    Action::Launch(launch) if launch.step.is_some() => self.supervise(launch),
                     Action::Launch(launch) => {
                         let inputs = self.inputs.clone();
                         let tally = self.tally.clone();

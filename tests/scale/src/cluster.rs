@@ -52,6 +52,8 @@ pub fn run() -> anyhow::Result<()> {
         until("the agents", || tally.registered.load(Relaxed) >= all)
     })?;
 
+    // Giving out witnesses goes on for a second or two, and is no part of a gang's start.
+    daemon.await_rest()?;
     while_probing(&shell, &mut times, "a gang of 2,048 nodes started after", || {
         shell.run(&["sbatch", "--nodes", &NODES.to_string(), "--exclusive", "--wrap", "true"])?;
         until("the gang", || tally.started.load(Relaxed) >= all)

@@ -6,6 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use muster_proto::tls::ClusterKey;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+const REST: Duration = Duration::from_millis(500);
 
 pub struct Daemon {
     pub folder: tempfile::TempDir,
@@ -59,6 +63,19 @@ impl Daemon {
         Ok(began.elapsed())
     }
 
+    pub fn processor_time(&self) -> anyhow::Result<Duration> {
+        Ok(clock_getcpuclockid(Pid::from_raw(self.pid().cast_signed()))?.now()?.into())
+    }
+
+    /// Until it has had next to nothing to do for a while.
+    pub fn await_rest(&self) -> anyhow::Result<()> {
+        until("the controller to rest", || {
+            let before = self.processor_time();
+            std::thread::sleep(REST);
+            before.and_then(|before| Ok(self.processor_time()? - before)).is_ok_and(|used| used < REST / 10)
+        })
+    }
+
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             let _ = (process.kill(), process.wait());
@@ -73,9 +90,14 @@ impl Drop for Daemon {
 }
 
 impl Shell {
+    pub fn command(&self, words: &[&str]) -> anyhow::Result<Command> {
+        let mut command = Command::new(program("muster")?);
+        command.args(words).env("MUSTER_SOCKET", &self.0).stdin(Stdio::null());
+        Ok(command)
+    }
+
     pub fn run(&self, words: &[&str]) -> anyhow::Result<String> {
-        let output =
-            Command::new(program("muster")?).args(words).env("MUSTER_SOCKET", &self.0).stdin(Stdio::null()).output()?;
+        let output = self.command(words)?.output()?;
         anyhow::ensure!(
             output.status.success(),
             "{} failed: {}",

@@ -1,4 +1,4 @@
-//! Benchmarks at large sizes: `scale [arrays|cluster|core|history|growth]...`. They report, and assert no speed.
+//! Benchmarks at large sizes: `scale [arrays|cluster|core|history|growth|steps]...`. They report, and assert no speed.
 //!
 //! `musterctld` and `muster` are taken from `$MUSTER_BIN`, else from beside this program.
 
@@ -7,6 +7,8 @@ mod alone;
 mod cluster;
 mod daemon;
 mod history;
+mod steps;
+mod supervisor;
 
 use std::time::Duration;
 
@@ -21,15 +23,16 @@ fn main() -> anyhow::Result<()> {
     }
     let (_, most_files) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let benchmarks: [(&str, Benchmark); 5] = [
+    let benchmarks: [(&str, Benchmark); 6] = [
         ("core", alone::million),
         ("arrays", alone::joined_arrays),
         ("growth", alone::growth),
         ("cluster", cluster::run),
+        ("steps", steps::run),
         ("history", history::run),
     ];
     if let Some(unknown) = asked.iter().find(|name| !benchmarks.iter().any(|(known, _)| known == name)) {
-        anyhow::bail!("{unknown} is not one of arrays, cluster, core, history and growth");
+        anyhow::bail!("{unknown} is not one of arrays, cluster, core, history, growth and steps");
     }
     for (name, run) in
         benchmarks.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name))

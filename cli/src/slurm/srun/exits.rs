@@ -64,7 +64,8 @@ impl Exits {
     }
 }
 
-fn tasks(ranks: Vec<u32>) -> String {
+/// `task 3`, or `tasks 0-2,7`.
+pub fn tasks(ranks: Vec<u32>) -> String {
     format!("task{} {}", if ranks.len() == 1 { "" } else { "s" }, ranks.into_iter().collect::<Indices>())
 }
 

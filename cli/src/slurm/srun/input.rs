@@ -21,6 +21,8 @@ const RETRY: Duration = Duration::from_millis(100);
 pub struct Input {
     /// For each supervisor that takes input, the pieces that it has yet to pass on.
     behind: BTreeMap<usize, usize>,
+    /// How many of them can take no further piece.
+    full: usize,
     /// Each message lets the reader read once.
     reader: mpsc::Sender<()>,
     reading: bool,
@@ -46,7 +48,8 @@ impl Input {
             let started = std::thread::Builder::new().spawn(move || read(&file, is_named, requests, events));
             started.map_err(|cause| Failure::new(format!("cannot start a thread: {cause}")))?;
         }
-        let mut input = Self { behind: fed().map(|task| (task.supervisor, 0)).collect(), reader, reading: false };
+        let mut input =
+            Self { behind: fed().map(|task| (task.supervisor, 0)).collect(), full: 0, reader, reading: false };
         input.read_on();
         Ok(input)
     }
@@ -56,23 +59,27 @@ impl Input {
         self.reading = false;
         for pieces in self.behind.values_mut() {
             *pieces += 1;
+            self.full += usize::from(*pieces == INPUT_WINDOW);
         }
         self.read_on();
         self.behind.keys().copied().collect()
     }
 
     pub fn taken(&mut self, supervisor: usize) {
-        self.behind.entry(supervisor).and_modify(|pieces| *pieces = pieces.saturating_sub(1));
+        if let Some(pieces) = self.behind.get_mut(&supervisor) {
+            self.full -= usize::from(*pieces == INPUT_WINDOW);
+            *pieces = pieces.saturating_sub(1);
+        }
         self.read_on();
     }
 
     pub fn leave_out(&mut self, supervisor: usize) {
-        self.behind.remove(&supervisor);
+        self.full -= usize::from(self.behind.remove(&supervisor) == Some(INPUT_WINDOW));
         self.read_on();
     }
 
     fn read_on(&mut self) {
-        if !self.reading && self.behind.values().max().is_some_and(|&pieces| pieces < INPUT_WINDOW) {
+        if !self.reading && self.full == 0 && !self.behind.is_empty() {
             self.reading = true;
             let _ = self.reader.send(());
         }

@@ -11,6 +11,7 @@ mod input;
 mod multiprog;
 mod nodes;
 mod output;
+mod pairs;
 mod plan;
 mod request;
 mod routes;
@@ -148,6 +149,7 @@ async fn run_step(
         true => waiting::interruptibly(waiting::on_a_thread(make_plan), job, signals).await?,
         false => make_plan()?,
     };
+    nodes::check_open_files(plan.supervisors.len()).map_err(refused)?;
     let prolog = run_hook(whole.prolog.as_deref(), &plan, whole, "prolog_srun");
     waiting::interruptibly(
         async {

@@ -19,7 +19,10 @@ use super::plan::Plan;
 use super::routes::Route;
 use crate::output::clean;
 
-const PIECES_IN_HAND: usize = 32;
+/// What may wait for the writer. A piece counts as at least a 4,096th of it, and at most all.
+const BYTES_IN_HAND: usize = 1 << 20;
+/// Pieces that are waiting are written together, up to this size.
+const BATCH_BYTES: usize = 64 << 10;
 
 enum Item {
     Piece(pb::TaskOutput, OwnedSemaphorePermit),
@@ -52,20 +55,21 @@ impl Output {
         }
         let label_width = (label && !plan.terminal).then(|| plan.tasks.len().saturating_sub(1).to_string().len());
         let (items, queue) = mpsc::channel();
-        let writer = Writer { sinks, sink_of, own_errors, label_width, events };
+        let writer = Writer { sinks, sink_of, own_errors, label_width, events, batch: Vec::new(), batch_sink: 0 };
         std::thread::Builder::new()
             .spawn(move || writer.run(queue))
             .map_err(|cause| Failure::new(format!("cannot start a thread: {cause}")))?;
         // A raw terminal does not go back to the margin by itself.
         Ok(Self {
             items,
-            room: Arc::new(Semaphore::new(PIECES_IN_HAND)),
+            room: Arc::new(Semaphore::new(BYTES_IN_HAND)),
             line_end: if plan.terminal { "\r\n" } else { "\n" },
         })
     }
 
     pub async fn write(&self, piece: pb::TaskOutput) {
-        if let Ok(permit) = self.room.clone().acquire_owned().await {
+        let bytes = piece.data.len().clamp(BYTES_IN_HAND / 4096, BYTES_IN_HAND);
+        if let Ok(permit) = self.room.clone().acquire_many_owned(bytes as u32).await {
             let _ = self.items.send(Item::Piece(piece, permit));
         }
     }
@@ -116,29 +120,19 @@ struct Writer {
     own_errors: usize,
     label_width: Option<usize>,
     events: Events,
+    /// Text for one sink, not yet written. Sinks may be one terminal, so it goes before any other's.
+    batch: Vec<u8>,
+    batch_sink: usize,
 }
 
 impl Writer {
     fn run(mut self, queue: mpsc::Receiver<Item>) {
-        for item in queue {
+        while let Some(item) = self.next(&queue) {
             match item {
-                Item::Piece(piece, _room) => {
-                    let Some(sink) =
-                        self.sink_of.get(piece.rank as usize).and_then(|sinks| sinks[usize::from(piece.error)])
-                    else {
-                        continue;
-                    };
-                    match self.label_width {
-                        Some(width) => {
-                            let text = labelled(&piece, width, &mut self.sinks[sink].mid_line);
-                            self.write(sink, &text);
-                        }
-                        None => self.write(sink, &piece.data),
-                    }
-                }
+                Item::Piece(piece, _room) => self.add_piece(&piece),
                 Item::Line(line) => {
                     self.finish_line(self.own_errors);
-                    self.write(self.own_errors, line.as_bytes());
+                    self.add(self.own_errors, line.as_bytes());
                 }
                 Item::End => break,
             }
@@ -146,38 +140,89 @@ impl Writer {
         for sink in 0..self.sinks.len() {
             self.finish_line(sink);
         }
+        self.flush();
         self.events.send(Event::Flushed);
+    }
+
+    /// Nothing is held back while the writer waits.
+    fn next(&mut self, queue: &mpsc::Receiver<Item>) -> Option<Item> {
+        let waiting = queue.try_recv().ok();
+        if waiting.is_none() || self.batch.len() >= BATCH_BYTES {
+            self.flush();
+        }
+        waiting.or_else(|| queue.recv().ok())
+    }
+
+    fn add_piece(&mut self, piece: &pb::TaskOutput) {
+        let sink = self.sink_of.get(piece.rank as usize).and_then(|sinks| sinks[usize::from(piece.error)]);
+        match (sink, self.label_width) {
+            (Some(sink), Some(width)) => {
+                self.turn_to(sink);
+                label(piece, width, &mut self.sinks[sink].mid_line, &mut self.batch);
+            }
+            (Some(sink), None) => self.add(sink, &piece.data),
+            (None, _) => {}
+        }
     }
 
     fn finish_line(&mut self, sink: usize) {
         if self.sinks[sink].mid_line.take().is_some() {
-            self.write(sink, b"\n");
+            self.add(sink, b"\n");
         }
     }
 
-    fn write(&mut self, sink: usize, bytes: &[u8]) {
-        if let Some(Err(cause)) = self.sinks[sink].file.as_ref().map(|file| write_patiently(file, bytes)) {
-            self.sinks[sink].file = None;
-            self.events.send(Event::OutputFailed(cause));
+    fn add(&mut self, sink: usize, bytes: &[u8]) {
+        self.turn_to(sink);
+        if bytes.len() < BATCH_BYTES / 4 {
+            self.batch.extend(bytes);
+        } else {
+            self.flush();
+            self.sinks[sink].write(bytes, &self.events);
+        }
+    }
+
+    fn turn_to(&mut self, sink: usize) {
+        if sink != self.batch_sink {
+            self.flush();
+            self.batch_sink = sink;
+        }
+    }
+
+    fn flush(&mut self) {
+        self.sinks[self.batch_sink].write(&self.batch, &self.events);
+        self.batch.clear();
+    }
+}
+
+impl Sink {
+    fn write(&mut self, bytes: &[u8], events: &Events) {
+        if let Some(Err(cause)) = self.file.as_ref().map(|file| write_patiently(file, bytes)) {
+            self.file = None;
+            events.send(Event::OutputFailed(cause));
         }
     }
 }
 
 /// A line that another rank left unfinished is ended first, so that no text stands under the wrong label.
-fn labelled(piece: &pb::TaskOutput, width: usize, mid_line: &mut Option<u32>) -> Vec<u8> {
+fn label(piece: &pb::TaskOutput, width: usize, mid_line: &mut Option<u32>, text: &mut Vec<u8>) {
     let label = format!("{:width$}: ", piece.rank);
-    let mut text = Vec::with_capacity(2 * piece.data.len());
     if mid_line.take_if(|rank| *rank != piece.rank).is_some() {
         text.push(b'\n');
     }
-    for line in piece.data.split_inclusive(|&byte| byte == b'\n') {
-        if mid_line.is_none() {
-            text.extend(label.as_bytes());
+    let mut start = 0;
+    for end in memchr::memchr_iter(b'\n', &piece.data) {
+        if mid_line.take().is_none() {
+            text.extend_from_slice(label.as_bytes());
         }
-        text.extend(line);
-        *mid_line = (!line.ends_with(b"\n")).then_some(piece.rank);
+        text.extend_from_slice(&piece.data[start..=end]);
+        start = end + 1;
     }
-    text
+    if start < piece.data.len() {
+        if mid_line.replace(piece.rank).is_none() {
+            text.extend_from_slice(label.as_bytes());
+        }
+        text.extend_from_slice(&piece.data[start..]);
+    }
 }
 
 /// Whoever shares the descriptor may have made it non-blocking.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use bytes::Bytes;
 use muster_model::pattern::{Array, Fields};
-use muster_model::{JobId, StepId, hostlist};
+use muster_model::{JobId, Memory, StepId, hostlist};
 use muster_proto::limits::{self, Excess, MAX_LAUNCH_BYTES};
 use muster_proto::pb;
 use muster_proto::step::layout;
@@ -22,11 +22,16 @@ use super::routes::{Route, routes};
 use super::{binding, multiprog};
 use crate::{names, output};
 
+const PMIX_BROADCAST_VARIABLE: &str = "MUSTER_PMIX_BROADCAST_LIMIT";
+/// About a second of a 10 Gb/s link.
+const PMIX_BROADCAST_LIMIT: Memory = Memory(1024);
+
 /// Which of MPI's start-up protocols the tasks are offered.
 #[derive(Debug, Clone, Copy)]
 pub struct Protocols {
     pmi: bool,
     pmix: bool,
+    pmix_broadcast_limit: Memory,
 }
 
 impl Protocols {
@@ -40,7 +45,11 @@ impl Protocols {
             pmix if pmix == "pmix" || pmix.starts_with("pmix_v") => (false, true),
             other => return Err(Failure::new(format!("Invalid MPI type '{other}', --mpi=list for acceptable types"))),
         };
-        Ok(Self { pmi, pmix })
+        let limit = std::env::var(PMIX_BROADCAST_VARIABLE).ok().filter(|text| !text.trim().is_empty());
+        let limit = limit.map_or(Ok(PMIX_BROADCAST_LIMIT), |text| text.trim().parse());
+        let pmix_broadcast_limit =
+            limit.map_err(|cause| Failure::new(format!("{PMIX_BROADCAST_VARIABLE}: {cause}")))?;
+        Ok(Self { pmi, pmix, pmix_broadcast_limit })
     }
 }
 
@@ -67,6 +76,8 @@ pub struct Plan {
     /// By rank.
     pub tasks: Vec<Task>,
     pub terminal: bool,
+    /// The first fence of PMIx is withheld if its copies would add up to more.
+    pub pmix_broadcast_limit: Memory,
     /// For each part, what its nodes have in common.
     launches: Vec<pb::TaskLaunch>,
 }
@@ -87,6 +98,7 @@ impl Plan {
             supervisors: Vec::new(),
             tasks: Vec::new(),
             terminal: asks_for_terminal && std::io::stdin().is_terminal(),
+            pmix_broadcast_limit: protocols.pmix_broadcast_limit,
             launches: Vec::new(),
         };
         if asks_for_terminal && !plan.terminal {
@@ -169,7 +181,7 @@ impl Plan {
         Ok(())
     }
 
-    fn world(&self, Protocols { pmi, pmix }: Protocols) -> Result<Option<pb::World>> {
+    fn world(&self, Protocols { pmi, pmix, .. }: Protocols) -> Result<Option<pb::World>> {
         let secret = u128::from_le_bytes(seal::nonce().map_err(Failure::new)?);
         Ok((pmi || pmix).then(|| pb::World {
             name: format!("muster.{}.{secret:032x}", self.name),

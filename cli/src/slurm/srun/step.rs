@@ -18,8 +18,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::event::{Event, Events};
-use super::exits::Exits;
-use super::fences::Fences;
+use super::exits::{self, Exits};
+use super::fences::{Complete, Fences};
 use super::input::Input;
 use super::nodes::{self, Connection, Outbox};
 use super::output::Output;
@@ -37,6 +37,8 @@ const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
 const REPORT_DELAY: Duration = Duration::from_millis(50);
 /// After a node has fenced itself. Were the batch script to go on at once, it would fail instead of being requeued.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Between two looks at the timers and the signals.
+const EVENTS_AT_ONCE: usize = 256;
 const FAILURE: pb::ExitStatus = pb::ExitStatus { code: 1, signal: 0 };
 
 #[derive(Debug, Clone, Copy)]
@@ -79,10 +81,11 @@ pub async fn run(
     let mut step = Step::new(plan, options, kill_wait, sender.clone(), input, output);
     let _terminal = plan.terminal.then(|| signals.follow_window().map(|()| RawTerminal::enter())).transpose()?;
     let door = tokio::spawn(nodes::accept(listener, sender));
+    let mut arrived = Vec::new();
     while !step.unfinished.is_empty() || step.timers.contains_key(&Timer::Verdict) {
         let next = step.timers.iter().min_by_key(|(_, at)| **at).map(|(&timer, &at)| (timer, at));
         tokio::select! {
-            Some(event) = events.recv() => step.happen(event),
+            _ = events.recv_many(&mut arrived, EVENTS_AT_ONCE) => for event in arrived.drain(..) { step.happen(event) },
             signal = signals.next() => if !options.ignored_signals.contains(&(signal as i32)) { step.signalled(signal) },
             news = job.over(), if !step.job_is_over => step.job_ended(&news),
             Some(timer) = async { let (timer, at) = next?; sleep_until(at).await; Some(timer) } => step.ring(timer),
@@ -117,12 +120,15 @@ struct Step<'a> {
     /// The supervisors that have not called yet, by job and node.
     expected: HashMap<(u32, String), (usize, Outbox)>,
     unfinished: BTreeMap<usize, mpsc::UnboundedSender<Arc<pb::ToNode>>>,
+    on_node: HashMap<&'a str, Vec<usize>>,
     timers: BTreeMap<Timer, Instant>,
     exits: Exits,
     fences: Fences,
     /// The status of the failure that ended the step, which those of the tasks killed for it do not replace.
     verdict: Option<pb::ExitStatus>,
     stopping: bool,
+    /// Each node may give a reason to stop, and all are told only of the first, and of the first that cannot wait.
+    sent_stop: Option<pb::StopStep>,
     /// A node has said that the step is being ended from outside.
     aborted: bool,
     cancelled: bool,
@@ -141,10 +147,12 @@ impl<'a> Step<'a> {
     ) -> Self {
         let mut expected = HashMap::new();
         let mut unfinished = BTreeMap::new();
+        let mut on_node: HashMap<&str, Vec<usize>> = HashMap::new();
         for (index, supervisor) in plan.supervisors.iter().enumerate() {
             let (sender, outbox) = mpsc::unbounded_channel();
             expected.insert((supervisor.job, supervisor.node.clone()), (index, outbox));
             unfinished.insert(index, sender);
+            on_node.entry(&supervisor.node).or_default().push(index);
         }
         Self {
             plan,
@@ -155,11 +163,13 @@ impl<'a> Step<'a> {
             events,
             expected,
             unfinished,
+            on_node,
             timers: [(Timer::Launch, Instant::now() + LAUNCH_TIMEOUT)].into(),
             exits: Exits::default(),
             fences: Fences::default(),
             verdict: None,
             stopping: false,
+            sent_stop: None,
             aborted: false,
             cancelled: false,
             job_is_over: false,
@@ -191,11 +201,7 @@ impl<'a> Step<'a> {
                 let supervisors = self.input.distribute();
                 self.send(supervisors, Down::Input(piece));
             }
-            Event::InputFailed(cause) => {
-                self.error(&format!("cannot read the tasks' input: {cause}"));
-                self.verdict.get_or_insert(FAILURE);
-                self.stop(false, true);
-            }
+            Event::InputFailed(cause) => self.give_up(&format!("cannot read the tasks' input: {cause}")),
             Event::OutputFailed(cause) => self.output_failed(&cause),
             Event::Closed(..) | Event::Flushed => {}
         }
@@ -221,9 +227,14 @@ impl<'a> Step<'a> {
             Up::Abort(abort) => self.fail(abort.rank, &abort.cause, pb::ExitStatus { code: abort.code, signal: 0 }),
             Up::Waiting(_) => self.fences.note_waiting(),
             Up::Joined(_) => self.fences.note_joined(),
-            Up::Fence(fence) => {
-                if let Some((fence, supervisors)) = self.fences.enter(self.plan, supervisor, fence) {
-                    self.send(supervisors, Down::Fence(fence));
+            Up::Fence(fence) => match self.fences.enter(self.plan, supervisor, fence) {
+                Ok(Some(Complete { fence, supervisors })) => self.send(supervisors, Down::Fence(fence)),
+                Ok(None) => {}
+                Err(cause) => self.give_up(&cause),
+            },
+            Up::Lookup(lookup) => {
+                if let Some(answer) = self.fences.pairs.answer(supervisor, lookup) {
+                    self.send_shared([supervisor], &answer);
                 }
             }
             Up::Fetch(fetch) => self.route(supervisor, fetch),
@@ -235,9 +246,10 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn route(&self, from: usize, fetch: pb::Fetch) {
+    fn route(&mut self, from: usize, fetch: pb::Fetch) {
         /// PMIx's status for "not found".
         const NOT_FOUND: i32 = -46;
+        self.fences.note_fetch();
         let owner = self
             .plan
             .tasks
@@ -272,21 +284,15 @@ impl<'a> Step<'a> {
     fn ending(&mut self, supervisor: usize, end: &pb::RunEnd) {
         let failed =
             hostlist::expand(&end.detail).ok().filter(|_| end.ending() == Ending::NodeFailure).unwrap_or_default();
-        let lost: Vec<usize> = self
-            .unfinished
-            .keys()
-            .copied()
-            .filter(|&lost| lost != supervisor && failed.contains(&self.plan.supervisors[lost].node))
-            .collect();
+        let on_failed = failed.iter().filter_map(|node| self.on_node.get(node.as_str())).flatten();
+        let lost: Vec<usize> = on_failed.copied().filter(|&lost| lost != supervisor).collect();
         if !std::mem::replace(&mut self.aborted, true) && !self.cancelled {
             self.note(&format!(
                 "Job step aborted: Waiting up to {} seconds for job step to finish.",
                 (self.kill_wait + LAST_WORD).as_secs()
             ));
         }
-        if !lost.is_empty() {
-            self.lose(&lost, "the node has failed");
-        }
+        self.lose(&lost, "the node has failed");
         if end.ending() == Ending::Stale && !self.job_is_over {
             self.error(&format!("{}: {}", self.plan.supervisors[supervisor].node, end.detail));
             self.set_timer(Timer::Verdict, VERDICT_TIMEOUT);
@@ -348,7 +354,8 @@ impl<'a> Step<'a> {
                 }
             }
             Timer::Launch => {
-                let silent: Vec<usize> = self.expected.drain().map(|(_, (supervisor, _))| supervisor).collect();
+                let mut silent: Vec<usize> = self.expected.drain().map(|(_, (supervisor, _))| supervisor).collect();
+                silent.sort_unstable();
                 self.lose(&silent, "no call came; can the node reach this host, at the ports in srun_ports?");
             }
             Timer::Stragglers => {
@@ -379,6 +386,13 @@ impl<'a> Step<'a> {
         self.stop(false, false);
     }
 
+    /// Ends the step for a cause that is no one rank's.
+    fn give_up(&mut self, cause: &str) {
+        self.error(cause);
+        self.verdict.get_or_insert(FAILURE);
+        self.stop(false, true);
+    }
+
     /// Ends the step because of one rank.
     fn fail(&mut self, rank: u32, cause: &str, status: pb::ExitStatus) {
         if !self.stopping && !self.cancelled {
@@ -390,21 +404,20 @@ impl<'a> Step<'a> {
     }
 
     fn lose(&mut self, supervisors: &[usize], cause: &str) {
-        let nodes = supervisors
-            .iter()
-            .filter(|supervisor| self.unfinished.contains_key(supervisor))
-            .map(|&supervisor| &self.plan.supervisors[supervisor].node);
-        let nodes = hostlist::compress(nodes);
-        if !nodes.is_empty() {
-            let ranks: muster_model::Indices =
-                supervisors.iter().flat_map(|&supervisor| &self.plan.supervisors[supervisor].ranks).copied().collect();
-            self.error(&format!("{nodes}: tasks {ranks} are lost: {cause}"));
-            for &supervisor in supervisors {
-                self.finish(supervisor);
-            }
-            self.exits.raise(FAILURE);
-            self.stop(false, false);
+        let lost: Vec<usize> = supervisors.iter().copied().filter(|lost| self.unfinished.contains_key(lost)).collect();
+        if lost.is_empty() {
+            return;
         }
+        let nodes = hostlist::compress(lost.iter().map(|&supervisor| &self.plan.supervisors[supervisor].node));
+        let ranks: Vec<u32> =
+            lost.iter().flat_map(|&supervisor| &self.plan.supervisors[supervisor].ranks).copied().collect();
+        let verb = if ranks.len() == 1 { "is" } else { "are" };
+        self.error(&format!("{nodes}: {} {verb} lost: {cause}", exits::tasks(ranks)));
+        for supervisor in lost {
+            self.finish(supervisor);
+        }
+        self.exits.raise(FAILURE);
+        self.stop(false, false);
     }
 
     fn finish(&mut self, supervisor: usize) {
@@ -417,7 +430,10 @@ impl<'a> Step<'a> {
             self.ring(Timer::Report);
             self.note(&format!("Terminating StepId={}", self.plan.name));
         }
-        self.send_all(Down::Stop(pb::StopStep { at_once, failed }));
+        if self.sent_stop.is_none_or(|sent| at_once && !sent.at_once) {
+            let stop = *self.sent_stop.insert(pb::StopStep { at_once, failed });
+            self.send_all(Down::Stop(stop));
+        }
         self.expect_end(if at_once { Duration::ZERO } else { self.kill_wait });
     }
 
@@ -435,7 +451,10 @@ impl<'a> Step<'a> {
     }
 
     fn send(&self, supervisors: impl IntoIterator<Item = usize>, message: Down) {
-        let message = Arc::new(pb::ToNode { message: Some(message) });
+        self.send_shared(supervisors, &Arc::new(pb::ToNode { message: Some(message) }));
+    }
+
+    fn send_shared(&self, supervisors: impl IntoIterator<Item = usize>, message: &Arc<pb::ToNode>) {
         for sender in supervisors.into_iter().filter_map(|supervisor| self.unfinished.get(&supervisor)) {
             let _ = sender.send(message.clone());
         }

@@ -7,6 +7,7 @@ mod caller;
 mod mapping;
 mod programs;
 mod server;
+mod store;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -23,7 +24,7 @@ use muster_proto::step::{FOR_INDEPENDENT_TASKS, layout};
 use muster_slurm::variables::Environment;
 use nix::poll::PollFlags;
 
-use self::programs::{Member, Programs};
+pub use self::programs::{Member, Programs};
 use crate::channel::{Channel, Source, Watch};
 use crate::process::spec::PMI_FD;
 use crate::process::sys::describe;
@@ -96,7 +97,10 @@ impl Service {
     }
 
     pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
-        for (&id, Connection { channel, .. }) in &self.connections {
+        for (&id, Connection { channel, member, .. }) in &self.connections {
+            if member.is_some_and(|member| self.programs.is_in_lookup(member)) {
+                continue;
+            }
             // A task that does not read its answers is not heard.
             let interest = if channel.outbox.is_empty() { PollFlags::POLLIN } else { PollFlags::POLLOUT };
             watch.add(Source::Pmi(id), channel, interest);
@@ -133,13 +137,17 @@ impl Service {
     }
 
     pub fn on_ready(&mut self, id: usize, messages: &mut Vec<ToSrun>) {
-        if !self.serve(id, messages)
-            && let Some(Connection { member: Some(member), .. }) = self.connections.remove(&id)
-        {
+        if !self.serve(id, messages) {
+            self.close(id);
+        }
+        self.answer();
+    }
+
+    fn close(&mut self, id: usize) {
+        if let Some(Connection { member: Some(member), .. }) = self.connections.remove(&id) {
             self.by_member.remove(&member);
             self.programs.leave(member);
         }
-        self.answer();
     }
 
     /// Returns whether the connection stays open.
@@ -178,13 +186,28 @@ impl Service {
         }
     }
 
-    /// A fence is with srun.
-    pub fn is_fencing(&self) -> bool {
-        self.programs.is_fencing()
+    pub fn expects_pairs(&self) -> bool {
+        self.programs.expects_pairs()
     }
 
-    pub fn fence_done(&mut self, data: &[u8]) -> io::Result<()> {
-        self.programs.fence_done(data).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
+    pub fn fence_done(&mut self, fence: &pb::Fence) -> io::Result<()> {
+        self.programs.fence_done(fence).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
+        self.answer();
+        Ok(())
+    }
+
+    pub fn lookup_done(&mut self, lookup: &pb::Lookup, messages: &mut Vec<ToSrun>) -> io::Result<()> {
+        self.programs.lookup_done(lookup).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
+        let answered: Vec<Member> = self.programs.answers.iter().map(|(member, _)| *member).collect();
+        // Requests that came behind the get have been read already.
+        for member in answered {
+            if let Some(&id) = self.by_member.get(&member)
+                && let Some(connection) = self.connections.get_mut(&id)
+                && !self.programs.receive(member, connection.channel.inbox.buffer(), messages)
+            {
+                self.close(id);
+            }
+        }
         self.answer();
         Ok(())
     }

@@ -6,9 +6,10 @@ use std::ops::RangeInclusive;
 
 use muster_proto::pb::to_srun::Message as ToSrun;
 use muster_proto::pb::{self, RankStage};
-use muster_proto::step::layout;
+use muster_proto::step::{layout, pairs};
 
 use super::server::Server;
+use super::store::Untaken;
 use super::{MAX_NODE_BYTES, abort, overlapped};
 
 /// How many programs one task may be ahead of another. Real ones wait for each other at the first fence.
@@ -36,7 +37,9 @@ pub struct Programs {
     tasks: Vec<Task>,
     /// The programs whose fences are with srun, oldest first.
     fencing: VecDeque<u64>,
-    /// What the running programs may have had from fences, together.
+    /// srun has withheld the data of a fence.
+    has_withheld: bool,
+    /// What the running programs may have had from srun, together.
     max_fenced_bytes: usize,
     pub answers: Vec<(Member, Vec<u8>)>,
 }
@@ -64,6 +67,7 @@ impl Programs {
             running: BTreeMap::new(),
             tasks: vec![Task::default(); ranks.len()],
             fencing: VecDeque::new(),
+            has_withheld: false,
             max_fenced_bytes,
             answers: Vec::new(),
         }
@@ -120,18 +124,39 @@ impl Programs {
         is_open
     }
 
-    pub fn is_fencing(&self) -> bool {
-        !self.fencing.is_empty()
+    /// The next message from srun may have all the nodes' pairs.
+    pub fn expects_pairs(&self) -> bool {
+        !self.fencing.is_empty() || self.has_withheld
     }
 
-    pub fn fence_done(&mut self, data: &[u8]) -> Result<(), String> {
+    /// The member is heard again once srun has answered.
+    pub fn is_in_lookup(&self, member: Member) -> bool {
+        self.running.get(&member.program).is_some_and(|program| program.server.is_in_lookup(member.task))
+    }
+
+    pub fn fence_done(&mut self, fence: &pb::Fence) -> Result<(), String> {
         let Some(number) = self.fencing.pop_front() else { return Ok(()) };
-        let held: usize = self.running.values().map(|program| program.server.fenced_bytes()).sum();
+        self.has_withheld |= fence.withheld;
+        self.pass_on(number, |server, most_bytes| server.fence_done(fence, most_bytes))
+    }
+
+    pub fn lookup_done(&mut self, lookup: &pb::Lookup) -> Result<(), String> {
+        self.pass_on(lookup.program, |server, most_bytes| server.lookup_done(lookup, most_bytes))
+    }
+
+    /// Gives a program pairs from srun, with the room that the others leave it.
+    fn pass_on(
+        &mut self,
+        number: u64,
+        give: impl FnOnce(&mut Server, usize) -> Result<(), Untaken>,
+    ) -> Result<(), String> {
+        let others = self.running.iter().filter(|(other, _)| **other != number);
+        let held: usize = others.map(|(_, program)| program.server.received_bytes()).sum();
         let Some(program) = self.running.get_mut(&number) else { return Ok(()) };
-        if !program.server.take_pairs(data, self.max_fenced_bytes.saturating_sub(held))? {
-            return Err(format!("the step's ranks have put more than {} MiB by PMI", self.max_fenced_bytes >> 20));
-        }
-        program.server.leave_fence();
+        give(&mut program.server, self.max_fenced_bytes.saturating_sub(held)).map_err(|cause| match cause {
+            Untaken::NoRoom => pairs::too_much(self.max_fenced_bytes),
+            Untaken::Malformed => "a fence has data that no rank can have put".into(),
+        })?;
         self.collect_answers(number);
         Ok(())
     }

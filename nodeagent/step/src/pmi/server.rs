@@ -1,37 +1,36 @@
 //! What PMI requests mean. It has no I/O: bytes come in, and answers and messages for srun go out.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use muster_proto::pb::to_srun::Message as ToSrun;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::layout;
-use prost::Message as _;
+use muster_proto::step::pairs::{MAX_VALUE_BYTES, counted_bytes};
 
 use super::MAX_NODE_BYTES;
 use super::mapping::process_mapping;
+use super::store::{Store, Untaken};
 use super::wire::{self, Message, Version, quoted};
 
-/// What each pair counts for its bookkeeping.
-const ENTRY_BYTES: usize = 128;
-const MAX_VALUE_BYTES: usize = 4096;
 /// What one burst of requests may be answered with. A real client waits for each answer.
 const MAX_ANSWER_BYTES: usize = 128 << 10;
-/// Field 1 of `PmiPairs`, with a length.
-const PAIR_TAG: u8 = 0x0a;
 const MAPPING: &[u8] = b"PMI_process_mapping";
 
 pub struct Server {
     name: String,
+    program: u64,
     layout: Vec<pb::RankRun>,
+    mapping: OnceCell<Option<String>>,
     size: u32,
     application: u32,
     clients: Vec<Client>,
-    store: HashMap<Vec<u8>, Vec<u8>>,
+    clients_in_fence: usize,
+    store: Store,
     node_store: HashMap<Vec<u8>, Vec<u8>>,
-    /// Put here since the last fence.
-    fresh: pb::PmiPairs,
+    /// The keys that srun has been asked for, and the tasks that wait for each.
+    lookups: HashMap<Vec<u8>, Vec<usize>>,
     put_bytes: usize,
-    fenced_bytes: usize,
     /// For the task at each position.
     pub answers: Vec<(usize, Vec<u8>)>,
 }
@@ -44,26 +43,36 @@ struct Client {
     in_fence: Option<Message>,
     /// A node attribute that it waits for, and the start of its answer.
     awaits: Option<(Vec<u8>, Message)>,
+    /// The start of the answer to a get that is with srun. Its later requests wait, to be answered in order.
+    in_lookup: Option<Message>,
 }
 
 impl Server {
     pub fn new(world: &pb::World, ranks: &[u32], program: u64) -> Self {
-        let client =
-            |&rank| Client { rank, version: Version::One, stage: RankStage::Silent, in_fence: None, awaits: None };
+        let client = |&rank| Client {
+            rank,
+            version: Version::One,
+            stage: RankStage::Silent,
+            in_fence: None,
+            awaits: None,
+            in_lookup: None,
+        };
         Self {
             name: match program {
                 0 => public_name(world).into(),
                 later => format!("{}.{later}", public_name(world)),
             },
+            program,
             layout: world.layout.clone(),
+            mapping: OnceCell::new(),
             size: layout::size(&world.layout).unwrap_or(0),
             application: world.application,
             clients: ranks.iter().map(client).collect(),
-            store: HashMap::new(),
+            clients_in_fence: 0,
+            store: Store::default(),
             node_store: HashMap::new(),
-            fresh: pb::PmiPairs::default(),
+            lookups: HashMap::new(),
             put_bytes: 0,
-            fenced_bytes: 0,
             answers: Vec::new(),
         }
     }
@@ -72,8 +81,12 @@ impl Server {
         self.put_bytes
     }
 
-    pub fn fenced_bytes(&self) -> usize {
-        self.fenced_bytes
+    pub fn received_bytes(&self) -> usize {
+        self.store.received_bytes()
+    }
+
+    pub fn is_in_lookup(&self, task: usize) -> bool {
+        self.clients[task].in_lookup.is_some()
     }
 
     fn size(&self) -> usize {
@@ -96,7 +109,8 @@ impl Server {
         let broke = |cause| super::abort(rank, format!("broke the PMI protocol: {cause}"));
         let failure = loop {
             let earlier_answers = self.answers.len();
-            match wire::parse(&bytes[taken..], self.clients[task].version) {
+            let unread = if self.is_in_lookup(task) { &[] } else { &bytes[taken..] };
+            match wire::parse(unread, self.clients[task].version) {
                 Ok(None) => {
                     bytes.drain(..taken);
                     return true;
@@ -163,7 +177,6 @@ impl Server {
         messages: &mut Vec<ToSrun>,
     ) -> Result<Option<Message>, String> {
         let done = |name| Message::new(name).with("rc", "0");
-        let refused = |name| Message::new(name).with("rc", "1").with("msg", "not_available");
         Ok(Some(match command {
             b"get_maxes" => {
                 done("maxes").with("kvsname_max", "256").with("keylen_max", "64").with("vallen_max", "1024")
@@ -172,10 +185,7 @@ impl Server {
             b"get_universe_size" => done("universe_size").with("size", self.size().to_string()),
             b"get_my_kvsname" => done("my_kvsname").with("kvsname", &self.name),
             b"put" => self.put(request).map(|()| done("put_result"))?,
-            b"get" => match self.get(field(request, "key")?) {
-                Some(value) => done("get_result").with("value", value),
-                None => refused("get_result"),
-            },
+            b"get" => return Ok(self.get(task, field(request, "key")?, done("get_result"), messages)),
             b"barrier_in" => return self.enter_fence(task, done("barrier_out"), messages).map(|()| None),
             b"finalize" => self.finalise(task, done("finalize_ack")),
             b"publish_name" => refused("publish_result"),
@@ -206,16 +216,16 @@ impl Server {
             }
             b"job-getid" => done.with("jobid", &self.name),
             b"kvs-put" => self.put(request).map(|()| done)?,
-            b"kvs-get" => found(done, self.get(field(request, "key")?)),
+            b"kvs-get" => return Ok(self.get(task, field(request, "key")?, done, messages)),
             b"kvs-fence" => return self.enter_fence(task, done, messages).map(|()| None),
             b"info-getjobattr" => match field(request, "key")? {
-                b"universeSize" => found(done, Some(self.size().to_string().into())),
-                key => found(done, self.get(key).filter(|_| key == MAPPING)),
+                b"universeSize" => found(done, Some(self.size().to_string().as_bytes())),
+                key => found(done, self.value(key).filter(|_| key == MAPPING)),
             },
             b"info-putnodeattr" => self.put_on_node(request).map(|()| done)?,
             b"info-getnodeattr" => {
                 let key = field(request, "key")?;
-                let value = self.node_store.get(key).cloned();
+                let value = self.node_store.get(key).map(Vec::as_slice);
                 if value.is_none() && request.get("wait").is_some_and(|wait| wait.eq_ignore_ascii_case(b"TRUE")) {
                     self.clients[task].awaits = Some((key.into(), done));
                     return Ok(None);
@@ -229,17 +239,51 @@ impl Server {
         }))
     }
 
-    fn get(&mut self, key: &[u8]) -> Option<Vec<u8>> {
-        if key == MAPPING && !self.store.contains_key(key) {
-            self.store.insert(key.into(), process_mapping(&self.layout)?.into());
+    fn value(&self, key: &[u8]) -> Option<&[u8]> {
+        match self.store.get(key) {
+            None if key == MAPPING => {
+                self.mapping.get_or_init(|| process_mapping(&self.layout)).as_deref().map(str::as_bytes)
+            }
+            value => value,
         }
-        self.store.get(key).cloned()
+    }
+
+    /// `None` if the answer has to come from srun.
+    fn get(&mut self, task: usize, key: &[u8], done: Message, messages: &mut Vec<ToSrun>) -> Option<Message> {
+        let value = self.value(key);
+        if value.is_some() || !self.store.is_partial() {
+            return Some(got(self.clients[task].version, done, value));
+        }
+        self.clients[task].in_lookup = Some(done);
+        let waiting = self.lookups.entry(key.into()).or_default();
+        if waiting.is_empty() {
+            messages.push(ToSrun::Lookup(pb::Lookup { program: self.program, key: key.into(), ..Default::default() }));
+        }
+        waiting.push(task);
+        None
+    }
+
+    /// `most_bytes` is the limit on all that the program has from srun.
+    pub fn lookup_done(&mut self, lookup: &pb::Lookup, most_bytes: usize) -> Result<(), Untaken> {
+        let answered: Vec<(Vec<u8>, Vec<usize>)> = match lookup.everything {
+            Some(_) => self.lookups.drain().collect(),
+            None => self.lookups.remove_entry(&lookup.key).into_iter().collect(),
+        };
+        self.store.lookup_done(lookup, most_bytes)?;
+        for (key, tasks) in answered {
+            for task in tasks {
+                let client = &mut self.clients[task];
+                if let Some(done) = client.in_lookup.take() {
+                    self.answers.push((task, got(client.version, done, self.store.get(&key)).encode(client.version)));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn put(&mut self, request: &Message) -> Result<(), String> {
         let pair = self.admit(request)?;
-        self.store.insert(pair.key.clone(), pair.value.clone());
-        self.fresh.pairs.push(pair);
+        self.store.put(pair);
         Ok(())
     }
 
@@ -247,7 +291,7 @@ impl Server {
         let pair = self.admit(request)?;
         for (task, client) in self.clients.iter_mut().enumerate() {
             if let Some((_, answer)) = client.awaits.take_if(|(key, _)| *key == pair.key) {
-                self.answers.push((task, found(answer, Some(pair.value.clone())).encode(Version::Two)));
+                self.answers.push((task, found(answer, Some(&pair.value)).encode(Version::Two)));
             }
         }
         self.node_store.insert(pair.key, pair.value);
@@ -256,7 +300,7 @@ impl Server {
 
     fn admit(&mut self, request: &Message) -> Result<pb::PmiPair, String> {
         let pair = pb::PmiPair { key: field(request, "key")?.into(), value: field(request, "value")?.into() };
-        self.put_bytes += counted_bytes(&pair);
+        self.put_bytes += counted_bytes(&pair.key, &pair.value);
         if pair.value.len() > MAX_VALUE_BYTES {
             return Err(format!("a value is longer than {MAX_VALUE_BYTES} bytes"));
         }
@@ -270,38 +314,25 @@ impl Server {
         if self.clients[task].in_fence.replace(answer).is_some() {
             return Err("it entered a fence twice".into());
         }
-        match self.clients.iter().filter(|client| client.in_fence.is_some()).count() {
-            all if all == self.clients.len() => {
-                messages.push(ToSrun::Fence(pb::Fence {
-                    data: std::mem::take(&mut self.fresh).encode_to_vec(),
-                    ..Default::default()
-                }));
-            }
-            1 => messages.push(ToSrun::Waiting(pb::Empty {})),
-            _ => {}
+        self.clients_in_fence += 1;
+        if self.clients_in_fence == self.clients.len() {
+            let data = self.store.take_unsent();
+            messages.push(ToSrun::Fence(pb::Fence { data, program: Some(self.program), ..Default::default() }));
+        } else if self.clients_in_fence == 1 {
+            messages.push(ToSrun::Waiting(pb::Empty {}));
         }
         Ok(())
     }
 
-    /// `data` is every node's pairs, one after the other. Returns false if they need more than `room` bytes.
-    pub fn take_pairs(&mut self, mut data: &[u8], mut room: usize) -> Result<bool, String> {
-        // One at a time, since a list of empty pairs takes 24 times its size.
-        while let Some(&tag) = data.split_off_first() {
-            let pair = pb::PmiPair::decode_length_delimited(&mut data).ok();
-            let pair = pair.filter(|pair| tag == PAIR_TAG && pair.value.len() <= MAX_VALUE_BYTES);
-            let pair = pair.ok_or("a fence has data that no rank can have put")?;
-            let bytes = counted_bytes(&pair);
-            if bytes > room {
-                return Ok(false);
-            }
-            room -= bytes;
-            self.fenced_bytes += bytes;
-            self.store.insert(pair.key, pair.value);
-        }
-        Ok(true)
+    /// `most_bytes` is the limit on all that the program has from srun.
+    pub fn fence_done(&mut self, fence: &pb::Fence, most_bytes: usize) -> Result<(), Untaken> {
+        self.store.fence_done(fence, most_bytes)?;
+        self.leave_fence();
+        Ok(())
     }
 
     pub fn leave_fence(&mut self) {
+        self.clients_in_fence = 0;
         for (task, client) in self.clients.iter_mut().enumerate() {
             if let Some(answer) = client.in_fence.take() {
                 self.answers.push((task, answer.encode(client.version)));
@@ -322,15 +353,24 @@ pub fn public_name(world: &pb::World) -> &str {
     world.name.rsplit_once('.').map_or("", |(public, _)| public)
 }
 
-fn counted_bytes(pair: &pb::PmiPair) -> usize {
-    pair.key.len() + pair.value.len() + ENTRY_BYTES
-}
-
 fn field<'a>(request: &'a Message, key: &str) -> Result<&'a [u8], String> {
     request.get(key).ok_or_else(|| format!("a message has no {key}"))
 }
 
-fn found(answer: Message, value: Option<Vec<u8>>) -> Message {
+fn refused(command: &str) -> Message {
+    Message::new(command).with("rc", "1").with("msg", "not_available")
+}
+
+/// The answer to a get. `done` is how that of a success begins.
+fn got(version: Version, done: Message, value: Option<&[u8]>) -> Message {
+    match (version, value) {
+        (Version::One, Some(value)) => done.with("value", value),
+        (Version::One, None) => refused("get_result"),
+        (Version::Two, _) => found(done, value),
+    }
+}
+
+fn found(answer: Message, value: Option<&[u8]>) -> Message {
     match value {
         Some(value) => answer.with("found", "TRUE").with("value", value),
         None => answer.with("found", "FALSE"),

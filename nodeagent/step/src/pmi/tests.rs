@@ -31,13 +31,61 @@ fn a_fence_carries_what_was_put_to_the_other_node() {
     let [ToSrun::Fence(fence)] = &messages[..] else { panic!("{messages:?}") };
 
     say(&mut second, 0, "cmd=init pmi_version=1\ncmd=barrier_in\n");
-    assert_eq!(second.take_pairs(&fence.data, 1000), Ok(true));
-    second.leave_fence();
+    assert!(second.fence_done(fence, 1000).is_ok());
     let (_, answers) = say(&mut second, 0, "cmd=get key=k\ncmd=get key=missing\n");
     assert_eq!(
         answers,
         "cmd=barrier_out rc=0\ncmd=get_result rc=0 value=two words\ncmd=get_result rc=1 msg=not_available\n"
     );
+}
+
+/// Both ranks have put a key and left a withheld fence.
+fn after_a_withheld_fence() -> Server {
+    let mut server = server(&[0, 1]);
+    for task in [0, 1] {
+        say(&mut server, task, &format!("cmd=init pmi_version=1\ncmd=put key=own{task} value=v\ncmd=barrier_in\n"));
+    }
+    assert!(server.fence_done(&pb::Fence { withheld: true, ..Default::default() }, 1000).is_ok());
+    server.answers.clear();
+    server
+}
+
+fn lookup(key: &str) -> pb::Lookup {
+    pb::Lookup { key: key.into(), ..Default::default() }
+}
+
+#[test]
+fn a_node_looks_a_key_up_once_and_again_after_the_next_withheld_fence() {
+    let mut server = after_a_withheld_fence();
+    let got = |value: &str| format!("cmd=get_result rc=0 value={value}\n");
+    assert_eq!(say(&mut server, 0, "cmd=get key=own1\n"), (vec![], got("v")));
+    for value in ["old", "new"] {
+        assert_eq!(say(&mut server, 0, "cmd=get key=k\n"), (vec![ToSrun::Lookup(lookup("k"))], "".into()));
+        assert_eq!(say(&mut server, 1, "cmd=get key=k\n"), (vec![], "".into()));
+        assert!(server.lookup_done(&pb::Lookup { value: Some(value.into()), ..lookup("k") }, 1000).is_ok());
+        assert_eq!(say(&mut server, 0, "cmd=get key=k\n"), (vec![], got(value).repeat(3)));
+        for task in [0, 1] {
+            say(&mut server, task, "cmd=barrier_in\n");
+        }
+        assert!(server.fence_done(&pb::Fence { withheld: true, ..Default::default() }, 1000).is_ok());
+        server.answers.clear();
+    }
+}
+
+#[test]
+fn everything_answers_all_lookups_and_keeps_what_was_put_since() {
+    let mut server = after_a_withheld_fence();
+    say(&mut server, 0, "cmd=put key=own0 value=newer\ncmd=get key=k\n");
+    say(&mut server, 1, "cmd=get key=missing\n");
+    let pairs = ["own0", "k"].map(|key| pb::PmiPair { key: key.into(), value: "v".into() }).into();
+    let everything = Some(pb::PmiPairs { pairs }.encode_to_vec());
+    assert!(server.lookup_done(&pb::Lookup { everything, ..Default::default() }, 1000).is_ok());
+    server.answers.sort();
+    let (messages, answers) = say(&mut server, 0, "cmd=get key=own0\ncmd=get key=other\n");
+    let refusal = "rc=1 msg=not_available";
+    let expected =
+        ["rc=0 value=v", refusal, "rc=0 value=newer", refusal].map(|rest| format!("cmd=get_result {rest}\n"));
+    assert_eq!((messages, answers), (vec![], expected.concat()));
 }
 
 #[test]
@@ -123,7 +171,7 @@ fn fences_bring_no_more_than_the_steps_nodes_can_have_put() {
     let mut programs = programs(&[0, 1], &[0]);
     let fence = |programs: &mut Programs, data: &[u8]| {
         begin(programs, 0, "cmd=barrier_in\ncmd=finalize\n");
-        programs.fence_done(data)
+        programs.fence_done(&pb::Fence { data: data.into(), ..Default::default() })
     };
     assert!(fence(&mut programs, &pairs(1, 5000)).unwrap_err().contains("no rank can have put"));
     // Even an empty pair has a cost, and all programs share the limit.

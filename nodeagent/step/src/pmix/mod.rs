@@ -242,7 +242,7 @@ impl Service {
 
     pub fn pass_on(&mut self, message: Message, max_unread_bytes: usize) -> io::Result<()> {
         match &mut self.link {
-            Some(link) if link.outbox.len() > max_unread_bytes => {
+            Some(link) if link.unsent_bytes() > max_unread_bytes => {
                 return Err(io::Error::new(io::ErrorKind::InvalidData, "the PMIx server does not read its data"));
             }
             Some(link) => link.send(&pb::PmixMessage { message: Some(message) }),

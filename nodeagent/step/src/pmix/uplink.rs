@@ -42,7 +42,7 @@ pub fn send(message: Message) {
 
 pub fn fence(ranks: Vec<u32>, data: Vec<u8>, reply: Reply) {
     state().fences.push((ranks.clone(), reply));
-    send(Message::Fence(pb::Fence { pmix: true, ranks, data }));
+    send(Message::Fence(pb::Fence { pmix: true, ranks, data, ..Default::default() }));
 }
 
 pub fn take_fence(ranks: &[u32]) -> Option<Reply> {

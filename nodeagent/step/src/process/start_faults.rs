@@ -32,8 +32,8 @@ impl StartFaults {
 
     pub fn take(&self) -> Vec<pb::Fault> {
         let mut bytes = Vec::new();
-        // It stops with an error when the pipe is empty.
-        let _ = (&self.reader).read_to_end(&mut bytes);
+        // It stops with an error when the pipe is empty. A bare file would first be asked for its size and position.
+        let _ = (&self.reader).take(u64::MAX).read_to_end(&mut bytes);
         let entries = bytes.split(|&byte| byte == 0).filter_map(<[u8]>::split_first);
         let kind = |letter| if letter == b'n' { FaultKind::Node } else { FaultKind::User };
         entries.map(|(&letter, text)| fault(kind(letter), String::from_utf8_lossy(text))).collect()

@@ -1,7 +1,7 @@
 //! The tasks of a step on this node, with all that they have started.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
@@ -32,18 +32,14 @@ struct Task {
     peak: Peak,
 }
 
-impl Task {
-    fn new(rank: u32, pid: Pid, program: Option<Program>) -> Self {
-        Self { rank, pid: Some(pid), exited: false, program, epilogs_run: 0, peak: Peak::default() }
-    }
-}
-
 pub struct Tasks<'a> {
     pub setup: Rc<StepSetup>,
     cgroup: Option<Cgroup>,
     helper_cgroup: Option<Cgroup>,
     pub start_faults: &'a StartFaults,
     tasks: Vec<Task>,
+    /// The position of the task that has each process.
+    by_pid: HashMap<Pid, usize>,
     /// A helper, which gets none of the step's signals.
     pub spared: Option<Pid>,
     /// Of the processes that have been reaped.
@@ -65,6 +61,7 @@ impl<'a> Tasks<'a> {
             helper_cgroup: None,
             start_faults,
             tasks: Vec::new(),
+            by_pid: HashMap::new(),
             spared: None,
             used: pb::Usage::default(),
             suspended: false,
@@ -92,7 +89,7 @@ impl<'a> Tasks<'a> {
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(self.tasks.len()));
         let kept = (!self.setup.epilogs.is_empty()).then(|| program.clone());
         let spec = LaunchSpec { setup: self.setup.clone(), program, cgroup, streams, controlling_terminal, pmi };
-        self.tasks.push(Task::new(rank, spawn(spec, self.start_faults)?, kept));
+        self.add(rank, spawn(spec, self.start_faults)?, kept);
         Ok(())
     }
 
@@ -104,8 +101,20 @@ impl<'a> Tasks<'a> {
             Some(unforked) => self.unforked.insert((unforked, script)).0.pid,
             None => self.fork_script(script)?,
         };
-        self.tasks.push(Task::new(0, pid, kept));
+        self.add(0, pid, kept);
         Ok(())
+    }
+
+    fn add(&mut self, rank: u32, pid: Pid, program: Option<Program>) {
+        self.tasks.push(Task { rank, pid: None, exited: false, program, epilogs_run: 0, peak: Peak::default() });
+        self.set_process(self.tasks.len() - 1, Some(pid));
+    }
+
+    fn set_process(&mut self, index: usize, pid: Option<Pid>) {
+        if let Some(last) = std::mem::replace(&mut self.tasks[index].pid, pid) {
+            self.by_pid.remove(&last);
+        }
+        self.by_pid.extend(pid.map(|pid| (pid, index)));
     }
 
     fn fork_script(&self, Script { program, input, output, errors, truncate, .. }: Script) -> io::Result<Pid> {
@@ -160,7 +169,7 @@ impl<'a> Tasks<'a> {
                 sys::Waited::NoChildren => return Reaped { tasks, processes_left: false },
             };
             if let Some(pid) = self.fork_script_after_all(child.pid) {
-                self.tasks[0].pid = Some(pid);
+                self.set_process(0, Some(pid));
                 continue;
             }
             let is_helper = self.spared.take_if(|pid| *pid == child.pid).is_some();
@@ -172,7 +181,7 @@ impl<'a> Tasks<'a> {
             self.used.system_micros += child.usage.system_micros;
             self.used.read_bytes += child.usage.read_bytes;
             self.used.written_bytes += child.usage.written_bytes;
-            let Some(index) = self.tasks.iter().position(|task| task.pid == Some(child.pid)) else { continue };
+            let Some(&index) = self.by_pid.get(&child.pid) else { continue };
             let task = &mut self.tasks[index];
             if !std::mem::replace(&mut task.exited, true) {
                 task.peak.note_exit(child.usage.max_rss_bytes);
@@ -185,7 +194,8 @@ impl<'a> Tasks<'a> {
                 };
                 tasks.push(EndedTask { index, exit });
             }
-            self.tasks[index].pid = self.start_next_epilog(index);
+            let epilog = self.start_next_epilog(index);
+            self.set_process(index, epilog);
         }
     }
 
@@ -211,7 +221,7 @@ impl<'a> Tasks<'a> {
 
     /// Every task has ended, and so have its epilogs.
     pub fn are_over(&self) -> bool {
-        self.tasks.iter().all(|task| task.pid.is_none())
+        self.by_pid.is_empty()
     }
 
     pub fn any_running(&self) -> bool {
@@ -277,7 +287,8 @@ impl<'a> Tasks<'a> {
             let bytes: u64 = branch.iter().map(|process| process.held_bytes).sum();
             total += bytes;
             let is_only = self.tasks.len() == 1;
-            if let Some(task) = self.tasks.iter_mut().find(|task| is_only || task.pid == Some(child)) {
+            if let Some(&index) = self.by_pid.get(&child).or(is_only.then_some(&0)) {
+                let task = &mut self.tasks[index];
                 task.peak.note_mapped(branch.iter().map(|process| process.mapped_bytes).max().unwrap_or(0));
                 if self.cgroup.is_none() {
                     task.peak.note_sample(if is_only { total } else { bytes });

@@ -13,7 +13,7 @@ use muster_proto::pb::to_srun::Message as ToSrun;
 use muster_proto::pb::{self, RankStage};
 use muster_proto::step::frame::{Inbox, MAX_FRAME_BYTES};
 
-use self::link::Link;
+pub use self::link::Link;
 use self::streams::Streams;
 use crate::channel::{Source, Watch};
 use crate::process::tasks::Tasks;
@@ -111,7 +111,10 @@ impl Session {
             link.channel.inbox = Inbox::default();
         }
         while let Some(message) = link.next(most_bytes)? {
-            if matches!(message, ToNode::Fence(_) | ToNode::Launch(_)) {
+            if matches!(
+                message,
+                ToNode::Fence(_) | ToNode::Launch(_) | ToNode::Lookup(pb::Lookup { everything: Some(_), .. })
+            ) {
                 link.channel.inbox.release();
             }
             match (message, &mut self.pmi, &mut self.pmix) {
@@ -125,7 +128,8 @@ impl Session {
                 (ToNode::Stop(stop), ..) => requests.push(SrunRequest::Stop(stop)),
                 (ToNode::Input(piece), ..) => self.streams.feed(piece, messages)?,
                 (ToNode::Resize(size), ..) => self.streams.resize(size),
-                (ToNode::Fence(fence), Some(pmi), _) if !fence.pmix => pmi.fence_done(&fence.data)?,
+                (ToNode::Fence(fence), Some(pmi), _) if !fence.pmix => pmi.fence_done(&fence)?,
+                (ToNode::Lookup(lookup), Some(pmi), _) => pmi.lookup_done(&lookup, messages)?,
                 (ToNode::Fence(fence), _, Some(pmix)) => {
                     pmix.pass_on(pb::pmix_message::Message::Fence(fence), self.max_mpi_bytes)?
                 }
@@ -139,7 +143,7 @@ impl Session {
     }
 
     fn longest_frame(&self) -> usize {
-        let expects_mpi_data = self.pmi.as_ref().is_some_and(pmi::Service::is_fencing)
+        let expects_mpi_data = self.pmi.as_ref().is_some_and(pmi::Service::expects_pairs)
             || self.pmix.as_ref().is_some_and(pmix::Service::has_host);
         if !self.has_launch {
             MAX_LAUNCH_BYTES + SMALL_FRAME_BYTES
@@ -226,7 +230,7 @@ impl Session {
     pub fn flush(&mut self) -> io::Result<()> {
         self.tell_exits();
         let Some(link) = &mut self.link else { return Ok(()) };
-        if link.channel.outbox.len() > MAX_UNSENT_BYTES {
+        if link.channel.unsent_bytes() > MAX_UNSENT_BYTES {
             self.link = None;
             return Err(io::Error::other("it does not read"));
         }
@@ -248,6 +252,6 @@ impl Session {
     }
 
     fn has_room(&self) -> bool {
-        self.link.as_ref().is_none_or(|link| link.channel.outbox.len() < BACKLOG_BYTES)
+        self.link.as_ref().is_none_or(|link| link.channel.unsent_bytes() < BACKLOG_BYTES)
     }
 }

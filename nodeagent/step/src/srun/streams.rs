@@ -1,6 +1,6 @@
 //! The pipes and terminals between the tasks and srun.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::fchown;
@@ -13,18 +13,27 @@ use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::poll::PollFlags;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd;
+use rustix::buffer::spare_capacity;
 
 use crate::channel::{Source, Watch};
 use crate::process::sys;
 
-/// As many pieces as the largest pipe holds.
-const PIECES_IN_A_PIPE: usize = 16;
+/// The most output that is read at once, and what the pipe of a task that fills its own is made to hold.
+const READ_BYTES: usize = 256 << 10;
+/// Wide pipes count against their maker's allowance, which is small for an agent that is not root.
+const MAX_WIDE_PIPES: usize = 8;
+/// Enough to empty a terminal, or the largest pipe.
+const LAST_READS: usize = 16;
 /// Of all tasks together. Beyond this, a line is passed on in pieces.
 const MAX_UNFINISHED_BYTES: usize = 8 << 20;
 
 pub struct Streams {
     whole_lines: bool,
     outlets: Vec<Outlet>,
+    outlets_of_rank: HashMap<u32, Vec<usize>>,
+    /// All outlets before this one have ended.
+    first_open: usize,
+    wide_pipes: usize,
     /// The outlet after the last that was read. It comes first, so that all get their turn at a slow srun.
     next_outlet: usize,
     /// In the outlets' unfinished lines.
@@ -39,6 +48,7 @@ struct Outlet {
     error: bool,
     /// Absent after its end.
     pipe: Option<OwnedFd>,
+    is_wide: bool,
     unfinished_line: Vec<u8>,
 }
 
@@ -55,6 +65,9 @@ impl Streams {
         Self {
             whole_lines,
             outlets: Vec::new(),
+            outlets_of_rank: HashMap::new(),
+            first_open: 0,
+            wide_pipes: 0,
             next_outlet: 0,
             unfinished_bytes: 0,
             inlets: Vec::new(),
@@ -94,7 +107,9 @@ impl Streams {
     }
 
     fn add_outlet(&mut self, rank: u32, error: bool, pipe: OwnedFd) -> io::Result<()> {
-        self.outlets.push(Outlet { rank, error, pipe: Some(never_blocking(pipe)?), unfinished_line: Vec::new() });
+        let pipe = Some(never_blocking(pipe)?);
+        self.outlets_of_rank.entry(rank).or_default().push(self.outlets.len());
+        self.outlets.push(Outlet { rank, error, pipe, is_wide: false, unfinished_line: Vec::new() });
         Ok(())
     }
 
@@ -121,39 +136,41 @@ impl Streams {
     fn read_piece(&mut self, index: usize, messages: &mut Vec<ToSrun>) -> bool {
         let outlet = &mut self.outlets[index];
         let Some(pipe) = &outlet.pipe else { return false };
-        let mut piece = [0; PIECE_BYTES];
-        let piece = match unistd::read(pipe, &mut piece) {
-            Err(Errno::EAGAIN | Errno::EINTR) => return false,
+        let held = outlet.unfinished_line.len();
+        let mut text = Vec::with_capacity(held + READ_BYTES);
+        text.extend(&outlet.unfinished_line);
+        let count = match rustix::io::read(pipe, spare_capacity(&mut text)) {
+            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => return false,
             // A terminal ends with an error.
             Ok(0) | Err(_) => {
                 outlet.close(messages);
                 return false;
             }
-            Ok(count) => &piece[..count],
+            Ok(count) => count,
         };
-        let would_hold = self.unfinished_bytes + outlet.unfinished_line.len() + piece.len();
-        let complete = match piece.iter().rposition(|&byte| byte == b'\n') {
-            _ if !self.whole_lines || would_hold > MAX_UNFINISHED_BYTES => piece.len(),
-            Some(last) => last + 1,
-            None if outlet.unfinished_line.len() + piece.len() > PIECE_BYTES => piece.len(),
-            None => 0,
-        };
-        if complete > 0 {
-            outlet.unfinished_line.extend(&piece[..complete]);
-            outlet.send(messages);
+        if count >= PIECE_BYTES && !outlet.is_wide && self.wide_pipes < MAX_WIDE_PIPES {
+            // Then the task and its supervisor wake each other less often.
+            let _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
+            outlet.is_wide = true;
+            self.wide_pipes += 1;
         }
-        outlet.unfinished_line.extend(&piece[complete..]);
+        let may_hold = self.whole_lines && self.unfinished_bytes + text.len() <= MAX_UNFINISHED_BYTES;
+        let lines_end = || memchr::memrchr(b'\n', &text[held..]).map_or(0, |last| held + last + 1);
+        let complete = may_hold.then(lines_end).filter(|end| text.len() - end <= PIECE_BYTES).unwrap_or(text.len());
+        outlet.unfinished_line = text[complete..].into();
+        if complete > 0 {
+            text.truncate(complete);
+            messages.push(outlet.output(text));
+        }
         true
     }
 
     /// What a task that has ended left in its pipes. Its children may go on writing, so there is a bound.
     pub fn read_last_output(&mut self, rank: u32, messages: &mut Vec<ToSrun>) {
-        for index in 0..self.outlets.len() {
-            if self.outlets[index].rank == rank {
-                for _ in 0..PIECES_IN_A_PIPE {
-                    if !self.read(index, messages) {
-                        break;
-                    }
+        for index in self.outlets_of_rank.remove(&rank).unwrap_or_default() {
+            for _ in 0..LAST_READS {
+                if !self.read(index, messages) {
+                    break;
                 }
             }
         }
@@ -161,7 +178,9 @@ impl Streams {
 
     /// With no process left: reads one piece, and returns whether there may be more.
     pub fn drain(&mut self, messages: &mut Vec<ToSrun>) -> bool {
-        let Some(index) = self.outlets.iter().position(|outlet| outlet.pipe.is_some()) else { return false };
+        let open = (self.first_open..self.outlets.len()).find(|&index| self.outlets[index].pipe.is_some());
+        let Some(index) = open else { return false };
+        self.first_open = index;
         if !self.read(index, messages) {
             self.unfinished_bytes -= self.outlets[index].unfinished_line.len();
             self.outlets[index].close(messages);
@@ -170,7 +189,7 @@ impl Streams {
     }
 
     pub fn have_ended(&self) -> bool {
-        self.outlets.iter().all(|outlet| outlet.pipe.is_none())
+        self.outlets[self.first_open..].iter().all(|outlet| outlet.pipe.is_none())
     }
 
     pub fn feed(&mut self, piece: Vec<u8>, messages: &mut Vec<ToSrun>) -> io::Result<()> {
@@ -199,15 +218,15 @@ impl Streams {
 }
 
 impl Outlet {
-    fn send(&mut self, messages: &mut Vec<ToSrun>) {
-        let data = std::mem::take(&mut self.unfinished_line);
-        messages.push(ToSrun::Output(pb::TaskOutput { rank: self.rank, error: self.error, data }));
+    fn output(&self, data: Vec<u8>) -> ToSrun {
+        ToSrun::Output(pb::TaskOutput { rank: self.rank, error: self.error, data: data.into() })
     }
 
     fn close(&mut self, messages: &mut Vec<ToSrun>) {
         self.pipe = None;
         if !self.unfinished_line.is_empty() {
-            self.send(messages);
+            let line = std::mem::take(&mut self.unfinished_line);
+            messages.push(self.output(line));
         }
     }
 }
