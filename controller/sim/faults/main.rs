@@ -5,6 +5,7 @@
 //! tasks, the provider and the users are models. For a while things go wrong; then they stop going wrong, and everything
 //! must come right. The promises are checked all along.
 
+mod administrator;
 mod bulk;
 mod checks;
 mod cloud;

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 
-use muster_core::domain::{Association, BAD_DEPENDENCY, Hold, Job, Launcher, Name, Owner, Qos};
-use muster_core::verbs::{AccountEdit, Action, Caller, Change, JobUpdate, ReservationUpdate, StepRequest};
+use muster_core::domain::{BAD_DEPENDENCY, Hold, Job, Launcher, Owner};
+use muster_core::verbs::{Action, Caller, JobUpdate, StepRequest};
 use muster_engine::requests::By;
-use muster_engine::requests::admin::SetLicenseTotal;
 use muster_engine::requests::jobs::{ControlJobs, Submit};
 use muster_engine::requests::lookups::{Looked, WithHistory};
 use muster_engine::requests::steps::{CreateStep, StepAnswer};
@@ -96,9 +95,6 @@ impl World {
         for key in 100..self.dice.between(100, 103).into() {
             self.within(TROUBLE.0, move |world| world.scontrol(key));
         }
-        for _ in 0..self.dice.below(4) {
-            self.within(TROUBLE.0, Self::administer);
-        }
     }
 
     fn invent(&mut self, key: u64) -> pb::SubmitRequest {
@@ -121,6 +117,7 @@ impl World {
         let dependency = (!targets.is_empty()).then(|| format!("{kind}:{}{singleton}", targets.join(":")));
         let first = pb::JobRequest {
             partition: Some(partition.into()),
+            account: dice.one_in(3).then(|| "a".into()),
             min_nodes: (!counts_tasks).then_some(nodes),
             tasks: counts_tasks.then_some(nodes),
             cpus_per_task: Some(dice.between(1, CORES)),
@@ -254,43 +251,6 @@ impl World {
     pub fn control(&mut self, job: pb::JobSelector, action: Action, key: u64) {
         let filter = pb::JobFilter { jobs: vec![job], ..Default::default() };
         self.command(by_root(ControlJobs { filter, action, key }), |_, _| {});
-    }
-
-    /// Changes that bear on no job, and that the store must keep.
-    fn administer(&mut self) {
-        let name: Name = self.dice.pick(&["a", "b"]).unwrap_or_default().into();
-        let association = Association { shares: self.dice.between(1, 9), ..Association::default() };
-        let edits = match self.dice.below(6) {
-            0 => vec![
-                AccountEdit::PutAccount {
-                    name: name.clone(),
-                    description: String::new(),
-                    organization: String::new(),
-                    parent: None,
-                },
-                AccountEdit::PutAssociation { account: name, user: Some("guest".into()), association },
-            ],
-            1 => vec![AccountEdit::DeleteAccount(name)],
-            2 => vec![AccountEdit::PutQos(Qos { name, ..Qos::default() })],
-            3 => vec![AccountEdit::DeleteQos(name)],
-            4 => {
-                return self
-                    .command(by_root(SetLicenseTotal { name: "tool".into(), total: association.shares }), |_, _| {});
-            }
-            _ => {
-                let update = ReservationUpdate {
-                    name: name.to_string(),
-                    start: Some(self.now + Span::from_days(5000)),
-                    duration: Some(Span::from_mins(1)),
-                    nodes: Some("n1".into()),
-                    users: Some("root".into()),
-                    ..ReservationUpdate::default()
-                };
-                let change = if self.dice.one_in(3) { Change::Delete } else { Change::Create };
-                return self.command(by_root((change, update)), |_, _| {});
-            }
-        };
-        self.command(by_root(edits), |_, _| {});
     }
 
     /// A script starts a step on all of its job's nodes, and sometimes a second that must wait for the first. Each keeps

@@ -111,6 +111,7 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
     world.start_controller();
     world.power_on_fixed_hosts();
     world.plan_users();
+    world.plan_administration();
     world.plan_bulk_work();
     world.plan_mischief();
     world.plan_restores();

@@ -1,12 +1,12 @@
 //! From what a turn has changed in the core to the rows that follow it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 use muster_core::domain::{
-    Account, Accounts, Condition, Dependency, Digest, Gates, Job, Labels, Member, Name, Revision, Shape, Status, Step,
+    AccountRow, Condition, Dependency, Digest, Gates, Job, Labels, Member, Revision, Shape, Status, Step,
 };
-use muster_core::state::Site;
+use muster_core::state::{Site, SiteKey};
 use muster_core::{Changes, State};
 use muster_model::{JobId, RunKey, StepId, Timestamp};
 
@@ -22,8 +22,8 @@ impl WriteSet {
             writer.writes.push(Write::PutContent(content_key(digest), body));
         }
         writer.records(state, changes);
-        if let Some(earlier) = &changes.earlier_site {
-            writer.site(earlier, &state.site);
+        for key in &changes.site {
+            writer.site(&state.site, key);
         }
         writer.jobs(state, changes);
         for (id, revision) in changes.revisions.iter().filter(|(id, _)| !changes.dependencies.contains(id)) {
@@ -60,29 +60,6 @@ impl<'a> Writer<'a> {
         });
     }
 
-    fn record_if_changed<T: Storable + PartialEq>(
-        &mut self,
-        kind: Kind,
-        key: Key,
-        before: Option<&T>,
-        now: Option<&T>,
-    ) {
-        if before != now {
-            self.record(kind, key, now);
-        }
-    }
-
-    fn named_records<T: Storable + PartialEq>(
-        &mut self,
-        kind: Kind,
-        before: &BTreeMap<Name, T>,
-        now: &BTreeMap<Name, T>,
-    ) {
-        for name in differing(before, now) {
-            self.record(kind, text(name), now.get(name));
-        }
-    }
-
     fn records(&mut self, state: &State, changes: &Changes) {
         if changes.counters {
             self.record(Kind::Counters, Key::Only, Some(&state.counters));
@@ -109,39 +86,27 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn site(&mut self, before: &Site, now: &Site) {
-        let Site { accounts, reservations, partitions, license_totals, last_configured, restore, spent_tokens } = now;
-        self.accounts(&before.accounts, accounts);
-        self.named_records(Kind::Reservation, &before.reservations, reservations);
-        self.named_records(Kind::Partition, &before.partitions, partitions);
-        self.named_records(Kind::License, &before.license_totals, license_totals);
-        self.named_records(Kind::Token, &before.spent_tokens, spent_tokens);
-        self.record_if_changed(Kind::Configured, Key::Only, before.last_configured.as_ref(), last_configured.as_ref());
-        self.record_if_changed(Kind::Restore, Key::Only, before.restore.as_ref(), restore.as_ref());
+    fn site(&mut self, site: &Site, key: &SiteKey) {
+        let Site { accounts, reservations, partitions, license_totals, last_configured, restore, spent_tokens } = site;
+        match key {
+            SiteKey::Account(key) => self.account_row(accounts.row(key)),
+            SiteKey::Reservation(name) => self.record(Kind::Reservation, text(name), reservations.get(name)),
+            SiteKey::Partition(name) => self.record(Kind::Partition, text(name), partitions.get(name)),
+            SiteKey::LicenseTotal(name) => self.record(Kind::License, text(name), license_totals.get(name)),
+            SiteKey::SpentToken(id) => self.record(Kind::Token, text(id), spent_tokens.get(id)),
+            SiteKey::Restore => self.record(Kind::Restore, Key::Only, restore.as_ref()),
+            SiteKey::LastConfigured => self.record(Kind::Configured, Key::Only, last_configured.as_ref()),
+        }
     }
 
-    fn accounts(&mut self, before: &Accounts, now: &Accounts) {
-        let Accounts { accounts, users, qos } = now;
-        let nobody = BTreeMap::new();
-        for name in differing(&before.accounts, accounts) {
-            let earlier = before.accounts.get(name);
-            let account = accounts.get(name);
-            if earlier.map(Account::to_stored) != account.map(Account::to_stored) {
-                self.record(Kind::Account, text(name), account);
+    fn account_row(&mut self, row: AccountRow) {
+        match row {
+            AccountRow::Account(name, account) => self.record(Kind::Account, text(&name), account.as_ref()),
+            AccountRow::Member(account, user, association) => {
+                self.record(Kind::Association, json_key(&(account, user)), association.as_ref())
             }
-            let members = account.map_or(&nobody, |account| &account.members);
-            for user in differing(earlier.map_or(&nobody, |account| &account.members), members) {
-                self.record(Kind::Association, json_key(&(name, user)), members.get(user));
-            }
-        }
-        self.named_records(Kind::User, &before.users, users);
-        for position in 0..before.qos.len().max(qos.len()) {
-            self.record_if_changed(
-                Kind::Qos,
-                Key::Number(position as u32),
-                before.qos.get(position),
-                qos.get(position),
-            );
+            AccountRow::User(name, user) => self.record(Kind::User, text(&name), user.as_ref()),
+            AccountRow::Qos(number, qos) => self.record(Kind::Qos, Key::Number(number), qos.as_ref()),
         }
     }
 
@@ -240,13 +205,4 @@ fn status(job: &Job, is_live: bool) -> Bytes {
     let gates = Gates { dependency, failed_launch: status.gates.failed_launch.clone(), ..status.gates };
     let member = status.member.clone();
     encode(&Status { gates, member, ticket: status.ticket.clone(), life: status.life.clone(), ..*status })
-}
-
-/// The names that only one of the two has, or under which they have different values.
-fn differing<'a, T: PartialEq>(
-    before: &'a BTreeMap<Name, T>,
-    now: &'a BTreeMap<Name, T>,
-) -> impl Iterator<Item = &'a Name> {
-    let gone = before.keys().filter(|name| !now.contains_key(*name));
-    gone.chain(now.iter().filter(|(name, value)| before.get(*name) != Some(value)).map(|(name, _)| name))
 }

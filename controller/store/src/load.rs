@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use muster_core::Record;
 use muster_core::domain::{
-    Array, ControlId, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Name, NodeId, NodeRecord,
+    AccountRow, Array, ControlId, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Name, NodeId, NodeRecord,
 };
 use muster_core::state::{Consumer, Consumption, Counters, Site};
 use muster_model::{JobId, Timestamp};
@@ -87,7 +87,7 @@ impl Loader {
     fn read_record(&mut self, kind: Kind, row: &Row) -> Result<(), Error> {
         let name = || row.get::<_, String>(1).map(Name::from);
         let site = &mut self.site;
-        let accounts = Arc::make_mut(&mut site.accounts);
+        let accounts = &mut site.accounts;
         match kind {
             Kind::Counters => self.counters = decode_at(row, 2)?,
             Kind::Backup => self.backup_taken = decode_at(row, 2)?,
@@ -103,24 +103,15 @@ impl Loader {
             Kind::Usage => _ = self.usage.insert(decode_at(row, 1)?, decode_at(row, 2)?),
             Kind::Array => _ = self.arrays.insert(JobId(row.get(1)?), decode_at(row, 2)?),
             Kind::Control => self.controls.push((ControlId(row.get(1)?), decode_at(row, 2)?)),
-            Kind::Account => {
-                let account = accounts.accounts.entry(name()?).or_default();
-                let members = std::mem::take(&mut account.members);
-                *account = decode_at(row, 2)?;
-                account.members = members;
-            }
+            Kind::Account => accounts.put(AccountRow::Account(name()?, Some(decode_at(row, 2)?))),
             Kind::Association => {
                 let (account, user): (Name, Name) = serde_json::from_slice(bytes_at(row, 1)?)?;
-                let account = accounts.accounts.get_mut(&account).ok_or_else(|| damaged("an account is missing"))?;
-                account.members.insert(user, decode_at(row, 2)?);
+                accounts.account(&account).ok_or_else(|| damaged("an account is missing"))?;
+                accounts.put(AccountRow::Member(account, user, Some(decode_at(row, 2)?)));
             }
-            Kind::User => _ = accounts.users.insert(name()?, decode_at(row, 2)?),
-            Kind::Qos => {
-                let position = row.get(1)?;
-                accounts.qos.truncate(position);
-                push_at(&mut accounts.qos, position, decode_at(row, 2)?)?;
-            }
-            Kind::Reservation => _ = site.reservations.insert(name()?, decode_at(row, 2)?),
+            Kind::User => accounts.put(AccountRow::User(name()?, Some(decode_at(row, 2)?))),
+            Kind::Qos => accounts.put(AccountRow::Qos(row.get(1)?, Some(decode_at(row, 2)?))),
+            Kind::Reservation => site.reservations.insert(decode_at(row, 2)?),
             Kind::Partition => _ = site.partitions.insert(name()?, decode_at(row, 2)?),
             Kind::License => _ = site.license_totals.insert(name()?, decode_at(row, 2)?),
             Kind::Token => _ = site.spent_tokens.insert(name()?, decode_at(row, 2)?),
@@ -172,7 +163,7 @@ impl Loader {
 /// For records whose key is their position.
 fn push_at<T>(list: &mut Vec<T>, position: usize, item: T) -> Result<(), Error> {
     if position != list.len() {
-        return Err(damaged("a node, group or QOS is missing"));
+        return Err(damaged("a node or a group is missing"));
     }
     list.push(item);
     Ok(())

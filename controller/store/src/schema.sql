@@ -8,7 +8,7 @@
 --   account, user, reservation, host                       its name
 --   partition, license (what scontrol has set)             its name
 --   association                                            ["ACCOUNT","USER"]
---   qos                                                    its place in order of creation
+--   qos                                                    a number, in order of creation
 --   usage                                                  whose it is, as JSON
 --   token (one that is spent)                              its id
 --   counters, configured, restore, backup (when taken)     0

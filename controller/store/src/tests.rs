@@ -45,8 +45,8 @@ fn a_store_of_format_1_opens_whole() {
     assert!(store.content(job(4).labels.script.unwrap()).unwrap().unwrap().ends_with(b"echo after\n"));
     assert_eq!(state.node_named("n2").unwrap().record.drain.as_ref().map(|note| &*note.reason), Some("fan"));
     assert!(state.node_named("burst-1").unwrap().record.rental.is_some());
-    assert_eq!(state.site.accounts.accounts["physics"].own.limits.len(), 1);
-    assert_eq!((state.site.reservations["class"].users.len(), state.counters.last_job), (1, 8));
+    assert_eq!(state.site.accounts.account("physics").unwrap().own.limits.len(), 1);
+    assert_eq!((state.site.reservations.get("class").unwrap().users.len(), state.counters.last_job), (1, 8));
 
     let query = Query { earlier_attempts: true, steps: true, ..Query::default() };
     let history = History::open(&path_in(folder.path())).unwrap();
@@ -88,19 +88,20 @@ fn form<T: Storable>(value: &T) -> Value {
     json!(value.to_stored())
 }
 
-fn forms<T: Storable>(values: &BTreeMap<Name, T>) -> Value {
-    values.iter().map(|(name, value)| (name.to_string(), form(value))).collect()
+fn forms<'a, T: Storable + 'a>(values: impl IntoIterator<Item = (&'a Name, &'a T)>) -> Value {
+    values.into_iter().map(|(name, value)| (name.to_string(), form(value))).collect()
 }
 
 /// Format 1 had the site in one record.
 fn site_in_format_1(site: &muster_core::state::Site) -> Value {
-    let mut accounts = forms(&site.accounts.accounts);
-    for (name, account) in &site.accounts.accounts {
-        accounts[&**name]["members"] = forms(&account.members);
+    let mut accounts = forms(site.accounts.all_accounts());
+    for (name, _) in site.accounts.all_accounts() {
+        accounts[&**name]["members"] = forms(site.accounts.members_of(name));
     }
+    let qos: Value = site.accounts.all_qos().map(form).collect();
     json!({
-        "accounts": { "accounts": accounts, "users": forms(&site.accounts.users), "qos": form(&site.accounts.qos) },
-        "reservations": forms(&site.reservations),
+        "accounts": { "accounts": accounts, "users": forms(site.accounts.all_users()), "qos": qos },
+        "reservations": forms(site.reservations.iter().map(|reservation| (&reservation.name, reservation))),
         "partitions": forms(&site.partitions),
         "license_totals": forms(&site.license_totals),
     })

@@ -74,7 +74,7 @@ pub fn accounts(state: &State) -> pb::Accounts {
         limits: wire_limits(&level.limits),
     };
     let mut all = pb::Accounts { cluster: state.config.cluster.clone(), ..Default::default() };
-    for (name, account) in &own.accounts {
+    for (name, account) in own.all_accounts() {
         let description = account.description.clone();
         let organization = account.organization.clone();
         all.accounts.push(pb::Account {
@@ -84,15 +84,15 @@ pub fn accounts(state: &State) -> pb::Accounts {
             parent: account.parent.as_deref().unwrap_or_default().into(),
         });
         all.associations.push(association(name, "", &account.own));
-        all.associations.extend(account.members.iter().map(|(user, level)| association(name, user, level)));
+        all.associations.extend(own.members_of(name).map(|(user, level)| association(name, user, level)));
     }
     let level = |user: &User| ROLES.iter().find(|(own, _)| *own == user.role).map_or(0, |&(_, wire)| wire.into());
-    all.users.extend(own.users.iter().map(|(name, user)| pb::User {
+    all.users.extend(own.all_users().map(|(name, user)| pb::User {
         name: name.to_string(),
         default_account: user.default_account.to_string(),
         admin: level(user),
     }));
-    all.qos.extend(own.qos.iter().map(|qos| pb::Qos {
+    all.qos.extend(own.all_qos().map(|qos| pb::Qos {
         name: qos.name.to_string(),
         description: qos.description.clone(),
         priority: qos.priority,
@@ -161,7 +161,7 @@ fn preempt_mode(word: &str) -> Result<PreemptMode, Refusal> {
 }
 
 pub fn fair_shares(core: &Core) -> pb::FairShares {
-    let rows = fair_tree::rows(core.state(), core.now());
+    let rows = fair_tree::Inputs::of(core.state(), core.now()).rows();
     let total = rows.first().map_or(0.0, |root| root.core_seconds).max(f64::MIN_POSITIVE);
     let row = |row: &fair_tree::Row| pb::FairShare {
         account: if row.account.is_empty() { ROOT } else { &row.account }.into(),

@@ -40,7 +40,7 @@ pub fn cluster(core: &Core, link: &dyn Fn(NodeId) -> pb::NodeInfo) -> pb::Cluste
         nodes,
         partitions: state.partitions.iter().map(|own| partition(core, own, &positions)).collect(),
         groups: state.groups().iter().filter(is_shown).map(|own| group(core, own, &held)).collect(),
-        reservations: state.site.reservations.values().map(|own| reservation(core, own)).collect(),
+        reservations: state.site.reservations.iter().map(|own| reservation(core, own)).collect(),
         licenses: state.config.licenses.keys().map(license).collect(),
     }
 }
@@ -82,9 +82,7 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
         }),
     });
     let downtime = record.down.as_ref().or(record.drain.as_ref()).or(paused.as_ref());
-    let reserved = || {
-        state.site.reservations.values().filter(|reservation| reservation.is_active(now) && reservation.covers(node.id))
-    };
+    let reserved = || state.site.reservations.overlapping(node.id, now..now + Span(1));
     pb::NodeInfo {
         advice: core.advice_on(node).unwrap_or_default(),
         name: record.name.to_string(),
@@ -105,7 +103,7 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
         down: record.down.is_some() || paused.is_some(),
         drain: record.drain.is_some() || !offer.listed,
         completing: !node.link.strays.is_empty() || jobs().any(|job| job.life().outcome().is_some()),
-        reservation: reserved().next().map(|reservation| reservation.name.to_string()).unwrap_or_default(),
+        reservation: reserved().map(|reservation| &*reservation.name).min().map(String::from).unwrap_or_default(),
         maintenance: reserved().any(|reservation| reservation.maintenance),
         held_for: held_for.map_or(0, |job| job.0),
         reason: downtime

@@ -1,5 +1,7 @@
 //! Nodes set aside for some users for a time.
 
+use std::ops::Range;
+
 use muster_model::{Span, Timestamp};
 
 use super::{Name, NodeId, Shape};
@@ -39,6 +41,21 @@ impl Reservation {
         let period = self.period?;
         let shift = Span(((time - self.end).0 / period.0 + 1).saturating_mul(period.0));
         Some((self.start + shift, self.end + shift))
+    }
+
+    pub fn overlaps(&self, during: &Range<Timestamp>) -> bool {
+        self.occurrence_after(during.start).is_some_and(|(start, _)| start < during.end)
+    }
+
+    /// Whether the two ever have an occurrence at the same time.
+    pub fn ever_meets(&self, other: &Self) -> bool {
+        // Each period is a multiple of the shorter ones. So once both have begun, each occurrence of the one that comes
+        // more seldom meets the same.
+        let is_rarer = other.period.is_some_and(|theirs| self.period.is_none_or(|own| own > theirs));
+        let (rare, frequent) = if is_rarer { (self, other) } else { (other, self) };
+        let first = rare.occurrence_after(frequent.start);
+        let second = first.and_then(|(_, end)| rare.occurrence_after(end));
+        first.into_iter().chain(second).any(|(start, end)| frequent.overlaps(&(start..end)))
     }
 
     pub fn admits(&self, shape: &Shape) -> bool {

@@ -4,12 +4,11 @@
 //! With `Fairshare=parent`, a user has no level of their own and goes first in their account. An account that has it
 //! is passed over: its users and accounts compete with those of the account above.
 
-use std::collections::BTreeMap;
-
 use muster_model::{PARENT_SHARES, Span, Timestamp};
+use rustc_hash::FxHashMap;
 
 use crate::State;
-use crate::domain::{Name, ROOT};
+use crate::domain::{Accounts, Name, ROOT};
 use crate::state::Consumer;
 
 /// An account, or with `user` one of its members.
@@ -29,6 +28,20 @@ pub struct Row {
 }
 
 impl Row {
+    fn new(account: &Name, user: Option<&Name>, depth: u32, shares: u32, core_seconds: f64) -> Self {
+        Self {
+            account: account.clone(),
+            user: user.cloned(),
+            depth,
+            shares,
+            normal_shares: 0.0,
+            effective_usage: 1.0,
+            core_seconds,
+            factor: 0.0,
+            children: Vec::new(),
+        }
+    }
+
     pub fn level(&self) -> f64 {
         match self.shares {
             0 => 0.0,
@@ -103,71 +116,74 @@ impl Row {
     }
 }
 
-/// Depth first. Users who run under no account count as members of the root with one share each.
-pub fn rows(state: &State, now: Timestamp) -> Vec<Row> {
-    let mut below: BTreeMap<&str, Vec<&Name>> = BTreeMap::new();
-    for (name, account) in &state.site.accounts.accounts {
-        below.entry(account.parent.as_deref().unwrap_or_default()).or_default().push(name);
-    }
-    let mut root = account_row(state, now, &below, &ROOT.into(), 0);
-    root.divide();
-    let total = root.members();
-    root.rank(&mut { total }, total);
-    let mut rows = Vec::new();
-    root.flatten(&mut rows);
-    rows
+/// All that the rows follow from. It is quick to take, and the rows can then be worked out off the engine.
+pub struct Inputs {
+    accounts: Accounts,
+    /// Core-seconds, in order of account and user.
+    usage: Vec<(Name, Name, f64)>,
 }
 
-fn account_row(state: &State, now: Timestamp, below: &BTreeMap<&str, Vec<&Name>>, name: &Name, depth: u32) -> Row {
-    let account = &state.site.accounts.accounts[name];
-    let row = |account: &Name, user: Option<&Name>, depth, shares, core_seconds| Row {
-        account: account.clone(),
-        user: user.cloned(),
-        depth,
-        shares,
-        normal_shares: 0.0,
-        effective_usage: 1.0,
-        core_seconds,
-        factor: 0.0,
-        children: Vec::new(),
-    };
-    let member = |account: &Name, user: &Name, shares| {
-        let used = state.consumption.get(&Consumer::Member(account.clone(), user.clone()));
-        row(
-            account,
-            Some(user),
-            depth + 1,
-            shares,
-            used.map_or(0.0, |used| used.core_seconds(now, state.config.scheduling.half_life)),
-        )
-    };
-    let mut children: Vec<Row> = account.members.iter().map(|(user, own)| member(name, user, own.shares)).collect();
-    if depth == 0 {
-        children.extend(state.consumption.keys().filter_map(|consumer| match consumer {
-            Consumer::Member(account, user) if account.is_empty() => Some(member(account, user, 1)),
-            _ => None,
-        }));
+impl Inputs {
+    pub fn of(state: &State, now: Timestamp) -> Self {
+        let half_life = state.config.scheduling.half_life;
+        let usage = state.consumption.iter().filter_map(|(consumer, used)| match consumer {
+            Consumer::Member(account, user) => Some((account.clone(), user.clone(), used.core_seconds(now, half_life))),
+            Consumer::Share(_) => None,
+        });
+        Self { accounts: state.site.accounts.clone(), usage: usage.collect() }
     }
-    children
-        .extend(below.get(&**name).into_iter().flatten().map(|child| account_row(state, now, below, child, depth + 1)));
-    let all_usage = children.iter().fold(0.0, |sum, child| sum + child.core_seconds);
-    Row { children, ..row(name, None, depth, account.own.shares, all_usage) }
+
+    /// Depth first. Users who run under no account count as members of the root with one share each.
+    pub fn rows(&self) -> Vec<Row> {
+        let mut root = self.account_row(&ROOT.into(), 0);
+        root.divide();
+        let total = root.members();
+        root.rank(&mut { total }, total);
+        let mut rows = Vec::new();
+        root.flatten(&mut rows);
+        rows
+    }
+
+    fn usage_in(&self, account: &str) -> &[(Name, Name, f64)] {
+        let rest = &self.usage[self.usage.partition_point(|(other, ..)| **other < *account)..];
+        &rest[..rest.partition_point(|(other, ..)| **other == *account)]
+    }
+
+    fn account_row(&self, name: &Name, depth: u32) -> Row {
+        let usage = self.usage_in(name);
+        let mut children = Vec::new();
+        for (user, own) in self.accounts.members_of(name) {
+            let used = usage.binary_search_by(|(_, other, _)| other.cmp(user)).map_or(0.0, |at| usage[at].2);
+            children.push(Row::new(name, Some(user), depth + 1, own.shares, used));
+        }
+        if depth == 0 {
+            children.extend(self.usage_in("").iter().map(|(none, user, used)| Row::new(none, Some(user), 1, 1, *used)));
+        }
+        children.extend(self.accounts.children_of(name).map(|child| self.account_row(child, depth + 1)));
+        let all_usage = children.iter().fold(0.0, |sum, child| sum + child.core_seconds);
+        let shares = self.accounts.account(name).map_or(0, |account| account.own.shares);
+        Row { children, ..Row::new(name, None, depth, shares, all_usage) }
+    }
 }
 
 /// The members' factors, worked out again when they have grown old.
 #[derive(Debug, Default)]
 pub struct Cache {
-    at: Option<Timestamp>,
-    factors: BTreeMap<Consumer, f64>,
+    at: Timestamp,
+    factors: FxHashMap<Consumer, f64>,
 }
 
 impl Cache {
-    const LIFETIME: Span = Span::from_secs(1);
+    const LEAST_LIFETIME: Span = Span::from_secs(1);
+    /// A larger tree is worked out more seldom, so that it takes no larger a part of the engine's time.
+    const MILLIS_PER_MEMBER: u64 = 1;
 
     pub fn refresh(&mut self, state: &State, now: Timestamp) {
-        if state.config.scheduling.weights.fair_share > 0 && self.at.is_none_or(|at| now - at >= Self::LIFETIME) {
+        let lifetime = Self::LEAST_LIFETIME.max(Span(self.factors.len() as u64 * Self::MILLIS_PER_MEMBER));
+        let is_fresh = !self.factors.is_empty() && (self.at..self.at + lifetime).contains(&now);
+        if state.config.scheduling.weights.fair_share > 0 && !is_fresh {
             let factor = |row: Row| Some((Consumer::Member(row.account, row.user?), row.factor));
-            *self = Self { at: Some(now), factors: rows(state, now).into_iter().filter_map(factor).collect() };
+            *self = Self { at: now, factors: Inputs::of(state, now).rows().into_iter().filter_map(factor).collect() };
         }
     }
 

@@ -9,6 +9,7 @@
 //! | `gates`, `limits` | May it run at all? |
 //! | `pools` | Which nodes would it take? |
 //! | `timeline` | How much is free on a node from one time to another? |
+//! | `gaps` | When does a node's next gap between reservations begin? |
 //! | `fit` | Which of them make up its set? |
 //! | `search` | All three together: now, or at the earliest. |
 //! | `allocate`, `cores` | For how long, and with which cores and GPUs? |
@@ -22,6 +23,7 @@ mod blocker;
 mod cores;
 pub mod fair_tree;
 pub(crate) mod fit;
+mod gaps;
 mod gates;
 mod heads;
 pub mod limits;

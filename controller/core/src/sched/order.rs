@@ -96,7 +96,6 @@ impl<'a> Ranking<'a> {
         let part = |value: f64, whole: f64| if whole > 0.0 { (value / whole).min(1.0) } else { 0.0 };
         let weighted = |weight: u32, factor: &dyn Fn() -> f64| if weight > 0 { factor() } else { 0.0 };
         let weights = scheduling.weights;
-        let all_qos = &state.site.accounts.qos;
         Factors {
             age: part((self.now - eligible).secs_f64(), scheduling.max_age.secs_f64()),
             fair_share: weighted(weights.fair_share, &|| self.fair_shares.factor(&Consumer::member(shape))),
@@ -110,7 +109,7 @@ impl<'a> Ranking<'a> {
             }),
             qos: weighted(weights.qos, &|| {
                 let own = state.site.accounts.qos(shape.qos()).map_or(0, |qos| qos.priority);
-                part(own.into(), all_qos.iter().map(|qos| qos.priority).max().unwrap_or(0).into())
+                part(own.into(), state.site.accounts.highest_qos_priority().into())
             }),
         }
     }

@@ -291,8 +291,7 @@ impl Planner<'_> {
         let groups = self.state.groups().iter();
         let backoffs = groups.clone().filter_map(|group| Some(group.record.backoff?.until));
         let openings = groups.map(|group| group.window().0);
-        let reservations =
-            self.state.site.reservations.values().flat_map(|reservation| [reservation.start, reservation.end]);
+        let reservations = self.state.site.reservations.next_change(self.now);
         if let Some(next) = backoffs.chain(openings).chain(reservations).filter(|&time| time > self.now).min() {
             self.schedule.expire_at(next);
         }

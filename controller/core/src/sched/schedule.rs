@@ -113,7 +113,7 @@ impl Schedule {
     }
 
     pub fn search<'a>(&'a self, state: &'a State, now: Timestamp, visits: &'a Cell<u64>, reach: Reach) -> Search<'a> {
-        Search { state, timeline: &self.timeline, now, reach, without: &[], visits }
+        Search { state, timeline: &self.timeline, now, reach, without: &[], heeds_reservations: true, visits }
     }
 
     /// `None` unless the job is pending.

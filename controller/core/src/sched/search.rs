@@ -7,6 +7,7 @@ use std::sync::Arc;
 use muster_model::{JobId, Span, Timestamp};
 
 use super::fit::{Candidate, Fit, Lack, PartitionRules, Placement};
+use super::gaps::Gaps;
 use super::pools::{Pool, Pools};
 use super::timeline::{Interval, Timeline, Viewpoint};
 use crate::State;
@@ -122,6 +123,8 @@ pub struct Search<'a> {
     pub reach: Reach,
     /// Running jobs to think away, in order of id.
     pub without: &'a [JobId],
+    /// Unless others' reservations are thought away too.
+    pub heeds_reservations: bool,
     /// Counts the nodes looked at, which bounds a pass.
     pub visits: &'a Cell<u64>,
 }
@@ -156,7 +159,7 @@ impl<'a> Search<'a> {
 
     /// What the timeline leaves of a node, whatever state that is in.
     pub fn room(&self, gang: &Gang, part: &Part, node: &Node, during: Interval) -> Result<Resources, Unfit> {
-        if Timeline::is_reserved(self.state, node.id, during, &part.shape) {
+        if self.heeds_reservations && Timeline::is_reserved(self.state, node.id, during, &part.shape) {
             return Err(Unfit::Reserved);
         }
         self.timeline.room(node, during, self.viewpoint(gang, part)).ok_or(Unfit::NotShared)
@@ -240,8 +243,38 @@ impl<'a> Search<'a> {
         hint: Option<Timestamp>,
         arrange: Arrange,
     ) -> Option<(Timestamp, Vec<Placement>)> {
+        let reservations = &self.state.site.reservations;
+        let outside = || gang.parts.iter().filter(|part| part.shape.ask.reservation.is_none());
+        if reservations.is_empty() || outside().next().is_none() {
+            return self.earliest_turning_point(gang, from, hint.as_slice(), arrange);
+        }
+        // Only the reservations from the time when all else is out of the way matter. That does not hold for several
+        // parts, as a reservation may keep the first off the nodes that the second needs.
+        let mut after = self.now.max(from - Span(1));
+        let unreserved = Self { heeds_reservations: false, ..*self };
+        if gang.parts.len() == 1 && unreserved.at(gang, self.now.max(from), arrange).is_none() {
+            after = unreserved.earliest_turning_point(gang, from, hint.as_slice(), arrange)?.0;
+            if let Some(placements) = self.at(gang, after, arrange) {
+                return Some((after, placements));
+            }
+        }
+        let nodes = outside().flat_map(|part| part.pools.iter()).flat_map(|pool| pool.nodes.iter().copied());
+        let gap =
+            Gaps::after(after, reservations, nodes, gang.length).find(|&time| self.at(gang, time, arrange).is_some());
+        let hints: Vec<Timestamp> = hint.into_iter().chain(gap).collect();
+        self.earliest_turning_point(gang, from, &hints, arrange)
+    }
+
+    /// Of the ends of others' reservations it tries only those that are among the hints.
+    fn earliest_turning_point(
+        &self,
+        gang: &Gang,
+        from: Timestamp,
+        hints: &[Timestamp],
+        arrange: Arrange,
+    ) -> Option<(Timestamp, Vec<Placement>)> {
         let (mut anchors, mut times, nodes) = self.turning_points(gang);
-        anchors.extend(hint);
+        anchors.extend(hints);
         anchors.extend(times.iter().max());
         anchors.retain(|&time| time > self.now && time >= from);
         anchors.sort_unstable();
@@ -279,11 +312,10 @@ impl<'a> Search<'a> {
             openings.push(group.window().0);
             openings.extend(group.record.backoff.map(|backoff| backoff.until));
         }
-        for reservation in self.state.site.reservations.values() {
-            let next = reservation.occurrence_after(reservation.end);
-            openings.extend(
-                [(reservation.start, reservation.end)].into_iter().chain(next).flat_map(|(start, end)| [start, end]),
-            );
+        let named = gang.parts.iter().filter_map(|part| part.shape.ask.reservation.as_ref());
+        for reservation in named.filter_map(|name| self.state.site.reservations.get(name)) {
+            openings.push(reservation.start);
+            openings.extend(reservation.occurrence_after(reservation.end).map(|(start, _)| start));
         }
         for part in &gang.parts {
             let from = self.viewpoint(gang, part);

@@ -151,10 +151,7 @@ impl Timeline {
     /// Whether a reservation keeps the job off a node.
     pub fn is_reserved(state: &State, node: NodeId, during: Interval, shape: &Shape) -> bool {
         shape.ask.reservation.is_none()
-            && state.site.reservations.values().any(|reservation| {
-                reservation.occurrence_after(during.start).is_some_and(|(start, _)| start < during.end)
-                    && reservation.covers(node)
-            })
+            && state.site.reservations.overlapping(node, during.start..during.end).next().is_some()
     }
 
     /// How many of a licence stay free throughout an interval.

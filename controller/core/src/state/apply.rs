@@ -52,13 +52,13 @@ impl State {
                 self.changes.hosts.insert(name.clone());
                 self.hosts.insert(name, host);
             }
-            Event::SitePut(site) => {
-                let moved = site.partitions != self.site.partitions || site.reservations != self.site.reservations;
-                let earlier = std::mem::replace(&mut self.site, *site);
-                self.changes.earlier_site.get_or_insert_with(|| Box::new(earlier));
-                if moved {
-                    self.lay_out_partitions();
-                }
+            Event::Site(change) => self.change_site(change),
+            Event::UsagePut(consumer, consumption) => {
+                self.changes.consumers.insert(consumer.clone());
+                match consumption {
+                    Some(consumption) => self.consumption.insert(consumer, consumption),
+                    None => self.consumption.remove(&consumer),
+                };
             }
         }
     }
@@ -85,7 +85,8 @@ impl State {
 
     fn reindex(&mut self) {
         if !self.index.holds_under(&self.config) {
-            self.index = Index::of(self.jobs.values().map(Box::as_ref), &self.config, &mut self.bugs);
+            self.index =
+                Index::of(self.jobs.values().map(Box::as_ref), &self.config, &self.site.accounts, &mut self.bugs);
         }
         for node in &mut self.nodes {
             node.occupants.clear();

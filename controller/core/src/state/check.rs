@@ -18,6 +18,8 @@ impl State {
         self.check_index()?;
         self.check_arrays()?;
         self.check_consumption()?;
+        self.site.accounts.check_index()?;
+        self.site.reservations.check()?;
         self.check_topology()
     }
 
@@ -68,7 +70,7 @@ impl State {
         if !self.labels.is_used_by(jobs.clone().map(|job| (&job.labels, job.labels_id))) {
             return Err(format!("the interned labels are not the jobs': {:?}", self.labels));
         }
-        let fresh = Index::of(jobs, &self.config, &mut Bugs::default());
+        let fresh = Index::of(jobs, &self.config, &self.site.accounts, &mut Bugs::default());
         self.index.check(&fresh)
     }
 

@@ -2,7 +2,7 @@
 
 use muster_model::{JobId, Span, Timestamp};
 
-use super::{Restore, State};
+use super::{Restore, SiteChange, State};
 use crate::domain::{Life, MAX_REQUEUE_DELAY};
 
 fn moved(time: Timestamp, by: i64) -> Timestamp {
@@ -33,7 +33,7 @@ impl State {
             self.changes.consumers.insert(consumer.clone());
         }
         if let Some(restore) = self.site.restore {
-            self.site_mut().restore = Some(Restore { at: past(restore.at), ..restore });
+            self.change_site(SiteChange::Restore(Some(Restore { at: past(restore.at), ..restore })));
         }
         for id in self.jobs.keys().copied().collect::<Vec<_>>() {
             self.move_waits(id, from, to);

@@ -1,13 +1,12 @@
 //! Everything that can happen to the state.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use muster_conf::Config;
 use muster_model::{Attempt, Indices, JobId, RunKey, StepId, TimeLimit, Timestamp};
 
-use super::{Consumer, Consumption, Counters, LastConfigured};
+use super::{Consumer, Consumption, Counters, Site, SiteChange};
 use crate::domain::*;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -47,7 +46,9 @@ pub enum Event {
     Link(NodeId, LinkChange),
     GroupPut(GroupId, Box<GroupRecord>),
     HostPut(Name, HostRecord),
-    SitePut(Box<Site>),
+    Site(SiteChange),
+    /// Of a consumer that has nothing running. With `None` its record is dropped.
+    UsagePut(Consumer, Option<Consumption>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -157,6 +158,7 @@ impl Event {
                 | Self::ControlBegun(..)
                 | Self::ControlEnded(_)
                 | Self::HostPut(..)
+                | Self::UsagePut(..)
                 | Self::Link(..)
                 | Self::Job(_, Keyed(_) | Reminded(_) | NodePrepared(_) | StepStarted(..) | StepEnded(..))
         )
@@ -175,28 +177,4 @@ pub enum Record {
     Array(Array),
     Job(Box<Job>),
     Control(ControlId, Arc<ControlRequest>),
-}
-
-/// What administrators have set with commands.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Site {
-    pub accounts: Arc<Accounts>,
-    pub reservations: BTreeMap<Name, Reservation>,
-    pub partitions: BTreeMap<Name, PartitionEdits>,
-    /// Licence counts that override the configuration's.
-    pub license_totals: BTreeMap<Name, u32>,
-    /// The configuration that `partitions` and `license_totals` were set over. `None` in a store from before it was kept.
-    pub last_configured: Option<Arc<LastConfigured>>,
-    pub restore: Option<Restore>,
-    /// The ids of join tokens that have been on a command line, and when each expires.
-    pub spent_tokens: BTreeMap<Name, Timestamp>,
-}
-
-/// A restore from a backup, until every node has said what it runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Restore {
-    pub at: Timestamp,
-    /// Jobs with ids between these two may exist, though the backup lacks them.
-    pub last_known: JobId,
-    pub last_skipped: JobId,
 }

@@ -43,7 +43,7 @@ pub struct Index {
     pub arrays: BTreeMap<JobId, ArrayMembers>,
     pub licenses_used: BTreeMap<Name, u32>,
     numbers: FxHashMap<Name, u32>,
-    tallies: Tallies,
+    pub(super) tallies: Tallies,
     sizes: Sizes,
     /// `None` until it has been made.
     settings: Option<Settings>,
@@ -145,7 +145,7 @@ impl Job {
 
 impl Index {
     pub fn tally(&self, scope: &Scope) -> Tally {
-        self.tallies.0.get(scope).copied().unwrap_or_default()
+        self.tallies.of_scope.get(scope).copied().unwrap_or_default()
     }
 
     /// What the long texts and lists of the user's jobs take, those that have ended included.
@@ -155,7 +155,7 @@ impl Index {
 
     /// How many of these scopes have a job running.
     pub fn count_running(&self, among: impl Fn(&Scope) -> bool) -> usize {
-        self.tallies.0.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
+        self.tallies.of_scope.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
     }
 
     /// Whether it stays right under this configuration. Making it again takes a second for a million jobs.
@@ -163,8 +163,14 @@ impl Index {
         self.settings == Some(Settings::of(config))
     }
 
-    pub(super) fn of<'a>(jobs: impl Iterator<Item = &'a InternedJob>, config: &Config, bugs: &mut Bugs) -> Self {
-        let mut index = Self { settings: Some(Settings::of(config)), ..Self::default() };
+    pub(super) fn of<'a>(
+        jobs: impl Iterator<Item = &'a InternedJob>,
+        config: &Config,
+        accounts: &Accounts,
+        bugs: &mut Bugs,
+    ) -> Self {
+        let mut index =
+            Self { settings: Some(Settings::of(config)), tallies: Tallies::new(accounts), ..Self::default() };
         for job in jobs {
             index.insert(job, config, bugs);
             index.dependents.add(job);

@@ -12,6 +12,8 @@ mod occupants;
 mod overrides;
 mod receipts;
 mod recount;
+mod reservations;
+mod site;
 mod tallies;
 mod topology;
 mod usage;
@@ -21,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bugs::Bugs;
-pub use event::{Event, JobChange, LinkChange, Record, Restore, Site};
+pub use event::{Event, JobChange, LinkChange, Record};
 pub use index::{Awaited, Class, Index, QueueKey, Wait};
 pub use interner::InternId;
 use interner::{InternedJob, Interner};
@@ -30,7 +32,10 @@ use muster_model::{JobId, RunKey, StepId, Timestamp, Uid, hostlist};
 pub use occupants::UNLIMITED;
 pub use overrides::LastConfigured;
 pub(crate) use overrides::restore_default_partition;
+pub use reservations::Reservations;
 use rustc_hash::FxHashMap;
+pub(crate) use site::differing;
+pub use site::{Restore, Site, SiteChange, SiteKey};
 pub use tallies::{Scope, Tally, qos_of};
 pub use usage::{Consumer, Consumption};
 pub(crate) use writer::StateWriter;
@@ -58,6 +63,7 @@ pub struct State {
     node_ids: FxHashMap<Name, NodeId>,
     groups: Vec<Group>,
     hosts: BTreeMap<Name, HostRecord>,
+    /// Those of the configuration in its order, and then the others in order of name.
     pub partitions: Vec<Partition>,
     pub consumption: BTreeMap<Consumer, Consumption>,
     pub index: Index,
@@ -96,8 +102,7 @@ pub struct Changes {
     pub hosts: BTreeSet<Name>,
     pub consumers: BTreeSet<Consumer>,
     pub counters: bool,
-    /// What the site was, if it has changed.
-    pub earlier_site: Option<Box<Site>>,
+    pub site: BTreeSet<SiteKey>,
     /// Attempts that were followed by another, and forgotten jobs that the store does not have whole in their own row.
     pub past_attempts: Vec<Job>,
     pub past_steps: Vec<(RunKey, StepId, Step)>,
@@ -120,7 +125,7 @@ impl Changes {
             && self.hosts.is_empty()
             && self.consumers.is_empty()
             && self.forgotten.is_empty()
-            && self.earlier_site.is_none()
+            && self.site.is_empty()
             && !self.counters
     }
 }
@@ -223,7 +228,7 @@ impl State {
     }
 
     pub fn partition(&self, name: &str) -> Option<&Partition> {
-        self.partitions.iter().find(|partition| &*partition.name == name)
+        self.partitions.get(self.position_of_partition(name).ok()?)
     }
 
     /// The QOS that the partition names, if no such QOS has been added.
@@ -238,11 +243,6 @@ impl State {
 
     pub fn license_is_used_up(&self, name: &str) -> bool {
         self.config.licenses.get(name).is_some_and(|license| license.used_up)
-    }
-
-    fn site_mut(&mut self) -> &mut Site {
-        self.changes.earlier_site.get_or_insert_with(|| Box::new(self.site.clone()));
-        &mut self.site
     }
 
     pub fn has_changes(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_conf::{Config, Group as GroupConfig, License, Partition as PartitionConfig};
 
-use super::State;
+use super::{SiteKey, State, differing};
 use crate::domain::{GroupId, Name, NodeId, PartitionEdits};
 
 /// The partitions and licences of the configuration that was last taken on. It is stored, so that an edit made while
@@ -68,12 +68,13 @@ impl State {
     pub(super) fn yield_site_to_file(&mut self, earlier: &EarlierGroups) {
         let now = Arc::new(LastConfigured::of(&self.config));
         let before = self.site.last_configured.clone().unwrap_or_else(|| now.clone());
-        let mut site = self.site.clone();
-        site.license_totals.retain(|name, _| {
+        let mut license_totals = self.site.license_totals.clone();
+        license_totals.retain(|name, _| {
             let license = now.licenses.get(&**name);
             license.is_some() && license == before.licenses.get(&**name)
         });
-        site.partitions.retain(|name, edits| {
+        let mut partitions = self.site.partitions.clone();
+        partitions.retain(|name, edits| {
             if before.default_partition() != now.default_partition() {
                 edits.default = None;
             }
@@ -89,11 +90,16 @@ impl State {
                 _ => false,
             }
         });
-        restore_default_partition(&self.site.partitions, &mut site.partitions);
-        site.last_configured = Some(now);
-        if site != self.site {
-            *self.site_mut() = site;
+        restore_default_partition(&self.site.partitions, &mut partitions);
+        let changed = &mut self.changes.site;
+        changed.extend(differing(&self.site.license_totals, &license_totals).cloned().map(SiteKey::LicenseTotal));
+        changed.extend(differing(&self.site.partitions, &partitions).cloned().map(SiteKey::Partition));
+        if self.site.last_configured.as_ref() != Some(&now) {
+            changed.insert(SiteKey::LastConfigured);
         }
+        self.site.license_totals = license_totals;
+        self.site.partitions = partitions;
+        self.site.last_configured = Some(now);
     }
 
     /// A new list of groups replaces a `Nodes=`. Nodes that only come into or leave the same groups do so in it too.

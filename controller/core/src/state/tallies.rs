@@ -7,6 +7,7 @@ use muster_conf::Config;
 use muster_model::{Memory, Uid};
 use rustc_hash::FxHashMap;
 
+use super::State;
 use super::bugs::Bugs;
 use crate::domain::*;
 
@@ -17,6 +18,8 @@ pub enum Scope {
     User(Uid),
     /// Without the accounts below it.
     Account(Name),
+    /// The accounts below it, at any depth. The root has none of this kind.
+    Below(Name),
     Member(Name, Uid),
     /// The jobs that have this QOS, and those in partitions that name it.
     Qos(Name),
@@ -25,6 +28,7 @@ pub enum Scope {
     Partition(Name),
     PartitionUser(Name, Uid),
     PartitionShare(Name, Name),
+    Reservation(Name),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -82,9 +86,10 @@ impl Tally {
     }
 
     /// What the job adds to the tally of this scope.
-    pub fn within(job: &Job, scope: &Scope, config: &Config) -> Self {
-        let contribution = Contribution::of(job).filter(|contribution| contribution.scopes(config).contains(scope));
-        contribution.map(|contribution| contribution.tally).unwrap_or_default()
+    pub fn within(job: &Job, scope: &Scope, state: &State) -> Self {
+        let counts =
+            |contribution: &Contribution| state.index.tallies.scopes(contribution, &state.config).contains(scope);
+        Contribution::of(job).filter(counts).map(|contribution| contribution.tally).unwrap_or_default()
     }
 }
 
@@ -112,7 +117,7 @@ impl Contribution {
         Some(Self { shape: job.shape.clone(), partitions, tally: Tally::of(job) })
     }
 
-    fn scopes(&self, config: &Config) -> Vec<Scope> {
+    fn own_scopes(&self, config: &Config) -> Vec<Scope> {
         let shape = &self.shape;
         let uid = shape.owner.uid;
         let account = shape.ask.account.clone().unwrap_or_default();
@@ -123,6 +128,7 @@ impl Contribution {
             Scope::Member(account.clone(), uid),
             Scope::Account(account.clone()),
         ]);
+        scopes.extend(shape.ask.reservation.clone().map(Scope::Reservation));
         let add_qos = |scopes: &mut Vec<Scope>, qos: Name| {
             if !scopes.contains(&Scope::Qos(qos.clone())) {
                 scopes.push(Scope::QosUser(qos.clone(), uid));
@@ -145,9 +151,43 @@ impl Contribution {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Tallies(pub FxHashMap<Scope, Tally>);
+pub(super) struct Tallies {
+    pub of_scope: FxHashMap<Scope, Tally>,
+    /// Of each account that is not directly below the root.
+    parents: FxHashMap<Name, Name>,
+}
 
 impl Tallies {
+    pub fn new(accounts: &Accounts) -> Self {
+        let parent = |(name, account): (&Name, &Account)| Some((name.clone(), account.parent.clone()?));
+        let parents = accounts.all_accounts().filter_map(parent).filter(|(_, parent)| &**parent != ROOT).collect();
+        Self { of_scope: FxHashMap::default(), parents }
+    }
+
+    fn scopes_above(&self, account: &str) -> impl Iterator<Item = Scope> {
+        let above = std::iter::successors(self.parents.get(account), |&account| self.parents.get(account));
+        // The bound matters only if a damaged store has a loop.
+        above.take(self.parents.len()).cloned().map(Scope::Below)
+    }
+
+    fn scopes(&self, contribution: &Contribution, config: &Config) -> Vec<Scope> {
+        let mut scopes = contribution.own_scopes(config);
+        scopes.extend(self.scopes_above(contribution.shape.account()));
+        scopes
+    }
+
+    /// Its jobs, and those of the accounts below it, go with it.
+    pub fn move_account(&mut self, account: &Name, parent: Option<&Name>, bugs: &mut Bugs) {
+        let tally = |scope: Scope| self.of_scope.get(&scope).copied().unwrap_or_default();
+        let moved = tally(Scope::Account(account.clone())).plus(tally(Scope::Below(account.clone())));
+        self.replace(self.scopes_above(account).collect(), moved, Tally::default(), bugs);
+        match parent.filter(|parent| &***parent != ROOT) {
+            Some(parent) => self.parents.insert(account.clone(), parent.clone()),
+            None => self.parents.remove(account),
+        };
+        self.replace(self.scopes_above(account).collect(), Tally::default(), moved, bugs);
+    }
+
     pub fn change(
         &mut self,
         before: Option<Contribution>,
@@ -161,22 +201,22 @@ impl Tallies {
             && before.partitions == after.partitions
         {
             if before.tally != after.tally {
-                self.replace(after.scopes(config), before.tally, after.tally, bugs);
+                self.replace(self.scopes(after, config), before.tally, after.tally, bugs);
             }
             return;
         }
         if let Some(before) = before {
-            self.replace(before.scopes(config), before.tally, Tally::default(), bugs);
+            self.replace(self.scopes(&before, config), before.tally, Tally::default(), bugs);
         }
         if let Some(after) = after {
-            self.replace(after.scopes(config), Tally::default(), after.tally, bugs);
+            self.replace(self.scopes(&after, config), Tally::default(), after.tally, bugs);
         }
     }
 
     /// A scope without jobs has no entry.
     fn replace(&mut self, scopes: Vec<Scope>, old: Tally, new: Tally, bugs: &mut Bugs) {
         for scope in scopes {
-            let mut entry = match self.0.entry(scope) {
+            let mut entry = match self.of_scope.entry(scope) {
                 Entry::Occupied(entry) => entry,
                 vacant => vacant.insert_entry(Tally::default()),
             };

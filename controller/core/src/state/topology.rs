@@ -152,7 +152,7 @@ impl State {
         }
     }
 
-    pub(super) fn lay_out_partitions(&mut self) {
+    fn lay_out_partitions(&mut self) {
         let configured =
             self.config.partitions.iter().map(|(name, config)| (Name::from(name.as_str()), config.clone()));
         let created = self
@@ -162,6 +162,28 @@ impl State {
             .filter(|(name, edits)| edits.created && !self.config.partitions.contains_key(&***name));
         let all = configured.chain(created.map(|(name, _)| (name.clone(), PartitionConfig::default())));
         self.partitions = all.map(|(name, config)| self.partition_from(name, config)).collect();
+        self.layout_version += 1;
+    }
+
+    /// Where the partition is, or else where one that `scontrol` creates would be.
+    pub(super) fn position_of_partition(&self, name: &str) -> Result<usize, usize> {
+        if let Some(position) = self.config.partitions.get_index_of(name) {
+            return Ok(position);
+        }
+        let first = self.config.partitions.len();
+        let created = self.partitions.get(first..).unwrap_or_default();
+        created.binary_search_by(|partition| (*partition.name).cmp(name)).map(|at| first + at).map_err(|at| first + at)
+    }
+
+    pub(super) fn lay_out_partition(&mut self, name: &Name) {
+        let is_created = self.site.partitions.get(name).is_some_and(|edits| edits.created);
+        let config = self.config.partitions.get(&**name).cloned().or(is_created.then(PartitionConfig::default));
+        match (self.position_of_partition(name), config.map(|config| self.partition_from(name.clone(), config))) {
+            (Ok(position), Some(partition)) => self.partitions[position] = partition,
+            (Ok(position), None) => drop(self.partitions.remove(position)),
+            (Err(position), Some(partition)) => self.partitions.insert(position, partition),
+            (Err(_), None) => {}
+        }
         self.layout_version += 1;
     }
 

@@ -6,7 +6,7 @@ use muster_model::{Span, Timestamp};
 
 use crate::domain::{Name, Shape};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Consumer {
     Share(Name),
     /// An account, which may be empty, and a user.
@@ -32,6 +32,8 @@ pub struct Consumption {
     pub cpus: u64,
     /// How long its last jobs ran, newest first.
     pub recent_runs: Vec<Span>,
+    /// When the record was found to count for nothing, if it has not been used since.
+    pub obsolete_since: Option<Timestamp>,
 }
 
 impl Consumption {
@@ -53,6 +55,7 @@ impl Consumption {
         self.used = (self.core_seconds(now, half_life) * 1000.0).round() as u64;
         self.at = self.at.max(now);
         self.cpus = cpus;
+        self.obsolete_since = None;
     }
 
     pub(super) fn follow_leap(&mut self, from: Timestamp, to: Timestamp, half_life: Span) {

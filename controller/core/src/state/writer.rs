@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use muster_model::{JobId, Uid};
 
-use super::{Changes, Event, JobChange, LinkChange, Record, Site, State};
+use super::{Changes, Event, JobChange, LinkChange, Record, SiteChange, State};
 use crate::domain::{GroupId, GroupRecord, NodeId, NodeRecord, Rental};
 
 pub struct StateWriter {
@@ -46,15 +46,11 @@ impl StateWriter {
         self.emit(Event::Link(node, change));
     }
 
-    // Each of these edits a copy, and emits it if it differs.
-
-    pub fn edit_site(&mut self, edit: impl FnOnce(&mut Site)) {
-        let mut site = self.site.clone();
-        edit(&mut site);
-        if site != self.site {
-            self.emit(Event::SitePut(Box::new(site)));
-        }
+    pub fn change_site(&mut self, change: SiteChange) {
+        self.emit(Event::Site(change));
     }
+
+    // Each of these edits a copy, and emits it if it differs.
 
     pub fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut NodeRecord)) {
         let mut record = self.node(id).record.clone();

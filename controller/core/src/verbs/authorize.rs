@@ -43,7 +43,7 @@ pub(super) fn role(state: &State, caller: &Caller) -> Role {
     if *uid == Uid::ROOT || *uid == state.controller_uid || state.config.admins.iter().any(|admin| **admin == **name) {
         return Role::Administrator;
     }
-    state.site.accounts.users.get(name).map_or(Role::User, |user| user.role)
+    state.site.accounts.user(name).map_or(Role::User, |user| user.role)
 }
 
 pub(super) fn authorize(state: &State, caller: &Caller, right: Right) -> Result<(), Refusal> {

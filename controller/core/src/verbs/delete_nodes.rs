@@ -50,7 +50,7 @@ fn check_deletable(state: &State, name: &str) -> Result<(), Refusal> {
         let fix = format!("{name} has jobs; drain it and let them end, or set State=DOWN");
         return Err(Refusal::invalid("Requested nodes are busy", fix));
     }
-    if let Some(reservation) = state.site.reservations.values().find(|reservation| reservation.covers(node.id)) {
+    if let Some(reservation) = state.site.reservations.on(node.id).next() {
         let fix = format!("{name} is in reservation {}; take it out of that first", reservation.name);
         return Err(Refusal::invalid("Requested nodes are busy", fix));
     }

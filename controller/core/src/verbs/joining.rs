@@ -5,7 +5,7 @@ use muster_model::{Span, Timestamp};
 use super::fencing::on_heartbeat;
 use super::volatile::Volatile;
 use crate::domain::*;
-use crate::state::{Event, StateWriter};
+use crate::state::{Event, SiteChange, StateWriter};
 use crate::{Core, Refusal, State};
 
 /// A spent token is remembered this long after it has expired, in case the clock is set back.
@@ -71,11 +71,13 @@ impl Core {
         if !token.is_exposed {
             return;
         }
-        let now = self.now;
-        self.state.edit_site(|site| {
-            site.spent_tokens.retain(|_, expires| now < *expires + CLOCK_MARGIN);
-            site.spent_tokens.insert(token.id.clone(), token.expires);
-        });
+        let expired = self.state.site.spent_tokens.iter().filter(|(_, expires)| **expires + CLOCK_MARGIN <= self.now);
+        for id in expired.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.state.change_site(SiteChange::SpentToken(id, None));
+        }
+        if self.state.site.spent_tokens.get(&token.id) != Some(&token.expires) {
+            self.state.change_site(SiteChange::SpentToken(token.id.clone(), Some(token.expires)));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Caller, Right};
 use crate::domain::BAD_LICENSE;
+use crate::state::SiteChange;
 use crate::{Core, Refusal};
 
 impl Core {
@@ -13,7 +14,7 @@ impl Core {
                 format!("{name:?} is not under [licenses] in the configuration"),
             ));
         }
-        self.state.edit_site(|site| _ = site.license_totals.insert(name.into(), total));
+        self.state.change_site(SiteChange::LicenseTotal(name.into(), Some(total)));
         Ok(())
     }
 }

@@ -48,6 +48,7 @@ mod sweep;
 mod timers;
 mod update;
 mod update_rights;
+mod usage;
 mod volatile;
 mod witnesses;
 

@@ -1,8 +1,10 @@
 //! Changing partitions at run time. A change lasts until the file changes that setting.
 
+use std::collections::BTreeMap;
+
 use super::{Caller, Change, Right};
 use crate::domain::{BAD_PARTITION, Name, PartitionEdits};
-use crate::state::{Scope, restore_default_partition};
+use crate::state::{Scope, SiteChange, differing, restore_default_partition};
 use crate::{Core, Refusal};
 
 impl Core {
@@ -30,36 +32,39 @@ impl Core {
             }
             _ => {}
         }
-        let others: Vec<Name> = self
-            .state
-            .partitions
-            .iter()
-            .filter(|other| other.config.default && edits.default == Some(true))
-            .map(|other| other.name.clone())
-            .collect();
-        let config = self.state.config.clone();
-        let configured_members = self.state.configured_members(&name);
-        self.state.edit_site(|site| {
-            let before = site.partitions.clone();
-            for other in others {
-                site.partitions.entry(other).or_default().default = Some(false);
+        // Only the choice of the default reaches beyond the one partition.
+        let earlier = self.state.site.partitions.get_key_value(&name);
+        let is_about_default =
+            edits.default == Some(true) || earlier.is_some_and(|(_, edits)| edits.default == Some(true));
+        let before: BTreeMap<Name, PartitionEdits> = if is_about_default {
+            self.state.site.partitions.clone()
+        } else {
+            earlier.map(|(name, edits)| (name.clone(), edits.clone())).into_iter().collect()
+        };
+        let mut after = before.clone();
+        if edits.default == Some(true) {
+            for other in self.state.partitions.iter().filter(|other| other.config.default) {
+                after.entry(other.name.clone()).or_default().default = Some(false);
             }
-            let earlier = site.partitions.remove(&name).filter(|_| change == Change::Update).unwrap_or_default();
-            if change != Change::Delete {
-                let mut edits = earlier.then(PartitionEdits { created: change == Change::Create, ..edits });
-                edits.nodes.take_if(|nodes| *nodes == configured_members);
-                site.partitions.insert(name, edits);
-            } else {
-                restore_default_partition(&before, &mut site.partitions);
+        }
+        let earlier = after.remove(&name).filter(|_| change == Change::Update).unwrap_or_default();
+        if change == Change::Delete {
+            restore_default_partition(&before, &mut after);
+        } else {
+            let mut edits = earlier.then(PartitionEdits { created: change == Change::Create, ..edits });
+            edits.nodes.take_if(|nodes| *nodes == self.state.configured_members(&name));
+            after.insert(name, edits);
+        }
+        // What says the same as the file is no override.
+        after.retain(|name, edits| {
+            if let Some(configured) = self.state.config.partitions.get(&**name) {
+                edits.yield_to_file(configured, configured);
             }
-            // What says the same as the file is no override.
-            site.partitions.retain(|name, edits| {
-                if let Some(configured) = config.partitions.get(&**name) {
-                    edits.yield_to_file(configured, configured);
-                }
-                *edits != PartitionEdits::default()
-            });
+            *edits != PartitionEdits::default()
         });
+        for name in differing(&before, &after) {
+            self.state.change_site(SiteChange::Partition(name.clone(), after.get(name).cloned().map(Box::new)));
+        }
         self.schedule.withdraw_promises();
         Ok(())
     }

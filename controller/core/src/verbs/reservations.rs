@@ -3,13 +3,14 @@
 use muster_model::{Span, Timestamp};
 
 use super::partitions::{is_like_path_or_option, is_plain_name};
-use super::volatile::Volatile;
 use super::{Caller, Change, Right};
 use crate::domain::{BAD_PARTITION, Name, Node, NodeId, Reservation, items};
-use crate::state::StateWriter;
+use crate::state::{Scope, SiteChange};
 use crate::{Core, Refusal, State};
 
 const INVALID: &str = "Requested reservation is invalid";
+/// Storing so many of a reservation's nodes costs as much as looking at a job.
+const NODES_PER_LOOK: usize = 50;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ReservationUpdate {
@@ -35,7 +36,7 @@ impl Core {
     ) -> Result<Name, Refusal> {
         self.authorize(caller, Right::Operate)?;
         let reservation = match (change, self.state.site.reservations.get(update.name.as_str())) {
-            (Change::Create, None) => {
+            (Change::Create, _) => {
                 let new = Reservation {
                     name: reservation_name(&self.state, update)?,
                     start: self.now,
@@ -43,31 +44,63 @@ impl Core {
                 };
                 amended(&self.state, self.now, new, update)?
             }
-            (Change::Create, Some(_)) => return Err(Refusal::invalid("Duplicate reservation name", &update.name)),
             (_, None) => return Err(Refusal::invalid(INVALID, format!("there is none named {:?}", update.name))),
             (Change::Update, Some(old)) => amended(&self.state, self.now, old.clone(), update)?,
             (Change::Delete, Some(old)) => {
-                let mut active = self.state.index.active.iter().filter_map(|&id| self.state.job(id));
-                if let Some(job) = active
-                    .find(|job| job.life().alive().is_some() && job.shape.ask.reservation.as_ref() == Some(&old.name))
-                {
-                    return Err(Refusal::wrong_state(format!("Requested reservation is in use: job {job} runs in it")));
-                }
+                check_unused(&self.state, &old.name)?;
                 old.clone()
             }
         };
         let name = reservation.name.clone();
-        self.state.edit_site(|site| {
-            if change == Change::Delete {
-                site.reservations.remove(&name);
-            } else {
-                site.reservations.insert(name.clone(), reservation);
-            }
-        });
+        self.volatile.sweep_by(reservation.end);
+        let kept = (change != Change::Delete).then(|| Box::new(reservation));
+        self.state.change_site(SiteChange::Reservation(name.clone(), kept));
         self.schedule.withdraw_promises();
-        self.volatile.sweep_by(self.now);
         Ok(name)
     }
+
+    /// A reservation that has ended goes, or comes again. Those that one turn has no room for are left to the next.
+    pub(super) fn expire_reservations(&mut self) {
+        let mut budget = self.budget();
+        while let Some(first) = self.state.site.reservations.first_to_end() {
+            if first.end > self.now || budget.is_spent() {
+                return self.volatile.sweep_by(first.end.max(self.now));
+            }
+            budget.change_job();
+            budget.look_at(first.nodes.len() / NODES_PER_LOOK);
+            let next = first.occurrence_after(self.now).filter(|&(_, end)| end > self.now);
+            let next = next.map(|(start, end)| Box::new(Reservation { start, end, ..first.clone() }));
+            self.state.change_site(SiteChange::Reservation(first.name.clone(), next));
+        }
+    }
+}
+
+fn check_unused(state: &State, name: &Name) -> Result<(), Refusal> {
+    if state.index.tally(&Scope::Reservation(name.clone())).jobs == 0 {
+        return Ok(());
+    }
+    let mut active = state.index.active.iter().filter_map(|&id| state.job(id));
+    match active.find(|job| job.life().alive().is_some() && job.shape.ask.reservation.as_ref() == Some(name)) {
+        Some(job) => Err(Refusal::wrong_state(format!("Requested reservation is in use: job {job} runs in it"))),
+        None => Ok(()),
+    }
+}
+
+/// The stem with a number that is free, and is 1 or follows one that is taken. Bisection finds one among any number.
+fn free_name(state: &State, stem: &str) -> String {
+    let numbered = |number: u64| format!("{stem}_{number}");
+    let is_taken = |number: u64| state.site.reservations.get(&numbered(number)).is_some();
+    let mut taken = 0;
+    let mut free = 1;
+    while free < u64::MAX && is_taken(free) {
+        taken = free;
+        free = free.saturating_mul(2);
+    }
+    while taken + 1 < free {
+        let middle = taken.midpoint(free);
+        if is_taken(middle) { taken = middle } else { free = middle }
+    }
+    numbered(free)
 }
 
 fn reservation_name(state: &State, update: &ReservationUpdate) -> Result<Name, Refusal> {
@@ -75,12 +108,14 @@ fn reservation_name(state: &State, update: &ReservationUpdate) -> Result<Name, R
     if name.is_empty() {
         let mut whom = update.accounts.iter().chain(&update.users).flat_map(|list| items(list));
         let stem = whom.next().unwrap_or("resv").trim_start_matches('-');
-        let mut numbered = (1..).map(|number| format!("{stem}_{number}"));
-        name = numbered.find(|name| !state.site.reservations.contains_key(name.as_str())).unwrap_or_default();
+        name = free_name(state, stem);
     }
     if !is_plain_name(&name) || is_like_path_or_option(&name) {
         let rule = "its name must be letters, digits, '-', '_' and '.', and not begin with '.' or '-'";
         return Err(Refusal::invalid(INVALID, rule));
+    }
+    if state.site.reservations.get(&name).is_some() {
+        return Err(Refusal::invalid("Duplicate reservation name", &name));
     }
     Ok(name.into())
 }
@@ -112,15 +147,14 @@ fn amended(
         set_flags(&mut new, flags)?;
     }
     new.partition = update.partition.as_deref().map(Name::from).or(new.partition).filter(|name| !name.is_empty());
-    let offered = match &new.partition {
-        Some(name) => state.partition(name).ok_or_else(|| Refusal::invalid(BAD_PARTITION, name))?.nodes.clone(),
-        None => state.nodes_in("ALL")?,
-    };
+    let partition = |name: &Name| state.partition(name).ok_or_else(|| Refusal::invalid(BAD_PARTITION, name));
+    let partition = new.partition.as_ref().map(partition).transpose()?;
+    let offered = || partition.map_or_else(|| state.nodes_in("ALL"), |partition| Ok(partition.nodes.clone()));
     new.nodes = match (update.nodes.as_deref(), update.node_count) {
-        (Some(list), None) if list.eq_ignore_ascii_case("all") => offered,
+        (Some(list), None) if list.eq_ignore_ascii_case("all") => offered()?,
         (Some(list), None) => state.nodes_in(list)?,
         (Some(list), Some(count)) => free_nodes(state, now, &new, state.nodes_in(list)?, count)?,
-        (None, Some(count)) => free_nodes(state, now, &new, offered, count)?,
+        (None, Some(count)) => free_nodes(state, now, &new, offered()?, count)?,
         (None, None) => std::mem::take(&mut new.nodes),
     };
     new.nodes.sort_unstable();
@@ -155,13 +189,9 @@ fn free_nodes(
 /// No other reservation and no job is in the way on this node.
 fn check_free(state: &State, now: Timestamp, new: &Reservation, node: &Node) -> Result<(), Refusal> {
     let name = node.name();
-    let may_overlap = |reservation: &Reservation| reservation.overlap || reservation.maintenance;
-    let meets = |a: &Reservation, b: &Reservation| a.occurrence_after(b.start).is_some_and(|(start, _)| start < b.end);
-    for other in state.site.reservations.values().filter(|other| other.name != new.name && other.covers(node.id)) {
-        if !may_overlap(new) && !may_overlap(other) && (meets(other, new) || meets(new, other)) {
-            let phrase = "Requested reservation overlaps with another reservation";
-            return Err(Refusal::wrong_state(format!("{phrase}: {} has node {name}", other.name)));
-        }
+    if let Some(other) = clash(state, new, node.id) {
+        let phrase = "Requested reservation overlaps with another reservation";
+        return Err(Refusal::wrong_state(format!("{phrase}: {} has node {name}", other.name)));
     }
     let staying = node.occupants.iter().filter(|occupant| occupant.until > new.start.max(now));
     for job in staying.filter_map(|occupant| state.job(occupant.job)) {
@@ -173,19 +203,18 @@ fn check_free(state: &State, now: Timestamp, new: &Reservation, node: &Node) -> 
     Ok(())
 }
 
-/// A reservation that has ended goes, or comes again.
-pub(super) fn expire_reservations(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp) {
-    if state.site.reservations.values().any(|reservation| reservation.end <= now) {
-        let renew = |reservation: &mut Reservation| {
-            let Some(next) = reservation.occurrence_after(now) else { return false };
-            (reservation.start, reservation.end) = next;
-            true
-        };
-        state.edit_site(|site| site.reservations.retain(|_, reservation| renew(reservation)));
+/// Another reservation that has the node at the same time.
+fn clash<'a>(state: &'a State, new: &Reservation, node: NodeId) -> Option<&'a Reservation> {
+    let may_overlap = |reservation: &Reservation| reservation.overlap || reservation.maintenance;
+    if may_overlap(new) {
+        return None;
     }
-    if let Some(end) = state.site.reservations.values().map(|reservation| reservation.end).min() {
-        volatile.sweep_by(end);
+    let counts = |other: &&Reservation| other.name != new.name && !may_overlap(other);
+    let all = &state.site.reservations;
+    if new.period.is_none() {
+        return all.overlapping(node, new.start..new.end).find(counts);
     }
+    all.on(node).filter(counts).find(|other| new.ever_meets(other))
 }
 
 fn set_flags(reservation: &mut Reservation, flags: &str) -> Result<(), Refusal> {

@@ -12,7 +12,7 @@ use super::fencing::has_been_reachable_for;
 use super::provider::new_launch_number;
 use super::volatile::Volatile;
 use crate::domain::*;
-use crate::state::{Counters, Event, JobChange, Restore, StateWriter};
+use crate::state::{Counters, Event, JobChange, Restore, SiteChange, StateWriter};
 use crate::{Core, Refusal, State};
 
 /// Ids are skipped as if this many jobs had come each second since, within these bounds.
@@ -31,7 +31,7 @@ impl Core {
         // They may have been done since, and a job that one of them requeued or released must not run again.
         self.drop_controls();
         let restore = Restore { at: self.now, last_known, last_skipped };
-        self.state.edit_site(|site| site.restore = Some(restore));
+        self.state.change_site(SiteChange::Restore(Some(restore)));
 
         for id in self.state.node_ids() {
             let provider_list_is_stale = uses_power_scripts(&self.state, id);
@@ -161,7 +161,7 @@ pub(super) fn follow_restore(state: &mut StateWriter, volatile: &mut Volatile, n
         }
     }
     if !state.nodes().iter().any(Node::is_awaited) {
-        state.edit_site(|site| site.restore = None);
+        state.change_site(SiteChange::Restore(None));
     }
 }
 

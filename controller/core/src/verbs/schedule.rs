@@ -9,7 +9,7 @@ use super::volatile::Volatile;
 use crate::domain::{EndState, Outcome, Run, Ticket, Transition};
 use crate::explain::main_cause;
 use crate::sched::{Pass, Plan, Planner};
-use crate::state::{Counters, Event, JobChange, StateWriter};
+use crate::state::{Counters, Event, JobChange, SiteChange, StateWriter};
 use crate::{Core, Notice};
 
 impl Core {
@@ -108,7 +108,7 @@ fn use_up_licenses(state: &mut StateWriter, id: JobId) {
         if let Some(total) = state.license_total(name)
             && state.license_is_used_up(name)
         {
-            state.edit_site(|site| _ = site.license_totals.insert(name.clone(), total.saturating_sub(*count)));
+            state.change_site(SiteChange::LicenseTotal(name.clone(), Some(total.saturating_sub(*count))));
         }
     }
 }

@@ -3,7 +3,6 @@
 use super::boot::{has_booted, switch_on_whole_launches};
 use super::provider::{held_by_tickets, mark_for_release};
 use super::reconcile::fail_boot;
-use super::reservations::expire_reservations;
 use super::restore::{follow_restore, may_have_unknown_jobs};
 use super::witnesses::{choose_witnesses, needed_witnesses};
 use crate::Core;
@@ -11,7 +10,7 @@ use crate::domain::*;
 
 impl Core {
     pub(super) fn sweep(&mut self) {
-        expire_reservations(&mut self.state, &mut self.volatile, self.now);
+        self.expire_reservations();
         if self.volatile.witnesses_due.is_some_and(|due| self.volatile.is_due(self.now, due)) {
             self.volatile.witnesses_due = None;
             choose_witnesses(&mut self.state, &mut self.outbox);

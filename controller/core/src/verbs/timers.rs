@@ -56,6 +56,7 @@ impl Core {
         self.continue_control();
         self.run_reviews();
         self.forget_ended_jobs();
+        self.prune_usage();
     }
 
     /// Passes over the timers that are due and have to wait.

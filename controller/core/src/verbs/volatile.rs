@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_model::{JobId, Span, Timestamp};
 
 use crate::domain::{GroupId, NodeId};
+use crate::state::Consumer;
 
 /// How long a job outlives a start of the controller without its client.
 const GRACE_AFTER_START: Span = Span::from_secs(60);
@@ -18,6 +19,14 @@ pub struct Volatile {
     /// Nodes about which a provider has yet to answer.
     pub(super) calls: BTreeSet<NodeId>,
     pub(super) listings: BTreeMap<GroupId, ListingTimer>,
+    pub(super) usage_walk: UsageWalk,
+}
+
+/// How far the pruning of the usage records has got.
+#[derive(Debug, Default)]
+pub(super) struct UsageWalk {
+    pub(super) due: Timestamp,
+    pub(super) last: Option<Consumer>,
 }
 
 impl Volatile {
@@ -26,6 +35,7 @@ impl Volatile {
         self.started = now;
         self.next_sweep = Some(now);
         self.witnesses_due = None;
+        self.usage_walk.due = now;
         for timer in self.listings.values_mut() {
             timer.count_from(now);
         }

@@ -37,7 +37,7 @@ fn tree(accounts: &[(&str, &str, u32)], members: &[(u32, &str, u32, u64)]) -> Ve
         bench.wait(Span::from_mins(used));
         bench.exit(job, 0);
     }
-    fair_tree::rows(bench.core.state(), bench.core.now())
+    fair_tree::Inputs::of(bench.core.state(), bench.core.now()).rows()
 }
 
 fn member(rows: &[Row], uid: u32) -> &Row {

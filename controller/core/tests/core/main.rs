@@ -1,5 +1,6 @@
 //! The core, driven through its public interface with agents that obey at once.
 
+mod accounts;
 mod bench;
 mod consistency;
 mod dependencies;
@@ -17,6 +18,7 @@ mod policy;
 mod reloads;
 mod reminders;
 mod requeues;
+mod reservations;
 mod restores;
 mod selection;
 mod sizes;

@@ -24,9 +24,6 @@ stored_struct! {
         "parent" => parent: Option<Name>,
         "own" => own: Association,
     }
-    elsewhere {
-        members,
-    }
 }
 
 stored_struct! {
@@ -157,5 +154,8 @@ stored_struct! {
         "at" => at: Timestamp,
         "cpus" => cpus: u64,
         "recent_runs" => recent_runs: Vec<Span>,
+    }
+    optional {
+        "obsolete_since" => obsolete_since: Option<Timestamp>,
     }
 }

@@ -58,8 +58,7 @@ pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Block
 /// Whether the user may name only their own accounts and QOS. Every cluster has root's association from the start, so
 /// that one says nothing about what the site wants.
 pub fn is_bound_to_associations(state: &State, owner: &Owner) -> bool {
-    state.config.accounting.require_account
-        || owner.uid != Uid::ROOT && state.site.accounts.users.contains_key(&owner.name)
+    state.config.accounting.require_account || owner.uid != Uid::ROOT && state.site.accounts.user(&owner.name).is_some()
 }
 
 /// The owner's associations may have changed since the submission. Outside them, the job would escape their limits.
@@ -153,7 +152,7 @@ fn check(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
 /// A pending job counts as submitted, and as running while it gathers nodes.
 fn counted_already(state: &State, part: &Demand, scope: &Scope) -> Tally {
     let matters = |job: &&Job| part.submitting > 0 || job.is_gathering();
-    state.job(part.job).filter(matters).map(|job| Tally::within(job, scope, &state.config)).unwrap_or_default()
+    state.job(part.job).filter(matters).map(|job| Tally::within(job, scope, state)).unwrap_or_default()
 }
 
 fn amount_asked(resource: Limited, part: &Demand) -> u64 {

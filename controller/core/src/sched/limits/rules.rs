@@ -58,7 +58,7 @@ fn add_associations(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &A
     let accounts = &state.site.accounts;
     let named = ask.account.as_deref().unwrap_or_default();
     // The root account's limits are the cluster's, so naming no account or an unknown one does not escape them.
-    let account = if accounts.accounts.contains_key(named) { named } else { ROOT };
+    let account = if accounts.account(named).is_some() { named } else { ROOT };
     let member = accounts.member(named, &owner.name);
     let own_scopes = |limit: Limit| match (limit.scope, member) {
         (LimitScope::Job, _) => Vec::new(),
@@ -83,16 +83,14 @@ fn add_associations(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &A
 
     for (name, level) in accounts.lineage(account) {
         for &limit in level.own.limits.iter().filter(|limit| limit.scope == LimitScope::Group) {
-            rules.push(Rule { source: Source::Account(name.clone()), limit, scopes: with_those_below(state, name) });
+            rules.push(Rule { source: Source::Account(name.clone()), limit, scopes: with_those_below(name) });
         }
     }
 }
 
-fn with_those_below(state: &State, account: &Name) -> Vec<Scope> {
+fn with_those_below(account: &Name) -> Vec<Scope> {
     if &**account == ROOT {
         return vec![Scope::Cluster];
     }
-    let accounts = &state.site.accounts;
-    let is_below = |other: &&Name| accounts.lineage(other).any(|(above, _)| above == account);
-    accounts.accounts.keys().filter(is_below).cloned().map(Scope::Account).collect()
+    vec![Scope::Account(account.clone()), Scope::Below(account.clone())]
 }

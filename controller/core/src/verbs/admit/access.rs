@@ -15,13 +15,12 @@ pub(super) fn fill_account(state: &State, who: &Applicant, ask: &mut Ask) -> Res
     let accounts = &state.site.accounts;
     let user = &*who.owner.name;
     let given = ask.account.take().map(|name| Name::from(name.to_lowercase()));
-    ask.account = given.or_else(|| accounts.users.get(user).map(|user| user.default_account.clone()));
+    ask.account = given.or_else(|| accounts.user(user).map(|user| user.default_account.clone()));
     let is_own = accounts.member(ask.account.as_deref().unwrap_or_default(), user).is_some();
     if is_own || !is_bound_to_associations(state, who.owner) {
         return Ok(());
     }
-    let own = accounts.accounts.iter().filter(|(_, account)| account.members.contains_key(user));
-    let own = listing(own.map(|(name, _)| &**name));
+    let own = listing(accounts.accounts_of(user).map(|name| &**name));
     Err(Refusal::invalid(BAD_ACCOUNT, format!("of the accounts that {user} belongs to, {own}")))
 }
 
@@ -34,7 +33,7 @@ pub(super) fn fill_qos(state: &State, who: &Applicant, ask: &mut Ask) -> Result<
         None => accounts.default_qos(account, user),
     };
     if accounts.qos(&qos).is_none() {
-        let known = listing(accounts.qos.iter().map(|qos| &*qos.name));
+        let known = listing(accounts.all_qos().map(|qos| &*qos.name));
         return Err(Refusal::invalid(BAD_QOS, format!("{qos:?} is unknown; {known}")));
     }
     // A QOS that an operator has given a queued job stays through its owner's other changes.

@@ -118,7 +118,10 @@ fn check_reservation(state: &State, shape: &Shape) -> Result<(), Refusal> {
     let Some(name) = &shape.ask.reservation else { return Ok(()) };
     let all = &state.site.reservations;
     let unknown = || {
-        Refusal::invalid(BAD_RESERVATION, format!("{name:?} is unknown; {}", listing(all.keys().map(|name| &**name))))
+        Refusal::invalid(
+            BAD_RESERVATION,
+            format!("{name:?} is unknown; {}", listing(all.iter().map(|reservation| &*reservation.name))),
+        )
     };
     if all.get(name).ok_or_else(unknown)?.admits(shape) {
         return Ok(());

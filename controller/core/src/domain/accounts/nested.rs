@@ -1,0 +1,49 @@
+//! The maps that the accounts are kept in.
+
+use super::Name;
+
+pub(super) type Map<K, V> = std::collections::BTreeMap<K, V>;
+
+/// `None` removes the entry.
+pub(super) fn set<K: Ord, V>(map: &mut Map<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => _ = map.insert(key, value),
+        None => _ = map.remove(&key),
+    }
+}
+
+/// A map for each name.
+#[derive(Clone, PartialEq)]
+pub(super) struct Nested<K: Ord, V>(Map<Name, Map<K, V>>);
+
+impl<K: Ord, V> Default for Nested<K, V> {
+    fn default() -> Self {
+        Self(Map::default())
+    }
+}
+
+impl<K: Ord, V> Nested<K, V> {
+    pub fn get(&self, name: &str) -> Option<&Map<K, V>> {
+        self.0.get(name)
+    }
+
+    pub fn under<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a K, &'a V)> + use<'a, K, V> {
+        self.0.get(name).into_iter().flat_map(Map::iter)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &K, &V)> {
+        self.0.iter().flat_map(|(name, inner)| inner.iter().map(move |(key, value)| (name, key, value)))
+    }
+
+    /// `None` removes the entry.
+    pub fn set(&mut self, name: &Name, key: K, value: Option<V>) {
+        if !self.0.contains_key(name) {
+            self.0.insert(name.clone(), Map::default());
+        }
+        let Some(inner) = self.0.get_mut(name) else { return };
+        set(inner, key, value);
+        if inner.is_empty() {
+            self.0.remove(name);
+        }
+    }
+}

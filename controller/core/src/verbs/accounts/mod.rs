@@ -1,0 +1,32 @@
+//! `sacctmgr`: edits to accounts, users and QOS, which take effect together or not at all.
+
+mod check;
+mod draft;
+
+pub use self::draft::AccountEdit;
+use self::draft::Draft;
+use super::{Caller, Right};
+use crate::state::SiteChange;
+use crate::{Core, Refusal};
+
+impl Core {
+    pub fn edit_accounts(&mut self, caller: &Caller, edits: Vec<AccountEdit>) -> Result<(), Refusal> {
+        self.authorize(caller, Right::Operate)?;
+        let mut draft = Draft::new(&self.state.site.accounts);
+        for edit in edits {
+            draft.apply(edit)?;
+        }
+        let (after, mut rows) = draft.finish();
+        let before = &self.state.site.accounts;
+        check::check_rows(before, &after, &rows)?;
+        if check::changes_roles(before, &rows) {
+            self.authorize(caller, Right::Administer)?;
+        }
+        check::check_removals(&self.state, &rows)?;
+        draft::sort_parents_first(&after, &mut rows);
+        for row in rows {
+            self.state.change_site(SiteChange::Account(Box::new(row)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! An administrator who changes accounts, licences, partitions and reservations. No job is held up for long by that.
+
+use muster_core::domain::{Association, Name, Qos};
+use muster_core::verbs::{AccountEdit, Change, ReservationUpdate};
+use muster_engine::requests::admin::SetLicenseTotal;
+use muster_model::Span;
+use muster_proto::pb;
+
+use crate::users::by_root;
+use crate::world::{TROUBLE, World};
+
+/// Of accounts, QOS, partitions and reservations. Some jobs name the first as their account.
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+impl World {
+    pub fn plan_administration(&mut self) {
+        for _ in 0..self.dice.below(12) {
+            self.within(TROUBLE.0, |world| match world.dice.below(8) {
+                0 => {
+                    let total = world.dice.between(1, 9);
+                    world.command(by_root(SetLicenseTotal { name: "tool".into(), total }), |_, _| {});
+                }
+                1 => world.change_partition(),
+                2 | 3 => world.change_reservation(),
+                _ => world.edit_accounts(),
+            });
+        }
+    }
+
+    fn some_name(&mut self) -> Name {
+        self.dice.pick(&NAMES).unwrap_or_default().into()
+    }
+
+    fn edit_accounts(&mut self) {
+        let name = self.some_name();
+        let other = self.some_name();
+        let account = |name: &Name, parent: Option<&Name>| AccountEdit::PutAccount {
+            name: name.clone(),
+            description: String::new(),
+            organization: String::new(),
+            parent: parent.cloned(),
+        };
+        let qos = AccountEdit::PutQos(Qos { name: other.clone(), ..Qos::default() });
+        let association =
+            Association { shares: self.dice.between(1, 9), qos: vec![other.clone()], ..Default::default() };
+        let guest = AccountEdit::PutAssociation { account: name.clone(), user: Some("guest".into()), association };
+        let edits = match self.dice.below(7) {
+            0 | 1 => vec![qos, account(&name, None), guest],
+            2 | 3 => vec![account(&other, None), account(&name, Some(&other))],
+            4 => vec![AccountEdit::DeleteAccount(name)],
+            5 => vec![AccountEdit::DeleteQos(name)],
+            _ => vec![AccountEdit::DeleteUser("guest".into())],
+        };
+        self.command(by_root(edits), |_, _| {});
+    }
+
+    fn change_partition(&mut self) {
+        let change = self.dice.pick(&[pb::Change::Create, pb::Change::Create, pb::Change::Update, pb::Change::Delete]);
+        let request = pb::UpdatePartitionRequest {
+            change: change.unwrap_or_default().into(),
+            name: self.some_name().to_string(),
+            nodes: Some("n1".into()),
+            tier: Some(self.dice.between(1, 3)),
+            ..Default::default()
+        };
+        self.command(by_root(request), |_, _| {});
+    }
+
+    /// Either it is over in seconds, or it repeats from a time that even a job without a limit does not reach.
+    fn change_reservation(&mut self) {
+        let is_near = !self.dice.one_in(3);
+        let delay = if is_near { Span(self.dice.below(5000)) } else { Span::from_days(20_000) };
+        let update = ReservationUpdate {
+            name: self.some_name().to_string(),
+            start: Some(self.controller.clock(self.now) + delay),
+            duration: Some(Span(1 + self.dice.below(5000))),
+            nodes: self.dice.pick(&["n1", "ALL"]).map(String::from),
+            users: Some("root".into()),
+            flags: Some(if is_near { "IGNORE_JOBS" } else { "DAILY" }.into()),
+            ..ReservationUpdate::default()
+        };
+        let change = self.dice.pick(&[Change::Create, Change::Create, Change::Update, Change::Delete]);
+        self.command(by_root((change.unwrap_or(Change::Create), update)), |_, _| {});
+    }
+}
