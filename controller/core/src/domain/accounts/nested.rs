@@ -1,14 +1,14 @@
-//! The maps that the accounts are kept in.
+//! Maps that are copied in no time, because a copy shares all that it has not changed.
 
 use super::Name;
 
-pub(super) type Map<K, V> = std::collections::BTreeMap<K, V>;
+pub(super) type Map<K, V> = rpds::RedBlackTreeMapSync<K, V>;
 
 /// `None` removes the entry.
 pub(super) fn set<K: Ord, V>(map: &mut Map<K, V>, key: K, value: Option<V>) {
     match value {
-        Some(value) => _ = map.insert(key, value),
-        None => _ = map.remove(&key),
+        Some(value) => map.insert_mut(key, value),
+        None => _ = map.remove_mut(&key),
     }
 }
 
@@ -38,12 +38,12 @@ impl<K: Ord, V> Nested<K, V> {
     /// `None` removes the entry.
     pub fn set(&mut self, name: &Name, key: K, value: Option<V>) {
         if !self.0.contains_key(name) {
-            self.0.insert(name.clone(), Map::default());
+            self.0.insert_mut(name.clone(), Map::default());
         }
         let Some(inner) = self.0.get_mut(name) else { return };
         set(inner, key, value);
         if inner.is_empty() {
-            self.0.remove(name);
+            self.0.remove_mut(name);
         }
     }
 }

@@ -141,11 +141,11 @@ impl Accounts {
     }
 
     pub fn last_qos_number(&self) -> u32 {
-        self.qos.last_key_value().map_or(0, |(&number, _)| number)
+        self.qos.last().map_or(0, |(&number, _)| number)
     }
 
     pub fn highest_qos_priority(&self) -> u32 {
-        self.index.priorities.last_key_value().map_or(0, |(&(priority, _), _)| priority)
+        self.index.priorities.last().map_or(0, |(&(priority, _), _)| priority)
     }
 
     /// In order of name, as are the users, an account's members and its children.
@@ -188,7 +188,7 @@ impl Accounts {
     pub fn lineage(&self, account: &str) -> impl Iterator<Item = (&Name, &Account)> + use<'_> {
         let parent = |(_, account): &(&Name, &Account)| self.accounts.get_key_value(account.parent.as_deref()?);
         // The bound matters only while an edit that makes a loop is being checked.
-        std::iter::successors(self.accounts.get_key_value(account), parent).take(self.accounts.len() + 1)
+        std::iter::successors(self.accounts.get_key_value(account), parent).take(self.accounts.size() + 1)
     }
 
     /// Where a user's settings in an account come from, nearest first.
