@@ -314,7 +314,7 @@ impl Site {
 
     /// What a call could change: the request, the state, the priority and the number of steps.
     pub async fn describe(&self, job: u32) -> (pb::JobSpec, pb::JobState, u32, usize) {
-        let request = pb::ListJobsRequest { filter: Some(only(job)), steps: true, details: false };
+        let request = pb::ListJobsRequest { filter: Some(only(job)), steps: true, ..Default::default() };
         let mut pages = self.as_caller(Caller::Administrator).list_jobs(request).await.unwrap().into_inner();
         let mut page = pages.message().await.unwrap().unwrap();
         let info = page.jobs.remove(0);

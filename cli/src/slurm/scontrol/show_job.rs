@@ -20,6 +20,7 @@ fn fetch(session: &Session, selectors: &[pb::JobSelector], steps: bool) -> Resul
         filter: Some(pb::JobFilter { jobs, ..Default::default() }),
         steps,
         details: session.details || session.notation.is_some(),
+        skip_hidden: false,
     };
     match session.controller().and_then(|controller| pages::list(controller, &request)) {
         Ok(jobs) if jobs.is_empty() && !selectors.is_empty() => Err(Failure::new("Invalid job id specified")),

@@ -20,7 +20,7 @@ use crate::table::FieldList;
 use crate::table::listing::{self, Format, Listing, Order, Style};
 use crate::view::job::{self, Job};
 use crate::view::selection::Selection;
-use crate::view::{job_json, node, pages, select, size};
+use crate::view::{job_json, pages, select, size};
 
 /// Tools tell by this whether a job has gone or the controller is away.
 const LOAD_ERROR: &str = "slurm_load_jobs error";
@@ -196,8 +196,13 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
     for selector in &mut filter.jobs {
         selector.step = None;
     }
-    let request =
-        pb::ListJobsRequest { filter: Some(filter), steps: options.steps, details: options.style.notation.is_some() };
+    let is_named = !filter.jobs.is_empty() || !filter.partitions.is_empty();
+    let request = pb::ListJobsRequest {
+        filter: Some(filter),
+        steps: options.steps,
+        details: options.style.notation.is_some(),
+        skip_hidden: !(options.all || is_named || names::own_uid() == 0),
+    };
     let mut jobs = pages::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
     if options.not_mine {
         let own = names::own_uid();
@@ -206,13 +211,6 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
     if options.running_over.is_some() || options.running_under.is_some() {
         let wanted = options.running_over.unwrap_or(0)..options.running_under.unwrap_or(u64::MAX);
         jobs.retain(|job| job.run().is_some() && wanted.contains(&job.info.elapsed));
-    }
-    let named = !options.filter.jobs.is_empty() || !options.filter.partitions.is_empty();
-    if !(options.all || named || jobs.is_empty() || names::own_uid() == 0) {
-        let mut hidden = node::cluster(controller).map_err(|failure| failure.of_call(LOAD_ERROR))?.partitions;
-        hidden.retain(|partition| partition.hidden);
-        let is_hidden = |name: &str| hidden.iter().any(|partition| partition.name == name);
-        jobs.retain(|job| !job.partition().split(',').all(is_hidden));
     }
     if !options.licenses.is_empty() {
         let wanted = |item: &str| options.licenses.iter().any(|name| item.split([':', '*']).next() == Some(name));

@@ -1,5 +1,7 @@
 //! Listings of the jobs in memory. Each page takes a turn.
 
+use std::collections::BTreeSet;
+
 use muster_core::domain::{Job, NodeId};
 use muster_core::verbs::{JobFilter, Selection};
 use muster_core::{Core, Refusal};
@@ -57,6 +59,7 @@ pub struct NextJobs {
     scan: Scan,
     detail: Detail,
     has_steps: bool,
+    skips_hidden: bool,
     /// Where the last page ended within a job.
     next_step: Option<(JobId, StepId)>,
 }
@@ -74,7 +77,9 @@ impl Query for By<pb::ListJobsRequest> {
             return Err(status(Refusal::no_such_job()));
         }
         let detail = Detail { allocations: request.details, command_lines: CommandLines::for_caller(core, &caller) };
-        NextJobs { scan: Scan::new(core, filter), detail, has_steps: request.steps, next_step: None }.answer(engine)
+        let scan = Scan::new(core, filter);
+        NextJobs { scan, detail, has_steps: request.steps, skips_hidden: request.skip_hidden, next_step: None }
+            .answer(engine)
     }
 }
 
@@ -85,8 +90,16 @@ impl Query for NextJobs {
         let core = &engine.core;
         let name = |node: NodeId| core.state().node(node).name().clone();
         let mut page = Page::new(&name, core.now(), self.detail);
+        let partitions = core.state().partitions.iter();
+        let skipped: BTreeSet<&str> = partitions
+            .filter(|partition| self.skips_hidden && partition.config.hidden)
+            .map(|partition| &*partition.name)
+            .collect();
         let mut next_step = None;
         let next = self.scan.run(core, |job| {
+            if !skipped.is_empty() && is_only_in(job, &skipped) {
+                return true;
+            }
             if page.is_full() {
                 return false;
             }
@@ -99,6 +112,13 @@ impl Query for NextJobs {
         });
         let page = pb::JobPage { last_job_continues: next_step.is_some(), ..page.finish() };
         Ok((page, next.map(|first| Self { scan: Scan { first, ..self.scan }, next_step, ..self })))
+    }
+}
+
+fn is_only_in(job: &Job, partitions: &BTreeSet<&str>) -> bool {
+    match job.life().run() {
+        Some(run) => partitions.contains(&*run.partition),
+        None => job.shape.partitions().all(|name| partitions.contains(name)),
     }
 }
 
