@@ -7,6 +7,7 @@ pub mod limits;
 pub mod tls;
 pub mod token;
 
+pub mod site;
 pub mod step;
 
 /// The messages and services of `muster/v1/*.proto`.

@@ -115,7 +115,7 @@ async fn await_nodes(config: &Config) -> anyhow::Result<()> {
     let mut control = Client::at(&config.run_dir.join("controller.sock")).control();
     let deadline = Instant::now() + Duration::from_secs(60);
     while !control
-        .get_cluster(pb::Empty {})
+        .get_cluster(pb::ClusterFilter::without_reservations())
         .await
         .is_ok_and(|cluster| cluster.get_ref().nodes.iter().all(|node| node.responding))
     {

@@ -123,8 +123,9 @@ pub fn run(args: &[OsString]) -> Result {
     }
     let controller = Controller::connect()?;
     let cluster = controller.cluster_name()?;
-    let shares = controller.call(&pb::Empty {}, async |mut control, request| control.get_fair_shares(request).await)?;
-    let lines = options.lines(shares.rows);
+    let pages =
+        controller.collect(&pb::Empty {}, async |mut control, request| control.get_fair_shares(request).await)?;
+    let lines = options.lines(pages.into_iter().flat_map(|page| page.rows));
     match options.notation {
         Some(notation) => {
             let shares: Vec<_> = lines.iter().map(|line| line_json(line, cluster)).collect();
@@ -136,7 +137,7 @@ pub fn run(args: &[OsString]) -> Result {
 }
 
 impl Options {
-    fn lines(&self, rows: Vec<FairShare>) -> Vec<Line> {
+    fn lines(&self, rows: impl Iterator<Item = FairShare>) -> Vec<Line> {
         // The accounts above the current row: each one's depth, its name, and the indent of what it holds.
         let mut above: Vec<(u32, String, usize)> = Vec::new();
         let mut lines = Vec::new();

@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 
 use muster_model::{Count, Indices, hostlist};
 use muster_proto::pb::{self, NodeInfo, Power};
+use muster_proto::site;
 use muster_slurm::{Failure, Result};
 
 use crate::rpc::Controller;
 
+/// Without its reservations, of which there may be very many.
 pub fn cluster(controller: &Controller) -> Result<pb::Cluster> {
-    Ok(controller.call(&pb::Empty {}, async |mut control, request| control.get_cluster(request).await)?)
+    part_of_cluster(controller, &pb::ClusterFilter::without_reservations())
+}
+
+pub fn part_of_cluster(controller: &Controller, filter: &pb::ClusterFilter) -> Result<pb::Cluster> {
+    Ok(controller.call(filter, site::read_cluster)?)
 }
 
 pub fn members<'a>(cluster: &'a pb::Cluster, partition: &'a pb::PartitionInfo) -> impl Iterator<Item = &'a NodeInfo> {

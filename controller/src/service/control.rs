@@ -4,7 +4,7 @@ use muster_proto::pb::control_server::Control;
 use muster_proto::pb::*;
 use tonic::{Request, Response, Status};
 
-use super::{Services, Streamed, admin, jobs, listing, steps};
+use super::{Services, Streamed, admin, jobs, listing, site, steps};
 
 macro_rules! calls {
     ($($name:ident($request:ty) -> $reply:ty = $module:ident;)*) => {
@@ -14,6 +14,8 @@ macro_rules! calls {
             type ListJobsStream = Streamed<JobPage>;
             type ListHistoryStream = Streamed<JobPage>;
             type GetPrioritiesStream = Streamed<Priorities>;
+            type GetAccountsStream = Streamed<Accounts>;
+            type GetFairSharesStream = Streamed<FairShares>;
             type BackupStream = Streamed<Chunk>;
             type WatchEventsStream = Streamed<ClusterEvent>;
 
@@ -37,11 +39,12 @@ calls! {
     list_history(ListHistoryRequest) -> Streamed<JobPage> = listing;
     watch_events(WatchEventsRequest) -> Streamed<ClusterEvent> = listing;
     ping(Empty) -> Pong = listing;
-    get_cluster(Empty) -> Cluster = listing;
     get_settings(Empty) -> Settings = listing;
-    get_accounts(Empty) -> Accounts = listing;
-    get_fair_shares(Empty) -> FairShares = listing;
     get_priorities(JobFilter) -> Streamed<Priorities> = listing;
+
+    get_cluster(ClusterFilter) -> Cluster = site;
+    get_accounts(AccountsFilter) -> Streamed<Accounts> = site;
+    get_fair_shares(Empty) -> Streamed<FairShares> = site;
 
     get_allocation(JobSelector) -> Allocation = steps;
     create_step(CreateStepRequest) -> CreateStepReply = steps;

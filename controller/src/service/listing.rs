@@ -142,20 +142,8 @@ pub async fn ping(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb:
     shared.engine.query(Ping).await
 }
 
-pub async fn get_cluster(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Cluster, Status> {
-    shared.engine.query(GetCluster).await
-}
-
 pub async fn get_settings(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Settings, Status> {
     shared.engine.query(GetSettings).await
-}
-
-pub async fn get_accounts(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Accounts, Status> {
-    shared.engine.query(GetAccounts).await
-}
-
-pub async fn get_fair_shares(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::FairShares, Status> {
-    shared.engine.query(GetFairShares).await
 }
 
 pub async fn get_priorities(

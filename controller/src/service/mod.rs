@@ -9,6 +9,7 @@ mod enrolment;
 mod intake;
 mod jobs;
 mod listing;
+mod site;
 mod steps;
 
 use std::path::PathBuf;
@@ -107,7 +108,7 @@ fn stream<T: Send + 'static, F: Future<Output = Result<(), Status>> + Send + 'st
     Box::pin(ReceiverStream::new(receiver))
 }
 
-/// For work on the disk.
+/// For work on the disk, and for long work.
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, store::Error> + Send + 'static,
 ) -> Result<T, Status> {

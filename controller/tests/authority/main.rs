@@ -158,7 +158,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
             control.create_step(pb::CreateStepRequest { parts, port: 1, ..Default::default() }).await.map(drop)
         }
         "StatSteps" => control.stat_steps(selector).await.map(drop),
-        "GetCluster" => control.get_cluster(empty).await.map(drop),
+        "GetCluster" => control.get_cluster(pb::ClusterFilter::default()).await.map(drop),
         "GetSettings" => control.get_settings(empty).await.map(drop),
         "UpdateNodes" => {
             let request = pb::UpdateNodesRequest { nodes: "n2".into(), weight: Some(9), ..Default::default() };
@@ -188,7 +188,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
         "Reconfigure" => control.reconfigure(empty).await.map(drop),
         "Backup" => first(control.backup(empty).await).await,
         "WatchEvents" => first(control.watch_events(pb::WatchEventsRequest { follow: false }).await).await,
-        "GetAccounts" => control.get_accounts(empty).await.map(drop),
+        "GetAccounts" => control.get_accounts(pb::AccountsFilter::default()).await.map(drop),
         "EditAccounts" => {
             let account = pb::Account { name: format!("a{job}"), parent: "root".into(), ..Default::default() };
             control.edit_accounts(edit(pb::account_edit::Edit::PutAccount(account))).await.map(drop)

@@ -302,7 +302,7 @@ impl Site {
     }
 
     pub async fn nodes(&self) -> Vec<pb::NodeInfo> {
-        self.local().get_cluster(pb::Empty {}).await.unwrap().into_inner().nodes
+        self.local().get_cluster(pb::ClusterFilter::default()).await.unwrap().into_inner().nodes
     }
 
     /// A job of the owner's on n1, held or else running.

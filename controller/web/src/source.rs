@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use muster_proto::client::Client;
-use muster_proto::pb;
+use muster_proto::{pb, site};
 use tonic::Status;
 
 use crate::history::History;
@@ -43,7 +43,7 @@ impl Source {
         let started = Instant::now();
         let mut control = self.client.control();
         let pong = control.ping(pb::Empty {}).await?.into_inner();
-        let mut cluster = control.get_cluster(pb::Empty {}).await?.into_inner();
+        let mut cluster = site::read_cluster(control.clone(), pb::ClusterFilter::default()).await?.into_inner();
         // The page shows each group together, in the order of the configuration.
         cluster.nodes.sort_by_cached_key(|node| cluster.groups.iter().position(|group| group.name == node.group));
         for partition in &mut cluster.partitions {
@@ -67,7 +67,7 @@ impl Source {
 
     pub async fn keep_history(self: Arc<Self>) {
         loop {
-            if let Ok(cluster) = self.client.control().get_cluster(pb::Empty {}).await {
+            if let Ok(cluster) = self.client.control().get_cluster(pb::ClusterFilter::without_reservations()).await {
                 let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
                 self.history().record(now, cluster.get_ref());
             }

@@ -1,15 +1,18 @@
 //! Accounts and fair shares.
 
 use muster_conf::PreemptMode;
+use muster_core::Refusal;
 use muster_core::domain::*;
 use muster_core::sched::fair_tree;
 use muster_core::verbs::AccountEdit;
-use muster_core::{Core, Refusal, State};
 use muster_model::Span;
 use muster_proto::pb;
+use prost::Message;
 
+use crate::account_filter;
 use crate::cluster::preempt_mode_name;
 
+const FULL_PAGE_BYTES: usize = 4 << 20;
 const ROLES: [(Role, pb::AdminLevel); 3] = [
     (Role::User, pb::AdminLevel::None),
     (Role::Operator, pb::AdminLevel::Operator),
@@ -63,46 +66,80 @@ fn own_limits(limits: Vec<pb::Limit>) -> Result<Vec<Limit>, Refusal> {
     limits.into_iter().map(limit).collect()
 }
 
-pub fn accounts(state: &State) -> pb::Accounts {
-    let own = &state.site.accounts;
-    let association = |account: &Name, user: &str, level: &Association| pb::Association {
-        account: account.to_string(),
+#[derive(Default)]
+struct Pages<T> {
+    full: Vec<T>,
+    last: T,
+    bytes: usize,
+}
+
+impl<T: Default> Pages<T> {
+    /// Adds the item to one of the last page's lists.
+    fn push<I: Message>(&mut self, list: fn(&mut T) -> &mut Vec<I>, item: I) {
+        if self.bytes >= FULL_PAGE_BYTES {
+            self.full.push(std::mem::take(&mut self.last));
+            self.bytes = 0;
+        }
+        self.bytes += item.encoded_len();
+        list(&mut self.last).push(item);
+    }
+
+    fn finish(mut self) -> Vec<T> {
+        self.full.push(self.last);
+        self.full
+    }
+}
+
+/// There is at least one page.
+pub fn accounts(cluster: &str, all: &Accounts, filter: &pb::AccountsFilter) -> Vec<pb::Accounts> {
+    let mut pages = Pages::<pb::Accounts>::default();
+    pages.last.cluster = cluster.into();
+    for row in account_filter::rows(all, filter) {
+        match row {
+            AccountRow::Account(name, Some(Account { description, organization, parent, own })) => {
+                let parent = parent.as_deref().unwrap_or_default().into();
+                let account = pb::Account { name: name.to_string(), description, organization, parent };
+                pages.push(|page| &mut page.accounts, account);
+                pages.push(|page| &mut page.associations, wire_association(&name, "", &own));
+            }
+            AccountRow::Member(account, user, Some(level)) => {
+                pages.push(|page| &mut page.associations, wire_association(&account, &user, &level))
+            }
+            AccountRow::User(name, Some(user)) => pages.push(|page| &mut page.users, wire_user(&name, &user)),
+            AccountRow::Qos(_, Some(qos)) => pages.push(|page| &mut page.qos, wire_qos(qos)),
+            _ => {}
+        }
+    }
+    pages.finish()
+}
+
+fn wire_association(account: &str, user: &str, level: &Association) -> pb::Association {
+    pb::Association {
+        account: account.into(),
         user: user.into(),
         shares: level.shares,
         qos: strings(&level.qos),
         default_qos: level.default_qos.as_deref().unwrap_or_default().into(),
         limits: wire_limits(&level.limits),
-    };
-    let mut all = pb::Accounts { cluster: state.config.cluster.clone(), ..Default::default() };
-    for (name, account) in own.all_accounts() {
-        let description = account.description.clone();
-        let organization = account.organization.clone();
-        all.accounts.push(pb::Account {
-            name: name.to_string(),
-            description,
-            organization,
-            parent: account.parent.as_deref().unwrap_or_default().into(),
-        });
-        all.associations.push(association(name, "", &account.own));
-        all.associations.extend(own.members_of(name).map(|(user, level)| association(name, user, level)));
     }
-    let level = |user: &User| ROLES.iter().find(|(own, _)| *own == user.role).map_or(0, |&(_, wire)| wire.into());
-    all.users.extend(own.all_users().map(|(name, user)| pb::User {
-        name: name.to_string(),
-        default_account: user.default_account.to_string(),
-        admin: level(user),
-    }));
-    all.qos.extend(own.all_qos().map(|qos| pb::Qos {
+}
+
+fn wire_user(name: &str, user: &User) -> pb::User {
+    let admin = ROLES.iter().find(|(own, _)| *own == user.role).map_or(0, |&(_, wire)| wire.into());
+    pb::User { name: name.into(), default_account: user.default_account.to_string(), admin }
+}
+
+fn wire_qos(qos: Qos) -> pb::Qos {
+    pb::Qos {
         name: qos.name.to_string(),
-        description: qos.description.clone(),
+        description: qos.description,
         priority: qos.priority,
         limits: wire_limits(&qos.limits),
         deny_on_limit: qos.deny_on_limit,
         preempt: strings(&qos.preempt),
         preempt_mode: qos.preempt_mode.map_or("", preempt_mode_name).to_lowercase(),
         grace_time: qos.grace_time.secs(),
-    }));
-    all
+    }
 }
 
 pub fn edit(edit: pb::AccountEdit) -> Result<AccountEdit, Refusal> {
@@ -160,8 +197,8 @@ fn preempt_mode(word: &str) -> Result<PreemptMode, Refusal> {
         .ok_or_else(|| Refusal::invalid("Invalid PreemptMode", "write off, cancel or requeue"))
 }
 
-pub fn fair_shares(core: &Core) -> pb::FairShares {
-    let rows = fair_tree::Inputs::of(core.state(), core.now()).rows();
+pub fn fair_shares(inputs: &fair_tree::Inputs) -> Vec<pb::FairShares> {
+    let rows = inputs.rows();
     let total = rows.first().map_or(0.0, |root| root.core_seconds).max(f64::MIN_POSITIVE);
     let row = |row: &fair_tree::Row| pb::FairShare {
         account: if row.account.is_empty() { ROOT } else { &row.account }.into(),
@@ -175,5 +212,9 @@ pub fn fair_shares(core: &Core) -> pb::FairShares {
         level: row.level(),
         factor: row.factor,
     };
-    pb::FairShares { rows: rows.iter().map(row).collect() }
+    let mut pages = Pages::<pb::FairShares>::default();
+    for own in &rows {
+        pages.push(|page| &mut page.rows, row(own));
+    }
+    pages.finish()
 }

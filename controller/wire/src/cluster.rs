@@ -1,24 +1,40 @@
 //! Nodes, partitions, groups, reservations and licences as commands see them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_conf::{PartitionState, Preempt, PreemptMode};
 use muster_core::Core;
 use muster_core::domain::*;
 use muster_model::{JobId, Span, TimeLimit};
 use muster_proto::pb;
+use prost::Message;
 
 use crate::seconds;
 
+const FULL_PAGE_BYTES: usize = 1 << 20;
+/// Making a host list takes time for each node, however short it turns out.
+const FULL_PAGE_HOSTS: usize = 200_000;
+
+/// Those that the selection names, in order of name, or without one all.
+fn selected<'a, T>(
+    selection: &'a Option<pb::Selection>,
+    all: impl Iterator<Item = T> + 'a,
+    named: impl FnMut(&'a str) -> Option<T> + 'a,
+) -> Box<dyn Iterator<Item = T> + 'a> {
+    let Some(selection) = selection else { return Box::new(all) };
+    Box::new(selection.names.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().filter_map(named))
+}
+
 /// `link` gives each node's entry with what only its agent has said.
-pub fn cluster(core: &Core, link: &dyn Fn(NodeId) -> pb::NodeInfo) -> pb::Cluster {
+pub fn cluster(core: &Core, filter: &pb::ClusterFilter, link: &dyn Fn(NodeId) -> pb::NodeInfo) -> pb::Cluster {
     let state = core.state();
     let held: BTreeMap<NodeId, JobId> =
         core.holdings().flat_map(|(job, holding)| holding.held.iter().map(move |&node| (node, job))).collect();
     let mut nodes = Vec::new();
-    let mut positions = vec![0; state.nodes().len()];
-    for present in state.nodes().iter().filter(|node| node.is_present()) {
-        positions[present.id.0 as usize] = nodes.len() as u32;
+    let mut positions = vec![None; state.nodes().len()];
+    let present = state.nodes().iter().filter(|node| node.is_present());
+    for present in selected(&filter.nodes, present, |name| state.node_named(name)) {
+        positions[present.id.0 as usize] = Some(nodes.len() as u32);
         nodes.push(node(core, present, held.get(&present.id), link(present.id)));
     }
     let is_shown = |group: &&Group| {
@@ -35,14 +51,40 @@ pub fn cluster(core: &Core, link: &dyn Fn(NodeId) -> pb::NodeInfo) -> pb::Cluste
             used_up,
         }
     };
+    let partitions = selected(&filter.partitions, state.partitions.iter(), |name| state.partition(name));
+    let group_named = |name: &str| state.groups().iter().find(|group| *group.record.name == *name);
+    let groups = selected(&filter.groups, state.groups().iter(), group_named);
+    let licenses = &state.config.licenses;
+    let licenses = selected(&filter.licenses, licenses.keys(), |name| Some(licenses.get_key_value(name)?.0));
+    let (reservations, has_more_reservations) = page_of_reservations(core, filter);
     pb::Cluster {
         name: state.config.cluster.clone(),
         nodes,
-        partitions: state.partitions.iter().map(|own| partition(core, own, &positions)).collect(),
-        groups: state.groups().iter().filter(is_shown).map(|own| group(core, own, &held)).collect(),
-        reservations: state.site.reservations.iter().map(|own| reservation(core, own)).collect(),
-        licenses: state.config.licenses.keys().map(license).collect(),
+        partitions: partitions.map(|own| partition(core, own, &positions)).collect(),
+        groups: groups.filter(is_shown).map(|own| group(core, own, &held)).collect(),
+        reservations,
+        licenses: licenses.map(license).collect(),
+        has_more_reservations,
     }
+}
+
+/// And whether there are more.
+fn page_of_reservations(core: &Core, filter: &pb::ClusterFilter) -> (Vec<pb::ReservationInfo>, bool) {
+    let all = &core.state().site.reservations;
+    let after = filter.reservations_after.as_str();
+    let mut page = Vec::new();
+    let mut bytes = 0;
+    let mut hosts = 0;
+    for own in selected(&filter.reservations, all.after(after), |name| all.get(name).filter(|_| name > after)) {
+        if bytes >= FULL_PAGE_BYTES || hosts >= FULL_PAGE_HOSTS {
+            return (page, true);
+        }
+        let info = reservation(core, own);
+        bytes += info.encoded_len();
+        hosts += own.nodes.len();
+        page.push(info);
+    }
+    (page, false)
 }
 
 fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) -> pb::NodeInfo {
@@ -133,10 +175,10 @@ pub fn preempt_mode_name(mode: PreemptMode) -> &'static str {
     }
 }
 
-fn partition(core: &Core, partition: &Partition, positions: &[u32]) -> pb::PartitionInfo {
+fn partition(core: &Core, partition: &Partition, positions: &[Option<u32>]) -> pb::PartitionInfo {
     let config = &partition.config;
     let scheduling = &core.state().config.scheduling;
-    let mut nodes: Vec<u32> = partition.nodes.iter().map(|id| positions[id.0 as usize]).collect();
+    let mut nodes: Vec<u32> = partition.nodes.iter().filter_map(|id| positions[id.0 as usize]).collect();
     nodes.sort_unstable();
     let mode = if scheduling.preempt == Preempt::Off {
         PreemptMode::Off

@@ -1,5 +1,6 @@
 //! Between the core's types and the gRPC messages. No I/O, so that the simulators speak exactly as the daemon does.
 
+mod account_filter;
 pub mod accounts;
 pub mod admin;
 pub mod certificates;

@@ -40,7 +40,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     for line in &settings.overrides {
         print(format_args!("  {}", clean(line)))?;
     }
-    let accounts = controller.call(&pb::Empty {}, async |mut control, request| control.get_accounts(request).await)?;
+    let accounts = controller.call(&pb::AccountsFilter::all_qos(), muster_proto::site::read_accounts)?;
     for (what, fix) in missing_qos::find(&new, &accounts) {
         tell(format_args!("warning: {}; {}", clean(&what), clean(&fix)));
     }

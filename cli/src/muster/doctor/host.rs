@@ -102,11 +102,14 @@ pub async fn examine(name: &str, setup: &Setup, findings: &mut Findings) -> Opti
     }
     let overview = async {
         let mut control = Client::new().ok()?.control();
-        let cluster = control.get_cluster(pb::Empty {}).await.ok()?.into_inner();
+        let cluster = control.get_cluster(pb::ClusterFilter::without_reservations()).await.ok()?.into_inner();
         let text = control.get_settings(pb::Empty {}).await.ok()?.into_inner().text;
         Some(Overview {
             cluster,
-            accounts: control.get_accounts(pb::Empty {}).await.ok()?.into_inner(),
+            accounts: muster_proto::site::read_accounts(control, pb::AccountsFilter::all_qos())
+                .await
+                .ok()?
+                .into_inner(),
             config: muster_conf::parse(&text, "").map(|loaded| loaded.config).unwrap_or_default(),
             version: pong.version,
         })

@@ -158,7 +158,7 @@ fn own_history(since: &str) -> Result<(Workload, Live)> {
     history.finish()?;
     let live = Live {
         cluster: node::cluster(&controller)?,
-        accounts: controller.call(&pb::Empty {}, async |mut control, request| control.get_accounts(request).await)?,
+        accounts: controller.call(&pb::AccountsFilter::default(), muster_proto::site::read_accounts)?,
         config: controller.call(&pb::Empty {}, async |mut control, request| control.get_settings(request).await)?.text,
     };
     Ok((workload, live))

@@ -140,7 +140,11 @@ impl Cluster {
         let deadline = Instant::now() + START_TIMEOUT;
         let pause = POLL.max(Duration::from_micros(200) * self.agents.len() as u32);
         loop {
-            let answer = tokio::time::timeout(Duration::from_secs(5), control.get_cluster(pb::Empty {})).await;
+            let answer = tokio::time::timeout(
+                Duration::from_secs(5),
+                control.get_cluster(pb::ClusterFilter::without_reservations()),
+            )
+            .await;
             let missing = answer.ok().and_then(Result::ok).map(|cluster| missing(cluster.get_ref()));
             match missing.as_deref() {
                 Some([]) => return Ok(None),

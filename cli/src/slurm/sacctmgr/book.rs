@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_proto::pb::account_edit::Edit;
 use muster_proto::pb::{self, LimitScope};
+use muster_proto::site;
 use muster_slurm::Result;
 
 use crate::rpc::Controller;
@@ -24,9 +25,12 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn fetch(controller: &Controller) -> Result<Self> {
-        let all = controller.call(&pb::Empty {}, async |mut control, request| control.get_accounts(request).await)?;
-        Ok(Self {
+    pub fn fetch(controller: &Controller, part: &pb::AccountsFilter) -> Result<Self> {
+        Ok(Self::new(controller.call(part, site::read_accounts)?))
+    }
+
+    pub fn new(all: pb::Accounts) -> Self {
+        Self {
             cluster: all.cluster,
             accounts: all.accounts.into_iter().map(|account| (account.name.clone(), account)).collect(),
             users: all.users.into_iter().map(|user| (user.name.clone(), user)).collect(),
@@ -36,7 +40,7 @@ impl Book {
                 .map(|one| ((one.account.clone(), one.user.clone()), one))
                 .collect(),
             qos: all.qos,
-        })
+        }
     }
 
     /// The account itself, then its parent, up to the root.

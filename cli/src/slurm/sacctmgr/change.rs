@@ -1,6 +1,6 @@
 //! `add`, `modify` and `delete`. Each says whether it found anything to act on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{PARENT_SHARES, clock};
 use muster_proto::pb::{self, AdminLevel, LimitScope};
@@ -326,12 +326,15 @@ fn remove(book: &mut Book, chosen: &BTreeSet<AssociationKey>) {
     let doomed: BTreeSet<String> = book.accounts.keys().filter(|name| is_doomed(name)).cloned().collect();
     book.accounts.retain(|name, _| !doomed.contains(name));
     book.associations.retain(|at, _| !chosen.contains(at) && !doomed.contains(&at.0));
+    let mut first_accounts: BTreeMap<&String, &String> = BTreeMap::new();
+    for (account, user) in book.associations.keys() {
+        first_accounts.entry(user).or_insert(account);
+    }
     book.users.retain(|name, user| {
-        let mut accounts = book.associations.keys().filter(|(_, member)| member == name).map(|(account, _)| account);
-        let other = accounts.clone().next();
-        if let Some(other) = other.filter(|_| !accounts.any(|account| *account == user.default_account)) {
-            user.default_account.clone_from(other);
+        let Some(&first) = first_accounts.get(name) else { return false };
+        if !book.associations.contains_key(&(user.default_account.clone(), name.clone())) {
+            user.default_account.clone_from(first);
         }
-        other.is_some()
+        true
     });
 }

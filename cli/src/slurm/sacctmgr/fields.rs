@@ -10,7 +10,7 @@ use crate::table::{Cell, Field};
 use crate::view;
 
 /// Whatever of these one line is about.
-#[derive(Default, Clone)]
+#[derive(Debug, Default, Clone)]
 pub struct Line {
     pub cluster: String,
     pub account: Option<pb::Account>,

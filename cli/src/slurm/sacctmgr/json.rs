@@ -1,10 +1,12 @@
 //! `sacctmgr --json show`.
 
+use std::collections::HashMap;
+
 use muster_proto::pb::{self, LimitScope};
 use muster_slurm::json::accounts::{self as json, Per, PerJob};
 use muster_slurm::json::{AssociationId, Number, Tres};
 
-use super::book::Book;
+use super::book::{AssociationKey, Book};
 use super::fields::{Line, admin_level, preempt_mode};
 use super::limits;
 use super::query::Entity;
@@ -13,21 +15,30 @@ use crate::table::json::Notation;
 pub fn print(notation: Notation, book: &Book, entity: Entity, lines: &[Line]) {
     let cluster = &book.cluster;
     let lines = lines.iter();
+    let by_owner = associations_by_owner(book, entity);
+    let associations = |name: &str| {
+        let own = by_owner.get(name).into_iter().flatten();
+        own.map(|(account, user)| AssociationId::new(cluster, account, user)).collect()
+    };
     match entity {
-        Entity::Account => notation.print(cluster, "accounts", lines.map(|line| account(book, line))),
+        Entity::Account => notation.print(cluster, "accounts", lines.map(|line| account(line, associations))),
         Entity::Association => notation.print(cluster, "associations", lines.map(|line| association(book, line))),
         Entity::Cluster => notation.print(cluster, "clusters", lines.map(|_| json::Cluster { name: cluster.clone() })),
         Entity::Qos => notation.print(cluster, "qos", lines.map(qos)),
         Entity::Tres => {
             notation.print(cluster, "TRES", lines.map(|line| Tres::new(line.tres.as_deref().unwrap_or_default(), 0)))
         }
-        Entity::User => notation.print(cluster, "users", lines.map(|line| user(book, line))),
+        Entity::User => notation.print(cluster, "users", lines.map(|line| user(line, associations))),
     }
 }
 
-fn associations(book: &Book, is_wanted: impl Fn(&pb::Association) -> bool) -> Vec<AssociationId> {
-    let wanted = book.associations.values().filter(|one| is_wanted(one));
-    wanted.map(|one| AssociationId::new(&book.cluster, &one.account, &one.user)).collect()
+/// By user if the entity is that, and otherwise by account.
+pub fn associations_by_owner(book: &Book, entity: Entity) -> HashMap<&str, Vec<&AssociationKey>> {
+    let mut by_owner: HashMap<&str, Vec<&AssociationKey>> = HashMap::new();
+    for key @ (account, user) in book.associations.keys() {
+        by_owner.entry(if entity == Entity::User { user } else { account }).or_default().push(key);
+    }
+    by_owner
 }
 
 fn count(line: &Line, scope: LimitScope, resource: &str) -> Number {
@@ -42,17 +53,17 @@ fn wall_clock(line: &Line) -> Number {
     Number::minutes(limits::value(line.limits(), LimitScope::Job, "wall").unwrap_or(0))
 }
 
-fn account(book: &Book, line: &Line) -> json::Account {
+fn account(line: &Line, associations: impl Fn(&str) -> Vec<AssociationId>) -> json::Account {
     let pb::Account { name, description, organization, .. } = line.account.clone().unwrap_or_default();
-    let associations = associations(book, |one| one.account == name);
+    let associations = associations(&name);
     json::Account { name, description, organization, associations, ..Default::default() }
 }
 
-fn user(book: &Book, line: &Line) -> json::User {
+fn user(line: &Line, associations: impl Fn(&str) -> Vec<AssociationId>) -> json::User {
     let user = line.user.clone().unwrap_or_default();
     json::User {
         administrator_level: vec![admin_level(&user)],
-        associations: associations(book, |one| one.user == user.name),
+        associations: associations(&user.name),
         name: user.name,
         default: json::UserDefaults { account: user.default_account },
         ..Default::default()

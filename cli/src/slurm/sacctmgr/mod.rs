@@ -1,6 +1,7 @@
 //! `sacctmgr`: accounts, users and QOS.
 //!
-//! A change is made to a copy of the controller's book, and the difference between the two is sent back as one edit.
+//! A change is made to a copy of the part of the controller's book that it is about, and
+//! the difference between the two is sent back as one edit.
 
 mod book;
 mod change;
@@ -8,6 +9,7 @@ mod dump;
 mod fields;
 mod json;
 mod limits;
+mod part;
 mod query;
 mod show;
 
@@ -19,6 +21,7 @@ use muster_slurm::option::{Opt, help, no_effect, set, usage, version};
 use muster_slurm::{Failure, Result};
 
 use self::book::Book;
+use self::part::Verb;
 use self::query::Query;
 use crate::rpc::Controller;
 use crate::syntax::Syntax;
@@ -89,18 +92,25 @@ pub fn run(args: &[OsString]) -> Result {
 fn execute(options: &Options, words: &[String]) -> Result {
     let Some((verb, rest)) = words.split_first() else { return Ok(()) };
     let is = |names: &str| names.split(' ').any(|name| abbreviates(verb, name, 3));
+    let change = |verb: Verb, nothing: &str, apply: fn(&mut Book, &Query) -> Result<bool>| {
+        check_writable(options)?;
+        let query = Query::parse(rest)?;
+        edit(options, &part::needed(verb, &query), nothing, |book| apply(book, &query))
+    };
     if is("show list") {
-        show::run(&Book::fetch(&Controller::connect()?)?, options, Query::parse(rest)?)
+        let query = Query::parse(rest)?;
+        show::run(&Book::fetch(&Controller::connect()?, &part::needed(Verb::Show, &query))?, options, query)
     } else if is("add create") {
-        edit(options, " Nothing new added.", |book| change::add(book, &Query::parse(rest)?))
+        change(Verb::Add, " Nothing new added.", change::add)
     } else if is("modify update") {
-        edit(options, " Nothing modified", |book| change::modify(book, &Query::parse(rest)?))
+        change(Verb::Modify, " Nothing modified", change::modify)
     } else if is("delete remove") {
-        edit(options, " Nothing deleted", |book| change::delete(book, &Query::parse(rest)?))
+        change(Verb::Delete, " Nothing deleted", change::delete)
     } else if is("dump") {
-        dump::write(&Book::fetch(&Controller::connect()?)?, rest)
+        dump::write(&Book::fetch(&Controller::connect()?, &pb::AccountsFilter::default())?, rest)
     } else if is("load") {
-        edit(options, "", |book| dump::load(book, rest))
+        check_writable(options)?;
+        edit(options, &pb::AccountsFilter::default(), "", |book| dump::load(book, rest))
     } else if is("help version") {
         output::say(if is("help") { SYNTAX.page().help() } else { VERSION.into() });
         Ok(())
@@ -113,13 +123,19 @@ fn execute(options: &Options, words: &[String]) -> Result {
     }
 }
 
+fn check_writable(options: &Options) -> Result {
+    if options.read_only { Err(Failure::new("Can't run this command in readonly mode")) } else { Ok(()) }
+}
+
 /// `apply` says whether the command found anything to act on; if not, `nothing` is said and the command fails.
-fn edit(options: &Options, nothing: &str, apply: impl FnOnce(&mut Book) -> Result<bool>) -> Result {
-    if options.read_only {
-        return Err(Failure::new("Can't run this command in readonly mode"));
-    }
+fn edit(
+    options: &Options,
+    part: &pb::AccountsFilter,
+    nothing: &str,
+    apply: impl FnOnce(&mut Book) -> Result<bool>,
+) -> Result {
     let controller = Controller::connect()?;
-    let before = Book::fetch(&controller)?;
+    let before = Book::fetch(&controller, part)?;
     let mut after = before.clone();
     if !apply(&mut after)? {
         output::say(nothing);

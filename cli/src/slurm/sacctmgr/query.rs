@@ -1,5 +1,7 @@
 //! What follows a verb of `sacctmgr`: an entity, names, conditions, settings and a format.
 
+use std::collections::BTreeSet;
+
 use muster_proto::pb;
 use muster_slurm::keys::{self, Assignment};
 use muster_slurm::{Failure, Result};
@@ -111,6 +113,14 @@ impl Query {
         self.names.is_empty() || self.names.iter().any(|named| named == name)
     }
 
+    /// The values of which a row must have one under a condition. With none, that condition does not narrow the choice.
+    pub fn wanted(&self, condition: &str) -> Vec<String> {
+        let is_meant = |term: &&Assignment| {
+            keys::find(CONDITIONS, |(names, _)| names, &term.key).is_some_and(|(names, _)| names.starts_with(condition))
+        };
+        self.terms.iter().find(is_meant).map(|term| select::lower_words(&term.value)).unwrap_or_default()
+    }
+
     /// The associations that the names and conditions choose, with their depths, in the order of the tree.
     pub fn associations<'a>(&self, book: &'a Book) -> Result<Vec<(usize, &'a pb::Association)>> {
         let mut tests = Vec::new();
@@ -118,17 +128,20 @@ impl Query {
             let condition = keys::find(CONDITIONS, |(names, _)| names, &term.key);
             let (_, values) =
                 condition.ok_or_else(|| Failure::new(format!("Unknown condition: {}={}", term.key, term.value)))?;
-            tests.push((values, select::lower_words(&term.value), keys::abbreviates(&term.key, "Accounts", 1)));
+            let wanted = select::lower_words(&term.value).into_iter().collect();
+            tests.push((values, wanted, keys::abbreviates(&term.key, "Accounts", 1)));
         }
+        let names: BTreeSet<&String> = self.names.iter().collect();
+        let is_named = |name: &String| names.is_empty() || names.contains(name);
         let mut rows = book.tree();
         rows.retain(|(_, row)| {
             let named = match self.entity {
-                Entity::User => !row.user.is_empty() && self.names_include(&row.user),
-                Entity::Account | Entity::Association => self.names_include(&row.account),
-                _ => self.names_include(&book.cluster),
+                Entity::User => !row.user.is_empty() && is_named(&row.user),
+                Entity::Account | Entity::Association => is_named(&row.account),
+                _ => is_named(&book.cluster),
             };
             let is_default = book.users.get(&row.user).is_some_and(|user| user.default_account == row.account);
-            let passes = |(values, wanted, of_account): &(&Values, Vec<String>, bool)| {
+            let passes = |(values, wanted, of_account): &(&Values, BTreeSet<String>, bool)| {
                 let mut values = values(book, row);
                 if *of_account && self.has("WithSubAccounts") {
                     values.extend(book.lineage(&row.account).map(|account| account.name.clone()));

@@ -62,7 +62,7 @@ pub fn run(book: &Book, options: &Options, query: Query) -> Result {
     Ok(())
 }
 
-fn lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<Line>> {
+pub fn lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<Line>> {
     if let (Entity::Qos | Entity::Tres, Some(term)) = (query.entity, query.terms.first()) {
         return Err(Failure::new(format!("Unknown condition: {}={}", term.key, term.value)));
     }

@@ -105,12 +105,18 @@ impl<T, J: Serialize> Kind<'_, T, J> {
     }
 }
 
-fn fetch_cluster(session: &Session, call: &str) -> Result<pb::Cluster> {
-    session.controller().and_then(node::cluster).map_err(|failure| failure.of_call(call))
+fn fetch_cluster(session: &Session, filter: pb::ClusterFilter, call: &str) -> Result<pb::Cluster> {
+    session
+        .controller()
+        .and_then(|controller| node::part_of_cluster(controller, &filter))
+        .map_err(|failure| failure.of_call(call))
 }
 
 fn nodes(session: &Session, list: Option<&str>) -> Result {
-    let cluster = fetch_cluster(session, "slurm_load_node error")?;
+    let wanted = list.map(hostlist::expand).transpose()?;
+    let nodes = wanted.as_ref().and_then(pb::Selection::of);
+    let filter = pb::ClusterFilter { nodes, partitions: None, ..pb::ClusterFilter::nothing() };
+    let cluster = fetch_cluster(session, filter, "slurm_load_node error")?;
     let mut homes: HashMap<&str, Vec<&str>> = HashMap::new();
     for partition in &cluster.partitions {
         for node in node::members(&cluster, partition) {
@@ -125,7 +131,7 @@ fn nodes(session: &Session, list: Option<&str>) -> Result {
         record: &|node| node_record(node, &partitions(node), session.details),
         json: &|node| node_json::node(node, &partitions(node)),
     };
-    kind.show(session, &cluster, list.map(hostlist::expand).transpose()?)
+    kind.show(session, &cluster, wanted)
 }
 
 fn node_record(info: &pb::NodeInfo, partitions: &[&str], details: bool) -> Record {
@@ -179,7 +185,9 @@ fn node_record(info: &pb::NodeInfo, partitions: &[&str], details: bool) -> Recor
 }
 
 fn partitions(session: &Session, list: Option<&str>) -> Result {
-    let mut cluster = fetch_cluster(session, "slurm_load_partitions error")?;
+    let partitions = list.map(select::words).and_then(pb::Selection::of);
+    let filter = pb::ClusterFilter { nodes: None, partitions, ..pb::ClusterFilter::nothing() };
+    let mut cluster = fetch_cluster(session, filter, "slurm_load_partitions error")?;
     cluster.partitions.retain(|partition| !partition.hidden || session.all || list.is_some());
     let kind = Kind {
         noun: "Partition",
@@ -243,7 +251,9 @@ fn partition_record(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> Record {
 }
 
 fn reservations(session: &Session, list: Option<&str>) -> Result {
-    let cluster = fetch_cluster(session, "slurm_load_reservations error")?;
+    let reservations = list.map(select::words).and_then(pb::Selection::of);
+    let filter = pb::ClusterFilter { reservations, ..pb::ClusterFilter::nothing() };
+    let cluster = fetch_cluster(session, filter, "slurm_load_reservations error")?;
     let record = |info: &pb::ReservationInfo| {
         let pb::ReservationInfo { name, start_time, end_time, nodes, node_count, cpus, .. } = info;
         let duration = clock::long(end_time.abs_diff(*start_time));
@@ -279,7 +289,9 @@ fn reservations(session: &Session, list: Option<&str>) -> Result {
 }
 
 fn licenses(session: &Session, list: Option<&str>) -> Result {
-    let cluster = fetch_cluster(session, "slurm_load_licenses error")?;
+    let licenses = list.map(select::words).and_then(pb::Selection::of);
+    let filter = pb::ClusterFilter { licenses, ..pb::ClusterFilter::nothing() };
+    let cluster = fetch_cluster(session, filter, "slurm_load_licenses error")?;
     let free = |info: &pb::LicenseInfo| info.total.saturating_sub(info.used);
     let record = |info: &pb::LicenseInfo| {
         let mut r = Record::default();

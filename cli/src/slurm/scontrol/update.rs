@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use muster_model::limits::MAX_TEXT_BYTES;
 use muster_model::{clock, hostlist};
 use muster_proto::pb::{self, Change, NodeAction};
 use muster_slurm::keys::{self, Assignment, Key, Operator, abbreviates};
@@ -167,8 +168,13 @@ fn seconds(assignment: &Assignment) -> Result<u64> {
     Ok(clock::parse_time_limit(&assignment.value)?.secs_or_zero())
 }
 
+/// As opposed to replacing them.
+fn edits_hosts(assignment: &Assignment) -> bool {
+    assignment.operator != Operator::Set || assignment.value.starts_with(['+', '-'])
+}
+
 fn edited_hosts(assignment: &Assignment, now: &str) -> Result<String> {
-    if assignment.operator == Operator::Set && !assignment.value.starts_with(['+', '-']) {
+    if !edits_hosts(assignment) {
         return Ok(assignment.value.clone());
     }
     let mut hosts: HashSet<String> = hostlist::expand(now)?.into_iter().collect();
@@ -233,7 +239,8 @@ pub fn run(session: &Session, change: Change, words: &[String]) -> Result {
         )),
         ("NodeName", _) => nodes(session, &given),
         ("LicenseName", _) => {
-            let request = edit(session, LICENSE_KEYS, &given)?;
+            let filter = pb::ClusterFilter { licenses: named_in(&given), ..pb::ClusterFilter::nothing() };
+            let request = edit(session, LICENSE_KEYS, &given, filter)?;
             Ok(session
                 .controller()?
                 .call(&request, async |mut control, request| control.update_license(request).await)
@@ -243,8 +250,19 @@ pub fn run(session: &Session, change: Change, words: &[String]) -> Result {
     }
 }
 
-fn edit<T: Default>(session: &Session, table: &[Key<Edit<T>>], given: &[Assignment]) -> Result<T> {
-    let mut edit = Edit { request: T::default(), cluster: node::cluster(session.controller()?)? };
+/// Any value may be the name of what the command is about.
+fn named_in(given: &[Assignment]) -> Option<pb::Selection> {
+    pb::Selection::of(given.iter().map(|given| &given.value).filter(|value| value.len() <= MAX_TEXT_BYTES))
+}
+
+/// `filter` is for what the keys may look up.
+fn edit<T: Default>(
+    session: &Session,
+    table: &[Key<Edit<T>>],
+    given: &[Assignment],
+    filter: pb::ClusterFilter,
+) -> Result<T> {
+    let mut edit = Edit { request: T::default(), cluster: node::part_of_cluster(session.controller()?, &filter)? };
     for assignment in given {
         Key::apply(table, &mut edit, assignment)?;
     }
@@ -272,10 +290,9 @@ fn nodes(session: &Session, given: &[Assignment]) -> Result {
 }
 
 fn nodes_named(session: &Session, list: &str) -> Result<Vec<pb::NodeInfo>> {
-    let mut nodes = node::cluster(session.controller()?)?.nodes;
-    let named: HashSet<String> = hostlist::expand(list)?.into_iter().collect();
-    nodes.retain(|node| list.eq_ignore_ascii_case("all") || named.contains(&node.name));
-    Ok(nodes)
+    let nodes = if list.eq_ignore_ascii_case("all") { None } else { pb::Selection::of(hostlist::expand(list)?) };
+    let filter = pb::ClusterFilter { nodes, ..pb::ClusterFilter::nothing() };
+    Ok(node::part_of_cluster(session.controller()?, &filter)?.nodes)
 }
 
 fn warn_of_sick_nodes(session: &Session, list: &str) -> Result {
@@ -315,14 +332,20 @@ pub fn power(session: &Session, words: &[String]) -> Result {
 }
 
 fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result {
-    let request = pb::UpdatePartitionRequest { change: change.into(), ..edit(session, PARTITION_KEYS, given)? };
+    let mut filter = pb::ClusterFilter { partitions: named_in(given), ..pb::ClusterFilter::nothing() };
+    if given.iter().any(|given| abbreviates(&given.key, "Nodes", 1) && edits_hosts(given)) {
+        filter.nodes = None;
+    }
+    let request = pb::UpdatePartitionRequest { change: change.into(), ..edit(session, PARTITION_KEYS, given, filter)? };
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_partition(request).await);
     reply.map(drop).map_err(|status| Failure::from(status).of_call("slurm_update error"))
 }
 
 fn reservation(session: &Session, change: Change, given: &[Assignment]) -> Result {
-    let request = pb::UpdateReservationRequest { change: change.into(), ..edit(session, RESERVATION_KEYS, given)? };
+    let filter = pb::ClusterFilter { reservations: named_in(given), ..pb::ClusterFilter::nothing() };
+    let request =
+        pb::UpdateReservationRequest { change: change.into(), ..edit(session, RESERVATION_KEYS, given, filter)? };
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_reservation(request).await)?;
     match change {

@@ -125,8 +125,13 @@ pub fn run(args: &[OsString]) -> Result {
     let order = Order::parse(FIELDS, &keys)?;
     let unanswered = |failure: Failure| failure.of_call("slurm_load_partitions");
     let controller = Controller::connect().map_err(unanswered)?;
+    let filter = if options.reservations {
+        pb::ClusterFilter { reservations: None, ..pb::ClusterFilter::nothing() }
+    } else {
+        pb::ClusterFilter::without_reservations()
+    };
     listing::repeat(options.style.interval, || {
-        let cluster = Rc::new(node::cluster(&controller).map_err(unanswered)?);
+        let cluster = Rc::new(node::part_of_cluster(&controller, &filter).map_err(unanswered)?);
         if options.reservations {
             show_reservations(&cluster, &options);
             return Ok(());

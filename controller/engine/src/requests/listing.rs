@@ -6,7 +6,7 @@ use muster_core::domain::Name;
 use muster_model::{Span, Timestamp};
 use muster_proto::pb;
 use muster_wire::jobs::{CommandLines, Detail};
-use muster_wire::{accounts, cluster, request, status};
+use muster_wire::{request, status};
 use tokio::sync::broadcast;
 use tonic::Status;
 
@@ -74,16 +74,6 @@ impl Query for Ping {
     }
 }
 
-pub struct GetCluster;
-
-impl Query for GetCluster {
-    type Answer = pb::Cluster;
-
-    fn answer(self, engine: &mut Engine) -> Result<pb::Cluster, Status> {
-        Ok(cluster::cluster(&engine.core, &|node| engine.links.info(node)))
-    }
-}
-
 pub struct GetSettings;
 
 impl Query for GetSettings {
@@ -93,25 +83,5 @@ impl Query for GetSettings {
         let state = engine.core.state();
         let text = engine.setup.text.clone();
         Ok(pb::Settings { settings: settings::settings(state), text, overrides: overrides::in_force(state) })
-    }
-}
-
-pub struct GetAccounts;
-
-impl Query for GetAccounts {
-    type Answer = pb::Accounts;
-
-    fn answer(self, engine: &mut Engine) -> Result<pb::Accounts, Status> {
-        Ok(accounts::accounts(engine.core.state()))
-    }
-}
-
-pub struct GetFairShares;
-
-impl Query for GetFairShares {
-    type Answer = pb::FairShares;
-
-    fn answer(self, engine: &mut Engine) -> Result<pb::FairShares, Status> {
-        Ok(accounts::fair_shares(&engine.core))
     }
 }

@@ -6,6 +6,7 @@ pub mod jobs;
 pub mod listing;
 pub mod lookups;
 pub mod queue;
+pub mod site;
 pub mod steps;
 
 use std::sync::Arc;

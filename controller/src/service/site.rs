@@ -1,0 +1,54 @@
+//! Calls that read the cluster and the accounts. The engine hands over a copy of the accounts, and does no more.
+
+use std::sync::Arc;
+
+use muster_engine::requests::site::{GetAccounts, GetCluster, GetFairShares};
+use muster_proto::pb;
+use muster_wire::accounts;
+use tonic::Status;
+
+use super::callers::Call;
+use super::{Shared, Streamed, off_thread, stream};
+
+pub async fn get_cluster(shared: &Arc<Shared>, _call: Call, filter: pb::ClusterFilter) -> Result<pb::Cluster, Status> {
+    shared.engine.query(GetCluster(filter)).await
+}
+
+pub async fn get_accounts(
+    shared: &Arc<Shared>,
+    call: Call,
+    filter: pb::AccountsFilter,
+) -> Result<Streamed<pb::Accounts>, Status> {
+    let (cluster, all) = shared.engine.query(GetAccounts).await?;
+    in_pages(call, move || accounts::accounts(&cluster, &all, &filter)).await
+}
+
+pub async fn get_fair_shares(
+    shared: &Arc<Shared>,
+    call: Call,
+    _: pb::Empty,
+) -> Result<Streamed<pb::FairShares>, Status> {
+    let inputs = shared.engine.query(GetFairShares).await?;
+    in_pages(call, move || accounts::fair_shares(&inputs)).await
+}
+
+/// A reply of one page does not wait behind its user's listings. A longer one does, and is made again afterwards so
+/// that it takes no memory meanwhile.
+async fn in_pages<T: Send + 'static>(
+    mut call: Call,
+    make: impl Fn() -> Vec<T> + Send + 'static,
+) -> Result<Streamed<T>, Status> {
+    let (only_page, make) = off_thread(move || Ok((<[T; 1]>::try_from(make()).ok(), make))).await?;
+    if let Some([page]) = only_page {
+        return Ok(Box::pin(tokio_stream::once(Ok(page))));
+    }
+    call.begin_listing().await;
+    let pages = off_thread(move || Ok(make())).await?;
+    Ok(stream(|outlet| async move {
+        let _held = call;
+        for page in pages {
+            outlet.send(page).await?;
+        }
+        Ok(())
+    }))
+}

@@ -1,0 +1,54 @@
+//! Asking for a part of the cluster or of the accounts, and putting together a reply that comes in pages.
+
+use tonic::{Response, Status};
+
+use crate::client::Control;
+use crate::pb;
+
+impl pb::Selection {
+    pub fn of(names: impl IntoIterator<Item = impl Into<String>>) -> Option<Self> {
+        Some(Self { names: names.into_iter().map(Into::into).collect() })
+    }
+}
+
+impl pb::ClusterFilter {
+    /// Only the cluster's name. A part that is then set to `None` comes whole.
+    pub fn nothing() -> Self {
+        let none = || Some(pb::Selection::default());
+        Self { nodes: none(), partitions: none(), groups: none(), licenses: none(), ..Self::without_reservations() }
+    }
+
+    pub fn without_reservations() -> Self {
+        Self { reservations: Some(pb::Selection::default()), ..Self::default() }
+    }
+}
+
+impl pb::AccountsFilter {
+    pub fn all_qos() -> Self {
+        Self { reach: pb::Reach::Named.into(), all_qos: true, ..Self::default() }
+    }
+}
+
+pub async fn read_cluster(mut control: Control, filter: pb::ClusterFilter) -> Result<Response<pb::Cluster>, Status> {
+    let mut rest = pb::ClusterFilter { reservations: filter.reservations.clone(), ..pb::ClusterFilter::nothing() };
+    let mut cluster = control.get_cluster(filter).await?.into_inner();
+    while let Some(last) = cluster.reservations.last().filter(|_| cluster.has_more_reservations) {
+        rest.reservations_after.clone_from(&last.name);
+        let page = control.get_cluster(rest.clone()).await?.into_inner();
+        cluster.reservations.extend(page.reservations);
+        cluster.has_more_reservations = page.has_more_reservations;
+    }
+    Ok(Response::new(cluster))
+}
+
+pub async fn read_accounts(mut control: Control, filter: pb::AccountsFilter) -> Result<Response<pb::Accounts>, Status> {
+    let mut pages = control.get_accounts(filter).await?.into_inner();
+    let mut all = pages.message().await?.unwrap_or_default();
+    while let Some(pb::Accounts { cluster: _, accounts, users, associations, qos }) = pages.message().await? {
+        all.accounts.extend(accounts);
+        all.users.extend(users);
+        all.associations.extend(associations);
+        all.qos.extend(qos);
+    }
+    Ok(Response::new(all))
+}
