@@ -153,10 +153,6 @@ impl State {
         self.jobs_from(JobId(0))
     }
 
-    pub fn job_ids(&self) -> impl Iterator<Item = JobId> + '_ {
-        self.jobs.keys().copied()
-    }
-
     pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Job> {
         self.jobs.range(first..).map(|(_, interned)| &interned.job)
     }

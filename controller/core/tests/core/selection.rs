@@ -46,7 +46,7 @@ proptest! {
         let is_meant = |job: &&Job| selectors.iter().any(|selector| selector.matches(job));
         let expected: BTreeSet<JobId> = state.jobs().filter(is_meant).map(|job| job.id).collect();
         let matches = |id: &JobId| state.job(*id).is_some_and(|job| selection.matches(job));
-        prop_assert_eq!(&state.job_ids().filter(matches).collect::<BTreeSet<_>>(), &expected);
+        prop_assert_eq!(&state.jobs().map(|job| job.id).filter(matches).collect::<BTreeSet<_>>(), &expected);
         prop_assert_eq!(&bench.core.candidates(&selection).into_iter().filter(matches).collect::<BTreeSet<_>>(), &expected);
     }
 }

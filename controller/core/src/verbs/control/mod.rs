@@ -5,6 +5,7 @@ mod cancel;
 pub(super) mod hold;
 pub(super) mod ongoing;
 pub(super) mod release;
+mod search;
 mod signal;
 mod suspend;
 mod top;
@@ -15,21 +16,18 @@ use std::sync::Arc;
 use muster_model::{JobId, StepId, Uid};
 
 use self::hold::hold;
-use self::ongoing::{Control, Search};
+use self::ongoing::{Control, MAX_REFUSALS};
+use self::search::Search;
 use super::Right;
 use super::authorize::authorize;
 use super::budget::Budget;
 use super::lifecycle::notify;
 use super::restore::unfinished_restore;
-use super::select::candidates;
 use super::split::split;
 use super::submit::{check_queue_memory, check_room};
 use crate::domain::*;
 use crate::state::{Event, JobChange};
 use crate::{Controlled, Core, Effect, Refusal, State};
-
-/// Listing so many ids costs as much as looking at one job.
-const IDS_PER_LOOK: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub enum Controlling {
@@ -83,18 +81,8 @@ impl Core {
     /// The commands that are not done take turns.
     pub(super) fn continue_control(&mut self) {
         let Some((id, mut control)) = self.controls.take_next() else { return };
-        // Tasks that it has yet to come to may have got records of their own since its last turn.
-        if let Some(search) =
-            control.search.as_mut().filter(|search| search.selector.is_none() || !search.waiting.is_empty())
-        {
-            for job in self.state.jobs_from(JobId(control.last_id_seen.0 + 1)) {
-                search.todo.push_back(job.id);
-                if search.selector.as_ref().is_some_and(|selector| job.array() == Some(selector.id))
-                    && job.multiplicity() > 1
-                {
-                    search.waiting.insert(job.id);
-                }
-            }
+        if let Some(search) = &mut control.search {
+            search.catch_up(&self.state, JobId(control.last_id_seen.0.saturating_add(1)));
         }
         if self.work_on(&mut control) {
             self.state.emit(Event::ControlEnded(id));
@@ -132,38 +120,26 @@ impl Core {
             let refusal = Refusal::invalid(phrase, format!("its parts end together; cancel {}", selector.id));
             return control.refuse(selector.to_string(), refusal);
         }
-        let mut ids = candidates(&self.state, &selector);
-        let members = self.state.index.arrays.get(&selector.id);
-        let is_waiting = |id: &JobId| members.is_some_and(|members| members.waiting.contains(id));
-        let waiting: BTreeSet<JobId> = ids.iter().rev().copied().take_while(is_waiting).collect();
-        if ids.len() > self.jobs_per_turn {
-            // These first, or tasks would go on starting from them.
-            ids.rotate_right(waiting.len());
-        }
-        budget.look_at(1 + ids.len() / IDS_PER_LOOK);
         control.last_leader = None;
-        control.search = Some(Search { waiting, ..Search::new(Some(selector), ids) });
+        control.search = Some(Search::of(&self.state, selector, self.jobs_per_turn, budget));
     }
 
     fn go_on_searching(&mut self, control: &mut Control, mut search: Search, budget: &mut Budget) {
         // Nodes that a long cancellation freed at its beginning would go to jobs that it has yet to come to.
-        let is_long = search.todo.len().max(control.request.filter.jobs.len()) > self.jobs_per_turn;
+        let is_long = control.request.filter.jobs.len() > self.jobs_per_turn
+            || search.is_longer_than(&self.state, self.jobs_per_turn);
         let has_step = search.selector.as_ref().is_some_and(|selector| selector.step.is_some());
         let puts_off_running =
             control.request.action.cancels() && !has_step && (is_long || !control.running.is_empty());
 
         // All are chosen before any is changed, since the parts of a job change together.
         let mut chosen = Vec::new();
-        while !budget.is_spent()
-            && let Some(id) = search.todo.pop_front()
-        {
-            budget.look_at(1);
-            search.waiting.remove(&id);
+        while let Some(id) = search.next(&self.state, budget) {
             let Some(job) = self.state.job(id).filter(|job| self.is_meant(control, &mut search, job)) else { continue };
             if control.request.action.reaches(job.life()) {
                 search.has_reached = true;
             } else if job.array().is_some() {
-                search.note_unreached(id);
+                search.unreached.extend((search.unreached.len() < MAX_REFUSALS).then_some(id));
                 continue;
             }
             if puts_off_running && job.life().active().is_some() {
@@ -175,13 +151,13 @@ impl Core {
             }
         }
         // Tasks that have ended are no fault of a request for their whole array.
-        if search.todo.is_empty() && !search.has_reached {
+        if search.is_done() && !search.has_reached {
             chosen.append(&mut search.unreached);
         }
         for id in chosen {
             self.control_one(control, id, search.selector.as_ref());
         }
-        if !search.todo.is_empty() {
+        if !search.is_done() {
             control.search = Some(search);
         } else if let Some(selector) = search.selector.filter(|_| !search.has_found) {
             control.refuse(selector.to_string(), Refusal::no_such_job());

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use muster_model::{JobId, Uid};
 
+use super::search::Search;
 use super::top::Tops;
 use crate::domain::{ControlId, ControlRequest, Selector};
 use crate::{Controlled, Refusal, RefusalKind, State};
 
 /// A command that reaches more jobs than this lists only so many of its refusals.
-const MAX_REFUSALS: usize = 1000;
+pub(super) const MAX_REFUSALS: usize = 1000;
 
 #[derive(Debug)]
 pub(super) struct Control {
@@ -32,42 +33,9 @@ pub(super) struct Control {
     pub is_resumed: bool,
 }
 
-/// For the jobs of one selector, or of a filter that has none.
-#[derive(Debug)]
-pub(super) struct Search {
-    pub selector: Option<Selector>,
-    pub todo: VecDeque<JobId>,
-    /// Those of a selector's `todo` that stand for many tasks.
-    pub waiting: BTreeSet<JobId>,
-    pub has_found: bool,
-    /// The action could still be done to one of the jobs.
-    pub has_reached: bool,
-    /// Tasks for which it came too late.
-    pub unreached: Vec<JobId>,
-}
-
-impl Search {
-    pub fn new(selector: Option<Selector>, candidates: Vec<JobId>) -> Self {
-        Self {
-            selector,
-            todo: candidates.into(),
-            waiting: BTreeSet::new(),
-            has_found: false,
-            has_reached: false,
-            unreached: Vec::new(),
-        }
-    }
-
-    pub fn note_unreached(&mut self, id: JobId) {
-        if self.unreached.len() < MAX_REFUSALS {
-            self.unreached.push(id);
-        }
-    }
-}
-
 impl Control {
     pub fn new(state: &State, request: Arc<ControlRequest>) -> Self {
-        let search = request.filter.jobs.is_empty().then(|| Search::new(None, state.job_ids().collect()));
+        let search = request.filter.jobs.is_empty().then(Search::of_all_jobs);
         Self {
             request,
             result: Controlled::default(),
