@@ -114,7 +114,9 @@ fn name_of(entry: &[u8]) -> &[u8] {
 
 /// The entry's value, if it has this name.
 fn value_in<'a>(entry: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    entry.strip_prefix(name)?.strip_prefix(b"=")
+    let (own_name, rest) = entry.split_at_checked(name.len())?;
+    // The sign first, which rules out most entries at the cost of one byte.
+    rest.strip_prefix(b"=").filter(|_| own_name == name)
 }
 
 #[cfg(test)]
