@@ -73,6 +73,7 @@ impl Planner<'_> {
     pub fn begin(&mut self) {
         self.pass.earlier_blockers = self.schedule.begin_pass(self.state, self.now);
         self.pass.lanes = vec![Lane::default(); self.state.partitions.len()];
+        self.schedule.pools.take_visits();
         self.keep_promises();
         // Or a gathering job would take the nodes that are being cleared, and be preempted in its turn, for ever.
         self.claim_kept_promises(|promise| promise.preempts);
@@ -168,9 +169,9 @@ impl Planner<'_> {
         if let Some(gate) = gate(self.state, self.now, job) {
             return Verdict::Waits(gate);
         }
-        let Some(gang) = Gang::of(self.state, &mut self.schedule.pools, job, &self.state.partitions[lane]) else {
-            return Verdict::Waits(Blocker::Priority);
-        };
+        let gang = Gang::of(self.state, &mut self.schedule.pools, job, &self.state.partitions[lane]);
+        self.count_new_pools(lane);
+        let Some(gang) = gang else { return Verdict::Waits(Blocker::Priority) };
         if let Some(blocker) = gang_obstacle(self.state, self.now, &gang, None) {
             // A limit that only running jobs make it exceed does not block the queue.
             let is_passing = matches!(&blocker, Blocker::Limit(hit) if !hit.is_permanent());
@@ -210,6 +211,16 @@ impl Planner<'_> {
         match evictions {
             Some(evictions) => Verdict::Pause(Plan::Preempt(evictions), Resume::Promise(Box::new(blocked))),
             None => self.wait(blocked, lane, false),
+        }
+    }
+
+    /// Working out a job's pools counts as a search.
+    fn count_new_pools(&mut self, lane: usize) {
+        let visits = self.schedule.pools.take_visits();
+        if visits > 0 {
+            self.search(Reach::Ready).count_visits(visits as usize);
+            self.pass.lanes[lane].searches += 1;
+            self.pass.has_made_pools = true;
         }
     }
 
@@ -255,7 +266,8 @@ impl Planner<'_> {
         let pass = &*self.pass;
         let was_cut_short =
             pass.nodes_allocated >= MAX_NODES_ALLOCATED || pass.lanes.iter().any(|lane| pass.is_spent(lane));
-        if pass.nodes_allocated > 0 && was_cut_short && !is_full(self.state) {
+        let gets_further = pass.nodes_allocated > 0 || pass.has_made_pools && self.schedule.pools.keeps_all();
+        if gets_further && was_cut_short && !is_full(self.state) {
             self.schedule.mark_stale();
         }
         self.expire_with_windows();

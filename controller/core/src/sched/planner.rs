@@ -33,6 +33,8 @@ pub struct Pass {
     pub(super) visits: Cell<u64>,
     /// Counted apart, so that promises leave backfill its part of the pass.
     pub(super) promise_visits: Cell<u64>,
+    /// Some of its visits went into pools, which the next pass finds ready.
+    pub(super) has_made_pools: bool,
     vacancies: Vacancies,
     /// One for each node of each job that it has started from the queue.
     pub(super) nodes_allocated: usize,

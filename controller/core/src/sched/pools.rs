@@ -43,6 +43,10 @@ pub struct Pools {
     layout_version: u64,
     last_id: PoolId,
     cache: FxHashMap<(Arc<NodeFilter>, Name), Arc<[Pool]>>,
+    /// The nodes and names that working pools out has gone through.
+    visits: u64,
+    /// There are more filters than it has room for.
+    has_overflowed: bool,
 }
 
 impl Pools {
@@ -50,18 +54,29 @@ impl Pools {
 
     pub fn get(&mut self, state: &State, filter: &Arc<NodeFilter>, partition: &Partition) -> Arc<[Pool]> {
         if self.layout_version != state.layout_version || self.cache.len() > Self::MAX_CACHED {
+            self.has_overflowed = self.layout_version == state.layout_version;
             self.layout_version = state.layout_version;
             self.cache.clear();
         }
         let key = (filter.clone(), partition.name.clone());
-        let pool = |nodes: Vec<&Node>| {
-            self.last_id.0 += 1;
-            Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect())
+        let work_out = || {
+            let sets = node_sets(state, filter, partition, &mut self.visits);
+            let pool = |nodes: Vec<&Node>| {
+                self.last_id.0 += 1;
+                Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect())
+            };
+            sets.into_iter().map(pool).collect()
         };
-        self.cache
-            .entry(key)
-            .or_insert_with(|| node_sets(state, filter, partition).into_iter().map(pool).collect())
-            .clone()
+        self.cache.entry(key).or_insert_with(work_out).clone()
+    }
+
+    pub(super) fn take_visits(&mut self) -> u64 {
+        std::mem::take(&mut self.visits)
+    }
+
+    /// What has been worked out will not have to be again.
+    pub(super) fn keeps_all(&self) -> bool {
+        !self.has_overflowed
     }
 }
 
@@ -75,12 +90,14 @@ pub fn has(node: &Node, features: &Features) -> bool {
 }
 
 /// The best first: with the preferred features, then without.
-fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition) -> Vec<Vec<&'a Node>> {
-    let named = |list: &Name| -> BTreeSet<NodeId> {
+fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition, visits: &mut u64) -> Vec<Vec<&'a Node>> {
+    *visits += 1 + partition.nodes.len() as u64 / 4;
+    let mut named = |list: &Name| -> BTreeSet<NodeId> {
         let names = hostlist::expand(list).unwrap_or_default();
+        *visits += names.len() as u64;
         names.iter().filter_map(|name| state.node_named(name)).map(|node| node.id).collect()
     };
-    let among = filter.among.as_ref().map(named);
+    let among = filter.among.as_ref().map(&mut named);
     let exclude = filter.exclude.as_ref().map(named).unwrap_or_default();
     let reservation = filter.reservation.as_ref().map(|name| state.site.reservations.get(name));
     let suits = |node: &&Node| {

@@ -35,8 +35,8 @@ impl Queue {
         let state = ranking.state;
         let mut shares: Vec<Vec<Reverse<Entry>>> = Vec::new();
         let mut without_partition = Vec::new();
-        let mut positions: FxHashMap<u32, usize> = FxHashMap::default();
-        let mut partitions: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
+        let mut positions: FxHashMap<u64, usize> = FxHashMap::default();
+        let mut partitions: FxHashMap<u64, Vec<usize>> = FxHashMap::default();
         for (&class, members) in &state.index.queue {
             let position = |name| state.partitions.iter().position(|partition| &*partition.name == name);
             let own = partitions

@@ -42,7 +42,8 @@ pub struct Index {
     pub submissions: FxHashMap<(Uid, u64), JobId>,
     pub arrays: BTreeMap<JobId, ArrayMembers>,
     pub licenses_used: BTreeMap<Name, u32>,
-    numbers: FxHashMap<Name, u32>,
+    numbers: FxHashMap<Name, u64>,
+    last_number: u64,
     pub(super) tallies: Tallies,
     sizes: Sizes,
     /// `None` until it has been made.
@@ -74,8 +75,8 @@ pub struct Class {
     // A pass reads these of every class, so they are here and not behind a pointer.
     pub first: QueueKey,
     /// Numbers that stand for its share's name and for its list of partitions.
-    pub share: u32,
-    pub partitions: u32,
+    pub share: u64,
+    pub partitions: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -254,9 +255,10 @@ impl Index {
 
     fn count_in_queue(&mut self, job: &InternedJob, sign: Sign) {
         let key = QueueKey::of(job);
+        self.drop_unused_numbers();
         let mut number = |name: Name| {
-            let next = self.numbers.len() as u32;
-            *self.numbers.entry(name).or_insert(next)
+            self.last_number += 1;
+            *self.numbers.entry(name).or_insert(self.last_number)
         };
         let class = self.queue.entry(job.shape_id).or_insert_with(|| Class {
             share: number(job.shape.share().clone()),
@@ -270,6 +272,14 @@ impl Index {
             class.first = first;
         } else {
             self.queue.remove(&job.shape_id);
+        }
+    }
+
+    /// Users can think up any number of shares. Each class has two numbers, so at least half of these go.
+    fn drop_unused_numbers(&mut self) {
+        if self.numbers.len() > 4 * self.queue.len() + 1000 {
+            let used: BTreeSet<u64> = self.queue.values().flat_map(|class| [class.share, class.partitions]).collect();
+            self.numbers.retain(|_, number| used.contains(number));
         }
     }
 

@@ -203,6 +203,24 @@ fn top_takes_many_short_turns_and_moves_only_its_owners_jobs() {
 }
 
 #[test]
+fn long_host_lists_are_read_over_several_passes_and_hide_no_job_behind_them() {
+    let mut bench = Bench::new(FOUR_NODES);
+    bench.submit(Ask { exclusive: Some(Exclusive::Node), ..nodes(1, 100) });
+    for count in 5000..5040 {
+        let exclude = Some(vec!["n4"; count].join(",").into());
+        bench.submit(Ask { exclude, ..nodes(3, 10) });
+    }
+    let request = JobRequest { hold: Some(true), ..asking(nodes(1, 1)) };
+    let last = bench.try_submit(1, request).unwrap();
+    bench.core.configure(config(FOUR_NODES));
+    bench.core.control(&user(1), naming(whole(last)), Action::Release, 0);
+    bench.core.advance();
+    assert_eq!(bench.state(last), JobState::Pending);
+    bench.settle();
+    assert_eq!(bench.state(last), JobState::Running);
+}
+
+#[test]
 fn a_job_stays_in_memory_until_its_last_dependent_has_been_reviewed() {
     let site = format!("{FOUR_NODES}jobs.keep_ended = \"0s\"");
     let mut bench = Bench::new(&site);
