@@ -3,18 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use muster_conf::{Config, Group as GroupConfig, License, Partition as PartitionConfig};
+use muster_conf::{Config, Group as GroupConfig, Partition as PartitionConfig};
 
-use super::{SiteKey, State, differing};
+use super::{LastConfigured, SiteKey, State, differing};
 use crate::domain::{GroupId, Name, NodeId, PartitionEdits};
-
-/// The partitions and licences of the configuration that was last taken on. It is stored, so that an edit made while
-/// the controller was stopped is seen too. Groups keep theirs in their own records.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct LastConfigured {
-    pub partitions: BTreeMap<String, PartitionConfig>,
-    pub licenses: BTreeMap<String, License>,
-}
 
 impl LastConfigured {
     fn of(config: &Config) -> Self {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use muster_conf::{License, Partition as PartitionConfig};
 use muster_model::{JobId, Timestamp};
 
-use super::{LastConfigured, Reservations, State};
+use super::{Reservations, State};
 use crate::domain::{AccountKey, AccountRow, Accounts, Name, PartitionEdits, Reservation};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -20,6 +21,14 @@ pub struct Site {
     pub restore: Option<Restore>,
     /// The ids of join tokens that have been on a command line, and when each expires.
     pub spent_tokens: BTreeMap<Name, Timestamp>,
+}
+
+/// The partitions and licences of the configuration that was last taken on. It is stored, so that an edit made while
+/// the controller was stopped is seen too. Groups keep theirs in their own records.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LastConfigured {
+    pub partitions: BTreeMap<String, PartitionConfig>,
+    pub licenses: BTreeMap<String, License>,
 }
 
 /// A restore from a backup, until every node has said what it runs.
