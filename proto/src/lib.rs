@@ -17,3 +17,6 @@ pub mod pb {
 
 /// The largest message that either side sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// A reply that is of use only whole goes on in another message past this size. A command that is older than its
+/// controller may read only the first.
+pub const FULL_MESSAGE_BYTES: usize = 30 << 20;

@@ -87,7 +87,7 @@ class WithACluster(Case):
 
     def test_control_characters_reach_no_terminal(self):
         cluster = self.up()
-        name = "a\x1b[2J\r\x07\u009b\u202e\nb"
+        name = "a\x1b[2J\r\x07\u009b\u202e\ufffe\nb"
         job = cluster.submit(f"-H -J {shlex.quote(name)} --comment={shlex.quote(name)} --wrap true")
         for line in ["squeue -o '%j %k'", "scontrol show job", "sacct -P -o JobName,Comment,SubmitLine", "squeue --json",
                      "sacct --yaml", f"muster why {job}", "muster events", "muster events --json"]:
@@ -96,6 +96,7 @@ class WithACluster(Case):
                 self.assertFalse(set(shown) & set("\x1b\r\x07\u009b\u202e"), shown)
         self.assertEqual(len(cluster.out("squeue -h -o %j").splitlines()), 1)
         self.assertEqual(cluster.json("squeue --json")["jobs"][0]["name"], name)
+        self.assertIn("\\ufffe", cluster.out("squeue --yaml"))
 
     @in_lab(conf="PartitionName=quiet Nodes=n1 Hidden=YES")
     def test_jobs_in_a_hidden_partition_are_listed_on_request(self, lab):

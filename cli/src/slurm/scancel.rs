@@ -11,7 +11,7 @@ use tonic::Code;
 
 use crate::rpc::{self, Controller};
 use crate::syntax::Syntax;
-use crate::view::selection::Selection;
+use crate::view::step_selection::StepSelection;
 use crate::view::{pages, select};
 use crate::{names, output};
 
@@ -145,7 +145,7 @@ pub fn run(args: &[OsString]) -> Result {
 fn ask(controller: &Controller, options: &Options) -> Result<Vec<pb::JobSelector>> {
     let verb = if options.signal.is_some() { "Signal" } else { "Cancel" };
     let request = pb::ListJobsRequest { filter: Some(options.filter.clone()), ..Default::default() };
-    let selection = Selection::of(&options.filter.jobs);
+    let selection = StepSelection::of(&options.filter.jobs);
     let mut chosen = Vec::new();
     for job in pages::list(controller, &request)?.iter().filter(|job| !job.has_ended()) {
         let name = output::clean(job.name());

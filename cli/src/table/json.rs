@@ -85,14 +85,15 @@ impl io::Write for Escaping {
     }
 }
 
-/// JSON that is safe on a terminal: the controls that JSON itself lets through are escaped too.
+/// JSON that is safe on a terminal: the controls that JSON itself lets through are escaped too, as are the two
+/// characters that YAML forbids.
 pub fn escaped(json: &str) -> Cow<'_, str> {
     if json.is_ascii() && !json.contains('\x7f') {
         return json.into();
     }
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
-        if c != '\n' && output::is_unsafe(c) {
+        if c != '\n' && output::is_unsafe(c) || matches!(c, '\u{fffe}' | '\u{ffff}') {
             let _ = write!(safe, "\\u{:04x}", u32::from(c));
         } else {
             safe.push(c);

@@ -7,8 +7,8 @@ pub mod node;
 pub mod node_json;
 pub mod pages;
 pub mod select;
-pub mod selection;
 pub mod size;
+pub mod step_selection;
 pub mod tres;
 
 /// Slurm's word for absent text.

@@ -54,8 +54,8 @@ impl World {
     fn control_bulk(&mut self, tasks: Vec<Option<String>>, action: Action, then: fn(&mut Self)) {
         let id = self.users.bulk[0].0;
         let jobs = tasks.iter().cloned().map(|indices| pb::JobSelector { id, indices, ..Default::default() }).collect();
-        let request =
-            ControlJobs { filter: pb::JobFilter { jobs, ..Default::default() }, action: action.clone(), key: 0 };
+        let filter = muster_wire::request::filter(pb::JobFilter { jobs, ..Default::default() }).unwrap();
+        let request = ControlJobs { filter, action: action.clone(), key: 0 };
         let gives_up = action == Action::Cancel && self.dice.one_in(2);
         let again = move |world: &mut Self| world.after(RETRY, move |world| world.control_bulk(tasks, action, then));
         self.command(by_root(request), move |world, answer| {

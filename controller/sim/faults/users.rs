@@ -250,7 +250,10 @@ impl World {
 
     pub fn control(&mut self, job: pb::JobSelector, action: Action, key: u64) {
         let filter = pb::JobFilter { jobs: vec![job], ..Default::default() };
-        self.command(by_root(ControlJobs { filter, action, key }), |_, _| {});
+        self.command(
+            by_root(ControlJobs { filter: muster_wire::request::filter(filter).unwrap(), action, key }),
+            |_, _| {},
+        );
     }
 
     /// A script starts a step on all of its job's nodes, and sometimes a second that must wait for the first. Each keeps

@@ -17,7 +17,7 @@ use muster_wire::{explain as explanations, jobs, request, status};
 use tonic::Status;
 
 use super::callers::Call;
-use super::{Shared, Streamed, stream};
+use super::{Shared, Streamed, read_filter, stream};
 
 /// Half of the time for which every job stays in memory after its submission.
 const LONG_TRY: Span = Span::from_secs(60);
@@ -115,7 +115,8 @@ pub async fn control_jobs(
     request: pb::ControlJobsRequest,
 ) -> Result<pb::ControlJobsReply, Status> {
     let action = request::action(request.action).map_err(status)?;
-    let control = ControlJobs { filter: request.filter.unwrap_or_default(), action, key: request.idempotency_key };
+    let filter = read_filter(request.filter.unwrap_or_default()).await?;
+    let control = ControlJobs { filter, action, key: request.idempotency_key };
     let shared = shared.clone();
     // It goes on if its caller hangs up, and counts against that user's calls until it is done.
     let task = tokio::spawn(async move {

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use muster_core::domain::NodeId;
-use muster_engine::requests::Query;
 use muster_engine::requests::listing::*;
-use muster_engine::requests::queue::{GetPriorities, Paged};
+use muster_engine::requests::queue::{GetPriorities, ListJobs};
 use muster_model::StepId;
-use muster_proto::pb;
+use muster_proto::{FULL_MESSAGE_BYTES, pb};
 use muster_store::History;
 use muster_wire::jobs::Page;
+use prost::Message;
 use tokio::sync::broadcast::error::RecvError;
 use tonic::Status;
 
 use super::callers::Call;
-use super::{Shared, Streamed, off_thread, stream};
+use super::{Shared, Streamed, off_thread, read_filter, stream};
 
 /// How many rows are looked at for one page of history, whether or not they match.
 const HISTORY_PAGE: usize = 400;
@@ -24,35 +24,32 @@ pub async fn list_jobs(
     mut call: Call,
     request: pb::ListJobsRequest,
 ) -> Result<Streamed<pb::JobPage>, Status> {
-    let engine = &shared.engine;
+    let engine = shared.engine.clone();
+    let filter = request.filter.unwrap_or_default();
+    let names_jobs = !filter.jobs.is_empty();
+    let request = ListJobs {
+        filter: read_filter(filter).await?,
+        has_steps: request.steps,
+        has_allocations: request.details,
+        skips_hidden: request.skip_hidden,
+    };
     // One job's listing is mostly small, and must not wait behind its user's large ones.
-    if request.filter.as_ref().is_some_and(|filter| !filter.jobs.is_empty())
-        && let (page, None) = engine.query(call.asks(request.clone())).await?
-    {
+    if names_jobs && let (page, None) = engine.query(call.asks(request.clone())).await? {
         return Ok(Box::pin(tokio_stream::once(Ok(page))));
     }
     call.begin_listing().await;
-    let first = engine.query(call.asks(request)).await?;
-    Ok(all_pages(shared, call, first))
-}
-
-fn all_pages<P: Send + 'static, Next: Query<Answer = Paged<P, Next>>>(
-    shared: &Shared,
-    call: Call,
-    (mut page, mut next): Paged<P, Next>,
-) -> Streamed<P> {
+    let (mut page, mut next) = engine.query(call.asks(request)).await?;
     if next.is_none() {
-        return Box::pin(tokio_stream::once(Ok(page)));
+        return Ok(Box::pin(tokio_stream::once(Ok(page))));
     }
-    let engine = shared.engine.clone();
-    stream(|outlet| async move {
+    Ok(stream(|outlet| async move {
         let _held = call;
         loop {
             outlet.send(page).await?;
             let Some(next_page) = next else { return Ok(()) };
             (page, next) = engine.query(next_page).await?;
         }
-    })
+    }))
 }
 
 /// A listing of history, between two pages.
@@ -91,10 +88,11 @@ impl HistoryPages {
 pub async fn list_history(
     shared: &Arc<Shared>,
     mut call: Call,
-    request: pb::ListHistoryRequest,
+    mut request: pb::ListHistoryRequest,
 ) -> Result<Streamed<pb::JobPage>, Status> {
     call.begin_listing().await;
-    let listing = shared.engine.query(call.asks(request)).await?;
+    let filter = read_filter(request.filter.take().unwrap_or_default()).await?;
+    let listing = shared.engine.query(call.asks(ListHistory(request, filter))).await?;
     let begin = move |history: History| {
         let keys = history.keys(&listing.query)?;
         Ok(HistoryPages { history, listing, keys, keys_done: 0, next_step: None })
@@ -152,6 +150,22 @@ pub async fn get_priorities(
     filter: pb::JobFilter,
 ) -> Result<Streamed<pb::Priorities>, Status> {
     call.begin_listing().await;
-    let first = shared.engine.query(GetPriorities(filter)).await?;
-    Ok(all_pages(shared, call, first))
+    let (mut message, mut next) = shared.engine.query(GetPriorities(read_filter(filter).await?)).await?;
+    let engine = shared.engine.clone();
+    Ok(stream(|outlet| async move {
+        let _held = call;
+        let mut bytes = message.encoded_len();
+        while let Some(next_page) = next {
+            let page;
+            (page, next) = engine.query(next_page).await?;
+            bytes += page.encoded_len();
+            if bytes > FULL_MESSAGE_BYTES {
+                bytes = page.encoded_len();
+                outlet.send(std::mem::replace(&mut message, page)).await?;
+            } else {
+                message.jobs.extend(page.jobs);
+            }
+        }
+        outlet.send(message).await
+    }))
 }

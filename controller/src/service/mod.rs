@@ -18,8 +18,11 @@ use std::sync::Arc;
 
 use muster_conf::Config;
 use muster_engine::Revocations;
+use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 use muster_store::{self as store, History};
+use muster_wire::request::{self, Filter};
+use muster_wire::status;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::Stream;
 use tokio_stream::wrappers::ReceiverStream;
@@ -115,4 +118,11 @@ async fn off_thread<T: Send + 'static>(
     let result =
         tokio::task::spawn_blocking(work).await.map_err(|_| Status::unavailable("the controller is stopping"))?;
     result.map_err(|error| Status::internal(format!("cannot read the store: {error}")))
+}
+
+/// Long lists of tasks or hosts are read on a thread of their own, where they hold up no other call.
+async fn read_filter(filter: pb::JobFilter) -> Result<Filter, Status> {
+    let is_plain = filter.nodes.is_empty() && filter.jobs.iter().all(|selector| selector.indices.is_none());
+    let read = move || request::filter(filter);
+    if is_plain { read() } else { off_thread(move || Ok(read())).await? }.map_err(status)
 }

@@ -3,15 +3,30 @@
 use std::sync::Arc;
 
 use muster_engine::requests::site::{GetAccounts, GetCluster, GetFairShares};
-use muster_proto::pb;
+use muster_proto::{FULL_MESSAGE_BYTES, pb};
 use muster_wire::accounts;
+use prost::Message;
 use tonic::Status;
 
 use super::callers::Call;
 use super::{Shared, Streamed, off_thread, stream};
 
 pub async fn get_cluster(shared: &Arc<Shared>, _call: Call, filter: pb::ClusterFilter) -> Result<pb::Cluster, Status> {
-    shared.engine.query(GetCluster(filter)).await
+    let mut rest = pb::ClusterFilter { reservations: filter.reservations.clone(), ..pb::ClusterFilter::nothing() };
+    let mut cluster = shared.engine.query(GetCluster(filter)).await?;
+    // The engine gives a turn's worth of reservations at a time.
+    let mut bytes = if cluster.has_more_reservations { cluster.encoded_len() } else { 0 };
+    while let Some(last) = cluster.reservations.last().filter(|_| cluster.has_more_reservations) {
+        rest.reservations_after.clone_from(&last.name);
+        let page = shared.engine.query(GetCluster(rest.clone())).await?;
+        bytes += page.encoded_len();
+        if bytes > FULL_MESSAGE_BYTES {
+            break;
+        }
+        cluster.reservations.extend(page.reservations);
+        cluster.has_more_reservations = page.has_more_reservations;
+    }
+    Ok(cluster)
 }
 
 pub async fn get_accounts(

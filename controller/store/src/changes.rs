@@ -79,7 +79,10 @@ impl<'a> Writer<'a> {
             self.record(Kind::Array, Key::Number(id.0), state.array(id));
         }
         for id in &changes.controls {
-            self.record(Kind::Control, Key::Number(id.0), state.controls.get(id));
+            self.record(Kind::Control, Key::Number(id.0), state.controls.get(id).map(|(request, _)| request));
+        }
+        for id in &changes.control_progress {
+            self.record(Kind::ControlProgress, Key::Number(id.0), state.controls.get(id).map(|(_, progress)| progress));
         }
         for consumer in &changes.consumers {
             self.record(Kind::Usage, json_key(&consumer.to_stored()), state.consumption.get(consumer));

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use muster_core::Record;
 use muster_core::domain::{
-    AccountRow, Array, ControlId, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Name, NodeId, NodeRecord,
+    AccountRow, Array, ControlId, ControlProgress, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Name, NodeId,
+    NodeRecord,
 };
 use muster_core::state::{Consumer, Consumption, Counters, Site};
 use muster_model::{JobId, Timestamp};
@@ -38,6 +39,7 @@ struct Loader {
     arrays: BTreeMap<JobId, Array>,
     jobs: BTreeMap<JobId, Job>,
     controls: Vec<(ControlId, Arc<ControlRequest>)>,
+    control_progress: BTreeMap<ControlId, ControlProgress>,
     backup_taken: Option<Timestamp>,
     set_aside: Vec<String>,
 }
@@ -58,7 +60,8 @@ pub(crate) fn load(connection: &Connection) -> Result<Loaded, Error> {
         let name: String = row.get(0)?;
         let kind =
             Kind::named(&name).ok_or_else(|| damaged(format!("it has a record of the unknown kind {name:?}")))?;
-        let can_be_set_aside = matches!(kind, Kind::Array | Kind::Control | Kind::Reservation | Kind::Usage);
+        let can_be_set_aside =
+            matches!(kind, Kind::Array | Kind::Control | Kind::ControlProgress | Kind::Reservation | Kind::Usage);
         match loader.read_record(kind, row) {
             Err(Error::Unreadable(cause)) if can_be_set_aside => {
                 loader.set_aside.push(format!("{name} {}: {cause}", row.get::<_, String>(3)?));
@@ -103,6 +106,7 @@ impl Loader {
             Kind::Usage => _ = self.usage.insert(decode_at(row, 1)?, decode_at(row, 2)?),
             Kind::Array => _ = self.arrays.insert(JobId(row.get(1)?), decode_at(row, 2)?),
             Kind::Control => self.controls.push((ControlId(row.get(1)?), decode_at(row, 2)?)),
+            Kind::ControlProgress => _ = self.control_progress.insert(ControlId(row.get(1)?), decode_at(row, 2)?),
             Kind::Account => accounts.put(AccountRow::Account(name()?, Some(decode_at(row, 2)?))),
             Kind::Association => {
                 let (account, user): (Name, Name) = serde_json::from_slice(bytes_at(row, 1)?)?;
@@ -147,7 +151,7 @@ impl Loader {
         self.arrays.retain(|id, _| arrays.contains(id));
     }
 
-    fn finish(self) -> Loaded {
+    fn finish(mut self) -> Loaded {
         let mut records = vec![Record::Counters(self.counters), Record::Site(Box::new(self.site))];
         records.extend((0..).zip(self.groups).map(|(id, group)| Record::Group(GroupId(id), Box::new(group))));
         records.extend((0..).zip(self.nodes).map(|(id, node)| Record::Node(NodeId(id), Box::new(node))));
@@ -155,7 +159,11 @@ impl Loader {
         records.extend(self.usage.into_iter().map(|(consumer, used)| Record::Consumption(consumer, used)));
         records.extend(self.arrays.into_values().map(Record::Array));
         records.extend(self.jobs.into_values().map(|job| Record::Job(Box::new(job))));
-        records.extend(self.controls.into_iter().map(|(id, request)| Record::Control(id, request)));
+        records.extend(
+            self.controls
+                .into_iter()
+                .filter_map(|(id, request)| Some(Record::Control(id, request, self.control_progress.remove(&id)?))),
+        );
         Loaded { records, backup_taken: self.backup_taken, set_aside: self.set_aside }
     }
 }

@@ -5,6 +5,7 @@
 --   kind                                                   key
 --   group, node, array                                     its id
 --   control (a command on many jobs, until it is done)     a number
+--   control progress (how far it has come)                 the same
 --   account, user, reservation, host                       its name
 --   partition, license (what scontrol has set)             its name
 --   association                                            ["ACCOUNT","USER"]

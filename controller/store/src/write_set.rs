@@ -125,6 +125,7 @@ kinds! {
     Backup = "backup",
     Configured = "configured",
     Control = "control",
+    ControlProgress = "control progress",
     Counters = "counters",
     Group = "group",
     Host = "host",

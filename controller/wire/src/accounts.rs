@@ -6,13 +6,12 @@ use muster_core::domain::*;
 use muster_core::sched::fair_tree;
 use muster_core::verbs::AccountEdit;
 use muster_model::Span;
-use muster_proto::pb;
+use muster_proto::{FULL_MESSAGE_BYTES, pb};
 use prost::Message;
 
 use crate::account_filter;
 use crate::cluster::preempt_mode_name;
 
-const FULL_PAGE_BYTES: usize = 4 << 20;
 const ROLES: [(Role, pb::AdminLevel); 3] = [
     (Role::User, pb::AdminLevel::None),
     (Role::Operator, pb::AdminLevel::Operator),
@@ -76,7 +75,7 @@ struct Pages<T> {
 impl<T: Default> Pages<T> {
     /// Adds the item to one of the last page's lists.
     fn push<I: Message>(&mut self, list: fn(&mut T) -> &mut Vec<I>, item: I) {
-        if self.bytes >= FULL_PAGE_BYTES {
+        if self.bytes >= FULL_MESSAGE_BYTES {
             self.full.push(std::mem::take(&mut self.last));
             self.bytes = 0;
         }

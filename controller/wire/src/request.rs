@@ -54,7 +54,23 @@ pub(crate) const STATES: [(JobState, pb::JobState); 15] = [
     (JobState::Ended(EndState::Requeued), pb::JobState::Requeued),
 ];
 
-pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal> {
+/// A filter whose lists have been read. That may take long, and so is not for the engine's thread.
+#[derive(Clone)]
+pub struct Filter {
+    filter: JobFilter,
+    selection: Selection,
+    hosts: Option<Vec<String>>,
+}
+
+impl Filter {
+    pub fn resolve(self, state: &State) -> (JobFilter, Selection) {
+        // History may name nodes that are gone.
+        let nodes = self.hosts.map(|names| names.iter().filter_map(|name| state.node_ever_named(name)).collect());
+        (JobFilter { nodes, ..self.filter }, self.selection)
+    }
+}
+
+pub fn filter(filter: pb::JobFilter) -> Result<Filter, Refusal> {
     let own = |number: &i32| {
         STATES
             .iter()
@@ -62,11 +78,9 @@ pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal
             .map(|&(own, _)| own)
             .ok_or_else(|| Refusal::invalid("Invalid job state specified", number))
     };
-    // History may name nodes that are gone.
-    let nodes = (!filter.nodes.is_empty())
+    let hosts = (!filter.nodes.is_empty())
         .then(|| hostlist::expand(&filter.nodes).map_err(|error| Refusal::invalid(BAD_NODE, error)))
         .transpose()?;
-    let nodes = nodes.map(|names| names.iter().filter_map(|name| state.node_ever_named(name)).collect());
     let mut jobs = Vec::new();
     let mut named = 0;
     for wanted in &filter.jobs {
@@ -78,7 +92,8 @@ pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal
         }
         jobs.push(selector);
     }
-    Ok(JobFilter {
+    let selection = Selection::of(&jobs);
+    let filter = JobFilter {
         jobs,
         uids: filter.uids.into_iter().map(Uid).collect(),
         states: BTreeSet::from_iter(filter.states).iter().map(own).collect::<Result<_, _>>()?,
@@ -89,8 +104,9 @@ pub fn filter(state: &State, filter: pb::JobFilter) -> Result<JobFilter, Refusal
         reservations: filter.reservations.into_iter().collect(),
         wckeys: filter.wckeys.into_iter().collect(),
         held_by_restore: filter.held_by_restore,
-        nodes,
-    })
+        nodes: None,
+    };
+    Ok(Filter { filter, selection, hosts })
 }
 
 pub fn action(action: Option<pb::control_jobs_request::Action>) -> Result<Action, Refusal> {

@@ -129,6 +129,10 @@ impl Indices {
 
     /// Those that are in any of the sets.
     pub fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
+        let sets: Vec<&Self> = sets.into_iter().filter(|set| !set.is_empty()).collect();
+        if let [only] = sets[..] {
+            return only.clone();
+        }
         let mut ranges: Vec<(u32, u32)> = sets.into_iter().flat_map(Self::ranges).collect();
         ranges.sort();
         let mut runs: Vec<Run> = Vec::new();

@@ -22,7 +22,7 @@ use crate::table::json::Notation;
 use crate::view::accounting::{FIELDS, Record, print_field_names};
 use crate::view::job::Job;
 use crate::view::pages::History;
-use crate::view::selection::Selection;
+use crate::view::step_selection::StepSelection;
 use crate::view::{select, size};
 use crate::{moment, names};
 
@@ -255,14 +255,14 @@ pub fn run(args: &[OsString]) -> Result {
         }
         Some(notation) => notation.print(rpc::known_cluster_name(), "jobs", jobs.map(|job| json::job(&Rc::new(job)))),
         None => {
-            let selection = Selection::of(&options.filter.jobs);
+            let selection = StepSelection::of(&options.filter.jobs);
             columns.print(jobs.flat_map(|job| records(Rc::new(job), &selection, &options)));
         }
     }
     history.finish()
 }
 
-fn records(job: Rc<Job>, selection: &Selection, options: &Options) -> Vec<Record> {
+fn records(job: Rc<Job>, selection: &StepSelection, options: &Options) -> Vec<Record> {
     let steps = selection.steps_of(&job).filter(|_| !options.jobs_only).cloned().map(Some);
     let record = |step| Record { job: job.clone(), step, expand_patterns: options.expand_patterns };
     let itself = options.jobs_only || selection.named_steps(&job).is_none();

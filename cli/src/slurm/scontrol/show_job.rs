@@ -11,7 +11,7 @@ use super::record::{Record, also, or, put};
 use crate::moment::{show, show_or};
 use crate::output::Out;
 use crate::view::job::{Job, Stream, exit_text, tidy_hosts};
-use crate::view::selection::Selection;
+use crate::view::step_selection::StepSelection;
 use crate::view::{NULL, job_json, node, or_null, pages, select, size, tres};
 
 fn fetch(session: &Session, selectors: &[pb::JobSelector], steps: bool) -> Result<Vec<Job>> {
@@ -211,7 +211,7 @@ fn extras(r: &mut Record, job: &Job) {
 pub fn steps(session: &Session, list: Option<&str>) -> Result {
     let selectors = select::jobs(list.unwrap_or_default())?;
     let jobs = fetch(session, &selectors, true)?;
-    let selection = Selection::of(&selectors);
+    let selection = StepSelection::of(&selectors);
     let steps: Vec<_> = jobs.iter().flat_map(|job| selection.steps_of(job).map(move |step| (job, step))).collect();
     if let Some(notation) = session.notation {
         notation.print(

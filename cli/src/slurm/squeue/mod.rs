@@ -19,7 +19,7 @@ use crate::syntax::Syntax;
 use crate::table::FieldList;
 use crate::table::listing::{self, Format, Listing, Order, Style};
 use crate::view::job::{self, Job};
-use crate::view::selection::Selection;
+use crate::view::step_selection::StepSelection;
 use crate::view::{job_json, pages, select, size};
 
 /// Tools tell by this whether a job has gone or the controller is away.
@@ -306,7 +306,7 @@ fn show_steps(controller: &Controller, options: &Options) -> Result {
     let format = options.format.clone().unwrap_or_else(|| Format::Letters(STEPS.into()));
     let listing = Listing::parse(STEP_FIELDS, "job step", &format)?;
     let order = Order::parse(STEP_FIELDS, options.sort.as_deref().unwrap_or("P,i"))?;
-    let selection = Selection::of(&options.filter.jobs);
+    let selection = StepSelection::of(&options.filter.jobs);
     let mut steps = Vec::new();
     for job in fetch(controller, options)?.into_iter().map(Rc::new) {
         steps.extend(selection.steps_of(&job).map(|step| Step { job: job.clone(), info: step.clone() }));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use muster_model::JobId;
 
 use super::{Caller, JobFilter, JobRequest, Past, SignalTarget, Target};
+use crate::Refusal;
 
 /// Of a command that takes more than one turn.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,28 @@ pub struct ControlRequest {
     pub key: u64,
     /// The highest id when the command was given. What is submitted later is not meant.
     pub last_job: JobId,
+}
+
+/// Where a start takes a command up again, so that it undoes nothing that has been done to its earlier jobs since.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ControlProgress {
+    pub selectors_done: u32,
+    /// Within the next selector, or within a filter that has none.
+    pub cursor: Option<Cursor>,
+    pub changed: u32,
+    /// The first of each kind, with its job.
+    pub refusals: Vec<(String, Refusal)>,
+}
+
+/// The next record of a search that is too long to be listed at once.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cursor {
+    Job(JobId),
+    /// Among the tasks that had records of their own when the search began, which have no ids above `last_id`.
+    Task {
+        index: u32,
+        last_id: JobId,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]

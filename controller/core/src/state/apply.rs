@@ -36,10 +36,16 @@ impl State {
             Event::Forgotten(id) => self.forget(id),
             Event::ControlBegun(id, request) => {
                 self.changes.controls.insert(id);
-                self.controls.insert(id, request);
+                self.changes.control_progress.insert(id);
+                self.controls.insert(id, (request, ControlProgress::default()));
+            }
+            Event::ControlAdvanced(id, progress) => {
+                self.changes.control_progress.insert(id);
+                self.controls.entry(id).and_modify(|(_, stored)| *stored = progress);
             }
             Event::ControlEnded(id) => {
                 self.changes.controls.insert(id);
+                self.changes.control_progress.insert(id);
                 self.controls.remove(&id);
             }
             Event::NodePut(id, record) => self.put_node(id, *record),
@@ -75,7 +81,7 @@ impl State {
             Record::Host(name, host) => drop(self.hosts.insert(name, host)),
             Record::Consumption(consumer, consumption) => drop(self.consumption.insert(consumer, consumption)),
             Record::Array(array) => drop(self.arrays.insert(array.id, array)),
-            Record::Control(id, request) => drop(self.controls.insert(id, request)),
+            Record::Control(id, request, progress) => drop(self.controls.insert(id, (request, progress))),
             Record::Job(job) => {
                 let job = self.intern(*job);
                 self.jobs.insert(job.id, job);

@@ -40,6 +40,7 @@ pub enum Event {
     Forgotten(JobId),
     /// A command is not done after its first turn.
     ControlBegun(ControlId, Arc<ControlRequest>),
+    ControlAdvanced(ControlId, ControlProgress),
     ControlEnded(ControlId),
     /// A node that is new gets the next id.
     NodePut(NodeId, Box<NodeRecord>),
@@ -156,6 +157,7 @@ impl Event {
             self,
             Self::Forgotten(_)
                 | Self::ControlBegun(..)
+                | Self::ControlAdvanced(..)
                 | Self::ControlEnded(_)
                 | Self::HostPut(..)
                 | Self::UsagePut(..)
@@ -176,5 +178,5 @@ pub enum Record {
     Consumption(Consumer, Consumption),
     Array(Array),
     Job(Box<Job>),
-    Control(ControlId, Arc<ControlRequest>),
+    Control(ControlId, Arc<ControlRequest>, ControlProgress),
 }

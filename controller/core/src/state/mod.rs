@@ -40,8 +40,8 @@ pub use usage::{Consumer, Consumption};
 pub(crate) use writer::StateWriter;
 
 use crate::domain::{
-    Array, ControlId, ControlRequest, Group, GroupId, HostRecord, Job, Labels, Member, Name, Node, NodeId, Partition,
-    Revision, Shape, Step,
+    Array, ControlId, ControlProgress, ControlRequest, Group, GroupId, HostRecord, Job, Labels, Member, Name, Node,
+    NodeId, Partition, Revision, Shape, Step,
 };
 
 #[derive(Debug, Default)]
@@ -57,7 +57,7 @@ pub struct State {
     labels: Interner<Labels>,
     arrays: BTreeMap<JobId, Array>,
     /// The commands that a start would take up again.
-    pub controls: BTreeMap<ControlId, Arc<ControlRequest>>,
+    pub controls: BTreeMap<ControlId, (Arc<ControlRequest>, ControlProgress)>,
     nodes: Vec<Node>,
     node_ids: FxHashMap<Name, NodeId>,
     groups: Vec<Group>,
@@ -95,7 +95,9 @@ pub struct Changes {
     /// The progress of dependencies, in its order.
     pub revisions: Vec<(JobId, Revision)>,
     pub arrays: BTreeSet<JobId>,
+    /// Commands that have begun or ended; and those that have come further, too.
     pub controls: BTreeSet<ControlId>,
+    pub control_progress: BTreeSet<ControlId>,
     pub nodes: BTreeSet<NodeId>,
     pub groups: BTreeSet<GroupId>,
     pub hosts: BTreeSet<Name>,
@@ -117,7 +119,7 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
             && self.running_steps.is_empty()
-            && self.controls.is_empty()
+            && self.control_progress.is_empty()
             && self.arrays.is_empty()
             && self.nodes.is_empty()
             && self.groups.is_empty()
@@ -257,7 +259,9 @@ impl State {
         records.extend(self.consumption.iter().map(|(who, used)| Record::Consumption(who.clone(), used.clone())));
         records.extend(self.arrays.values().cloned().map(Record::Array));
         records.extend(self.jobs().map(|job| Record::Job(Box::new(job.clone()))));
-        records.extend(self.controls.iter().map(|(&id, request)| Record::Control(id, request.clone())));
+        records.extend(
+            self.controls.clone().into_iter().map(|(id, (request, progress))| Record::Control(id, request, progress)),
+        );
         records
     }
 

@@ -74,18 +74,13 @@ fn records_of(state: &State, id: JobId, indices: Option<&Indices>) -> Vec<JobId>
     let Some(members) = state.index.arrays.get(&id) else { return state.part_ids(id) };
     let Some(indices) = indices else { return members.jobs().collect() };
     let Some((first, last)) = indices.first().zip(indices.last()) else { return Vec::new() };
-    let mut ids: Vec<JobId> = if names_few_tasks(indices, members.tasks.len()) {
+    let mut ids: Vec<JobId> = if (indices.len() as usize) < members.tasks.len() / STEPS_PER_LOOKUP {
         indices.iter().filter_map(|index| members.tasks.get(&index)).copied().collect()
     } else {
         members.tasks.range(first..=last).filter(|&(&index, _)| indices.contains(index)).map(|(_, &id)| id).collect()
     };
     ids.extend(members.spans.overlapping(first, last));
     ids
-}
-
-/// Looking each up is quicker than going through all of the array's.
-pub(super) fn names_few_tasks(indices: &Indices, tasks: usize) -> bool {
-    (indices.len() as usize) < tasks / STEPS_PER_LOOKUP
 }
 
 pub(crate) fn state_of(schedule: &Schedule, job: &Job) -> JobState {

@@ -2,8 +2,29 @@
 
 use muster_model::{Indices, JobId};
 
-use crate::domain::Member;
+use crate::domain::{Job, Member};
 use crate::state::{Event, StateWriter};
+use crate::{Refusal, State};
+
+/// Finding a task takes a look at each record that has tasks on both sides of it.
+const MAX_INTERLEAVED: usize = 100;
+
+/// Before a command sets several of a record's tasks apart.
+pub(super) fn check_interleaving(state: &State, job: &Job, taken: &Indices) -> Result<(), Refusal> {
+    let members = job.array().and_then(|array| state.index.arrays.get(&array)).filter(|_| taken.len() > 1);
+    let Some((members, (first, last))) = members.zip(taken.first().zip(taken.last())) else { return Ok(()) };
+    let has_gaps = |job: &&Job| {
+        let Member::Waiting { indices, .. } = &job.status.member else { return false };
+        indices.first().zip(indices.last()).is_some_and(|(first, last)| last - first >= indices.len())
+    };
+    let among = members.spans.overlapping(first, last).into_iter().filter_map(|id| state.job(id));
+    if among.filter(has_gaps).count() < MAX_INTERLEAVED {
+        return Ok(());
+    }
+    let cause =
+        format!("{MAX_INTERLEAVED} sets of waiting tasks with gaps lie among these already; name each task by itself");
+    Err(Refusal::invalid("Invalid job array specification", cause))
+}
 
 /// Returns the record that has these of its tasks and no others. The last of an array's tasks keep the array's id.
 pub(super) fn split(state: &mut StateWriter, from: JobId, indices: Indices) -> JobId {

@@ -10,7 +10,7 @@ use super::admit::{Applicant, BAD_TIME, admit, check_favours};
 use super::authorize::authorize;
 use super::control::hold::{check_hold, hold};
 use super::control::release::check_release;
-use super::dependencies::admit::{admit_gates, is_circular};
+use super::dependencies::admit::{admit_gates, check_for_circle};
 use super::dependencies::edit_gates;
 use super::requeue::next_shape;
 use super::submit::check_queue_memory;
@@ -46,8 +46,8 @@ impl Core {
         patch.time_limit = new_limit(&self.state, caller, job, update)?;
         let labels = job.labels.patched(&request.labels);
         let asked = admit_gates(&self.state, self.now, request, &update.history)?;
-        if asked.dependency.as_ref().is_some_and(|dependency| is_circular(&self.state, job, dependency)) {
-            return Err(Refusal::invalid("Circular job dependency", "the job would wait for itself"));
+        if let Some(dependency) = &asked.dependency {
+            check_for_circle(&self.state, job, dependency)?;
         }
 
         let earlier_name = job.namesake_key();

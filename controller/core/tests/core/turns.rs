@@ -156,6 +156,51 @@ fn a_long_cancellation_goes_on_after_a_restart_and_starts_none_of_its_jobs() {
 }
 
 #[test]
+fn a_resumed_command_undoes_no_later_one_and_keeps_its_refusals() {
+    for names_each in [false, true] {
+        let mut bench = Bench::new(FOUR_NODES);
+        bench.submit(Ask { exclusive: Some(Exclusive::Node), ..nodes(4, 1000) });
+        let array = submit(&mut bench, "", Some("1-30"), true);
+        let each: Vec<Selector> = (1..=30).map(|index| tasks(array, &index.to_string())).collect();
+        let hold = || Action::Hold { for_owner: true };
+        bench.control_all(1, JobFilter { jobs: each.clone(), ..JobFilter::default() }, hold());
+        let jobs = [vec![whole(JobId(999))], if names_each { each.clone() } else { vec![whole(array)] }].concat();
+        let release = |bench: &mut Bench| {
+            bench.core.control(&user(1), JobFilter { jobs: jobs.clone(), ..JobFilter::default() }, Action::Release, 7)
+        };
+        bench.core.set_jobs_per_turn(3);
+        release(&mut bench);
+        bench.core.control(&user(1), naming(each[0].clone()), hold(), 8);
+        restart(&mut bench, FOUR_NODES, 3);
+        bench.settle();
+        let Controlling::Done(result) = release(&mut bench) else { panic!("it begins again") };
+        assert_eq!((result.changed, result.refusals.len()), (30, 1));
+        let is_held = |task: &&Selector| bench.core.select_one(task).unwrap().status.gates.hold.is_some();
+        assert!(each.iter().filter(is_held).eq(&each[..1]));
+    }
+}
+
+#[test]
+fn top_passes_all_records_of_an_array() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let array = submit(&mut bench, "", Some("0-2"), true);
+    bench.try_control(1, tasks(array, "1"), Action::Hold { for_owner: true }).unwrap();
+    let last = submit(&mut bench, "", None, true);
+    bench.control(last, Action::Top);
+    let place = bench.job(last).status.place;
+    assert!(bench.core.state().jobs().all(|job| job.id == last || job.status.place > place));
+}
+
+#[test]
+fn sets_of_waiting_tasks_interleave_only_so_far() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let array = submit(&mut bench, "", Some("0-999"), true);
+    let mut hold = |indices: String| bench.try_control(1, tasks(array, &indices), Action::Hold { for_owner: true });
+    assert_eq!((0..200).filter(|first| hold(format!("{first},{}", 999 - first)).is_ok()).count(), 100);
+    assert!(hold("500".into()).is_ok());
+}
+
+#[test]
 fn a_restore_drops_a_long_requeue() {
     let mut bench = Bench::new(FOUR_NODES);
     let array = submit(&mut bench, "", Some("1-30"), false);

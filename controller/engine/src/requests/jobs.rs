@@ -138,7 +138,7 @@ impl Command for By<pb::FinishJobRequest> {
 }
 
 pub struct ControlJobs {
-    pub filter: pb::JobFilter,
+    pub filter: request::Filter,
     pub action: Action,
     /// The same in each retry; 0 is none.
     pub key: u64,
@@ -163,7 +163,7 @@ impl Command for By<ControlJobs> {
     fn act(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
         let By(caller, ControlJobs { filter, action, key }) = self;
         engine.check_writable()?;
-        let filter = request::filter(engine.core.state(), filter).map_err(status)?;
+        let (filter, _) = filter.resolve(engine.core.state());
         let (sender, receiver) = oneshot::channel();
         match engine.core.control(&caller, filter, action, key) {
             Controlling::Done(result) => _ = sender.send(jobs::controlled(result)),

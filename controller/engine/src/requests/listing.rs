@@ -6,7 +6,7 @@ use muster_core::domain::Name;
 use muster_model::{Span, Timestamp};
 use muster_proto::pb;
 use muster_wire::jobs::{CommandLines, Detail};
-use muster_wire::{request, status};
+use muster_wire::request::Filter;
 use tokio::sync::broadcast;
 use tonic::Status;
 
@@ -22,20 +22,24 @@ pub struct HistoryListing {
     pub now: Timestamp,
 }
 
-impl Query for By<pb::ListHistoryRequest> {
+/// With the filter that has been taken out of the request.
+pub struct ListHistory(pub pb::ListHistoryRequest, pub Filter);
+
+impl Query for By<ListHistory> {
     type Answer = HistoryListing;
 
     fn answer(self, engine: &mut Engine) -> Result<HistoryListing, Status> {
-        let By(caller, request) = self;
+        let By(caller, ListHistory(request, filter)) = self;
         let state = engine.core.state();
-        let filter = request::filter(state, request.filter.unwrap_or_default()).map_err(status)?;
+        let (filter, selection) = filter.resolve(state);
         let query = muster_store::Query {
+            filter,
+            selection,
             from: (request.from > 0).then(|| Timestamp::from_secs(request.from)),
             // To the end of that second.
             until: (request.until > 0).then(|| Timestamp::from_secs(request.until) + Span(999)),
             earlier_attempts: request.duplicates,
             steps: !request.skip_steps,
-            ..muster_store::Query::of(filter)
         };
         let command_lines = CommandLines::for_caller(&engine.core, &caller);
         Ok(HistoryListing {

@@ -8,7 +8,8 @@ use muster_core::{Core, Refusal};
 use muster_model::{JobId, StepId};
 use muster_proto::pb;
 use muster_wire::jobs::{CommandLines, Detail, Page};
-use muster_wire::{priorities, request, status};
+use muster_wire::request::Filter;
+use muster_wire::{priorities, status};
 use tonic::Status;
 
 use super::{By, Query};
@@ -31,8 +32,8 @@ struct Scan {
 }
 
 impl Scan {
-    fn new(core: &Core, filter: JobFilter) -> Self {
-        let selection = Selection::of(&filter.jobs);
+    fn new(core: &Core, filter: Filter) -> Self {
+        let (filter, selection) = filter.resolve(core.state());
         let candidates = (!selection.is_everything()).then(|| core.candidates(&selection));
         Self { filter, selection, candidates, first: JobId(0) }
     }
@@ -55,6 +56,14 @@ impl Scan {
     }
 }
 
+#[derive(Clone)]
+pub struct ListJobs {
+    pub filter: Filter,
+    pub has_steps: bool,
+    pub has_allocations: bool,
+    pub skips_hidden: bool,
+}
+
 pub struct NextJobs {
     scan: Scan,
     detail: Detail,
@@ -64,22 +73,20 @@ pub struct NextJobs {
     next_step: Option<(JobId, StepId)>,
 }
 
-impl Query for By<pb::ListJobsRequest> {
+impl Query for By<ListJobs> {
     type Answer = Paged<pb::JobPage, NextJobs>;
 
     fn answer(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
-        let By(caller, request) = self;
+        let By(caller, ListJobs { filter, has_steps, has_allocations, skips_hidden }) = self;
         let core = &engine.core;
-        let filter = request::filter(core.state(), request.filter.unwrap_or_default()).map_err(status)?;
-        if let [only] = &filter.jobs[..]
+        let scan = Scan::new(core, filter);
+        if let [only] = &scan.filter.jobs[..]
             && core.select(only).next().is_none()
         {
             return Err(status(Refusal::no_such_job()));
         }
-        let detail = Detail { allocations: request.details, command_lines: CommandLines::for_caller(core, &caller) };
-        let scan = Scan::new(core, filter);
-        NextJobs { scan, detail, has_steps: request.steps, skips_hidden: request.skip_hidden, next_step: None }
-            .answer(engine)
+        let detail = Detail { allocations: has_allocations, command_lines: CommandLines::for_caller(core, &caller) };
+        NextJobs { scan, detail, has_steps, skips_hidden, next_step: None }.answer(engine)
     }
 }
 
@@ -134,7 +141,7 @@ fn add_steps(page: &mut Page, job: &Job, first: StepId) -> Option<StepId> {
     steps.next().map(|(&id, _)| id)
 }
 
-pub struct GetPriorities(pub pb::JobFilter);
+pub struct GetPriorities(pub Filter);
 
 pub struct NextPriorities(Scan);
 
@@ -142,8 +149,7 @@ impl Query for GetPriorities {
     type Answer = Paged<pb::Priorities, NextPriorities>;
 
     fn answer(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
-        let filter = request::filter(engine.core.state(), self.0).map_err(status)?;
-        NextPriorities(Scan::new(&engine.core, filter)).answer(engine)
+        NextPriorities(Scan::new(&engine.core, self.0)).answer(engine)
     }
 }
 

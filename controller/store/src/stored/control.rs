@@ -20,6 +20,41 @@ stored_struct! {
 }
 
 stored_struct! {
+    ControlProgress = domain::ControlProgress {}
+    optional {
+        "selectors_done" => selectors_done: u32,
+        "cursor" => cursor: Option<Cursor>,
+        "changed" => changed: u32,
+        "refusals" => refusals: Vec<(String, Refusal)>,
+    }
+}
+
+stored_enum! {
+    Cursor = domain::Cursor {
+        "Job" => Job(id: JobId),
+        "Task" => Task { "index" => index: u32, "last_id" => last_id: JobId },
+    }
+}
+
+stored_struct! {
+    Refusal = muster_core::Refusal {
+        "kind" => kind: RefusalKind,
+        "message" => message: String,
+    }
+}
+
+stored_enum! {
+    RefusalKind = muster_core::RefusalKind {
+        "Invalid" => Invalid,
+        "NotFound" => NotFound,
+        "Denied" => Denied,
+        "WrongState" => WrongState,
+        "Ended" => Ended,
+        "Busy" => Busy,
+    }
+}
+
+stored_struct! {
     Caller = domain::Caller {
         "user" => user: Owner,
         "groups" => groups: Vec<Name>,
@@ -138,6 +173,6 @@ impl Storable for BTreeMap<domain::Target, domain::Past> {
     }
 
     fn from_stored(stored: Self::Stored) -> Self {
-        stored.into_iter().map(|(target, past)| (Storable::from_stored(target), Storable::from_stored(past))).collect()
+        stored.into_iter().map(Storable::from_stored).collect()
     }
 }

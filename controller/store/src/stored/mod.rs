@@ -188,6 +188,18 @@ impl<T: Storable> Storable for Option<T> {
     }
 }
 
+impl<A: Storable, B: Storable> Storable for (A, B) {
+    type Stored = (A::Stored, B::Stored);
+
+    fn to_stored(&self) -> Self::Stored {
+        (self.0.to_stored(), self.1.to_stored())
+    }
+
+    fn from_stored((a, b): Self::Stored) -> Self {
+        (A::from_stored(a), B::from_stored(b))
+    }
+}
+
 impl<T: Storable> Storable for Vec<T> {
     type Stored = Vec<T::Stored>;
 

@@ -5,7 +5,7 @@ use muster_model::Uid;
 use crate::State;
 use crate::domain::{Action, Dependency, Job, Life, SignalTarget};
 use crate::verbs::Right;
-use crate::verbs::dependencies::admit::{MAX_FOLLOWED, has_dependents};
+use crate::verbs::dependencies::admit::cost_of_check;
 
 const SIGKILL: i32 = 9;
 
@@ -41,7 +41,7 @@ impl Action {
     /// Beyond the change of the job's record, in looks at a job. Conditions are copied, and a new dependency is read and
     /// followed.
     pub(super) fn extra_cost(&self, state: &State, job: &Job) -> usize {
-        let of_new = |text: &str| text.len() + if has_dependents(state, job) { MAX_FOLLOWED } else { 0 };
+        let of_new = |text: &str| text.len() + cost_of_check(state, job, text);
         job.dependency().map_or(0, Dependency::len) + self.dependency().map_or(0, of_new)
     }
 

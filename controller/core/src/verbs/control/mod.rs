@@ -13,7 +13,7 @@ mod top;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use muster_model::{JobId, StepId, Uid};
+use muster_model::{Indices, JobId, StepId, Uid};
 
 use self::hold::hold;
 use self::ongoing::{Control, MAX_REFUSALS};
@@ -23,7 +23,7 @@ use super::authorize::authorize;
 use super::budget::Budget;
 use super::lifecycle::notify;
 use super::restore::unfinished_restore;
-use super::split::split;
+use super::split::{check_interleaving, split};
 use super::submit::{check_queue_memory, check_room};
 use crate::domain::*;
 use crate::state::{Event, JobChange};
@@ -43,6 +43,9 @@ impl Core {
         if let Some(refusal) = unfinished_restore(&self.state).filter(|_| filter.held_by_restore) {
             return Controlling::Done(Controlled { changed: 0, refusals: vec![(String::new(), refusal)] });
         }
+        if let Some(result) = self.controls.unclaimed.remove(&(caller.user.uid, key)).filter(|_| key != 0) {
+            return Controlling::Done(result);
+        }
         let last_job = JobId(self.state.counters.last_job);
         let request = Arc::new(ControlRequest { caller: caller.clone(), filter, action, key, last_job });
         if let Some(id) = self.controls.retried_by(&request) {
@@ -53,17 +56,18 @@ impl Core {
             return Controlling::Done(control.result);
         }
         let id = self.controls.next_id();
-        self.add_control(id, control);
-        // A start begins it again, and only the key tells which jobs it has been done to.
+        // A start may go over its last few jobs again, and only the key tells which of them it has been done to.
         if key != 0 || request.action.is_repeatable() {
             self.state.emit(Event::ControlBegun(id, request));
         }
+        self.store_progress(id, &control);
+        self.add_control(id, control);
         Controlling::Ongoing(id)
     }
 
     pub(crate) fn resume_controls(&mut self) {
-        for (id, request) in self.state.controls.clone() {
-            self.add_control(id, Control { is_resumed: true, ..Control::new(&self.state, request) });
+        for (id, (request, progress)) in self.state.controls.clone() {
+            self.add_control(id, Control::resume(&self.state, request, progress));
         }
     }
 
@@ -73,9 +77,16 @@ impl Core {
         }
     }
 
-    fn add_control(&mut self, id: ControlId, control: Control) {
-        let owners_of_targets = owners_of_targets(&self.state, control.request.action.dependency().unwrap_or_default());
-        self.controls.add(id, Control { owners_of_targets, ..control });
+    fn add_control(&mut self, id: ControlId, mut control: Control) {
+        control.owners_of_targets =
+            owners_of_targets(&self.state, control.request.action.dependency().unwrap_or_default());
+        self.controls.add(id, control);
+    }
+
+    fn store_progress(&mut self, id: ControlId, control: &Control) {
+        if let Some(progress) = control.progress().filter(|_| self.state.controls.contains_key(&id)) {
+            self.state.emit(Event::ControlAdvanced(id, progress));
+        }
     }
 
     /// The commands that are not done take turns.
@@ -86,8 +97,13 @@ impl Core {
         }
         if self.work_on(&mut control) {
             self.state.emit(Event::ControlEnded(id));
+            if control.is_resumed {
+                let ControlRequest { caller, key, .. } = &*control.request;
+                self.controls.unclaimed.insert((caller.user.uid, *key), control.result.clone());
+            }
             self.outbox.push(Effect::Controlled(id, control.result));
         } else {
+            self.store_progress(id, &control);
             self.controls.put_back(id, control);
         }
     }
@@ -202,8 +218,7 @@ impl Core {
         {
             let taken = wanted.intersection(indices);
             if taken.len() < indices.len()
-                && let Err(refusal) =
-                    check_room_to_split(&self.state, &control.request.caller, owner, &control.request.action)
+                && let Err(refusal) = check_room_to_split(&self.state, &control.request, job, &taken)
             {
                 return control.refuse(name, refusal);
             }
@@ -256,9 +271,11 @@ fn owners_of_targets(state: &State, dependency: &str) -> BTreeSet<Uid> {
 }
 
 /// Tasks that are changed apart from their array get a record of their own. An owner's limits stop no operator.
-fn check_room_to_split(state: &State, caller: &Caller, owner: Uid, action: &Action) -> Result<(), Refusal> {
-    if authorize(state, caller, Right::Operate).is_ok() {
+fn check_room_to_split(state: &State, request: &ControlRequest, job: &Job, taken: &Indices) -> Result<(), Refusal> {
+    check_interleaving(state, job, taken)?;
+    if authorize(state, &request.caller, Right::Operate).is_ok() {
         return Ok(());
     }
-    if *action == Action::Cancel { check_queue_memory(state, owner) } else { check_room(state, owner) }
+    let owner = job.shape.owner.uid;
+    if request.action == Action::Cancel { check_queue_memory(state, owner) } else { check_room(state, owner) }
 }

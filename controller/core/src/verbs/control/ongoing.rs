@@ -1,13 +1,13 @@
 //! How far a command has come that has more jobs than one turn can change.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use muster_model::{JobId, Uid};
 
 use super::search::Search;
 use super::top::Tops;
-use crate::domain::{ControlId, ControlRequest, Selector};
+use crate::domain::{ControlId, ControlProgress, ControlRequest, Selector};
 use crate::{Controlled, Refusal, RefusalKind, State};
 
 /// A command that reaches more jobs than this lists only so many of its refusals.
@@ -19,7 +19,7 @@ pub(super) struct Control {
     pub result: Controlled,
     /// The highest id at the end of its last turn.
     pub last_id_seen: JobId,
-    pub selectors_begun: usize,
+    selectors_begun: usize,
     pub search: Option<Search>,
     /// Jobs with nodes, which a long cancellation leaves until the end.
     pub running: VecDeque<JobId>,
@@ -51,6 +51,38 @@ impl Control {
         }
     }
 
+    pub fn resume(state: &State, request: Arc<ControlRequest>, progress: ControlProgress) -> Self {
+        let ControlProgress { selectors_done, cursor, changed, refusals } = progress;
+        let mut control = Self::new(state, request);
+        control.is_resumed = true;
+        control.result = Controlled { changed, refusals };
+        control.selectors_begun = control.request.filter.jobs.len().min(selectors_done as usize);
+        if let Some(cursor) = cursor {
+            control.search = Some(Search::resume(control.next_selector(), cursor));
+        }
+        control
+    }
+
+    /// `None` once it has put off something that only its earlier jobs tell of.
+    pub fn progress(&self) -> Option<ControlProgress> {
+        if !self.running.is_empty() || !self.tops.is_empty() {
+            return None;
+        }
+        let is_within_selector = self.search.as_ref().is_some_and(|search| search.selector.is_some());
+        let mut refusals: Vec<(String, Refusal)> = Vec::new();
+        for refused in &self.result.refusals {
+            if refusals.iter().all(|(_, earlier)| earlier.kind != refused.1.kind) {
+                refusals.push(refused.clone());
+            }
+        }
+        Some(ControlProgress {
+            selectors_done: (self.selectors_begun - usize::from(is_within_selector)) as u32,
+            cursor: self.search.as_ref().and_then(Search::resumes_at),
+            changed: self.result.changed,
+            refusals,
+        })
+    }
+
     pub fn next_selector(&mut self) -> Option<Selector> {
         let selector = self.request.filter.jobs.get(self.selectors_begun)?;
         self.selectors_begun += 1;
@@ -79,6 +111,8 @@ impl Control {
 pub struct Controls {
     queue: VecDeque<(ControlId, Control)>,
     last_id: ControlId,
+    /// What came of those that were resumed, by their callers and keys, until the callers have asked again.
+    pub(super) unclaimed: BTreeMap<(Uid, u64), Controlled>,
 }
 
 impl Controls {

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 use muster_model::JobId;
 
 use crate::State;
-use crate::domain::Selector;
+use crate::domain::{Cursor, Selector};
 use crate::verbs::budget::Budget;
-use crate::verbs::select::{candidates, names_few_tasks};
+use crate::verbs::select::candidates;
 
 /// Listing so many ids costs as much as looking at one job.
 const IDS_PER_LOOK: usize = 4;
@@ -18,8 +18,10 @@ pub(super) struct Search {
     todo: VecDeque<JobId>,
     /// Those of a selector's `todo` that stand for many tasks.
     waiting: BTreeSet<JobId>,
-    /// What comes after `todo`, and is too much to list at once.
-    rest: Option<Rest>,
+    /// What comes after `todo`.
+    cursor: Option<Cursor>,
+    /// The cursor passes over these, which were `waiting` at first and may have become single tasks.
+    first_waiting: BTreeSet<JobId>,
     pub has_found: bool,
     /// The action could still be done to one of the jobs.
     pub has_reached: bool,
@@ -27,36 +29,34 @@ pub(super) struct Search {
     pub unreached: Vec<JobId>,
 }
 
-#[derive(Debug)]
-enum Rest {
-    Jobs {
-        first: JobId,
-    },
-    /// Those that had records of their own when the search began: no later ones, and none that was `waiting` then.
-    Tasks {
-        first: u32,
-        last_id: JobId,
-        waiting: BTreeSet<JobId>,
-    },
-}
-
 impl Search {
     pub fn of_all_jobs() -> Self {
-        Self { rest: Some(Rest::Jobs { first: JobId(0) }), ..Self::default() }
+        Self { cursor: Some(Cursor::Job(JobId(0))), ..Self::default() }
+    }
+
+    pub fn resume(selector: Option<Selector>, cursor: Cursor) -> Self {
+        Self { selector, cursor: Some(cursor), has_found: true, has_reached: true, ..Self::default() }
     }
 
     /// One of more than `jobs_per_turn` records takes waiting tasks first, or tasks would go on starting from them.
     pub fn of(state: &State, selector: Selector, jobs_per_turn: usize, budget: &mut Budget) -> Self {
         let members = state.index.arrays.get(&selector.id);
-        if let Some(members) = members.filter(|members| members.tasks.len() > jobs_per_turn)
+        let named = selector.indices.as_ref().map_or(usize::MAX, |indices| indices.len() as usize);
+        if let Some(members) = members.filter(|members| members.tasks.len().min(named) > jobs_per_turn)
             && selector.offset.is_none()
-            && !selector.indices.as_ref().is_some_and(|indices| names_few_tasks(indices, members.tasks.len()))
         {
-            let waiting = members.waiting.clone();
-            budget.look_at(1 + waiting.len() / IDS_PER_LOOK);
-            let rest = Rest::Tasks { first: 0, last_id: JobId(state.counters.last_job), waiting: waiting.clone() };
-            let todo = waiting.iter().copied().collect();
-            return Self { selector: Some(selector), todo, waiting, rest: Some(rest), ..Self::default() };
+            let (first, last) = span(&selector);
+            let todo = members.spans.overlapping(first, last);
+            budget.look_at(1 + todo.len() / IDS_PER_LOOK);
+            let waiting: BTreeSet<JobId> = todo.iter().copied().collect();
+            return Self {
+                selector: Some(selector),
+                todo: todo.into(),
+                first_waiting: waiting.clone(),
+                waiting,
+                cursor: Some(Cursor::Task { index: first, last_id: JobId(state.counters.last_job) }),
+                ..Self::default()
+            };
         }
         let mut ids = candidates(state, &selector);
         let is_waiting = |id: &JobId| members.is_some_and(|members| members.waiting.contains(id));
@@ -70,15 +70,20 @@ impl Search {
 
     /// More than `count` records are left.
     pub fn is_longer_than(&self, state: &State, count: usize) -> bool {
-        match self.rest {
-            Some(Rest::Jobs { first }) => state.jobs_from(first).nth(count).is_some(),
-            Some(Rest::Tasks { .. }) => true,
+        match self.cursor {
+            Some(Cursor::Job(first)) => state.jobs_from(first).nth(count).is_some(),
+            Some(Cursor::Task { .. }) => true,
             None => self.todo.len() > count,
         }
     }
 
+    /// `None` if it would have to begin again.
+    pub fn resumes_at(&self) -> Option<Cursor> {
+        self.cursor.filter(|_| self.todo.is_empty())
+    }
+
     pub fn is_done(&self) -> bool {
-        self.todo.is_empty() && self.rest.is_none()
+        self.todo.is_empty() && self.cursor.is_none()
     }
 
     /// Tasks that it has yet to come to may have got records of their own, from `first` on.
@@ -96,7 +101,7 @@ impl Search {
     pub fn next(&mut self, state: &State, budget: &mut Budget) -> Option<JobId> {
         while !budget.is_spent() && !self.is_done() {
             budget.look_at(1);
-            if let Some(id) = self.todo.pop_front().or_else(|| self.next_of_rest(state)) {
+            if let Some(id) = self.todo.pop_front().or_else(|| self.advance_cursor(state)) {
                 self.waiting.remove(&id);
                 return Some(id);
             }
@@ -105,19 +110,25 @@ impl Search {
     }
 
     /// Goes one record further. `None` if that is not one to look at.
-    fn next_of_rest(&mut self, state: &State) -> Option<JobId> {
-        match self.rest.take()? {
-            Rest::Jobs { first } => {
+    fn advance_cursor(&mut self, state: &State) -> Option<JobId> {
+        match self.cursor.take()? {
+            Cursor::Job(first) => {
                 let id = state.jobs_from(first).next()?.id;
-                self.rest = id.0.checked_add(1).map(|next| Rest::Jobs { first: JobId(next) });
+                self.cursor = id.0.checked_add(1).map(|next| Cursor::Job(JobId(next)));
                 Some(id)
             }
-            Rest::Tasks { first, last_id, waiting } => {
-                let (&index, &id) = state.index.arrays.get(&self.selector.as_ref()?.id)?.tasks.range(first..).next()?;
-                let was_there = id <= last_id && !waiting.contains(&id);
-                self.rest = Some(Rest::Tasks { first: index + 1, last_id, waiting });
-                was_there.then_some(id)
+            Cursor::Task { index, last_id } => {
+                let selector = self.selector.as_ref()?;
+                let mut tasks = state.index.arrays.get(&selector.id)?.tasks.range(index..);
+                let (&index, &id) = tasks.next().filter(|&(&index, _)| index <= span(selector).1)?;
+                self.cursor = Some(Cursor::Task { index: index + 1, last_id });
+                (id <= last_id && !self.first_waiting.contains(&id)).then_some(id)
             }
         }
     }
+}
+
+/// The lowest and the highest index that it may name.
+fn span(selector: &Selector) -> (u32, u32) {
+    selector.indices.as_ref().and_then(|indices| indices.first().zip(indices.last())).unwrap_or((0, u32::MAX))
 }

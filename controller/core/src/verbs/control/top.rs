@@ -19,12 +19,15 @@ pub struct Tops(BTreeMap<Uid, Top>);
 
 #[derive(Debug, Default)]
 struct Top {
-    /// The jobs that were named, in that order.
-    named: Vec<JobId>,
+    /// The jobs that were named, in that order, each with its place.
+    named: Vec<(i64, JobId)>,
+    named_ids: BTreeSet<JobId>,
     /// The owner's other jobs that are ahead of any of them.
     overtaken: BTreeSet<(i64, JobId)>,
-    /// The places of both.
-    places: BTreeSet<(i64, JobId)>,
+    /// The places of both, as far as they have not been given out again.
+    places: BTreeSet<i64>,
+    /// The old and the new place of the last job that was moved. Records of one array share theirs, and go on doing so.
+    last_move: Option<(i64, i64)>,
     /// How far the search for `overtaken` has come.
     next_id: JobId,
     has_searched: bool,
@@ -38,8 +41,9 @@ impl Tops {
     pub fn add(&mut self, state: &State, id: JobId) {
         let Some(job) = state.job(id) else { return };
         let top = self.0.entry(job.shape.owner.uid).or_default();
-        if top.places.insert((job.status.place, id)) {
-            top.named.push(id);
+        if top.named_ids.insert(id) {
+            top.places.insert(job.status.place);
+            top.named.push((job.status.place, id));
         }
     }
 
@@ -48,18 +52,16 @@ impl Tops {
         if !top.has_searched {
             top.search(state, owner, budget);
         }
-        // From the back, so that the overtaken jobs keep their order at every turn.
         while top.has_searched
             && !budget.is_spent()
-            && let Some((place, _)) = top.places.pop_last()
+            && let Some((id, place)) = top.next_move()
         {
             budget.change_job();
-            let id = top.overtaken.pop_last().map(|(_, id)| id).or_else(|| top.named.pop());
-            if let Some(id) = id.filter(|&id| state.job(id).is_some()) {
+            if state.job(id).is_some() {
                 state.change(id, JobChange::Place(place));
             }
         }
-        if top.places.is_empty() {
+        if top.named.is_empty() {
             schedule.withdraw_promises();
         } else {
             self.0.insert(owner, top);
@@ -68,8 +70,20 @@ impl Tops {
 }
 
 impl Top {
+    /// From the back, so that the overtaken jobs keep their order at every turn.
+    fn next_move(&mut self) -> Option<(JobId, i64)> {
+        let (old, id) = self.overtaken.pop_last().or_else(|| self.named.pop())?;
+        let new = match self.last_move {
+            Some((last_old, last_new)) if last_old == old => last_new,
+            // A task that was named without the rest of its array leaves one place too few.
+            last_move => self.places.pop_last().or(last_move.map(|(_, new)| new)).unwrap_or(old),
+        };
+        self.last_move = Some((old, new));
+        Some((id, new))
+    }
+
     fn search(&mut self, state: &State, owner: Uid, budget: &mut Budget) {
-        let last = self.places.last().map_or(i64::MIN, |&(place, _)| place);
+        let last = self.places.last().copied().unwrap_or(i64::MIN);
         for job in state.jobs_from(self.next_id) {
             if budget.is_spent() {
                 self.next_id = job.id;
@@ -77,7 +91,8 @@ impl Top {
             }
             budget.look_at(1);
             let is_ahead = job.is_pending() && job.shape.owner.uid == owner && job.status.place < last;
-            if is_ahead && self.places.insert((job.status.place, job.id)) {
+            if is_ahead && !self.named_ids.contains(&job.id) {
+                self.places.insert(job.status.place);
                 self.overtaken.insert((job.status.place, job.id));
             }
         }

@@ -10,7 +10,7 @@ use crate::state::Awaited;
 use crate::{Core, Refusal, State};
 
 /// A circle is looked for among so many conditions, and no more.
-pub const MAX_FOLLOWED: usize = 100_000;
+const MAX_FOLLOWED: usize = 100_000;
 
 impl Core {
     /// What has to be looked up in history before this dependency can be admitted.
@@ -65,27 +65,40 @@ fn is_in_memory(state: &State, target: Target) -> bool {
     }
 }
 
-/// Whether following the dependency leads back to the job.
-pub fn is_circular(state: &State, job: &Job, dependency: &Dependency) -> bool {
+/// Following the dependency must not lead back to the job. Returns how many conditions that took.
+pub fn check_for_circle(state: &State, job: &Job, dependency: &Dependency) -> Result<usize, Refusal> {
     let is_own = |id: JobId| id == job.family() || job.parts().any(|part| part == id);
+    let may_lead_back = has_dependents(state, job);
     let mut frontier: VecDeque<JobId> = dependency.conditions().filter_map(|condition| condition.target.id()).collect();
-    let mut room = if has_dependents(state, job) { MAX_FOLLOWED } else { 0 };
+    let mut followed = 0;
     let mut seen = BTreeSet::new();
     while let Some(id) = frontier.pop_front() {
         if is_own(id) {
-            return true;
+            return Err(Refusal::invalid("Circular job dependency", "the job would wait for itself"));
         }
-        let Some(target) = state.job(id).filter(|_| room > 0 && seen.insert(id)) else { continue };
-        for condition in state.parts_of(target).flat_map(Job::conditions).take(room) {
-            room -= 1;
+        let Some(target) = state.job(id).filter(|_| may_lead_back && seen.insert(id)) else { continue };
+        for condition in state.parts_of(target).flat_map(Job::conditions) {
+            followed += 1;
             frontier.extend(condition.target.id());
         }
+        if followed > MAX_FOLLOWED {
+            let cause = format!(
+                "other jobs wait for this one, and those that it would wait for have over {MAX_FOLLOWED} conditions, \
+                 which is too many to rule out a circle; submit it again with the dependency"
+            );
+            return Err(Refusal::invalid(BAD_DEPENDENCY, cause));
+        }
     }
-    false
+    Ok(followed)
+}
+
+/// What [`check_for_circle`] costs, in conditions.
+pub fn cost_of_check(state: &State, job: &Job, text: &str) -> usize {
+    text.parse().map_or(0, |dependency| check_for_circle(state, job, &dependency).unwrap_or(MAX_FOLLOWED))
 }
 
 /// Some job waits for this one, or for another of its array or its parts.
-pub fn has_dependents(state: &State, job: &Job) -> bool {
+fn has_dependents(state: &State, job: &Job) -> bool {
     let family = job.family();
     let own = job.parts().chain([family]).map(|id| Awaited::Job(id).waits());
     let of_array = [

@@ -8,7 +8,7 @@ use muster_proto::pb;
 use super::job::Job;
 
 /// The selectors by id and, for those of a single task, by its index. There may be as many as there are jobs.
-pub struct Selection {
+pub struct StepSelection {
     selectors: BTreeMap<(u32, Option<u32>), Vec<Selector>>,
     names_steps: bool,
 }
@@ -32,7 +32,7 @@ impl Selector {
     }
 }
 
-impl Selection {
+impl StepSelection {
     pub fn of(given: &[pb::JobSelector]) -> Self {
         let mut selectors: BTreeMap<_, Vec<Selector>> = BTreeMap::new();
         for &pb::JobSelector { id, ref indices, het_offset: offset, step } in given {
