@@ -6,28 +6,38 @@ use std::path::Path;
 use muster_model::limits::MAX_SCRIPT_BYTES;
 use muster_slurm::{Failure, Result};
 
+/// What is sent of a dump of accounts or a list of programs has limits of its own.
+const MAX_EXACT_TEXT_BYTES: usize = 64 << 20;
+
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    read_at_most(path, MAX_SCRIPT_BYTES)
+}
+
+fn read_at_most(path: impl AsRef<Path>, limit: usize) -> Result<Vec<u8>> {
     let shown = path.as_ref().display();
     let mut contents = Vec::new();
     std::fs::File::open(&path)
-        .and_then(|file| file.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut contents))
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut contents))
         .map_err(|cause| Failure::new(format!("Unable to open file {shown}: {cause}")))?;
-    if contents.len() > MAX_SCRIPT_BYTES {
-        return Err(Failure::new(format!("{shown} is larger than the limit of {MAX_SCRIPT_BYTES} bytes")));
+    if contents.len() > limit {
+        return Err(Failure::new(format!("{shown} is larger than the limit of {limit} bytes")));
     }
     Ok(contents)
 }
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark, with plain line ends. Bytes that are not text become U+FFFD.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
-    let bytes = read(path)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(decode(&read(path)?))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// As [`read_text`], for a file whose words would be used even if they were garbled.
 pub fn read_exact_text(path: impl AsRef<Path>) -> Result<String> {
-    let text = read_text(&path)?;
+    let text = decode(&read_at_most(&path, MAX_EXACT_TEXT_BYTES)?);
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(Failure::new(format!("{} is not UTF-8 text; save it as UTF-8", path.as_ref().display())));
     }

@@ -154,9 +154,9 @@ impl Index {
         self.sizes.of(uid)
     }
 
-    /// How many of these scopes have a job running.
-    pub fn count_running(&self, among: impl Fn(&Scope) -> bool) -> usize {
-        self.tallies.of_scope.iter().filter(|(scope, tally)| tally.jobs > 0 && among(scope)).count()
+    /// How many shares have a job running in the partition.
+    pub fn active_shares(&self, partition: &str) -> u32 {
+        self.tallies.active_shares.get(partition).copied().unwrap_or(0)
     }
 
     /// Whether it stays right under this configuration. Making it again takes a second for a million jobs.

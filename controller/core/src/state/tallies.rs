@@ -8,7 +8,7 @@ use muster_model::{Memory, Uid};
 use rustc_hash::FxHashMap;
 
 use super::State;
-use super::bugs::Bugs;
+use super::bugs::{Bugs, Sign};
 use crate::domain::*;
 
 /// A set of jobs that a limit can apply to.
@@ -153,6 +153,8 @@ impl Contribution {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Tallies {
     pub of_scope: FxHashMap<Scope, Tally>,
+    /// How many shares have a job running in each partition.
+    pub active_shares: FxHashMap<Name, u32>,
     /// Of each account that is not directly below the root.
     parents: FxHashMap<Name, Name>,
 }
@@ -161,7 +163,7 @@ impl Tallies {
     pub fn new(accounts: &Accounts) -> Self {
         let parent = |(name, account): (&Name, &Account)| Some((name.clone(), account.parent.clone()?));
         let parents = accounts.all_accounts().filter_map(parent).filter(|(_, parent)| &**parent != ROOT).collect();
-        Self { of_scope: FxHashMap::default(), parents }
+        Self { parents, ..Self::default() }
     }
 
     fn scopes_above(&self, account: &str) -> impl Iterator<Item = Scope> {
@@ -220,9 +222,19 @@ impl Tallies {
                 Entry::Occupied(entry) => entry,
                 vacant => vacant.insert_entry(Tally::default()),
             };
+            let was_active = entry.get().jobs > 0;
             match entry.get().minus(old) {
                 Some(rest) => *entry.get_mut() = rest.plus(new),
                 None => bugs.report(format_args!("{old:?} is subtracted from {entry:?}")),
+            }
+            if let Scope::PartitionShare(partition, _) = entry.key()
+                && was_active != (entry.get().jobs > 0)
+            {
+                let count = self.active_shares.entry(partition.clone()).or_default();
+                bugs.count("a partition's active shares", count, if was_active { Sign::Minus } else { Sign::Plus }, 1);
+                if *count == 0 {
+                    self.active_shares.remove(partition);
+                }
             }
             if entry.get().records == 0 {
                 entry.remove();

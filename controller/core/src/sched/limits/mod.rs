@@ -190,11 +190,8 @@ fn share_reserve(state: &State, part: &Demand, parts: &[Demand]) -> Option<Block
     if percent == 0 {
         return None;
     }
-    let is_other_share = |scope: &Scope| match scope {
-        Scope::PartitionShare(name, share) => *name == partition.name && share != part.shape.share(),
-        _ => false,
-    };
-    let active = 1 + state.index.count_running(is_other_share);
+    let own = Scope::PartitionShare(partition.name.clone(), part.shape.share().clone());
+    let active = state.index.active_shares(&partition.name) + u32::from(state.index.tally(&own).jobs == 0);
     let reserved = partition.cpus as f64 * (f64::from(percent) / 100.0).powi(active as i32);
     let allowed_cpus = partition.cpus.saturating_sub(reserved.ceil() as u64);
     let scope = Scope::Partition(partition.name.clone());
