@@ -5,17 +5,14 @@
 
 use std::collections::HashMap;
 use std::fs::{self, Metadata, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use muster_proto::pb;
 
 /// The text of a longer script is not held for comparison.
 const MAX_SPARE_BYTES: usize = 64 << 10;
-/// A script is dated back by more than any file system's granularity, so that even an immediate write shows.
-const BACKDATING: Duration = Duration::from_secs(2);
 
 pub struct Scripts {
     is_root: bool,
@@ -49,12 +46,10 @@ impl Scripts {
         }
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(&path)?;
         file.write_all(text)?;
-        // Before the user can write to it.
-        let is_dated = text.len() <= MAX_SPARE_BYTES && file.set_modified(SystemTime::now() - BACKDATING).is_ok();
         if self.is_root {
             fchown(&file, Some(job.uid), Some(job.gid))?;
         }
-        if is_dated {
+        if text.len() <= MAX_SPARE_BYTES {
             self.in_use.insert(path, Script { owner, text: text.into(), as_written: file.metadata()? });
         }
         Ok(())
@@ -83,9 +78,15 @@ impl Script {
         let facts = |file: &Metadata| {
             [file.ino(), file.nlink(), file.size(), file.mode().into(), file.uid().into(), file.gid().into()]
         };
-        fs::symlink_metadata(path).is_ok_and(|now| {
-            facts(&now) == facts(&self.as_written) && now.modified().ok() == self.as_written.modified().ok()
-        })
+        // Its owner can set its times, and could make a blocking open wait with a lease.
+        let compare = || {
+            let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOFOLLOW;
+            let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
+            let mut text = vec![0; self.text.len()];
+            (&file).read_exact(&mut text)?;
+            io::Result::Ok(facts(&file.metadata()?) == facts(&self.as_written) && text == self.text)
+        };
+        compare().unwrap_or(false)
     }
 }
 
@@ -129,7 +130,9 @@ mod tests {
         assert!(!is_handed_on("true", 0, |path| fs::set_permissions(path, Permissions::from_mode(0o555)).unwrap()));
         assert!(!is_handed_on("true", 0, |path| {
             fs::set_permissions(path, Permissions::from_mode(0o700)).unwrap();
+            let written = path.metadata().unwrap().modified().unwrap();
             fs::write(path, "exit").unwrap();
+            fs::File::open(path).unwrap().set_modified(written).unwrap();
             fs::set_permissions(path, Permissions::from_mode(0o500)).unwrap();
         }));
     }

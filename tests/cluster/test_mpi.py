@@ -204,7 +204,7 @@ class Mpi(Case):
         self.assertEqual(rings, ["size=3 sum=14 ring=123 n1/1 n2/1 n3/1"] * 2)
 
         srun = build(lab, "openmpi", f"{lab.write('bulky.c', BULKY)} $(pkg-config --cflags --libs pmix)")
-        for limit, is_sent in [("1G", True), ("1M", False)]:
+        for limit, is_sent in [("", True), ("1G", True), ("1M", False)]:
             received, sizes = received_during(lab, "n4", f"MUSTER_PMIX_BROADCAST_LIMIT={limit} {srun} -N4 ./program")
             self.assertEqual((received > 1_000_000, sizes.split()), (is_sent, ["4"] * 4))
         self.assertIn("not an amount of memory", lab.refusal("MUSTER_PMIX_BROADCAST_LIMIT=much srun true"))

@@ -74,7 +74,12 @@ fn one_step(daemon: &Daemon, fleet: &Fleet, nodes: u32, program: Program) -> Res
     let began = Instant::now();
     let words = ["srun", &format!("--nodes={nodes}"), &format!("--ntasks-per-node={RANKS_ON_A_NODE}"), "true"];
     // Without a PATH, it does not warn of a Slurm that is installed too.
-    let mut srun = shell.command(&words)?.env_remove("PATH").stdout(Stdio::null()).spawn()?;
+    let mut srun = shell
+        .command(&words)?
+        .env_remove("PATH")
+        .env("MUSTER_PMIX_BROADCAST_LIMIT", "100M")
+        .stdout(Stdio::null())
+        .spawn()?;
     let mut srun_peak = 0;
     let mut failure = None;
     until("srun", || {

@@ -188,13 +188,14 @@ impl<'a> Supervisor<'a> {
         let data = ranks.own.iter().map(|&rank| card(rank, CARD_BYTES)).collect::<String>().into();
         self.tell(ToSrun::Fence(pb::Fence { pmix: true, data, ..Default::default() }));
         let ToNode::Fence(fence) = self.hear_while_serving().await? else { bail!("the fence did not complete") };
+        ensure!(fence.withheld, "the fence was sent to all");
         self.trial.finish(1).await;
 
         let mut wanted: Vec<u32> =
             (0..ranks.own.len()).flat_map(|task| ranks.peers(Program::Neighbours, task)).collect();
         wanted.sort_unstable();
         wanted.dedup();
-        wanted.retain(|rank| fence.withheld && !ranks.own.contains(rank));
+        wanted.retain(|rank| !ranks.own.contains(rank));
         for &rank in &wanted {
             self.tell(ToSrun::Fetch(pb::Fetch { asker: ranks.node_index, rank, ..Default::default() }));
         }

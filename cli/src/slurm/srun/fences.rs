@@ -89,7 +89,7 @@ impl Fences {
     fn join_pmix(&mut self, shares: Vec<pb::Fence>, plan: &Plan) -> pb::Fence {
         let data: Vec<Vec<u8>> = shares.into_iter().map(|share| share.data).collect();
         let is_first = !std::mem::replace(&mut self.pmix_has_spread, true);
-        let withheld = is_first && copied_bytes(&data) > plan.pmix_broadcast_limit.bytes();
+        let withheld = is_first && plan.pmix_broadcast_limit.is_some_and(|limit| copied_bytes(&data) > limit.bytes());
         pb::Fence {
             pmix: true,
             data: if withheld { Vec::new() } else { data.concat() },

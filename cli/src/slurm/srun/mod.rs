@@ -7,6 +7,7 @@ mod binding;
 mod event;
 mod exits;
 mod fences;
+mod fetches;
 mod input;
 mod multiprog;
 mod nodes;

@@ -23,15 +23,13 @@ use super::{binding, multiprog};
 use crate::{names, output};
 
 const PMIX_BROADCAST_VARIABLE: &str = "MUSTER_PMIX_BROADCAST_LIMIT";
-/// About a second of a 10 Gb/s link.
-const PMIX_BROADCAST_LIMIT: Memory = Memory(1024);
 
 /// Which of MPI's start-up protocols the tasks are offered.
 #[derive(Debug, Clone, Copy)]
 pub struct Protocols {
     pmi: bool,
     pmix: bool,
-    pmix_broadcast_limit: Memory,
+    pmix_broadcast_limit: Option<Memory>,
 }
 
 impl Protocols {
@@ -46,7 +44,7 @@ impl Protocols {
             other => return Err(Failure::new(format!("Invalid MPI type '{other}', --mpi=list for acceptable types"))),
         };
         let limit = std::env::var(PMIX_BROADCAST_VARIABLE).ok().filter(|text| !text.trim().is_empty());
-        let limit = limit.map_or(Ok(PMIX_BROADCAST_LIMIT), |text| text.trim().parse());
+        let limit = limit.map(|text| text.trim().parse()).transpose();
         let pmix_broadcast_limit =
             limit.map_err(|cause| Failure::new(format!("{PMIX_BROADCAST_VARIABLE}: {cause}")))?;
         Ok(Self { pmi, pmix, pmix_broadcast_limit })
@@ -76,8 +74,9 @@ pub struct Plan {
     /// By rank.
     pub tasks: Vec<Task>,
     pub terminal: bool,
-    /// The first fence of PMIx is withheld if its copies would add up to more.
-    pub pmix_broadcast_limit: Memory,
+    /// The first fence of PMIx is withheld if its copies would add up to more. There is none unless the user has
+    /// set it, since some kinds of get then find nothing.
+    pub pmix_broadcast_limit: Option<Memory>,
     /// For each part, what its nodes have in common.
     launches: Vec<pb::TaskLaunch>,
 }

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use super::event::{Event, Events};
 use super::exits::{self, Exits};
 use super::fences::{Complete, Fences};
+use super::fetches::Fetches;
 use super::input::Input;
 use super::nodes::{self, Connection, Outbox};
 use super::output::Output;
@@ -124,6 +125,7 @@ struct Step<'a> {
     timers: BTreeMap<Timer, Instant>,
     exits: Exits,
     fences: Fences,
+    fetches: Fetches,
     /// The status of the failure that ended the step, which those of the tasks killed for it do not replace.
     verdict: Option<pb::ExitStatus>,
     stopping: bool,
@@ -167,6 +169,7 @@ impl<'a> Step<'a> {
             timers: [(Timer::Launch, Instant::now() + LAUNCH_TIMEOUT)].into(),
             exits: Exits::default(),
             fences: Fences::default(),
+            fetches: Fetches::default(),
             verdict: None,
             stopping: false,
             sent_stop: None,
@@ -247,8 +250,6 @@ impl<'a> Step<'a> {
     }
 
     fn route(&mut self, from: usize, fetch: pb::Fetch) {
-        /// PMIx's status for "not found".
-        const NOT_FOUND: i32 = -46;
         self.fences.note_fetch();
         let owner = self
             .plan
@@ -256,11 +257,8 @@ impl<'a> Step<'a> {
             .get(fetch.rank as usize)
             .map(|task| task.supervisor)
             .filter(|owner| self.unfinished.contains_key(owner));
-        match owner {
-            _ if fetch.status.is_some() => self.send([fetch.asker as usize], Down::Fetch(fetch)),
-            Some(owner) => self.send([owner], Down::Fetch(fetch)),
-            None => self.send([from], Down::Fetch(pb::Fetch { status: Some(NOT_FOUND), ..fetch })),
-        }
+        let (to, fetch) = self.fetches.route(from, owner, fetch);
+        self.send([to], Down::Fetch(fetch));
     }
 
     fn task_ended(&mut self, supervisor: usize, exit: &pb::TaskExit) {
@@ -423,6 +421,9 @@ impl<'a> Step<'a> {
     fn finish(&mut self, supervisor: usize) {
         self.unfinished.remove(&supervisor);
         self.input.leave_out(supervisor);
+        for answer in self.fetches.left_by(supervisor) {
+            self.send([answer.asker as usize], Down::Fetch(answer));
+        }
     }
 
     fn stop(&mut self, at_once: bool, failed: bool) {

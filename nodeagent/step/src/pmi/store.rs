@@ -50,10 +50,10 @@ impl Store {
 
     /// `most_bytes` is the limit on all that is here from srun.
     pub fn fence_done(&mut self, fence: &pb::Fence, most_bytes: usize) -> Result<(), Untaken> {
-        let own_keys = std::mem::take(&mut self.own_keys);
+        self.own_keys.clear();
         if fence.withheld {
-            // Any other key may have been given a new value.
-            self.values.retain(|key, _| own_keys.contains(key));
+            // Any key may have been given a new value, even one that was put here.
+            self.values.clear();
             self.received_bytes = 0;
             self.is_partial = true;
         }

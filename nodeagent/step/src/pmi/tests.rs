@@ -58,7 +58,10 @@ fn lookup(key: &str) -> pb::Lookup {
 fn a_node_looks_a_key_up_once_and_again_after_the_next_withheld_fence() {
     let mut server = after_a_withheld_fence();
     let got = |value: &str| format!("cmd=get_result rc=0 value={value}\n");
-    assert_eq!(say(&mut server, 0, "cmd=get key=own1\n"), (vec![], got("v")));
+    // Another node may have put it too.
+    assert_eq!(say(&mut server, 0, "cmd=get key=own1\n"), (vec![ToSrun::Lookup(lookup("own1"))], "".into()));
+    assert!(server.lookup_done(&pb::Lookup { value: Some("w".into()), ..lookup("own1") }, 1000).is_ok());
+    assert_eq!(say(&mut server, 1, "cmd=get key=own1\n"), (vec![], got("w").repeat(2)));
     for value in ["old", "new"] {
         assert_eq!(say(&mut server, 0, "cmd=get key=k\n"), (vec![ToSrun::Lookup(lookup("k"))], "".into()));
         assert_eq!(say(&mut server, 1, "cmd=get key=k\n"), (vec![], "".into()));

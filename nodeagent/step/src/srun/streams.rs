@@ -150,7 +150,9 @@ impl Streams {
         };
         if count >= PIECE_BYTES && !outlet.is_wide && self.wide_pipes < MAX_WIDE_PIPES {
             // Then the task and its supervisor wake each other less often.
-            let _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
+            if fcntl(pipe, FcntlArg::F_GETPIPE_SZ).is_ok_and(|size| size < READ_BYTES as i32) {
+                let _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
+            }
             outlet.is_wide = true;
             self.wide_pipes += 1;
         }
