@@ -42,6 +42,7 @@ pub(super) fn max_bytes(field: &Field) -> Option<usize> {
 pub(super) fn max_items(field: &Field) -> usize {
     match field.name {
         "SubmitRequest.parts" | "CreateStepRequest.parts" => MAX_HET_PARTS,
+        "Selection.names" => MAX_HOSTS,
         "TaskLaunch.tasks" => MAX_TASKS_ON_NODE,
         "Fence.ranks" | "IdSet.ids" => MAX_TASKS as usize,
         "UserContext.environment"

@@ -126,6 +126,7 @@ fn amended(
     mut new: Reservation,
     update: &ReservationUpdate,
 ) -> Result<Reservation, Refusal> {
+    let old = state.site.reservations.get(&new.name);
     let length = update.duration.unwrap_or(new.end - new.start);
     new.start = update.start.unwrap_or(new.start);
     new.end = update.end.unwrap_or(new.start + length);
@@ -161,10 +162,17 @@ fn amended(
     if new.nodes.is_empty() {
         return Err(Refusal::invalid(INVALID, "give it nodes, with Nodes= or NodeCnt="));
     }
-    for &id in &new.nodes {
+    // What has been granted is not judged again.
+    for &id in new.nodes.iter().filter(|&&id| !old.is_some_and(|old| old.covers(id) && takes_no_more(&new, old))) {
         check_free(state, now, &new, state.node(id))?;
     }
     Ok(new)
+}
+
+/// On one node, it can be in the way of nothing that it was not in the way of before.
+fn takes_no_more(new: &Reservation, old: &Reservation) -> bool {
+    let flags = |own: &Reservation| (own.period, own.overlap, own.maintenance, own.ignore_jobs);
+    old.start <= new.start && new.end <= old.end && flags(new) == flags(old)
 }
 
 fn free_nodes(

@@ -144,6 +144,40 @@ fn repeating_reservations_that_would_meet_only_later_are_refused() {
 }
 
 #[test]
+fn repeats_on_one_node_hide_no_gap_on_the_others() {
+    let mut bench = Bench::new(FOUR_NODES);
+    create(&mut bench, &update("hourly", "n1", 5, 10, "HOURLY")).unwrap();
+    create(&mut bench, &update("repair", "n[2-4]", 0, 11 * DAY, "MAINT")).unwrap();
+    create(&mut bench, &update("daily", "n[2-4]", 2 * DAY, HOUR, "DAILY")).unwrap();
+    assert_eq!(expected_start(&mut bench, nodes(3, 30)), Some(at(11 * DAY + HOUR)));
+}
+
+#[test]
+fn a_reservation_that_meets_another_may_still_shrink_or_change_its_users() {
+    let mut bench = Bench::new(FOUR_NODES);
+    create(&mut bench, &update("plain", "n1", HOUR, HOUR, "")).unwrap();
+    create(&mut bench, &update("other", "n1", HOUR, HOUR, "OVERLAP")).unwrap();
+    // As in a store of the last release, which let repeating ones meet after their first time.
+    let mut records = bench.core.state().records();
+    for record in &mut records {
+        if let muster_core::Record::Site(site) = record {
+            let other = Reservation { overlap: false, ..site.reservations.get("other").unwrap().clone() };
+            site.reservations.insert(other);
+        }
+    }
+    bench.core = muster_core::Core::recover(config(FOUR_NODES), records, muster_model::Uid::ROOT, START);
+    let mut change = |length| {
+        let users = Some("user3".into());
+        bench.core.update_reservation(
+            &user(0),
+            Change::Update,
+            &ReservationUpdate { users, ..update("plain", "n1", HOUR, length, "") },
+        )
+    };
+    assert!(change(HOUR).is_ok() && change(45).is_ok() && change(HOUR).is_err());
+}
+
+#[test]
 fn names_are_made_up_in_order_and_never_twice() {
     let mut bench = Bench::new(FOUR_NODES);
     let unnamed = update("", "n1", HOUR, HOUR, "OVERLAP");
