@@ -106,6 +106,7 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
 	MUSTER_BIN=$(TARGET)/release tests/bench/growth muster
+	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster
 	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale
 
 packages: tools ## The Debian packages and the tarball, with the ec2 provider, in target/packages

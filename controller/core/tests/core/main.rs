@@ -4,6 +4,7 @@ mod accounts;
 mod bench;
 mod consistency;
 mod dependencies;
+mod dependency_model;
 mod drains;
 mod fair_share;
 mod gathering;
