@@ -105,9 +105,9 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
-	MUSTER_BIN=$(TARGET)/release tests/bench/growth muster
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster
 	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale
+	MUSTER_BIN=$(TARGET)/release tests/bench/growth muster
 
 packages: tools ## The Debian packages and the tarball, with the ec2 provider, in target/packages
 	cargo build --locked --release --features musterctld/ec2
