@@ -88,9 +88,11 @@ impl Planner<'_> {
             let is_complete = self.state.index.queue.is_empty();
             return Walk { queue: Queue::default(), recent_thorough, is_complete, paused: None };
         }
-        let ranking = self.schedule.ranking(self.state, self.now);
-        let (queue, without_partition) = Queue::of(ranking, |partition| self.pass.lanes[partition].entries += 1);
-        for class in without_partition {
+        let queue = self.schedule.queue(self.state, self.now, recent_thorough);
+        for &partition in &queue.partitions {
+            self.pass.lanes[partition].has_jobs = true;
+        }
+        for &class in &queue.without_partition {
             self.schedule.blockers.of_class.insert(class, Blocker::PartitionGone);
         }
         Walk { queue, recent_thorough, is_complete: true, paused: None }
@@ -136,7 +138,7 @@ impl Planner<'_> {
             }
             if self.pass.lanes[entry.partition].blocked {
                 // Under `fcfs` nothing overtakes, so once every partition is blocked the rest simply wait their turn.
-                let are_all_blocked = self.pass.lanes.iter().all(|lane| lane.entries == 0 || lane.blocked);
+                let are_all_blocked = self.pass.lanes.iter().all(|lane| !lane.has_jobs || lane.blocked);
                 if are_all_blocked && self.state.config.scheduling.policy == Policy::Fcfs {
                     return None;
                 }
@@ -151,7 +153,7 @@ impl Planner<'_> {
         loop {
             let entry = walk.queue.pop(self.schedule.ranking(self.state, self.now))?;
             let is_over = pass.nodes_allocated >= MAX_NODES_ALLOCATED
-                || pass.lanes.iter().all(|lane| lane.entries == 0 || pass.is_spent(lane));
+                || pass.lanes.iter().all(|lane| !lane.has_jobs || pass.is_spent(lane));
             if !is_over && !pass.is_spent(&pass.lanes[entry.partition]) {
                 return Some(entry);
             }

@@ -45,8 +45,7 @@ pub struct Pass {
 pub(super) struct Lane {
     pub promised: u32,
     pub searches: u32,
-    /// How many shapes it has in the queue.
-    pub entries: usize,
+    pub has_jobs: bool,
     /// A job is waiting for nodes here, so those after it are backfilling.
     pub blocked: bool,
     pub head: Option<JobId>,

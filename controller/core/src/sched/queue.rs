@@ -3,9 +3,10 @@
 //! It is a heap of heaps, one for each share, so that serving a share moves one entry and not all of its shapes.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Bound;
 
+use muster_model::Timestamp;
 use rustc_hash::FxHashMap;
 
 use super::order::{Rank, Ranking, ShareRank};
@@ -20,8 +21,12 @@ pub(super) struct Entry {
     pub class: InternId,
 }
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(super) struct Queue {
+    /// Those that have an entry.
+    pub partitions: BTreeSet<usize>,
+    /// The classes that have no partition, and so no entry.
+    pub without_partition: Vec<InternId>,
     /// The first entry of each share but the one being served.
     firsts: BinaryHeap<Reverse<(ShareRank, Entry, usize)>>,
     shares: Vec<BinaryHeap<Reverse<Entry>>>,
@@ -29,9 +34,23 @@ pub(super) struct Queue {
     backfilling: bool,
 }
 
+/// The queue as a recent pass began with it. Between two thorough passes it serves again while jobs have only left it,
+/// so that a job's end does not cost ranking every waiting shape.
+#[derive(Default)]
+pub(super) struct KeptQueue(Option<((Timestamp, u64, u64), Queue)>);
+
+impl KeptQueue {
+    pub fn copy(&mut self, ranking: Ranking, last_thorough: Timestamp) -> Queue {
+        let version = (last_thorough, ranking.state.site_version, ranking.state.index.enqueued);
+        self.0.take_if(|(kept, _)| *kept != version);
+        let mut queue = self.0.get_or_insert_with(|| (version, Queue::of(ranking))).1.clone();
+        queue.line_up(ranking);
+        queue
+    }
+}
+
 impl Queue {
-    /// Tells `on_entry` the partition of each entry. Also returns the classes that have no partition.
-    pub fn of(ranking: Ranking, mut on_entry: impl FnMut(usize)) -> (Self, Vec<InternId>) {
+    pub fn of(ranking: Ranking) -> Self {
         let state = ranking.state;
         let mut shares: Vec<Vec<Reverse<Entry>>> = Vec::new();
         let mut without_partition = Vec::new();
@@ -49,15 +68,16 @@ impl Queue {
             for &partition in own.iter() {
                 let rank = ranking.rank(&members.shape, &state.partitions[partition], members.first, false);
                 shares[share].push(Reverse(Entry { rank, key: members.first, partition, class }));
-                on_entry(partition);
             }
             if own.is_empty() {
                 without_partition.push(class);
             }
         }
-        let mut queue = Self { shares: shares.into_iter().map(BinaryHeap::from).collect(), ..Self::default() };
+        let shares = shares.into_iter().map(BinaryHeap::from).collect();
+        let partitions = partitions.into_values().flatten().collect();
+        let mut queue = Self { partitions, without_partition, shares, ..Self::default() };
         queue.line_up(ranking);
-        (queue, without_partition)
+        queue
     }
 
     fn line_up(&mut self, ranking: Ranking) {

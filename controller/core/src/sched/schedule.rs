@@ -11,6 +11,7 @@ use super::gates::gate;
 use super::heads::Heads;
 use super::order::Ranking;
 use super::pools::Pools;
+use super::queue::{KeptQueue, Queue};
 use super::search::{Reach, Search};
 use super::timeline::Timeline;
 use super::{Blocker, fair_tree};
@@ -33,6 +34,7 @@ pub struct Schedule {
     pub timeline: Timeline,
     pub pools: Pools,
     fair_shares: fair_tree::Cache,
+    kept_queue: KeptQueue,
 }
 
 #[derive(Default)]
@@ -106,6 +108,17 @@ impl Schedule {
         self.holdings.clear();
         self.fair_shares.refresh(state, now);
         std::mem::take(&mut self.blockers)
+    }
+
+    pub(super) fn queue(&mut self, state: &State, now: Timestamp, recent_thorough: Option<Timestamp>) -> Queue {
+        let ranking = Ranking::new(state, &self.fair_shares, now);
+        match recent_thorough {
+            Some(at) => self.kept_queue.copy(ranking, at),
+            None => {
+                self.kept_queue = KeptQueue::default();
+                Queue::of(ranking)
+            }
+        }
     }
 
     pub fn ranking<'a>(&'a self, state: &'a State, now: Timestamp) -> Ranking<'a> {

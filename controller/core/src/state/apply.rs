@@ -12,6 +12,7 @@ use crate::domain::*;
 impl State {
     pub fn apply(&mut self, event: Event) {
         self.version += u64::from(event.affects_schedule());
+        self.site_version += u64::from(matches!(event, Event::Configured(_) | Event::Recounted | Event::Site(_)));
         match event {
             Event::Restored(record) => self.restore(record),
             Event::Configured(config) => {

@@ -31,6 +31,8 @@ const RETRY_WINDOW: Span = Span::from_secs(120);
 pub struct Index {
     /// The jobs that could start, by shape.
     pub queue: FxHashMap<InternId, Class>,
+    /// How often a job has been put in the queue.
+    pub enqueued: u64,
     pub tickets: BTreeSet<(u64, JobId)>,
     /// The jobs that hold nodes.
     pub active: BTreeSet<JobId>,
@@ -255,6 +257,7 @@ impl Index {
 
     fn count_in_queue(&mut self, job: &InternedJob, sign: Sign) {
         let key = QueueKey::of(job);
+        self.enqueued += u64::from(matches!(sign, Sign::Plus));
         self.drop_unused_numbers();
         let mut number = |name: Name| {
             self.last_number += 1;

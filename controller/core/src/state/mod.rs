@@ -68,6 +68,8 @@ pub struct State {
     pub index: Index,
     /// Grows whenever the nodes that a filter selects may have changed.
     pub layout_version: u64,
+    /// Grows with each change to the configuration or the site.
+    pub site_version: u64,
     /// Grows with each event that may change the schedule.
     pub version: u64,
     changes: Changes,

@@ -127,3 +127,23 @@ fn thousands_of_blocked_shapes_hide_no_job_in_another_partition() {
     let job = bench.submit(in_partition("big", nodes(1, 10)));
     assert_eq!(bench.state(job), JobState::Running);
 }
+
+#[test]
+fn jobs_start_in_order_when_passes_follow_each_other_at_once() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let with_nice = |nice| Ask { nice: Some(nice), ..nodes(4, 10) };
+    let mut running = bench.submit(with_nice(0));
+    let [fifth, first, second, fourth, dropped] = [50, 10, 20, 40, 15].map(|nice| bench.submit(with_nice(nice)));
+    let mut expect_next = |bench: &mut Bench, next| {
+        bench.exit(running, 0);
+        assert_eq!(bench.state(next), JobState::Running);
+        running = next;
+    };
+    expect_next(&mut bench, first);
+    bench.control(dropped, Action::Hold { for_owner: true });
+    expect_next(&mut bench, second);
+    let third = bench.submit(with_nice(30));
+    for next in [third, fourth, fifth] {
+        expect_next(&mut bench, next);
+    }
+}
