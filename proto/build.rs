@@ -20,6 +20,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(".muster.v1.UserContext.environment")
         // A step's output is written from the frame that brought it.
         .bytes(".muster.v1.TaskOutput")
+        // One write set goes to the log and to each follower.
+        .bytes(".muster.v1.LogEntry")
         .boxed(".muster.v1.Order.order.prepare")
         .boxed(".muster.v1.Report.report.hello")
         .boxed(".muster.v1.ControlJobsRequest.action.update")

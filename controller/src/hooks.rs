@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use muster_engine::Mail;
@@ -10,33 +12,60 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
+use crate::runner::Handle;
+
 const QUEUE: usize = 10_000;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_MAIL: &str = "/usr/bin/mail";
 
+#[derive(Clone)]
 pub struct Hooks {
+    gate: Gate,
     mails: mpsc::Sender<(PathBuf, Mail)>,
     events: mpsc::Sender<(PathBuf, String)>,
 }
 
+/// A controller that has been deposed starts no program.
+#[derive(Clone)]
+struct Gate {
+    engine: Handle,
+    /// It has given up the lead of its own accord, and no other controller knows of what it has queued.
+    may_finish: Arc<AtomicBool>,
+}
+
+impl Gate {
+    async fn is_open(&self) -> bool {
+        self.engine.still_leads().await || self.may_finish.load(Ordering::Relaxed)
+    }
+}
+
 impl Hooks {
     /// On the runtime of the calling thread.
-    pub fn start() -> Self {
+    pub fn start(engine: Handle) -> Self {
+        let gate = Gate { engine, may_finish: Arc::default() };
+        let mail_gate = gate.clone();
+        let event_gate = gate.clone();
         let (mails, mut mail_queue) = mpsc::channel::<(PathBuf, Mail)>(QUEUE);
         tokio::spawn(async move {
-            while let Some((program, mail)) = mail_queue.recv().await {
+            while let Some((program, mail)) = mail_queue.recv().await
+                && mail_gate.is_open().await
+            {
                 run(Command::new(program).arg("-s").arg(&mail.subject).args(&mail.to).envs(mail.variables), "").await;
             }
         });
         let (events, mut event_queue) = mpsc::channel::<(PathBuf, String)>(QUEUE);
         tokio::spawn(async move {
             let mut batch = Vec::new();
-            while event_queue.recv_many(&mut batch, QUEUE).await > 0 {
+            while event_queue.recv_many(&mut batch, QUEUE).await > 0 && event_gate.is_open().await {
                 let mut command = Command::new(&batch[0].0);
                 run(&mut command, &batch.drain(..).map(|(_, line)| line).collect::<String>()).await;
             }
         });
-        Self { mails, events }
+        Self { gate, mails, events }
+    }
+
+    pub fn let_finish(&self) {
+        self.gate.may_finish.store(true, Ordering::Relaxed);
     }
 
     pub fn mail(&self, program: Option<&Path>, mail: Mail) {

@@ -1,4 +1,4 @@
-//! The two listeners: a Unix socket for this host's commands, and a TLS port for agents.
+//! The two listeners: a Unix socket for this host's commands, and a TLS port for agents and other controllers.
 
 mod connections;
 
@@ -6,15 +6,13 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use muster_conf::Config;
-use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::pb::agents_server::AgentsServer;
+use muster_proto::pb::controllers_server::ControllersServer;
 use muster_proto::pb::enrolment_server::EnrolmentServer;
-use muster_proto::tls::Identity;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio_stream::StreamExt;
@@ -22,10 +20,43 @@ use tokio_stream::wrappers::{TcpListenerStream, UnixListenerStream};
 use tonic::transport::Server;
 
 use self::connections::Connections;
-use crate::service::{Intake, Services, Shared};
+use crate::front::Front;
+use crate::service::{Intake, Services};
 
 /// Room for every agent of a large cluster to dial at once.
 const BACKLOG: u32 = 8192;
+
+/// Callers wait in the kernel's queues until it is served.
+pub struct Bound {
+    network: std::net::TcpListener,
+    socket: UnixListener,
+}
+
+impl Bound {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        Ok(Self { network: bind_network(config)?, socket: bind_socket(&socket_path(config))? })
+    }
+
+    /// Commands are served on the runtime of the calling thread.
+    pub fn serve(self, front: &Front) -> anyhow::Result<()> {
+        let daemon = front.daemon();
+        let config = &daemon.initial;
+        let socket_path = socket_path(config);
+        serve_network(self.network, front)?;
+        tokio::spawn(serve_socket(self.socket, front.clone()));
+        if let Some(web) = &config.web {
+            let hosts = web.hosts.iter().chain(config.controller.iter()).cloned().collect();
+            muster_web::spawn(web.listen, hosts, &socket_path, daemon.metrics.clone())?;
+        }
+        tracing::info!(
+            "controller of cluster {} is listening at port {} and {}",
+            config.cluster,
+            config.port,
+            socket_path.display()
+        );
+        Ok(())
+    }
+}
 
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()
@@ -45,7 +76,7 @@ pub fn socket_path(config: &Config) -> PathBuf {
 }
 
 /// The socket's file is replaced in one step and never removed: that it exists tells commands to keep trying.
-pub fn bind_socket(path: &Path) -> anyhow::Result<UnixListener> {
+fn bind_socket(path: &Path) -> anyhow::Result<UnixListener> {
     let bind = || {
         let fresh = path.with_extension("new");
         path.parent().map(fs::create_dir_all).transpose()?;
@@ -57,7 +88,7 @@ pub fn bind_socket(path: &Path) -> anyhow::Result<UnixListener> {
     bind().with_context(|| format!("cannot listen at {}; run as root, or set run_dir", path.display()))
 }
 
-pub fn bind_network(config: &Config) -> anyhow::Result<std::net::TcpListener> {
+fn bind_network(config: &Config) -> anyhow::Result<std::net::TcpListener> {
     let bind = |address: IpAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -84,23 +115,32 @@ async fn patiently<T>(accepted: std::io::Result<T>) -> Option<std::io::Result<T>
     accepted.is_ok().then_some(accepted)
 }
 
-pub async fn serve_socket(listener: UnixListener, shared: Arc<Shared>) -> anyhow::Result<()> {
+async fn serve_socket(listener: UnixListener, front: Front) {
     let mut connections = Connections::default();
     let accepted = UnixListenerStream::new(listener).then(patiently).filter_map(|accepted| accepted);
     let incoming = accepted.filter_map(move |stream| stream.map(|stream| connections.admit(stream)).transpose());
     let mut server = Server::builder().max_concurrent_streams(64);
-    Ok(server.add_service(Intake::new(shared)).serve_with_incoming(Box::pin(incoming)).await?)
+    let router = server.add_service(front.before::<Intake>()).add_service(controllers_service(&front));
+    tracing::error!("stopped serving commands: {:?}", router.serve_with_incoming(Box::pin(incoming)).await);
+    std::process::exit(1)
 }
 
-pub fn serve_network(listener: std::net::TcpListener, shared: Arc<Shared>) -> anyhow::Result<()> {
-    let tls = shared.key.credentials(&Identity::Controller)?.server().timeout(Duration::from_secs(30));
+/// None of its requests has more than a flag.
+fn controllers_service(front: &Front) -> ControllersServer<Front> {
+    ControllersServer::new(front.clone()).max_decoding_message_size(1 << 10)
+}
+
+fn serve_network(listener: std::net::TcpListener, front: &Front) -> anyhow::Result<()> {
+    let tls = front.daemon().credentials.server().timeout(Duration::from_secs(30));
     // An agent's one connection carries the calls of all its host's users.
     let server = Server::builder().tls_config(tls)?.max_concurrent_streams(65_536);
     let router =
         (server.http2_keepalive_interval(Some(Duration::from_secs(60))).initial_connection_window_size(8 << 20))
-            .add_service(Intake::new(shared.clone()))
-            .add_service(AgentsServer::new(Services(shared.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES))
-            .add_service(EnrolmentServer::new(Services(shared)).max_decoding_message_size(1 << 16));
+            .add_service(front.before::<Intake>())
+            .add_service(front.before::<AgentsServer<Services>>())
+            .add_service(front.before::<EnrolmentServer<Services>>())
+            .add_service(controllers_service(front))
+            .add_service(front.daemon().replication.service());
     let serve = async {
         let accepted =
             TcpListenerStream::new(TcpListener::from_std(listener)?).then(patiently).filter_map(|accepted| accepted);

@@ -81,6 +81,9 @@ impl Providers {
         let handle = self.engine.clone();
         let metrics = self.metrics.clone();
         self.runtime.spawn(async move {
+            if !handle.still_leads().await {
+                return;
+            }
             let began = Instant::now();
             let result = async { call(provider?).await }.await;
             let outcome = match &result {

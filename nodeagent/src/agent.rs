@@ -15,7 +15,6 @@ use muster_proto::pb::report::Report;
 use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
 use muster_proto::pb::{self, FaultKind, StepEnd};
 use muster_proto::step::{fault, run_key};
-use muster_proto::tls;
 use muster_spool::clock::monotonic;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
@@ -23,10 +22,10 @@ use sysinfo::System;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
-use tonic::transport::Endpoint;
 use tracing::{info, warn};
 
 use crate::cgroups::Cgroups;
+use crate::controllers::Controllers;
 use crate::events::{Event, Events, StepKey};
 use crate::hardware::{self, Detected, Offer};
 use crate::health::{Checks, Concern, Problems};
@@ -70,7 +69,7 @@ pub async fn serve(options: Options) -> Result<()> {
 struct Agent {
     node: Node,
     events: mpsc::UnboundedReceiver<Event>,
-    endpoint: Endpoint,
+    controllers: Controllers,
     link: Link,
     spool: Spool,
     jobs: Jobs,
@@ -107,8 +106,8 @@ impl Agent {
         let sender = Events(sender);
         let startup = Arc::new(startup);
         let spool = Spool::open(&startup.spool_dir)?;
-        let endpoint = tls::endpoint(&startup.controller, startup.port, startup.credentials.to_controller())?;
-        proxy::serve(&startup.socket(), endpoint.clone())?;
+        let controllers = Controllers::start(&startup, spool.kept("controllers"), sender.clone())?;
+        proxy::serve(&startup.socket(), controllers.routes())?;
         let cgroups = if startup.trial { Err("this is a trial".into()) } else { Cgroups::take_over(&startup.node) };
         let without_cgroups = cgroups.clone().err();
         let cgroups = cgroups.ok();
@@ -133,8 +132,8 @@ impl Agent {
         let mut agent = Self {
             node: Node::new(monotonic(), settings.node_timeout, terms, lease),
             events,
-            link: Link::dial(endpoint.clone()),
-            endpoint,
+            link: Link::dial(controllers.clone()),
+            controllers,
             spool,
             jobs: Jobs { startup, settings, offer, cgroups, files, users, names: Names::default(), events: sender },
             supervisors,
@@ -253,7 +252,7 @@ impl Agent {
     }
 
     fn redial(&mut self) {
-        self.link = Link::dial(self.endpoint.clone());
+        self.link = Link::dial(self.controllers.clone());
         self.disconnect();
     }
 
@@ -380,6 +379,9 @@ impl Agent {
                     self.jobs.users.give_up_on(uid);
                 }
                 self.stop_awaiting_directory();
+            }
+            Event::Controllers(known) => {
+                let _ = self.spool.keep("controllers", &known).map_err(|error| self.spool_failed(&error));
             }
             Event::SpoolFailed(error) => _ = self.spool_failed(&error),
             Event::Unkillable(step, stuck) => self.unkillable(step, stuck),

@@ -2,6 +2,7 @@
 
 use muster_agent_logic::Input;
 use muster_model::{RunKey, StepId};
+use muster_proto::pb;
 use muster_proto::pb::supervisor_notice::Notice;
 use tokio::sync::{mpsc, oneshot};
 
@@ -23,6 +24,8 @@ pub enum Event {
     DirectoryAway(Lookup, String),
     /// The wait for the directory is over: the uid that was missed, if it still is.
     DirectoryAwaited(Option<u32>),
+    /// To be kept for the next agent.
+    Controllers(pb::KnownControllers),
     SpoolFailed(std::io::Error),
     Unkillable(StepKey, bool),
     /// The peer is answered once this has been.

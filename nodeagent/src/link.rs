@@ -1,4 +1,4 @@
-//! The stream to the controller, dialled again whenever it breaks.
+//! The stream to the controller, dialled again whenever it breaks or another controller leads.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
@@ -11,8 +11,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Endpoint;
-use tonic::{Code, Status};
+use tonic::{Code, Response, Status};
 use tracing::{info, warn};
+
+use crate::controllers::Controllers;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -43,9 +45,9 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn dial(endpoint: Endpoint) -> Self {
+    pub fn dial(controllers: Controllers) -> Self {
         let (sender, messages) = mpsc::channel(ORDERS_IN_HAND);
-        Self { task: tokio::spawn(keep_attached(endpoint, sender)), messages, reports: None, own_address: None }
+        Self { task: tokio::spawn(follow_leaders(controllers, sender)), messages, reports: None, own_address: None }
     }
 
     pub async fn next(&mut self) -> Option<News> {
@@ -74,16 +76,28 @@ impl Drop for Link {
     }
 }
 
-async fn keep_attached(endpoint: Endpoint, agent: mpsc::Sender<Message>) {
+async fn follow_leaders(controllers: Controllers, agent: mpsc::Sender<Message>) {
+    let mut routes = controllers.routes();
+    loop {
+        let endpoint = routes.borrow_and_update().endpoint.clone();
+        tokio::select! {
+            () = keep_attached(&controllers, endpoint, &agent) => {}
+            _ = routes.changed() => {}
+        }
+        let _ = agent.send(Message::News(News::Broken)).await;
+    }
+}
+
+async fn keep_attached(controllers: &Controllers, endpoint: Endpoint, agent: &mpsc::Sender<Message>) {
     let mut pause = Pause::default();
     let mut time_limit = OPENING_TIMEOUT;
     let mut last_trouble = String::new();
     loop {
-        let status = match tokio::time::timeout(time_limit, attach(&endpoint)).await {
+        let status = match tokio::time::timeout(time_limit, attach(controllers, &endpoint)).await {
             Ok(Ok((reports, orders))) => {
                 let own_address = tokio::time::timeout(OPENING_TIMEOUT, own_address(&endpoint)).await.ok().flatten();
                 let _ = agent.send(Message::Opened(reports, own_address)).await;
-                let (status, heard) = follow(orders, &agent).await;
+                let (status, heard) = follow(controllers, orders, agent).await;
                 let _ = agent.send(Message::News(News::Broken)).await;
                 if heard {
                     pause = Pause::default();
@@ -115,6 +129,7 @@ async fn keep_attached(endpoint: Endpoint, agent: mpsc::Sender<Message>) {
 }
 
 async fn attach(
+    controllers: &Controllers,
     endpoint: &Endpoint,
 ) -> Result<(mpsc::UnboundedSender<pb::Report>, tonic::Streaming<pb::Order>), Status> {
     let channel = endpoint.connect().await.map_err(|error| Status::unavailable(tls::explain(&error)))?;
@@ -123,7 +138,9 @@ async fn attach(
     let mut client = AgentsClient::new(channel)
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);
-    Ok((reports, client.attach(UnboundedReceiverStream::new(outgoing)).await?.into_inner()))
+    let answer = client.attach(UnboundedReceiverStream::new(outgoing)).await;
+    controllers.learn_from(answer.as_ref().map_or_else(Status::metadata, Response::metadata));
+    Ok((reports, answer?.into_inner()))
 }
 
 /// The channel does not show its socket. Connecting a UDP socket makes the same choice of address, and sends nothing.
@@ -138,10 +155,21 @@ async fn own_address(endpoint: &Endpoint) -> Option<IpAddr> {
 }
 
 /// Returns why the stream ended, and whether it had worked.
-async fn follow(mut orders: tonic::Streaming<pb::Order>, agent: &mpsc::Sender<Message>) -> (Status, bool) {
+async fn follow(
+    controllers: &Controllers,
+    mut orders: tonic::Streaming<pb::Order>,
+    agent: &mpsc::Sender<Message>,
+) -> (Status, bool) {
     let mut heard = false;
     loop {
         match orders.message().await {
+            Ok(Some(pb::Order { order: Some(pb::order::Order::Configure(order)) }))
+                if !controllers.admit(order.term) =>
+            {
+                let cause = "it has been superseded by a leader that this node has followed; if the controllers were put \
+                             back to an earlier state on purpose, restart musterd";
+                return (Status::unavailable(cause), heard);
+            }
             Ok(Some(pb::Order { order: Some(order) })) => {
                 heard |= matches!(order, pb::order::Order::Heard(_));
                 let _ = agent.send(Message::News(News::Order(order))).await;

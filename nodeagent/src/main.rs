@@ -2,6 +2,7 @@
 
 mod agent;
 mod cgroups;
+mod controllers;
 mod events;
 mod examination;
 mod hardware;

@@ -5,26 +5,26 @@ use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::Context as _;
-use bytes::Bytes;
-use hyper::body::{Body as HttpBody, Frame, Incoming};
-use hyper::{HeaderMap, Request, Response};
+use anyhow::Context;
+use hyper::body::Incoming;
+use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use muster_proto::tls;
+use muster_proto::relay::{self, Relay};
 use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tonic::Status;
 use tonic::body::Body;
-use tonic::transport::{Channel, Endpoint};
-use tower::ServiceExt;
+
+use crate::controllers::Route;
+
+type Routes = watch::Receiver<Route>;
 
 const SERVICE: &str = "/muster.v1.Control/";
+const LIST_CONTROLLERS: &str = "/muster.v1.Controllers/List";
 /// Each `srun` holds one, and a job may run one on every core.
 const MAX_CONNECTIONS_PER_USER: usize = 2048;
 /// Connections beyond those, which are told why they are refused. Any further ones are just closed.
@@ -32,20 +32,13 @@ const MAX_REFUSALS_PER_USER: usize = 64;
 const MAX_CALLS_PER_CONNECTION: u32 = 8;
 /// An `srun` has two at most.
 const MAX_CALLS_PER_USER: usize = 2 * MAX_CONNECTIONS_PER_USER;
-/// What a caller that stops reading can make the agent hold for each call is about these two together.
-const CALL_WINDOW_BYTES: u32 = 64 << 10;
+/// With the relay's window, what a caller that stops reading can make the agent hold for each call.
 const SEND_BUFFER_BYTES: usize = 16 << 10;
 /// What the requests on one connection can make it hold while the controller is slow to read.
 const REQUEST_WINDOW_BYTES: u32 = 64 << 10;
-/// As large as HTTP/2 allows, so that such callers hold up nobody else.
-const SHARED_WINDOW_BYTES: u32 = i32::MAX.unsigned_abs();
-/// While calls are open. TCP alone would notice a lost connection minutes after the link is back, and by then the
-/// controller has taken the `srun`s and `salloc`s of this host for gone.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
-const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The socket is replaced in one step and outlives the agent, because commands wait for a daemon only if it is there.
-pub fn serve(socket: &Path, controller: Endpoint) -> anyhow::Result<()> {
+pub fn serve(socket: &Path, routes: Routes) -> anyhow::Result<()> {
     let listen = || {
         socket.parent().map_or(Ok(()), fs::create_dir_all)?;
         let fresh = socket.with_extension("new");
@@ -57,12 +50,7 @@ pub fn serve(socket: &Path, controller: Endpoint) -> anyhow::Result<()> {
     let listener = listen().with_context(|| {
         format!("cannot listen at {}; run_dir or --run-dir can name another folder", socket.display())
     })?;
-    let controller = controller
-        .initial_stream_window_size(CALL_WINDOW_BYTES)
-        .initial_connection_window_size(SHARED_WINDOW_BYTES)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT);
-    tokio::spawn(accept(listener, controller.connect_lazy()));
+    tokio::spawn(accept(listener, routes));
     Ok(())
 }
 
@@ -71,7 +59,7 @@ struct Token {
     calls: Arc<Semaphore>,
 }
 
-async fn accept(listener: UnixListener, controller: Channel) {
+async fn accept(listener: UnixListener, routes: Routes) {
     let mut tokens: HashMap<u32, Arc<Token>> = HashMap::new();
     loop {
         match listener.accept().await.and_then(|(stream, _)| Ok((stream.peer_cred()?, stream))) {
@@ -82,8 +70,8 @@ async fn accept(listener: UnixListener, controller: Channel) {
                     .or_insert_with(|| Arc::new(Token { calls: Arc::new(Semaphore::new(MAX_CALLS_PER_USER)) }));
                 let open = Arc::strong_count(token);
                 if open <= MAX_CONNECTIONS_PER_USER + MAX_REFUSALS_PER_USER {
-                    let controller = (open <= MAX_CONNECTIONS_PER_USER).then(|| controller.clone());
-                    tokio::spawn(relay(stream, caller, controller, token.clone()));
+                    let routes = (open <= MAX_CONNECTIONS_PER_USER).then(|| routes.clone());
+                    tokio::spawn(serve_connection(stream, caller, routes, token.clone()));
                 }
             }
             // Out of descriptors, most likely.
@@ -92,10 +80,10 @@ async fn accept(listener: UnixListener, controller: Channel) {
     }
 }
 
-async fn relay(stream: UnixStream, caller: UCred, controller: Option<Channel>, token: Arc<Token>) {
+async fn serve_connection(stream: UnixStream, caller: UCred, routes: Option<Routes>, token: Arc<Token>) {
     let service = hyper::service::service_fn(move |request| {
         let place = token.calls.clone().try_acquire_owned().ok();
-        forward(request, caller, controller.clone(), place)
+        forward(request, caller, routes.clone(), place)
     });
     let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
     server
@@ -109,10 +97,10 @@ async fn relay(stream: UnixStream, caller: UCred, controller: Option<Channel>, t
 async fn forward(
     mut request: Request<Incoming>,
     caller: UCred,
-    controller: Option<Channel>,
+    routes: Option<Routes>,
     place: Option<OwnedSemaphorePermit>,
 ) -> Result<Response<Body>, Infallible> {
-    let Some(controller) = controller else {
+    let Some(mut routes) = routes else {
         let refusal = format!("you have {MAX_CONNECTIONS_PER_USER} commands running on this node, which is the limit");
         return Ok(Status::resource_exhausted(refusal).into_http());
     };
@@ -121,64 +109,15 @@ async fn forward(
         return Ok(Status::resource_exhausted(refusal).into_http());
     };
     // The node's certificate opens more than this, and none of that is for its users.
-    if !request
-        .uri()
-        .path()
-        .strip_prefix(SERVICE)
-        .is_some_and(|method| method.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-    {
+    let path = request.uri().path();
+    let is_method = |method: &str| method.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if !path.strip_prefix(SERVICE).is_some_and(is_method) && path != LIST_CONTROLLERS {
         return Ok(Status::unimplemented("this socket serves only muster.v1.Control").into_http());
     }
-    // Inserting replaces every value that the caller gave.
-    request.headers_mut().insert("muster-uid", caller.uid().into());
-    request.headers_mut().insert("muster-gid", caller.gid().into());
-    Ok(match controller.oneshot(request.map(Body::new)).await {
-        Ok(response) => response.map(|body| Body::new(Relayed { body, place: Arc::new(place) })),
-        Err(error) => away(&error).into_http(),
-    })
-}
-
-fn away(error: &(dyn std::error::Error + 'static)) -> Status {
-    Status::unavailable(format!("this node's agent cannot reach the controller: {}", tls::explain(error)))
-}
-
-/// An answer that, if it breaks off, ends in a status that tells the caller to try again.
-struct Relayed {
-    body: Body,
-    place: Arc<OwnedSemaphorePermit>,
-}
-
-/// The connection keeps a frame after the answer has ended, until the caller reads it.
-struct Unsent {
-    data: Bytes,
-    _place: Arc<OwnedSemaphorePermit>,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
-impl HttpBody for Relayed {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        match std::task::ready!(Pin::new(&mut self.body).poll_frame(context)) {
-            Some(Err(broken)) => {
-                let mut trailers = HeaderMap::new();
-                Poll::Ready(Some(away(&broken).add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
-            }
-            Some(Ok(frame)) => {
-                let counted = |data| Bytes::from_owner(Unsent { data, _place: self.place.clone() });
-                Poll::Ready(Some(Ok(frame.map_data(counted))))
-            }
-            None => Poll::Ready(None),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
+    relay::vouch(&mut request, caller.uid(), caller.gid());
+    let controller = routes.borrow_and_update().channel.clone();
+    let moved = Box::pin(async move { drop(routes.changed().await) });
+    Ok(Relay { name: "this node's agent", controller, moved, place: Arc::new(place) }
+        .forward(request.map(Body::new))
+        .await)
 }

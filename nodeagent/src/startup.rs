@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use muster_conf::Config;
+use muster_conf::{Config, Controllers};
 use muster_proto::tls::{ClusterKey, Credentials, Identity};
 use muster_proto::token::{self, Enrolled, Token};
 use nix::unistd::{Pid, getppid};
@@ -18,7 +18,7 @@ const PARENT_CHECK: Duration = Duration::from_secs(1);
 
 pub struct Startup {
     pub node: String,
-    pub controller: String,
+    pub controllers: Vec<String>,
     pub port: u16,
     pub credentials: Credentials,
     pub spool_dir: PathBuf,
@@ -49,8 +49,8 @@ impl Startup {
             },
         };
         let (node, credentials, config) = match enrolled {
-            Some(Enrolled { node, host, port, credentials }) => {
-                (node, credentials, Config { controller: host, port, ..defaults })
+            Some(Enrolled { node, hosts, port, credentials }) => {
+                (node, credentials, Config { controller: Controllers(hosts), port, ..defaults })
             }
             None => {
                 let config = muster_conf::load(&path)?.config;
@@ -67,7 +67,7 @@ impl Startup {
             spool_dir,
             run_dir,
             node,
-            controller: config.controller,
+            controllers: config.controller.0,
             port: config.port,
             credentials,
             trial: options.trial,

@@ -14,6 +14,7 @@ use tonic::{Code, Response, Status, Streaming};
 use crate::MAX_MESSAGE_BYTES;
 use crate::limits::{self, Described};
 use crate::pb::control_client::ControlClient;
+use crate::pb::controllers_client::ControllersClient;
 
 /// Names the socket, in place of the usual ones.
 pub const SOCKET_VARIABLE: &str = "MUSTER_SOCKET";
@@ -50,7 +51,7 @@ pub fn is_transient(status: &Status) -> bool {
 /// Connects at the first call, and again whenever the connection has been lost.
 #[derive(Debug, Clone)]
 pub struct Client {
-    control: Control,
+    channel: Channel,
     socket: PathBuf,
     patience: Duration,
 }
@@ -60,30 +61,41 @@ impl Client {
     pub fn new() -> Result<Self, Status> {
         let named = std::env::var_os(SOCKET_VARIABLE).filter(|path| !path.is_empty());
         let candidates = named.map_or_else(|| USUAL_SOCKETS.map(PathBuf::from).to_vec(), |path| vec![path.into()]);
-        let Some(socket) = candidates.iter().find(|path| path.try_exists().unwrap_or(true)) else {
+        let existing: Vec<PathBuf> =
+            candidates.iter().filter(|path| path.try_exists().unwrap_or(true)).cloned().collect();
+        let Some((socket, others)) = existing.split_first() else {
             return Err(Status::unavailable(format!(
                 "{UNREACHABLE}: {} does not exist; start musterctld or musterd on this host, or set {SOCKET_VARIABLE}",
                 candidates[0].display()
             )));
         };
-        Ok(Self::at(socket).with_patience(patience_from_environment()?))
+        Ok(Self::at_either(socket, others.first().cloned()).with_patience(patience_from_environment()?))
     }
 
     /// A client for a socket that need not exist yet. Must be called inside a runtime.
     pub fn at(socket: &Path) -> Self {
+        Self::at_either(socket, None)
+    }
+
+    /// While the controller on this host is away, its agent may reach another.
+    fn at_either(socket: &Path, fallback: Option<PathBuf>) -> Self {
         let path = socket.to_owned();
         let connector = tower::service_fn(move |_| {
             let path = path.clone();
-            async move { UnixStream::connect(path).await.map(TokioIo::new) }
+            let fallback = fallback.clone();
+            async move {
+                let stream = match (UnixStream::connect(path).await, fallback) {
+                    (Err(error), Some(fallback)) => UnixStream::connect(fallback).await.or(Err(error)),
+                    (stream, _) => stream,
+                };
+                stream.map(TokioIo::new)
+            }
         });
         let channel = Endpoint::from_static("http://muster")
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .connect_with_connector_lazy(connector);
-        let control = ControlClient::new(channel)
-            .max_decoding_message_size(MAX_MESSAGE_BYTES)
-            .max_encoding_message_size(MAX_MESSAGE_BYTES);
-        Self { control, socket: socket.to_owned(), patience: DEFAULT_PATIENCE }
+        Self { channel, socket: socket.to_owned(), patience: DEFAULT_PATIENCE }
     }
 
     /// Sets how long calls are repeated. `Duration::ZERO` tries once, and `Duration::MAX` for ever.
@@ -92,7 +104,13 @@ impl Client {
     }
 
     pub fn control(&self) -> Control {
-        self.control.clone()
+        ControlClient::new(self.channel.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn controllers(&self) -> ControllersClient<Channel> {
+        ControllersClient::new(self.channel.clone())
     }
 
     /// Makes a call, and repeats it while the controller is away:

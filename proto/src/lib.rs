@@ -3,7 +3,9 @@
 pub mod addresses;
 pub mod client;
 pub mod limits;
+pub mod relay;
 
+mod term;
 pub mod tls;
 pub mod token;
 

@@ -61,7 +61,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
 fn first_configuration(options: &Options, host: &str) -> String {
     let controller = options.controller.clone().unwrap_or_else(|| reachable_name(host));
-    let mut config = Config { cluster: options.cluster.clone(), controller, ..Config::default() };
+    let mut config =
+        Config { cluster: options.cluster.clone(), controller: controller.as_str().into(), ..Config::default() };
     let mut comments = Comments::new();
     let mut comment = |key: &str, text: &str| comments.insert(key.into(), text.into());
     comment(

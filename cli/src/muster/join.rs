@@ -42,7 +42,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let name = options.name.map_or_else(short_host_name, Ok)?;
     let enrolled = token.enrol(&name, &folder).await?;
-    print(format_args!("Joined the cluster at {} as {}.", enrolled.host, enrolled.node))?;
+    print(format_args!("Joined the cluster at {} as {}.", enrolled.hosts.join(", "), enrolled.node))?;
     services::start(&["musterd"], !options.no_start).map(drop)
 }
 

@@ -1,5 +1,6 @@
 //! What the schema's types cannot say: keys that must agree with each other, and keys that would have no effect.
 
+mod controllers;
 mod groups;
 mod partitions;
 
@@ -94,11 +95,7 @@ pub(crate) fn valid_name(name: &str) -> Result<(), String> {
 fn cluster(config: &Config) -> Outcome {
     let top = Scope(String::new());
     top.name(&config.cluster, "cluster")?;
-    if config.controller.parse::<std::net::IpAddr>().is_err() {
-        let message = "this takes a host name or an address alone; the port goes in `port`";
-        top.require(!config.controller.contains(':'), "controller", message)?;
-        top.name(&config.controller, "controller")?;
-    }
+    controllers::check(config)?;
     top.positive(u32::from(config.port), "port")?;
     top.positive(config.peer_port.map(u32::from), "peer_port")?;
     top.absolute([&config.state_dir], "state_dir")?;

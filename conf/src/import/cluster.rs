@@ -6,25 +6,20 @@ use muster_model::{Span, clock};
 
 use super::lexer::Line;
 use super::nodes::Node;
-use super::{Draft, Setting, Settings};
+use super::{Draft, Setting, Settings, controllers};
 use crate::{Error, License, Mpi, Order, Partition, Policy, Preempt, PreemptMode, Weights};
 
-const NO_STANDBY: &str = "Muster has one controller; running jobs go on while it is down";
-
-pub(super) fn gather(lines: Vec<Line>, draft: &mut Draft) -> Settings {
+pub(super) fn gather(mut lines: Vec<Line>, draft: &mut Draft) -> Settings {
+    let hosts = controllers::take_hosts(&mut lines);
     let mut settings = Settings::default();
     for setting in lines.into_iter().flat_map(|line| line.0) {
         if setting.value.is_empty() {
             draft.leave_out(&setting, "it has no value");
         } else if let Some(earlier) = settings.insert(setting.clone()) {
-            if earlier.key.eq_ignore_ascii_case("slurmctldhost") {
-                draft.leave_out(&setting, NO_STANDBY);
-                settings.insert(earlier);
-            } else {
-                draft.leave_out(&earlier, &format!("it is given again on line {}, and the last wins", setting.line));
-            }
+            draft.leave_out(&earlier, &format!("it is given again on line {}, and the last wins", setting.line));
         }
     }
+    controllers::carry(&hosts, &mut settings, draft);
     settings
 }
 
@@ -57,17 +52,6 @@ fn identity(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     match settings.take("clustername") {
         Some(name) => draft.config.cluster = name.checked_name(&name.value)?.to_lowercase(),
         None => draft.comment("cluster", "slurm.conf had no ClusterName."),
-    }
-    let hosts = ["slurmctldaddr", "controladdr", "slurmctldhost", "controlmachine"].map(|key| settings.take(key));
-    match hosts.iter().flatten().next().and_then(|host| host.words().next()) {
-        Some(host) => {
-            let address = host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')'));
-            draft.config.controller = address.into();
-        }
-        None => draft.comment("controller", "slurm.conf named no controller. Put the head node's name here."),
-    }
-    for standby in ["backupcontroller", "backupaddr"].iter().filter_map(|key| settings.take(key)) {
-        draft.leave_out(&standby, NO_STANDBY);
     }
 
     let config = &mut draft.config;

@@ -4,6 +4,7 @@
 //! its reason, so nothing is dropped in silence.
 
 mod cluster;
+mod controllers;
 mod dropped;
 mod gres;
 mod groups;

@@ -1,5 +1,6 @@
 //! The keys of `muster.toml` and their defaults.
 
+mod controllers;
 mod ec2;
 mod group;
 mod partition;
@@ -7,6 +8,7 @@ mod policy;
 
 use std::path::PathBuf;
 
+pub use controllers::Controllers;
 pub use ec2::*;
 pub use group::*;
 use indexmap::IndexMap;
@@ -20,8 +22,9 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub cluster: String,
-    /// The controller's host name or address.
-    pub controller: String,
+    pub controller: Controllers,
+    /// Controllers that vote and keep a copy of the store, but never schedule.
+    pub never_lead: Vec<String>,
     pub port: u16,
     /// The address at which the controller listens; by default, all of its host's.
     pub listen: Option<std::net::IpAddr>,
@@ -63,6 +66,7 @@ impl Default for Config {
         Self {
             cluster: "muster".into(),
             controller: "localhost".into(),
+            never_lead: Vec::new(),
             port: 6827,
             listen: None,
             key_file: None,
@@ -85,6 +89,20 @@ impl Default for Config {
             licenses: IndexMap::new(),
             shares: IndexMap::new(),
             templates: IndexMap::new(),
+        }
+    }
+}
+
+impl Config {
+    /// The cluster's settings from this one, and from `own` those that each controller takes from its own file.
+    pub fn with_host_keys_of(self, own: &Self) -> Self {
+        Self {
+            listen: own.listen,
+            key_file: own.key_file.clone(),
+            state_dir: own.state_dir.clone(),
+            run_dir: own.run_dir.clone(),
+            web: own.web.clone(),
+            ..self
         }
     }
 }

@@ -103,7 +103,7 @@ fn policy_devices_and_drains_are_carried() {
     assert!(config.accounting.require_account && config.licenses["matlab"].count == 4);
 
     let shelf = sample("mixed-arch-crlf").config;
-    assert_eq!((group(&shelf, "pi11").drain.as_deref(), &*shelf.controller), (Some("bad SD card"), "192.0.2.1"));
+    assert_eq!((group(&shelf, "pi11").drain.as_deref(), &*shelf.controller[0]), (Some("bad SD card"), "192.0.2.1"));
     assert!(shelf.partitions["all"].exclusive && !shelf.jobs.schedule_memory);
 }
 
@@ -165,6 +165,21 @@ fn settings_without_a_place_are_listed_and_change_nothing() {
             "{line}"
         );
         assert_eq!(imported.config, clean, "{line}");
+    }
+}
+
+#[test]
+fn three_or_five_controllers_are_kept_and_two_become_one() {
+    for (more, expected, note) in [
+        ("SlurmctldHost=b", "h", "`never_lead`"),
+        ("SlurmctldHost=b(192.0.2.2)\nSlurmctldHost=c", "h, 192.0.2.2, c", ""),
+        ("SlurmctldHost=b,c,d", "h, b, c", "three or five"),
+        ("SlurmctldHost=b,c,d,e\nSlurmctldAddr=floating", "h, b, c, d, e", "SlurmctldAddr"),
+        ("SlurmctldHost=H\nSlurmctldHost=b", "h", "named already"),
+    ] {
+        let imported = with(more);
+        assert_eq!(imported.config.controller.to_string(), expected);
+        assert!(note.is_empty() || noted(&imported, note), "{more}");
     }
 }
 

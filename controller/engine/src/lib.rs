@@ -3,6 +3,7 @@
 //! In a turn, its owner tells it the time, hands it [requests](Engine::command) and [inputs](Engine::take), lets it
 //! [decide](Engine::run_timers), and has it [commit](Engine::commit). Only then does it [release](Engine::release) orders
 //! and replies. If the commit fails, the core and all that it decided are thrown away, and read again from the store.
+//! Where there are several controllers, an engine lasts for one term, and its owner drops it if it is [`Deposed`].
 
 mod contents;
 mod effects;
@@ -16,6 +17,7 @@ mod recent_events;
 pub mod requests;
 mod revocations;
 mod settings;
+mod shared_log;
 mod turn;
 mod waiting_steps;
 mod watchers;
@@ -23,6 +25,7 @@ mod watchers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 pub use effects::Output;
 pub use inputs::{Input, ListedInstance, ProviderAnswer};
 pub use links::{Connection, LinkId};
@@ -33,9 +36,10 @@ use muster_core::domain::ControlId;
 use muster_model::{JobId, Timestamp, Uid};
 use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
-use muster_store::{self as store, Store};
+use muster_store::{self as store, Document, Store};
 pub use purging::PurgeId;
 pub use revocations::Revocations;
+pub use shared_log::{Deposed, SharedLog};
 use tokio::sync::oneshot;
 use tonic::Status;
 pub use turn::Commit;
@@ -59,6 +63,12 @@ pub struct Setup {
     pub own_uid: Uid,
     /// See [`Core::set_jobs_per_turn`].
     pub jobs_per_turn: usize,
+    /// This controller, as the configuration names it.
+    pub host: String,
+    /// Agents refuse an earlier one than they have seen.
+    pub term: Option<pb::Term>,
+    /// `None` for a controller that runs alone, and writes its store itself.
+    pub log: Option<Box<dyn SharedLog>>,
 }
 
 pub struct Engine {
@@ -67,6 +77,8 @@ pub struct Engine {
     setup: Setup,
     started: Timestamp,
     contents: Contents,
+    /// They go into the next commit.
+    unsaved_documents: Vec<(Document, Bytes)>,
     links: Links,
     watchers: Watchers,
     waiting_steps: WaitingSteps<requests::By<CreateStep>>,
@@ -114,12 +126,13 @@ impl Engine {
         let core = recover(&store, &setup, now)?;
         let revocations = Revocations::default();
         revocations.update(core.state(), core.state().hosts().keys());
-        Ok(Self {
+        let mut engine = Self {
             core,
             store,
             setup,
             started: now,
             contents: Contents::default(),
+            unsaved_documents: Vec::new(),
             links: Links::default(),
             watchers: Watchers::default(),
             waiting_steps: WaitingSteps::default(),
@@ -131,7 +144,16 @@ impl Engine {
             outage: None,
             purging: Purging::new(now),
             generation: Generation(0),
-        })
+        };
+        engine.save_configuration()?;
+        Ok(engine)
+    }
+
+    fn save_configuration(&mut self) -> Result<(), store::Error> {
+        if self.store.configuration()?.as_ref() != Some(&self.setup.text) {
+            self.unsaved_documents.push((Document::Configuration, self.setup.text.clone().into()));
+        }
+        Ok(())
     }
 
     pub fn core(&self) -> &Core {
@@ -157,7 +179,8 @@ impl Engine {
         self.waiting_steps = WaitingSteps::default();
         self.core = recover(&self.store, &self.setup, self.core.now())?;
         self.revocations.update(self.core.state(), self.core.state().hosts().keys());
-        Ok(())
+        self.unsaved_documents.clear();
+        self.save_configuration()
     }
 
     /// For a request that would change something.

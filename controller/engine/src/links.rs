@@ -17,7 +17,7 @@ use muster_wire::{certificates, fencing, reports, status};
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use crate::{Engine, receipts};
+use crate::{Engine, Setup, receipts};
 use muster_store::Store;
 
 /// One stream of one node. A newer stream of the same node ends it.
@@ -31,18 +31,16 @@ pub struct Connection {
     pub orders: mpsc::Sender<Result<pb::Order, Status>>,
     pub remote: Option<IpAddr>,
     pub local: Option<IpAddr>,
+    /// The agent is on the host of the only controller, and so is lost with it.
+    pub is_on_head: bool,
 }
 
 impl Connection {
-    fn is_from_own_host(&self) -> bool {
-        self.remote.is_none_or(|remote| remote.is_loopback() || self.local == Some(remote))
-    }
-
     /// Where other nodes reach this one. Only those that share it call a node on the controller's host.
     fn peer_address(&self, port: u32) -> Option<SocketAddr> {
         let port = u16::try_from(port).ok().filter(|&port| port > 0)?;
         let remote = self.remote?;
-        Some(SocketAddr::new(if self.is_from_own_host() { Ipv4Addr::LOCALHOST.into() } else { remote }, port))
+        Some(SocketAddr::new(if self.is_on_head { Ipv4Addr::LOCALHOST.into() } else { remote }, port))
     }
 }
 
@@ -60,6 +58,8 @@ pub type UsageSender = mpsc::UnboundedSender<Vec<(StepId, Usage)>>;
 pub struct Links {
     links: BTreeMap<NodeId, Link>,
     last_serial: u64,
+    /// What the engine has to say itself in this turn. Like the core's orders, it waits for the commit.
+    deferred: Vec<(LinkId, Order)>,
     /// Each with the nodes that have yet to answer it.
     usage_queries: BTreeMap<u64, (UsageSender, BTreeSet<NodeId>)>,
 }
@@ -73,6 +73,14 @@ impl Links {
             .is_some_and(|link| link.connection.orders.try_send(Ok(pb::Order { order: Some(order) })).is_err())
         {
             self.close(node);
+        }
+    }
+
+    pub fn send_deferred(&mut self) {
+        for (id, order) in std::mem::take(&mut self.deferred) {
+            if self.links.get(&id.node).is_some_and(|link| link.serial == id.serial) {
+                self.send(id.node, order);
+            }
         }
     }
 
@@ -96,9 +104,9 @@ impl Links {
         self.links.get(&node).map(|link| link.info.clone()).unwrap_or_default()
     }
 
-    pub fn reconfigure(&mut self, state: &State, text: &str) {
-        for node in self.links.keys().copied().collect::<Vec<_>>() {
-            self.send(node, configuration(state, node, text));
+    pub fn reconfigure(&mut self, state: &State, setup: &Setup) {
+        for (&node, link) in &self.links {
+            self.deferred.push((LinkId { node, serial: link.serial }, configuration(state, node, setup)));
         }
     }
 
@@ -115,9 +123,10 @@ impl Links {
     }
 }
 
-fn configuration(state: &State, node: NodeId, text: &str) -> Order {
+fn configuration(state: &State, node: NodeId, setup: &Setup) -> Order {
     Order::Configure(pb::Configure {
-        text: text.into(),
+        text: setup.text.clone(),
+        term: setup.term,
         group: state.group_of(state.node(node)).record.name.to_string(),
     })
 }
@@ -151,7 +160,7 @@ impl Engine {
         }
         self.core.admit_agent(name, certificate, authority).map_err(status)?;
         let Some(node) = node else {
-            if !connection.is_from_own_host() {
+            if !connection.is_on_head {
                 self.core.on_login_host_call();
             }
             return Err(Status::not_found(format!("no group of the cluster has the node {name}")));
@@ -180,17 +189,18 @@ impl Engine {
         }
     }
 
-    pub(crate) fn on_report(&mut self, LinkId { node, serial }: LinkId, report: Report) {
+    pub(crate) fn on_report(&mut self, id: LinkId, report: Report) {
+        let LinkId { node, serial } = id;
         let Some(link) = self.links.links.get_mut(&node).filter(|link| link.serial == serial) else { return };
         let now = self.core.now();
         let has_greeted = self.core.state().node(node).link.connected;
         match report {
-            Report::Greeting(_) => self.links.send(node, configuration(self.core.state(), node, &self.setup.text)),
+            Report::Greeting(_) => self.links.deferred.push((id, configuration(self.core.state(), node, &self.setup))),
             // Answered here and nowhere else: the agent takes the answer to mean that its silence counts from now.
             Report::Heartbeat(heartbeat) => {
                 (link.info.load, link.info.free_memory) = (heartbeat.load, heartbeat.free_memory);
                 self.core.on_heartbeat(node);
-                self.links.send(node, Order::Heard(pb::Empty {}));
+                self.links.deferred.push((id, Order::Heard(pb::Empty {})));
             }
             Report::Usage(reply) => {
                 if let Some((answers, asked)) = self.links.usage_queries.get_mut(&reply.query)

@@ -4,6 +4,7 @@ use muster_model::{Span, Timestamp};
 use muster_store::{Purge, PurgeOrder};
 
 use crate::Engine;
+use crate::turn::WriteError;
 
 const INTERVAL: Span = Span::from_mins(60);
 /// Between the transactions of one purge.
@@ -56,11 +57,15 @@ impl Engine {
                 tracing::warn!("old history is not being purged; check that accounting.archive_dir can be written");
                 self.purging.due = now + INTERVAL;
             }
-            Stage::Deleting(purge) => match purge.next_write_set(now).map(|write_set| self.store.apply(&write_set)) {
-                Some(Ok(())) => self.purging.due = now + PAUSE,
+            Stage::Deleting(purge) => match purge.next_write_set(now) {
+                Some(write_set) => match self.write(&write_set) {
+                    Ok(()) => self.purging.due = now + PAUSE,
+                    Err(WriteError::Store(error)) => self.on_purge_failed(&error.to_string()),
+                    // The next turn finds that out too.
+                    Err(WriteError::Deposed) => self.purging.begin_again(now),
+                },
                 None if purge.has_more => return Some(self.order_next_batch()),
                 None => self.purging.stage = Stage::Idle,
-                Some(Err(error)) => self.on_purge_failed(&error.to_string()),
             },
         }
         None

@@ -74,7 +74,6 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         ("SelectType", "select/cons_tres".into()),
         ("SelectTypeParameters", choose(jobs.schedule_memory, "CR_CORE_MEMORY", "CR_CORE")),
         ("SLURM_VERSION", "26.05.0".into()),
-        ("SlurmctldHost[0]", config.controller.clone()),
         ("SlurmctldPort", config.port.to_string()),
         ("SlurmdSpoolDir", config.spool_dir.display().to_string()),
         ("SlurmdTimeout", secs(config.node_timeout)),
@@ -84,6 +83,8 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         ("TaskEpilog", path(&hooks.task_epilog)),
         ("TaskProlog", path(&hooks.task_prolog)),
     ];
+    let hosts: Vec<String> = (0..config.controller.len()).map(|index| format!("SlurmctldHost[{index}]")).collect();
+    all.extend(hosts.iter().map(String::as_str).zip(config.controller.iter().cloned()));
     all.push(match (jobs.default_memory_per_cpu, jobs.default_memory_per_node) {
         (Some(memory), _) => ("DefMemPerCPU", memory.0.to_string()),
         (None, memory) => ("DefMemPerNode", memory.map_or("UNLIMITED".into(), |memory| memory.0.to_string())),

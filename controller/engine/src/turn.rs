@@ -5,7 +5,7 @@ use muster_model::{Span, Timestamp};
 use muster_store::{self as store, WriteSet};
 use tonic::Status;
 
-use crate::{Engine, Outage, Output};
+use crate::{Deposed, Engine, Outage, Output};
 
 const PROBE_INTERVAL: Span = Span::from_secs(1);
 
@@ -17,6 +17,13 @@ pub enum Commit {
     /// The store was out of order already, so requests have changed nothing.
     Skipped,
     Failed(store::Error),
+    /// Nothing may leave, and the engine must be dropped.
+    Deposed,
+}
+
+pub(crate) enum WriteError {
+    Store(store::Error),
+    Deposed,
 }
 
 impl Engine {
@@ -83,19 +90,41 @@ impl Engine {
         }
         let changes = self.core.take_changes();
         let contents = self.contents.take_unsaved();
-        if !changes.is_empty()
-            && let Err(error) = self.store.apply(&WriteSet::of(self.core.state(), &changes, contents, self.core.now()))
-        {
-            return Commit::Failed(error);
+        let now = self.core.now();
+        let mut write_set = if changes.is_empty() {
+            WriteSet::new(now)
+        } else {
+            WriteSet::of(self.core.state(), &changes, contents, now)
+        };
+        for (document, body) in self.unsaved_documents.drain(..) {
+            write_set.put(&document, body);
         }
-        Commit::Done(Box::new(changes))
+        match self.write(&write_set) {
+            Ok(()) => Commit::Done(Box::new(changes)),
+            Err(WriteError::Store(error)) => Commit::Failed(error),
+            Err(WriteError::Deposed) => Commit::Deposed,
+        }
+    }
+
+    /// A turn that writes nothing asks the other controllers all the same. Or a deposed leader would answer from a stale
+    /// core, and its answers to heartbeats would keep alive the jobs that its successor has requeued.
+    pub(crate) fn write(&mut self, write_set: &WriteSet) -> Result<(), WriteError> {
+        match &mut self.setup.log {
+            Some(log) => log.commit(write_set).map_err(|Deposed| WriteError::Deposed),
+            None if write_set.is_empty() => Ok(()),
+            None => self.store.apply(write_set).map_err(WriteError::Store),
+        }
     }
 
     /// Lets orders, news and replies out, and returns what the owner must carry out. An error is fatal.
     pub fn release(&mut self, commit: Commit) -> Result<Vec<Output>, store::Error> {
         let mut outputs = Vec::new();
         let mut verdict = Ok(());
+        if !matches!(commit, Commit::Deposed) {
+            self.links.send_deferred();
+        }
         match commit {
+            Commit::Deposed => verdict = Err(Status::unavailable("this controller no longer leads")),
             Commit::Done(changes) => {
                 self.revocations.update(self.core.state(), changes.hosts.iter());
                 outputs = self.carry_out_effects();

@@ -190,6 +190,9 @@ impl World {
             text: controller.config_text(),
             key,
             own_uid: Uid::ROOT,
+            host: "head".into(),
+            term: None,
+            log: None,
             jobs_per_turn: self.scenario.jobs_per_turn,
         };
         let engine = match controller
@@ -334,7 +337,7 @@ impl World {
                 self.summary.failed_commits += 1;
                 self.note("a commit fails".into());
             }
-            Commit::Done(_) | Commit::Skipped => {}
+            Commit::Done(_) | Commit::Skipped | Commit::Deposed => {}
         }
         self.release(commit, is_durable);
     }

@@ -85,7 +85,8 @@ impl World {
         if let Some(agent) = self.hosts.get_mut(&id).and_then(|host| host.agent.as_mut()) {
             agent.stream = Some(Stream { link, attached: None, reports: VecDeque::new(), orders: VecDeque::new() });
         }
-        let connection = Connection { orders, remote, local: Some(HEAD_ADDRESS.into()) };
+        let connection =
+            Connection { orders, remote, local: Some(HEAD_ADDRESS.into()), is_on_head: self.hosts[&id].is_on_head };
         self.command(Attach { name, certificate, connection }, move |world, answer| {
             match (answer, world.stream(link)) {
                 (Ok(attached), Some(stream)) => {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
+use muster_engine::requests::listing::Ping;
 use muster_engine::requests::{Command, Query};
 use muster_engine::{Engine, Input};
 use tokio::sync::oneshot;
@@ -16,8 +17,7 @@ pub enum Work {
     Request(Box<dyn FnOnce(&mut Engine) + Send>),
     /// Without an input, it only keeps the guard until what is ahead of it has been taken.
     Input(Option<Input>, Guard),
-    /// The sender is dropped when the engine has stopped.
-    Stop(oneshot::Sender<()>),
+    Stop,
 }
 
 /// Its queue has no bound of its own: each user and each agent may have only so much in it.
@@ -40,7 +40,7 @@ impl Handle {
     }
 
     fn send(&self, work: Work) {
-        // The engine is gone only when the process is ending.
+        // The engine is gone only when its term has ended.
         let _ = self.0.send(work);
     }
 
@@ -88,13 +88,26 @@ impl Handle {
         answer_from(receiver).await
     }
 
-    pub async fn stop(&self) {
-        let (sender, receiver) = oneshot::channel();
-        self.send(Work::Stop(sender));
-        let _ = receiver.await;
+    /// Whether this controller still leads, as of after the call. Nothing is started on the strength of an older answer.
+    pub async fn still_leads(&self) -> bool {
+        loop {
+            let (sender, receiver) = oneshot::channel();
+            self.send(Work::Request(Box::new(|engine| engine.query(Ping, |pong| _ = sender.send(pong.is_ok())))));
+            match receiver.await {
+                Ok(true) => return true,
+                // The turn's commit failed, and the next shows whether the engine has gone with it.
+                Ok(false) => {}
+                Err(_) => return false,
+            }
+        }
+    }
+
+    /// After the turn that is under way.
+    pub fn stop(&self) {
+        self.send(Work::Stop);
     }
 }
 
 async fn answer_from<T>(receiver: oneshot::Receiver<Result<T, Status>>) -> Result<T, Status> {
-    receiver.await.unwrap_or_else(|_| Err(Status::unavailable("the controller is stopping")))
+    receiver.await.unwrap_or_else(|_| Err(Status::unavailable("the controller is stopping, or no longer leads")))
 }

@@ -6,13 +6,14 @@ mod handle;
 mod purge;
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 pub use clock::Clock;
 pub use handle::Handle;
 use handle::{Guard, Work};
-use muster_engine::{Commit, Engine, Input, Output};
+use muster_engine::{Commit, Deposed, Engine, Input, Output};
 use muster_model::Span;
 use muster_web::Metrics;
 
@@ -39,22 +40,19 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Hooks will run on the runtime of the calling thread.
-    pub fn new(engine: Engine, handle: Handle, clock: Clock, providers: Providers, metrics: Metrics) -> Self {
-        Self {
-            engine,
-            handle,
-            clock,
-            providers,
-            hooks: Hooks::start(),
-            metrics,
-            inputs: VecDeque::new(),
-            next_pass: Instant::now(),
-        }
+    pub fn new(
+        engine: Engine,
+        handle: Handle,
+        clock: Clock,
+        providers: Providers,
+        hooks: Hooks,
+        metrics: Metrics,
+    ) -> Self {
+        Self { engine, handle, clock, providers, hooks, metrics, inputs: VecDeque::new(), next_pass: Instant::now() }
     }
 
-    /// After an error there is no state to go on with, and a restart may find the disk well.
-    pub fn run(mut self, inbox: &Receiver<Work>) -> Result<(), muster_store::Error> {
+    /// Until it is stopped or deposed. After an error there is no state to go on with, and a restart may find the disk well.
+    pub fn run(mut self, inbox: Receiver<Work>) -> Result<(), muster_store::Error> {
         loop {
             let pause = if self.inputs.is_empty() { self.pause() } else { Duration::ZERO };
             let first = match inbox.recv_timeout(pause) {
@@ -70,14 +68,16 @@ impl Runner {
                 match work {
                     Work::Request(hand_over) => hand_over(&mut self.engine),
                     Work::Input(input, guard) => self.inputs.push_back((input, guard)),
-                    Work::Stop(_stopped) => return self.conclude(),
+                    Work::Stop => return self.conclude().map(drop),
                 }
             }
             self.take_inputs();
 
             let began = Instant::now();
             let pass = self.decide();
-            self.conclude()?;
+            if self.conclude()?.is_break() {
+                return Ok(());
+            }
             if pass > LONG_PASS {
                 self.next_pass = Instant::now() + began.elapsed().min(3 * pass);
             }
@@ -133,16 +133,17 @@ impl Runner {
         took
     }
 
-    fn conclude(&mut self) -> Result<(), muster_store::Error> {
+    fn conclude(&mut self) -> Result<ControlFlow<Deposed>, muster_store::Error> {
         let began = Instant::now();
         let commit = self.engine.commit();
         if matches!(&commit, Commit::Done(changes) if !changes.is_empty()) {
             self.metrics.commit(began.elapsed());
         }
+        let is_deposed = matches!(commit, Commit::Deposed);
         for output in self.engine.release(commit)? {
             self.carry_out(output);
         }
-        Ok(())
+        Ok(if is_deposed { ControlFlow::Break(Deposed) } else { ControlFlow::Continue(()) })
     }
 
     fn carry_out(&self, output: Output) {

@@ -1,9 +1,11 @@
 //! Calls for operators and administrators.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use muster_engine::requests::admin::{Configure, RequireAdministrator, SetLicenseTotal};
+use muster_engine::requests::admin::{RequireAdministrator, SetLicenseTotal};
 use muster_engine::requests::hosts::{DeleteNodes, ListHosts, RevokeHosts};
+use muster_model::Timestamp;
 use muster_proto::pb;
 use muster_wire::{accounts, admin, status};
 use tokio::io::AsyncReadExt;
@@ -70,47 +72,21 @@ pub async fn edit_accounts(
     shared.engine.command(call.asks(edits)).await.map(|()| pb::Empty {})
 }
 
-pub async fn reconfigure(shared: &Arc<Shared>, call: Call, _: pb::Empty) -> Result<pb::Empty, Status> {
-    shared.engine.query(call.asks(RequireAdministrator)).await?;
-    shared.reload().await.map(|()| pb::Empty {})
-}
-
-impl Shared {
-    /// The whole file is checked first, and on an error nothing changes.
-    pub async fn reload(&self) -> Result<(), Status> {
-        let path = self.config_path.clone();
-        let loaded = off_thread(move || Ok(muster_conf::load(&path)))
-            .await?
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let old = &self.initial;
-        let new = &loaded.config;
-        let fixed = [
-            ("port", old.port == new.port),
-            ("listen", old.listen == new.listen),
-            ("key_file", old.key_file == new.key_file),
-            ("state_dir", old.state_dir == new.state_dir),
-            ("run_dir", old.run_dir == new.run_dir),
-            ("web", old.web == new.web),
-        ];
-        if let Some((key, _)) = fixed.iter().find(|(_, is_same)| !is_same) {
-            return Err(Status::failed_precondition(format!(
-                "a change to {key} takes a restart of the controller; nothing was reloaded"
-            )));
-        }
-        for warning in &loaded.warnings {
-            tracing::warn!("{warning}");
-        }
-        self.engine.command(Configure { config: Arc::new(loaded.config), text: loaded.text }).await
-    }
-}
-
 pub async fn backup(shared: &Arc<Shared>, mut call: Call, _: pb::Empty) -> Result<Streamed<pb::Chunk>, Status> {
     let now = shared.engine.query(call.asks(RequireAdministrator)).await?;
-    let path = shared.store_path.clone();
     call.begin_listing().await;
-    let mut copy = tokio::fs::File::from_std(off_thread(move || muster_store::back_up(&path, now)).await?);
+    stream_backup(shared.store_path.clone(), now, call).await
+}
+
+/// The store has all that happened until `taken`. `held` is kept until the caller has the last piece.
+pub async fn stream_backup(
+    store: PathBuf,
+    taken: Timestamp,
+    held: impl Send + 'static,
+) -> Result<Streamed<pb::Chunk>, Status> {
+    let mut copy = tokio::fs::File::from_std(off_thread(move || muster_store::back_up(&store, taken)).await?);
     Ok(stream(|outlet| async move {
-        let _held = call;
+        let _held = held;
         loop {
             let mut data = Vec::with_capacity(CHUNK_BYTES);
             if copy.read_buf(&mut data).await? == 0 {

@@ -27,10 +27,14 @@ impl Agents for Services {
             peer_node(&request).ok_or_else(|| Status::unauthenticated("only a node's certificate opens this"))?;
         let certificate = certificates::certificate(&shown)?;
         let (orders, outgoing) = mpsc::channel(MAX_UNSENT_ORDERS);
-        let address = |address: std::net::SocketAddr| address.ip().to_canonical();
         let still_linked = orders.downgrade();
+        let head = self.0.head;
+        let address = |address: std::net::SocketAddr| head.name_loopback(address.ip().to_canonical());
+        let remote = request.remote_addr().map(address);
+        let local = request.local_addr().map(address);
+        let is_on_own_host = remote.is_none_or(|remote| remote.is_loopback() || local == Some(remote));
         let connection =
-            Connection { orders, remote: request.remote_addr().map(address), local: request.local_addr().map(address) };
+            Connection { orders, remote, local, is_on_head: is_on_own_host && head.own_address().is_none() };
         let attach = Attach { name: shown.name, certificate, connection };
         let engine = self.0.engine.clone();
         let wrap = move |link| (link, engine.tell_on_drop(Input::Detached(link)));

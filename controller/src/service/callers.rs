@@ -1,6 +1,6 @@
 //! Who is calling, and how much of the controller they may take up.
 //!
-//! On the Unix socket the kernel says who. On the TLS port only an agent's certificate counts, and the agent says
+//! On the Unix socket the kernel says who. On the TLS port an agent or a standby shows its certificate, and says
 //! what its own kernel told it. A launched node is believed only of the users who have a job on it.
 
 use std::collections::HashMap;
@@ -15,21 +15,27 @@ use muster_engine::Revocations;
 use muster_engine::requests::By;
 use muster_engine::requests::hosts::Vouch;
 use muster_model::{Gid, Uid};
-use muster_proto::tls::peer_node;
+use muster_proto::relay::{GID_HEADER, UID_HEADER};
+use muster_proto::tls::{Identity, peer_identity, peer_node};
 use muster_wire::{certificates, status};
 use nix::unistd;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Status};
 
+use super::Head;
 use super::allowance::Payer;
 use crate::runner::Handle;
+
+/// A standby that passes a call on gives its name, and the address at which other hosts reach it.
+pub const STANDBY_HEADER: &str = "muster-standby";
+pub const ADDRESS_HEADER: &str = "muster-address";
 
 const NAMES_LAST: Duration = Duration::from_secs(30);
 /// So many of one user's calls are served at a time, and others' calls get in between.
 const TURNS: usize = 16;
 /// So many more may wait for a turn, or for a job.
-const OPEN_CALLS: usize = 16_384;
+pub const OPEN_CALLS: usize = 16_384;
 /// So many listings of one user's may be under way; each holds a page or two.
 const LISTINGS: usize = 8;
 /// So many calls from launched nodes are checked at a time, since that takes the engine.
@@ -56,8 +62,27 @@ pub struct Callers {
 struct Claim {
     uid: Uid,
     gid: Gid,
-    /// A node's name and certificate. `None` is this host's kernel.
+    /// A node's name and certificate. `None` is the kernel of a controller's host.
     node: Option<(String, Certificate)>,
+    origin: Origin,
+}
+
+/// The way by which a call came.
+pub enum Origin {
+    OwnSocket,
+    Standby { name: String, address: Option<IpAddr> },
+    Agent(Option<IpAddr>),
+}
+
+impl Origin {
+    /// Of the caller's host. `None` is the host that has all controllers.
+    pub fn address(&self, head: Head) -> Option<IpAddr> {
+        match self {
+            Self::OwnSocket => head.own_address(),
+            Self::Standby { address, .. } => *address,
+            Self::Agent(address) => address.map(|address| head.name_loopback(address)),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -70,8 +95,7 @@ struct Quota {
 /// One call of one user.
 pub struct Call {
     pub caller: Arc<Caller>,
-    /// `None` is the controller's own.
-    pub host: Option<IpAddr>,
+    pub origin: Origin,
     quota: Quota,
     turn: Option<OwnedSemaphorePermit>,
     _open: OwnedSemaphorePermit,
@@ -97,16 +121,23 @@ fn claim_of<T>(request: &Request<T>) -> Result<Claim, Status> {
     let unknown = || Status::unauthenticated("commands must come through the daemon of their own host");
     if let Some(local) = request.extensions().get::<UdsConnectInfo>() {
         let peer = local.peer_cred.ok_or_else(unknown)?;
-        return Ok(Claim { uid: Uid(peer.uid()), gid: Gid(peer.gid()), node: None });
+        return Ok(Claim { uid: Uid(peer.uid()), gid: Gid(peer.gid()), node: None, origin: Origin::OwnSocket });
     }
-    let shown = peer_node(request).ok_or_else(unknown)?;
-    let certificate = certificates::certificate(&shown)?;
-    let number = |header: &str| request.metadata().get(header)?.to_str().ok()?.parse().ok();
-    Ok(Claim {
-        uid: Uid(number("muster-uid").ok_or_else(unknown)?),
-        gid: Gid(number("muster-gid").ok_or_else(unknown)?),
-        node: Some((shown.name, certificate)),
-    })
+    let header = |name: &str| request.metadata().get(name)?.to_str().ok();
+    let number = |name: &str| header(name)?.parse().ok();
+    let (node, origin) = match peer_node(request) {
+        Some(shown) => {
+            let address = request.remote_addr().map(|address| address.ip().to_canonical());
+            (Some((shown.name.clone(), certificates::certificate(&shown)?)), Origin::Agent(address))
+        }
+        None if peer_identity(request) == Some(Identity::Controller) => {
+            let name = header(STANDBY_HEADER).ok_or_else(unknown)?.into();
+            (None, Origin::Standby { name, address: header(ADDRESS_HEADER).and_then(|address| address.parse().ok()) })
+        }
+        None => return Err(unknown()),
+    };
+    let uid = Uid(number(UID_HEADER).ok_or_else(unknown)?);
+    Ok(Claim { uid, gid: Gid(number(GID_HEADER).ok_or_else(unknown)?), node, origin })
 }
 
 /// A user whom this host does not know goes by their number.
@@ -155,8 +186,7 @@ impl Callers {
     }
 
     pub async fn admit<T>(&self, request: Request<T>) -> Result<(Call, T), Status> {
-        let Claim { uid, gid, node } = claim_of(&request)?;
-        let host = request.remote_addr().map(|address| address.ip().to_canonical());
+        let Claim { uid, gid, node, origin } = claim_of(&request)?;
         let vouched = match node {
             Some((name, certificate)) => self.check_node(name, certificate, uid).await?,
             None => None,
@@ -187,7 +217,7 @@ impl Callers {
         if let Some(vouched) = vouched {
             caller = Arc::new(vouched.caller(&caller, is_own_group).map_err(status)?);
         }
-        Ok((Call { caller, host, quota, turn, _open: open }, request.into_inner()))
+        Ok((Call { caller, origin, quota, turn, _open: open }, request.into_inner()))
     }
 
     /// Whether this host may speak for this user. For a launched node, also how far.

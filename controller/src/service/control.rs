@@ -4,7 +4,7 @@ use muster_proto::pb::control_server::Control;
 use muster_proto::pb::*;
 use tonic::{Request, Response, Status};
 
-use super::{Services, Streamed, admin, jobs, listing, site, steps};
+use super::{Services, Streamed, admin, jobs, listing, reload, site, steps};
 
 macro_rules! calls {
     ($($name:ident($request:ty) -> $reply:ty = $module:ident;)*) => {
@@ -58,6 +58,8 @@ calls! {
     update_reservation(UpdateReservationRequest) -> Name = admin;
     update_license(UpdateLicenseRequest) -> Empty = admin;
     edit_accounts(EditAccountsRequest) -> Empty = admin;
-    reconfigure(Empty) -> Empty = admin;
     backup(Empty) -> Streamed<Chunk> = admin;
+
+    reconfigure(Empty) -> Empty = reload;
+    take_over(Name) -> Empty = reload;
 }

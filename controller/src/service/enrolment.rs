@@ -23,7 +23,7 @@ impl Enrolment for Services {
         let address = request.remote_addr().map(|address| address.ip().to_canonical());
         let request = request.into_inner();
         let now = Timestamp(UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64));
-        let grant = token::verify(&self.0.key, &request, now)?;
+        let grant = token::verify(&self.0.daemon.key, &request, now)?;
         let _turn = self.0.enrolment_turns.acquire().await;
 
         let keys = certificates::offered_keys(&request);
@@ -43,6 +43,6 @@ impl Enrolment for Services {
         if let (Certificate::Joined { .. }, Some(address)) = (&certificate, address) {
             tracing::info!("host {node} has enrolled from {address}");
         }
-        certificates::issue(&self.0.key, node, &certificate, &keys?).map(Response::new)
+        certificates::issue(&self.0.daemon.key, node, &certificate, &keys?).map(Response::new)
     }
 }

@@ -16,7 +16,7 @@ use muster_proto::pb;
 use muster_wire::{explain as explanations, jobs, request, status};
 use tonic::Status;
 
-use super::callers::Call;
+use super::callers::{Call, Origin};
 use super::{Shared, Streamed, read_filter, stream};
 
 /// Half of the time for which every job stays in memory after its submission.
@@ -78,7 +78,8 @@ pub async fn watch_job(
     request: pb::WatchJobRequest,
 ) -> Result<Streamed<pb::JobNews>, Status> {
     let id = JobId(request.job);
-    let watch = call.asks(WatchJob { job: id, attach: request.attach, is_local: call.host.is_none() });
+    let watch =
+        call.asks(WatchJob { job: id, attach: request.attach, is_local: matches!(call.origin, Origin::OwnSocket) });
     let engine = shared.engine.clone();
     let watching = shared.engine.query_and_wrap(watch, move |watching| {
         watching.map(|(watcher, news)| (engine.tell_on_drop(Input::Unwatched(watcher)), news))

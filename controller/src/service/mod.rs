@@ -9,65 +9,94 @@ mod enrolment;
 mod intake;
 mod jobs;
 mod listing;
+mod reload;
 mod site;
 mod steps;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use muster_conf::Config;
 use muster_engine::Revocations;
 use muster_proto::pb;
-use muster_proto::tls::ClusterKey;
 use muster_store::{self as store, History};
 use muster_wire::request::{self, Filter};
 use muster_wire::status;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio_stream::Stream;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+pub use self::admin::stream_backup;
 use self::allowance::Allowances;
 use self::callers::Callers;
+pub use self::callers::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER};
 pub use self::intake::Intake;
+use crate::configuration::Configuration;
+use crate::daemon::Daemon;
 use crate::runner::Handle;
 
+/// What the services have, for one term.
 pub struct Shared {
-    pub key: Arc<ClusterKey>,
+    /// The one in force.
+    pub configuration: watch::Sender<Configuration>,
+    daemon: Arc<Daemon>,
+    head: Head,
     engine: Handle,
     callers: Callers,
     allowances: Allowances,
     enrolment_turns: Semaphore,
-    config_path: PathBuf,
+    reloads: Mutex<()>,
     store_path: PathBuf,
-    /// The configuration at the start, for what a reload cannot change.
-    initial: Config,
+}
+
+/// What this controller's host is to the cluster.
+#[derive(Debug, Clone, Copy)]
+pub enum Head {
+    Only,
+    /// Other hosts reach it at this address, unless all controllers are on it.
+    OneOfSeveral(Option<IpAddr>),
+}
+
+impl Head {
+    /// With several controllers, "the controller's own host" must not be stored, since the next leader's is another.
+    fn own_address(self) -> Option<IpAddr> {
+        match self {
+            Self::Only => None,
+            Self::OneOfSeveral(address) => address,
+        }
+    }
+
+    fn name_loopback(self, address: IpAddr) -> IpAddr {
+        self.own_address().filter(|_| address.is_loopback()).unwrap_or(address)
+    }
 }
 
 /// Implements each of the gRPC services.
 #[derive(Clone)]
 pub struct Services(pub Arc<Shared>);
 
-type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+pub type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 impl Shared {
     pub fn new(
+        daemon: Arc<Daemon>,
         engine: Handle,
         revocations: Revocations,
-        key: Arc<ClusterKey>,
-        config_path: PathBuf,
-        config: &Config,
+        head: Head,
+        configuration: Configuration,
     ) -> Self {
         Self {
-            key,
+            configuration: watch::Sender::new(configuration),
+            head,
             callers: Callers::new(engine.clone(), revocations),
             engine,
             allowances: Allowances::default(),
             enrolment_turns: Semaphore::new(enrolment::TURNS),
-            config_path,
-            store_path: store::path_in(&config.state_dir),
-            initial: config.clone(),
+            reloads: Mutex::default(),
+            store_path: store::path_in(&daemon.initial.state_dir),
+            daemon,
         }
     }
 

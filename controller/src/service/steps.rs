@@ -43,7 +43,7 @@ pub async fn create_step(
 ) -> Result<pb::CreateStepReply, Status> {
     let create = CreateStep {
         parts: request.parts.iter().map(steps::request).collect::<Result<_, _>>().map_err(status)?,
-        launcher: steps::launcher(&request, call.host).map_err(status)?,
+        launcher: steps::launcher(&request, call.origin.address(shared.head)).map_err(status)?,
         is_immediate: request.immediate,
     };
     loop {

@@ -10,12 +10,17 @@ use crate::{Error, NOT_ENDED};
 pub(crate) const MARK_CONTENTS: &str =
     "UPDATE contents SET day = ?1 FROM jobs WHERE key = ?2 AND digest IN (shape, labels, script) AND day < ?1";
 
-/// All of it or none.
-pub(crate) fn apply(connection: &mut Connection, set: &WriteSet) -> Result<(), Error> {
+/// All of them or none.
+pub(crate) fn apply<'a>(
+    connection: &mut Connection,
+    sets: impl IntoIterator<Item = &'a WriteSet>,
+) -> Result<(), Error> {
     let transaction = connection.transaction()?;
-    let writer = Writer { connection: &transaction, today: day(set.at) };
-    for write in &set.writes {
-        writer.write(write)?;
+    for set in sets {
+        let writer = Writer { connection: &transaction, today: day(set.at) };
+        for write in &set.writes {
+            writer.write(write)?;
+        }
     }
     Ok(transaction.commit()?)
 }

@@ -5,6 +5,7 @@
 mod apply;
 mod backup;
 mod changes;
+mod documents;
 mod history;
 mod jobs;
 mod load;
@@ -12,26 +13,28 @@ mod local_disk;
 mod migrate;
 mod purge;
 pub mod receipts;
+mod replica;
+mod state_dir;
 mod stored;
 #[cfg(test)]
 mod tests;
 mod write_set;
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub use backup::{back_up, back_up_to, restore};
 use bytes::Bytes;
+pub use documents::Document;
 pub use history::{History, Progress, Query, StoredJob};
 pub use load::Loaded;
+pub use migrate::FORMAT;
 use muster_core::domain::Digest;
 use muster_model::RunKey;
 pub use purge::{Purge, PurgeOrder};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
+pub use state_dir::{Scratch, StateDir};
 pub use write_set::WriteSet;
 
-use self::migrate::FORMAT;
 use self::write_set::{ContentKey, RowKey};
 
 const FILE: &str = "muster.db";
@@ -62,8 +65,7 @@ impl From<serde_json::Error> for Error {
 
 pub struct Store {
     connection: Connection,
-    /// On the state folder. It is held for as long as the process lives.
-    _lock: Option<File>,
+    _state_dir: Option<StateDir>,
 }
 
 pub fn path_in(state_dir: &Path) -> PathBuf {
@@ -107,44 +109,9 @@ fn format_of(connection: &Connection) -> Result<Option<i32>, Error> {
     }
 }
 
-fn lock(state_dir: &Path) -> anyhow::Result<File> {
-    local_disk::require(state_dir)?;
-    let open = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
-        OpenOptions::new().create(true).append(true).mode(0o600).open(state_dir.join("lock"))
-    };
-    let file = open().map_err(|error| {
-        anyhow::anyhow!("cannot use {}: {error}; run as root, or set state_dir", state_dir.display())
-    })?;
-    // One that has just been killed may take a moment to let go.
-    for _ in 0..100 {
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
-            other => return Ok(other.map(|()| file)?),
-        }
-    }
-    anyhow::bail!("another controller is using {}; stop it first", state_dir.display())
-}
-
 impl Store {
     pub fn open(state_dir: &Path) -> anyhow::Result<Self> {
-        let lock = lock(state_dir)?;
-        let path = path_in(state_dir);
-        let open = || {
-            // SQLite gives its other files the same permissions.
-            OpenOptions::new().create(true).append(true).mode(0o600).open(&path)?;
-            // On a connection that cannot write, so that a file that is refused is left exactly as it is.
-            format_of(&open_read_only(&path)?)?;
-            let connection = Connection::open(&path)?;
-            connection.execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
-            )?;
-            let store = Self::on(connection)?;
-            File::open(state_dir)?.sync_all()?;
-            Ok(store)
-        };
-        let store = open().map_err(|error| unusable(state_dir, &error))?;
-        Ok(Self { _lock: Some(lock), ..store })
+        StateDir::lock(state_dir)?.open()
     }
 
     /// On any database, such as one in memory. An empty one gets the tables, and one of an older format is converted.
@@ -160,12 +127,17 @@ impl Store {
                 ))?;
             }
         }
-        Ok(Self { connection, _lock: None })
+        Ok(Self { connection, _state_dir: None })
     }
 
     /// When this returns, the writes will survive a power cut.
     pub fn apply(&mut self, write_set: &WriteSet) -> Result<(), Error> {
-        apply::apply(&mut self.connection, write_set)
+        apply::apply(&mut self.connection, [write_set])
+    }
+
+    /// In one transaction.
+    pub fn apply_all(&mut self, write_sets: &[WriteSet]) -> Result<(), Error> {
+        apply::apply(&mut self.connection, write_sets)
     }
 
     pub fn content(&self, digest: Digest) -> Result<Option<Bytes>, Error> {

@@ -13,6 +13,8 @@
 --   usage                                                  whose it is, as JSON
 --   token (one that is spent)                              its id
 --   counters, configured, restore, backup (when taken)     0
+--   configuration (the text of muster.toml)                0
+--   replica (a ReplicaState of replication.proto)          0
 CREATE TABLE records (
     kind TEXT NOT NULL,
     key NOT NULL,

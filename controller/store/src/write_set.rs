@@ -1,8 +1,12 @@
 //! All that one transaction writes, as plain data. Making it touches no database, and applying it needs no core.
+//!
+//! Controllers keep write sets in their logs, by the names of these variants and fields, so those are part of the format.
 
 use bytes::Bytes;
 use muster_model::{JobId, StepId, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
+
+use crate::Error;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WriteSet {
@@ -123,6 +127,7 @@ kinds! {
     Array = "array",
     Association = "association",
     Backup = "backup",
+    Configuration = "configuration",
     Configured = "configured",
     Control = "control",
     ControlProgress = "control progress",
@@ -133,6 +138,7 @@ kinds! {
     Node = "node",
     Partition = "partition",
     Qos = "qos",
+    Replica = "replica",
     Reservation = "reservation",
     Restore = "restore",
     Token = "token",
@@ -141,6 +147,22 @@ kinds! {
 }
 
 impl WriteSet {
+    pub fn new(at: Timestamp) -> Self {
+        Self { at, writes: Vec::new() }
+    }
+
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    pub fn encode(&self) -> Result<Bytes, Error> {
+        rmp_serde::to_vec_named(self).map(Bytes::from).map_err(|error| Error::Other(error.to_string()))
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        rmp_serde::from_slice(bytes).map_err(|error| Error::Unreadable(error.to_string()))
+    }
+
     /// Applying it shows whether writing works again, with some room to spare.
     pub fn probe(at: Timestamp) -> Self {
         Self { at, writes: vec![Write::Probe] }

@@ -29,12 +29,12 @@ async fn counts(site: &Site, credentials: &Credentials) -> bool {
 #[tokio::test]
 async fn enrolment_needs_a_live_token() {
     let site = Site::start().await;
-    let join = |key, expires| token::for_join(key, "127.0.0.1", site.port, Timestamp(expires));
+    let join = |key, expires| token::for_join(key, &["127.0.0.1".into()], site.port, Timestamp(expires));
     assert_eq!(join_afresh(&join(&site.key, i64::MAX), false, "new").await.unwrap().node, "new");
     for (token, cause) in [
         (join(&site.key, 0), "expired"),
         (join(&site.other_key, i64::MAX), "not the one that made this token"),
-        (token::for_launch(&site.key, "127.0.0.1", site.port, "n1", "1"), "refused"),
+        (token::for_launch(&site.key, &["127.0.0.1".into()], site.port, "n1", "1"), "refused"),
     ] {
         let error = join_afresh(&token, false, "newer").await.unwrap_err();
         assert!(error.contains(cause), "{error}");

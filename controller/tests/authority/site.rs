@@ -293,7 +293,7 @@ impl Site {
     }
 
     pub fn join_token(&self) -> String {
-        token::for_join(&self.key, "127.0.0.1", self.port, muster_model::Timestamp::NEVER)
+        token::for_join(&self.key, &["127.0.0.1".into()], self.port, muster_model::Timestamp::NEVER)
     }
 
     pub async fn join(&self, name: &str) -> Credentials {

@@ -66,7 +66,7 @@ pub fn address(state: &State, run: &Run, node: NodeId) -> String {
     let is_local = |node: NodeId| state.node(node).record.address.is_some_and(|address| address.is_loopback());
     match state.node(node).record.address {
         Some(_) if is_local(node) && !run.allocations.iter().all(|allocation| is_local(allocation.node)) => {
-            state.config.controller.clone()
+            state.config.controller[0].clone()
         }
         Some(address) => address.to_string(),
         None => state.node(node).name().to_string(),

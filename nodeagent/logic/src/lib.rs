@@ -5,6 +5,7 @@
 //! [`supervisor`] makes the decisions for one step.
 
 mod contact;
+mod leader;
 mod lease;
 mod node;
 mod run;
@@ -15,6 +16,7 @@ mod witness;
 
 use std::sync::Arc;
 
+pub use leader::Leaders;
 use muster_model::{RunKey, Span, StepId, Timestamp};
 use muster_proto::pb;
 pub use muster_proto::pb::run_entry::Entry;

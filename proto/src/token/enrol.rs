@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use prost::Message;
 use rcgen::KeyPair;
+use tokio::task::JoinSet;
 use tonic::Code;
+use tonic::transport::Channel;
 
 use super::saved::PendingKey;
 use super::{Enrolled, Error, PREFIX};
@@ -18,7 +20,7 @@ const MARK_BYTES: usize = 12;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Token {
-    host: String,
+    hosts: Vec<String>,
     port: u16,
     /// The cluster's root certificate, as PEM.
     authority: String,
@@ -43,7 +45,7 @@ impl Token {
         }
         let authority = PublicKey(token.authority.try_into().map_err(|_| Error::Malformed)?);
         Ok(Self {
-            host: token.host,
+            hosts: [vec![token.host], token.other_hosts].concat(),
             port: u16::try_from(token.port).map_err(|_| Error::Malformed)?,
             authority: tls::authority_from_public_key(&authority)?,
             claim: token.claim,
@@ -88,7 +90,7 @@ impl Token {
             certificate: reply.certificate,
             private_key: key.serialize_pem(),
         };
-        let enrolled = Enrolled { node: reply.node, host: self.host.clone(), port: self.port, credentials };
+        let enrolled = Enrolled { node: reply.node, hosts: self.hosts.clone(), port: self.port, credentials };
         enrolled.save(folder)?;
         pending.discard()?;
         Ok(enrolled)
@@ -109,24 +111,43 @@ impl Token {
         }
     }
 
+    /// Any controller will do, since a standby passes the request on. They are asked in the order in which they answer.
     async fn call(&self, request: pb::EnrolRequest) -> Result<pb::EnrolReply, Error> {
-        let address = format!("{}:{}", self.host.escape_debug(), self.port);
-        let failed = |error: &(dyn std::error::Error + 'static)| {
-            if tls::is_wrong_key(error) {
-                return Error::OtherCluster(address.clone());
-            }
-            Error::Unreachable { address: address.clone(), cause: tls::explain(error) }
-        };
-        let endpoint = tls::endpoint(&self.host, self.port, tls::anonymous(&self.authority))?.timeout(CALL_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(|error| failed(&error))?;
-        match pb::enrolment_client::EnrolmentClient::new(channel).enrol(request).await {
-            Ok(reply) => Ok(reply.into_inner()),
-            Err(status) => match status.code() {
-                Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument => {
-                    Err(Error::Refused(status.message().into()))
-                }
-                _ => Err(failed(&status)),
-            },
+        let mut dialling = JoinSet::new();
+        for host in &self.hosts {
+            let address = format!("{}:{}", host.escape_debug(), self.port);
+            let endpoint = tls::endpoint(host, self.port, tls::anonymous(&self.authority))?.timeout(CALL_TIMEOUT);
+            dialling.spawn(async move { (endpoint.connect().await, address) });
         }
+        let mut outcome = Err(Error::Malformed);
+        while let Some(Ok((dialled, address))) = dialling.join_next().await {
+            outcome = match dialled {
+                Ok(channel) => ask(channel, address, request.clone()).await,
+                Err(error) => Err(failed(address, &error)),
+            };
+            if matches!(outcome, Ok(_) | Err(Error::Refused(_))) {
+                break;
+            }
+        }
+        outcome
     }
+}
+
+async fn ask(channel: Channel, address: String, request: pb::EnrolRequest) -> Result<pb::EnrolReply, Error> {
+    match pb::enrolment_client::EnrolmentClient::new(channel).enrol(request).await {
+        Ok(reply) => Ok(reply.into_inner()),
+        Err(status) => match status.code() {
+            Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument => {
+                Err(Error::Refused(status.message().into()))
+            }
+            _ => Err(failed(address, &status)),
+        },
+    }
+}
+
+fn failed(address: String, error: &(dyn std::error::Error + 'static)) -> Error {
+    if tls::is_wrong_key(error) {
+        return Error::OtherCluster(address);
+    }
+    Error::Unreachable { address, cause: tls::explain(error) }
 }

@@ -1,6 +1,6 @@
 //! Join tokens: how a host comes to have credentials without ever seeing the cluster's key.
 //!
-//! A token says where the controller is, pins its identity, and holds a claim that only a holder of the key can
+//! A token says where the controllers are, pins their identity, and holds a claim that only a holder of the key can
 //! have made. The host makes a key pair, and the controller certifies it for one name. This file is the controller's
 //! side.
 
@@ -35,20 +35,21 @@ pub enum Grant {
 }
 
 /// A token for one node of one launch. It is the same each time, as a launch that is repeated must be.
-pub fn for_launch(key: &ClusterKey, host: &str, port: u16, node: &str, launch: &str) -> String {
-    mint(key, host, port, &pb::JoinClaim { node: node.into(), launch: launch.into(), ..Default::default() })
+pub fn for_launch(key: &ClusterKey, hosts: &[String], port: u16, node: &str, launch: &str) -> String {
+    mint(key, hosts, port, &pb::JoinClaim { node: node.into(), launch: launch.into(), ..Default::default() })
 }
 
 /// A token with which hosts can enrol until it expires or is spent.
-pub fn for_join(key: &ClusterKey, host: &str, port: u16, expires: Timestamp) -> String {
+pub fn for_join(key: &ClusterKey, hosts: &[String], port: u16, expires: Timestamp) -> String {
     let nonce = crate::client::idempotency_key();
-    mint(key, host, port, &pb::JoinClaim { expires: expires.secs(), nonce, ..Default::default() })
+    mint(key, hosts, port, &pb::JoinClaim { expires: expires.secs(), nonce, ..Default::default() })
 }
 
-fn mint(key: &ClusterKey, host: &str, port: u16, claim: &pb::JoinClaim) -> String {
+fn mint(key: &ClusterKey, hosts: &[String], port: u16, claim: &pb::JoinClaim) -> String {
     let claim = claim.encode_to_vec();
     let token = pb::JoinToken {
-        host: host.into(),
+        host: hosts.first().cloned().unwrap_or_default(),
+        other_hosts: hosts.iter().skip(1).cloned().collect(),
         port: port.into(),
         // Any 32 bytes are an Ed25519 seed, so there is always a key.
         authority: key.authority_key().map(|key| key.public_key_raw().to_vec()).unwrap_or_default(),

@@ -16,8 +16,8 @@ use crate::tls::{self, Credentials};
 #[derive(Debug, Clone)]
 pub struct Enrolled {
     pub node: String,
-    /// The controller's host and port.
-    pub host: String,
+    /// The controllers' hosts, and their port.
+    pub hosts: Vec<String>,
     pub port: u16,
     pub credentials: Credentials,
 }
@@ -27,9 +27,12 @@ impl Enrolled {
     pub const FILE: &str = "enrolment";
 
     pub(super) fn save(&self, folder: &Path) -> Result<(), Error> {
-        let Self { node, host, port, credentials } = self.clone();
+        let Self { node, hosts, port, credentials } = self.clone();
+        let host = hosts.first().cloned().unwrap_or_default();
+        let other_hosts = hosts.into_iter().skip(1).collect();
         let Credentials { authority, certificate, private_key } = credentials;
-        let saved = pb::SavedEnrolment { node, host, port: port.into(), authority, certificate, private_key };
+        let saved =
+            pb::SavedEnrolment { node, host, other_hosts, port: port.into(), authority, certificate, private_key };
         replace(&folder.join(Self::FILE), &saved.encode_to_vec())
     }
 
@@ -40,8 +43,9 @@ impl Enrolled {
         let Some((port, saved)) = saved.and_then(|saved| Some((u16::try_from(saved.port).ok()?, saved))) else {
             return Err(Error::File { path, cause: io::Error::other("the file is damaged; run `muster join` again") });
         };
-        let pb::SavedEnrolment { node, host, authority, certificate, private_key, .. } = saved;
-        Ok(Some(Self { node, host, port, credentials: Credentials { authority, certificate, private_key } }))
+        let pb::SavedEnrolment { node, host, other_hosts, authority, certificate, private_key, .. } = saved;
+        let hosts = [vec![host], other_hosts].concat();
+        Ok(Some(Self { node, hosts, port, credentials: Credentials { authority, certificate, private_key } }))
     }
 }
 

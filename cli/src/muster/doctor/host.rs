@@ -41,7 +41,7 @@ pub fn setup(name: &str, findings: &mut Findings) -> Setup {
         match Enrolled::load(&folder) {
             Ok(Some(own)) => {
                 return Setup {
-                    controller: Some((own.host, own.port)),
+                    controller: Some((own.hosts[0].clone(), own.port)),
                     credentials: Some(own.credentials),
                     has_key: false,
                 };
@@ -69,7 +69,7 @@ pub fn setup(name: &str, findings: &mut Findings) -> Setup {
         let made = ClusterKey::load(&file).and_then(|key| key.credentials(&Identity::Controller));
         made.inspect_err(|error| findings.problem(name, error.to_string(), "then restart this host's daemons")).ok()
     });
-    Setup { controller: Some((config.controller, config.port)), has_key: credentials.is_some(), credentials }
+    Setup { controller: Some((config.controller[0].clone(), config.port)), has_key: credentials.is_some(), credentials }
 }
 
 pub async fn examine(name: &str, setup: &Setup, findings: &mut Findings) -> Option<Overview> {

@@ -41,7 +41,7 @@ pub fn wanted(options: &Options) -> anyhow::Result<Config> {
 pub fn localise(config: &mut Config, place: &Place) -> anyhow::Result<()> {
     let port = free_port()?;
     let web_port = free_port()?;
-    config.controller = Ipv4Addr::LOCALHOST.to_string();
+    config.controller = Ipv4Addr::LOCALHOST.to_string().as_str().into();
     config.listen = Some(Ipv4Addr::LOCALHOST.into());
     config.port = port.local_addr()?.port();
     config.web = Some(Web { listen: web_port.local_addr()?, ..config.web.take().unwrap_or_default() });

@@ -7,6 +7,7 @@ use muster_core::verbs::{AccountEdit, Change, NodeUpdate, ReservationUpdate, Rig
 use muster_core::{Core, Refusal};
 use muster_model::Timestamp;
 use muster_proto::pb;
+use muster_store::Document;
 use muster_wire::{admin, status};
 use tonic::Status;
 
@@ -104,7 +105,8 @@ impl Command for Configure {
         }
         engine.setup.config = self.config;
         engine.setup.text = self.text;
-        engine.links.reconfigure(engine.core.state(), &engine.setup.text);
+        engine.unsaved_documents.push((Document::Configuration, engine.setup.text.clone().into()));
+        engine.links.reconfigure(engine.core.state(), &engine.setup);
         tracing::info!("the configuration was reloaded");
         Ok(())
     }

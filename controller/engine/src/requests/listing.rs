@@ -70,7 +70,7 @@ impl Query for Ping {
     fn answer(self, engine: &mut Engine) -> Result<pb::Pong, Status> {
         Ok(pb::Pong {
             cluster: engine.setup.config.cluster.clone(),
-            host: engine.setup.config.controller.clone(),
+            host: engine.setup.host.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             time_millis: engine.core.now().0,
             start_time: engine.started.secs(),

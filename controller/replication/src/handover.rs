@@ -1,0 +1,35 @@
+//! Passing the lead to another controller, without the wait for an election.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::Shared;
+
+/// For the engine's last turn, and then for the successor.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// To `wanted`, or else to the first that is ready. It returns when that one leads.
+pub(crate) async fn hand_over(shared: Arc<Shared>, wanted: Option<String>) -> Result<(), String> {
+    let _turn = shared.handovers.lock().await;
+    let view = shared.view.borrow().clone();
+    let Some(instance) = shared.instance().filter(|_| view.is_elected) else {
+        return Err("this controller does not lead".into());
+    };
+    let is_wanted = |(name, _): &(String, u64)| wanted.as_ref().is_none_or(|wanted| wanted == name);
+    let Some((name, id)) = view.successors().into_iter().find(is_wanted) else {
+        let who = wanted.map_or("no other controller is ready".into(), |name| format!("{name} is not ready"));
+        return Err(format!("{who} to lead; `muster controllers` shows why"));
+    };
+
+    tracing::info!("handing over to controller {name}");
+    shared.view.send_modify(|view| view.is_handing_over = true);
+    // An engine that hangs on its disk is left behind, and its commit fails.
+    let _serving = timeout(PATIENCE, shared.serving.lock()).await;
+    let _ = instance.raft.trigger().transfer_leader(id).await;
+    let mut leadership = shared.leadership.subscribe();
+    let has_moved = timeout(PATIENCE, leadership.wait_for(|now| now.leader == name)).await.is_ok();
+    shared.view.send_modify(|view| view.is_handing_over = false);
+    if has_moved { Ok(()) } else { Err(format!("{name} has not taken over; `muster controllers` shows who leads")) }
+}

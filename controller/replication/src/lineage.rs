@@ -1,0 +1,127 @@
+//! Taking a store from running alone to being replicated, and back. These work on the files, while openraft is stopped.
+//!
+//! A replicated cluster always begins as one controller, its *founder*, with a log whose start is purged. The others are
+//! therefore sent its store, and never replay a membership in which they were not yet members.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::UNIX_EPOCH;
+
+use muster_model::Timestamp;
+use muster_proto::pb;
+use muster_store::{Document, StateDir, Store, WriteSet};
+use prost::Message;
+
+use crate::raft::{self, LogFile, replica_state};
+
+/// `muster init` leaves this file, so that a new cluster's first controller serves before the others have joined.
+const FIRST_CONTROLLER: &str = "first-controller";
+const BATCH_BYTES: usize = 16 << 20;
+
+pub enum Stored {
+    Nothing,
+    /// With the lineage that it has if it was once replicated.
+    Alone(Option<pb::Lineage>),
+    Replicated,
+}
+
+fn now() -> Timestamp {
+    Timestamp(UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
+}
+
+/// Removes a log that is of no use with this store.
+pub fn examine(state_dir: &StateDir, store: &Store) -> anyhow::Result<Stored> {
+    let state = replica_state(store)?;
+    if state.applied.is_some() {
+        return Ok(Stored::Replicated);
+    }
+    LogFile::remove(state_dir.path())?;
+    let is_new = store.is_empty()? && !state_dir.path().join(FIRST_CONTROLLER).exists();
+    Ok(if is_new { Stored::Nothing } else { Stored::Alone(state.lineage) })
+}
+
+/// Makes this controller the only member. `text` becomes the cluster's configuration.
+pub fn found(state_dir: &StateDir, name: &str, text: &str, is_forming: bool) -> anyhow::Result<()> {
+    let mut store = state_dir.open()?;
+    let earlier = replica_state(&store)?.lineage;
+    LogFile::remove(state_dir.path())?;
+    let mut log = LogFile::open(state_dir.path(), name)?;
+    let head = log.head()?;
+    let id = head.id;
+    let first = Some(pb::LogId { term: 1, index: 1 });
+    log.put_head(&pb::LogHead {
+        vote: Some(pb::Vote { term: 1, candidate: id, is_granted: false }),
+        purged: first,
+        ..head
+    })?;
+
+    let origin = earlier.map_or_else(muster_proto::client::idempotency_key, |earlier| earlier.origin);
+    let generation = earlier.map_or(1, |earlier| earlier.generation + 1);
+    let state = pb::ReplicaState {
+        lineage: Some(pb::Lineage { origin, generation, founder: id }),
+        applied: first,
+        membership: Some(pb::Membership {
+            members: vec![pb::Member { id, name: name.into() }],
+            voters: vec![pb::Voters { ids: vec![id] }],
+        }),
+        membership_entry: first,
+        last_change_millis: now().0,
+        is_forming,
+    };
+    let mut write_set = WriteSet::new(now());
+    write_set.put(&Document::Configuration, text.to_owned().into());
+    write_set.put(&Document::Replica, state.encode_to_vec().into());
+    store.apply(&write_set)?;
+    let _ = fs::remove_file(state_dir.path().join(FIRST_CONTROLLER));
+    Ok(())
+}
+
+/// Makes the store one that runs alone, with all that the log has, since any entry there may have been acknowledged.
+/// One that `may_be_behind` is then treated as a backup. Returns its configuration.
+pub fn leave(state_dir: &StateDir, may_be_behind: bool) -> anyhow::Result<String> {
+    let mut store = state_dir.open()?;
+    let mut state = replica_state(&store)?;
+    let mut log = LogFile::open(state_dir.path(), "")?;
+    loop {
+        let entries = log.read(state.applied.unwrap_or_default().index + 1..u64::MAX, BATCH_BYTES)?;
+        if entries.is_empty() {
+            break;
+        }
+        raft::apply(&mut store, &mut state, &entries)?;
+    }
+    let earlier = state.lineage.unwrap_or_default();
+    let lineage = pb::Lineage { generation: earlier.generation + 1, founder: log.head()?.id, ..earlier };
+    let mut write_set = WriteSet::new(now());
+    write_set.put(
+        &Document::Replica,
+        pb::ReplicaState { lineage: Some(lineage), ..Default::default() }.encode_to_vec().into(),
+    );
+    if may_be_behind && !state.is_forming {
+        write_set.mark_as_backup(Timestamp(state.last_change_millis));
+    }
+    store.apply(&write_set)?;
+    drop(log);
+    LogFile::remove(state_dir.path())?;
+    Ok(store.configuration()?.unwrap_or_default())
+}
+
+/// The cluster has gone on without this store. It is kept, since it may have jobs that the cluster has lost.
+pub fn set_aside(state_dir: &StateDir) -> anyhow::Result<()> {
+    let store = muster_store::path_in(state_dir.path());
+    let copy = state_dir.path().join(format!("superseded-{}.backup", now().secs()));
+    let mut backup = muster_store::back_up(&store, now())?;
+    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
+    std::io::copy(&mut backup, &mut file)?;
+    file.sync_all()?;
+    // The main file goes first: without its write-ahead log it would be an earlier store that looks whole.
+    for extension in ["db", "db-wal", "db-shm"] {
+        match fs::remove_file(store.with_extension(extension)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed?,
+        }
+    }
+    File::open(state_dir.path())?.sync_all()?;
+    tracing::warn!("the cluster has gone on without this store, which is now {}; catching up afresh", copy.display());
+    Ok(())
+}

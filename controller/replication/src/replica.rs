@@ -1,0 +1,335 @@
+//! The loop of a controller that is one of several. It runs openraft, keeps the [`View`] up to date, and stops openraft
+//! when the files must change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use muster_proto::pb;
+use muster_store::StateDir;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use crate::duties::Duties;
+use crate::lineage::{self, Stored};
+use crate::peers::{Answer, Peers};
+use crate::raft::{Instance, LEASE, LogFile, Metrics, membership_message};
+use crate::{Roster, Shared, View, own_file, view};
+
+const TICK: Duration = Duration::from_millis(50);
+/// For this long after the last word between a leader and a majority, it is taken to lead. No election comes sooner.
+const FRESH: Duration = LEASE.saturating_mul(2);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// Why the controller is no longer one of several.
+#[derive(Debug)]
+pub enum Outcome {
+    /// The configuration, which is this text, names only this one.
+    Alone(String),
+    Removed,
+}
+
+/// Why a run of openraft has ended.
+enum Next {
+    Form,
+    SetAside,
+    Leave,
+    GoOnAlone,
+    Removed,
+    Failed(String),
+    Again,
+}
+
+pub struct Replica {
+    shared: Arc<Shared>,
+    name: String,
+    /// That of the file at the start, which counts while the store is empty.
+    first_roster: Roster,
+    first_text: String,
+    /// The list in which `name` was last looked for.
+    named_in: Vec<String>,
+    peers: Peers,
+    file_digest: watch::Receiver<Vec<u8>>,
+}
+
+/// The reason, if one of the controllers has a store that this one's must not be set against.
+pub fn rival(own: Option<pb::Lineage>, answers: &BTreeMap<String, Answer>) -> Result<(), String> {
+    for (name, status) in answers.iter().filter_map(|(name, answer)| Some((name, answer.as_ref().ok()?))) {
+        let is_superseded = own.zip(status.lineage).is_some_and(|(own, theirs)| own.supersedes(&theirs));
+        if status.has_data && !is_superseded {
+            return Err(format!(
+                "controller {name} and this one have stores with different histories. Stop the one whose store is not \
+                 wanted, move its state_dir aside, and start it again: it then catches up"
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Replica {
+    pub async fn new(shared: Arc<Shared>, roster: Roster, text: String) -> anyhow::Result<Self> {
+        let stored = on_files(&shared, |state_dir| lineage::examine(state_dir, &state_dir.open()?)).await?;
+        let found = shared.own_name(&roster).await;
+        let name = match (found, &stored) {
+            (Ok(name), Stored::Nothing | Stored::Alone(_)) => name,
+            (Err(problem), Stored::Nothing | Stored::Alone(_)) => anyhow::bail!(problem),
+            // Its file may be out of date, or DNS away.
+            (found, Stored::Replicated) => {
+                let kept = on_files(&shared, |state_dir| Ok(LogFile::open(state_dir.path(), "")?.head()?.name)).await;
+                kept.ok().filter(|name| !name.is_empty()).map_or(found, Ok).map_err(anyhow::Error::msg)?
+            }
+        };
+        if let Stored::Alone(lineage) = stored {
+            let answers = shared.dialler.ask_all(roster.controllers.iter().filter(|other| **other != name)).await;
+            rival(lineage, &answers).map_err(anyhow::Error::msg)?;
+            let (own, text) = (name.clone(), text.clone());
+            on_files(&shared, move |state_dir| lineage::found(state_dir, &own, &text, false)).await?;
+            tracing::info!(
+                "this controller has the cluster's store, and goes on alone until the others have caught up"
+            );
+        }
+        Ok(Self {
+            name,
+            named_in: Vec::new(),
+            first_roster: roster,
+            first_text: text,
+            peers: Peers::new(shared.dialler.clone()),
+            file_digest: own_file::follow(shared.config_path.clone())?,
+            shared,
+        })
+    }
+
+    pub async fn run(mut self) -> Outcome {
+        loop {
+            let next = self.run_instance().await.unwrap_or_else(|error| Next::Failed(format!("{error:#}")));
+            match self.change_files(next).await {
+                Ok(Some(outcome)) => return outcome,
+                Ok(None) => {}
+                Err(error) => self.rest(&format!("{error:#}")).await,
+            }
+        }
+    }
+
+    async fn change_files(&mut self, next: Next) -> anyhow::Result<Option<Outcome>> {
+        let name = self.name.clone();
+        let shared = &self.shared;
+        match next {
+            Next::Again => {}
+            Next::Failed(problem) => anyhow::bail!(problem),
+            Next::Removed => return Ok(Some(Outcome::Removed)),
+            Next::Leave => {
+                let text = on_files(shared, |state_dir| lineage::leave(state_dir, false)).await?;
+                return Ok(Some(Outcome::Alone(text)));
+            }
+            Next::SetAside => on_files(shared, lineage::set_aside).await?,
+            Next::Form => {
+                let text = self.first_text.clone();
+                on_files(shared, move |state_dir| lineage::found(state_dir, &name, &text, true)).await?;
+                tracing::info!("all controllers are empty, so this one forms a new cluster");
+            }
+            Next::GoOnAlone => {
+                let go_on = move |state_dir: &StateDir| {
+                    lineage::found(state_dir, &name, &lineage::leave(state_dir, true)?, false)
+                };
+                on_files(shared, go_on).await?;
+                tracing::warn!("going on alone, from this controller's store");
+            }
+        }
+        Ok(None)
+    }
+
+    /// A controller whose disk fails still passes its host's commands on to the leader.
+    async fn rest(&mut self, problem: &str) {
+        self.shared.report_problem(problem);
+        let until = Instant::now() + PAUSE_AFTER_FAILURE;
+        while Instant::now() < until {
+            self.publish_without_instance();
+            sleep(TICK).await;
+        }
+    }
+
+    fn publish_without_instance(&mut self) {
+        let last = self.shared.view.borrow().clone();
+        // Until its store has been read, it must not be taken for empty.
+        let (own, roster) = if last.own.id == 0 {
+            (
+                pb::ReplicaStatus { has_data: true, ..view::status(&self.name, &self.first_roster) },
+                self.first_roster.clone(),
+            )
+        } else {
+            (last.own, last.roster)
+        };
+        let own = pb::ReplicaStatus { leads: false, lags: Vec::new(), problem: self.shared.problem(), ..own };
+        self.poll_peers(&own, &roster);
+        self.shared.publish(View { own, roster, others: self.peers.answers(), ..View::default() });
+    }
+
+    fn poll_peers(&mut self, own: &pb::ReplicaStatus, roster: &Roster) {
+        let members = own.membership.iter().flat_map(|all| &all.members).map(|member| &member.name);
+        let mut names: BTreeSet<String> = members.chain(&roster.controllers).cloned().collect();
+        // A store that is far behind may name only controllers that have been replaced.
+        if self.shared.leadership.borrow().leader.is_empty() || !names.contains(&self.shared.leadership.borrow().leader)
+        {
+            names.extend(self.first_roster.controllers.iter().cloned());
+        }
+        names.remove(&self.name);
+        self.peers.poll_only(names);
+    }
+
+    async fn run_instance(&mut self) -> anyhow::Result<Next> {
+        let name = self.name.clone();
+        let log = on_files(&self.shared, move |state_dir| {
+            let stored = lineage::examine(state_dir, &state_dir.open()?)?;
+            anyhow::ensure!(
+                !matches!(stored, Stored::Alone(_)),
+                "the store is no longer replicated; restart musterctld"
+            );
+            Ok(LogFile::open(state_dir.path(), &name)?)
+        })
+        .await?;
+        let instance = Arc::new(Instance::start(&self.shared.state_dir, log, self.shared.dialler.clone()).await?);
+        self.shared.instance.send_replace(Some(instance.clone()));
+        let next = self.follow(&instance).await;
+
+        self.shared.instance.send_replace(None);
+        if matches!(next, Next::Leave) {
+            self.shared.view.send_modify(|view| view.is_handing_over = true);
+        } else {
+            self.publish_without_instance();
+        }
+        let _serving = self.shared.serving.clone().lock_owned().await;
+        instance.stop().await;
+        self.shared.view.send_modify(|view| {
+            view.is_handing_over = false;
+            view.own.leads = false;
+        });
+        Ok(next)
+    }
+
+    async fn follow(&mut self, instance: &Arc<Instance>) -> Next {
+        let mut duties = Duties::new(self.shared.clone(), instance.clone());
+        let mut changes = instance.raft.server_metrics();
+        let mut has_asked_all = false;
+        loop {
+            let metrics = instance.raft.metrics().borrow_watched().clone();
+            if let Err(error) = &metrics.running_state {
+                return Next::Failed(root_cause(&error.to_string()));
+            }
+            let roster = instance.machine.roster().unwrap_or_else(|| self.first_roster.clone());
+            if self.rename(&roster).await {
+                return Next::Again;
+            }
+            let mut view = self.view(instance, &metrics, roster);
+            // It does not serve before it has looked for a store that supersedes its own.
+            has_asked_all |= self.peers.have_all_been_asked() || view.membership().members.len() == 1;
+            let next = self.next(&view);
+            view.own.leads &= has_asked_all && (next.is_none() || matches!(next, Some(Next::Leave)));
+            self.shared.publish(view.clone());
+            if let Some(next) = next {
+                return next;
+            }
+            duties
+                .attend(&view, view.is_elected || is_following(&metrics) || metrics.state == ServerState::Leader)
+                .await;
+            tokio::select! {
+                () = sleep(TICK) => {}
+                Ok(()) = changes.changed() => {}
+                () = self.shared.go_on_alone.notified() => return Next::GoOnAlone,
+            }
+        }
+    }
+
+    /// The configuration may have come to call this host by another name.
+    async fn rename(&mut self, roster: &Roster) -> bool {
+        if roster.has(&self.name) || self.named_in == roster.controllers {
+            return false;
+        }
+        self.named_in.clone_from(&roster.controllers);
+        let Ok(name) = self.shared.own_name(roster).await else { return false };
+        self.name = name;
+        true
+    }
+
+    fn view(&mut self, instance: &Instance, metrics: &Metrics, roster: Roster) -> View {
+        let state = instance.machine.state();
+        let membership = metrics.membership_config.membership();
+        let is_only_voter = membership.voter_ids().eq([instance.id]);
+        let is_confirmed =
+            is_only_voter || metrics.last_quorum_acked.is_some_and(|at| at.into_inner().elapsed() < FRESH);
+        let is_elected = metrics.state == ServerState::Leader && is_confirmed;
+        let may_serve = |name: &str| !roster.never_leads(name) && !state.is_forming;
+        let leader = metrics.current_leader.and_then(|id| membership.get_node(&id)).filter(|_| is_following(metrics));
+        let last_entry = instance.log.last();
+        let lag = |(&id, matched): (&u64, &Option<crate::raft::LogId>)| pb::Lag {
+            id,
+            commits: last_entry.unwrap_or_default().index.saturating_sub(matched.map_or(0, |matched| matched.index)),
+        };
+        let own = pb::ReplicaStatus {
+            id: instance.id,
+            lineage: instance.lineage.get().copied(),
+            has_data: state.applied.is_some(),
+            file_digest: self.file_digest.borrow().clone(),
+            problem: self.shared.problem(),
+            term: metrics.current_term,
+            leads: is_elected && may_serve(&self.name),
+            last_entry,
+            membership: Some(membership_message(membership)),
+            lags: metrics.replication.iter().flatten().filter(|(id, _)| **id != instance.id).map(lag).collect(),
+            ..view::status(&self.name, &roster)
+        };
+        self.poll_peers(&own, &roster);
+        let followed = leader.map(|node| node.addr.clone()).filter(|name| may_serve(name));
+        View {
+            own,
+            followed,
+            others: self.peers.answers(),
+            is_forming: state.is_forming,
+            is_elected,
+            roster,
+            is_handing_over: false,
+        }
+    }
+
+    fn next(&self, view: &View) -> Option<Next> {
+        if let Some(successor) = view.successor_of_store() {
+            return Some(if successor.controllers.contains(&self.name) { Next::SetAside } else { Next::Removed });
+        }
+        if view.may_form() {
+            return Some(Next::Form);
+        }
+        // The leader that first called this empty controller has been replaced by one with another history.
+        let is_other_leader =
+            |other: &pb::ReplicaStatus| other.leads && other.id != 0 && other.lineage != view.own.lineage;
+        if !view.own.has_data
+            && view.own.lineage.is_some()
+            && view.followed.is_none()
+            && view.answering().any(|(_, other)| is_other_leader(other))
+        {
+            return Some(Next::Again);
+        }
+        let members = self.shared.instance()?.machine.state().membership?.members;
+        let is_last_member = members.iter().map(|member| member.id).eq([view.own.id]);
+        (view.is_elected && is_last_member && view.roster.controllers == [self.name.clone()]).then_some(Next::Leave)
+    }
+}
+
+fn is_following(metrics: &Metrics) -> bool {
+    metrics.last_leader_contact.is_some_and(|at| at.into_inner().elapsed() < FRESH)
+}
+
+/// openraft puts what it was doing before the error that it got.
+fn root_cause(error: &str) -> String {
+    error.rsplit_once("Error: ").map_or(error, |(_, cause)| cause).into()
+}
+
+async fn on_files<T: Send + 'static>(
+    shared: &Shared,
+    work: impl FnOnce(&StateDir) -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let state_dir = shared.state_dir.clone();
+    spawn_blocking(move || work(&state_dir)).await.context("the controller is stopping")?
+}

@@ -1,0 +1,89 @@
+//! The controllers that a configuration names, and which of them this host is.
+
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
+
+use muster_conf::Config;
+use muster_store::Store;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Roster {
+    pub controllers: Vec<String>,
+    pub never_lead: Vec<String>,
+    /// Of the whole configuration, without the keys that are each host's own. Comments and layout do not count.
+    pub digest: Vec<u8>,
+}
+
+impl Roster {
+    pub fn of(config: &Config) -> Self {
+        let shared = config.clone().with_host_keys_of(&Config::default());
+        let digest = muster_store::digest(muster_conf::to_toml(&shared).as_bytes());
+        Self {
+            controllers: config.controller.to_vec(),
+            never_lead: config.never_lead.clone(),
+            digest: digest.0.iter().flat_map(|word| word.to_be_bytes()).collect(),
+        }
+    }
+
+    pub fn stored(store: &Store) -> io::Result<Option<Self>> {
+        let Some(text) = store.configuration().map_err(io::Error::other)? else { return Ok(None) };
+        let loaded = muster_conf::parse(&text, "the cluster's configuration")
+            .map_err(|error| io::Error::other(format!("{error}; is this musterctld older than the leader?")))?;
+        Ok(Some(Self::of(&loaded.config)))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.controllers.iter().any(|controller| controller == name)
+    }
+
+    pub fn never_leads(&self, name: &str) -> bool {
+        self.never_lead.iter().any(|controller| controller == name)
+    }
+
+    pub fn leaders(&self) -> impl Iterator<Item = &String> {
+        self.controllers.iter().filter(|name| !self.never_leads(name))
+    }
+
+    /// It may wait for DNS.
+    pub fn own_name(&self, listen: Option<IpAddr>) -> Result<String, String> {
+        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
+        let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
+        let is_listened_at = |name: &str| listen.is_some_and(|listen| addresses(name).contains(&listen));
+        let is_host_name = |name: &str| name.eq_ignore_ascii_case(&host);
+        let is_short_host_name = |name: &str| name.parse::<IpAddr>().is_err() && short(name) == short(&host);
+        let is_own_address =
+            |name: &str| addresses(name).into_iter().any(|address| UdpSocket::bind((address, 0)).is_ok());
+        let tests: [&dyn Fn(&str) -> bool; 4] = [&is_listened_at, &is_host_name, &is_short_host_name, &is_own_address];
+        for test in tests {
+            if let [only] = self.controllers.iter().filter(|name| test(name)).collect::<Vec<_>>()[..] {
+                return Ok(only.clone());
+            }
+        }
+        Err(format!(
+            "this host, {host}, is not one of the controllers {}; in `controller`, name it by its host name or by one of \
+             its addresses",
+            self.controllers.join(", ")
+        ))
+    }
+
+    /// At which other hosts reach the controller `name`, which is this one. It may wait for DNS.
+    pub fn own_address(&self, name: &str) -> Option<IpAddr> {
+        // Debian gives a host's own name a loopback address. Connecting a UDP socket picks another, and sends nothing.
+        let source_towards = |target: IpAddr| {
+            let any: IpAddr = if target.is_ipv4() { [0; 4].into() } else { [0; 16].into() };
+            let socket = UdpSocket::bind((any, 0)).ok()?;
+            socket.connect((target, 1)).ok()?;
+            Some(socket.local_addr().ok()?.ip())
+        };
+        let others = self.controllers.iter().filter(|other| *other != name).flat_map(|other| addresses(other));
+        let is_reachable = |address: &IpAddr| match address {
+            IpAddr::V4(address) => !address.is_loopback(),
+            IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
+        };
+        addresses(name).into_iter().chain(others.filter_map(source_towards)).find(is_reachable)
+    }
+}
+
+fn addresses(name: &str) -> Vec<IpAddr> {
+    (name, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
+}

@@ -1,0 +1,233 @@
+//! All that one controller knows of itself and the others at one moment, and what follows from that.
+
+use std::collections::BTreeMap;
+
+use muster_proto::pb::{self, ControllerRole};
+use muster_store::FORMAT;
+
+use crate::Roster;
+use crate::membership::{Live, voters};
+use crate::peers::Answer;
+
+/// A follower that lacks no more commits than this has them in a moment.
+const CAUGHT_UP: u64 = 32;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct View {
+    pub own: pb::ReplicaStatus,
+    pub roster: Roster,
+    pub others: BTreeMap<String, Answer>,
+    /// The leader that this controller has just heard from.
+    pub followed: Option<String>,
+    pub is_forming: bool,
+    /// openraft has it as the leader, and a majority has just answered. That may be so of one that never leads.
+    pub is_elected: bool,
+    pub is_handing_over: bool,
+}
+
+impl View {
+    pub fn alone(name: &str, lineage: Option<pb::Lineage>) -> Self {
+        let roster = Roster { controllers: vec![name.into()], ..Roster::default() };
+        let own = pb::ReplicaStatus { lineage, has_data: true, leads: true, ..status(name, &roster) };
+        Self { own, roster, ..Self::default() }
+    }
+
+    pub fn membership(&self) -> pb::Membership {
+        self.own.membership.clone().unwrap_or_default()
+    }
+
+    pub fn answering(&self) -> impl Iterator<Item = (&String, &pb::ReplicaStatus)> {
+        self.others.iter().filter_map(|(name, answer)| Some((name, answer.as_ref().ok()?)))
+    }
+
+    /// Why a controller that answers cannot take part in this one's cluster.
+    fn misfit(&self, other: &pb::ReplicaStatus) -> Option<String> {
+        if other.id == 0 && other.lineage != self.own.lineage
+            || other.has_data && self.own.has_data && other.lineage != self.own.lineage
+        {
+            Some("its store has another history; stop it, move its state_dir aside, and start it again".into())
+        } else if other.format != self.own.format {
+            Some("its release has another format of the store; upgrade all controllers".into())
+        } else {
+            None
+        }
+    }
+
+    /// The latest leader that this controller or one of the others knows of, with its status.
+    fn leading(&self) -> Option<(&String, &pb::ReplicaStatus)> {
+        let others = self.answering().filter(|(_, other)| self.misfit(other).is_none());
+        let all = others.chain([(&self.own.name, &self.own)]);
+        all.filter(|(_, status)| status.leads && (status.term >= self.own.term || self.followed.is_none()))
+            .max_by_key(|(_, status)| status.term)
+    }
+
+    pub fn leadership(&self) -> pb::Leadership {
+        let followed = self.followed.as_ref().map(|name| (name, &self.own));
+        let leader =
+            self.leading().filter(|(_, status)| followed.is_none() || status.term > self.own.term).or(followed);
+        let status = leader.map_or(&self.own, |(_, status)| status);
+        pb::Leadership {
+            term: Some(pb::Term { lineage: status.lineage, number: status.term }),
+            leader: leader.map(|(name, _)| name.clone()).unwrap_or_default(),
+            is_sender: leader.is_some_and(|(name, _)| *name == self.own.name),
+            controllers: self.roster.controllers.clone(),
+        }
+    }
+
+    /// For the leader: the controllers that could be members, by name.
+    pub fn live(&self) -> BTreeMap<String, Live> {
+        let is_caught_up = |id: u64| self.own.lags.iter().any(|lag| lag.id == id && lag.commits <= CAUGHT_UP);
+        let well = self
+            .answering()
+            .filter(|(_, other)| other.id != 0 && self.misfit(other).is_none() && other.problem.is_empty());
+        let mut live: BTreeMap<String, Live> = well
+            .map(|(name, other)| {
+                (name.clone(), Live { id: other.id, is_caught_up: other.has_data && is_caught_up(other.id) })
+            })
+            .collect();
+        live.insert(self.own.name.clone(), Live { id: self.own.id, is_caught_up: true });
+        live
+    }
+
+    /// For the leader: those that could take over now, in the configuration's order.
+    pub fn successors(&self) -> Vec<(String, u64)> {
+        let live = self.live();
+        let voters = voters(&self.membership());
+        let others = self.roster.leaders().filter(|name| **name != self.own.name);
+        let ready = others.filter_map(|name| Some((name.clone(), *live.get(name)?)));
+        ready
+            .filter(|(_, live)| live.is_caught_up && voters.contains(&live.id))
+            .map(|(name, live)| (name, live.id))
+            .collect()
+    }
+
+    /// A new cluster is formed only when every controller is known to be empty, since one that is away may have the data.
+    pub fn may_form(&self) -> bool {
+        let is_empty = |name: &String| {
+            let status = self.others.get(name).and_then(|answer| answer.as_ref().ok());
+            status.is_some_and(|status| !status.has_data && status.controllers == self.roster.controllers)
+        };
+        let is_first = self.roster.leaders().next() == Some(&self.own.name);
+        is_first
+            && !self.own.has_data
+            && self.roster.controllers.iter().all(|name| *name == self.own.name || is_empty(name))
+    }
+
+    /// A controller that has gone on without this one's store, or has voted this one out.
+    pub fn successor_of_store(&self) -> Option<&pb::ReplicaStatus> {
+        let own = self.own.lineage.filter(|_| self.own.has_data)?;
+        self.answering().map(|(_, other)| other).find(|other| {
+            let is_member = other.membership.iter().flat_map(|all| &all.members).any(|member| member.id == self.own.id);
+            let is_voted_out =
+                other.leads && other.term >= self.own.term && !is_member && !other.controllers.contains(&self.own.name);
+            other.lineage.is_some_and(|theirs| theirs.supersedes(&own) || theirs == own && is_voted_out)
+        })
+    }
+
+    pub fn check_going_on_alone(&self) -> Result<(), String> {
+        let leader = self.leadership().leader;
+        if !leader.is_empty() {
+            return Err(format!("controller {leader} leads, so nothing has to be given up"));
+        }
+        if !self.own.has_data {
+            return Err("this controller's store is empty; run this on the one that has the data".into());
+        }
+        if self.roster.never_leads(&self.own.name) {
+            return Err(
+                "this controller is in `never_lead`; take `muster backup` here, and restore that on one that may lead"
+                    .into(),
+            );
+        }
+        let progress = |status: &pb::ReplicaStatus| status.last_entry.map(|last| (last.term, last.index));
+        let mut kin = self.answering().filter(|(_, other)| other.has_data && other.lineage == self.own.lineage);
+        match kin.find(|(_, other)| progress(other) > progress(&self.own)) {
+            Some((name, _)) => Err(format!("controller {name} has later changes than this one; run this there")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn list(&self) -> pb::ControllerList {
+        let leader = self.leadership().leader;
+        let informed = self.leading().map_or(&self.own, |(_, status)| status);
+        let members = informed.membership.iter().flat_map(|all| &all.members).map(|member| &member.name);
+        let mut names = self.roster.controllers.clone();
+        for name in members {
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
+        }
+        let controllers: Vec<_> = names.into_iter().map(|name| self.describe(name, &leader, informed)).collect();
+        let why_no_leader = if leader.is_empty() { self.why_no_leader(&controllers) } else { String::new() };
+        pb::ControllerList { controllers, seen_from: self.own.name.clone(), why_no_leader }
+    }
+
+    /// `informed` is the leader's status, or else the best that there is.
+    fn describe(&self, name: String, leader: &str, informed: &pb::ReplicaStatus) -> pb::ControllerInfo {
+        let mut info = pb::ControllerInfo { never_leads: self.roster.never_leads(&name), ..Default::default() };
+        let status = match self.others.get(&name) {
+            _ if name == self.own.name => &self.own,
+            Some(Ok(status)) => status,
+            _ if name == leader => return pb::ControllerInfo { name, role: ControllerRole::Leader.into(), ..info },
+            Some(Err(problem)) => return pb::ControllerInfo { name, problem: problem.clone(), ..info },
+            None => return pb::ControllerInfo { name, problem: "it has not been asked yet".into(), ..info },
+        };
+        let membership = informed.membership.as_ref().filter(|_| informed.has_data).or(status.membership.as_ref());
+        let has_vote = membership.is_some_and(|membership| voters(membership).contains(&status.id));
+        info.set_role(match has_vote {
+            _ if name == leader => ControllerRole::Leader,
+            true => ControllerRole::Standby,
+            false => ControllerRole::Joining,
+        });
+        let misfit = if name == self.own.name { None } else { self.misfit(status) };
+        let file_differs = !status.file_digest.is_empty() && status.file_digest != self.roster.digest;
+        pb::ControllerInfo {
+            name,
+            commits_behind: informed.lags.iter().find(|lag| lag.id == status.id).map_or(0, |lag| lag.commits),
+            file_differs,
+            problem: misfit.unwrap_or_else(|| status.problem.clone()),
+            version: status.version.clone(),
+            ..info
+        }
+    }
+
+    fn why_no_leader(&self, controllers: &[pb::ControllerInfo]) -> String {
+        let is_new = self.is_forming || !self.own.has_data && self.answering().all(|(_, other)| !other.has_data);
+        let trouble = |info: &pb::ControllerInfo| match info.role() {
+            ControllerRole::Down => Some(format!("{} is down ({})", info.name, info.problem)),
+            _ if !info.problem.is_empty() => Some(format!("{}: {}", info.name, info.problem)),
+            ControllerRole::Joining if !is_new => Some(format!("{} has no vote, as its store is new", info.name)),
+            _ if is_new
+                && self.others.get(&info.name).is_some_and(|answer| {
+                    answer.as_ref().is_ok_and(|other| other.controllers != self.roster.controllers)
+                }) =>
+            {
+                Some(format!("the file of {} has another `controller`", info.name))
+            }
+            _ => None,
+        };
+        let troubles: Vec<String> = controllers.iter().filter_map(trouble).collect();
+        let count = controllers.len();
+        let can_lead = |info: &pb::ControllerInfo| !info.never_leads && trouble(info).is_none();
+        let rule = if is_new && !troubles.is_empty() {
+            format!("an empty controller starts a new cluster only when all {count} answer and are empty")
+        } else if 2 * troubles.len() >= count {
+            format!("it takes a majority, {} of the {count}", count / 2 + 1)
+        } else if !controllers.iter().any(can_lead) {
+            "those that are well are all in `never_lead`".into()
+        } else {
+            return "the controllers are electing a leader".into();
+        };
+        format!("no controller leads, because {rule}: {}", troubles.join("; "))
+    }
+}
+
+/// Of a controller that has nothing more to say.
+pub fn status(name: &str, roster: &Roster) -> pb::ReplicaStatus {
+    pb::ReplicaStatus {
+        name: name.into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        format: FORMAT,
+        controllers: roster.controllers.clone(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,64 @@
+//! The `Controllers` service, which needs no engine.
+
+use std::pin::Pin;
+
+use hyper::http::Extensions;
+use muster_proto::pb::{self, controllers_server::Controllers};
+use muster_proto::tls::{Identity, peer_identity};
+use nix::unistd::geteuid;
+use tokio_stream::wrappers::WatchStream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::transport::server::UdsConnectInfo;
+use tonic::{Request, Response, Status};
+
+use super::Front;
+
+/// Without a leader there is no list of administrators to ask.
+pub fn require_own_administrator(extensions: &Extensions) -> Result<(), Status> {
+    let caller = extensions.get::<UdsConnectInfo>().and_then(|socket| socket.peer_cred);
+    if caller.is_some_and(|caller| [0, geteuid().as_raw()].contains(&caller.uid())) {
+        Ok(())
+    } else {
+        Err(Status::permission_denied("Access/permission denied: this is for root, on a controller's own host"))
+    }
+}
+
+fn require_member<T>(request: &Request<T>) -> Result<(), Status> {
+    if request.extensions().get::<UdsConnectInfo>().is_some() || peer_identity(request).is_some() {
+        Ok(())
+    } else {
+        Err(Status::unauthenticated("only a certificate of the cluster opens this"))
+    }
+}
+
+#[tonic::async_trait]
+impl Controllers for Front {
+    type WatchLeaderStream = Pin<Box<dyn Stream<Item = Result<pb::Leadership, Status>> + Send>>;
+
+    async fn list(&self, request: Request<pb::Empty>) -> Result<Response<pb::ControllerList>, Status> {
+        require_member(&request)?;
+        Ok(Response::new(self.daemon().replication.list()))
+    }
+
+    async fn watch_leader(&self, request: Request<pb::Empty>) -> Result<Response<Self::WatchLeaderStream>, Status> {
+        peer_identity(&request)
+            .ok_or_else(|| Status::unauthenticated("only a certificate of the cluster opens this"))?;
+        Ok(Response::new(Box::pin(WatchStream::new(self.daemon().replication.leadership()).map(Ok))))
+    }
+
+    async fn read_file(&self, request: Request<pb::Empty>) -> Result<Response<pb::ConfigurationFile>, Status> {
+        if peer_identity(&request) != Some(Identity::Controller) {
+            return Err(Status::unauthenticated("only a controller's certificate opens this"));
+        }
+        Ok(Response::new(pb::ConfigurationFile { text: self.daemon().read_own_file().await?.text }))
+    }
+
+    async fn go_on_alone(
+        &self,
+        request: Request<pb::GoOnAloneRequest>,
+    ) -> Result<Response<pb::GoOnAloneReply>, Status> {
+        require_own_administrator(request.extensions())?;
+        let going_on = self.daemon().replication.go_on_alone(request.get_ref().is_confirmed).await;
+        Ok(Response::new(pb::GoOnAloneReply { last_change_millis: going_on.map_err(Status::failed_precondition)?.0 }))
+    }
+}
