@@ -182,7 +182,7 @@ def needs(*programs):
     return unittest.skipIf(missing and os.geteuid() != 0, f"needs {', '.join(missing)}")
 
 
-def in_lab(options="", conf=""):
+def in_lab(options="", conf="", driver="muster"):
     """Runs the test again inside a lab of its own, and hands it a Shell on the login host."""
 
     def decorate(test):
@@ -199,7 +199,7 @@ def in_lab(options="", conf=""):
                     subprocess.run("tail -n 25 $LAB_DIR/log/*", shell=True, check=False)
             shell = self.shell()
             extra = shell.write("extra.conf", conf + "\n")
-            lab = [ROOT / "tests/lab/lab", *shlex.split(options), "--conf", extra, "muster"]
+            lab = [ROOT / "tests/lab/lab", *shlex.split(options), "--conf", extra, driver]
             done = subprocess.run([*lab, sys.executable, "-m", "unittest", self.id()], cwd=Path(__file__).parent,
                                   env={**shell.env, "MUSTER_BIN": str(BIN), "MUSTER_SOCKET": ""}, text=True,
                                   stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=10 * PATIENCE, check=False)
