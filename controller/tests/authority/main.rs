@@ -1,6 +1,7 @@
 //! Every RPC against every kind of caller, on a real controller.
 
 mod certificates;
+mod controllers;
 mod fields;
 mod site;
 
@@ -59,6 +60,7 @@ const CONTROL: &[(&str, Needs)] = &[
     ("UpdateReservation", Needs::Operator),
     ("UpdateLicense", Needs::Operator),
     ("Reconfigure", Needs::Administrator),
+    ("TakeOver", Needs::Administrator),
     ("Backup", Needs::Administrator),
     ("WatchEvents", Needs::Reader),
     ("GetAccounts", Needs::Reader),
@@ -186,6 +188,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
             control.update_license(pb::UpdateLicenseRequest { name: "l".into(), total: 2 }).await.map(drop)
         }
         "Reconfigure" => control.reconfigure(empty).await.map(drop),
+        "TakeOver" => control.take_over(pb::Name { name: "localhost".into() }).await.map(drop),
         "Backup" => first(control.backup(empty).await).await,
         "WatchEvents" => first(control.watch_events(pb::WatchEventsRequest { follow: false }).await).await,
         "GetAccounts" => control.get_accounts(pb::AccountsFilter::default()).await.map(drop),
@@ -212,7 +215,8 @@ fn every_rpc_has_a_row() {
     let text = proto_text();
     let declared: BTreeSet<_> =
         text.lines().filter_map(|line| line.trim().strip_prefix("rpc ")?.split('(').next()).collect();
-    assert_eq!(declared, CONTROL.iter().filter_map(|(row, _)| row.split(' ').next()).chain(OTHERS).collect());
+    let rows = CONTROL.iter().filter_map(|(row, _)| row.split(' ').next());
+    assert_eq!(declared, rows.chain(OTHERS).chain(controllers::CALLS.map(|(call, _)| call)).collect());
 }
 
 #[tokio::test]
