@@ -134,14 +134,14 @@ class Cluster(Shell):
         self.conf = self.dir / "trial.toml"
 
     def pid(self, daemon="musterctld"):
-        """Of the controller, or of the agent of the node so named."""
+        """Of a controller (musterctld, musterctld-2, ...), or of the agent of the node so named."""
         return int(until(lambda: self.read(f"cluster/log/{daemon}.pid")))
 
-    def kill_controller(self):
+    def kill_controller(self, daemon="musterctld"):
         """SIGKILL. `muster up` starts it again."""
-        old = self.pid()
+        old = self.pid(daemon)
         os.kill(old, signal.SIGKILL)
-        until(lambda: self.pid() != old)
+        until(lambda: self.pid(daemon) != old)
 
     def reconfigure(self, edit):
         self.conf.write_text(edit(self.conf.read_text()))

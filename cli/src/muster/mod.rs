@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod controllers;
 mod doctor;
 mod events;
 mod groups;
@@ -76,6 +77,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show which controller leads and which lag, or go on from a single survivor
+    Controllers(controllers::Options),
     /// List the hosts whose certificates count: nodes and login hosts, but not launched nodes
     Hosts,
     /// Shut hosts out, and let others join under their names; a launched node is released
@@ -145,6 +148,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Simulate(options) => return Ok(simulate::main(&options)),
         Command::Why { job, json } => return Ok(conclude(why::run(&job, json))),
         Command::Groups { json } => return Ok(conclude(groups::run(json))),
+        Command::Controllers(options) => return Ok(conclude(controllers::run(&options))),
         Command::Hosts => return Ok(conclude(hosts::list())),
         Command::Revoke { hosts } => return Ok(conclude(hosts::revoke(hosts))),
         Command::Events { follow, json } => return Ok(conclude(events::run(follow, json))),

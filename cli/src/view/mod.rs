@@ -1,6 +1,7 @@
 //! The controller's answers in Slurm's words, shared by the commands that show them.
 
 pub mod accounting;
+pub mod controllers;
 pub mod job;
 pub mod job_json;
 pub mod node;

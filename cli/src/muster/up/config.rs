@@ -4,11 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, ensure};
-use muster_conf::{Config, Group, Hooks, Partition, Provider, Smt, Web};
+use muster_conf::{Config, Controllers, Group, Hooks, Partition, Provider, Smt, Web};
 use muster_model::Span;
 use muster_proto::pb;
 use nix::unistd::{User, geteuid};
 
+use super::controllers::Seat;
 use super::{Options, Place};
 use crate::console::tell;
 
@@ -38,18 +39,19 @@ pub fn wanted(options: &Options) -> anyhow::Result<Config> {
     Ok(config)
 }
 
-pub fn localise(config: &mut Config, place: &Place) -> anyhow::Result<()> {
-    let port = free_port()?;
-    let web_port = free_port()?;
-    config.controller = Ipv4Addr::LOCALHOST.to_string().as_str().into();
-    config.listen = Some(Ipv4Addr::LOCALHOST.into());
-    config.port = port.local_addr()?.port();
-    config.web = Some(Web { listen: web_port.local_addr()?, ..config.web.take().unwrap_or_default() });
+/// What all `count` controllers share. [`Seat::config`] adds the keys that are each one's own.
+pub fn localise(config: &mut Config, place: &Place, count: usize) -> anyhow::Result<()> {
+    // Until the first reload, several controllers tell the nodes that they launch the port that is in their store.
+    let last = muster_conf::load(&place.conf()).ok().filter(|_| count > 1).map(|loaded| loaded.config.port);
+    let (port, _held) = free_port(last, count)?;
+    let (web_port, _) = free_port(None, count)?;
+    config.controller = Controllers(Seat::all(count).map(|seat| seat.address().to_string()).collect());
+    config.never_lead.clear();
+    config.port = port;
+    config.web = Some(Web { listen: (Ipv4Addr::LOCALHOST, web_port).into(), ..config.web.take().unwrap_or_default() });
     (config.srun_ports, config.peer_port) = (None, None);
     config.key_file = Some(place.key());
-    config.state_dir = place.files().join("state");
     config.spool_dir = place.files().join("spool/%n");
-    config.run_dir = place.sockets();
     config.admins = User::from_uid(geteuid()).ok().flatten().map(|user| user.name).into_iter().collect();
     config.trust_declared = true;
     config.hooks = Hooks::default();
@@ -67,13 +69,16 @@ pub fn localise(config: &mut Config, place: &Place) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A free port from below the range that the kernel hands to outgoing connections.
-fn free_port() -> anyhow::Result<TcpListener> {
+/// A port that is free at every controller's address: `preferred`, or one from below the range that the kernel hands to
+/// outgoing connections. The listeners hold it.
+fn free_port(preferred: Option<u16>, count: usize) -> anyhow::Result<(u16, Vec<TcpListener>)> {
     let random = RandomState::new();
-    let mut ports = (0..100).map(|attempt| 20_000 + (random.hash_one(attempt) % 12_000) as u16);
-    ports
-        .find_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok())
-        .context("cannot listen on the loopback address")
+    let others = (0..100).map(|attempt| 20_000 + (random.hash_one(attempt) % 12_000) as u16);
+    let hold = |port: u16| {
+        let listeners = Seat::all(count).map(|seat| TcpListener::bind((seat.address(), port)).ok());
+        Some((port, listeners.collect::<Option<_>>()?))
+    };
+    preferred.into_iter().chain(others).find_map(hold).context("cannot listen on the loopback address")
 }
 
 /// The nodes whose agents we start. The controller starts the others.

@@ -1,6 +1,7 @@
-//! `muster up`: a controller and its agents as children of this process.
+//! `muster up`: controllers and their agents as children of this process.
 
 mod config;
+mod controllers;
 mod descendants;
 mod place;
 
@@ -8,19 +9,21 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use controllers::{Seat, Steward};
 use descendants::{Descendants, Event};
 use muster_conf::Config;
 use muster_model::hostlist;
-use muster_proto::client::{Client, Control};
+use muster_proto::client::Client;
 use muster_proto::pb;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use place::Place;
+use tokio::task::JoinHandle;
 
 use crate::console::tell;
 
@@ -37,6 +40,9 @@ pub struct Options {
     /// The cores of each node [default: 4]; with --config, of those that declare none
     #[arg(long, short = 'c', value_name = "C", value_parser = clap::value_parser!(u32).range(1..=4096))]
     cpus: Option<u32>,
+    /// How many controllers: 1, 3 or 5 [default: 1, or as many as --dir has]
+    #[arg(long, value_name = "N", value_parser = controllers::parse_count)]
+    controllers: Option<usize>,
     /// Keep jobs, history and logs in this folder between runs
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -52,16 +58,34 @@ struct Cluster {
     place: Place,
     config: Config,
     descendants: Descendants,
-    controller: Option<Pid>,
+    controllers: Vec<(Seat, Pid)>,
+    /// Where there are several controllers.
+    steward: Option<JoinHandle<()>>,
     agents: Vec<(String, Pid)>,
+}
+
+enum Daemon {
+    Controller(Seat),
+    Agent(String),
+}
+
+impl Daemon {
+    fn name(&self) -> String {
+        match self {
+            Self::Controller(seat) => seat.name(),
+            Self::Agent(node) => node.clone(),
+        }
+    }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let config = config::wanted(&options)?;
     let descendants = Descendants::new()?;
     let place = Place::new(options.dir.as_deref())?;
-    let mut cluster = Cluster { place, config, descendants, controller: None, agents: Vec::new() };
-    let outcome = match cluster.start().await {
+    let count = controllers::count(options.controllers, &place)?;
+    let mut cluster =
+        Cluster { place, config, descendants, controllers: Vec::new(), steward: None, agents: Vec::new() };
+    let outcome = match cluster.start(count).await {
         Ok(None) => cluster.serve(&options.command).await,
         Ok(Some(signal)) => Ok(ExitCode::from(128 + signal as u8)),
         Err(error) => Err(error),
@@ -70,55 +94,81 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     outcome
 }
 
-fn silent(nodes: &[String], cluster: &pb::Cluster) -> Vec<String> {
+/// Those of the nodes that `wanted` picks which have not come up. `None` while no controller answers.
+async fn silent(client: &Client, wanted: impl Fn(&pb::Cluster) -> Vec<String>) -> Option<Vec<String>> {
+    let cluster = client.control().get_cluster(pb::ClusterFilter::without_reservations()).await.ok()?.into_inner();
     let up: HashSet<&str> =
         cluster.nodes.iter().filter(|node| node.responding).map(|node| node.name.as_str()).collect();
-    nodes.iter().filter(|node| !up.contains(node.as_str())).cloned().collect()
+    Some(wanted(&cluster).into_iter().filter(|node| !up.contains(node.as_str())).collect())
 }
 
 impl Cluster {
     /// Returns the signal that cut it short, if one did.
-    async fn start(&mut self) -> anyhow::Result<Option<Signal>> {
-        let mut control = Client::at(&self.place.socket()).control();
+    async fn start(&mut self, count: usize) -> anyhow::Result<Option<Signal>> {
+        let client = Client::at(&self.place.socket());
         let mut tries = 0;
         loop {
-            config::localise(&mut self.config, &self.place)?;
-            fs::write(self.place.conf(), muster_conf::to_toml(&self.config))
-                .context("cannot write the configuration")?;
-            self.start_controller()?;
-            match self.await_state(&mut control, |_| Vec::new()).await {
+            match self.start_controllers(&client, count).await {
                 Ok(None) => break,
                 // Another program took the port after we had found it free.
                 Err(error) if tries < 3 && error.to_string().contains("in use") => tries += 1,
                 other => return other,
             }
+            self.stop_controllers().await;
+        }
+        if count > 1 {
+            controllers::reload(&client).await?;
+            let joining = async || Some(controllers::without_vote(&client, count).await);
+            if let Some(signal) = self.await_state(joining).await? {
+                return Ok(Some(signal));
+            }
         }
         for wave in config::agents(&self.config).chunks(WAVE) {
             for node in wave {
-                let mut agent = self.daemon("musterd", node)?;
-                agent.arg("--name").arg(node).arg("--run-dir").arg(self.config.run_dir.join(node));
+                let mut agent = self.daemon("musterd", node, &self.place.conf())?;
+                agent.arg("--name").arg(node).arg("--run-dir").arg(self.place.sockets().join(node));
                 self.agents.push((node.clone(), self.launch(agent, node)?));
             }
-            if let Some(signal) = self.await_state(&mut control, |cluster| silent(wave, cluster)).await? {
+            if let Some(signal) = self.await_state(async || silent(&client, |_| wave.to_vec()).await).await? {
                 return Ok(Some(signal));
             }
         }
         let config = self.config.clone();
-        self.await_state(&mut control, |cluster| silent(&config::launched_at_start(&config, cluster), cluster)).await
+        self.await_state(async || silent(&client, |cluster| config::launched_at_start(&config, cluster)).await).await
     }
 
-    fn start_controller(&mut self) -> anyhow::Result<()> {
-        self.controller = Some(self.launch(self.daemon("musterctld", "musterctld")?, "musterctld")?);
+    async fn start_controllers(&mut self, client: &Client, count: usize) -> anyhow::Result<Option<Signal>> {
+        config::localise(&mut self.config, &self.place, count)?;
+        for seat in Seat::all(count) {
+            fs::write(seat.conf(&self.place), muster_conf::to_toml(&seat.config(&self.config, &self.place)))
+                .context("cannot write the configuration")?;
+            self.start_controller(seat)?;
+            // The first may have a single controller's store, and would take one that is just starting for a rival.
+            if count > 1 && seat == Seat(0) {
+                let first = seat.client(&self.place);
+                let is_ready = async || (!controllers::roles(&first).await.is_empty()).then(Vec::new);
+                if let Some(signal) = self.await_state(is_ready).await? {
+                    return Ok(Some(signal));
+                }
+            }
+        }
+        self.steward = (count > 1).then(|| tokio::spawn(Steward::new(&self.config, &self.place).run()));
+        self.await_state(async || silent(client, |_| Vec::new()).await).await
+    }
+
+    fn start_controller(&mut self, seat: Seat) -> anyhow::Result<()> {
+        let command = self.daemon("musterctld", &seat.name(), &seat.conf(&self.place))?;
+        self.controllers.push((seat, self.launch(command, &seat.name())?));
         Ok(())
     }
 
     /// In a process group of its own, so that Ctrl-C reaches only us and the user's command.
-    fn daemon(&self, program: &str, name: &str) -> anyhow::Result<Command> {
+    fn daemon(&self, program: &str, name: &str, conf: &Path) -> anyhow::Result<Command> {
         let path = std::env::current_exe()?.with_file_name(program);
         ensure!(path.exists(), "{} is missing; Muster's four programs must be in one folder", path.display());
         let log = fs::OpenOptions::new().create(true).append(true).open(self.place.log(name))?;
         let mut command = Command::new(path);
-        command.arg("--trial").arg("--conf").arg(self.place.conf()).current_dir("/").process_group(0);
+        command.arg("--trial").arg("--conf").arg(conf).current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).env_remove("MUSTER_JOIN_TOKEN");
         command.env_remove("NOTIFY_SOCKET").envs(self.place.environment());
         Ok(command)
@@ -131,21 +181,12 @@ impl Cluster {
         Ok(pid)
     }
 
-    /// Waits until the controller answers and `missing` names no node.
-    async fn await_state(
-        &mut self,
-        control: &mut Control,
-        missing: impl Fn(&pb::Cluster) -> Vec<String>,
-    ) -> anyhow::Result<Option<Signal>> {
+    /// Waits until `missing` gets an answer, and names no daemon.
+    async fn await_state(&mut self, missing: impl AsyncFn() -> Option<Vec<String>>) -> anyhow::Result<Option<Signal>> {
         let deadline = Instant::now() + START_TIMEOUT;
         let pause = POLL.max(Duration::from_micros(200) * self.agents.len() as u32);
         loop {
-            let answer = tokio::time::timeout(
-                Duration::from_secs(5),
-                control.get_cluster(pb::ClusterFilter::without_reservations()),
-            )
-            .await;
-            let missing = answer.ok().and_then(Result::ok).map(|cluster| missing(cluster.get_ref()));
+            let missing = tokio::time::timeout(Duration::from_secs(5), missing()).await.ok().flatten();
             match missing.as_deref() {
                 Some([]) => return Ok(None),
                 _ if Instant::now() < deadline => {}
@@ -157,7 +198,7 @@ impl Cluster {
             match tokio::time::timeout(pause, self.descendants.next()).await {
                 Ok(Event::Asked(signal)) => return Ok(Some(signal)),
                 Ok(Event::Ended { pid, .. }) => {
-                    if let Some(name) = self.bury(pid) {
+                    if let Some(name) = self.bury(pid).as_ref().map(Daemon::name) {
                         bail!("{name} could not start: {}", self.place.last_words(&name));
                     }
                 }
@@ -166,17 +207,23 @@ impl Cluster {
         }
     }
 
-    /// Forgets a daemon that has ended, and returns its name.
-    fn bury(&mut self, pid: Pid) -> Option<String> {
-        if self.controller.take_if(|controller| *controller == pid).is_some() {
-            return Some("musterctld".into());
+    /// Forgets a daemon that has ended.
+    fn bury(&mut self, pid: Pid) -> Option<Daemon> {
+        if let Some(index) = self.controllers.iter().position(|(_, controller)| *controller == pid) {
+            return Some(Daemon::Controller(self.controllers.remove(index).0));
         }
-        Some(self.agents.swap_remove(self.agents.iter().position(|(_, agent)| *agent == pid)?).0)
+        Some(Daemon::Agent(self.agents.swap_remove(self.agents.iter().position(|(_, agent)| *agent == pid)?).0))
     }
 
     async fn serve(&mut self, command: &[OsString]) -> anyhow::Result<ExitCode> {
         self.place.write_environment()?;
-        let page = self.config.web.as_ref().map(|web| format!("; status page at http://{}/", web.listen));
+        let page = self.config.web.as_ref().map(|web| match &self.config.controller[..] {
+            [_] => format!("; status page at http://{}/", web.listen),
+            _ => format!(
+                "; controllers at {}, each with a status page like http://{}/",
+                self.config.controller, web.listen
+            ),
+        });
         let nodes: String = hostlist::compress(config::agents(&self.config)).chars().take(200).collect();
         tell(format_args!(
             "up with {}{}",
@@ -210,14 +257,16 @@ impl Cluster {
                 }
                 (Event::Ended { pid, status }, _) if Some(pid) == child => return Ok(ExitCode::from(status)),
                 (Event::Ended { pid, status }, _) => match self.bury(pid) {
-                    Some(name) if name == "musterctld" && status == 128 + Signal::SIGKILL as u8 => {
-                        tell("musterctld was killed; starting it again");
-                        self.start_controller()?;
+                    Some(Daemon::Controller(seat)) if status == 128 + Signal::SIGKILL as u8 => {
+                        tell(format_args!("{} was killed; starting it again", seat.name()));
+                        self.start_controller(seat)?;
                     }
-                    Some(name) if name == "musterctld" => {
-                        bail!("musterctld has stopped: {}", self.place.last_words(&name))
+                    Some(Daemon::Controller(seat)) => {
+                        let news = format!("{} has stopped: {}", seat.name(), self.place.last_words(&seat.name()));
+                        ensure!(!self.controllers.is_empty(), news);
+                        tell(news);
                     }
-                    Some(name) => tell(format_args!("the agent of {name} has stopped")),
+                    Some(Daemon::Agent(node)) => tell(format_args!("the agent of {node} has stopped")),
                     None => {}
                 },
             }
@@ -240,10 +289,29 @@ impl Cluster {
     async fn stop(&mut self) {
         let agents: Vec<Pid> = self.agents.iter().map(|(_, pid)| *pid).collect();
         self.descendants.end(&agents, Signal::SIGTERM, Duration::from_secs(5)).await;
-        if let Some(controller) = self.controller {
-            let _ = kill(controller, Signal::SIGCONT);
-            self.descendants.end(&[controller], Signal::SIGTERM, Duration::from_secs(10)).await;
-        }
+        self.stop_controllers().await;
         self.descendants.kill_the_rest().await;
+    }
+
+    /// The leader goes last, so that it releases the nodes that it has launched.
+    async fn stop_controllers(&mut self) {
+        for (_, controller) in &self.controllers {
+            let _ = kill(*controller, Signal::SIGCONT);
+        }
+        if let Some(steward) = self.steward.take() {
+            steward.abort();
+            let roles = controllers::roles(&Client::at(&self.place.socket())).await;
+            if let Some((leader, _)) = roles.iter().find(|(_, role)| *role == pb::ControllerRole::Leader) {
+                self.end_controllers(|seat| seat != *leader).await;
+                controllers::await_no_standby(&leader.client(&self.place)).await;
+            }
+        }
+        self.end_controllers(|_| true).await;
+    }
+
+    async fn end_controllers(&mut self, is_meant: impl Fn(Seat) -> bool) {
+        let meant = self.controllers.extract_if(.., |(seat, _)| is_meant(*seat));
+        let pids: Vec<Pid> = meant.map(|(_, pid)| pid).collect();
+        self.descendants.end(&pids, Signal::SIGTERM, Duration::from_secs(10)).await;
     }
 }

@@ -1,5 +1,6 @@
 //! `scontrol`: shows and changes jobs, nodes, partitions and reservations.
 
+mod controllers;
 mod jobs;
 mod record;
 mod show;
@@ -9,11 +10,9 @@ mod update_job;
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::time::{Duration, Instant};
 
 use muster_proto::pb;
 use muster_proto::pb::control_jobs_request::Action;
-use muster_slurm::json::cluster::Ping;
 use muster_slurm::option::{Opt, help, no_effect, refused, satisfied, set, usage, version};
 use muster_slurm::{Failure, Result, keys};
 
@@ -138,14 +137,21 @@ const VERBS: &[Verb] = &[
             .call(&pb::Empty {}, async |mut control, request| control.reconfigure(request).await)
             .map(drop)?)
     }),
-    verb("ping", 3, "", "say whether the controller answers", ping),
+    verb("ping", 3, "", "say which controllers answer, and which leads", controllers::ping),
+    verb(
+        "takeover",
+        8,
+        "[INDEX|NAME]",
+        "make a controller lead; by default, the first backup that may",
+        controllers::take_over,
+    ),
     verb("version", 4, "", "show the version", |_, _| say(VERSION)),
     verb("help", 2, "", "show this help", |_, _| say(&SYNTAX.page().help())),
 ];
 
 /// Slurm's commands that Muster lacks, with what to do instead.
 pub const REFUSED_VERBS: &[(&str, &str)] = &[
-    ("abort shutdown takeover", "stop and start the daemons with systemctl"),
+    ("abort shutdown", "stop and start the daemons with systemctl"),
     ("reboot cancel_reboot", "drain the node, and reboot it yourself"),
     ("setdebug setdebugflags schedloglevel fsdampeningfactor", "these settings cannot be changed while running"),
     ("listjobs listpids liststeps pidinfo getaddrs", "use squeue -w NODE, scontrol show node, or ps on the node"),
@@ -183,27 +189,4 @@ fn execute(session: &mut Session, words: &[String]) -> Result {
             None => format!("invalid keyword: {word}; see scontrol --help"),
         },
     ))
-}
-
-fn ping(session: &Session, _: &[String]) -> Result {
-    let started = Instant::now();
-    let answer = Controller::connect().and_then(|controller| controller.with_patience(Duration::ZERO).ping());
-    let (host, state) = answer.as_ref().map_or(("(unknown)", "DOWN"), |pong| (&pong.host, "UP"));
-    match session.notation {
-        Some(notation) => {
-            let latency = started.elapsed().as_micros() as u64;
-            let ping = Ping {
-                hostname: host.into(),
-                pinged: state,
-                responding: answer.is_ok(),
-                status: answer.as_ref().map_or_else(|failure| failure.message.clone(), |_| "No error".into()),
-                latency,
-                mode: "primary",
-                primary: true,
-            };
-            notation.print(answer.as_ref().map_or("", |pong| &pong.cluster), "pings", [ping]);
-        }
-        None => output::say(format_args!("Slurmctld(primary) at {host} is {state}")),
-    }
-    answer.map(drop)
 }

@@ -10,7 +10,7 @@ use muster_slurm::{Failure, Result, keys};
 use serde::Serialize;
 
 use super::record::{Record, also, or, put, yes_no};
-use super::{Session, show_job};
+use super::{Session, controllers, show_job};
 use crate::job_options::ThisProcess;
 use crate::output::{self, Out};
 use crate::table::FieldList;
@@ -322,12 +322,15 @@ fn config(session: &Session, name: Option<&str>) -> Result {
         notation.print(controller.cluster_name()?, "config", items);
         return Ok(());
     }
-    let host = controller.ping()?.host;
+    let list = controller.runtime.block_on(crate::view::controllers::list(&controller.client))?;
     let mut out = Out::default();
     out.line(format_args!("Configuration data as of {}", moment::show(moment::now())));
     for pb::Setting { name, value } in &settings {
         out.line(format_args!("{name:23} = {value}"));
     }
-    out.line(format_args!("\nSlurmctld(primary) at {host} is UP"));
+    out.line("");
+    for ping in controllers::pings(&list) {
+        out.line(controllers::text(&ping));
+    }
     Ok(())
 }

@@ -56,7 +56,12 @@ objects! {
     Setting { name: String, value: String }
 
     Ping {
-        hostname: String, pinged: &'static str, responding: bool, status: String, latency: u64, mode: &'static str,
+        hostname: String, pinged: &'static str, responding: bool, status: String, latency: u64, mode: String,
         primary: bool,
+        /// This and the next are Muster's own, where there are several controllers.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        role: Option<&'static str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        commits_behind: Option<u64>,
     }
 }
