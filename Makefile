@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-vm test-clients test-ec2 test-arm64 test-faults test-upgrade test-seeds soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -87,6 +87,10 @@ test-faults: release ## Nine ways in which clusters break, each in a lab; needs 
 	@$(NEED) python3=python3 ip=iproute2 prlimit=util-linux
 	MUSTER_BIN=$(TARGET)/release tests/bench/faults muster
 
+test-failover: release ## Three controllers, of which each is taken away in turn under load; needs root
+	@$(NEED) python3=python3 ip=iproute2
+	MUSTER_BIN=$(TARGET)/release tests/bench/failover muster-three
+
 LAST_RELEASE := e80dd76
 test-upgrade: build ## Build the last release from git, fill it, and upgrade it under running jobs; needs root
 	@$(NEED) python3=python3 ip=iproute2 git=git
@@ -96,14 +100,15 @@ test-upgrade: build ## Build the last release from git, fill it, and upgrade it 
 test-seeds: tools ## 100,000 seeds of the fault simulator
 	cargo run --locked --release -p muster-sim --example faults 100000
 
-soak: release ## Twenty minutes of mixed jobs under SIGKILLs and link cuts; needs root
+soak: release ## Twenty minutes of mixed jobs under SIGKILLs and link cuts, with one controller and then three; needs root
 	@$(NEED) python3=python3 ip=iproute2
 	MUSTER_BIN=$(TARGET)/release tests/bench/soak
+	MUSTER_BIN=$(TARGET)/release tests/bench/soak --three
 
 bench: release ## Speed and memory beside Debian's Slurm, which it installs, and then at scale; needs root
 	@$(NEED) python3=python3 ip=iproute2 slurmctld=slurmctld slurmd=slurmd /usr/bin/sbatch=slurm-client slurmdbd=slurmdbd \
 	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server
-	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster
+	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster muster-three
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster
 	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale

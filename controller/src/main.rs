@@ -9,6 +9,7 @@ mod configuration;
 mod daemon;
 mod front;
 mod hooks;
+mod life;
 mod listeners;
 mod providers;
 mod runner;
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
     let log = if std::env::var_os("JOURNAL_STREAM").is_some() { log.without_time().boxed() } else { log.boxed() };
     tracing_subscriber::registry().with(log).with(own).init();
 
-    match listeners::runtime().context("cannot start").and_then(|runtime| runtime.block_on(daemon::run(arguments))) {
+    match listeners::runtime().context("cannot start").and_then(|runtime| runtime.block_on(life::run(arguments))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("musterctld: error: {error:#}");

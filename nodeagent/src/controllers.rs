@@ -17,7 +17,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tracing::info;
 
 use crate::events::{Event, Events};
-use crate::link::Pause;
+use crate::pause::Pause;
 use crate::startup::Startup;
 
 /// A connection that was begun while the network was away would wait out the kernel's ever longer retries.
@@ -59,10 +59,12 @@ impl Controllers {
     /// `kept` is from the spool, since the hosts that the agent was given may all have been replaced.
     pub fn start(startup: &Startup, kept: Option<pb::KnownControllers>, events: Events) -> Result<Self, tls::Error> {
         let given = startup.controllers.clone();
-        let learnt = kept.filter(|kept| kept.given == given).map(|kept| kept.learnt).unwrap_or_default();
+        let known =
+            kept.filter(|kept| kept.given == given).unwrap_or(pb::KnownControllers { given, ..Default::default() });
+        let first = known.learnt.first().or(known.given.first()).map_or("", String::as_str);
         let tls = startup.credentials.to_controller();
-        let route = watch::Sender::new(route(given.first().map_or("", String::as_str), startup.port, &tls)?);
-        let state = Mutex::new(State { known: pb::KnownControllers { given, learnt }, ..State::default() });
+        let route = watch::Sender::new(route(first, startup.port, &tls)?);
+        let state = Mutex::new(State { known, ..State::default() });
         let controllers = Self(Arc::new(Inner { port: startup.port, tls, events, route, state }));
         controllers.watch_all(&mut controllers.state());
         Ok(controllers)
@@ -87,13 +89,14 @@ impl Controllers {
         let mut state = self.state();
         // Whoever is being watched says the same, and only the leader's word is then taken.
         if state.watchers.is_empty() {
-            self.learn(&mut state, names.split(',').map(Into::into).collect());
+            self.learn(&mut state, names.split(',').map(Into::into).collect(), 0);
         }
     }
 
-    fn learn(&self, state: &mut State, controllers: Vec<String>) {
-        if state.known.learnt != controllers {
+    fn learn(&self, state: &mut State, controllers: Vec<String>, origin: u64) {
+        if state.known.learnt != controllers || state.known.origin != origin {
             state.known.learnt = controllers;
+            state.known.origin = origin;
             self.0.events.send(Event::Controllers(state.known.clone()));
             self.watch_all(state);
         }
@@ -139,6 +142,11 @@ impl Controllers {
 
     fn hear(&self, host: &str, claim: Option<pb::Leadership>) {
         let mut state = self.state();
+        let origin = claim.as_ref().and_then(|claim| claim.term?.lineage).map_or(0, |lineage| lineage.origin);
+        // A former controller that is started with an empty store would have this node kill all its jobs.
+        let known = &state.known;
+        let is_former = known.origin != 0 && origin != known.origin && !known.learnt.iter().any(|name| name == host);
+        let claim = claim.filter(|_| !is_former);
         let named = claim.as_ref().filter(|claim| claim.is_sender).map(|claim| claim.controllers.clone());
         state.leaders.hear(host, claim);
         let present = self.0.route.borrow().host.clone();
@@ -146,7 +154,7 @@ impl Controllers {
         self.call(&chosen);
         if let Some(named) = named.filter(|_| chosen == host) {
             // One that runs alone may call itself by a name that means nothing here.
-            self.learn(&mut state, if named.len() > 1 { named } else { vec![chosen] });
+            self.learn(&mut state, if named.len() > 1 { named } else { vec![chosen] }, origin);
         }
     }
 

@@ -1,6 +1,5 @@
 //! The stream to the controller, dialled again whenever it breaks or another controller leads.
 
-use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
@@ -15,9 +14,8 @@ use tonic::{Code, Response, Status};
 use tracing::{info, warn};
 
 use crate::controllers::Controllers;
+use crate::pause::Pause;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(4);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Between the tries of a host that is no node, and may become one.
 const LOGIN_HOST_PAUSE: Duration = Duration::from_secs(5);
 /// A connection that was begun while the network was away would wait out the kernel's ever longer retries.
@@ -178,21 +176,5 @@ async fn follow(
             Ok(None) => return (Status::unavailable("it closed the stream"), heard),
             Err(status) => return (status, heard),
         }
-    }
-}
-
-/// Waits that double, and differ between nodes so that these do not all call at once.
-#[derive(Default)]
-pub struct Pause(Duration);
-
-impl Pause {
-    pub fn is_first(&self) -> bool {
-        self.0.is_zero()
-    }
-
-    pub async fn wait(&mut self) {
-        self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        let share = 50 + RandomState::new().hash_one(self.0) % 51;
-        tokio::time::sleep(self.0 * share as u32 / 100).await;
     }
 }

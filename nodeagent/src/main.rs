@@ -14,6 +14,7 @@ mod leftovers;
 mod link;
 mod memory;
 mod names;
+mod pause;
 mod peers;
 mod proxy;
 mod scripts;

@@ -98,7 +98,7 @@ async fn enrol_once(token: &Token, name: &str, spool_dir: &Path) -> Result<Enrol
     {
         return Ok(enrolled);
     }
-    let mut pause = crate::link::Pause::default();
+    let mut pause = crate::pause::Pause::default();
     loop {
         match token.enrol(name, spool_dir).await {
             Ok(enrolled) => {

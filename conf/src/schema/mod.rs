@@ -97,6 +97,7 @@ impl Config {
     /// The cluster's settings from this one, and from `own` those that each controller takes from its own file.
     pub fn with_host_keys_of(self, own: &Self) -> Self {
         Self {
+            port: own.port,
             listen: own.listen,
             key_file: own.key_file.clone(),
             state_dir: own.state_dir.clone(),

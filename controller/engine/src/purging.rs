@@ -4,7 +4,7 @@ use muster_model::{Span, Timestamp};
 use muster_store::{Purge, PurgeOrder};
 
 use crate::Engine;
-use crate::turn::WriteError;
+use crate::shared_log::WriteError;
 
 const INTERVAL: Span = Span::from_mins(60);
 /// Between the transactions of one purge.

@@ -1,6 +1,8 @@
 //! How an engine commits where there are several controllers.
 
-use muster_store::WriteSet;
+use muster_store::{self as store, WriteSet};
+
+use crate::Engine;
 
 /// The log of write sets, for one term of one leader.
 pub trait SharedLog: Send {
@@ -12,3 +14,20 @@ pub trait SharedLog: Send {
 /// The engine may no longer be the leader's. Whether its write set will be committed is unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Deposed;
+
+pub(crate) enum WriteError {
+    Store(store::Error),
+    Deposed,
+}
+
+impl Engine {
+    /// A turn that writes nothing asks the other controllers all the same. Or a deposed leader would answer from a stale
+    /// core, and its answers to heartbeats would keep alive the jobs that its successor has requeued.
+    pub(crate) fn write(&mut self, write_set: &WriteSet) -> Result<(), WriteError> {
+        match &mut self.setup.log {
+            Some(log) => log.commit(write_set).map_err(|Deposed| WriteError::Deposed),
+            None if write_set.is_empty() => Ok(()),
+            None => self.store.apply(write_set).map_err(WriteError::Store),
+        }
+    }
+}

@@ -5,7 +5,8 @@ use muster_model::{Span, Timestamp};
 use muster_store::{self as store, WriteSet};
 use tonic::Status;
 
-use crate::{Deposed, Engine, Outage, Output};
+use crate::shared_log::WriteError;
+use crate::{Engine, Outage, Output};
 
 const PROBE_INTERVAL: Span = Span::from_secs(1);
 
@@ -18,11 +19,6 @@ pub enum Commit {
     Skipped,
     Failed(store::Error),
     /// Nothing may leave, and the engine must be dropped.
-    Deposed,
-}
-
-pub(crate) enum WriteError {
-    Store(store::Error),
     Deposed,
 }
 
@@ -103,16 +99,6 @@ impl Engine {
             Ok(()) => Commit::Done(Box::new(changes)),
             Err(WriteError::Store(error)) => Commit::Failed(error),
             Err(WriteError::Deposed) => Commit::Deposed,
-        }
-    }
-
-    /// A turn that writes nothing asks the other controllers all the same. Or a deposed leader would answer from a stale
-    /// core, and its answers to heartbeats would keep alive the jobs that its successor has requeued.
-    pub(crate) fn write(&mut self, write_set: &WriteSet) -> Result<(), WriteError> {
-        match &mut self.setup.log {
-            Some(log) => log.commit(write_set).map_err(|Deposed| WriteError::Deposed),
-            None if write_set.is_empty() => Ok(()),
-            None => self.store.apply(write_set).map_err(WriteError::Store),
         }
     }
 

@@ -147,7 +147,7 @@ impl Store {
 
 pub fn unusable(state_dir: &Path, error: &Error) -> anyhow::Error {
     anyhow::anyhow!(
-        "cannot open the store {}: {error}. It has not been changed. If it is damaged, move the folder aside and start with --restore BACKUP",
+        "cannot open the store {}: {error}. It has not been changed. If it is damaged, move the folder aside and start with --restore BACKUP, or, as one of several controllers, without",
         path_in(state_dir).display()
     )
 }

@@ -30,15 +30,24 @@ impl Leaders {
         is_after(self.term, term)
     }
 
+    /// While a controller with the history that the node has followed answers, one with another does not count.
+    fn trusted(&self) -> impl Iterator<Item = &(String, pb::Leadership)> {
+        let origin = |term: Option<pb::Term>| Some(term?.lineage?.origin);
+        let is_known =
+            move |claim: &pb::Leadership| origin(self.term).is_some_and(|own| origin(claim.term) == Some(own));
+        let is_any_known = self.claims.iter().any(|(_, claim)| is_known(claim));
+        self.claims.iter().filter(move |(_, claim)| is_known(claim) || !is_any_known)
+    }
+
     /// The latest leader. A frozen or cut-off one still claims to lead, and its successor's higher term shows that to be
     /// over. With no leader, any controller that answers can tell commands why.
     pub fn choose<'a>(&'a self, present: &'a str) -> &'a str {
-        let led = || self.claims.iter().filter(|(_, claim)| !claim.leader.is_empty() && !self.is_outdated(claim.term));
+        let led = || self.trusted().filter(|(_, claim)| !claim.leader.is_empty() && !self.is_outdated(claim.term));
         let latest = led().filter(|(_, claim)| !led().any(|(_, other)| is_after(other.term, claim.term)));
         let host_of = |(from, claim): &'a (String, pb::Leadership)| if claim.is_sender { from } else { &claim.leader };
         // A leader's own word comes from an address that is known to work.
         let best = latest.max_by_key(|entry| (entry.1.is_sender, host_of(entry) == present));
-        let any = || self.claims.iter().map(|(from, _)| from).max_by_key(|from| *from == present);
+        let any = || self.trusted().map(|(from, _)| from).max_by_key(|from| *from == present);
         best.map(host_of).or_else(any).map_or(present, String::as_str)
     }
 }
@@ -79,6 +88,17 @@ mod tests {
         leaders.hear("c", claim("", 2, false));
         assert_eq!(leaders.choose("b"), "b");
         assert_ne!(leaders.choose("a"), "a");
+    }
+
+    #[test]
+    fn another_history_is_followed_only_when_the_known_one_is_gone() {
+        let mut leaders = Leaders::default();
+        leaders.admit(term(1, 2));
+        leaders.hear("a", Some(pb::Leadership { leader: "a".into(), is_sender: true, ..Default::default() }));
+        leaders.hear("b", claim("", 2, false));
+        assert_eq!(leaders.choose("a"), "b");
+        leaders.hear("b", None);
+        assert_eq!(leaders.choose("b"), "a");
     }
 
     #[test]

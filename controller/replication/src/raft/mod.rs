@@ -32,6 +32,8 @@ const ELECTION_TIMEOUT: [Duration; 2] = [Duration::from_millis(400), Duration::f
 /// A leader that a majority has not answered for longer takes no writes.
 pub const LEASE: Duration = ELECTION_TIMEOUT[1];
 
+pub type Raft = openraft::Raft<Types, StateMachine>;
+
 /// One run of openraft. A disk's error ends it, and the next one reads the files again.
 pub struct Instance {
     pub id: u64,

@@ -19,7 +19,6 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::state_machine::SnapshotData;
 use super::types::*;
 use crate::peers::{Client, Dialler};
 

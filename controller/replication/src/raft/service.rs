@@ -10,7 +10,6 @@ use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, V
 use tokio::io::AsyncWriteExt;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::state_machine::SnapshotData;
 use super::types::*;
 use super::{Instance, replica_state};
 use crate::Shared;

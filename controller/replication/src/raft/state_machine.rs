@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use muster_model::Timestamp;
 use muster_proto::pb;
 use muster_proto::pb::log_entry::Payload;
-use muster_store::{Document, Scratch, StateDir, Store, WriteSet};
+use muster_store::{Document, StateDir, Store, WriteSet};
 use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use prost::Message;
@@ -19,12 +19,6 @@ use tokio_stream::{Stream, StreamExt};
 
 use super::types::*;
 use crate::Roster;
-
-/// A frozen view of the store, or a copy that has arrived.
-pub struct SnapshotData {
-    pub store: Store,
-    pub _file: Option<Scratch>,
-}
 
 #[derive(Clone)]
 pub struct StateMachine {

@@ -7,12 +7,11 @@ use std::{fmt, io};
 use bytes::Bytes;
 use muster_proto::pb;
 use muster_proto::pb::log_entry::Payload;
+use muster_store::{Scratch, Store};
 use openraft::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::vote::RaftLeaderId;
 use openraft::{BasicNode, EntryPayload};
-
-use super::state_machine::{SnapshotData, StateMachine};
 
 openraft::declare_raft_types!(
     pub Types:
@@ -22,7 +21,6 @@ openraft::declare_raft_types!(
         LeaderId = LeaderId<u64, u64>,
 );
 
-pub type Raft = openraft::Raft<Types, StateMachine>;
 pub type Metrics = openraft::RaftMetrics<Types>;
 pub type Entry = EntryOf<Types>;
 pub type LogId = LogIdOf<Types>;
@@ -31,6 +29,12 @@ pub type Membership = openraft::Membership<u64, BasicNode>;
 pub type StoredMembership = StoredMembershipOf<Types>;
 pub type SnapshotMeta = SnapshotMetaOf<Types>;
 pub type Snapshot = SnapshotOf<Types, SnapshotData>;
+
+/// A frozen view of the store, or a copy that has arrived.
+pub struct SnapshotData {
+    pub store: Store,
+    pub _file: Option<Scratch>,
+}
 
 #[derive(Clone)]
 pub struct EncodedWriteSet(pub Bytes);
