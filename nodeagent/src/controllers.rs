@@ -55,6 +55,17 @@ fn route(host: &str, port: u16, tls: &ClientTlsConfig) -> Result<Route, tls::Err
     Ok(Route { host: host.into(), channel: relay::channel(endpoint.clone()), endpoint })
 }
 
+/// The controllers that a leader names, which was called at `host`.
+fn hosts_in(claim: &pb::Leadership, host: &str) -> Vec<String> {
+    match &claim.controllers[..] {
+        // One that runs alone may call itself by a name that means nothing here.
+        [only] if *only == claim.leader => vec![host.into()],
+        all if all.contains(&claim.leader) => all.into(),
+        // It is on its way out.
+        all => [all, &[host.into()]].concat(),
+    }
+}
+
 impl Controllers {
     /// `kept` is from the spool, since the hosts that the agent was given may all have been replaced.
     pub fn start(startup: &Startup, kept: Option<pb::KnownControllers>, events: Events) -> Result<Self, tls::Error> {
@@ -147,14 +158,13 @@ impl Controllers {
         let known = &state.known;
         let is_former = known.origin != 0 && origin != known.origin && !known.learnt.iter().any(|name| name == host);
         let claim = claim.filter(|_| !is_former);
-        let named = claim.as_ref().filter(|claim| claim.is_sender).map(|claim| claim.controllers.clone());
+        let named = claim.as_ref().filter(|claim| claim.is_sender).map(|claim| hosts_in(claim, host));
         state.leaders.hear(host, claim);
         let present = self.0.route.borrow().host.clone();
         let chosen = state.leaders.choose(&present).to_owned();
         self.call(&chosen);
         if let Some(named) = named.filter(|_| chosen == host) {
-            // One that runs alone may call itself by a name that means nothing here.
-            self.learn(&mut state, if named.len() > 1 { named } else { vec![chosen] }, origin);
+            self.learn(&mut state, named, origin);
         }
     }
 

@@ -28,7 +28,7 @@ class Failover(Case):
         # From the first leader's host, a standby's, and a plain node.
         lines = [f"srun -w n3 sh -c '{GATE}'", f"on n1 srun -w n2,n4 sh -c '{GATE}'",
                  f"on n4 sbatch -Q --wait -w n1 --wrap '{GATE}'", f"on n2 salloc -Q -w n3 sh -c '{GATE}; srun true'",
-                 "on n1 srun -Q -N4 --exclusive echo queued"]
+                 "on n1 srun -Q -N4 -d afterany:1 echo queued"]
         waiting = []
         for count, line in enumerate(lines, 1):
             waiting.append(background(lab, line))
@@ -87,10 +87,10 @@ class Failover(Case):
         until(lambda: booked(lab)[:2], [f"{running}|FAILED|3:0", f"{later}|COMPLETED|0:0"])
         self.assertNotIn("node.down", "".join(controllers.log(host) for host in THREE))
 
-    @in_lab()
+    @in_lab(conf="MailProg=@DIR@/work/mail")
     def test_a_leader_that_wakes_deposed_starts_no_mail_and_answers_nothing_stale(self, lab):
-        mail = lab.write("mail", f"#!/bin/sh\ncd {lab.folder}; hostname >>mailed; until [ -e sent ]; do sleep 0.05; done\n", 0o755)
-        controllers = Controllers.three(lab, tables=f'[hooks]\nmail = "{mail}"')
+        lab.write("mail", f"#!/bin/sh\ncd {lab.folder}; hostname >>mailed; until [ -e sent ]; do sleep 0.05; done\n", 0o755)
+        controllers = Controllers.three(lab)
         controllers.lead("n1")
         for _ in range(3):
             lab.submit("--wait --mail-type=BEGIN --mail-user=somebody --wrap true")

@@ -8,7 +8,7 @@ from contextlib import closing
 from frame import Case, in_lab, until
 from trio import THREE, Controllers, listing
 
-GATED = "--wrap 'echo $SLURM_JOB_ID >>began; until [ -e go ]; do sleep 0.1; done; exit 3'"
+GATE = "echo $SLURM_JOB_ID >>began; until [ -e go ]; do sleep 0.1; done; exit 3"
 IMPATIENT = "MUSTER_RETRY_SECONDS=0"
 
 
@@ -35,7 +35,8 @@ class Replicas(Case):
     def test_one_grows_to_three_and_five_and_shrinks_to_another_without_disturbing_a_job(self, lab):
         controllers = Controllers(lab)
         ended = lab.submit("--wait --wrap true")
-        running = lab.submit(f"-N2 -w n1,n4 --wrap \"srun sh -c {GATED.removeprefix('--wrap ').replace('$', chr(92) + '$')}\"")
+        lab.write("gate", f"#!/bin/sh\n{GATE}", 0o755)
+        running = lab.submit("-N2 -w n1,n4 --wrap 'srun ./gate'")
         until(lambda: lab.read("began").split(), [running] * 2)
 
         controllers.write("login", listing(THREE[:2]))
@@ -95,7 +96,7 @@ class Replicas(Case):
     @in_lab()
     def test_empty_controllers_neither_outvote_the_one_with_the_data_nor_start_afresh(self, lab):
         controllers = Controllers.three(lab)
-        running = lab.submit(f"-w n4 {GATED}")
+        running = lab.submit(f"-w n4 --wrap '{GATE}'")
         held = lab.submit("--hold --wrap true")
         until(lambda: lab.read("began").split(), [running])
         await_same_stores(controllers)
@@ -151,24 +152,29 @@ class Replicas(Case):
     def test_a_reload_on_any_controller_is_the_cluster_s_and_a_restart_undoes_none(self, lab):
         controllers = Controllers.three(lab)
         controllers.lead("login")
-        admins = lambda: lab.out("on n4 scontrol show config | grep -c . && as-user user1 scontrol update node=n4 weight=2; echo $?").split()[-1]
+
+        def is_administrator():
+            done = lab.run("as-user user1 scontrol update node=n4 weight=2")
+            assert done.returncode == 0 or "denied" in done.stderr.lower() or "invalid user" in done.stderr.lower(), done.stderr
+            return done.returncode == 0
+
         controllers.write("n1", listing(THREE), top='admins = ["user1"]')
         until(lambda: [name for name, row in controllers.listed().items() if row["file_differs"]], ["n1"])
         self.assertIn("differ", lab.refusal("on n4 scontrol reconfigure"))
-        self.assertEqual(admins(), "1")
+        self.assertFalse(is_administrator())
 
         controllers.send("n1", signal.SIGHUP)
-        until(admins, "0")
+        until(is_administrator)
         until(lambda: [name for name, row in controllers.listed().items() if row["file_differs"]], ["login", "n2"])
         controllers.kill(*THREE)
         controllers.start("login", "n2")
-        self.assertEqual(admins(), "0")
+        self.assertTrue(is_administrator())
         self.assertIn("n1", lab.refusal("on n4 scontrol reconfigure"))
 
         controllers.write("n2", listing(THREE), top="no_such_key = 1")
         self.assertIn("no_such_key", lab.refusal("on n2 scontrol reconfigure"))
         lab.out("scontrol reconfigure")
-        self.assertEqual(admins(), "1")
+        self.assertFalse(is_administrator())
 
     @in_lab()
     def test_the_log_is_compacted_and_controllers_that_are_behind_it_or_restart_after_it_go_on(self, lab):
@@ -176,13 +182,12 @@ class Replicas(Case):
         controllers.lead("login")
         controllers.kill("n2")
 
-        def first_entry(host):
+        def position(host, end):
             with closing(sqlite3.connect(f"file:{controllers.state(host)}/log.db?mode=ro", uri=True)) as log:
-                return log.execute("SELECT min(position), sum(length(body)) FROM entries").fetchone()
+                return log.execute(f"SELECT {end}(position) FROM entries").fetchone()[0] or 0
 
-        before = first_entry("login")[0]
-        submit_large(lab, 4)
-        until(lambda: submit_large(lab, 1) or all(first_entry(host)[0] > before + 4 for host in ["login", "n1"]))
+        needed = position("n2", "max") + 1
+        until(lambda: submit_large(lab, 1) or all(position(host, "min") > needed + 1 for host in ["login", "n1"]))
         count = lab.out("squeue -h | wc -l")
         controllers.kill("login", "n1")
         controllers.start(*THREE)

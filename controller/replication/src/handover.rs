@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::Shared;
+use crate::raft::Metrics;
 
 /// For the engine's last turn, and then for the successor.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -27,6 +28,11 @@ pub(crate) async fn hand_over(shared: Arc<Shared>, wanted: Option<String>) -> Re
     shared.view.send_modify(|view| view.is_handing_over = true);
     // An engine that hangs on its disk is left behind, and its commit fails.
     let _serving = timeout(PATIENCE, shared.serving.lock()).await;
+    let has_all = |metrics: &Metrics| {
+        let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
+        matched.map(|matched| matched.index) == metrics.last_log_index
+    };
+    let _ = instance.raft.wait(Some(PATIENCE)).metrics(has_all, "the successor to catch up").await;
     let _ = instance.raft.trigger().transfer_leader(id).await;
     let mut leadership = shared.leadership.subscribe();
     let has_moved = timeout(PATIENCE, leadership.wait_for(|now| now.leader == name)).await.is_ok();

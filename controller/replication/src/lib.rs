@@ -109,7 +109,6 @@ impl Shared {
 impl Replication {
     /// `config` is that of this controller's own file, which is at `config_path`.
     pub fn new(state_dir: StateDir, config_path: PathBuf, config: &Config, credentials: &Credentials) -> Self {
-        let own = pb::ReplicaStatus { has_data: true, ..view::status("", &Roster::default()) };
         Self(Arc::new(Shared {
             state_dir,
             config_path,
@@ -117,7 +116,7 @@ impl Replication {
             dialler: Dialler { port: config.port, tls: credentials.to_controller() },
             runtime: OnceLock::new(),
             instance: watch::Sender::default(),
-            view: watch::Sender::new(View { own, ..View::default() }),
+            view: watch::Sender::default(),
             leadership: watch::Sender::default(),
             serving: Arc::default(),
             handovers: tokio::sync::Mutex::default(),

@@ -60,7 +60,7 @@ pub struct Replica {
 pub fn rival(own: Option<pb::Lineage>, answers: &BTreeMap<String, Answer>) -> Result<(), String> {
     for (name, status) in answers.iter().filter_map(|(name, answer)| Some((name, answer.as_ref().ok()?))) {
         let is_superseded = own.zip(status.lineage).is_some_and(|(own, theirs)| own.supersedes(&theirs));
-        if status.has_data && !is_superseded {
+        if status.has_data && status.problem.is_empty() && !is_superseded {
             return Err(format!(
                 "controller {name} and this one have stores with different histories. Stop the one whose store is not \
                  wanted, move its state_dir aside, and start it again: it then catches up"
@@ -84,8 +84,11 @@ impl Replica {
             }
         };
         if let Stored::Alone(lineage) = stored {
-            let answers = shared.dialler.ask_all(roster.controllers.iter().filter(|other| **other != name)).await;
-            rival(lineage, &answers).map_err(anyhow::Error::msg)?;
+            // A controller that has been running alone checked this at its reload, and must not stop now.
+            if shared.view.borrow().own.name.is_empty() {
+                let answers = shared.dialler.ask_all(roster.controllers.iter().filter(|other| **other != name)).await;
+                rival(lineage, &answers).map_err(anyhow::Error::msg)?;
+            }
             let (own, text) = (name.clone(), text.clone());
             on_files(&shared, move |state_dir| lineage::found(state_dir, &own, &text, false)).await?;
             tracing::info!(

@@ -42,9 +42,8 @@ impl View {
 
     /// Why a controller that answers cannot take part in this one's cluster.
     fn misfit(&self, other: &pb::ReplicaStatus) -> Option<String> {
-        if other.id == 0 && other.lineage != self.own.lineage
-            || other.has_data && self.own.has_data && other.lineage != self.own.lineage
-        {
+        let have_both_data = other.has_data && other.problem.is_empty() && self.own.has_data;
+        if have_both_data && (other.id == 0 || other.lineage != self.own.lineage) {
             Some("its store has another history; stop it, move its state_dir aside, and start it again".into())
         } else if other.format != self.own.format {
             Some("its release has another format of the store; upgrade all controllers".into())
