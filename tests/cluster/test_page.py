@@ -30,6 +30,7 @@ class Page(Case):
         self.addCleanup(browser.close)
         browser.open(address(cluster))
         until(lambda: browser.texts(".node span"), ["n1", "n2"])
+        self.assertTrue(browser.evaluate("document.getElementById('controllers').hidden"))
         self.assertIn("The queue is empty", browser.texts("#no-jobs")[0])
 
         first = cluster.submit(f"-J '{ATTACK}' -w n1 --exclusive -t 10 --wrap 'sleep 600'")

@@ -2,6 +2,7 @@
 
 import { drawGroups, drawPlan, drawUse } from "./charts.js";
 import { byId, element, memory, number, sum } from "./common.js";
+import { drawControllers } from "./controllers.js";
 import { drawNodes } from "./nodes.js";
 import { drawQueue } from "./queue.js";
 
@@ -38,15 +39,18 @@ function showLink(lost, text) {
   document.querySelector("main").classList.toggle("stale", lost);
 }
 
+const get = (path) => fetch(path).then((response) => (response.ok ? response.json() : null)).catch(() => null);
+
 async function refresh() {
   clearTimeout(timer);
   const request = ++requests;
-  const status = await fetch(`status.json?find=${encodeURIComponent(byId("find").value)}`)
-    .then((response) => (response.ok ? response.json() : null))
-    .catch(() => null);
+  const list = await get("controllers.json");
+  const status = list && !list.why_no_leader && (await get(`status.json?find=${encodeURIComponent(byId("find").value)}`));
   // A later request has overtaken this one.
   if (request !== requests) return;
   if (!document.hidden) timer = setTimeout(refresh, INTERVAL_MS);
+  drawControllers(list);
+  if (list?.why_no_leader) return showLink(true, "No controller leads. Trying again…");
   if (!status) return showLink(true, "The controller does not answer. Trying again…");
   latest = status;
   showLink(false, `Muster ${status.version} · live at ${new Date(status.time * 1000).toLocaleTimeString()}`);

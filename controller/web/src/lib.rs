@@ -3,6 +3,7 @@
 //! This is one more client of the controller's socket, on a thread of its own, so it can never hold up
 //! scheduling. It only reads, and never asks for a script or an environment.
 
+mod controllers;
 mod history;
 mod hosts;
 mod metrics;

@@ -1,14 +1,15 @@
-//! OpenMetrics. Labels are partitions, groups, states and resources: never a job, a user or a node.
+//! OpenMetrics. Labels are partitions, groups, controllers, states and resources: never a job, a user or a node.
 
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use muster_proto::pb;
+use muster_proto::pb::{self, ControllerRole};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::controllers;
 use crate::node_state::NodeState;
 use crate::source::Snapshot;
 
@@ -88,7 +89,7 @@ impl Metrics {
         self.provider_calls.get_or_create(&labels).observe(took.as_secs_f64());
     }
 
-    pub(crate) fn encode(&self, snapshot: &Snapshot) -> String {
+    pub(crate) fn encode(&self, list: &pb::ControllerList, snapshot: Option<&Snapshot>) -> String {
         let mut registry = Registry::with_prefix("muster");
         registry.register("turn_seconds", "Time taken by a turn of the engine", self.turns.clone());
         registry.register("longest_turn_seconds", "The longest turn since the start", self.longest_turn.clone());
@@ -96,8 +97,11 @@ impl Metrics {
         registry.register("commit_seconds", "Time taken by a commit to the store", self.commits.clone());
         registry.register("job_wait_seconds", "Time that jobs waited before they started", self.waits.clone());
         registry.register("provider_call_seconds", "Time taken by calls to providers", self.provider_calls.clone());
-        job_gauges(&mut registry, snapshot);
-        node_gauges(&mut registry, &snapshot.cluster);
+        controller_gauges(&mut registry, list);
+        if let Some(snapshot) = snapshot {
+            job_gauges(&mut registry, snapshot);
+            node_gauges(&mut registry, &snapshot.cluster);
+        }
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
@@ -114,6 +118,37 @@ fn gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
     let family = Gauges::default();
     registry.register(name, help, family.clone());
     family
+}
+
+fn controller_gauges(registry: &mut Registry, list: &pb::ControllerList) {
+    let leader = controllers::leader(list);
+    for (name, help, is_so) in [
+        ("is_leader", "1 if this controller leads", leader.is_some_and(|leader| leader.name == list.seen_from)),
+        ("has_leader", "1 if this controller knows of a leader", leader.is_some()),
+    ] {
+        let gauge: Gauge = Gauge::default();
+        gauge.set(is_so.into());
+        registry.register(name, help, gauge);
+    }
+    let roles = gauges(registry, "controller_role", "1 for the role that each controller has");
+    let behind = gauges(registry, "controller_commits_behind", "Commits that a controller has yet to store");
+    let troubled = gauges(registry, "controller_problem", "1 if a controller is down, or cannot take part");
+    let differs =
+        gauges(registry, "controller_file_differs", "1 if a controller's file is not the configuration in force");
+    for info in &list.controllers {
+        for role in [ControllerRole::Leader, ControllerRole::Standby, ControllerRole::Joining, ControllerRole::Down] {
+            let labels = labels([("controller", &info.name), ("role", controllers::role_name(role))]);
+            roles.get_or_create(&labels).set(u8::from(info.role() == role).into());
+        }
+        let own = labels([("controller", &info.name)]);
+        troubled.get_or_create(&own).set(u8::from(!info.problem.is_empty()).into());
+        if let Some(commits) = controllers::commits_behind(list, info) {
+            behind.get_or_create(&own).set(commits as f64);
+        }
+        if list.controllers.len() > 1 && info.role() != ControllerRole::Down {
+            differs.get_or_create(&own).set(u8::from(info.file_differs).into());
+        }
+    }
 }
 
 fn job_gauges(registry: &mut Registry, Snapshot { queue, time, .. }: &Snapshot) {

@@ -12,14 +12,15 @@ use serde::Deserialize;
 
 use crate::hosts::Hosts;
 use crate::source::Source;
-use crate::{Metrics, status};
+use crate::{Metrics, controllers, status};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
     ("/main.js", SCRIPT, include_str!("../page/main.js")),
     ("/common.js", SCRIPT, include_str!("../page/common.js")),
+    ("/controllers.js", SCRIPT, include_str!("../page/controllers.js")),
     ("/nodes.js", SCRIPT, include_str!("../page/nodes.js")),
     ("/queue.js", SCRIPT, include_str!("../page/queue.js")),
     ("/charts.js", SCRIPT, include_str!("../page/charts.js")),
@@ -40,6 +41,7 @@ pub fn router(source: Arc<Source>, metrics: Metrics, hosts: Hosts) -> Router {
         .fold(Router::new(), |router, (path, kind, text)| router.route(path, get(async move || typed(kind, text))));
     files
         .route("/status.json", get(status))
+        .route("/controllers.json", get(list_controllers))
         .route("/why/{job}", get(why))
         .route("/metrics", get(move |State(source): State<Arc<Source>>| scrape(source, metrics.clone())))
         .layer(middleware::from_fn_with_state(Arc::new(hosts), guard))
@@ -61,14 +63,21 @@ async fn status(State(source): State<Arc<Source>>, Query(search): Query<Search>)
     Ok(typed("application/json", status::document(&snapshot, &source.history(), &search.find).to_string()))
 }
 
+async fn list_controllers(State(source): State<Arc<Source>>) -> Answer {
+    Ok(typed("application/json", controllers::document(&source.controllers().await.map_err(unavailable)?).to_string()))
+}
+
 async fn why(State(source): State<Arc<Source>>, Path(job): Path<u32>) -> Answer {
     let causes = source.explain(job).await.map_err(unavailable)?;
     Ok(typed("application/json", serde_json::Value::from(causes).to_string()))
 }
 
+/// The series of several controllers are most wanted when the cluster's cannot be had.
 async fn scrape(source: Arc<Source>, metrics: Metrics) -> Answer {
-    let snapshot = source.snapshot().await.map_err(unavailable)?;
-    Ok(typed("application/openmetrics-text; version=1.0.0; charset=utf-8", metrics.encode(&snapshot)))
+    let snapshot = source.snapshot().await;
+    let list = source.controllers().await.map_err(unavailable)?;
+    let snapshot = if list.controllers.len() > 1 { snapshot.ok() } else { Some(snapshot.map_err(unavailable)?) };
+    Ok(typed("application/openmetrics-text; version=1.0.0; charset=utf-8", metrics.encode(&list, snapshot.as_deref())))
 }
 
 /// A request with no `Host` is not a browser's.

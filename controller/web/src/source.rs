@@ -8,6 +8,7 @@ use muster_proto::client::Client;
 use muster_proto::{pb, site};
 use tonic::Status;
 
+use crate::controllers;
 use crate::history::History;
 use crate::queue::Queue;
 
@@ -35,14 +36,24 @@ impl Source {
         Self { client: Client::at(socket), latest: tokio::sync::Mutex::default(), history: Mutex::default() }
     }
 
+    pub async fn controllers(&self) -> Result<pb::ControllerList, Status> {
+        Ok(self.client.controllers().list(pb::Empty {}).await?.into_inner())
+    }
+
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>, Status> {
         let mut latest = self.latest.lock().await;
+        // A call would wait for an election, and each viewer would take a turn at that.
+        let list = self.controllers().await?;
+        if controllers::leader(&list).is_none() {
+            return Err(Status::unavailable(list.why_no_leader));
+        }
         if let Some((snapshot, _)) = latest.as_ref().filter(|(_, stale_at)| Instant::now() < *stale_at) {
             return Ok(Arc::clone(snapshot));
         }
-        let started = Instant::now();
         let mut control = self.client.control();
         let pong = control.ping(pb::Empty {}).await?.into_inner();
+        // The ping may have waited for a new leader, which is no reason to rest.
+        let started = Instant::now();
         let mut cluster = site::read_cluster(control.clone(), pb::ClusterFilter::default()).await?.into_inner();
         // The page shows each group together, in the order of the configuration.
         cluster.nodes.sort_by_cached_key(|node| cluster.groups.iter().position(|group| group.name == node.group));
