@@ -1,34 +1,43 @@
 //! `muster init`: a key, a first configuration and running daemons on the head node.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::fs;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use muster_conf::{Comments, Config, Group, Partition, Smt};
+use muster_conf::{Comments, Config, Controllers, Group, Partition, Smt};
 use muster_model::{Arch, Memory};
 use muster_proto::client::Client;
 use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 
 use crate::console::print;
-use crate::setup::{join_line, services, short_host_name};
+use crate::setup::{controller_files, join_line, own_host, services, short_host_name};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The cluster's name
     #[arg(long, value_name = "NAME", default_value = "muster")]
     cluster: String,
-    /// The name or address at which the other hosts reach this one; by default it is worked out
-    #[arg(long, value_name = "HOST")]
-    controller: Option<String>,
+    /// The name or address at which the other hosts reach this one; by default it is worked out. For several
+    /// controllers, three or five with commas between, this host among them
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = trimmed)]
+    controller: Vec<String>,
+    /// Those of the controllers that vote and keep a copy of the store, but never schedule
+    #[arg(long, value_name = "HOST", value_delimiter = ',', value_parser = trimmed, requires = "controller")]
+    never_lead: Vec<String>,
     /// Run no jobs on this host
     #[arg(long)]
     no_jobs: bool,
     /// Write the files, but start nothing
     #[arg(long)]
     no_start: bool,
+}
+
+fn trimmed(text: &str) -> Result<String, Infallible> {
+    Ok(text.trim().into())
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
@@ -39,18 +48,35 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let host = short_host_name()?;
     let text = first_configuration(&options, &host);
     let config = muster_conf::parse(&text, "the new configuration")?.config;
+    let others = other_controllers(&config)?;
 
     let folder = path.with_file_name("");
     let key_file = path.with_file_name("muster.key");
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}; run this as root", folder.display()))?;
     let key = if key_file.exists() { ClusterKey::load(&key_file)? } else { ClusterKey::generate(&key_file)? };
+    let mark = if others.is_empty() { None } else { controller_files::mark_as_first(&config.state_dir)? };
     fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     print(format_args!("Wrote {} and the key beside it.", path.display()))?;
+    if let Some(mark) = mark {
+        print(format_args!(
+            "Wrote {}, with which this controller starts alone; if you change state_dir first, move it along.",
+            mark.display()
+        ))?;
+    }
     print("Hosts that join will switch SMT off; to leave it on, set smt = \"idle\" there.")?;
 
     let daemons: &[&str] = if options.no_jobs { &["musterctld"] } else { &["musterctld", "musterd"] };
     if services::start(daemons, !options.no_start)? {
         await_nodes(&config).await?;
+    }
+    if !others.is_empty() {
+        print("\nTo add the other controllers, which get the cluster's key, run here:\n")?;
+        for name in others {
+            print(format_args!("    muster token --controller {name} | ssh {name} muster join"))?;
+        }
+        print(
+            "\nOr run on each the line that `muster token` prints for it. With `muster join --no-jobs` it runs no jobs.",
+        )?;
     }
     print(format_args!("\nTo add many hosts at once, run here:\n\n    {}", join_line::WITH_PDSH))?;
     print(format_args!(
@@ -59,10 +85,36 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     ))
 }
 
+/// Refuses a list with which this host could not start the cluster.
+fn other_controllers(config: &Config) -> anyhow::Result<Vec<&String>> {
+    if !config.controller.are_several() {
+        return Ok(Vec::new());
+    }
+    let (own, others): (Vec<_>, Vec<_>) = config.controller.iter().partition(|name| own_host::is(name));
+    let [own] = own[..] else {
+        bail!(
+            "exactly one of the controllers must be this host, by its name, {}, or by an address, and {} are; \
+             `muster up --controllers 3` runs several on one machine",
+            short_host_name()?,
+            own.len()
+        );
+    };
+    ensure!(
+        !config.never_lead.contains(own),
+        "{own} is this host, which must lead at first; run this on one that may lead"
+    );
+    Ok(others)
+}
+
 fn first_configuration(options: &Options, host: &str) -> String {
-    let controller = options.controller.clone().unwrap_or_else(|| reachable_name(host));
-    let mut config =
-        Config { cluster: options.cluster.clone(), controller: controller.as_str().into(), ..Config::default() };
+    let controller =
+        if options.controller.is_empty() { vec![reachable_name(host)] } else { options.controller.clone() };
+    let mut config = Config {
+        cluster: options.cluster.clone(),
+        controller: Controllers(controller),
+        never_lead: options.never_lead.clone(),
+        ..Config::default()
+    };
     let mut comments = Comments::new();
     let mut comment = |key: &str, text: &str| comments.insert(key.into(), text.into());
     comment(
@@ -70,7 +122,12 @@ fn first_configuration(options: &Options, host: &str) -> String {
         "The whole cluster's configuration: the nodes get it from the controller.\nAfter a change, run `muster check` and `scontrol reconfigure`.",
     );
     comment("cluster", "");
-    comment("controller", "Where the other hosts reach this one.");
+    if config.controller.are_several() {
+        comment("controller", "One of them leads, and a majority must be up. `muster controllers` shows them.");
+        comment("never_lead", "Those that vote and keep a copy of the store, but never schedule.");
+    } else {
+        comment("controller", "Where the other hosts reach this one.");
+    }
 
     config.groups.insert("compute".into(), Group { open: true, smt: Smt::Off, ..Group::default() });
     comment("groups.compute", "The hosts that run `muster join`. Their cores, memory and GPUs are detected.");

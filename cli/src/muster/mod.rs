@@ -49,7 +49,7 @@ enum Command {
     Init(init::Options),
     /// Print the command with which another host joins
     Token(token::Options),
-    /// Enrol this host in a cluster
+    /// Enrol this host in a cluster, as a node or as a controller
     Join(join::Options),
     /// Check a configuration, and show what a reload would change and what scontrol has set over it
     Check {

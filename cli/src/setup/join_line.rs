@@ -11,6 +11,14 @@ pub const WITH_PDSH: &str = "pdsh -R exec -w 'n[1-16]' sh -c 'muster token | ssh
 
 /// The token is in a here-string, so it is in no process list, even behind `sudo` or `ssh HOST`.
 pub fn command(config: &Config, key: &ClusterKey, valid: Span) -> String {
-    let now = Timestamp(jiff::Timestamp::now().as_millisecond());
-    format!("muster join <<<{}", token::for_join(key, &config.controller, config.port, now + valid))
+    format!("muster join <<<{}", token::for_join(key, &config.controller, config.port, now() + valid))
+}
+
+/// As [`command`], for the host that is to be the controller `name`.
+pub fn controller_command(config: &Config, key: &ClusterKey, name: &str, valid: Span) -> String {
+    format!("muster join <<<{}", token::for_controller(key, &config.controller, config.port, name, now() + valid))
+}
+
+fn now() -> Timestamp {
+    Timestamp(jiff::Timestamp::now().as_millisecond())
 }

@@ -1,9 +1,12 @@
 //! What the commands that set up and check a cluster share.
 
+pub mod controller_faults;
+pub mod controller_files;
 pub mod join_line;
 pub mod links;
 mod logind;
 pub mod missing_qos;
+pub mod own_host;
 pub mod services;
 
 use anyhow::Context;

@@ -4,8 +4,10 @@ use muster_model::Timestamp;
 use muster_proto::pb;
 use muster_proto::pb::control_client::ControlClient;
 use muster_proto::pb::control_jobs_request::Action;
-use muster_proto::tls::{Credentials, Identity};
+use muster_proto::pb::enrolment_client::EnrolmentClient;
+use muster_proto::tls::{ClusterKey, Credentials, Identity};
 use muster_proto::token::{self, Enrolled, Token};
+use prost::Message;
 use tonic::Code;
 
 use crate::site::{self, Caller, OWNER, Site, claiming};
@@ -55,6 +57,68 @@ async fn a_token_that_was_on_a_command_line_is_spent_even_if_its_host_is_refused
     }
     for name in ["b", "c", "d"] {
         join_afresh(&private, false, name).await.unwrap();
+    }
+}
+
+fn controller_token(site: &Site, name: &str, expires: i64) -> String {
+    // A token leaves out the controller that it is for, and here the one that answers must stay.
+    token::for_controller(&site.key, &["localhost".into()], site.port, name, Timestamp(expires))
+}
+
+async fn fetch_files(token: &str, is_exposed: bool) -> Result<pb::ControllerFiles, String> {
+    Token::parse(token, is_exposed).unwrap().fetch_controller_files().await.map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+async fn a_controllers_token_gives_the_key_once_and_only_for_a_missing_controller() {
+    let site = Site::start().await;
+    let token = controller_token(&site, "127.0.0.2", i64::MAX);
+    assert!(fetch_files(&token, false).await.unwrap_err().contains("not among several controllers"));
+    site.grow().await;
+    assert!(join_afresh(&token, false, "node").await.unwrap_err().contains("only `muster join`"));
+
+    let files = fetch_files(&token, false).await.unwrap();
+    assert_eq!(ClusterKey::from_secret(files.key.trim_ascii()).derive("test", &[]), site.key.derive("test", &[]));
+    assert!(files.configuration.starts_with("controller = ['127.0.0.1', "));
+
+    let exposed = controller_token(&site, "127.0.0.3", i64::MAX);
+    for (token, is_exposed, cause) in [
+        (&token, false, "good only once"),
+        (&exposed, true, "never accepted from a command line"),
+        (&exposed, false, "good only once"),
+        (&controller_token(&site, "127.0.0.3", 0), false, "expired"),
+        (&controller_token(&site, "127.0.0.4", i64::MAX), false, "not among several controllers"),
+        (&controller_token(&site, "127.0.0.1", i64::MAX), false, "is running"),
+    ] {
+        let error = fetch_files(token, is_exposed).await.unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn an_ordinary_token_never_gives_the_key() {
+    let site = Site::start().await;
+    site.grow().await;
+    assert!(fetch_files(&site.join_token(), false).await.unwrap_err().contains("refused"));
+
+    let ordinary = pb::JoinClaim { expires: i64::from(u32::MAX), nonce: 1, ..Default::default() };
+    let altered = pb::JoinClaim { controller: "127.0.0.2".into(), ..ordinary.clone() };
+    let mut enrolment = EnrolmentClient::new(site.channel(Caller::NoCertificate));
+    for (claim, is_genuine) in [(&ordinary, true), (&altered, false)] {
+        let request = pb::EnrolRequest {
+            claim: claim.encode_to_vec(),
+            proof: site.key.derive("join token", &ordinary.encode_to_vec()).into(),
+            node: "127.0.0.2".into(),
+            public_key: vec![1; 32],
+            is_token_private: true,
+            is_for_controller: true,
+            ..Default::default()
+        };
+        let files = enrolment.enrol(request).await.map(|reply| reply.into_inner().controller_files);
+        assert_eq!(
+            files.map_err(|status| status.code()),
+            if is_genuine { Ok(None) } else { Err(Code::Unauthenticated) }
+        );
     }
 }
 

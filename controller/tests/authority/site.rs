@@ -288,6 +288,17 @@ impl Site {
         pb::control_client::ControlClient::with_interceptor(self.channel(caller), caller)
     }
 
+    /// Names two more controllers, which never come.
+    pub async fn grow(&self) {
+        let conf = self.folder.path().join("muster.toml");
+        let text = std::fs::read_to_string(&conf).unwrap();
+        std::fs::write(conf, format!("controller = ['127.0.0.1', '127.0.0.2', '127.0.0.3']\n{text}")).unwrap();
+        self.local().reconfigure(pb::Empty {}).await.unwrap();
+        let client = Client::at(&self.folder.path().join("controller.sock"));
+        let count = async || client.controllers().list(pb::Empty {}).await.unwrap().into_inner().controllers.len();
+        until(async || count().await == 3 && self.local().ping(pb::Empty {}).await.is_ok()).await;
+    }
+
     pub fn host_folder(&self, host: &str) -> PathBuf {
         self.folder.path().join("hosts").join(host)
     }

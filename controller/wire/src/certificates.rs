@@ -51,7 +51,12 @@ pub fn issue(
     let failed = |error: muster_proto::tls::Error| Status::internal(error.to_string());
     let signed =
         cluster_key.certify(&NodeCertificate { name: node.clone(), origin, key: key.0.parse().map_err(failed)? });
-    Ok(pb::EnrolReply { node, certificate: signed.map_err(failed)?, is_for_held_key: *key != offered.new })
+    Ok(pb::EnrolReply {
+        node,
+        certificate: signed.map_err(failed)?,
+        is_for_held_key: *key != offered.new,
+        controller_files: None,
+    })
 }
 
 /// The hosts whose certificates count, in order of name. Launched nodes are not among them.

@@ -12,9 +12,9 @@ use tonic::Code;
 use tonic::transport::Channel;
 
 use super::saved::PendingKey;
-use super::{Enrolled, Error, PREFIX};
-use crate::pb;
-use crate::tls::{self, Credentials, PublicKey};
+use super::{CONTROLLER_PROOF_LABEL, Enrolled, Error, PREFIX};
+use crate::tls::{self, ClusterKey, Credentials, PublicKey};
+use crate::{MAX_MESSAGE_BYTES, pb};
 
 const MARK_BYTES: usize = 12;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -58,6 +58,22 @@ impl Token {
     /// The token's last characters, by which a spool knows it again.
     pub fn mark(&self) -> &str {
         &self.mark
+    }
+
+    /// The controller that its bearer may become, if it is such a token.
+    pub fn controller(&self) -> Option<String> {
+        pb::JoinClaim::decode(self.claim.as_slice()).ok().map(|claim| claim.controller).filter(|name| !name.is_empty())
+    }
+
+    /// Whether this is a controller's token that the holder of `key` has made.
+    pub fn gives(&self, key: &ClusterKey) -> bool {
+        key.has_derived(CONTROLLER_PROOF_LABEL, &self.claim, &self.proof)
+    }
+
+    /// Spends a controller's token.
+    pub async fn fetch_controller_files(&self) -> Result<pb::ControllerFiles, Error> {
+        let reply = self.call(pb::EnrolRequest { is_for_controller: true, ..self.request() }).await?;
+        reply.controller_files.ok_or_else(|| Error::Refused("it is not a controller's token".into()))
     }
 
     /// Saves the enrolment in `folder`. `own_name` counts only if the token names no node. A host that has enrolled
@@ -134,7 +150,8 @@ impl Token {
 }
 
 async fn ask(channel: Channel, address: String, request: pb::EnrolRequest) -> Result<pb::EnrolReply, Error> {
-    match pb::enrolment_client::EnrolmentClient::new(channel).enrol(request).await {
+    let mut client = pb::enrolment_client::EnrolmentClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    match client.enrol(request).await {
         Ok(reply) => Ok(reply.into_inner()),
         Err(status) => match status.code() {
             Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument => {

@@ -3,6 +3,8 @@
 //! A token says where the controllers are, pins their identity, and holds a claim that only a holder of the key can
 //! have made. The host makes a key pair, and the controller certifies it for one name. This file is the controller's
 //! side.
+//!
+//! A controller's token is the exception: it is good once, and for the key itself.
 
 mod enrol;
 mod error;
@@ -14,7 +16,7 @@ pub use enrol::Token;
 pub use error::Error;
 use muster_model::Timestamp;
 use prost::Message;
-pub use saved::Enrolled;
+pub use saved::{Enrolled, replace as write_privately};
 use tonic::Status;
 
 use crate::pb;
@@ -24,6 +26,8 @@ use crate::tls::ClusterKey;
 pub const VARIABLE: &str = "MUSTER_JOIN_TOKEN";
 const PREFIX: &str = "muster1-";
 const PROOF_LABEL: &str = "join token";
+/// So that no release, however it reads a claim, takes the one kind of token for the other.
+const CONTROLLER_PROOF_LABEL: &str = "controller token";
 
 /// What a token entitles its bearer to.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,6 +36,8 @@ pub enum Grant {
     Launch { node: String, launch: String },
     /// To enrol under a name that is free. `id` tells the token from others, and does not give it away.
     Join { id: String, expires: Timestamp },
+    /// To have the cluster's key once, and be this controller.
+    Controller { name: String, id: String, expires: Timestamp },
 }
 
 /// A token for one node of one launch. It is the same each time, as a launch that is repeated must be.
@@ -45,7 +51,16 @@ pub fn for_join(key: &ClusterKey, hosts: &[String], port: u16, expires: Timestam
     mint(key, hosts, port, &pb::JoinClaim { expires: expires.secs(), nonce, ..Default::default() })
 }
 
+/// A token with which one host can become the controller `name`, which is among `hosts`.
+pub fn for_controller(key: &ClusterKey, hosts: &[String], port: u16, name: &str, expires: Timestamp) -> String {
+    let nonce = crate::client::idempotency_key();
+    let others: Vec<String> = hosts.iter().filter(|host| *host != name).cloned().collect();
+    let claim = pb::JoinClaim { controller: name.into(), expires: expires.secs(), nonce, ..Default::default() };
+    mint(key, &others, port, &claim)
+}
+
 fn mint(key: &ClusterKey, hosts: &[String], port: u16, claim: &pb::JoinClaim) -> String {
+    let label = if claim.controller.is_empty() { PROOF_LABEL } else { CONTROLLER_PROOF_LABEL };
     let claim = claim.encode_to_vec();
     let token = pb::JoinToken {
         host: hosts.first().cloned().unwrap_or_default(),
@@ -53,7 +68,7 @@ fn mint(key: &ClusterKey, hosts: &[String], port: u16, claim: &pb::JoinClaim) ->
         port: port.into(),
         // Any 32 bytes are an Ed25519 seed, so there is always a key.
         authority: key.authority_key().map(|key| key.public_key_raw().to_vec()).unwrap_or_default(),
-        proof: key.derive(PROOF_LABEL, &claim).to_vec(),
+        proof: key.derive(label, &claim).to_vec(),
         claim,
     };
     format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(token.encode_to_vec()))
@@ -62,18 +77,24 @@ fn mint(key: &ClusterKey, hosts: &[String], port: u16, claim: &pb::JoinClaim) ->
 /// Checks all of a token that can be checked without the cluster's state.
 pub fn verify(key: &ClusterKey, request: &pb::EnrolRequest, now: Timestamp) -> Result<Grant, Status> {
     let foreign = || Status::unauthenticated("it is not one of this cluster's; get a new one with `muster token`");
-    if !key.has_derived(PROOF_LABEL, &request.claim, &request.proof) {
+    let is_for_controller = key.has_derived(CONTROLLER_PROOF_LABEL, &request.claim, &request.proof);
+    if !is_for_controller && !key.has_derived(PROOF_LABEL, &request.claim, &request.proof) {
         return Err(foreign());
     }
     let claim = pb::JoinClaim::decode(request.claim.as_slice()).map_err(|_| foreign())?;
-    if !claim.node.is_empty() {
+    if !is_for_controller && !claim.node.is_empty() {
         return Ok(Grant::Launch { node: claim.node, launch: claim.launch });
     }
     let expires = Timestamp::from_secs(claim.expires);
     if now >= expires {
         return Err(Status::unauthenticated("it has expired; get a new one with `muster token` on the controller"));
     }
-    Ok(Grant::Join { id: URL_SAFE_NO_PAD.encode(&key.derive("token id", &request.claim)[..12]), expires })
+    let id = URL_SAFE_NO_PAD.encode(&key.derive("token id", &request.claim)[..12]);
+    Ok(if is_for_controller {
+        Grant::Controller { name: claim.controller, id, expires }
+    } else {
+        Grant::Join { id, expires }
+    })
 }
 
 pub fn check_name(name: &str) -> Result<(), Status> {

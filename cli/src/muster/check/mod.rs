@@ -1,5 +1,6 @@
 //! `muster check`: whether a file is sound, and how it differs from the one in force.
 
+mod controllers;
 mod removals;
 
 use std::path::Path;
@@ -13,6 +14,10 @@ use crate::console::{print, tell};
 use crate::output::clean;
 use crate::rpc::Controller;
 use crate::setup::missing_qos;
+use crate::view;
+
+const NO_ANSWER: &str = "No controller answers here, so there is nothing to compare it with.";
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn run(path: &Path) -> anyhow::Result<()> {
     let loaded = muster_conf::load(path)?;
@@ -28,11 +33,19 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
     print(format_args!("{} is valid: {}.", path.display(), counts.join(", ")))?;
 
-    let Some((controller, settings)) = ask_controller() else {
-        return print("No controller answers here, so there is nothing to compare it with.");
-    };
-    let old = muster_conf::parse(&settings.text, "the configuration in force")?.config;
+    let Some((controller, list)) = ask_controller() else { return print(NO_ANSWER) };
+    controllers::report(&list)?;
+    if view::controllers::leader(&list).is_none() {
+        return print("No controller leads, so there is nothing to compare it with.");
+    }
+    let Some(settings) = ask_settings(&controller) else { return print(NO_ANSWER) };
+    let mut old = muster_conf::parse(&settings.text, "the configuration in force")?.config;
     let new = muster_conf::parse(&loaded.text, "")?.config;
+    if old.controller.are_several() {
+        // Those in the store are of whichever controller's file was last reloaded.
+        old = old.with_host_keys_of(&new);
+        print("Not compared, as they are each controller's own: listen, key_file, state_dir, run_dir and web.")?;
+    }
     print_changes(&old, &new)?;
     if !settings.overrides.is_empty() {
         print("scontrol has set these over the file in force. A reload ends each one whose setting it changes:")?;
@@ -63,6 +76,12 @@ fn print_changes(old: &Config, new: &Config) -> anyhow::Result<()> {
     for change in &changes {
         print(format_args!("  {change}"))?;
     }
+    for line in controllers::consequences(old, new) {
+        print(line)?;
+    }
+    if old.controller.are_several() {
+        print("With several controllers only a reload applies a file: a restart does not.")?;
+    }
     if old.spool_dir != new.spool_dir {
         print("An agent takes on spool_dir when it is restarted while its node has no jobs.")?;
     }
@@ -83,10 +102,15 @@ fn controller_programs(config: &Config) -> impl Iterator<Item = &Path> {
     programs.into_iter().map(|program| program.as_path())
 }
 
-fn ask_controller() -> Option<(Controller, pb::Settings)> {
+fn ask_controller() -> Option<(Controller, pb::ControllerList)> {
     let controller = Controller::connect().ok()?;
+    let asking = async { tokio::time::timeout(PATIENCE, view::controllers::ask(&controller.client)).await };
+    let list = controller.runtime.block_on(asking).ok()?.ok()?;
+    Some((controller, list))
+}
+
+fn ask_settings(controller: &Controller) -> Option<pb::Settings> {
     let mut control = controller.client.control();
-    let asking = async { tokio::time::timeout(Duration::from_secs(5), control.get_settings(pb::Empty {})).await };
-    let settings = controller.runtime.block_on(asking).ok()?.ok()?.into_inner();
-    Some((controller, settings))
+    let asking = async { tokio::time::timeout(PATIENCE, control.get_settings(pb::Empty {})).await };
+    Some(controller.runtime.block_on(asking).ok()?.ok()?.into_inner())
 }

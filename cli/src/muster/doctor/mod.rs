@@ -1,5 +1,6 @@
 //! `muster doctor`: looks for what breaks small clusters, and names the fix for each.
 
+mod controllers;
 mod host;
 mod nodes;
 mod users;
@@ -12,6 +13,7 @@ use muster_model::hostlist;
 use crate::console::print;
 use crate::output::clean;
 use crate::setup::missing_qos;
+use crate::view;
 
 /// Beyond this, time stamps mislead and `make` misbehaves on shared folders.
 const MAX_SKEW_MILLIS: i64 = 5000;
@@ -27,7 +29,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Severity {
-    /// Jobs fail or do not start.
+    /// Jobs fail or do not start, or a controller is out of action.
     Problem,
     /// Jobs run, with something missing.
     Warning,
@@ -51,13 +53,18 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut findings = Findings::default();
     let own_name = crate::setup::short_host_name()?;
     let setup = host::setup(&own_name, &mut findings);
-    let scope = match host::examine(&own_name, &setup, &mut findings).await {
+    let controllers::Outcome { is_reachable, list } = controllers::examine(&own_name, &setup, &mut findings).await;
+    let lacks_leader = list.as_ref().is_some_and(|list| view::controllers::leader(list).is_none());
+    let overview =
+        if lacks_leader { None } else { host::examine(&own_name, &setup, is_reachable, &mut findings).await };
+    let scope = match overview {
         Some(cluster) => {
             for (what, fix) in missing_qos::find(&cluster.config, &cluster.accounts) {
                 findings.warning(&own_name, what, fix);
             }
             nodes::examine(&cluster, &setup, &options.users, &mut findings).await?
         }
+        None if lacks_leader => "Checked only this host and the controllers, because none leads.".into(),
         None => "Checked this host only, because the controller gives no answer.".into(),
     };
 
@@ -65,6 +72,9 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     for ((severity, what, fix), hosts) in &findings.0 {
         let word = if *severity == Severity::Problem { "problem" } else { "warning" };
         print(format_args!("{word}: {}: {}\n    fix: {}", hostlist::compress(hosts), clean(what), clean(fix)))?;
+    }
+    if let Some(list) = list.filter(|_| !lacks_leader) {
+        print(format_args!("Controllers: {}.", clean(&view::controllers::summary(&list))))?;
     }
     let problems = findings.0.keys().filter(|(severity, ..)| *severity == Severity::Problem).count();
     print(format_args!("{scope} Problems: {problems}. Warnings: {}.", findings.0.len() - problems))?;

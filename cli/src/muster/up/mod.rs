@@ -261,6 +261,9 @@ impl Cluster {
                         tell(format_args!("{} was killed; starting it again", seat.name()));
                         self.start_controller(seat)?;
                     }
+                    Some(Daemon::Controller(seat)) if status == 0 && !self.controllers.is_empty() => {
+                        tell(format_args!("{} has stopped, and stays away", seat.name()));
+                    }
                     Some(Daemon::Controller(seat)) => {
                         let news = format!("{} has stopped: {}", seat.name(), self.place.last_words(&seat.name()));
                         ensure!(!self.controllers.is_empty(), news);

@@ -68,9 +68,24 @@ impl Core {
     }
 
     pub fn spend_if_exposed(&mut self, token: &JoinToken) {
-        if !token.is_exposed {
-            return;
+        if token.is_exposed {
+            self.spend(token);
         }
+    }
+
+    /// For a token that is good only once.
+    pub fn redeem(&mut self, token: &JoinToken) -> Result<(), Refusal> {
+        if self.state.site.spent_tokens.contains_key(&token.id) {
+            return Err(Refusal::denied(
+                "it has been used, and was good only once; get a new one with `muster token --controller NAME`. If it \
+                 was not you who used it, replace the cluster's key",
+            ));
+        }
+        self.spend(token);
+        Ok(())
+    }
+
+    fn spend(&mut self, token: &JoinToken) {
         let expired = self.state.site.spent_tokens.iter().filter(|(_, expires)| **expires + CLOCK_MARGIN <= self.now);
         for id in expired.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.state.change_site(SiteChange::SpentToken(id, None));

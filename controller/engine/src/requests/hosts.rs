@@ -43,6 +43,17 @@ impl Command for EnrolHost {
     }
 }
 
+/// Spends a token that is good only once.
+pub struct RedeemToken(pub JoinToken);
+
+impl Command for RedeemToken {
+    type Answer = ();
+
+    fn act(self, engine: &mut Engine) -> Result<(), Status> {
+        engine.change(|core| core.redeem(&self.0))
+    }
+}
+
 /// An agent opens its stream.
 pub struct Attach {
     /// The one in the certificate.

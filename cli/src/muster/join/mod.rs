@@ -1,5 +1,7 @@
 //! `muster join`, on a new host.
 
+mod controller;
+
 use std::io::{BufRead, IsTerminal, Read};
 use std::path::PathBuf;
 
@@ -21,7 +23,10 @@ pub struct Options {
     /// This node's name; by default, its short host name
     #[arg(long)]
     name: Option<String>,
-    /// Enrol, but do not start musterd
+    /// With a controller's token: do not make this host a node as well
+    #[arg(long)]
+    no_jobs: bool,
+    /// Enrol, but start nothing
     #[arg(long)]
     no_start: bool,
 }
@@ -31,7 +36,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(argument) => Token::parse(argument, true)?,
         None => Token::parse(&private_token()?, false)?,
     };
-    let folder = match enrolment_folder() {
+    let folder = match check_options(&options, &token).and_then(|()| enrolment_folder(&token)) {
         Ok(folder) => folder,
         Err(error) => {
             if token.spend().await {
@@ -40,10 +45,28 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             return Err(error);
         }
     };
+    if let Some(name) = token.controller() {
+        return controller::join(&token, &name, &folder, &options).await;
+    }
     let name = options.name.map_or_else(short_host_name, Ok)?;
     let enrolled = token.enrol(&name, &folder).await?;
     print(format_args!("Joined the cluster at {} as {}.", enrolled.hosts.join(", "), enrolled.node))?;
     services::start(&["musterd"], !options.no_start).map(drop)
+}
+
+fn check_options(options: &Options, token: &Token) -> anyhow::Result<()> {
+    let Some(name) = token.controller() else {
+        ensure!(!options.no_jobs, "--no-jobs goes with the token that `muster token --controller NAME` prints");
+        return Ok(());
+    };
+    ensure!(
+        options.token.is_none(),
+        "a controller's token is never accepted from a command line, where others can read it; run \
+         `muster token --controller {}`, and then its line as it is printed",
+        name.escape_debug()
+    );
+    ensure!(options.name.is_none(), "a controller's host is known by its own name as a node too; leave out --name");
+    Ok(())
 }
 
 fn private_token() -> anyhow::Result<String> {
@@ -66,8 +89,15 @@ fn private_token() -> anyhow::Result<String> {
     Ok(text)
 }
 
-fn enrolment_folder() -> anyhow::Result<PathBuf> {
+fn enrolment_folder(token: &Token) -> anyhow::Result<PathBuf> {
     let conf = muster_conf::default_path();
+    if conf.exists() && token.controller().is_some() {
+        bail!(
+            "this host has a configuration of its own, {}; if the key is beside it, replace it with a controller's and \
+             start musterctld, and otherwise remove it to join",
+            conf.display()
+        );
+    }
     if conf.exists() {
         bail!(
             "this host has a configuration of its own, {}, which musterd would use; if the key is beside it, just start \
