@@ -16,6 +16,7 @@ pub async fn ask(client: &Client) -> Result<pb::ControllerList, Status> {
     let mut controllers = client.controllers();
     let reply = tokio::time::timeout(PATIENCE, controllers.list(pb::Empty {})).await;
     match reply.map_err(|_| Status::unavailable("the daemon on this host does not answer"))? {
+        Ok(list) if list.get_ref().controllers.is_empty() => Err(Status::unavailable("the controller is starting")),
         Ok(list) => Ok(list.into_inner()),
         // A daemon that is older than this command knows of one controller.
         Err(status) if status.code() == Code::Unimplemented => {

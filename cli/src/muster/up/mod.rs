@@ -143,14 +143,6 @@ impl Cluster {
             fs::write(seat.conf(&self.place), muster_conf::to_toml(&seat.config(&self.config, &self.place)))
                 .context("cannot write the configuration")?;
             self.start_controller(seat)?;
-            // The first may have a single controller's store, and would take one that is just starting for a rival.
-            if count > 1 && seat == Seat(0) {
-                let first = seat.client(&self.place);
-                let is_ready = async || (!controllers::roles(&first).await.is_empty()).then(Vec::new);
-                if let Some(signal) = self.await_state(is_ready).await? {
-                    return Ok(Some(signal));
-                }
-            }
         }
         self.steward = (count > 1).then(|| tokio::spawn(Steward::new(&self.config, &self.place).run()));
         self.await_state(async || silent(client, |_| Vec::new()).await).await
