@@ -6,7 +6,7 @@ use anyhow::Context;
 use muster_conf::Config;
 use muster_proto::pb;
 use muster_proto::tls::{ClusterKey, Identity};
-use muster_replication::{Ending, Outcome, Replication};
+use muster_replication::{Departure, Ending, Replication};
 use muster_store::{self as store, StateDir, Store};
 use muster_web::Metrics;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -61,6 +61,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let replication =
         Replication::new(StateDir::lock(&initial.state_dir)?, config_path.clone(), &initial, &credentials);
     let mut alone = replication.open_alone(&initial)?;
+    if alone.as_ref().is_some_and(|(store, _)| store.is_empty().unwrap_or(false)) {
+        replication.check_new_store(&initial).await.map_err(anyhow::Error::msg)?;
+    }
     let daemon = Arc::new(Daemon {
         config_path,
         initial,
@@ -121,7 +124,7 @@ async fn run_alone(front: &Front, serving: Serving, signals: &mut Signals) -> Ne
         }
     };
     front.close();
-    serving.stop(Ending::HandingOver, matches!(next, Next::Stop) && front.daemon().is_trial).await;
+    serving.stop(Ending::Voluntary, matches!(next, Next::Stop) && front.daemon().is_trial).await;
     next
 }
 
@@ -140,11 +143,11 @@ async fn run_replicated(front: &Front, own: &Configuration, signals: &mut Signal
         error = lead_when_elected(front, &mut serving) => Err(error),
         () = stop => Ok(Next::Stop),
         outcome = daemon.replication.run(&own.config, &own.text) => match outcome? {
-            Outcome::Alone(text) => {
+            Departure::Alone(text) => {
                 tracing::info!("this is the only controller now");
                 Ok(Next::GoOnWith(Box::new(Configuration::of_cluster(&text, &daemon.initial)?)))
             }
-            Outcome::Removed => {
+            Departure::Removed => {
                 let _ = std::fs::remove_file(listeners::socket_path(&daemon.initial));
                 let folder = daemon.initial.state_dir.display();
                 tracing::info!("this host is no longer a controller; disable musterctld here, and remove {folder}");
@@ -154,7 +157,7 @@ async fn run_replicated(front: &Front, own: &Configuration, signals: &mut Signal
     };
     front.close();
     if let Some(serving) = serving {
-        serving.stop(Ending::HandingOver, daemon.is_trial).await;
+        serving.stop(Ending::Voluntary, daemon.is_trial).await;
     }
     next
 }

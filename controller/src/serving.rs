@@ -89,7 +89,7 @@ impl Serving {
     }
 
     pub async fn stop(self, ending: Ending, is_end_of_trial: bool) {
-        if ending == Ending::HandingOver {
+        if ending == Ending::Voluntary {
             self.hooks.let_finish();
         }
         self.engine.stop();

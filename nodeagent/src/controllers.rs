@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_agent_logic::Leaders;
 use muster_proto::pb::controllers_client::ControllersClient;
@@ -22,6 +22,8 @@ use crate::startup::Startup;
 
 /// A connection that was begun while the network was away would wait out the kernel's ever longer retries.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A controller with another history, as after a restore, is followed when the node's own has not been heard for this long.
+const BEFORE_FOREIGN: Duration = Duration::from_secs(5);
 
 /// The way to the controller that is called at present.
 #[derive(Clone)]
@@ -43,11 +45,26 @@ struct Inner {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     known: pb::KnownControllers,
     leaders: Leaders,
     watchers: BTreeMap<String, AbortHandle>,
+    own_history_heard: Instant,
+}
+
+impl State {
+    fn may_follow(&self, host: &str, term: Option<pb::Term>) -> bool {
+        let is_only_choice = self.watchers.is_empty();
+        let has_waited = self.leaders.is_trusted(host) && self.own_history_heard.elapsed() > BEFORE_FOREIGN;
+        !self.leaders.is_foreign(term) || is_only_choice || has_waited
+    }
+
+    /// It has a store of its own, and is either no controller any more, or was started with another host's file.
+    fn is_stray(&self, host: &str, claim: &pb::Leadership) -> bool {
+        let is_controller = |host: &str| self.known.learnt.iter().any(|name| name == host);
+        let poses_as_another = claim.is_sender && claim.leader != host && is_controller(&claim.leader);
+        self.leaders.is_foreign(claim.term) && (!is_controller(host) || poses_as_another)
+    }
 }
 
 fn route(host: &str, port: u16, tls: &ClientTlsConfig) -> Result<Route, tls::Error> {
@@ -75,7 +92,9 @@ impl Controllers {
         let first = known.learnt.first().or(known.given.first()).map_or("", String::as_str);
         let tls = startup.credentials.to_controller();
         let route = watch::Sender::new(route(first, startup.port, &tls)?);
-        let state = Mutex::new(State { known, ..State::default() });
+        let mut leaders = Leaders::default();
+        leaders.origin = known.origin;
+        let state = Mutex::new(State { known, leaders, watchers: BTreeMap::new(), own_history_heard: Instant::now() });
         let controllers = Self(Arc::new(Inner { port: startup.port, tls, events, route, state }));
         controllers.watch_all(&mut controllers.state());
         Ok(controllers)
@@ -89,9 +108,21 @@ impl Controllers {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// See [`Leaders::admit`].
-    pub fn admit(&self, term: Option<pb::Term>) -> bool {
-        self.state().leaders.admit(term)
+    /// Whether a stream of orders of this term, from the controller that is called at present, may be followed.
+    pub fn admit(&self, term: Option<pb::Term>) -> Result<(), &'static str> {
+        let mut state = self.state();
+        if !state.may_follow(&self.0.route.borrow().host, term) {
+            return Err("its store has another history than the one that this node's jobs belong to");
+        }
+        if !state.leaders.admit(term) {
+            return Err(
+                "it has been superseded by a leader that this node has followed; if the controllers were put back to \
+                        an earlier state on purpose, restart musterd",
+            );
+        }
+        let learnt = state.known.learnt.clone();
+        self.learn(&mut state, learnt);
+        Ok(())
     }
 
     /// From the answer to an `Attach`. A standby's counts too, or a node that missed the news would call only that one.
@@ -100,14 +131,14 @@ impl Controllers {
         let mut state = self.state();
         // Whoever is being watched says the same, and only the leader's word is then taken.
         if state.watchers.is_empty() {
-            self.learn(&mut state, names.split(',').map(Into::into).collect(), 0);
+            self.learn(&mut state, names.split(',').map(Into::into).collect());
         }
     }
 
-    fn learn(&self, state: &mut State, controllers: Vec<String>, origin: u64) {
-        if state.known.learnt != controllers || state.known.origin != origin {
+    fn learn(&self, state: &mut State, controllers: Vec<String>) {
+        if state.known.learnt != controllers || state.known.origin != state.leaders.origin {
             state.known.learnt = controllers;
-            state.known.origin = origin;
+            state.known.origin = state.leaders.origin;
             self.0.events.send(Event::Controllers(state.known.clone()));
             self.watch_all(state);
         }
@@ -153,18 +184,20 @@ impl Controllers {
 
     fn hear(&self, host: &str, claim: Option<pb::Leadership>) {
         let mut state = self.state();
-        let origin = claim.as_ref().and_then(|claim| claim.term?.lineage).map_or(0, |lineage| lineage.origin);
-        // A former controller that is started with an empty store would have this node kill all its jobs.
-        let known = &state.known;
-        let is_former = known.origin != 0 && origin != known.origin && !known.learnt.iter().any(|name| name == host);
-        let claim = claim.filter(|_| !is_former);
-        let named = claim.as_ref().filter(|claim| claim.is_sender).map(|claim| hosts_in(claim, host));
-        state.leaders.hear(host, claim);
+        if state.leaders.is_own_history_heard() {
+            state.own_history_heard = Instant::now();
+        }
+        let claim = claim.filter(|claim| !state.is_stray(host, claim));
+        state.leaders.hear(host, claim.clone());
         let present = self.0.route.borrow().host.clone();
         let chosen = state.leaders.choose(&present).to_owned();
         self.call(&chosen);
-        if let Some(named) = named.filter(|_| chosen == host) {
-            self.learn(&mut state, named, origin);
+        if let Some(claim) =
+            claim.filter(|claim| claim.is_sender && chosen == host && state.may_follow(host, claim.term))
+            && let Some(lineage) = claim.term.and_then(|term| term.lineage)
+        {
+            state.leaders.origin = Some(lineage.origin);
+            self.learn(&mut state, hosts_in(&claim, host));
         }
     }
 

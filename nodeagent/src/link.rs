@@ -161,14 +161,12 @@ async fn follow(
     let mut heard = false;
     loop {
         match orders.message().await {
-            Ok(Some(pb::Order { order: Some(pb::order::Order::Configure(order)) }))
-                if !controllers.admit(order.term) =>
-            {
-                let cause = "it has been superseded by a leader that this node has followed; if the controllers were put \
-                             back to an earlier state on purpose, restart musterd";
-                return (Status::unavailable(cause), heard);
-            }
             Ok(Some(pb::Order { order: Some(order) })) => {
+                if let pb::order::Order::Configure(configure) = &order
+                    && let Err(cause) = controllers.admit(configure.term)
+                {
+                    return (Status::unavailable(cause), heard);
+                }
                 heard |= matches!(order, pb::order::Order::Heard(_));
                 let _ = agent.send(Message::News(News::Order(order))).await;
             }

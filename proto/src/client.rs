@@ -25,6 +25,7 @@ const USUAL_SOCKETS: [&str; 2] = ["/run/muster/controller.sock", "/run/muster/ag
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 /// A flow-control window so large that a long listing never waits for the reader's acknowledgement.
 const WINDOW_BYTES: u32 = 16 << 20;
 /// Slurm's phrase, which tools match on.
@@ -84,9 +85,9 @@ impl Client {
             let path = path.clone();
             let fallback = fallback.clone();
             async move {
-                let stream = match (UnixStream::connect(path).await, fallback) {
-                    (Err(error), Some(fallback)) => UnixStream::connect(fallback).await.or(Err(error)),
-                    (stream, _) => stream,
+                let stream = match fallback {
+                    None => UnixStream::connect(path).await,
+                    Some(fallback) => connect_to_either(&path, &fallback).await,
                 };
                 stream.map(TokioIo::new)
             }
@@ -173,6 +174,15 @@ impl Client {
             None => format!("{UNREACHABLE}: {}", status.message()),
         })
     }
+}
+
+/// A daemon speaks first, so one that does not is stopped or hung.
+async fn connect_to_either(first: &Path, fallback: &Path) -> io::Result<UnixStream> {
+    let stream = match UnixStream::connect(first).await {
+        Ok(stream) if tokio::time::timeout(GREETING_TIMEOUT, stream.readable()).await.is_ok() => return Ok(stream),
+        stream => stream,
+    };
+    UnixStream::connect(fallback).await.or(stream)
 }
 
 fn root_cause(status: &Status) -> Option<&(dyn Error + 'static)> {

@@ -33,6 +33,10 @@ class Failover(Case):
         for count, line in enumerate(lines, 1):
             waiting.append(background(lab, line))
             until(lambda: len(lab.out("squeue -h").splitlines()), count)
+        lab.write("task", "#!/bin/sh\necho $SLURM_ARRAY_TASK_ID >>tasks; sleep 0.3", 0o755)
+        array = lab.submit("--array=1-30%2 task")
+        lab.write("parts", "#!/bin/sh\nuntil [ -e go ]; do sleep 0.1; done; srun --het-group=0,1 hostname >>parts.out", 0o755)
+        parts = lab.submit("-w n1 : -w n2 parts")
         until(lambda: len(lab.read("began").split()), 5)
 
         for how in [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP]:
@@ -52,6 +56,9 @@ class Failover(Case):
         results = [(command.communicate(timeout=60)[0], command.returncode) for command in waiting]
         self.assertEqual(results, [("done\n", 3), ("done\n" * 2, 3), ("", 3), ("done\n", 3), ("queued\n" * 4, 0)])
         self.assertEqual(sorted(lab.read("began").split()), ["1", "2", "2", "3", "4"])
+        until(lambda: set(lab.out(f"sacct -nPX -j {array},{parts} -o State").split()), {"COMPLETED"})
+        self.assertEqual(sorted(map(int, lab.read("tasks").split())), list(range(1, 31)))
+        self.assertEqual(sorted(lab.read("parts.out").split()), ["n1", "n2"])
 
     @in_lab()
     def test_a_leader_that_is_stopped_hands_over_first(self, lab):
@@ -98,11 +105,15 @@ class Failover(Case):
         held = lab.submit("--hold --wrap true")
 
         controllers.send("n1", signal.SIGSTOP)
-        # These wait in its socket, and are the first that it sees when it wakes.
-        stale = background(lab, f"on n1 sh -c 'until [ -e cancelled ]; do sleep 0.05; done; squeue -h -t all -j {held} -o %T'")
-        submitted = background(lab, "on n1 sbatch --parsable --hold -J once --wrap true")
         controllers.leader(other_than="n1")
-        lab.out(f"on n4 scancel {held}; touch cancelled sent")
+        lab.out(f"on n4 scancel {held}; touch sent")
+        self.assertEqual(lab.out(f"on n1 squeue -h -t all -j {held} -o %T"), "CANCELLED")
+        # These wait in its socket, and are the first that it sees when it wakes.
+        connections = lambda: int(lab.out("on n1 grep -c controller /proc/net/unix"))
+        before, direct = connections(), "MUSTER_SOCKET=/run/muster/controller.sock on n1"
+        stale = background(lab, f"{direct} squeue -h -t all -j {held} -o %T")
+        submitted = background(lab, f"{direct} sbatch --parsable --hold -J once --wrap true")
+        until(connections, before + 2)
         taken = lab.out("on n4 sbatch --parsable --hold -J other --wrap true")
         controllers.send("n1", signal.SIGCONT)
 

@@ -46,11 +46,20 @@ class Replicas(Case):
         # It goes on alone until the others are there.
         controllers.write("login", listing(THREE))
         lab.out("scontrol reconfigure; srun true")
+        controllers.write("n1", '"login"')
+        controllers.start("n1")
+        self.assertEqual(controllers.processes.pop("n1").wait(60), 1)
+        self.assertIn("needs the file with the list", controllers.log("n1"))
         controllers.grow()
+        controllers.write("login", listing(["n3", "n4", "n5"]))
+        self.assertIn("must stay", lab.refusal("scontrol reconfigure"))
         five = (*THREE, "n3", "n5")
         controllers.grow(five)
         controllers.kill("login", "n1")
         lab.out("on n4 srun true")
+        controllers.write("n2", listing(five), top=f"never_lead = {listing(five[2:])}")
+        until(lambda: [controllers.roles("n2")[host] for host in THREE[:2]], ["down", "down"])
+        self.assertIn("must stay", lab.refusal("on n2 scontrol reconfigure"))
         controllers.start("login", "n1")
         controllers.await_voters(five)
 
@@ -72,9 +81,9 @@ class Replicas(Case):
         # The agents were given `login`, where somebody now starts a controller with an empty store.
         lab.out(f"mv {controllers.state('login')} retired")
         controllers.write("login", listing(["n2"]))
+        controllers.kill("n2")
         controllers.start("login")
         until(lambda: lab.run("scontrol ping").returncode, 0)
-        controllers.kill("n2")
         lab.out("daemon kill n4; daemon start n4")
         self.assertIn("Unable to contact", lab.refusal("MUSTER_RETRY_SECONDS=3 on n4 squeue"))
         self.assertNotIn("node.up", controllers.log("login").split("no longer a controller")[1])
@@ -101,6 +110,9 @@ class Replicas(Case):
         until(lambda: lab.read("began").split(), [running])
         await_same_stores(controllers)
         self.assertIn("leads", lab.refusal("on n2 muster controllers --go-on-alone --yes"))
+        controllers.kill(*THREE)
+        controllers.start(*THREE)
+        until(lambda: lab.refusal("on n2 muster controllers --go-on-alone --yes"), lambda said: "leads" in said)
 
         controllers.kill("n2")
         controllers.wipe("login", "n1")
@@ -111,7 +123,7 @@ class Replicas(Case):
         self.assertIn("is empty", lab.refusal("muster controllers --go-on-alone --yes"))
         self.assertIn("root", lab.refusal("on n2 as-user user1 muster controllers --go-on-alone --yes"))
 
-        lab.out("on n2 muster controllers --go-on-alone --yes")
+        until(lambda: lab.run("on n2 muster controllers --go-on-alone --yes").returncode, 0)
         controllers.await_voters()
         until(lambda: lab.out("squeue -h -S i -o '%i %T'").splitlines(), [f"{running} RUNNING", f"{held} PENDING"])
         self.assertGreater(int(lab.submit("--wait --wrap true")), 100_000)
@@ -219,6 +231,33 @@ class Replicas(Case):
                 lab.out("on n2 srun true")
             self.assertGreater(controllers.listed()["n2"]["commits_behind"], 20)
         controllers.await_voters()
+
+    @in_lab()
+    def test_a_leader_whose_disk_hangs_hands_over(self, lab):
+        controllers = Controllers.three(lab)
+        leader = controllers.leader()
+        with controllers.traced(leader, "-o", "/dev/null", "-e", "trace=pwrite64", "-e", "inject=pwrite64:delay_enter=600s"):
+            job = lab.out("on n4 sbatch --parsable --hold --wrap true")
+            controllers.leader(other_than=leader)
+        controllers.await_voters()
+        self.assertEqual(lab.out("squeue -h -o %i"), job)
+
+    @in_lab()
+    def test_a_survivor_s_backup_has_what_only_its_log_has(self, lab):
+        controllers = Controllers.three(lab)
+        controllers.lead("login")
+        controllers.kill("n2")
+        lab.out(f"mkdir early; cp -p {controllers.state('n2')}/muster.db* early")
+        controllers.start("n2")
+        jobs = [lab.submit("--hold --wrap true") for _ in range(3)]
+        await_same_stores(controllers)
+        controllers.kill(*THREE)
+        # As after a power cut: the store is not synced at each commit.
+        lab.out(f"rm {controllers.state('n2')}/muster.db*; cp -p early/* {controllers.state('n2')}")
+        controllers.start("n2")
+        lab.out("on n2 muster backup saved")
+        with closing(sqlite3.connect(lab.folder / "saved")) as saved:
+            self.assertEqual([str(job) for job, in saved.execute("SELECT key >> 30 FROM jobs ORDER BY key")], jobs)
 
     @in_lab()
     def test_a_controller_that_lost_any_of_its_files_catches_up(self, lab):

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::Shared;
-use crate::raft::Metrics;
+use crate::raft::{Instance, Metrics};
 
 /// For the engine's last turn, and then for the successor.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -28,6 +28,16 @@ pub(crate) async fn hand_over(shared: Arc<Shared>, wanted: Option<String>) -> Re
     shared.view.send_modify(|view| view.is_handing_over = true);
     // An engine that hangs on its disk is left behind, and its commit fails.
     let _serving = timeout(PATIENCE, shared.serving.lock()).await;
+    let mut views = shared.view.subscribe();
+    let has_moved = tokio::select! {
+        has_moved = transfer(&shared, &instance, &name, id) => has_moved,
+        _ = views.wait_for(|view| view.others.get(&name).is_some_and(Result::is_err)) => false,
+    };
+    shared.view.send_modify(|view| view.is_handing_over = false);
+    if has_moved { Ok(()) } else { Err(format!("{name} has not taken over; `muster controllers` shows who leads")) }
+}
+
+async fn transfer(shared: &Shared, instance: &Instance, name: &str, id: u64) -> bool {
     let has_all = |metrics: &Metrics| {
         let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
         matched.map(|matched| matched.index) == metrics.last_log_index
@@ -35,7 +45,5 @@ pub(crate) async fn hand_over(shared: Arc<Shared>, wanted: Option<String>) -> Re
     let _ = instance.raft.wait(Some(PATIENCE)).metrics(has_all, "the successor to catch up").await;
     let _ = instance.raft.trigger().transfer_leader(id).await;
     let mut leadership = shared.leadership.subscribe();
-    let has_moved = timeout(PATIENCE, leadership.wait_for(|now| now.leader == name)).await.is_ok();
-    shared.view.send_modify(|view| view.is_handing_over = false);
-    if has_moved { Ok(()) } else { Err(format!("{name} has not taken over; `muster controllers` shows who leads")) }
+    timeout(PATIENCE, leadership.wait_for(|now| now.leader == name)).await.is_ok()
 }

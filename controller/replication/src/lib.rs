@@ -6,6 +6,7 @@
 mod duties;
 mod handover;
 mod lineage;
+mod listing;
 mod membership;
 mod own_file;
 mod peers;
@@ -15,6 +16,7 @@ mod roster;
 mod term;
 mod view;
 
+use std::fs::File;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -26,14 +28,15 @@ use muster_proto::pb;
 use muster_proto::pb::replication_server::ReplicationServer;
 use muster_proto::tls::{self, Credentials, Identity};
 use muster_store::{StateDir, Store};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
 use self::lineage::Stored;
 use self::peers::Dialler;
 use self::raft::Instance;
-pub use self::replica::Outcome;
+pub use self::replica::Departure;
 use self::replica::Replica;
 use self::roster::Roster;
 pub use self::term::{Ending, Term};
@@ -64,7 +67,10 @@ struct Shared {
     /// Held by the [`Term`].
     serving: Arc<tokio::sync::Mutex<()>>,
     handovers: tokio::sync::Mutex<()>,
-    go_on_alone: Notify,
+    /// When an administrator asked for it.
+    go_on_alone: watch::Sender<Option<Instant>>,
+    /// The last that DNS gave.
+    own_address: watch::Sender<Option<IpAddr>>,
     problem: Mutex<Option<(String, Instant)>>,
 }
 
@@ -102,7 +108,7 @@ impl Shared {
     async fn own_name(&self, roster: &Roster) -> Result<String, String> {
         let roster = roster.clone();
         let listen = self.listen;
-        tokio::task::spawn_blocking(move || roster.own_name(listen)).await.map_err(|error| error.to_string())?
+        spawn_blocking(move || roster.own_name(listen)).await.map_err(|error| error.to_string())?
     }
 }
 
@@ -120,7 +126,8 @@ impl Replication {
             leadership: watch::Sender::default(),
             serving: Arc::default(),
             handovers: tokio::sync::Mutex::default(),
-            go_on_alone: Notify::new(),
+            go_on_alone: watch::Sender::default(),
+            own_address: watch::Sender::default(),
             problem: Mutex::default(),
         }))
     }
@@ -139,7 +146,7 @@ impl Replication {
     /// whatever its file says.
     pub fn open_alone(&self, config: &Config) -> anyhow::Result<Option<(Store, Option<pb::Term>)>> {
         let store = self.0.state_dir.open()?;
-        let lineage = match lineage::examine(&self.0.state_dir, &store)? {
+        let lineage = match lineage::examine_and_remove_stale_log(&self.0.state_dir, &store)? {
             Stored::Replicated => return Ok(None),
             _ if config.controller.are_several() => return Ok(None),
             Stored::Nothing => None,
@@ -156,7 +163,7 @@ impl Replication {
     }
 
     /// Takes part as one of several controllers. `config` and its `text` count only if the store has no others.
-    pub async fn run(&self, config: &Config, text: &str) -> anyhow::Result<Outcome> {
+    pub async fn run(&self, config: &Config, text: &str) -> anyhow::Result<Departure> {
         let shared = self.0.clone();
         let roster = Roster::of(config);
         let text = text.to_owned();
@@ -199,7 +206,10 @@ impl Replication {
     /// At which other hosts reach this one, unless all controllers are on it.
     pub async fn own_address(&self) -> Option<IpAddr> {
         let View { own, roster, .. } = self.0.view.borrow().clone();
-        tokio::task::spawn_blocking(move || roster.own_address(&own.name)).await.ok().flatten()
+        if let Ok(Some(address)) = spawn_blocking(move || roster.own_address(&own.name)).await {
+            self.0.own_address.send_replace(Some(address));
+        }
+        *self.0.own_address.borrow()
     }
 
     /// Whether a controller that runs alone can become one of those in `config`.
@@ -214,24 +224,48 @@ impl Replication {
         replica::rival(lineage, &answers)
     }
 
+    /// Whether the leader of several controllers can go on to those in `config`.
+    pub fn check_change(&self, config: &Config) -> Result<(), String> {
+        self.0.view.borrow().check_change_to(&Roster::of(config))
+    }
+
+    /// Before a controller that runs alone starts a new store: a host that is meant to be a standby may have the old file.
+    pub async fn check_new_store(&self, config: &Config) -> Result<(), String> {
+        let roster = Roster::of(config);
+        if self.0.own_name(&roster).await.is_ok() {
+            return Ok(());
+        }
+        match self.0.dialler.ask_all(roster.controllers.iter()).await.into_iter().find(|(_, answer)| answer.is_ok()) {
+            None => Ok(()),
+            Some((name, _)) => Err(format!(
+                "the file names {name} as the only controller, and that is running on another host. To be one of several, \
+                 this host needs the file with the list of them"
+            )),
+        }
+    }
+
     /// To `successor`, or else to the first controller that is ready. It returns when that one leads.
     pub async fn hand_over(&self, successor: Option<String>) -> Result<(), String> {
         let runtime = self.0.runtime.get().ok_or("there is only one controller")?;
         runtime.spawn(handover::hand_over(self.0.clone(), successor)).await.map_err(|error| error.to_string())?
     }
 
-    /// When the last change in this controller's store was made. `None` unless that is replicated, and has data.
-    pub fn last_change(&self) -> Option<Timestamp> {
-        let state = self.0.instance()?.machine.state();
-        state.applied.map(|_| Timestamp(state.last_change_millis))
+    /// Of this controller's own store and log, for when none leads. `None` if it has no replicated store.
+    pub async fn back_up(&self) -> Option<Result<File, muster_store::Error>> {
+        self.0.instance()?.machine.state().applied?;
+        let state_dir = self.0.state_dir.clone();
+        spawn_blocking(move || Ok(File::open(lineage::back_up(&state_dir)?.path())?)).await.ok()
     }
 
-    /// Returns the [`Self::last_change`] that it goes on from.
+    /// Returns when the last change that this controller has was made.
     pub async fn go_on_alone(&self, is_confirmed: bool) -> Result<Timestamp, String> {
         self.0.view.borrow().check_going_on_alone()?;
-        let last_change = self.last_change().ok_or("this controller cannot use its disk; see its log")?;
+        let state = self.0.instance().ok_or("this controller cannot use its disk; see its log")?.machine.state();
+        let state_dir = self.0.state_dir.clone();
+        let read = spawn_blocking(move || lineage::last_change(&state_dir, &state)).await;
+        let last_change = read.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
         if is_confirmed {
-            self.0.go_on_alone.notify_one();
+            self.0.go_on_alone.send_replace(Some(Instant::now()));
             let mut leadership = self.leadership();
             let leading = tokio::time::timeout(Duration::from_secs(60), leadership.wait_for(|now| now.is_sender)).await;
             leading

@@ -3,14 +3,14 @@
 //! A replicated cluster always begins as one controller, its *founder*, with a log whose start is purged. The others are
 //! therefore sent its store, and never replay a membership in which they were not yet members.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::time::UNIX_EPOCH;
 
 use muster_model::Timestamp;
 use muster_proto::pb;
-use muster_store::{Document, StateDir, Store, WriteSet};
+use muster_proto::pb::log_entry::Payload;
+use muster_store::{Document, Scratch, StateDir, Store, WriteSet};
 use prost::Message;
 
 use crate::raft::{self, LogFile, replica_state};
@@ -30,8 +30,8 @@ fn now() -> Timestamp {
     Timestamp(UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
 }
 
-/// Removes a log that is of no use with this store.
-pub fn examine(state_dir: &StateDir, store: &Store) -> anyhow::Result<Stored> {
+/// A log is stale unless the store is replicated.
+pub fn examine_and_remove_stale_log(state_dir: &StateDir, store: &Store) -> anyhow::Result<Stored> {
     let state = replica_state(store)?;
     if state.applied.is_some() {
         return Ok(Stored::Replicated);
@@ -42,7 +42,7 @@ pub fn examine(state_dir: &StateDir, store: &Store) -> anyhow::Result<Stored> {
 }
 
 /// Makes this controller the only member. `text` becomes the cluster's configuration.
-pub fn found(state_dir: &StateDir, name: &str, text: &str, is_forming: bool) -> anyhow::Result<()> {
+pub fn become_founder(state_dir: &StateDir, name: &str, text: &str, is_forming: bool) -> anyhow::Result<()> {
     let mut store = state_dir.open()?;
     let earlier = replica_state(&store)?.lineage;
     LogFile::remove(state_dir.path())?;
@@ -83,13 +83,7 @@ pub fn leave(state_dir: &StateDir, may_be_behind: bool) -> anyhow::Result<String
     let mut store = state_dir.open()?;
     let mut state = replica_state(&store)?;
     let mut log = LogFile::open(state_dir.path(), "")?;
-    loop {
-        let entries = log.read(state.applied.unwrap_or_default().index + 1..u64::MAX, BATCH_BYTES)?;
-        if entries.is_empty() {
-            break;
-        }
-        raft::apply(&mut store, &mut state, &entries)?;
-    }
+    apply_rest(&mut store, &mut state, &mut log)?;
     let earlier = state.lineage.unwrap_or_default();
     let lineage = pb::Lineage { generation: earlier.generation + 1, founder: log.head()?.id, ..earlier };
     let mut write_set = WriteSet::new(now());
@@ -106,14 +100,49 @@ pub fn leave(state_dir: &StateDir, may_be_behind: bool) -> anyhow::Result<String
     Ok(store.configuration()?.unwrap_or_default())
 }
 
+fn apply_rest(store: &mut Store, state: &mut pb::ReplicaState, log: &mut LogFile) -> io::Result<()> {
+    loop {
+        let next = state.applied.unwrap_or_default().index + 1;
+        let entries = log.read(next..u64::MAX, BATCH_BYTES)?;
+        match entries.first().and_then(|first| first.id) {
+            None => return Ok(()),
+            Some(first) if first.index != next => return Err(io::Error::other("the log has moved on; try again")),
+            Some(_) => raft::apply(store, state, &entries)?,
+        };
+    }
+}
+
+/// With all that the log has, since without a leader the store does not catch up with that. openraft may be running.
+pub fn back_up(state_dir: &StateDir) -> Result<Scratch, muster_store::Error> {
+    muster_store::back_up_and_complete(&muster_store::path_in(state_dir.path()), |copy| {
+        let mut state = replica_state(copy)?;
+        apply_rest(copy, &mut state, &mut LogFile::open_reader(state_dir.path())?)?;
+        Ok(Timestamp(state.last_change_millis))
+    })
+}
+
+/// When the last change in the store or the log was made. openraft may be running.
+pub fn last_change(state_dir: &StateDir, state: &pb::ReplicaState) -> anyhow::Result<Timestamp> {
+    let mut log = LogFile::open_reader(state_dir.path())?;
+    for index in (state.applied.unwrap_or_default().index + 1..=log.last()?.unwrap_or_default().index).rev() {
+        if let Some(Payload::WriteSet(bytes)) = log.read(index..index + 1, 1)?.pop().and_then(|entry| entry.payload) {
+            let write_set = WriteSet::decode(&bytes)?;
+            if !write_set.is_empty() {
+                return Ok(write_set.at());
+            }
+        }
+    }
+    Ok(Timestamp(state.last_change_millis))
+}
+
 /// The cluster has gone on without this store. It is kept, since it may have jobs that the cluster has lost.
 pub fn set_aside(state_dir: &StateDir) -> anyhow::Result<()> {
     let store = muster_store::path_in(state_dir.path());
     let copy = state_dir.path().join(format!("superseded-{}.backup", now().secs()));
-    let mut backup = muster_store::back_up(&store, now())?;
-    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&copy)?;
-    std::io::copy(&mut backup, &mut file)?;
-    file.sync_all()?;
+    let backup = back_up(state_dir)?;
+    File::open(backup.path())?.sync_all()?;
+    fs::rename(backup.path(), &copy)?;
+    File::open(state_dir.path())?.sync_all()?;
     // The main file goes first: without its write-ahead log it would be an earlier store that looks whole.
     for extension in ["db", "db-wal", "db-shm"] {
         match fs::remove_file(store.with_extension(extension)) {

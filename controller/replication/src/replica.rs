@@ -23,18 +23,20 @@ use crate::{Roster, Shared, View, own_file, view};
 const TICK: Duration = Duration::from_millis(50);
 /// For this long after the last word between a leader and a majority, it is taken to lead. No election comes sooner.
 const FRESH: Duration = LEASE.saturating_mul(2);
+/// A request to go on alone that could not be taken up at once must not be taken up much later.
+const REQUEST_LASTS: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Why the controller is no longer one of several.
 #[derive(Debug)]
-pub enum Outcome {
+pub enum Departure {
     /// The configuration, which is this text, names only this one.
     Alone(String),
     Removed,
 }
 
 /// Why a run of openraft has ended.
-enum Next {
+enum Interruption {
     Form,
     SetAside,
     Leave,
@@ -72,15 +74,16 @@ pub fn rival(own: Option<pb::Lineage>, answers: &BTreeMap<String, Answer>) -> Re
 
 impl Replica {
     pub async fn new(shared: Arc<Shared>, roster: Roster, text: String) -> anyhow::Result<Self> {
-        let stored = on_files(&shared, |state_dir| lineage::examine(state_dir, &state_dir.open()?)).await?;
-        let found = shared.own_name(&roster).await;
-        let name = match (found, &stored) {
+        let stored =
+            on_files(&shared, |state_dir| lineage::examine_and_remove_stale_log(state_dir, &state_dir.open()?)).await?;
+        let looked_up = shared.own_name(&roster).await;
+        let name = match (looked_up, &stored) {
             (Ok(name), Stored::Nothing | Stored::Alone(_)) => name,
             (Err(problem), Stored::Nothing | Stored::Alone(_)) => anyhow::bail!(problem),
             // Its file may be out of date, or DNS away.
-            (found, Stored::Replicated) => {
+            (looked_up, Stored::Replicated) => {
                 let kept = on_files(&shared, |state_dir| Ok(LogFile::open(state_dir.path(), "")?.head()?.name)).await;
-                kept.ok().filter(|name| !name.is_empty()).map_or(found, Ok).map_err(anyhow::Error::msg)?
+                kept.ok().filter(|name| !name.is_empty()).map_or(looked_up, Ok).map_err(anyhow::Error::msg)?
             }
         };
         if let Stored::Alone(lineage) = stored {
@@ -90,7 +93,7 @@ impl Replica {
                 rival(lineage, &answers).map_err(anyhow::Error::msg)?;
             }
             let (own, text) = (name.clone(), text.clone());
-            on_files(&shared, move |state_dir| lineage::found(state_dir, &own, &text, false)).await?;
+            on_files(&shared, move |state_dir| lineage::become_founder(state_dir, &own, &text, false)).await?;
             tracing::info!(
                 "this controller has the cluster's store, and goes on alone until the others have caught up"
             );
@@ -106,9 +109,9 @@ impl Replica {
         })
     }
 
-    pub async fn run(mut self) -> Outcome {
+    pub async fn run(mut self) -> Departure {
         loop {
-            let next = self.run_instance().await.unwrap_or_else(|error| Next::Failed(format!("{error:#}")));
+            let next = self.run_instance().await.unwrap_or_else(|error| Interruption::Failed(format!("{error:#}")));
             match self.change_files(next).await {
                 Ok(Some(outcome)) => return outcome,
                 Ok(None) => {}
@@ -117,26 +120,26 @@ impl Replica {
         }
     }
 
-    async fn change_files(&mut self, next: Next) -> anyhow::Result<Option<Outcome>> {
+    async fn change_files(&mut self, next: Interruption) -> anyhow::Result<Option<Departure>> {
         let name = self.name.clone();
         let shared = &self.shared;
         match next {
-            Next::Again => {}
-            Next::Failed(problem) => anyhow::bail!(problem),
-            Next::Removed => return Ok(Some(Outcome::Removed)),
-            Next::Leave => {
+            Interruption::Again => {}
+            Interruption::Failed(problem) => anyhow::bail!(problem),
+            Interruption::Removed => return Ok(Some(Departure::Removed)),
+            Interruption::Leave => {
                 let text = on_files(shared, |state_dir| lineage::leave(state_dir, false)).await?;
-                return Ok(Some(Outcome::Alone(text)));
+                return Ok(Some(Departure::Alone(text)));
             }
-            Next::SetAside => on_files(shared, lineage::set_aside).await?,
-            Next::Form => {
+            Interruption::SetAside => on_files(shared, lineage::set_aside).await?,
+            Interruption::Form => {
                 let text = self.first_text.clone();
-                on_files(shared, move |state_dir| lineage::found(state_dir, &name, &text, true)).await?;
+                on_files(shared, move |state_dir| lineage::become_founder(state_dir, &name, &text, true)).await?;
                 tracing::info!("all controllers are empty, so this one forms a new cluster");
             }
-            Next::GoOnAlone => {
+            Interruption::GoOnAlone => {
                 let go_on = move |state_dir: &StateDir| {
-                    lineage::found(state_dir, &name, &lineage::leave(state_dir, true)?, false)
+                    lineage::become_founder(state_dir, &name, &lineage::leave(state_dir, true)?, false)
                 };
                 on_files(shared, go_on).await?;
                 tracing::warn!("going on alone, from this controller's store");
@@ -183,10 +186,10 @@ impl Replica {
         self.peers.poll_only(names);
     }
 
-    async fn run_instance(&mut self) -> anyhow::Result<Next> {
+    async fn run_instance(&mut self) -> anyhow::Result<Interruption> {
         let name = self.name.clone();
         let log = on_files(&self.shared, move |state_dir| {
-            let stored = lineage::examine(state_dir, &state_dir.open()?)?;
+            let stored = lineage::examine_and_remove_stale_log(state_dir, &state_dir.open()?)?;
             anyhow::ensure!(
                 !matches!(stored, Stored::Alone(_)),
                 "the store is no longer replicated; restart musterctld"
@@ -199,7 +202,7 @@ impl Replica {
         let next = self.follow(&instance).await;
 
         self.shared.instance.send_replace(None);
-        if matches!(next, Next::Leave) {
+        if matches!(next, Interruption::Leave) {
             self.shared.view.send_modify(|view| view.is_handing_over = true);
         } else {
             self.publish_without_instance();
@@ -213,24 +216,24 @@ impl Replica {
         Ok(next)
     }
 
-    async fn follow(&mut self, instance: &Arc<Instance>) -> Next {
+    async fn follow(&mut self, instance: &Arc<Instance>) -> Interruption {
         let mut duties = Duties::new(self.shared.clone(), instance.clone());
         let mut changes = instance.raft.server_metrics();
-        let mut has_asked_all = false;
+        let mut may_serve = false;
         loop {
             let metrics = instance.raft.metrics().borrow_watched().clone();
             if let Err(error) = &metrics.running_state {
-                return Next::Failed(root_cause(&error.to_string()));
+                return Interruption::Failed(root_cause(&error.to_string()));
             }
             let roster = instance.machine.roster().unwrap_or_else(|| self.first_roster.clone());
             if self.rename(&roster).await {
-                return Next::Again;
+                return Interruption::Again;
             }
             let mut view = self.view(instance, &metrics, roster);
             // It does not serve before it has looked for a store that supersedes its own.
-            has_asked_all |= self.peers.have_all_been_asked() || view.membership().members.len() == 1;
+            may_serve |= view.has_asked_all || view.membership().members.len() == 1;
             let next = self.next(&view);
-            view.own.leads &= has_asked_all && (next.is_none() || matches!(next, Some(Next::Leave)));
+            view.own.leads &= may_serve && (next.is_none() || matches!(next, Some(Interruption::Leave)));
             self.shared.publish(view.clone());
             if let Some(next) = next {
                 return next;
@@ -241,7 +244,6 @@ impl Replica {
             tokio::select! {
                 () = sleep(TICK) => {}
                 Ok(()) = changes.changed() => {}
-                () = self.shared.go_on_alone.notified() => return Next::GoOnAlone,
             }
         }
     }
@@ -293,16 +295,25 @@ impl Replica {
             is_forming: state.is_forming,
             is_elected,
             roster,
+            has_asked_all: self.peers.have_all_been_asked(),
             is_handing_over: false,
         }
     }
 
-    fn next(&self, view: &View) -> Option<Next> {
+    fn next(&self, view: &View) -> Option<Interruption> {
         if let Some(successor) = view.successor_of_store() {
-            return Some(if successor.controllers.contains(&self.name) { Next::SetAside } else { Next::Removed });
+            return Some(if successor.controllers.contains(&self.name) {
+                Interruption::SetAside
+            } else {
+                Interruption::Removed
+            });
+        }
+        let asked = self.shared.go_on_alone.send_replace(None);
+        if asked.is_some_and(|at| at.elapsed() < REQUEST_LASTS) && view.check_going_on_alone().is_ok() {
+            return Some(Interruption::GoOnAlone);
         }
         if view.may_form() {
-            return Some(Next::Form);
+            return Some(Interruption::Form);
         }
         // The leader that first called this empty controller has been replaced by one with another history.
         let is_other_leader =
@@ -312,11 +323,12 @@ impl Replica {
             && view.followed.is_none()
             && view.answering().any(|(_, other)| is_other_leader(other))
         {
-            return Some(Next::Again);
+            return Some(Interruption::Again);
         }
         let members = self.shared.instance()?.machine.state().membership?.members;
         let is_last_member = members.iter().map(|member| member.id).eq([view.own.id]);
-        (view.is_elected && is_last_member && view.roster.controllers == [self.name.clone()]).then_some(Next::Leave)
+        (view.is_elected && is_last_member && view.roster.controllers == [self.name.clone()])
+            .then_some(Interruption::Leave)
     }
 }
 

@@ -51,8 +51,11 @@ impl Roster {
         let is_listened_at = |name: &str| listen.is_some_and(|listen| addresses(name).contains(&listen));
         let is_host_name = |name: &str| name.eq_ignore_ascii_case(&host);
         let is_short_host_name = |name: &str| name.parse::<IpAddr>().is_err() && short(name) == short(&host);
-        let is_own_address =
-            |name: &str| addresses(name).into_iter().any(|address| UdpSocket::bind((address, 0)).is_ok());
+        // One that listens at one address is not the controller at its host's others.
+        let listens_everywhere = listen.is_none_or(|listen| listen.is_unspecified());
+        let is_own_address = |name: &str| {
+            listens_everywhere && addresses(name).into_iter().any(|address| UdpSocket::bind((address, 0)).is_ok())
+        };
         let tests: [&dyn Fn(&str) -> bool; 4] = [&is_listened_at, &is_host_name, &is_short_host_name, &is_own_address];
         for test in tests {
             if let [only] = self.controllers.iter().filter(|name| test(name)).collect::<Vec<_>>()[..] {

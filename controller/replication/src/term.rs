@@ -58,7 +58,7 @@ impl Term {
     pub async fn ending(&self) -> Ending {
         let is_over = |view: &crate::View| !view.own.leads || view.own.term != self.number || view.is_handing_over;
         match self.shared.view.subscribe().wait_for(is_over).await {
-            Ok(view) if view.is_elected && view.own.term == self.number => Ending::HandingOver,
+            Ok(view) if view.is_elected && view.own.term == self.number => Ending::Voluntary,
             _ => Ending::Deposed,
         }
     }
@@ -111,7 +111,7 @@ impl Term {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
-    HandingOver,
+    Voluntary,
     Deposed,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::pb::{self, ControllerRole};
+use muster_proto::pb;
 use muster_store::FORMAT;
 
 use crate::Roster;
@@ -20,6 +20,8 @@ pub struct View {
     /// The leader that this controller has just heard from.
     pub followed: Option<String>,
     pub is_forming: bool,
+    /// `others` has all of them.
+    pub has_asked_all: bool,
     /// openraft has it as the leader, and a majority has just answered. That may be so of one that never leads.
     pub is_elected: bool,
     pub is_handing_over: bool,
@@ -41,7 +43,7 @@ impl View {
     }
 
     /// Why a controller that answers cannot take part in this one's cluster.
-    fn misfit(&self, other: &pb::ReplicaStatus) -> Option<String> {
+    pub fn misfit(&self, other: &pb::ReplicaStatus) -> Option<String> {
         let have_both_data = other.has_data && other.problem.is_empty() && self.own.has_data;
         if have_both_data && (other.id == 0 || other.lineage != self.own.lineage) {
             Some("its store has another history; stop it, move its state_dir aside, and start it again".into())
@@ -53,7 +55,7 @@ impl View {
     }
 
     /// The latest leader that this controller or one of the others knows of, with its status.
-    fn leading(&self) -> Option<(&String, &pb::ReplicaStatus)> {
+    pub fn leading(&self) -> Option<(&String, &pb::ReplicaStatus)> {
         let others = self.answering().filter(|(_, other)| self.misfit(other).is_none());
         let all = others.chain([(&self.own.name, &self.own)]);
         all.filter(|(_, status)| status.leads && (status.term >= self.own.term || self.followed.is_none()))
@@ -100,6 +102,24 @@ impl View {
             .collect()
     }
 
+    /// For the leader. Controllers that are all new would form a cluster of their own, and with none that is ready to
+    /// lead, no reload could undo this one.
+    pub fn check_change_to(&self, roster: &Roster) -> Result<(), String> {
+        let voters = voters(&self.membership());
+        let live = self.live();
+        let is_ready =
+            |name: &&String| live.get(*name).is_some_and(|live| live.is_caught_up && voters.contains(&live.id));
+        if roster.leaders().any(|name| is_ready(&name)) {
+            return Ok(());
+        }
+        let ready: Vec<&str> = live.keys().filter(is_ready).map(String::as_str).collect();
+        Err(format!(
+            "one of the controllers that vote and are well now ({}) must stay, and not be in `never_lead`; change that one \
+             in a later reload",
+            ready.join(", ")
+        ))
+    }
+
     /// A new cluster is formed only when every controller is known to be empty, since one that is away may have the data.
     pub fn may_form(&self) -> bool {
         let is_empty = |name: &String| {
@@ -128,6 +148,9 @@ impl View {
         if !leader.is_empty() {
             return Err(format!("controller {leader} leads, so nothing has to be given up"));
         }
+        if self.own.id == 0 || !self.has_asked_all {
+            return Err("this controller is starting, or cannot use its disk; try again, or see its log".into());
+        }
         if !self.own.has_data {
             return Err("this controller's store is empty; run this on the one that has the data".into());
         }
@@ -138,85 +161,19 @@ impl View {
             );
         }
         let progress = |status: &pb::ReplicaStatus| status.last_entry.map(|last| (last.term, last.index));
-        let mut kin = self.answering().filter(|(_, other)| other.has_data && other.lineage == self.own.lineage);
-        match kin.find(|(_, other)| progress(other) > progress(&self.own)) {
+        let kin = || self.answering().filter(|(_, other)| other.has_data && other.lineage == self.own.lineage);
+        let is_present =
+            |id: &&u64| **id == self.own.id || kin().any(|(_, other)| other.id == **id && other.problem.is_empty());
+        let has_majority = |voters: &pb::Voters| 2 * voters.ids.iter().filter(is_present).count() > voters.ids.len();
+        if !self.is_forming && self.membership().voters.iter().all(has_majority) {
+            return Err(
+                "a majority of the controllers answers, and will elect a leader; nothing has to be given up".into()
+            );
+        }
+        match kin().find(|(_, other)| progress(other) > progress(&self.own)) {
             Some((name, _)) => Err(format!("controller {name} has later changes than this one; run this there")),
             None => Ok(()),
         }
-    }
-
-    pub fn list(&self) -> pb::ControllerList {
-        let leader = self.leadership().leader;
-        let informed = self.leading().map_or(&self.own, |(_, status)| status);
-        let members = informed.membership.iter().flat_map(|all| &all.members).map(|member| &member.name);
-        let mut names = self.roster.controllers.clone();
-        for name in members {
-            if !names.contains(name) {
-                names.push(name.clone());
-            }
-        }
-        let controllers: Vec<_> = names.into_iter().map(|name| self.describe(name, &leader, informed)).collect();
-        let why_no_leader = if leader.is_empty() { self.why_no_leader(&controllers) } else { String::new() };
-        pb::ControllerList { controllers, seen_from: self.own.name.clone(), why_no_leader }
-    }
-
-    /// `informed` is the leader's status, or else the best that there is.
-    fn describe(&self, name: String, leader: &str, informed: &pb::ReplicaStatus) -> pb::ControllerInfo {
-        let mut info = pb::ControllerInfo { never_leads: self.roster.never_leads(&name), ..Default::default() };
-        let status = match self.others.get(&name) {
-            _ if name == self.own.name => &self.own,
-            Some(Ok(status)) => status,
-            _ if name == leader => return pb::ControllerInfo { name, role: ControllerRole::Leader.into(), ..info },
-            Some(Err(problem)) => return pb::ControllerInfo { name, problem: problem.clone(), ..info },
-            None => return pb::ControllerInfo { name, problem: "it has not been asked yet".into(), ..info },
-        };
-        let membership = informed.membership.as_ref().filter(|_| informed.has_data).or(status.membership.as_ref());
-        let has_vote = membership.is_some_and(|membership| voters(membership).contains(&status.id));
-        info.set_role(match has_vote {
-            _ if name == leader => ControllerRole::Leader,
-            true => ControllerRole::Standby,
-            false => ControllerRole::Joining,
-        });
-        let misfit = if name == self.own.name { None } else { self.misfit(status) };
-        let file_differs = !status.file_digest.is_empty() && status.file_digest != self.roster.digest;
-        pb::ControllerInfo {
-            name,
-            commits_behind: informed.lags.iter().find(|lag| lag.id == status.id).map_or(0, |lag| lag.commits),
-            file_differs,
-            problem: misfit.unwrap_or_else(|| status.problem.clone()),
-            version: status.version.clone(),
-            ..info
-        }
-    }
-
-    fn why_no_leader(&self, controllers: &[pb::ControllerInfo]) -> String {
-        let is_new = self.is_forming || !self.own.has_data && self.answering().all(|(_, other)| !other.has_data);
-        let trouble = |info: &pb::ControllerInfo| match info.role() {
-            ControllerRole::Down => Some(format!("{} is down ({})", info.name, info.problem)),
-            _ if !info.problem.is_empty() => Some(format!("{}: {}", info.name, info.problem)),
-            ControllerRole::Joining if !is_new => Some(format!("{} has no vote, as its store is new", info.name)),
-            _ if is_new
-                && self.others.get(&info.name).is_some_and(|answer| {
-                    answer.as_ref().is_ok_and(|other| other.controllers != self.roster.controllers)
-                }) =>
-            {
-                Some(format!("the file of {} has another `controller`", info.name))
-            }
-            _ => None,
-        };
-        let troubles: Vec<String> = controllers.iter().filter_map(trouble).collect();
-        let count = controllers.len();
-        let can_lead = |info: &pb::ControllerInfo| !info.never_leads && trouble(info).is_none();
-        let rule = if is_new && !troubles.is_empty() {
-            format!("an empty controller starts a new cluster only when all {count} answer and are empty")
-        } else if 2 * troubles.len() >= count {
-            format!("it takes a majority, {} of the {count}", count / 2 + 1)
-        } else if !controllers.iter().any(can_lead) {
-            "those that are well are all in `never_lead`".into()
-        } else {
-            return "the controllers are electing a leader".into();
-        };
-        format!("no controller leads, because {rule}: {}", troubles.join("; "))
     }
 }
 

@@ -13,6 +13,9 @@ use tonic::{Request, Response, Status};
 
 use super::Front;
 
+/// An agent needs one, and those that it has given up linger until a ping fails.
+const WATCHES_PER_NODE: usize = 64;
+
 /// Without a leader there is no list of administrators to ask.
 pub fn require_own_administrator(extensions: &Extensions) -> Result<(), Status> {
     let caller = extensions.get::<UdsConnectInfo>().and_then(|socket| socket.peer_cred);
@@ -41,9 +44,18 @@ impl Controllers for Front {
     }
 
     async fn watch_leader(&self, request: Request<pb::Empty>) -> Result<Response<Self::WatchLeaderStream>, Status> {
-        peer_identity(&request)
-            .ok_or_else(|| Status::unauthenticated("only a certificate of the cluster opens this"))?;
-        Ok(Response::new(Box::pin(WatchStream::new(self.daemon().replication.leadership()).map(Ok))))
+        let node = match peer_identity(&request) {
+            Some(Identity::Node(name)) => name,
+            Some(Identity::Controller) => String::new(),
+            None => return Err(Status::unauthenticated("only a certificate of the cluster opens this")),
+        };
+        let place = self.0.watchers.take(node, WATCHES_PER_NODE);
+        let place = place.ok_or_else(|| Status::resource_exhausted("this node is watching too often"))?;
+        let claims = WatchStream::new(self.daemon().replication.leadership()).map(move |claim| {
+            let _held = &place;
+            Ok(claim)
+        });
+        Ok(Response::new(Box::pin(claims)))
     }
 
     async fn read_file(&self, request: Request<pb::Empty>) -> Result<Response<pb::ConfigurationFile>, Status> {

@@ -2,6 +2,7 @@
 //! passed on to that one, and an agent is told to look elsewhere.
 
 mod controllers;
+mod places;
 mod standby;
 
 use std::convert::Infallible;
@@ -21,6 +22,7 @@ use tonic::codegen::{BoxFuture, Service};
 use tonic::server::NamedService;
 use tonic::transport::server::UdsConnectInfo;
 
+use self::places::Places;
 use self::standby::Standby;
 use crate::daemon::Daemon;
 use crate::service::{Intake, Services, Shared};
@@ -37,6 +39,8 @@ struct Inner {
     /// While this controller has an engine.
     own: watch::Sender<Option<Arc<Shared>>>,
     standby: Standby,
+    /// By node; a controller's certificate has no name.
+    watchers: Places<String>,
 }
 
 enum Route {
@@ -47,7 +51,12 @@ enum Route {
 
 impl Front {
     pub fn new(daemon: Arc<Daemon>) -> Self {
-        Self(Arc::new(Inner { standby: Standby::new(daemon.clone()), daemon, own: watch::Sender::default() }))
+        Self(Arc::new(Inner {
+            standby: Standby::new(daemon.clone()),
+            daemon,
+            own: watch::Sender::default(),
+            watchers: Places::default(),
+        }))
     }
 
     pub fn daemon(&self) -> &Arc<Daemon> {

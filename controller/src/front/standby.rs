@@ -1,21 +1,19 @@
 //! What a controller that does not lead does with a command's call.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::UNIX_EPOCH;
+use std::sync::Arc;
 
 use hyper::{Request, Response};
-use muster_model::Timestamp;
 use muster_proto::relay::{self, Relay};
 use muster_proto::{pb, tls};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::Channel;
 use tonic::transport::server::UdsConnectInfo;
 
 use super::controllers::require_own_administrator;
+use super::places::Places;
 use crate::daemon::Daemon;
 use crate::service::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, stream_backup};
 
@@ -27,7 +25,7 @@ pub struct Standby {
     daemon: Arc<Daemon>,
     link: tokio::sync::Mutex<Option<Link>>,
     /// By uid; enrolments have none.
-    open_calls: Mutex<HashMap<Option<u32>, Arc<Semaphore>>>,
+    open_calls: Places<Option<u32>>,
 }
 
 /// To one leader, for one term. A connection from an earlier one may have been cut.
@@ -43,7 +41,7 @@ struct Link {
 
 impl Standby {
     pub fn new(daemon: Arc<Daemon>) -> Self {
-        Self { daemon, link: tokio::sync::Mutex::default(), open_calls: Mutex::default() }
+        Self { daemon, link: tokio::sync::Mutex::default(), open_calls: Places::default() }
     }
 
     async fn link(&self, leader: &str) -> Result<Link, Status> {
@@ -68,11 +66,8 @@ impl Standby {
     }
 
     fn take_place(&self, uid: Option<u32>) -> Result<OwnedSemaphorePermit, Status> {
-        let mut open_calls = self.open_calls.lock().unwrap_or_else(PoisonError::into_inner);
-        open_calls.retain(|_, places| Arc::strong_count(places) > 1);
         let most = if uid.is_some() { OPEN_CALLS } else { ENROLMENTS };
-        let places = open_calls.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(most)));
-        places.clone().try_acquire_owned().map_err(|_| match uid {
+        self.open_calls.take(uid, most).ok_or_else(|| match uid {
             Some(_) => Status::resource_exhausted(format!(
                 "you have {most} calls to the controller open, the most for one user"
             )),
@@ -108,13 +103,12 @@ impl Standby {
         let replication = &self.daemon.replication;
         if request.uri().path() == BACKUP
             && require_own_administrator(request.extensions()).is_ok()
-            && let Some(last_change) = replication.last_change()
+            && let Some(copy) = replication.back_up().await
         {
-            let path = muster_store::path_in(&self.daemon.initial.state_dir);
-            let now = Timestamp(UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64));
+            let copy = copy.map_err(|error| Status::internal(format!("cannot copy the store: {error}")));
+            let mut reply = Some(copy.map(|copy| tonic::Response::new(stream_backup(copy, ()))));
             let backup = tower::service_fn(move |_: tonic::Request<pb::Empty>| {
-                let stream = stream_backup(path.clone(), last_change.min(now), ());
-                async move { stream.await.map(tonic::Response::new) }
+                std::future::ready(reply.take().unwrap_or_else(|| Err(Status::internal("the backup has been sent"))))
             });
             return tonic::server::Grpc::new(tonic_prost::ProstCodec::default())
                 .server_streaming(backup, request)

@@ -1,11 +1,9 @@
 //! Calls for operators and administrators.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use muster_engine::requests::admin::{RequireAdministrator, SetLicenseTotal};
 use muster_engine::requests::hosts::{DeleteNodes, ListHosts, RevokeHosts};
-use muster_model::Timestamp;
 use muster_proto::pb;
 use muster_wire::{accounts, admin, status};
 use tokio::io::AsyncReadExt;
@@ -75,17 +73,14 @@ pub async fn edit_accounts(
 pub async fn backup(shared: &Arc<Shared>, mut call: Call, _: pb::Empty) -> Result<Streamed<pb::Chunk>, Status> {
     let now = shared.engine.query(call.asks(RequireAdministrator)).await?;
     call.begin_listing().await;
-    stream_backup(shared.store_path.clone(), now, call).await
+    let store = shared.store_path.clone();
+    Ok(stream_backup(off_thread(move || muster_store::back_up(&store, now)).await?, call))
 }
 
-/// The store has all that happened until `taken`. `held` is kept until the caller has the last piece.
-pub async fn stream_backup(
-    store: PathBuf,
-    taken: Timestamp,
-    held: impl Send + 'static,
-) -> Result<Streamed<pb::Chunk>, Status> {
-    let mut copy = tokio::fs::File::from_std(off_thread(move || muster_store::back_up(&store, taken)).await?);
-    Ok(stream(|outlet| async move {
+/// `held` is kept until the caller has the last piece.
+pub fn stream_backup(copy: std::fs::File, held: impl Send + 'static) -> Streamed<pb::Chunk> {
+    let mut copy = tokio::fs::File::from_std(copy);
+    stream(|outlet| async move {
         let _held = held;
         loop {
             let mut data = Vec::with_capacity(CHUNK_BYTES);
@@ -94,5 +89,5 @@ pub async fn stream_backup(
             }
             outlet.send(pb::Chunk { data }).await?;
         }
-    }))
+    })
 }

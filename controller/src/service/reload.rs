@@ -43,7 +43,7 @@ async fn reload(shared: Arc<Shared>, origin: Origin) -> Result<(), Status> {
                 in_force.controller
             )));
         }
-        (Head::OneOfSeveral(_), _) => {}
+        (Head::OneOfSeveral(_), _) => daemon.replication.check_change(config).map_err(refuse)?,
     }
     shared.engine.command(Configure { config: config.clone(), text: configuration.text.clone() }).await?;
     shared.configuration.send_replace(configuration);

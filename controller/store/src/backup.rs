@@ -8,7 +8,7 @@ use muster_model::Timestamp;
 use rusqlite::Connection;
 
 use crate::write_set::{Key, Kind, Write, WriteSet};
-use crate::{Document, Error, Scratch, StateDir, apply, format_of, open_read_only, path_in, stored};
+use crate::{Document, Error, Scratch, StateDir, Store, apply, format_of, open_read_only, path_in, stored};
 
 /// A consistent copy that has no name any more.
 pub fn back_up(store: &Path, now: Timestamp) -> Result<File, Error> {
@@ -20,11 +20,28 @@ pub fn back_up(store: &Path, now: Timestamp) -> Result<File, Error> {
 /// Into a database that is empty. The copy is marked, so that whoever opens it knows that it is behind.
 pub fn back_up_to(source: &Connection, copy: &Path, now: Timestamp) -> Result<(), Error> {
     source.execute("VACUUM INTO ?", [copy.to_string_lossy()])?;
-    let mut marks = WriteSet::new(now);
-    marks.mark_as_backup(now);
+    mark(&mut Connection::open(copy)?, now)
+}
+
+/// For a store that is behind its log. `complete` adds to the copy, and returns the time that it then stands at.
+pub fn back_up_and_complete(
+    store: &Path,
+    complete: impl FnOnce(&mut Store) -> Result<Timestamp, Error>,
+) -> Result<Scratch, Error> {
+    let file = Scratch::beside(store)?;
+    open_read_only(store)?.execute("VACUUM INTO ?", [file.path().to_string_lossy()])?;
+    let mut copy = Store::open_copy(file.path())?;
+    let taken = complete(&mut copy)?;
+    mark(&mut copy.connection, taken)?;
+    Ok(file)
+}
+
+fn mark(copy: &mut Connection, taken: Timestamp) -> Result<(), Error> {
+    let mut marks = WriteSet::new(taken);
+    marks.mark_as_backup(taken);
     let (kind, key) = Document::Replica.row();
     marks.writes.push(Write::DeleteRecord(kind, key));
-    apply::apply(&mut Connection::open(copy)?, [&marks])
+    apply::apply(copy, [&marks])
 }
 
 impl WriteSet {

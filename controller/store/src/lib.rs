@@ -6,6 +6,7 @@ mod apply;
 mod backup;
 mod changes;
 mod documents;
+mod follower;
 mod history;
 mod jobs;
 mod load;
@@ -13,7 +14,6 @@ mod local_disk;
 mod migrate;
 mod purge;
 pub mod receipts;
-mod replica;
 mod state_dir;
 mod stored;
 #[cfg(test)]
@@ -22,7 +22,7 @@ mod write_set;
 
 use std::path::{Path, PathBuf};
 
-pub use backup::{back_up, back_up_to, restore};
+pub use backup::{back_up, back_up_and_complete, back_up_to, restore};
 use bytes::Bytes;
 pub use documents::Document;
 pub use history::{History, Progress, Query, StoredJob};

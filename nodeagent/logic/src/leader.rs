@@ -8,6 +8,8 @@ pub struct Leaders {
     claims: Vec<(String, pb::Leadership)>,
     /// Of the last stream of orders.
     term: Option<pb::Term>,
+    /// Of the history that the node's jobs belong to, if that has been replicated.
+    pub origin: Option<u64>,
 }
 
 impl Leaders {
@@ -22,6 +24,7 @@ impl Leaders {
         let is_admitted = !self.is_outdated(term);
         if is_admitted {
             self.term = term;
+            self.origin = origin(term).or(self.origin);
         }
         is_admitted
     }
@@ -30,13 +33,23 @@ impl Leaders {
         is_after(self.term, term)
     }
 
-    /// While a controller with the history that the node has followed answers, one with another does not count.
+    /// A controller with another history knows none of the node's jobs, and would have them killed.
+    pub fn is_foreign(&self, term: Option<pb::Term>) -> bool {
+        self.origin.is_some() && origin(term) != self.origin
+    }
+
+    pub fn is_own_history_heard(&self) -> bool {
+        self.claims.iter().any(|(_, claim)| !self.is_foreign(claim.term))
+    }
+
+    pub fn is_trusted(&self, host: &str) -> bool {
+        self.trusted().any(|(from, _)| from == host)
+    }
+
+    /// While a controller with the node's own history answers, a foreign one does not count.
     fn trusted(&self) -> impl Iterator<Item = &(String, pb::Leadership)> {
-        let origin = |term: Option<pb::Term>| Some(term?.lineage?.origin);
-        let is_known =
-            move |claim: &pb::Leadership| origin(self.term).is_some_and(|own| origin(claim.term) == Some(own));
-        let is_any_known = self.claims.iter().any(|(_, claim)| is_known(claim));
-        self.claims.iter().filter(move |(_, claim)| is_known(claim) || !is_any_known)
+        let is_own_heard = self.is_own_history_heard();
+        self.claims.iter().filter(move |(_, claim)| !is_own_heard || !self.is_foreign(claim.term))
     }
 
     /// The latest leader. A frozen or cut-off one still claims to lead, and its successor's higher term shows that to be
@@ -50,6 +63,10 @@ impl Leaders {
         let any = || self.trusted().map(|(from, _)| from).max_by_key(|from| *from == present);
         best.map(host_of).or_else(any).map_or(present, String::as_str)
     }
+}
+
+fn origin(term: Option<pb::Term>) -> Option<u64> {
+    Some(term?.lineage?.origin)
 }
 
 fn is_after(term: Option<pb::Term>, other: Option<pb::Term>) -> bool {

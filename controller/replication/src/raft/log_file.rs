@@ -65,9 +65,14 @@ impl LogFile {
         Ok(())
     }
 
+    pub fn open_reader(state_dir: &Path) -> io::Result<Self> {
+        let path = state_dir.join(FILE);
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        Ok(Self { connection: connection.map_err(|error| describe(&path, &error))?, path })
+    }
+
     pub fn reader(&self) -> io::Result<Self> {
-        let connection = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
-        Ok(Self { connection: connection.map_err(|error| describe(&self.path, &error))?, path: self.path.clone() })
+        Self::open_reader(&self.path.with_file_name(""))
     }
 
     fn with<T>(&mut self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> io::Result<T> {

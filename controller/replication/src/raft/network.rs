@@ -72,7 +72,7 @@ impl Connection {
     async fn request_vote(
         &self,
         request: VoteRequest<Types>,
-        is_trial: bool,
+        is_pre_vote: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let VoteRequest { vote: own, last_log_id, leadership_transfer_from } = request;
         let request = pb::VoteRequest {
@@ -80,7 +80,7 @@ impl Connection {
             vote: Some(vote_message(own)),
             last_entry: last_log_id.map(log_id_message),
             transfer_from: leadership_transfer_from.map(vote_message),
-            is_trial,
+            is_pre_vote,
         };
         let reply = tokio::time::timeout(VOTE_TIMEOUT, self.client()?.request_vote(request)).await;
         let reply = reply.map_err(failed)?.map_err(failed)?.into_inner();

@@ -80,7 +80,7 @@ impl pb::replication_server::Replication for Service {
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Result<Response<pb::VoteReply>, Status> {
-        let pb::VoteRequest { to, vote: theirs, last_entry, transfer_from, is_trial } = request.into_inner();
+        let pb::VoteRequest { to, vote: theirs, last_entry, transfer_from, is_pre_vote } = request.into_inner();
         let raft = &self.instance(to)?.raft;
         let request = VoteRequest {
             vote: vote(theirs.unwrap_or_default()),
@@ -88,7 +88,7 @@ impl pb::replication_server::Replication for Service {
             leadership_transfer_from: transfer_from.map(vote),
         };
         let reply =
-            if is_trial { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(unavailable)?;
+            if is_pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(unavailable)?;
         Ok(Response::new(pb::VoteReply {
             vote: Some(vote_message(reply.vote)),
             is_granted: reply.vote_granted,
