@@ -255,7 +255,7 @@ class Replicas(Case):
         # As after a power cut: the store is not synced at each commit.
         lab.out(f"rm {controllers.state('n2')}/muster.db*; cp -p early/* {controllers.state('n2')}")
         controllers.start("n2")
-        lab.out("on n2 muster backup saved")
+        lab.out("MUSTER_SOCKET=/run/muster/controller.sock on n2 muster backup saved")
         with closing(sqlite3.connect(lab.folder / "saved")) as saved:
             self.assertEqual([str(job) for job, in saved.execute("SELECT key >> 30 FROM jobs ORDER BY key")], jobs)
 
