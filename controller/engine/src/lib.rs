@@ -39,7 +39,7 @@ use muster_proto::tls::ClusterKey;
 use muster_store::{self as store, Document, Store};
 pub use purging::PurgeId;
 pub use revocations::Revocations;
-pub use shared_log::{Deposed, SharedLog};
+pub use shared_log::{Deposed, MAX_CONFIRMATION_AGE, SharedLog};
 use tokio::sync::oneshot;
 use tonic::Status;
 pub use turn::Commit;

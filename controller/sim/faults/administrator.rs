@@ -72,7 +72,7 @@ impl World {
         let delay = if is_near { Span(self.dice.below(5000)) } else { Span::from_days(20_000) };
         let update = ReservationUpdate {
             name: self.some_name().to_string(),
-            start: Some(self.controller.clock(self.now) + delay),
+            start: Some(self.clock_of(self.leader().map(|leader| leader.controller).unwrap_or_default()) + delay),
             duration: Some(Span(1 + self.dice.below(5000))),
             nodes: self.dice.pick(&["n1", "ALL"]).map(String::from),
             users: Some("root".into()),

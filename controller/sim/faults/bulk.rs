@@ -38,7 +38,8 @@ impl World {
         let idempotency_key = FIRST_KEY + self.users.bulk.len() as u64;
         let request =
             pb::SubmitRequest { idempotency_key, parts: vec![part], script: "#!/bin/sh".into(), ..Default::default() };
-        self.submit(WithHistory::new(Submit::new(request).unwrap()), |world, answer| {
+        let to = self.supposed_leader();
+        self.submit(to, WithHistory::new(Submit::new(request).unwrap()), |world, answer| {
             world.users.bulk.extend(answer.map(|reply| JobId(reply.job)));
             if world.users.bulk.len() < 2 {
                 return world.after(RETRY, Self::submit_bulk_array);
@@ -66,7 +67,10 @@ impl World {
                 Err(TryRecvError::Empty) => {
                     world.summary.long_commands += 1;
                     world.await_reply(later, move |world, reply| match reply {
-                        Some(_) => then(world),
+                        Some(_) => {
+                            world.check_may_leave("the end of a long command");
+                            then(world);
+                        }
                         None if gives_up => world.await_bulk_cancelled(),
                         None => again(world),
                     });
@@ -77,7 +81,7 @@ impl World {
 
     fn bulk_task_left(&self) -> Option<Job> {
         let first = self.users.bulk[0];
-        self.controller.disk.jobs().into_iter().find(|job| job.family() == first && job.life().ended().is_none())
+        self.disk.jobs().into_iter().find(|job| job.family() == first && job.life().ended().is_none())
     }
 
     fn await_bulk_cancelled(&mut self) {

@@ -12,6 +12,7 @@ use prost::Message;
 
 use crate::host::HostId;
 use crate::scenario::Trouble;
+use crate::term::TermId;
 use crate::truth::{Script, Work};
 use crate::users::{context_of, script_text};
 use crate::world::World;
@@ -23,12 +24,12 @@ const COMMITS_PER_FULL_CHECK: u64 = 2;
 
 impl World {
     /// After each commit that wrote something.
-    pub fn check_commit(&mut self, changes: &Changes) {
-        let Some(process) = &self.controller.process else { return };
-        let state = process.engine.core().state();
+    pub fn check_commit(&mut self, id: TermId, changes: &Changes) {
+        let Some(term) = &self.controllers[id.controller.0].term else { return };
+        let state = term.engine.core().state();
         self.truth.committed(changes.past_attempts.iter().chain(changes.jobs.iter().filter_map(|&id| state.job(id))));
-        self.controller.commits += 1;
-        let is_due = self.controller.commits.is_multiple_of(COMMITS_PER_FULL_CHECK);
+        self.commits += 1;
+        let is_due = self.commits.is_multiple_of(COMMITS_PER_FULL_CHECK);
         let checked = if is_due { state.check() } else { state.check_nodes() };
         let overbooked =
             state.overbooked_node().map(|node| format!("node {} is overbooked: {:?}", node.name(), node.occupants));
@@ -42,8 +43,8 @@ impl World {
     }
 
     /// Before the engine takes them for its log, or dies. A release build does not panic on them.
-    pub fn check_assertions(&mut self) {
-        let bug = self.core().and_then(|core| core.state().bugs().first().cloned());
+    pub fn check_assertions(&mut self, id: TermId) {
+        let bug = self.core_of(id).and_then(|core| core.state().bugs().first().cloned());
         self.require(bug.is_none(), || bug.unwrap_or_default());
     }
 
@@ -54,7 +55,7 @@ impl World {
     }
 
     pub fn check_store_has(&mut self, expected: &[Record]) {
-        let stored = match self.controller.disk.records() {
+        let stored = match self.disk.records() {
             Ok(stored) => stored,
             Err(error) => return self.require(false, || format!("the store cannot be read: {error}")),
         };
@@ -69,7 +70,8 @@ impl World {
     pub fn check_told_of_end(&mut self, job: JobId) {
         self.summary.ends_watched += 1;
         let unended = self
-            .core()
+            .speaker
+            .and_then(|speaker| self.core_of(speaker.term))
             .and_then(|core| core.state().jobs().find(|own| own.family() == job && own.life().outcome().is_none()));
         let unended = unended.map(Job::to_string);
         self.require(unended.is_none(), || format!("job {job} was said to have ended, and {unended:?} has not"));
@@ -201,11 +203,11 @@ impl World {
         self.require(!is_wrong, || format!("{run} was timed out after {has_had}"));
     }
 
-    /// Where only the head is in trouble, a job may suffer only for having had the head's own node.
+    /// Where only heads are in trouble, a job may suffer only for having had a head's own node.
     fn may_suffer(&self, job: &Job) -> bool {
         let runs = self.truth.prepared.iter().filter(|(run, _)| job.parts().any(|part| part == run.job));
         self.scenario.trouble != Trouble::HeadOnly
-            || runs.flat_map(|(_, hosts)| hosts).any(|host| self.truth.lost_power.contains(host))
+            || runs.flat_map(|(_, hosts)| hosts).any(|host| self.truth.lost_hosts.contains(host))
     }
 
     /// A step is being killed for a failure of nodes, or of the way to them.
@@ -216,31 +218,32 @@ impl World {
     }
 
     /// Just before the controller reads these.
-    pub fn note_results(&mut self, reports: &[pb::RunReport]) {
+    pub fn note_results(&mut self, id: TermId, reports: &[pb::RunReport]) {
         for report in reports.iter().filter(|report| {
             report.ended_steps.iter().any(|step| step.step == StepId::BATCH.0 && step.end() == StepEnd::Exited)
         }) {
             let run = run_key(report.run);
-            let job = self.core().and_then(|core| core.state().job(run.job));
+            let job = self.core_of(id).and_then(|core| core.state().job(run.job));
             let is_in_time = job.is_some_and(|job| {
                 job.status.attempt == run.attempt || job.is_pending() && job.status.attempt.0 == run.attempt.0 + 1
             });
             if let Some(Script { work, .. }) =
                 self.truth.scripts.get(&run).copied().filter(|script| is_in_time && script.has_completed())
             {
-                self.once_committed(move |world| _ = world.truth.known_complete.insert(work));
+                self.once_committed(id, move |world| _ = world.truth.known_complete.insert(work));
             }
         }
     }
 
     /// What has yet to come right.
     pub fn unsettled(&self) -> Option<String> {
-        let Some(engine) = self.controller.process.as_ref().map(|process| &process.engine) else {
-            return Some("the controller is down".into());
+        let leader = self.leader().filter(|&leader| self.has_majority(leader) && !self.is_held_up(leader));
+        let Some(engine) = leader.and_then(|leader| self.term(leader)).map(|term| &term.engine) else {
+            return Some("no controller leads".into());
         };
         let core = engine.core();
-        let always_on = self.controller.config.groups["burst"].min as usize;
-        if !engine.is_writable() || self.controller.disk.is_full() {
+        let always_on = self.config.groups["burst"].min as usize;
+        if !engine.is_writable() || self.disk.is_full() {
             Some("the store cannot be written".into())
         } else if let Some(node) = core.state().nodes().iter().find(|node| node.is_awaited()) {
             Some(format!("node {} is still awaited: {:?}, with {:?}", node.name(), node.record, self.cloud.instances))
@@ -273,8 +276,10 @@ impl World {
 
     /// Once everything has ended.
     pub fn check_outcomes(&mut self) {
-        self.controller_turn();
-        let jobs = self.controller.disk.jobs();
+        if let Some(leader) = self.leader() {
+            self.take_turn(leader);
+        }
+        let jobs = self.disk.jobs();
         self.summary.jobs = jobs.iter().map(|job| u64::from(job.multiplicity())).sum();
         for (key, (id, count)) in self.users.acknowledged.clone() {
             let on_record: u32 = jobs

@@ -5,13 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_core::domain::{GroupId, Instance, LaunchToken, Name};
 use muster_core::verbs::LaunchError;
 use muster_core::{LaunchCall, Listing};
-use muster_engine::{Input, ListedInstance, ProviderAnswer};
+use muster_engine::requests::listing::Ping;
+use muster_engine::{Generation, Input, ListedInstance, MAX_CONFIRMATION_AGE, ProviderAnswer};
 use muster_model::Span;
 
-use crate::controller::MAX_LAUNCHED;
+use crate::configuration::MAX_LAUNCHED;
 use crate::host::HostId;
+use crate::term::TermId;
 use crate::world::World;
 use muster_sim::dice::Dice;
+
+type Call = Box<dyn FnOnce(&mut World) -> ProviderAnswer + Send>;
 
 pub struct Cloud {
     pub capacity: u32,
@@ -34,25 +38,33 @@ impl Cloud {
 }
 
 impl World {
-    /// The call takes effect after a while, whatever becomes of the controller. Only the one that asked gets the answer.
-    fn call_provider(&mut self, effect: impl FnOnce(&mut Self) -> ProviderAnswer + 'static) {
-        let Some(generation) = self.controller.process.as_ref().map(|process| process.engine.generation()) else {
-            return;
-        };
-        let asker = self.controller.starts;
-        let lag = if self.goes_wrong(5) { 3000 } else { 100 };
-        self.within(lag, move |world| {
-            let answer = effect(world);
+    fn call_provider(&mut self, asker: TermId, call: impl FnOnce(&mut Self) -> ProviderAnswer + Send + 'static) {
+        if let Some(generation) = self.term(asker).map(|term| term.engine.generation()) {
+            self.confirm_and_call(asker, generation, Box::new(call));
+        }
+    }
+
+    /// As the daemon does, it first asks whether it still leads. The call then takes effect after a while, whatever
+    /// becomes of the controller. Only the one that asked gets the answer.
+    fn confirm_and_call(&mut self, asker: TermId, generation: Generation, call: Call) {
+        let asked = self.now;
+        self.query_to(Some(asker), Ping, move |world, pong| {
+            if world.term(asker).is_none() {
+                return;
+            }
+            if pong.is_err() || world.now - asked > MAX_CONFIRMATION_AGE {
+                return world.confirm_and_call(asker, generation, call);
+            }
+            let lag = if world.goes_wrong(5) { 3000 } else { 100 };
             world.within(lag, move |world| {
-                if world.controller.starts == asker {
-                    world.tell(Input::Provider(generation, answer));
-                }
+                let answer = call(world);
+                world.within(lag, move |world| world.tell(asker, Input::Provider(generation, answer)));
             });
         });
     }
 
-    pub fn ask_launch(&mut self, call: LaunchCall) {
-        let Some(state) = self.core().map(|core| core.state()) else { return };
+    pub fn ask_launch(&mut self, asker: TermId, call: LaunchCall) {
+        let Some(state) = self.core_of(asker).map(|core| core.state()) else { return };
         let names: Vec<Name> = call.nodes.iter().map(|&node| state.node(node).name().clone()).collect();
         let token = call.token;
         let min = call.min;
@@ -66,7 +78,7 @@ impl World {
             };
             if world.goes_wrong(6) { Err(LaunchError::Unknown("timed out".into())) } else { result }
         };
-        self.call_provider(move |world| ProviderAnswer::Launched(call, effect(world)));
+        self.call_provider(asker, move |world| ProviderAnswer::Launched(call, effect(world)));
     }
 
     fn launch_instances(
@@ -130,7 +142,7 @@ impl World {
         self.after(notice, move |world| world.destroy_instance(host));
     }
 
-    pub fn ask_release(&mut self, group: GroupId, instances: Vec<Instance>) {
+    pub fn ask_release(&mut self, asker: TermId, group: GroupId, instances: Vec<Instance>) {
         let hosts: Vec<HostId> = instances.iter().filter_map(|instance| instance.id.parse().ok()).map(HostId).collect();
         let effect = move |world: &mut Self| {
             if world.goes_wrong(8) {
@@ -147,10 +159,10 @@ impl World {
             }
             if world.goes_wrong(8) { Err("timed out".into()) } else { Ok(()) }
         };
-        self.call_provider(move |world| ProviderAnswer::Released(group, instances, effect(world)));
+        self.call_provider(asker, move |world| ProviderAnswer::Released(group, instances, effect(world)));
     }
 
-    pub fn ask_list(&mut self, listing: Listing) {
+    pub fn ask_list(&mut self, asker: TermId, listing: Listing) {
         let effect = |world: &mut Self| {
             if world.goes_wrong(8) {
                 return Err("throttled".to_string());
@@ -164,6 +176,6 @@ impl World {
             };
             Ok(live.chain(failed).map(listed).collect())
         };
-        self.call_provider(move |world| ProviderAnswer::Listed(listing, effect(world)));
+        self.call_provider(asker, move |world| ProviderAnswer::Listed(listing, effect(world)));
     }
 }

@@ -1,4 +1,4 @@
-//! The controller's disk: a real store, in memory, which outlives the controller and can be full.
+//! A real store, in memory, which outlives the controllers and can be full.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -37,6 +37,13 @@ impl Disk {
         Store::on(connection)
     }
 
+    /// For a leader's engine, which writes only through the log.
+    pub fn open_reader(&self) -> Result<Store, Error> {
+        let connection = self.connect();
+        connection.pragma_update(None, "query_only", true)?;
+        Store::on(connection)
+    }
+
     pub fn is_full(&self) -> bool {
         self.is_full.load(Relaxed)
     }
@@ -63,8 +70,17 @@ impl Disk {
 
     /// The last attempt of each job that there has been.
     pub fn jobs(&self) -> Vec<Job> {
+        self.find(&Query::default())
+    }
+
+    pub fn attempts(&self) -> Vec<Job> {
+        let mut attempts = self.find(&Query { earlier_attempts: true, ..Query::default() });
+        attempts.sort_by_key(Job::run_key);
+        attempts
+    }
+
+    fn find(&self, query: &Query) -> Vec<Job> {
         let history = self.history();
-        let all = Query::default();
-        history.read(&all, &history.keys(&all).unwrap()).unwrap().into_iter().map(|stored| stored.job).collect()
+        history.read(query, &history.keys(query).unwrap()).unwrap().into_iter().map(|stored| stored.job).collect()
     }
 }

@@ -12,9 +12,11 @@ use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
 use muster_proto::pb::{self, Ending, FaultKind, StepEnd};
 use muster_proto::step::{fault, shell_status, wire_key};
 
-use crate::controller::{CORES, MEMORY};
+use crate::configuration::{CORES, MEMORY, NODE_TIMEOUT};
+use crate::controller::ControllerId;
 use crate::network::Stream;
-use crate::world::{NODE_TIMEOUT, World};
+use crate::routes::Route;
+use crate::world::World;
 
 /// Each instance of a launched node is a host of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +26,8 @@ pub struct HostId(pub u64);
 pub struct Host {
     pub name: Name,
     pub launch: Option<LaunchToken>,
-    pub is_on_head: bool,
+    /// The controller whose machine it shares.
+    pub head: Option<ControllerId>,
     pub is_off: bool,
     pub booted: Timestamp,
     pub agent: Option<Agent>,
@@ -41,6 +44,7 @@ pub struct Host {
 
 pub struct Agent {
     pub logic: Node,
+    pub route: Route,
     pub stream: Option<Stream>,
     serial: u64,
 }
@@ -77,8 +81,8 @@ impl World {
     pub fn power_on_fixed_hosts(&mut self) {
         for number in 1..=self.scenario.fixed_nodes {
             let id = self.add_host(format!("n{number}").into(), None);
-            let is_on_head = number == 1 && self.scenario.head_is_node;
-            self.hosts.entry(id).and_modify(|host| host.is_on_head = is_on_head);
+            let head = Some(ControllerId(number as usize - 1)).filter(|head| head.0 < self.scenario.nodes_on_heads);
+            self.hosts.entry(id).and_modify(|host| host.head = head);
             self.start_agent(id);
         }
     }
@@ -105,7 +109,7 @@ impl World {
             );
         }
         self.serial += 1;
-        host.agent = Some(Agent { logic, stream: None, serial: self.serial });
+        host.agent = Some(Agent { logic, route: Route::default(), stream: None, serial: self.serial });
         self.act(id, actions);
         self.dial_soon(id);
     }
@@ -135,7 +139,7 @@ impl World {
         }
         let name = host.name.clone();
         self.note(format!("{name} loses power for {downtime}"));
-        self.truth.lost_power.insert(id);
+        self.truth.lost_hosts.insert(id);
         self.after(downtime, move |world| {
             world.hosts.entry(id).and_modify(|host| host.is_off = false);
             world.start_agent(id);

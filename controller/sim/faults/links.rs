@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::Span;
 
+use crate::controller::ControllerId;
 use crate::host::HostId;
 use crate::world::World;
-
-/// The machine of the controller, and of a node that shares it.
-pub const HEAD: HostId = HostId(0);
 
 #[derive(Debug, Clone)]
 pub struct Cut {
@@ -35,12 +33,12 @@ pub struct Cuts(BTreeMap<u64, Cut>);
 
 impl World {
     /// `None` once it is gone or off.
-    fn machine(&self, id: HostId) -> Option<HostId> {
-        if id == HEAD {
-            return (!self.controller.is_dark).then_some(HEAD);
+    pub fn machine(&self, id: HostId) -> Option<HostId> {
+        if let Some(controller) = self.controllers.get(id.0 as usize) {
+            return (!controller.is_dark).then_some(id);
         }
         let host = self.hosts.get(&id).filter(|host| !host.is_off)?;
-        Some(if host.is_on_head { HEAD } else { id })
+        Some(host.head.map_or(id, ControllerId::machine))
     }
 
     pub fn reaches(&self, from: HostId, to: HostId) -> bool {
@@ -70,9 +68,10 @@ impl World {
         });
     }
 
-    /// Each of the machines, the head included, with even chances.
+    /// Each of the machines, the controllers' included, with even chances.
     pub fn some_machines(&mut self) -> BTreeSet<HostId> {
-        let machines = self.hosts.iter().filter(|(_, host)| !host.is_on_head).map(|(&id, _)| id).chain([HEAD]);
+        let nodes = self.hosts.iter().filter(|(_, host)| host.head.is_none()).map(|(&id, _)| id);
+        let machines = nodes.chain(self.controller_ids().map(ControllerId::machine));
         machines.filter(|_| self.dice.one_in(2)).collect()
     }
 }

@@ -1,48 +1,58 @@
-//! A whole cluster under faults, from a seed: `faults COUNT [FIRST_SEED]`. A failing seed prints its history, and
-//! replays with a count of 1.
+//! A whole cluster under faults, from a seed: `faults [--planted] COUNT [FIRST_SEED]`. A failing seed prints its
+//! history, and replays with a count of 1. `--planted` puts a fault in on purpose, so that some seeds should fail.
 //!
 //! The engine, its core and its store are the real ones, and so is the logic of agents and supervisors. The network, the
-//! tasks, the provider and the users are models. For a while things go wrong; then they stop going wrong, and everything
-//! must come right. The promises are checked all along.
+//! controllers' log and elections, the tasks, the provider and the users are models. For a while things go wrong; then
+//! they stop going wrong, and everything must come right. The promises are checked all along.
 
 mod administrator;
 mod bulk;
 mod checks;
 mod cloud;
+mod configuration;
 mod controller;
 mod disk;
+mod elections;
 mod format_1;
 mod host;
+mod leadership_checks;
 mod links;
+mod log;
 mod mischief;
 mod network;
 mod restores;
+mod routes;
 mod scenario;
+mod term;
 mod truth;
+mod turn;
 mod users;
 mod waiters;
 mod world;
 
 use std::process::ExitCode;
 
+use crate::log::Plant;
 use crate::world::{Summary, run};
 
 const FAILURES_SHOWN: usize = 3;
 
 fn main() -> ExitCode {
-    let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|word| word.parse()).collect();
+    let mut words = std::env::args().skip(1).peekable();
+    let plant = words.next_if_eq("--planted").map(|_| Plant::UnconfirmedReads);
+    let numbers: Result<Vec<u64>, _> = words.map(|word| word.parse()).collect();
     let (count, first) = match numbers.as_deref() {
         Ok(&[count]) => (count, 0),
         Ok(&[count, first]) => (count, first),
         _ => {
-            eprintln!("usage: faults COUNT [FIRST_SEED]");
+            eprintln!("usage: faults [--planted] COUNT [FIRST_SEED]");
             return ExitCode::FAILURE;
         }
     };
     let mut passed = Vec::new();
     let mut failed = 0;
     for seed in (first..).take(count as usize) {
-        match run(seed) {
+        match run(seed, plant) {
             Ok(summary) => passed.push(summary),
             Err(failure) => {
                 failed += 1;
@@ -60,6 +70,12 @@ fn main() -> ExitCode {
         (total(|summary| summary.faults), "faults"),
         (total(|summary| summary.crashes), "controller crashes"),
         (total(|summary| summary.failed_commits), "failed commits"),
+        (total(|summary| summary.freezes), "freezes"),
+        (total(|summary| summary.elections), "elections"),
+        (total(|summary| summary.handovers), "hand-overs"),
+        (total(|summary| summary.superseded_turns), "turns of superseded engines"),
+        (total(|summary| summary.late_commits), "commits that took effect late"),
+        (total(|summary| summary.lost_commits), "commits that never did"),
         (total(|summary| summary.reruns), "reruns"),
         (total(|summary| summary.launches), "instances"),
         (total(|summary| summary.fenced_steps), "steps fenced"),

@@ -1,19 +1,16 @@
 //! The faults that come from outside, and the calm after them.
 
-use std::sync::Arc;
-
-use muster_conf::Config;
 use muster_core::domain::Name;
 use muster_core::verbs::{NodeAction, NodeUpdate};
-use muster_engine::requests::admin::Configure;
 use muster_model::Span;
 
-use crate::controller::{CrashPoint, MAX_LAUNCHED};
+use crate::configuration::{MAX_LAUNCHED, NODE_TIMEOUT};
+use crate::controller::ControllerId;
 use crate::host::HostId;
-use crate::links::HEAD;
 use crate::scenario::Trouble;
+use crate::turn::Ambush;
 use crate::users::by_root;
-use crate::world::{NODE_TIMEOUT, TROUBLE, World};
+use crate::world::{TROUBLE, World};
 
 /// In milliseconds: well within the time-out, about as long, and far beyond it.
 const LENGTHS: [u64; 4] = [500, 8000, 20_000, 60_000];
@@ -38,33 +35,41 @@ impl World {
         Span(self.dice.below(longest))
     }
 
+    /// Mostly the leader.
+    fn some_controller(&mut self) -> ControllerId {
+        let any = self.any_controller();
+        self.leader().filter(|_| !self.dice.one_in(3)).map_or(any, |leader| leader.controller)
+    }
+
     fn trouble_the_head(&mut self) {
+        let id = self.some_controller();
         let length = self.some_length();
-        match self.dice.below(8) {
-            0 | 1 => self.controller.crash_point = self.dice.pick(&[CrashPoint::BeforeCommit, CrashPoint::AfterCommit]),
-            6 => {
-                self.note(format!("the controller's disk is full for {length}"));
-                self.controller.disk.set_full(true);
-                self.after(length, |world| world.controller.disk.set_full(false));
+        match self.dice.below(if self.log.is_some() { 14 } else { 10 }) {
+            0 | 1 => self.ambush = self.dice.pick(&[Ambush::DeathBefore, Ambush::DeathAfter]),
+            2 => self.cut_power_of_head(id, length),
+            3 | 4 => {
+                let on_head = self.hosts_on(id).into_iter().filter(|_| self.log.is_some());
+                self.truth.lost_hosts.extend(on_head);
+                self.cut([id.machine()].into(), None, length);
             }
-            2 => self.cut_power_of_head(length),
-            3 | 4 => self.cut([HEAD].into(), None, length),
             5 => {
                 let timeout = Span::from_secs(self.dice.between(1, 15).into());
                 self.note(format!("a reload sets node_timeout to {timeout}"));
                 self.reload(|config| config.node_timeout = timeout);
             }
-            _ => {
+            6 => self.fill_disk(id, length),
+            7 => {
                 let by = if self.dice.one_in(2) { length.0 as i64 } else { -(length.0 as i64) };
-                self.note(format!("the controller's clock leaps by {by} ms"));
-                let expected = self.controller.clock(self.now);
-                self.controller.skew += by;
-                let shown = self.controller.clock(self.now);
-                if let Some(process) = &mut self.controller.process {
-                    process.engine.set_time(expected);
-                    process.engine.follow_leap(expected, shown);
-                }
-                self.controller_turn();
+                self.move_clock(id, by);
+            }
+            8 => self.freeze(id, length),
+            9 => self.ambush = Some(Ambush::FreezeAfter(length)),
+            10 => self.kill_controller(id, "is killed"),
+            11 | 12 => self.hand_over(),
+            // As when a leader's heartbeats are late.
+            _ => {
+                let candidate = self.any_controller();
+                self.elect(candidate);
             }
         }
     }
@@ -76,7 +81,7 @@ impl World {
         let Some(host) = self.dice.pick(&choice) else { return };
         let name = self.hosts[&host].name.clone();
         let length = self.some_length();
-        match self.dice.below(19) {
+        match self.dice.below(if self.log.is_some() { 27 } else { 19 }) {
             0..=4 => self.trouble_the_head(),
             5 | 6 => self.cut([host].into(), None, length),
             7 | 8 => {
@@ -107,6 +112,16 @@ impl World {
                 self.reload(|config| config.groups["burst"].max = Some(max));
                 self.reload(|config| config.groups["burst"].max = Some(MAX_LAUNCHED));
             }
+            19..=21 => self.trouble_the_head(),
+            // The node can call only a leader that has lost its majority, and does not hear of the successor.
+            22..=25 => {
+                let side = [self.some_controller().machine()].into_iter().chain(self.machine(host)).collect();
+                self.cut(side, None, length);
+            }
+            26 => {
+                let (one, other) = (self.some_controller(), self.any_controller());
+                self.cut([one.machine()].into(), Some([other.machine()].into()), length);
+            }
             _ => {
                 let action = if self.dice.one_in(3) { NodeAction::Drain } else { NodeAction::Down };
                 self.take_out_of_service(host, name, action, length);
@@ -116,6 +131,9 @@ impl World {
 
     /// As the manual says, an administrator who declares a silent node down makes sure that it is off.
     pub fn take_out_of_service(&mut self, host: HostId, name: Name, action: NodeAction, length: Span) {
+        if self.core().is_none() {
+            return;
+        }
         self.note(format!("an administrator orders {action:?} of {name}"));
         let reason = Some("repairs".into());
         let update = NodeUpdate { nodes: name.to_string(), action: Some(action), reason, ..NodeUpdate::default() };
@@ -126,7 +144,7 @@ impl World {
     }
 
     fn kill_a_node(&mut self) {
-        let is_busy = |id: &HostId| !self.hosts[id].steps.is_empty() && !self.hosts[id].is_on_head;
+        let is_busy = |id: &HostId| !self.hosts[id].steps.is_empty() && self.hosts[id].head.is_none();
         let busy: Vec<HostId> = self.hosts.keys().copied().filter(is_busy).collect();
         // A node needs a moment to get its witnesses.
         let has_settled = |id: &HostId| self.now - self.hosts[id].booted > Span::from_secs(3);
@@ -143,25 +161,10 @@ impl World {
         });
     }
 
-    fn reload(&mut self, edit: impl FnOnce(&mut Config)) {
-        edit(Arc::make_mut(&mut self.controller.config));
-        self.reconfigure();
-    }
-
-    fn reconfigure(&mut self) {
-        let configure = Configure { config: self.controller.config.clone(), text: self.controller.config_text() };
-        self.command(configure, |world, answer| {
-            if answer.is_err() {
-                world.after(Span(1000), Self::reconfigure);
-            }
-        });
-        self.controller_turn();
-    }
-
     fn calm_down(&mut self) {
         self.note("the faults stop".into());
         self.is_calm = true;
-        self.controller.crash_point = None;
+        self.ambush = None;
         self.cloud.capacity = MAX_LAUNCHED;
         self.repair();
     }

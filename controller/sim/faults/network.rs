@@ -1,4 +1,4 @@
-//! Streams between agents and the controller. Like TCP they keep order; they lag, stall while their way is cut, and
+//! Streams between agents and controllers. Like TCP they keep order; they lag, stall while their way is cut, and
 //! lose whatever is in flight when they break. Unlike TCP they also repeat messages.
 
 use std::collections::VecDeque;
@@ -17,15 +17,14 @@ use tokio::sync::mpsc::error::TryRecvError;
 use tonic::Status;
 
 use crate::host::HostId;
-use crate::links::HEAD;
+use crate::term::TermId;
 use crate::world::World;
-
-const HEAD_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 
 /// One stream of one host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Link {
     pub host: HostId,
+    pub term: TermId,
     serial: u64,
 }
 
@@ -47,10 +46,15 @@ impl World {
         self.hosts.get_mut(&link.host)?.agent.as_mut()?.stream.as_mut().filter(|stream| stream.link == link)
     }
 
+    /// With several controllers, a node that shares one's machine is a node like any other.
+    fn is_on_only_head(&self, id: HostId) -> bool {
+        self.log.is_none() && self.hosts[&id].head.is_some()
+    }
+
     /// Each host has a port of its own, so that an address never comes to mean another host.
     pub fn address_of(&self, id: HostId) -> SocketAddr {
         let [a, b, c, d] = (id.0 as u32).to_be_bytes();
-        let ip = if self.hosts[&id].is_on_head { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, a, b) };
+        let ip = if self.is_on_only_head(id) { Ipv4Addr::LOCALHOST } else { Ipv4Addr::new(198, 18, a, b) };
         SocketAddr::new(ip.into(), u16::from_be_bytes([c, d]))
     }
 
@@ -76,24 +80,27 @@ impl World {
             None => Certificate::SelfMade,
         };
         let remote = Some(self.address_of(id).ip());
-        let can_talk = self.can_talk(id, HEAD);
-        let Some(process) = self.controller.process.as_mut().filter(|_| can_talk) else { return self.dial_soon(id) };
+        let Some(controller) = self.route_of(id).map(|route| route.controller) else { return };
+        let can_talk = self.can_talk(id, controller.machine());
+        let Some(term) = self.controllers[controller.0].term.as_mut().filter(|_| can_talk) else {
+            return self.dial_soon(id);
+        };
         self.serial += 1;
-        let link = Link { host: id, serial: self.serial };
+        let link = Link { host: id, term: term.id, serial: self.serial };
         let (orders, outgoing) = mpsc::channel(1 << 16);
-        process.links.insert(link, outgoing);
+        term.links.insert(link, outgoing);
         if let Some(agent) = self.hosts.get_mut(&id).and_then(|host| host.agent.as_mut()) {
             agent.stream = Some(Stream { link, attached: None, reports: VecDeque::new(), orders: VecDeque::new() });
         }
-        let connection =
-            Connection { orders, remote, local: Some(HEAD_ADDRESS.into()), is_on_head: self.hosts[&id].is_on_head };
-        self.command(Attach { name, certificate, connection }, move |world, answer| {
+        let local = Some(Ipv4Addr::new(198, 19, 0, 1 + controller.0 as u8).into());
+        let connection = Connection { orders, remote, local, is_on_head: self.is_on_only_head(id) };
+        self.command_to(Some(link.term), Attach { name, certificate, connection }, move |world, answer| {
             match (answer, world.stream(link)) {
                 (Ok(attached), Some(stream)) => {
                     stream.attached = Some(attached);
                     world.send_report(id, Report::Greeting(pb::Empty {}));
                 }
-                (Ok(attached), None) => world.tell(muster_engine::Input::Detached(attached)),
+                (Ok(attached), None) => world.tell(link.term, muster_engine::Input::Detached(attached)),
                 (Err(_), Some(_)) => {
                     world.hang_up(id);
                     world.dial_soon(id);
@@ -106,9 +113,16 @@ impl World {
     /// The agent's end closes. The controller hears of it unless the host is cut off or gone.
     pub fn hang_up(&mut self, id: HostId) {
         let Some(stream) = self.hosts.get_mut(&id).and_then(|host| host.agent.as_mut()?.stream.take()) else { return };
-        if self.reaches(id, HEAD) {
+        if self.reaches(id, stream.link.term.controller.machine()) {
             self.close(stream.link, stream.attached);
         }
+    }
+
+    /// The agent has found that its stream is of no more use.
+    pub fn lose_stream(&mut self, id: HostId) {
+        self.hang_up(id);
+        self.feed(id, Input::Disconnected);
+        self.dial_soon(id);
     }
 
     /// Both ends hear of it.
@@ -120,23 +134,22 @@ impl World {
     }
 
     fn close(&mut self, link: Link, attached: Option<LinkId>) {
-        let was_open = self.controller.process.as_mut().is_some_and(|process| process.links.remove(&link).is_some());
+        let was_open = self.term_mut(link.term).is_some_and(|term| term.links.remove(&link).is_some());
         if let Some(attached) = attached.filter(|_| was_open) {
-            self.tell(muster_engine::Input::Detached(attached));
+            self.tell(link.term, muster_engine::Input::Detached(attached));
         }
     }
 
     /// Puts on their way the orders that the engine has given, and the news of the streams that it has closed.
-    pub fn send_orders(&mut self) {
-        let links: Vec<Link> =
-            self.controller.process.iter().flat_map(|process| process.links.keys().copied()).collect();
+    pub fn send_orders(&mut self, id: TermId) {
+        let links: Vec<Link> = self.term(id).iter().flat_map(|term| term.links.keys().copied()).collect();
         for link in links {
             self.send_orders_of(link);
         }
     }
 
     fn send_orders_of(&mut self, link: Link) {
-        while let Some(orders) = self.controller.process.as_mut().and_then(|process| process.links.get_mut(&link)) {
+        while let Some(orders) = self.term_mut(link.term).and_then(|term| term.links.get_mut(&link)) {
             match orders.try_recv() {
                 Ok(Ok(pb::Order { order: Some(order) })) => self.send_order(link, order),
                 Err(TryRecvError::Empty) => return,
@@ -160,6 +173,7 @@ impl World {
     }
 
     fn send_order(&mut self, link: Link, order: Order) {
+        self.check_may_leave("an order");
         if let Order::Prepare(prepare) = &order {
             self.check_prepare(prepare);
         }
@@ -175,19 +189,19 @@ impl World {
     }
 
     fn deliver_order(&mut self, link: Link) {
-        if !self.reaches(HEAD, link.host) && self.stream(link).is_some() {
+        if !self.reaches(link.term.controller.machine(), link.host) && self.stream(link).is_some() {
             return self.after(Span(500), move |world| world.deliver_order(link));
         }
         match self.stream(link).and_then(|stream| stream.orders.pop_front()) {
             Some(Some(Order::Configure(order))) => {
-                self.feed(link.host, Input::Configured { node_timeout: order.text.parse().unwrap_or_default() })
+                if self.route_of(link.host).is_some_and(|route| route.leaders.admit(order.term)) {
+                    self.feed(link.host, Input::Configured { node_timeout: order.text.parse().unwrap_or_default() });
+                } else {
+                    self.lose_stream(link.host);
+                }
             }
             Some(Some(order)) => self.feed(link.host, Input::Order(order)),
-            Some(None) => {
-                self.hang_up(link.host);
-                self.feed(link.host, Input::Disconnected);
-                self.dial_soon(link.host);
-            }
+            Some(None) => self.lose_stream(link.host),
             None => {}
         }
     }
@@ -205,26 +219,27 @@ impl World {
     }
 
     fn deliver_report(&mut self, link: Link) {
-        if !self.reaches(link.host, HEAD) && self.stream(link).is_some() {
+        if !self.reaches(link.host, link.term.controller.machine()) && self.stream(link).is_some() {
             return self.after(Span(500), move |world| world.deliver_report(link));
         }
         let Some(stream) = self.stream(link) else { return };
         let (Some(attached), Some(report)) = (stream.attached, stream.reports.pop_front()) else { return };
-        if self.controller.process.as_ref().is_none_or(|process| !process.links.contains_key(&link)) {
-            return;
+        let name = self.hosts[&link.host].name.clone();
+        if self.term(link.term).is_some_and(|term| term.links.contains_key(&link)) {
+            self.when_free(link.term, move |world| world.take_report(link, &name, attached, report));
         }
-        match &report {
-            Report::Hello(hello) => self.note_results(&hello.runs),
-            Report::Run(run) if self.has_greeted(link.host) => self.note_results(std::slice::from_ref(run)),
-            _ => {}
-        }
-        self.tell(muster_engine::Input::Report(attached, report));
-        self.send_orders_of(link);
     }
 
-    fn has_greeted(&self, id: HostId) -> bool {
-        self.core()
-            .and_then(|core| core.state().node_named(&self.hosts[&id].name))
-            .is_some_and(|node| node.link.connected)
+    fn take_report(&mut self, link: Link, node: &str, attached: LinkId, report: Report) {
+        let node = self.core_of(link.term).and_then(|core| core.state().node_named(node));
+        let has_greeted = node.is_some_and(|node| node.link.connected);
+        let is_open = self.term(link.term).is_some_and(|term| term.links.contains_key(&link));
+        match &report {
+            Report::Hello(hello) if is_open => self.note_results(link.term, &hello.runs),
+            Report::Run(run) if is_open && has_greeted => self.note_results(link.term, std::slice::from_ref(run)),
+            _ => {}
+        }
+        self.tell(link.term, muster_engine::Input::Report(attached, report));
+        self.speaking_for(link.term, self.is_superseded(link.term), |world| world.send_orders_of(link));
     }
 }

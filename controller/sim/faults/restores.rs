@@ -19,15 +19,18 @@ impl World {
 
     fn back_up(&mut self) {
         self.note("a backup is taken".into());
-        let backup = self.controller.disk.back_up(self.controller.clock(self.now));
+        let source = self.any_controller();
+        let backup = self.disk.back_up(self.clock_of(source));
         self.within(TROUBLE.0 / 4, move |world| {
-            world.kill_controller("loses its disk");
+            for id in world.controller_ids() {
+                world.kill_controller(id, "loses its disk");
+                world.controllers[id.0].down_until = world.now + RESTORING;
+            }
             world.note("the backup is restored".into());
             world.summary.restores += 1;
-            world.users.write_off(&world.controller.disk.jobs(), &backup.jobs());
-            world.controller.disk = backup;
-            world.controller.down_until = world.now + RESTORING;
-            world.after(RESTORING, Self::start_controller);
+            world.users.write_off(&world.disk.jobs(), &backup.jobs());
+            world.use_disk(backup);
+            world.after(RESTORING, Self::start_controllers);
         });
     }
 

@@ -3,10 +3,12 @@
 use muster_core::verbs::JOBS_PER_TURN;
 use muster_sim::dice::Dice;
 
+use crate::controller::MAX_CONTROLLERS;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trouble {
     Anything,
-    /// The controller, its host, its link and its clock, and nothing else. No job may suffer.
+    /// The controllers, their hosts, their links and their clocks, and nothing else. No job on another host may suffer.
     HeadOnly,
     /// One node dies, and nothing else. Its jobs must be given up with nobody's help.
     OneDeadNode,
@@ -16,8 +18,9 @@ pub enum Trouble {
 pub struct Scenario {
     pub trouble: Trouble,
     pub fixed_nodes: u32,
-    /// The first of them is on the controller's host.
-    pub head_is_node: bool,
+    pub controllers: usize,
+    /// So many of the fixed nodes are each on a controller's host.
+    pub nodes_on_heads: usize,
     pub has_cloud: bool,
     pub restores: u32,
     pub jobs_per_turn: usize,
@@ -33,10 +36,15 @@ impl Scenario {
         // With 12, a node's witnesses are only some of the others.
         let sizes: &[u32] =
             if trouble == Trouble::OneDeadNode { &[4, 4, 5, 12] } else { &[1, 2, 3, 3, 3, 4, 4, 5, 12] };
+        let controllers = if dice.below(5) < 2 { MAX_CONTROLLERS } else { 1 };
+        // The loss of two hosts that are nodes can leave a third node without its witnesses.
+        let most_on_heads = if trouble == Trouble::Anything { controllers as u32 } else { 1 };
+        let has_nodes_on_heads = dice.one_in(if controllers > 1 { 2 } else { 3 });
         Self {
             trouble,
             fixed_nodes: dice.pick(sizes).unwrap_or(4),
-            head_is_node: dice.one_in(3),
+            controllers,
+            nodes_on_heads: if has_nodes_on_heads { dice.between(1, most_on_heads) as usize } else { 0 },
             restores: u32::from(trouble != Trouble::OneDeadNode && dice.one_in(4)),
             jobs_per_turn: dice.pick(&[3, 3, 5, JOBS_PER_TURN]).unwrap_or(JOBS_PER_TURN),
             has_cloud: !dice.one_in(3),

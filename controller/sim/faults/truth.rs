@@ -51,7 +51,10 @@ pub struct Truth {
     pub dependencies: BTreeMap<u64, String>,
     /// Each end that was committed, with whether it was a completion. A heterogeneous job's is its first part's.
     pub ends: BTreeSet<(Work, bool)>,
-    pub lost_power: BTreeSet<HostId>,
+    /// Those that have lost power, or have been cut off with their controller from the nodes that are their witnesses.
+    pub lost_hosts: BTreeSet<HostId>,
+    /// Each id that `sbatch` has printed, with the key of its submission.
+    pub printed: BTreeMap<JobId, u64>,
 }
 
 impl Truth {

@@ -15,9 +15,9 @@ use muster_proto::pb;
 use muster_wire::request;
 use tonic::{Code, Status};
 
-use crate::controller::CORES;
+use crate::configuration::{CORES, nodes_in};
 use crate::host::HostId;
-use crate::links::HEAD;
+use crate::term::TermId;
 use crate::truth::Truth;
 use crate::world::{TROUBLE, World};
 
@@ -99,11 +99,11 @@ impl World {
 
     fn invent(&mut self, key: u64) -> pb::SubmitRequest {
         let earlier: Vec<JobId> = self.users.acknowledged.values().map(|&(job, _)| job).collect();
-        let provider = self.controller.config.groups["burst"].provider.as_ref();
+        let provider = self.config.groups["burst"].provider.as_ref();
         let is_limited = provider.is_some_and(|provider| provider.max_per_request().is_some());
         let dice = &mut self.dice;
         let partition = dice.pick(&["both", "both", "both", "burst", "urgent"]).unwrap_or_default();
-        let nodes = dice.pick(&[1, 1, 1, 2, 2, 3, 4]).unwrap_or(1).min(self.controller.nodes_in(partition));
+        let nodes = dice.pick(&[1, 1, 1, 2, 2, 3, 4]).unwrap_or(1).min(nodes_in(&self.config, partition));
         // A job that insists on one request, where one request cannot do, rightly waits for ever.
         let modes = ["auto", "incremental", if is_limited { "auto" } else { "all" }];
         let retries = dice.one_in(6).then_some(1);
@@ -133,7 +133,7 @@ impl World {
         let mut parts = vec![first.clone()];
         match dice.below(if key == LATE_KEY { 2 } else { 8 }) {
             0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
-            1 if nodes < self.controller.nodes_in(partition).min(3) => {
+            1 if nodes < nodes_in(&self.config, partition).min(3) => {
                 let dependency = dependency.filter(|_| dice.one_in(2));
                 parts.push(pb::JobRequest { min_nodes: Some(1), tasks: None, dependency, ..first });
             }
@@ -150,7 +150,8 @@ impl World {
         }
         let is_heard = !self.goes_wrong(8);
         self.truth.dependencies.insert(key, submission.parts[0].dependency.clone().unwrap_or_default());
-        self.submit(WithHistory::new(Submit::new(submission.clone()).unwrap()), move |world, answer| {
+        let to = self.supposed_leader();
+        self.submit(to, WithHistory::new(Submit::new(submission.clone()).unwrap()), move |world, answer| {
             match answer {
                 Ok(reply) if is_heard => {
                     let jobs = if submission.parts[0].array.is_some() { 3 } else { submission.parts.len() as u32 };
@@ -173,21 +174,15 @@ impl World {
     /// Jobs may leave memory while their history is read.
     pub fn submit(
         &mut self,
+        to: Option<TermId>,
         request: WithHistory<Submit>,
         then: impl FnOnce(&mut Self, Result<pb::SubmitReply, Status>) + Send + 'static,
     ) {
-        let starts = self.controller.starts;
-        self.command(by_root(request), move |world, answer| match answer {
+        self.command_to(to, by_root(request), move |world, answer| match answer {
             Ok(Looked::NeedsHistory(mut request)) => {
                 world.summary.lookups += 1;
-                request.read(&world.controller.disk.history()).unwrap();
-                world.within(3000, move |world| {
-                    if world.controller.starts == starts {
-                        world.submit(*request, then);
-                    } else {
-                        then(world, Err(Status::unavailable("the controller has restarted")));
-                    }
-                });
+                request.read(&world.disk.history()).unwrap();
+                world.within(3000, move |world| world.submit(to, *request, then));
             }
             Ok(Looked::Done(reply)) => then(world, Ok(reply)),
             Err(status) => then(world, Err(status)),
@@ -195,6 +190,7 @@ impl World {
     }
 
     fn print_id(&mut self, key: u64, job: JobId, jobs: u32) {
+        self.check_id_is_new(key, job);
         self.users.acknowledged.insert(key, (job, jobs));
         self.users.unanswered -= 1;
         self.note(format!("sbatch prints {job}"));
@@ -269,13 +265,20 @@ impl World {
             return;
         }
         let again = move |world: &mut Self| world.srun(host, run, key);
-        if !self.can_talk(host, HEAD) {
+        // Where the agent is dead, the request stands for one that it had passed on.
+        let any = self.any_controller();
+        let controller = self.route_of(host).map_or(any, |route| route.controller);
+        if !self.can_talk(host, controller.machine()) {
             return self.after(RETRY, again);
         }
         let launcher = Launcher { host: None, port: 1, key, submit_line: "srun".into() };
         let parts = [StepRequest { job: run.job, ..StepRequest::default() }].into();
-        self.command(by_root(CreateStep { parts, launcher, is_immediate: false }), move |world, answer| match answer {
+        let request = by_root(CreateStep { parts, launcher, is_immediate: false });
+        self.command_to(self.term_of(controller), request, move |world, answer| match answer {
             Ok(StepAnswer::Waiting(later)) => world.await_reply(later, move |world, reply| {
+                if matches!(reply, Some(Ok(_))) {
+                    world.check_may_leave("a step that had waited");
+                }
                 if reply.is_none_or(|reply| reply.is_err_and(|status| status.code() == Code::Unavailable)) {
                     world.after(Span(1), again);
                 }

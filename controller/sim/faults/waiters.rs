@@ -10,6 +10,7 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{oneshot, watch};
 use tonic::Code;
 
+use crate::term::TermId;
 use crate::users::by_root;
 use crate::world::World;
 
@@ -21,7 +22,7 @@ type Poll = Box<dyn FnMut(&mut World) -> bool>;
 pub struct Waiters {
     /// The jobs whose waiters have yet to hear of an end.
     pub untold: Vec<JobId>,
-    watching: Vec<(JobId, WatcherId, watch::Receiver<pb::JobNews>)>,
+    watching: Vec<(JobId, TermId, WatcherId, watch::Receiver<pb::JobNews>)>,
     /// Each takes its reply and returns true, if that has come or never will.
     replies: Vec<Poll>,
 }
@@ -33,16 +34,19 @@ impl World {
     }
 
     fn watch(&mut self, job: JobId) {
-        self.query(by_root(WatchJob { job, attach: false, is_local: true }), move |world, answer| match answer {
-            Ok(Some((watcher, news))) => world.waiters.watching.push((job, watcher, news)),
-            Ok(None) => world.look_in_history(job),
-            Err(status) if status.code() == Code::Unavailable => world.after(RETRY, move |world| world.watch(job)),
-            Err(status) => world.require(false, || format!("job {job} cannot be watched: {status}")),
+        let Some(to) = self.supposed_leader() else { return self.after(RETRY, move |world| world.watch(job)) };
+        self.query_to(Some(to), by_root(WatchJob { job, attach: false, is_local: true }), move |world, answer| {
+            match answer {
+                Ok(Some((watcher, news))) => world.waiters.watching.push((job, to, watcher, news)),
+                Ok(None) => world.look_in_history(job),
+                Err(status) if status.code() == Code::Unavailable => world.after(RETRY, move |world| world.watch(job)),
+                Err(status) => world.require(false, || format!("job {job} cannot be watched: {status}")),
+            }
         });
     }
 
     fn look_in_history(&mut self, job: JobId) {
-        let found = self.controller.disk.history().jobs_of(Selector { id: job, ..Selector::default() }).unwrap();
+        let found = self.disk.history().jobs_of(Selector { id: job, ..Selector::default() }).unwrap();
         let is_lost = self.users.acknowledged.values().all(|&(id, _)| id != job);
         self.require(ending_of(&found).is_ok() || is_lost, || format!("job {job} is neither in memory nor in history"));
         self.waiters.untold.retain(|&untold| untold != job);
@@ -67,18 +71,21 @@ impl World {
         }));
     }
 
-    /// After each turn, and when the controller has died.
+    /// After each turn, and when a term has ended.
     pub fn wake_waiters(&mut self) {
-        for (job, watcher, mut news) in std::mem::take(&mut self.waiters.watching) {
+        for (job, to, watcher, mut news) in std::mem::take(&mut self.waiters.watching) {
             let is_closed = news.has_changed().is_err();
+            if news.borrow().has_changed() {
+                self.check_may_leave("news of a job");
+            }
             if has_ended(&news.borrow_and_update()) {
                 self.check_told_of_end(job);
                 self.waiters.untold.retain(|&untold| untold != job);
-                self.tell(Input::Unwatched(watcher));
+                self.tell(to, Input::Unwatched(watcher));
             } else if is_closed {
                 self.after(RETRY, move |world| world.watch(job));
             } else {
-                self.waiters.watching.push((job, watcher, news));
+                self.waiters.watching.push((job, to, watcher, news));
             }
         }
         for mut poll in std::mem::take(&mut self.waiters.replies) {

@@ -2,15 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::sync::Arc;
 
+use muster_conf::Config;
 use muster_model::{Span, Timestamp};
 
 use crate::cloud::Cloud;
-use crate::controller::Controller;
+use crate::configuration;
+use crate::controller::{Controller, MAX_CONTROLLERS};
+use crate::disk::Disk;
 use crate::host::{Host, HostId};
+use crate::leadership_checks::Speaker;
 use crate::links::Cuts;
+use crate::log::{Log, Plant};
 use crate::scenario::{Scenario, Trouble};
 use crate::truth::Truth;
+use crate::turn::Ambush;
 use crate::users::Users;
 use crate::waiters::Waiters;
 use muster_sim::dice::Dice;
@@ -19,7 +26,6 @@ pub const START: Timestamp = Timestamp::from_secs(1_800_000_000);
 pub const TROUBLE: Span = Span::from_secs(40);
 /// Everything must have come right this long after the last fault.
 const RECOVERY: Span = Span::from_mins(20);
-pub const NODE_TIMEOUT: Span = Span::from_secs(4);
 const HISTORY: usize = 100;
 /// More turns than this in one instant is a loop.
 const MAX_TURNS_AT_ONCE: u32 = 10_000;
@@ -30,6 +36,15 @@ pub struct Summary {
     pub jobs: u64,
     pub faults: u64,
     pub crashes: u64,
+    pub freezes: u64,
+    pub elections: u64,
+    pub handovers: u64,
+    /// Turns of an engine whose successor had begun.
+    pub superseded_turns: u64,
+    /// Write sets of unknown fate that the next leader had.
+    pub late_commits: u64,
+    /// And those that it did not have.
+    pub lost_commits: u64,
     pub reruns: u64,
     pub launches: u64,
     /// Steps that a node killed because it was cut off.
@@ -74,7 +89,17 @@ pub struct World {
     pub scenario: Scenario,
     pub is_calm: bool,
     pub cuts: Cuts,
-    pub controller: Controller,
+    pub plant: Option<Plant>,
+    pub config: Arc<Config>,
+    pub controllers: Vec<Controller>,
+    pub disk: Disk,
+    /// `None` where one controller runs alone.
+    pub log: Option<Log>,
+    /// How many have begun.
+    pub terms: u64,
+    pub commits: u64,
+    pub ambush: Option<Ambush>,
+    pub speaker: Option<Speaker>,
     pub hosts: BTreeMap<HostId, Host>,
     pub cloud: Cloud,
     pub users: Users,
@@ -86,16 +111,25 @@ pub struct World {
 }
 
 /// The same seed always gives the same result.
-pub fn run(seed: u64) -> Result<Summary, Failure> {
+pub fn run(seed: u64, plant: Option<Plant>) -> Result<Summary, Failure> {
     let mut dice = Dice::new(seed);
     let scenario = Scenario::new(&mut dice);
     let mut world = World {
         now: START,
-        controller: Controller::new(scenario, &mut dice),
+        plant,
+        config: Arc::new(configuration::invent(scenario, &mut dice)),
+        controllers: Controller::all(scenario, &mut dice),
+        disk: Disk::new(),
+        log: None,
+        terms: 0,
+        commits: 0,
+        ambush: None,
+        speaker: None,
         cloud: Cloud::new(&mut dice),
         dice,
         agenda: BTreeMap::new(),
-        serial: 0,
+        // The lower ones are the controllers' machines.
+        serial: MAX_CONTROLLERS as u64,
         scenario,
         is_calm: false,
         cuts: Cuts::default(),
@@ -108,7 +142,9 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
         broken: None,
     };
     world.note(format!("{scenario:?}"));
-    world.start_controller();
+    world.use_disk(Disk::new());
+    world.start_controllers();
+    world.hold_rounds();
     world.power_on_fixed_hosts();
     world.plan_users();
     world.plan_administration();
@@ -123,13 +159,20 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
 }
 
 impl World {
+    /// While no controller runs.
+    pub fn use_disk(&mut self, disk: Disk) {
+        self.log = (self.controllers.len() > 1).then(|| Log::new(disk.open_store().unwrap(), self.plant));
+        self.disk = disk;
+    }
+
     fn live(&mut self) {
         let mut turns = 0;
         let mut next_look = START + TROUBLE;
         while self.broken.is_none() {
             let planned = self.agenda.first_key_value().map(|((at, _), _)| *at);
             let host = self.hosts.iter().filter_map(|(&id, host)| Some((host.next_wake()?, id))).min();
-            let next = [planned, host.map(|(at, _)| at), self.controller.next_wake()]
+            let engine = self.controllers.iter().filter_map(Controller::next_wake).min();
+            let next = [planned, host.map(|(at, _)| at), engine.map(|(at, _)| at)]
                 .into_iter()
                 .flatten()
                 .fold(next_look, Timestamp::min);
@@ -146,8 +189,8 @@ impl World {
                 self.require(self.now < START + TROUBLE + RECOVERY, || {
                     format!("long after the last fault, {unsettled}")
                 });
-            } else {
-                self.controller_turn();
+            } else if let Some((_, term)) = engine {
+                self.wake_engine(term);
             }
         }
     }
@@ -187,13 +230,21 @@ impl World {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_fixed_set_of_seeds_keeps_every_promise() {
         let summaries: Vec<_> =
-            (0..300).map(|seed| super::run(seed).unwrap_or_else(|failure| panic!("{failure}"))).collect();
-        let total = |count: fn(&super::Summary) -> u64| summaries.iter().map(count).sum::<u64>();
+            (0..300).map(|seed| run(seed, None).unwrap_or_else(|failure| panic!("{failure}"))).collect();
+        let total = |count: fn(&Summary) -> u64| summaries.iter().map(count).sum::<u64>();
         // Or the seeds would prove little.
         assert!(total(|summary| summary.crashes) > 100);
+        assert!(total(|summary| summary.freezes) > 50);
+        assert!(total(|summary| summary.elections) > 200);
+        assert!(total(|summary| summary.handovers) > 10);
+        assert!(total(|summary| summary.superseded_turns) > 30);
+        assert!(total(|summary| summary.late_commits) > 10);
+        assert!(total(|summary| summary.lost_commits) > 10);
         assert!(total(|summary| summary.reruns) > 100);
         assert!(total(|summary| summary.launches) > 100);
         assert!(total(|summary| summary.fenced_steps) > 10);
@@ -208,7 +259,30 @@ mod tests {
     }
 
     #[test]
+    fn a_leader_that_answers_heartbeats_without_a_majority_has_a_job_run_twice_at_once() {
+        let may_show_it = |&seed: &u64| {
+            let scenario = scenario_of(seed);
+            scenario.controllers > 1 && scenario.trouble == Trouble::Anything && scenario.fixed_nodes > 3
+        };
+        let mut failures =
+            (0..3000).filter(may_show_it).filter_map(|seed| run(seed, Some(Plant::UnconfirmedReads)).err());
+        let failure = failures.find(|failure| failure.broken.ends_with("is still running")).expect("no seed shows it");
+        assert_eq!(run(failure.seed, None).err(), None);
+    }
+
+    fn scenario_of(seed: u64) -> Scenario {
+        Scenario::new(&mut Dice::new(seed))
+    }
+
+    fn first_seed_with(controllers: usize) -> u64 {
+        let suits = |scenario: Scenario| scenario.controllers == controllers && scenario.trouble == Trouble::Anything;
+        (0..).find(|&seed| suits(scenario_of(seed))).unwrap()
+    }
+
+    #[test]
     fn a_seed_replays_exactly() {
-        assert_eq!(super::run(7), super::run(7));
+        for seed in [first_seed_with(1), first_seed_with(MAX_CONTROLLERS)] {
+            assert_eq!(run(seed, None), run(seed, None));
+        }
     }
 }
