@@ -1,16 +1,19 @@
 //! Calls to providers. Each runs by itself, and its answer goes back to the engine like any other input.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use muster_core::domain::{GroupId, Instance};
 use muster_core::verbs::LaunchError;
 use muster_core::{LaunchCall, Listing, State};
-use muster_engine::{Engine, Input, ListedInstance, ProviderAnswer};
+use muster_engine::requests::ledgers::{ReadLedger, WriteLedger};
+use muster_engine::{Engine, Input, ListedInstance, MAX_CONFIRMATION_AGE, ProviderAnswer};
 use muster_proto::tls::ClusterKey;
 use muster_proto::token;
-use muster_providers::{Error, Launch, NodeTicket, Provider};
+use muster_providers::{Error, Launch, Ledgers, NodeTicket, Provider};
+use muster_store::{Document, Store};
 use muster_web::{Call, Metrics, Outcome};
 
 use crate::runner::Handle;
@@ -25,9 +28,44 @@ type BuiltProvider = Result<Arc<dyn Provider>, Error>;
 pub struct Providers {
     key: Arc<ClusterKey>,
     engine: Handle,
+    ledgers: Arc<dyn Ledgers>,
     metrics: Metrics,
     runtime: tokio::runtime::Handle,
     built: Arc<Mutex<HashMap<GroupId, (Settings, BuiltProvider)>>>,
+}
+
+struct StoredLedgers {
+    engine: Handle,
+    store: PathBuf,
+}
+
+#[async_trait::async_trait]
+impl Ledgers for StoredLedgers {
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
+        let body = self.engine.query(ReadLedger(name.into())).await;
+        Ok(body.map_err(|status| status.message().to_owned())?.map(Vec::from))
+    }
+
+    async fn write(&self, name: &str, body: Vec<u8>) -> Result<(), String> {
+        let written = self.engine.command(WriteLedger { name: name.into(), body: body.into() }).await;
+        written.map_err(|status| status.message().into())
+    }
+
+    async fn read_copy(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
+        let body = Store::open_reader(&self.store).and_then(|store| store.document(&Document::Ledger(name.into())));
+        Ok(body.map_err(|error| error.to_string())?.map(Vec::from))
+    }
+}
+
+/// False if this controller no longer leads.
+async fn confirm_lead(engine: &Handle) -> bool {
+    loop {
+        let asked = Instant::now();
+        let leads = engine.still_leads().await;
+        if !leads || asked.elapsed() <= Duration::from(MAX_CONFIRMATION_AGE) {
+            return leads;
+        }
+    }
 }
 
 fn own(instance: &muster_providers::Instance) -> Instance {
@@ -48,8 +86,9 @@ fn is_marked_foreign(own_mark: &str, instance: &muster_providers::Instance) -> b
 
 impl Providers {
     /// Calls will run on the runtime of the calling thread.
-    pub fn new(key: Arc<ClusterKey>, engine: Handle, metrics: Metrics) -> Self {
-        Self { key, engine, metrics, runtime: tokio::runtime::Handle::current(), built: Arc::default() }
+    pub fn new(key: Arc<ClusterKey>, engine: Handle, state_dir: &Path, metrics: Metrics) -> Self {
+        let ledgers = Arc::new(StoredLedgers { engine: engine.clone(), store: muster_store::path_in(state_dir) });
+        Self { key, engine, ledgers, metrics, runtime: tokio::runtime::Handle::current(), built: Arc::default() }
     }
 
     fn provider(&self, state: &State, id: GroupId) -> BuiltProvider {
@@ -61,7 +100,7 @@ impl Providers {
             let mut config = (*state.config).clone();
             config.cluster.clone_from(&settings.0);
             config.groups.insert(group.record.name.to_string(), group.config().clone());
-            built.insert(id, (settings, muster_providers::build(&group.record.name, &config)));
+            built.insert(id, (settings, muster_providers::build(&group.record.name, &config, self.ledgers.clone())));
         }
         built[&id].1.clone()
     }
@@ -81,7 +120,7 @@ impl Providers {
         let handle = self.engine.clone();
         let metrics = self.metrics.clone();
         self.runtime.spawn(async move {
-            if !handle.still_leads().await {
+            if !confirm_lead(&handle).await {
                 return;
             }
             let began = Instant::now();

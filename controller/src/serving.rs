@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_core::verbs::JOBS_PER_TURN;
 use muster_engine::{Engine, Setup, SharedLog};
-use muster_model::Uid;
+use muster_model::{Arch, Uid};
 use muster_proto::pb;
 use muster_replication::{Ending, Term};
 use muster_store::{self as store, Store};
@@ -51,13 +51,15 @@ impl Serving {
             text: configuration.text.clone(),
             key: daemon.key.clone(),
             own_uid: Uid(nix::unistd::geteuid().as_raw()),
+            own_arch: Arch::NATIVE,
             jobs_per_turn: JOBS_PER_TURN,
             host: daemon.replication.own_name(),
             term,
             log,
         };
         let (handle, inbox) = Handle::new();
-        let providers = Providers::new(daemon.key.clone(), handle.clone(), daemon.metrics.clone());
+        let providers =
+            Providers::new(daemon.key.clone(), handle.clone(), &daemon.initial.state_dir, daemon.metrics.clone());
         let hooks = Hooks::start(handle.clone());
 
         let (started, start) = oneshot::channel();

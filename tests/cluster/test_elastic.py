@@ -3,10 +3,13 @@
 import json
 import os
 import signal
+import sqlite3
 import time
+from contextlib import closing
 from datetime import datetime, timezone
 
 from frame import ROOT, Case, processes_with, until
+from test_controller_commands import A, B, C, lead
 
 RUN_ONCE = "--wrap 'srun sh -c \"echo \\$SLURM_JOB_ID \\$SLURMD_NODENAME >>ran\"'"
 
@@ -30,11 +33,16 @@ def agents(cluster):
         except OSError:
             return False
 
-    return list(filter(is_agent, processes_with(cluster.env["MUSTER_SOCKET"].replace("controller.sock", "local-"))))
+    return list(filter(is_agent, processes_with(cluster.env["MUSTER_SOCKET"].rsplit("/run/", 1)[0] + "/dir/spool/local-")))
 
 
 def ran(cluster):
     return sorted(cluster.read("ran").splitlines())
+
+
+def ledgers(cluster):
+    with closing(sqlite3.connect(f"file:{cluster.dir}/state/muster.db?mode=ro", uri=True)) as store:
+        return str(store.execute("SELECT body FROM records WHERE kind = 'ledger'").fetchall())
 
 
 def moment(seconds):
@@ -90,11 +98,43 @@ class Elastic(Case):
         cluster = self.up(config=config(group("a", 'boot_time = "2s"')))
         job = cluster.submit(f"-N3 {RUN_ONCE}")
         cluster.kill_controller()
-        until(lambda: "a-3" in cluster.read("cluster/state/providers/local/a.json"))
+        until(lambda: "a-3" in ledgers(cluster))
         cluster.kill_controller()
         cluster.await_state(job, "COMPLETED")
         self.assertEqual(ran(cluster), [f"{job} a-{number}" for number in range(1, 4)])
         self.await_all_released(cluster)
+
+    def test_the_next_leader_keeps_and_releases_local_nodes(self):
+        cluster = self.up("--controllers 3", config=config(group("a")))
+        lead(cluster, A)
+        job = cluster.submit("-N2 --wrap 'echo once >>ran; until [ -e go ]; do sleep 0.1; done'")
+        until(lambda: ran(cluster), ["once"])
+        launched = sorted(agents(cluster))
+        self.assertEqual(len(launched), 2)
+        lead(cluster, B)
+        # It needs a third node, which the new leader launches beside the two that it has been left.
+        second = cluster.submit(RUN_ONCE)
+        cluster.await_state(second, "COMPLETED")
+        self.assertEqual(ran(cluster), [f"{second} a-3", "once"])
+        self.assertLessEqual(set(launched), set(agents(cluster)))
+        lead(cluster, C)
+        cluster.write("go", "")
+        cluster.await_state(job, "COMPLETED")
+        self.await_all_released(cluster)
+
+    def test_the_next_leader_suspends_what_the_last_resumed(self):
+        cluster = self.up("--controllers 3", config=config(group("a")))
+        lead(cluster, A)
+        resume, suspend = (cluster.write(name, f'#!/bin/sh\necho {name} "$1" >>{cluster.folder}/calls\n', 0o755)
+                           for name in ["resume", "suspend"])
+        power = f'kind = "slurm-power", resume = "{resume}", suspend = "{suspend}"'
+        cluster.reconfigure(lambda text: text.replace('kind = "local"', power))
+        job = cluster.submit("--wrap true")
+        until(lambda: cluster.read("calls"), "resume a-1\n")
+        lead(cluster, B)
+        cluster.out(f"scancel {job}")
+        cluster.reconfigure(lambda text: text.replace('backoff = "1s"', 'backoff = "1s"\nboot_timeout = "1s"'))
+        until(lambda: cluster.read("calls"), "resume a-1\nsuspend a-1\n")
 
     def test_a_node_that_misses_its_boot_deadline_pauses_the_group(self):
         cluster = self.up(config=config(group("a", 'boot_time = "1h"', more='boot_timeout = "500ms"')))

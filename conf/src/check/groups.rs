@@ -1,6 +1,7 @@
 //! Checks of `[groups.NAME]`.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use muster_model::limits::{MAX_GRES_KINDS, MAX_HOSTS};
 use muster_model::{Memory, hostlist};
@@ -26,7 +27,7 @@ pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
             );
             warnings.push(scope.finding("gres", message));
         }
-        provider(&scope, group, warnings)?;
+        provider(&scope, config, group, warnings)?;
         block(&scope, config, group, warnings)?;
         if let Some(other) = group.open.then(|| open.replace(name)).flatten() {
             return Err(scope.finding("open", format!("groups.{other} is open too; keep one open group")));
@@ -110,7 +111,15 @@ fn hardware(scope: &Scope, group: &Group) -> Outcome {
     scope.require(group.price.is_none_or(|price| price.is_finite() && price >= 0.0), "price", "write 0 or more")
 }
 
-fn provider(scope: &Scope, group: &Group, warnings: &mut Vec<Finding>) -> Outcome {
+/// Loopback addresses show it. Whether other names are of one host cannot be told from the file.
+fn controllers_share_a_host(config: &Config) -> bool {
+    let is_loopback = |host: &String| {
+        host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    };
+    !config.controller.are_several() || config.controller.iter().all(is_loopback)
+}
+
+fn provider(scope: &Scope, config: &Config, group: &Group, warnings: &mut Vec<Finding>) -> Outcome {
     let Some(provider) = &group.provider else {
         let default = Group::default();
         let unused = [
@@ -134,7 +143,9 @@ fn provider(scope: &Scope, group: &Group, warnings: &mut Vec<Finding>) -> Outcom
                 warnings
                     .push(scope.finding("provider.boot_time", "is not below boot_timeout, so no node will come up"));
             }
-            Ok(())
+            let message = "`local` starts processes on the leader's host, which a leader on another host could neither \
+                           see nor stop; use another provider, one controller, or controllers on loopback addresses";
+            scope.require(controllers_share_a_host(config), "provider.kind", message)
         }
         Provider::Command { program, timeout, .. } => {
             if let Some(timeout) = &timeout {

@@ -52,6 +52,20 @@ fn a_small_lab() {
 }
 
 #[test]
+fn the_local_provider_needs_all_controllers_on_one_host() {
+    let check = |controller: &str| {
+        let group = "[groups.a]\nmax = 1\ncpus = 1\nmemory = '1G'\nprovider = { kind = 'local' }";
+        parse(&format!("controller = {controller}\n{group}"), "m.toml").map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(check("'head'"), Ok(()));
+    assert_eq!(check("['localhost', '127.0.0.2', '::1']"), Ok(()));
+    for controller in ["['a', 'b', 'c']", "['127.0.0.1', '127.0.0.2', '192.0.2.1']"] {
+        let error = check(controller).unwrap_err();
+        assert!(error.contains("groups.a.provider.kind") && error.contains("on the leader's host"), "{error}");
+    }
+}
+
+#[test]
 fn each_error_names_the_line_the_key_and_the_fix() {
     for (old, new, start, fix) in [
         ("max_time", "maxtime", "m.toml:20: partitions.all.q.maxtime: unknown key", "did you mean `max_time`?"),

@@ -33,7 +33,7 @@ pub use mail::Mail;
 use muster_conf::Config;
 use muster_core::Core;
 use muster_core::domain::ControlId;
-use muster_model::{JobId, Timestamp, Uid};
+use muster_model::{Arch, JobId, Timestamp, Uid};
 use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 use muster_store::{self as store, Document, Store};
@@ -61,6 +61,8 @@ pub struct Setup {
     pub key: Arc<ClusterKey>,
     /// The user that the controller runs as.
     pub own_uid: Uid,
+    /// See [`Core::settle_arch`].
+    pub own_arch: Arch,
     /// See [`Core::set_jobs_per_turn`].
     pub jobs_per_turn: usize,
     /// This controller, as the configuration names it.
@@ -111,6 +113,7 @@ fn recover(store: &Store, setup: &Setup, now: Timestamp) -> Result<Core, store::
     }
     let mut core = Core::recover(setup.config.clone(), loaded.records, setup.own_uid, now);
     core.set_jobs_per_turn(setup.jobs_per_turn);
+    core.settle_arch(setup.own_arch);
     if let Some(taken) = loaded.backup_taken {
         core.catch_up_from_backup(taken);
         tracing::info!(

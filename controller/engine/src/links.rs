@@ -214,8 +214,8 @@ impl Engine {
             _ if self.outage.is_some() => {}
             Report::Hello(hello) => {
                 let peer_address = link.connection.peer_address(hello.peer_port);
-                let mut report =
-                    Hello { address: link.connection.remote, ..reports::hello(&hello, node, peer_address, now) };
+                let said = reports::hello(&hello, node, peer_address, self.core.state().arch(), now);
+                let mut report = Hello { address: link.connection.remote, ..said };
                 if self.core.may_adopt_from(node) {
                     report.receipts = receipts_of(&hello, &self.setup.key, &self.store);
                 }

@@ -1,24 +1,36 @@
-//! A file of what has been launched, for providers that have nobody to ask.
+//! A record of what has been launched, for providers that have nobody to ask.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use muster_conf::Config;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use crate::{Error, Instance, Launch};
 
 /// A token is repeated only soon after its first use.
 const TOKENS_KEPT: usize = 256;
 
-/// A reload makes a second provider for a file while the first may still be at work.
-static TURN: Mutex<()> = Mutex::new(());
+/// A reload makes a second provider for a ledger while the first may still be at work.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+/// Where ledgers are kept, by name. Only the controller that leads can read or write there.
+#[async_trait::async_trait]
+pub trait Ledgers: Send + Sync {
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, String>;
+
+    /// It is durable when this returns. After an error it may be so or not.
+    async fn write(&self, name: &str, body: Vec<u8>) -> Result<(), String>;
+
+    /// This host's copy, for a controller that has stopped leading.
+    async fn read_copy(&self, name: &str) -> Result<Option<Vec<u8>>, String>;
+}
 
 #[derive(Clone)]
-pub struct Ledger(Arc<PathBuf>);
+pub struct Ledger {
+    ledgers: Arc<dyn Ledgers>,
+    name: String,
+}
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entries {
@@ -43,41 +55,36 @@ impl Entries {
 }
 
 impl Ledger {
-    pub fn new(config: &Config, kind: &str, group: &str) -> Self {
-        Self(config.state_dir.join(format!("providers/{kind}/{group}.json")).into())
+    pub fn new(ledgers: Arc<dyn Ledgers>, kind: &str, group: &str) -> Self {
+        Self { ledgers, name: format!("{kind}/{group}") }
     }
 
-    /// A file beside it.
-    pub fn beside(&self, name: &str) -> PathBuf {
-        self.0.with_file_name(name)
-    }
-
-    /// What `edit` changes is on disk before this returns.
+    /// What `edit` changes is durable before this returns. It may block.
     pub async fn edit<T: Send + 'static>(
         &self,
         edit: impl FnOnce(&mut Entries) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let ledger = self.clone();
-        let done = tokio::task::spawn_blocking(move || ledger.edit_now(edit)).await.map_err(io::Error::other).flatten();
-        done.map_err(|error| Error::Failed(format!("{}: {error}", self.0.display())))
-    }
-
-    fn edit_now<T>(&self, edit: impl FnOnce(&mut Entries) -> T) -> io::Result<T> {
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        fs::create_dir_all(self.beside(""))?;
-        let before: Entries = match fs::read(&*self.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Entries::default(),
-            bytes => serde_json::from_slice(&bytes?)?,
-        };
+        let _turn = TURN.lock().await;
+        let before = self.decode(self.ledgers.read(&self.name).await)?;
         let mut after = before.clone();
-        let result = edit(&mut after);
+        let edited = tokio::task::spawn_blocking(move || (edit(&mut after), after)).await;
+        let (result, after) = edited.map_err(|error| Error::Failed(error.to_string()))?;
         if after != before {
-            let draft = self.0.with_extension("new");
-            let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec(&after)?)?;
-            file.sync_all()?;
-            fs::rename(draft, &*self.0)?;
+            let body = serde_json::to_vec(&after).map_err(|error| Error::Failed(error.to_string()))?;
+            let unsure = |cause| Error::Unknown(format!("the ledger {} may not have been saved: {cause}", self.name));
+            self.ledgers.write(&self.name, body).await.map_err(unsure)?;
         }
         Ok(result)
+    }
+
+    /// See [`Ledgers::read_copy`].
+    pub async fn copy(&self) -> Result<Entries, Error> {
+        self.decode(self.ledgers.read_copy(&self.name).await)
+    }
+
+    fn decode(&self, read: Result<Option<Vec<u8>>, String>) -> Result<Entries, Error> {
+        let parse = |body: Vec<u8>| serde_json::from_slice(&body).map_err(|error| error.to_string());
+        let entries = read.and_then(|body| body.map_or(Ok(Entries::default()), parse));
+        entries.map_err(|cause| Error::Failed(format!("cannot read the ledger {}: {cause}", self.name)))
     }
 }

@@ -11,6 +11,7 @@ mod slurm_power;
 
 use std::sync::Arc;
 
+pub use ledger::Ledgers;
 pub use local::Local;
 use muster_conf::Config;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ pub trait Provider: Send + Sync {
     /// Instances that are already gone are no error.
     async fn release(&self, instances: &[Instance]) -> Result<(), Error>;
 
-    /// The group's instances that are booting or running, whichever run of the controller launched them, and perhaps
+    /// The group's instances that are booting or running, whichever controller or run of one launched them, and perhaps
     /// those that have failed and have not been released.
     async fn list(&self) -> Result<Vec<Instance>, Error>;
 
@@ -73,7 +74,7 @@ pub enum Error {
     Unknown(String),
 }
 
-pub fn build(group: &str, config: &Config) -> Result<Arc<dyn Provider>, Error> {
+pub fn build(group: &str, config: &Config, ledgers: Arc<dyn Ledgers>) -> Result<Arc<dyn Provider>, Error> {
     use muster_conf::Provider as Kind;
     let Some(kind) = config.groups.get(group).and_then(|group| group.provider.as_ref()) else {
         return Err(Error::Failed(format!("the group {group} has no provider")));
@@ -83,10 +84,12 @@ pub fn build(group: &str, config: &Config) -> Result<Arc<dyn Provider>, Error> {
         Kind::Local { .. } => {
             let own =
                 std::env::current_exe().map_err(|error| Error::Failed(format!("cannot find musterd: {error}")))?;
-            Arc::new(Local::new(group, config, own.with_file_name("musterd")))
+            Arc::new(Local::new(group, config, own.with_file_name("musterd"), ledgers))
         }
         Kind::Command { program, args, timeout, .. } => Arc::new(command::Command::new(scope, program, args, *timeout)),
-        Kind::SlurmPower { resume, suspend } => Arc::new(slurm_power::SlurmPower::new(scope, config, resume, suspend)),
+        Kind::SlurmPower { resume, suspend } => {
+            Arc::new(slurm_power::SlurmPower::new(scope, config, resume, suspend, ledgers))
+        }
         #[cfg(feature = "ec2")]
         Kind::Ec2(settings) => Arc::new(ec2::Ec2::new(scope, settings.as_ref().clone())),
         #[cfg(not(feature = "ec2"))]

@@ -1,4 +1,4 @@
-//! Agents on the controller's own host, with made-up shortages and boot times.
+//! Agents on the controller's own host, with made-up shortages and boot times. Several controllers must share that host.
 
 use std::fs;
 use std::io::{self, Write};
@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_conf::Config;
@@ -16,7 +17,7 @@ use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Pid;
 
-use crate::ledger::{Entries, Ledger};
+use crate::ledger::{Entries, Ledger, Ledgers};
 use crate::{Error, Instance, Launch, NodeTicket, Provider};
 
 /// This shell stands for the machine: it outlives the controller, and the agent ends with it. It waits for a line
@@ -32,12 +33,14 @@ pub struct Local {
     boot_time: Span,
     spool_dir: PathBuf,
     run_dir: PathBuf,
+    /// For logs and interruptions.
+    folder: PathBuf,
     ledger: Ledger,
 }
 
 impl Local {
     /// `agent` is the path of `musterd`.
-    pub fn new(group: &str, config: &Config, agent: PathBuf) -> Self {
+    pub fn new(group: &str, config: &Config, agent: PathBuf, ledgers: Arc<dyn Ledgers>) -> Self {
         let (capacity, max_per_request, boot_time) =
             match config.groups.get(group).and_then(|group| group.provider.as_ref()) {
                 Some(&muster_conf::Provider::Local { capacity, max_per_request, boot_time }) => {
@@ -47,8 +50,10 @@ impl Local {
             };
         let spool_dir = config.spool_dir.clone();
         let run_dir = config.run_dir.clone();
-        let ledger = Ledger::new(config, "local", group);
-        Self { agent, capacity, max_per_request, boot_time: boot_time.unwrap_or_default(), spool_dir, run_dir, ledger }
+        let folder = config.state_dir.join("providers/local");
+        let ledger = Ledger::new(ledgers, "local", group);
+        let boot_time = boot_time.unwrap_or_default();
+        Self { agent, capacity, max_per_request, boot_time, spool_dir, run_dir, folder, ledger }
     }
 
     fn start(&self, request: &Launch, entries: &mut Entries) -> Result<(Vec<Instance>, Vec<Child>), Error> {
@@ -86,7 +91,8 @@ impl Local {
 
     fn machine(&self, ticket: &NodeTicket) -> io::Result<Child> {
         self.wipe(&ticket.name);
-        let log = fs::File::create(self.ledger.beside(&format!("{}.log", ticket.name)))?;
+        fs::create_dir_all(&self.folder)?;
+        let log = fs::File::create(self.folder.join(format!("{}.log", ticket.name)))?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", MACHINE, &self.boot_time.secs_f64().to_string()]).arg(&self.agent).args([
             "--trial",
@@ -127,7 +133,23 @@ impl Local {
 
     /// Making this file acts out the warning of a spot market.
     fn interruption(&self, node: &str) -> PathBuf {
-        self.ledger.beside(&format!("{node}.interrupt"))
+        self.folder.join(format!("{node}.interrupt"))
+    }
+
+    async fn stop(&self, own: &[Instance]) -> Result<(), Error> {
+        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+            for group in own.iter().filter_map(process) {
+                let _ = killpg(group, signal);
+            }
+            let deadline = Instant::now() + STOP_TIMEOUT;
+            while own.iter().any(|instance| self.is_there(instance)) && Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+        match own.iter().find(|instance| self.is_there(instance)) {
+            Some(stuck) => Err(Error::Unknown(format!("the agent of {} does not stop", stuck.node))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -148,22 +170,12 @@ impl Provider for Local {
     async fn release(&self, instances: &[Instance]) -> Result<(), Error> {
         let mut own = self.list().await?;
         own.retain(|own| instances.iter().any(|instance| instance.id == own.id));
-        for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-            for group in own.iter().filter_map(process) {
-                let _ = killpg(group, signal);
-            }
-            let deadline = Instant::now() + STOP_TIMEOUT;
-            while own.iter().any(|instance| self.is_there(instance)) && Instant::now() < deadline {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        }
-        match own.iter().find(|instance| self.is_there(instance)) {
-            Some(stuck) => Err(Error::Unknown(format!("the agent of {} does not stop", stuck.node))),
-            None => Ok(()),
-        }
+        self.stop(&own).await
     }
 
     async fn list(&self) -> Result<Vec<Instance>, Error> {
+        // A leader that has launched nothing needs the folder too, for an interruption to be put there.
+        let _ = fs::create_dir_all(&self.folder);
         let mut instances = self.ledger.edit(|entries| entries.instances.clone()).await?;
         instances.retain(|instance| self.is_there(instance));
         for instance in &mut instances {
@@ -173,7 +185,7 @@ impl Provider for Local {
     }
 
     async fn shut_down(&self) {
-        if let Err(error) = async { self.release(&self.list().await?).await }.await {
+        if let Err(error) = async { self.stop(&self.ledger.copy().await?.instances).await }.await {
             tracing::warn!("cannot stop the local agents: {error}");
         }
     }

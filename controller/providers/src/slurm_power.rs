@@ -1,12 +1,13 @@
 //! Slurm's `ResumeProgram` and `SuspendProgram`: each takes a host list, and neither can say what is running.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_conf::Config;
 use muster_model::hostlist;
 
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Ledgers};
 use crate::{Error, Instance, Launch, Provider, Scope, program};
 
 /// Some programs return only when the nodes are up, so a launch waits just long enough to see one fail at once.
@@ -22,9 +23,9 @@ pub struct SlurmPower {
 }
 
 impl SlurmPower {
-    pub(crate) fn new(scope: Scope, config: &Config, resume: &Path, suspend: &Path) -> Self {
+    pub(crate) fn new(scope: Scope, config: &Config, resume: &Path, suspend: &Path, ledgers: Arc<dyn Ledgers>) -> Self {
         let timeout = config.groups[&scope.group].boot_timeout.into();
-        let ledger = Ledger::new(config, "slurm-power", &scope.group);
+        let ledger = Ledger::new(ledgers, "slurm-power", &scope.group);
         Self { scope, resume: resume.into(), suspend: suspend.into(), timeout, ledger }
     }
 

@@ -33,7 +33,10 @@ impl World {
         let checked = if is_due { state.check() } else { state.check_nodes() };
         let overbooked =
             state.overbooked_node().map(|node| format!("node {} is overbooked: {:?}", node.name(), node.occupants));
-        let problem = checked.err().or(overbooked);
+        // The controllers' architectures differ, and the simulated agents name none.
+        let foreign = state.nodes().iter().find(|node| node.offer.arch.is_some_and(|arch| arch != state.arch()));
+        let foreign = foreign.map(|node| format!("node {} has not got the cluster's architecture", node.name()));
+        let problem = checked.err().or(overbooked).or(foreign);
         self.require(problem.is_none(), || problem.unwrap_or_default());
         self.check_bulk_turn(changes);
         // Reading all of the store takes many times as long as a turn.

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use muster_core::{Core, Record};
 use muster_engine::requests::{Command, Query};
 use muster_engine::{Engine, Input, Setup, SharedLog};
-use muster_model::{Span, Timestamp, Uid};
+use muster_model::{Arch, Span, Timestamp, Uid};
 use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 use muster_store::{Error, Store};
@@ -147,6 +147,7 @@ impl World {
             config,
             key: Arc::new(ClusterKey::from_secret(b"the simulator's")),
             own_uid: Uid::ROOT,
+            own_arch: Arch::ALL[controller.0 % Arch::ALL.len()],
             host: controller.to_string(),
             term,
             log,

@@ -90,7 +90,8 @@ impl<'a> Writer<'a> {
     }
 
     fn site(&mut self, site: &Site, key: &SiteKey) {
-        let Site { accounts, reservations, partitions, license_totals, last_configured, restore, spent_tokens } = site;
+        let Site { accounts, reservations, partitions, license_totals, last_configured, restore, spent_tokens, arch } =
+            site;
         match key {
             SiteKey::Account(key) => self.account_row(accounts.row(key)),
             SiteKey::Reservation(name) => self.record(Kind::Reservation, text(name), reservations.get(name)),
@@ -98,6 +99,7 @@ impl<'a> Writer<'a> {
             SiteKey::LicenseTotal(name) => self.record(Kind::License, text(name), license_totals.get(name)),
             SiteKey::SpentToken(id) => self.record(Kind::Token, text(id), spent_tokens.get(id)),
             SiteKey::Restore => self.record(Kind::Restore, Key::Only, restore.as_ref()),
+            SiteKey::Arch => self.record(Kind::Arch, Key::Only, arch.as_ref()),
             SiteKey::LastConfigured => self.record(Kind::Configured, Key::Only, last_configured.as_ref()),
         }
     }

@@ -10,6 +10,8 @@ use crate::{Error, Store};
 pub enum Document {
     /// The text of the `muster.toml` in force.
     Configuration,
+    /// What a provider that has nobody to ask has launched, by a name that the provider chooses.
+    Ledger(String),
     /// How far this store has followed the controllers' log. No backup has it.
     Replica,
 }
@@ -18,6 +20,7 @@ impl Document {
     pub(crate) fn row(&self) -> (Kind, Key) {
         match self {
             Self::Configuration => (Kind::Configuration, Key::Only),
+            Self::Ledger(name) => (Kind::Ledger, Key::Text(name.clone())),
             Self::Replica => (Kind::Replica, Key::Only),
         }
     }

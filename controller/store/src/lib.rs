@@ -9,6 +9,7 @@ mod documents;
 mod follower;
 mod history;
 mod jobs;
+mod ledger_files;
 mod load;
 mod local_disk;
 mod migrate;
@@ -115,11 +116,15 @@ impl Store {
     }
 
     /// On any database, such as one in memory. An empty one gets the tables, and one of an older format is converted.
-    pub fn on(mut connection: Connection) -> Result<Self, Error> {
+    pub fn on(connection: Connection) -> Result<Self, Error> {
+        Self::in_folder(connection, None)
+    }
+
+    fn in_folder(mut connection: Connection, state_dir: Option<&Path>) -> Result<Self, Error> {
         connection.set_prepared_statement_cache_capacity(48);
         match format_of(&connection)? {
             Some(FORMAT) => {}
-            Some(older) => migrate::migrate(&mut connection, older)?,
+            Some(older) => migrate::migrate(&mut connection, older, state_dir)?,
             None => {
                 let schema = include_str!("schema.sql");
                 connection.execute_batch(&format!(

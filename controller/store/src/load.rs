@@ -121,7 +121,8 @@ impl Loader {
             Kind::Token => _ = site.spent_tokens.insert(name()?, decode_at(row, 2)?),
             Kind::Configured => site.last_configured = decode_at(row, 2)?,
             Kind::Restore => site.restore = decode_at(row, 2)?,
-            Kind::Configuration | Kind::Replica => {}
+            Kind::Arch => site.arch = decode_at(row, 2)?,
+            Kind::Configuration | Kind::Ledger | Kind::Replica => {}
         }
         Ok(())
     }

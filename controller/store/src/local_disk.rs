@@ -17,7 +17,7 @@ pub fn require(state_dir: &Path) -> anyhow::Result<()> {
     if let Some((_, name)) = NETWORK_FILE_SYSTEMS.iter().find(|(known, _)| *known == number) {
         bail!(
             "{} is on {name}, where the store could be damaged; set state_dir to a folder on a local disk, and move \
-             muster.db* and providers there if they exist",
+             muster.db* there, and the folder providers if there is one",
             state_dir.display()
         );
     }

@@ -3,13 +3,16 @@
 //! A change to what is stored adds a migration, unless the last one is still unreleased. A migration works on rows and JSON, and
 //! never on the core's types, which go on changing. Each released format has a fixture in `fixtures`.
 
+use std::path::Path;
+
 use rusqlite::{Connection, OptionalExtension, ToSql, Transaction, params};
 use serde_json::{Map, Value, json};
 
-use crate::Error;
 use crate::load::load;
+use crate::{Error, ledger_files};
 
-type Migration = fn(&Transaction) -> Result<(), Error>;
+/// With the folder that the store is in, if it is in one.
+type Migration = fn(&Transaction, Option<&Path>) -> Result<(), Error>;
 
 /// The first takes format 1 to format 2.
 const MIGRATIONS: [Migration; 1] = [from_1];
@@ -19,11 +22,11 @@ pub const FORMAT: i32 = MIGRATIONS.len() as i32 + 1;
 
 /// All migrations are one transaction, so a crash, a full disk or a result that cannot be loaded leaves the store in its
 /// old format, which the last release still opens.
-pub fn migrate(connection: &mut Connection, from: i32) -> Result<(), Error> {
+pub fn migrate(connection: &mut Connection, from: i32, state_dir: Option<&Path>) -> Result<(), Error> {
     let transaction = connection.transaction()?;
     for (format, migration) in (1..).zip(MIGRATIONS) {
         if format >= from {
-            migration(&transaction)?;
+            migration(&transaction, state_dir)?;
         }
     }
     load(&transaction)?;
@@ -33,8 +36,9 @@ pub fn migrate(connection: &mut Connection, from: i32) -> Result<(), Error> {
     Ok(())
 }
 
-/// Format 2 gives rows of their own to the parts of the site's record, to running steps and to dependencies' conditions.
-fn from_1(transaction: &Transaction) -> Result<(), Error> {
+/// Format 2 gives rows of their own to the parts of the site's record, to running steps and to dependencies' conditions,
+/// and has the providers' ledgers.
+fn from_1(transaction: &Transaction, state_dir: Option<&Path>) -> Result<(), Error> {
     transaction.execute_batch(
         "ALTER TABLE steps ADD COLUMN running INTEGER NOT NULL DEFAULT 0;
          CREATE TABLE conditions (
@@ -45,6 +49,9 @@ fn from_1(transaction: &Transaction) -> Result<(), Error> {
     // A full disk could keep format 1 from deleting what it had written to try the disk.
     transaction.execute("DELETE FROM records WHERE kind = 'probe'", [])?;
     split_site(transaction)?;
+    if let Some(state_dir) = state_dir {
+        ledger_files::take_in(transaction, state_dir)?;
+    }
     let sql =
         r#"SELECT key, CAST(status AS BLOB), live FROM jobs WHERE live OR instr(status, CAST('"steps":' AS BLOB))"#;
     let jobs: Vec<(i64, Vec<u8>, bool)> =

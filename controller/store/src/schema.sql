@@ -13,6 +13,8 @@
 --   usage                                                  whose it is, as JSON
 --   token (one that is spent)                              its id
 --   counters, configured, restore, backup (when taken)     0
+--   arch (the cluster's architecture)                      0
+--   ledger (what a provider has launched)                  KIND/GROUP
 --   configuration (the text of muster.toml)                0
 --   replica (a ReplicaState of replication.proto)          0
 CREATE TABLE records (

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-use crate::{Error, Store, format_of, local_disk, open_read_only, path_in, unusable};
+use crate::{Error, Store, format_of, ledger_files, local_disk, open_read_only, path_in, unusable};
 
 const SCRATCH_PREFIX: &str = "muster.copy";
 
@@ -62,8 +62,9 @@ impl StateDir {
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
             )?;
-            let store = Store::on(connection)?;
+            let store = Store::in_folder(connection, Some(&self.path))?;
             File::open(&self.path)?.sync_all()?;
+            ledger_files::remove_taken(&store, &self.path);
             Ok(store)
         };
         let store = open().map_err(|error| unusable(&self.path, &error))?;

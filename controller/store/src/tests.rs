@@ -54,6 +54,50 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!((rows.len(), rows[0].ended_steps.len()), (9, 2));
 }
 
+#[test]
+fn the_ledgers_of_format_1_are_taken_in_with_the_migration_and_only_then() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(fixture("format-1/cluster.db"), path_in(folder.path())).unwrap();
+    let file = |name: &str| folder.path().join("providers").join(name);
+    let put = |name: &str, body: &str| {
+        fs::create_dir_all(file(name).parent().unwrap()).unwrap();
+        fs::write(file(name), body).unwrap();
+    };
+    let ledger = |store: &Store, name: &str| store.document(&Document::Ledger(name.into())).unwrap();
+    let rack = r#"{"instances":[{"node":"r1","id":"r1/7","token":"7","interrupted":false}],"tokens":["7"]}"#;
+    let others = ["local/a-1.log", "local/a.new", "power/rack.json"];
+    for name in others.into_iter().chain(["local/a.json"]) {
+        put(name, "{}");
+    }
+
+    // A start that fails in the middle leaves all as the last release had it.
+    put("slurm-power/rack.1.json", &rack[..9]);
+    let refusal = Store::open(folder.path()).err().unwrap().to_string();
+    assert!(refusal.contains("slurm-power/rack.1.json cannot be read"), "{refusal}");
+    assert_eq!(format_of(&open_read_only(&path_in(folder.path())).unwrap()).unwrap(), Some(1));
+    assert!(file("local/a.json").exists());
+
+    put("slurm-power/rack.1.json", rack);
+    let mut store = Store::open(folder.path()).unwrap();
+    let taken = ["slurm-power/rack.1", "local/a", "power/rack"].map(|name| ledger(&store, name));
+    assert_eq!(taken, [Some(rack.into()), Some("{}".into()), None]);
+    assert!(others.iter().all(|name| file(name).exists()) && !file("local/a.json").exists());
+
+    // A crash after the migration can leave a file, which the store has since overtaken.
+    let mut later = WriteSet::new(Timestamp(0));
+    later.put(&Document::Ledger("slurm-power/rack.1".into()), "[]".into());
+    store.apply(&later).unwrap();
+    drop(store);
+    put("slurm-power/rack.1.json", rack);
+    let store = Store::open(folder.path()).unwrap();
+    assert_eq!(ledger(&store, "slurm-power/rack.1"), Some("[]".into()));
+    assert!(!file("slurm-power/rack.1.json").exists());
+
+    let backup = folder.path().join("backup");
+    back_up_to(&store.connection, &backup, Timestamp(0)).unwrap();
+    assert_eq!(ledger(&Store::open_reader(&backup).unwrap(), "slurm-power/rack.1"), Some("[]".into()));
+}
+
 /// Every value of `stored` is in `kept`, at the same place.
 fn assert_kept(stored: &Value, kept: &Value, place: &str) {
     match stored {

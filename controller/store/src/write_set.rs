@@ -124,6 +124,7 @@ macro_rules! kinds {
 
 kinds! {
     Account = "account",
+    Arch = "arch",
     Array = "array",
     Association = "association",
     Backup = "backup",
@@ -134,6 +135,7 @@ kinds! {
     Counters = "counters",
     Group = "group",
     Host = "host",
+    Ledger = "ledger",
     License = "license",
     Node = "node",
     Partition = "partition",

@@ -13,7 +13,8 @@ use crate::request::exit_status;
 const MAX_CORES: usize = 16_384;
 const MAX_GPUS: usize = 1024;
 
-pub fn hello(hello: &pb::Hello, node: NodeId, peer_address: Option<SocketAddr>, now: Timestamp) -> Hello {
+/// `arch` is the cluster's, for an agent that names none that is known here.
+pub fn hello(hello: &pb::Hello, node: NodeId, peer_address: Option<SocketAddr>, arch: Arch, now: Timestamp) -> Hello {
     let hardware = hello.hardware.clone().unwrap_or_default();
     let gpu = |gpu: &pb::Gpu| Gpu {
         kind: Some(Name::from(shortened(&gpu.r#type))).filter(|kind| !kind.is_empty()),
@@ -22,7 +23,7 @@ pub fn hello(hello: &pb::Hello, node: NodeId, peer_address: Option<SocketAddr>, 
     Hello {
         incarnation: shortened(&hello.incarnation).to_string(),
         hardware: Hardware {
-            arch: hardware.arch.parse().unwrap_or(Arch::NATIVE),
+            arch: hardware.arch.parse().unwrap_or(arch),
             cores: hardware
                 .cores
                 .iter()

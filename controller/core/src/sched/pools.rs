@@ -80,9 +80,8 @@ impl Pools {
     }
 }
 
-/// A node that has never been up is taken to be like the controller's host.
-pub fn arch_of(node: &Node) -> Arch {
-    node.offer.arch.unwrap_or(Arch::NATIVE)
+pub fn arch_of(state: &State, node: &Node) -> Arch {
+    node.offer.arch.unwrap_or(state.arch())
 }
 
 pub fn has(node: &Node, features: &Features) -> bool {
@@ -111,7 +110,7 @@ fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition, v
             && !exclude.contains(&node.id)
             && reservation.is_none_or(|found| found.is_some_and(|reservation| reservation.covers(node.id)))
             && (filter.interruptible || !state.group_of(node).config().interruptible)
-            && !matches!(filter.arch, Some(ArchChoice::Only(arch)) if arch != arch_of(node))
+            && !matches!(filter.arch, Some(ArchChoice::Only(arch)) if arch != arch_of(state, node))
     };
     let suitable: Vec<&Node> = partition.nodes.iter().map(|&id| state.node(id)).filter(suits).collect();
 
@@ -122,7 +121,7 @@ fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition, v
         sets.splice(0..0, preferred);
     }
     let sets = one_alternative(sets, &filter.constraint.alternatives).into_iter();
-    let sets = sets.flat_map(|set| alike(set, arch_of));
+    let sets = sets.flat_map(|set| alike(set, |node| arch_of(state, node)));
     sets.flat_map(|set| alike(set, |node| filter.one_group.then_some(node.record.group))).collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_conf::{License, Partition as PartitionConfig};
-use muster_model::{JobId, Timestamp};
+use muster_model::{Arch, JobId, Timestamp};
 
 use super::{Reservations, State};
 use crate::domain::{AccountKey, AccountRow, Accounts, Name, PartitionEdits, Reservation};
@@ -21,6 +21,8 @@ pub struct Site {
     pub restore: Option<Restore>,
     /// The ids of join tokens that have been on a command line, and when each expires.
     pub spent_tokens: BTreeMap<Name, Timestamp>,
+    /// See [`State::arch`].
+    pub arch: Option<Arch>,
 }
 
 /// The partitions and licences of the configuration that was last taken on. It is stored, so that an edit made while
@@ -49,6 +51,7 @@ pub enum SiteChange {
     LicenseTotal(Name, Option<u32>),
     SpentToken(Name, Option<Timestamp>),
     Restore(Option<Restore>),
+    Arch(Arch),
 }
 
 /// Names a thing that has changed.
@@ -61,9 +64,16 @@ pub enum SiteKey {
     SpentToken(Name),
     Restore,
     LastConfigured,
+    Arch,
 }
 
 impl State {
+    /// The cluster's architecture, for nodes that have neither declared nor reported one. It is that of the first
+    /// controller to run on the store. A core without a store, as in a simulation, has this host's.
+    pub fn arch(&self) -> Arch {
+        self.site.arch.unwrap_or(Arch::NATIVE)
+    }
+
     pub(super) fn change_site(&mut self, change: SiteChange) {
         let key = match change {
             SiteChange::Account(row) => {
@@ -100,6 +110,11 @@ impl State {
             SiteChange::Restore(restore) => {
                 self.site.restore = restore;
                 SiteKey::Restore
+            }
+            SiteChange::Arch(arch) => {
+                self.site.arch = Some(arch);
+                self.layout_version += 1;
+                SiteKey::Arch
             }
         };
         self.changes.site.insert(key);

@@ -3,16 +3,24 @@
 use std::sync::Arc;
 
 use muster_conf::Config;
+use muster_model::Arch;
 
 use super::blocks::follow_moved_blocks;
 use super::drains::{review_drain, set_drain};
 use super::witnesses::choose_witnesses_soon;
 use crate::domain::{Cause, Partition};
 use crate::outbox::Outbox;
-use crate::state::{Event, LinkChange};
+use crate::state::{Event, LinkChange, SiteChange};
 use crate::{Core, Notice, State};
 
 impl Core {
+    /// The cluster takes this controller's architecture, unless it has one.
+    pub fn settle_arch(&mut self, own: Arch) {
+        if self.state.site.arch.is_none() {
+            self.state.change_site(SiteChange::Arch(own));
+        }
+    }
+
     pub fn configure(&mut self, config: Arc<Config>) {
         let earlier = self.state.groups_so_far();
         self.state.emit(Event::Configured(config));

@@ -45,7 +45,7 @@ pub(super) fn check_names(state: &State, shape: &Shape) -> Result<(), Refusal> {
         }
     }
     if let Some(ArchChoice::Only(arch)) = shape.ask.arch {
-        let offered: BTreeSet<Arch> = state.listed_nodes().map(arch_of).collect();
+        let offered: BTreeSet<Arch> = state.listed_nodes().map(|node| arch_of(state, node)).collect();
         if !offered.contains(&arch) {
             let offered: Vec<String> = offered.iter().map(Arch::to_string).collect();
             return Err(Refusal::invalid(UNAVAILABLE, format!("no node is {arch}; on offer: {}", offered.join(", "))));
@@ -191,7 +191,7 @@ fn too_small(fit: &Fit, partition: &str, nodes: &[&Node]) -> Option<String> {
 fn absent_from(state: &State, partition: &Partition, shape: &Shape) -> Option<String> {
     let name = &partition.name;
     let nodes = || partition.nodes.iter().map(|&id| state.node(id));
-    let offered: BTreeSet<Arch> = nodes().map(arch_of).collect();
+    let offered: BTreeSet<Arch> = nodes().map(|node| arch_of(state, node)).collect();
     if offered.is_empty() {
         return None;
     }

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod hosts;
 pub mod jobs;
+pub mod ledgers;
 pub mod listing;
 pub mod lookups;
 pub mod queue;

@@ -4,19 +4,46 @@
 mod ec2;
 mod programs;
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use muster_conf::Config;
-use muster_providers::{Error, Instance, Launch, Local, NodeTicket, Provider, build};
+use muster_providers::{Error, Instance, Launch, Ledgers, Local, NodeTicket, Provider, build};
 use tempfile::TempDir;
 
-struct Site(TempDir);
+#[derive(Default)]
+struct Store {
+    ledgers: Mutex<BTreeMap<String, Vec<u8>>>,
+    refuses_writes: AtomicBool,
+}
+
+#[async_trait::async_trait]
+impl Ledgers for Store {
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
+        Ok(self.ledgers.lock().unwrap().get(name).cloned())
+    }
+
+    async fn write(&self, name: &str, body: Vec<u8>) -> Result<(), String> {
+        if self.refuses_writes.load(Ordering::Relaxed) {
+            return Err("this controller no longer leads".into());
+        }
+        self.ledgers.lock().unwrap().insert(name.into(), body);
+        Ok(())
+    }
+
+    async fn read_copy(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
+        self.read(name).await
+    }
+}
+
+struct Site(TempDir, Arc<Store>);
 
 impl Site {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Arc::default())
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -50,7 +77,7 @@ impl Site {
     }
 
     fn provider(&self, provider: &str) -> Arc<dyn Provider> {
-        build("n", &self.config(provider)).unwrap()
+        build("n", &self.config(provider), self.1.clone()).unwrap()
     }
 }
 
@@ -106,5 +133,5 @@ async fn local() {
     let site = Site::new();
     let config = site.config("kind = 'local', capacity = 3");
     let agent = site.script("agent", "exec sleep 120");
-    contract(|| Arc::new(Local::new("n", &config, agent.clone())), true).await;
+    contract(|| Arc::new(Local::new("n", &config, agent.clone(), site.1.clone())), true).await;
 }

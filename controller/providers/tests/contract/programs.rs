@@ -1,6 +1,7 @@
 //! Providers that run a program: the shipped ones, Slurm's, and some that misbehave.
 
 use std::net::UdpSocket;
+use std::sync::atomic::Ordering;
 
 use muster_providers::Error;
 
@@ -60,6 +61,21 @@ async fn slurm_power() {
         site.read("calls"),
         "resume n-[1-2]\nsuspend n-1\nresume n-1\nsuspend n-[2,1]\nresume n-9\nsuspend n-9\n"
     );
+}
+
+#[tokio::test]
+async fn slurm_power_goes_on_from_a_ledger_of_format_1_and_resumes_nothing_that_it_cannot_note() {
+    let site = Site::new();
+    site.script("program", &format!("echo \"$@\" >>{:?}", site.path("calls")));
+    let ledger = r#"{"instances":[{"node":"n-1","id":"n-1/a","token":"a","interrupted":false}],"tokens":["a"]}"#;
+    site.1.ledgers.lock().unwrap().insert("slurm-power/n".into(), ledger.into());
+    let provider = site.provider("kind = 'slurm-power', resume = '@/program', suspend = '@/program'");
+    let listed = provider.list().await.unwrap();
+    assert_eq!(crate::names(&listed), ["n-1"]);
+    assert_eq!(provider.launch(&request("a", &[1], 1)).await.unwrap(), listed);
+    site.1.refuses_writes.store(true, Ordering::Relaxed);
+    assert!(matches!(provider.launch(&request("b", &[2], 1)).await, Err(Error::Unknown(_))));
+    assert_eq!(site.read("calls"), "");
 }
 
 #[tokio::test]
