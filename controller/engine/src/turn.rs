@@ -28,8 +28,16 @@ impl Engine {
         match &self.outage {
             Some(outage) => outage.next_probe,
             None if self.waiting_steps.has_any_to_try() => self.core.now(),
-            None => self.core.next_due().map_or(self.purging.due, |due| due.min(self.purging.due)),
+            None => {
+                // A freeze shows only as a late turn, so one that fell within a long pause would go unseen.
+                let latest = self.purging.due.min(self.core.now() + self.tolerated_lateness());
+                self.core.next_due().map_or(latest, |due| due.min(latest))
+            }
         }
+    }
+
+    fn tolerated_lateness(&self) -> Span {
+        Span(self.setup.config.node_timeout.0.div_ceil(4))
     }
 
     pub fn set_time(&mut self, now: Timestamp) {
@@ -48,7 +56,7 @@ impl Engine {
 
     /// This turn comes so much later than it was meant to. Nodes' silence may be the controller's own.
     pub fn note_lateness(&mut self, late_by: Span) {
-        if late_by.0 > self.setup.config.node_timeout.0 / 4 {
+        if late_by > self.tolerated_lateness() {
             self.core.forgive_silence();
         }
     }
