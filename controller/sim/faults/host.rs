@@ -295,7 +295,7 @@ impl World {
     fn launch(&mut self, id: HostId, launch: &Launch) {
         let run = launch.run;
         let step = launch.step_id();
-        let (length, code) = self.users.script_of(run.job, &self.truth);
+        let (length, code) = self.users.script_of(run.job, &self.truth, self.scenario);
         let length = if step == StepId::BATCH { length } else { Span(length.0 * 3 / 4) };
         self.check_launch(id, launch);
         let Some(host) = self.hosts.get_mut(&id) else { return };

@@ -31,6 +31,12 @@ impl Cut {
 #[derive(Default)]
 pub struct Cuts(BTreeMap<u64, Cut>);
 
+impl Cuts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl World {
     /// `None` once it is gone or off.
     pub fn machine(&self, id: HostId) -> Option<HostId> {

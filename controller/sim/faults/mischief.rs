@@ -17,12 +17,12 @@ const LENGTHS: [u64; 4] = [500, 8000, 20_000, 60_000];
 
 impl World {
     pub fn plan_mischief(&mut self) {
-        let mischief = match self.scenario.trouble {
-            Trouble::Anything => Self::make_any_mischief,
-            Trouble::HeadOnly => Self::trouble_the_head,
-            Trouble::OneDeadNode => Self::kill_a_node,
+        let (mischief, count): (fn(&mut Self), _) = match self.scenario.trouble {
+            Trouble::Anything => (Self::make_any_mischief, self.dice.below(12)),
+            Trouble::HeadOnly => (Self::trouble_the_head, self.dice.below(12)),
+            Trouble::OneDeadNode => (Self::kill_a_node, 1),
+            Trouble::StrandedLeader => (Self::strand_the_leader, 4),
         };
-        let count = if self.scenario.trouble == Trouble::OneDeadNode { 1 } else { self.dice.below(12) };
         for _ in 0..count {
             self.summary.faults += 1;
             self.within(TROUBLE.0, mischief);
@@ -113,11 +113,7 @@ impl World {
                 self.reload(|config| config.groups["burst"].max = Some(MAX_LAUNCHED));
             }
             19..=21 => self.trouble_the_head(),
-            // The node can call only a leader that has lost its majority, and does not hear of the successor.
-            22..=25 => {
-                let side = [self.some_controller().machine()].into_iter().chain(self.machine(host)).collect();
-                self.cut(side, None, length);
-            }
+            22..=25 => self.cut_off_with_leader(host, length),
             26 => {
                 let (one, other) = (self.some_controller(), self.any_controller());
                 self.cut([one.machine()].into(), Some([other.machine()].into()), length);
@@ -140,6 +136,19 @@ impl World {
         self.command(by_root(update), |_, _| {});
         if self.core().and_then(|core| core.state().node_named(&name)).is_some_and(|node| node.record.declared_dead) {
             self.switch_off(host, length);
+        }
+    }
+
+    /// The node can then call only a leader that has lost its majority, and does not hear of the successor.
+    fn cut_off_with_leader(&mut self, host: HostId, length: Span) {
+        let leader = self.leader().map(|leader| leader.controller.machine());
+        self.cut(leader.into_iter().chain(self.machine(host)).collect(), None, length);
+    }
+
+    fn strand_the_leader(&mut self) {
+        let busy: Vec<HostId> = self.hosts.keys().copied().filter(|id| !self.hosts[id].steps.is_empty()).collect();
+        if let Some(host) = self.dice.pick(&busy).filter(|_| self.cuts.is_empty()) {
+            self.cut_off_with_leader(host, Span(2 * NODE_TIMEOUT.0));
         }
     }
 

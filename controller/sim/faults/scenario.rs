@@ -12,6 +12,9 @@ pub enum Trouble {
     HeadOnly,
     /// One node dies, and nothing else. Its jobs must be given up with nobody's help.
     OneDeadNode,
+    /// The leader is cut off together with a busy node, and nothing else. Jobs are few and long, since a leader that has
+    /// anything to write finds out at once that it has been deposed.
+    StrandedLeader,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -27,16 +30,21 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    pub fn is_quiet(self) -> bool {
+        self.trouble == Trouble::StrandedLeader
+    }
+
     pub fn new(dice: &mut Dice) -> Self {
-        let trouble = match dice.below(10) {
-            0 => Trouble::OneDeadNode,
-            1..=3 => Trouble::HeadOnly,
+        let trouble = match dice.below(20) {
+            0 => Trouble::StrandedLeader,
+            1 | 2 => Trouble::OneDeadNode,
+            3..=8 => Trouble::HeadOnly,
             _ => Trouble::Anything,
         };
+        let needs_witnesses = matches!(trouble, Trouble::OneDeadNode | Trouble::StrandedLeader);
         // With 12, a node's witnesses are only some of the others.
-        let sizes: &[u32] =
-            if trouble == Trouble::OneDeadNode { &[4, 4, 5, 12] } else { &[1, 2, 3, 3, 3, 4, 4, 5, 12] };
-        let controllers = if dice.below(5) < 2 { MAX_CONTROLLERS } else { 1 };
+        let sizes: &[u32] = if needs_witnesses { &[4, 4, 5, 12] } else { &[1, 2, 3, 3, 3, 4, 4, 5, 12] };
+        let controllers = if trouble == Trouble::StrandedLeader || dice.below(5) < 2 { MAX_CONTROLLERS } else { 1 };
         // The loss of two hosts that are nodes can leave a third node without its witnesses.
         let most_on_heads = if trouble == Trouble::Anything { controllers as u32 } else { 1 };
         let has_nodes_on_heads = dice.one_in(if controllers > 1 { 2 } else { 3 });
@@ -45,9 +53,9 @@ impl Scenario {
             fixed_nodes: dice.pick(sizes).unwrap_or(4),
             controllers,
             nodes_on_heads: if has_nodes_on_heads { dice.between(1, most_on_heads) as usize } else { 0 },
-            restores: u32::from(trouble != Trouble::OneDeadNode && dice.one_in(4)),
+            restores: u32::from(!needs_witnesses && dice.one_in(4)),
             jobs_per_turn: dice.pick(&[3, 3, 5, JOBS_PER_TURN]).unwrap_or(JOBS_PER_TURN),
-            has_cloud: !dice.one_in(3),
+            has_cloud: trouble != Trouble::StrandedLeader && !dice.one_in(3),
         }
     }
 }

@@ -17,6 +17,7 @@ use tonic::{Code, Status};
 
 use crate::configuration::{CORES, nodes_in};
 use crate::host::HostId;
+use crate::scenario::Scenario;
 use crate::term::TermId;
 use crate::truth::Truth;
 use crate::world::{TROUBLE, World};
@@ -51,11 +52,12 @@ impl Users {
     }
 
     /// How long a job's script runs and how it exits, the same at each attempt.
-    pub fn script_of(&self, job: JobId, truth: &Truth) -> (Span, u32) {
+    pub fn script_of(&self, job: JobId, truth: &Truth, scenario: Scenario) -> (Span, u32) {
         let mut dice = muster_sim::dice::Dice::new(
             truth.job(job).map_or(0, |job| job.status.submitted.0.unsigned_abs()) + u64::from(job.0),
         );
-        let longest = dice.pick(&[50, 50, 3000, 3000, 15_000, 40_000]).unwrap_or(0);
+        let lengths: &[u64] = if scenario.is_quiet() { &[80_000] } else { &[50, 50, 3000, 3000, 15_000, 40_000] };
+        let longest = dice.pick(lengths).unwrap_or(0);
         (Span(dice.below(longest)), dice.between(0, 5).saturating_sub(3))
     }
 }
@@ -77,9 +79,11 @@ pub fn context_of(key: u64) -> pb::UserContext {
 
 impl World {
     pub fn plan_users(&mut self) {
-        for key in 1..=self.dice.between(4, 14).into() {
+        let (count, period) =
+            if self.scenario.is_quiet() { (2, TROUBLE.0 / 8) } else { (self.dice.between(4, 14), TROUBLE.0 * 3 / 4) };
+        for key in 1..=count.into() {
             self.users.unanswered += 1;
-            self.within(TROUBLE.0 * 3 / 4, move |world| {
+            self.within(period, move |world| {
                 let submission = world.invent(key);
                 world.sbatch(submission);
             });
@@ -122,7 +126,7 @@ impl World {
             tasks: counts_tasks.then_some(nodes),
             cpus_per_task: Some(dice.between(1, CORES)),
             memory: dice.one_in(3).then(|| pb::job_request::Memory::MemoryPerNode(dice.between(1, 1000).into())),
-            time_limit: dice.pick(&[Some(5), Some(20), Some(20), None]).flatten(),
+            time_limit: dice.pick(&[Some(5), Some(20), Some(20), None]).flatten().filter(|_| !self.scenario.is_quiet()),
             acquire: dice.pick(&modes).map(String::from),
             requeue: Some(retries.is_some() || !dice.one_in(4)),
             retries,

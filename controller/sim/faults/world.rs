@@ -147,8 +147,10 @@ pub fn run(seed: u64, plant: Option<Plant>) -> Result<Summary, Failure> {
     world.hold_rounds();
     world.power_on_fixed_hosts();
     world.plan_users();
-    world.plan_administration();
-    world.plan_bulk_work();
+    if !scenario.is_quiet() {
+        world.plan_administration();
+        world.plan_bulk_work();
+    }
     world.plan_mischief();
     world.plan_restores();
     world.live();
@@ -260,10 +262,7 @@ mod tests {
 
     #[test]
     fn a_leader_that_answers_heartbeats_without_a_majority_has_a_job_run_twice_at_once() {
-        let may_show_it = |&seed: &u64| {
-            let scenario = scenario_of(seed);
-            scenario.controllers > 1 && scenario.trouble == Trouble::Anything && scenario.fixed_nodes > 3
-        };
+        let may_show_it = |&seed: &u64| scenario_of(seed).trouble == Trouble::StrandedLeader;
         let mut failures =
             (0..3000).filter(may_show_it).filter_map(|seed| run(seed, Some(Plant::UnconfirmedReads)).err());
         let failure = failures.find(|failure| failure.broken.ends_with("is still running")).expect("no seed shows it");
