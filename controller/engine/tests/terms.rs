@@ -19,7 +19,8 @@ use muster_proto::tls::ClusterKey;
 use muster_store::{Store, WriteSet};
 use tonic::{Code, Status};
 
-const CONFIG: &str = "node_timeout = '40s'\n[groups.cpu]\nnodes = 'n1'";
+const CONFIG: &str =
+    "node_timeout = '40s'\n[groups.cpu]\nnodes = 'n1'\n[partitions.p]\ngroups = ['cpu']\ndefault = true";
 const START: Timestamp = Timestamp::from_secs(1_800_000_000);
 
 struct Cluster {
@@ -90,7 +91,9 @@ fn takes_job_for(engine: &mut Engine, arch: Arch) -> bool {
     let caller = Caller { user, groups: Vec::new(), launched_node: None };
     let parts = vec![pb::JobRequest { arch: Some(arch.to_string()), ..Default::default() }];
     let request = pb::SubmitRequest { parts, script: "#!/bin/sh".into(), ..Default::default() };
-    command(engine, By(caller.into(), WithHistory::new(Submit::new(request).unwrap()))).is_ok()
+    let refusal = command(engine, By(caller.into(), WithHistory::new(Submit::new(request).unwrap()))).err();
+    assert!(refusal.iter().all(|status| status.message().contains(&format!("no node is {arch}"))), "{refusal:?}");
+    refusal.is_none()
 }
 
 fn read(engine: &mut Engine) -> Result<Option<bytes::Bytes>, Status> {
