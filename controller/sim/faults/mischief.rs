@@ -44,7 +44,7 @@ impl World {
     fn trouble_the_head(&mut self) {
         let id = self.some_controller();
         let length = self.some_length();
-        match self.dice.below(if self.log.is_some() { 14 } else { 10 }) {
+        match self.dice.below(if self.log.is_some() { 14 } else { 12 }) {
             0 | 1 => self.ambush = self.dice.pick(&[Ambush::DeathBefore, Ambush::DeathAfter]),
             2 => self.cut_power_of_head(id, length),
             3 | 4 => {
@@ -64,6 +64,7 @@ impl World {
             }
             8 => self.freeze(id, length),
             9 => self.ambush = Some(Ambush::FreezeAfter(length)),
+            10 | 11 if self.log.is_none() => self.fill_disk(id, length),
             10 => self.kill_controller(id, "is killed"),
             11 | 12 => self.hand_over(),
             // As when a leader's heartbeats are late.

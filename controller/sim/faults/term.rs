@@ -117,7 +117,7 @@ impl World {
     }
 
     pub fn begin_alone(&mut self, controller: ControllerId) {
-        let is_upgrade = self.terms > 0 && !self.disk.is_full() && self.dice.one_in(4);
+        let is_upgrade = self.terms > 0 && !self.disk.is_full() && self.dice.one_in(2);
         // Format 1 had no commands under way.
         let fits = |records: &Vec<Record>| !records.iter().any(|record| matches!(record, Record::Control(..)));
         let before_upgrade = is_upgrade.then(|| self.disk.records().unwrap_or_default()).filter(fits);
