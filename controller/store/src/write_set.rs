@@ -174,3 +174,53 @@ impl WriteSet {
         self.writes.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A log may be read by a later release than the one that wrote it.
+    #[test]
+    fn every_kind_of_write_is_read_from_a_log_as_it_was_written() {
+        let (job, step, at, key) = (JobId(7), StepId(3), Timestamp(1_800_000_000_000), [9; 16]);
+        let body = || Bytes::from_static(b"{}");
+        let row = JobRow {
+            key: 7 << 30,
+            family: job,
+            position: 1,
+            uid: Uid(1000),
+            submitted: at,
+            ended: None,
+            is_live: true,
+            shape: key,
+            labels: [8; 16],
+            script: Some([7; 16]),
+            context: None,
+            status: body(),
+        };
+        let mut writes = vec![
+            Write::PutRecord(Kind::Node, Key::Number(2), body()),
+            Write::PutRecord(Kind::Account, Key::Text("a".into()), body()),
+            Write::PutContent(key, body()),
+            Write::PutJob(Box::new(row)),
+            Write::PutStatus { key: 1, ended: Some(at), status: body() },
+            Write::Retire(2),
+            Write::DeleteJob(3),
+            Write::PutStep { job: 4, step, is_running: true, body: body() },
+            Write::PutCondition { job, condition: body(), rank: 5, failed: false },
+            Write::SetConditionFailed { job, condition: body(), failed: true },
+            Write::DeleteCondition { job, condition: body() },
+            Write::DeleteConditions(job),
+            Write::PurgeSteps { job: 6, last: step },
+            Write::PurgeJob(8),
+            Write::PurgeContent { key, unused_since: at },
+            Write::Probe,
+        ];
+        let kinds = "account,arch,array,association,backup,configuration,configured,control,control progress,\
+                     counters,group,host,ledger,license,node,partition,qos,replica,reservation,restore,token,usage,user";
+        writes.extend(kinds.split(',').map(|name| Write::DeleteRecord(Kind::named(name).unwrap(), Key::Only)));
+        let expected = WriteSet { at, writes };
+        assert_eq!(WriteSet::decode(&std::fs::read("fixtures/format-2/write-set").unwrap()).unwrap(), expected);
+        assert_eq!(WriteSet::decode(&expected.encode().unwrap()).unwrap(), expected);
+    }
+}
