@@ -175,6 +175,7 @@ class Hosts(Case):
         self.assertIn("only a reload applies a file", lab.out("on n2 muster check"))
 
         for names, consequence in [('"n1"', "back to one controller, n1,.*\nOn login, n2, musterctld would exit"), ('"n3"', "would be refused"),
+                                   ('["n3", "n4", "n5"]', "would be refused: one of login, n1, n2 must stay"),
                                    ('["login", "n1", "n2", "n3", "n4"]', "3 of 5 controllers.\n.*caught up: n3, n4")]:
             lab.write("new.toml", re.sub(r"(?ms)^controller = \[.*?\]", f"controller = {names}", lab.out("cat $MUSTER_CONF")))
             self.assertRegex(lab.out("muster check new.toml"), consequence)
@@ -247,3 +248,20 @@ class Hosts(Case):
         lab.write("go", "")
         self.assertEqual(lab.out("on n2 as-user user1 srun -w n1,n2 hostname | sort"), "n1\nn2")
         until(lambda: lab.out(f"on n1 squeue -h -t all -j {job} -o %T"), "COMPLETED")
+
+    @in_lab("--nodes 3", driver="muster-three")
+    def test_init_on_a_controller_that_lost_its_disk_starts_no_second_cluster(self, lab):
+        lead(lab, "n1")
+        job = lab.submit("--hold --wrap true")
+        exposed = lab.out("muster token --controller login").replace("<<<", "")
+        lab.out("daemon kill login; mount -t tmpfs own /var/lib; mkdir /run/etc; cp -p $LAB_DIR/etc/muster.key /run/etc")
+        lab.env["MUSTER_CONF"] = "/run/etc/muster.toml"
+        self.assertIn("does not start alone", lab.out("muster init --controller login,n1,n2"))
+        # Even with the mark of a new cluster's first controller.
+        lab.out("test ! -e /var/lib/muster/first-controller && install -D /dev/null /var/lib/muster/first-controller")
+        start(lab, "login", "musterctld")
+        lead(lab, "login")
+        self.assertEqual(lab.out("squeue -h -o %i; ls /var/lib/muster | grep -c first || true"), f"{job}\n0")
+
+        lab.out("daemon kill login; kill -9 $(cat $LAB_DIR/hosts/n?.controller)")
+        self.assertIn("NOT spent", lab.refusal(f"on n3 {exposed}"))

@@ -74,6 +74,8 @@ class Replicas(Case):
                 self.assertEqual(controllers.processes.pop(host).wait(60), 0)
             controllers.await_voters(hosts)
         until(lambda: not (controllers.state("n2") / "log.db").exists())
+        controllers.write("n3", listing(THREE))
+        self.assertNotIn("controller is down", lab.run(f"MUSTER_CONF={controllers.file('n3')} on n3 muster doctor --user user1").stdout)
         controllers.kill("n2")
         controllers.start("n2")
         lab.out("daemon kill n4; daemon start n4; on n1 srun -w n4 true")

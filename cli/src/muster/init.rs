@@ -53,8 +53,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let folder = path.with_file_name("");
     let key_file = path.with_file_name("muster.key");
     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}; run this as root", folder.display()))?;
-    let key = if key_file.exists() { ClusterKey::load(&key_file)? } else { ClusterKey::generate(&key_file)? };
-    let mark = if others.is_empty() { None } else { controller_files::mark_as_first(&config.state_dir)? };
+    let has_key = key_file.exists();
+    let key = if has_key { ClusterKey::load(&key_file)? } else { ClusterKey::generate(&key_file)? };
+    // A host that has the key may be a controller that lost its disk, and must not start a cluster beside the others'.
+    let mark = if others.is_empty() || has_key { None } else { controller_files::mark_as_first(&config.state_dir)? };
     fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     print(format_args!("Wrote {} and the key beside it.", path.display()))?;
     if let Some(mark) = mark {
@@ -65,8 +67,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     print("Hosts that join will switch SMT off; to leave it on, set smt = \"idle\" there.")?;
 
-    let daemons: &[&str] = if options.no_jobs { &["musterctld"] } else { &["musterctld", "musterd"] };
-    if services::start(daemons, !options.no_start)? {
+    // Where it runs no jobs, the agent still passes commands on while this host's controller is away.
+    let daemons: &[&str] =
+        if options.no_jobs && others.is_empty() { &["musterctld"] } else { &["musterctld", "musterd"] };
+    let has_started = services::start(daemons, !options.no_start)?;
+    if has_key && !others.is_empty() {
+        return print(
+            "\nThe key was here already, so this controller does not start alone. It catches up with the others, or forms a \
+             new cluster with them once all run with this file and the key.",
+        );
+    }
+    if has_started {
         await_nodes(&config).await?;
     }
     if !others.is_empty() {

@@ -29,8 +29,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let named = config.controller.iter().find(|name| name.eq_ignore_ascii_case(wanted.trim()));
     let name = named.filter(|_| config.controller.are_several()).with_context(|| {
         format!(
-            "{wanted:?} is not one of several controllers: {} has {}. List three or five in `controller`, and run \
-             `scontrol reconfigure` first",
+            "{wanted:?} is not one of several controllers: {} has {}. If that file is out of date (see `muster check`), run this \
+             where it is not. List three or five in `controller`, and run `scontrol reconfigure` first",
             path.display(),
             config.controller
         )

@@ -27,7 +27,7 @@ pub fn find(list: &pb::ControllerList) -> Vec<Fault> {
             let fix = "see `journalctl -u musterctld` there; it takes part again by itself once that is mended";
             add(true, format!("this controller takes no part: {}", info.problem), fix.into());
         } else if info.role() == ControllerRole::Joining {
-            let fix = "wait: it gets one when it has caught up with a leader";
+            let fix = "new controllers get their votes together, when all of them run and have caught up";
             add(false, "this controller has no vote yet".into(), fix.into());
         } else if controllers::lags(info) {
             let fix = "if the number in `muster controllers` does not fall, look at its disk and its network";

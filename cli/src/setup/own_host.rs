@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
-/// By its name, or by one of its addresses, as musterctld finds its own entry.
+/// By its name, or by one of its addresses.
 pub fn is(name: &str) -> bool {
     let short = name.split('.').next().unwrap_or_default();
     let is_host_name = super::short_host_name().is_ok_and(|own| own.eq_ignore_ascii_case(short));

@@ -66,7 +66,7 @@ pub fn summary(list: &pb::ControllerList) -> String {
     let remark = |info: &pb::ControllerInfo| match info.role() {
         ControllerRole::Down => Some(format!("{} does not answer", info.name)),
         _ if !info.problem.is_empty() => Some(format!("{}: {}", info.name, info.problem)),
-        ControllerRole::Joining => Some(format!("{} is catching up, and has no vote yet", info.name)),
+        ControllerRole::Joining => Some(format!("{} has no vote yet", info.name)),
         _ => lags(info).then(|| format!("{} is {} commits behind", info.name, info.commits_behind)),
     };
     let remarks = list.controllers.iter().filter_map(remark);

@@ -149,7 +149,7 @@ impl Replication {
         let lineage = match lineage::examine_and_remove_stale_log(&self.0.state_dir, &store)? {
             Stored::Replicated => return Ok(None),
             _ if config.controller.are_several() => return Ok(None),
-            Stored::Nothing => None,
+            Stored::Nothing | Stored::First => None,
             Stored::Alone(lineage) => lineage,
         };
         self.0.publish(View::alone(&config.controller[0], lineage));

@@ -21,6 +21,8 @@ const BATCH_BYTES: usize = 16 << 20;
 
 pub enum Stored {
     Nothing,
+    /// Nothing, but it has been marked as a new cluster's first.
+    First,
     /// With the lineage that it has if it was once replicated.
     Alone(Option<pb::Lineage>),
     Replicated,
@@ -37,8 +39,15 @@ pub fn examine_and_remove_stale_log(state_dir: &StateDir, store: &Store) -> anyh
         return Ok(Stored::Replicated);
     }
     LogFile::remove(state_dir.path())?;
-    let is_new = store.is_empty()? && !state_dir.path().join(FIRST_CONTROLLER).exists();
-    Ok(if is_new { Stored::Nothing } else { Stored::Alone(state.lineage) })
+    Ok(match (store.is_empty()?, state_dir.path().join(FIRST_CONTROLLER).exists()) {
+        (false, _) => Stored::Alone(state.lineage),
+        (true, true) => Stored::First,
+        (true, false) => Stored::Nothing,
+    })
+}
+
+pub fn unmark_as_first(state_dir: &StateDir) {
+    let _ = fs::remove_file(state_dir.path().join(FIRST_CONTROLLER));
 }
 
 /// Makes this controller the only member. `text` becomes the cluster's configuration.
@@ -73,7 +82,7 @@ pub fn become_founder(state_dir: &StateDir, name: &str, text: &str, is_forming: 
     write_set.put(&Document::Configuration, text.to_owned().into());
     write_set.put(&Document::Replica, state.encode_to_vec().into());
     store.apply(&write_set)?;
-    let _ = fs::remove_file(state_dir.path().join(FIRST_CONTROLLER));
+    unmark_as_first(state_dir);
     Ok(())
 }
 

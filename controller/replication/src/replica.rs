@@ -78,20 +78,28 @@ impl Replica {
             on_files(&shared, |state_dir| lineage::examine_and_remove_stale_log(state_dir, &state_dir.open()?)).await?;
         let looked_up = shared.own_name(&roster).await;
         let name = match (looked_up, &stored) {
-            (Ok(name), Stored::Nothing | Stored::Alone(_)) => name,
-            (Err(problem), Stored::Nothing | Stored::Alone(_)) => anyhow::bail!(problem),
+            (Ok(name), Stored::Nothing | Stored::First | Stored::Alone(_)) => name,
+            (Err(problem), Stored::Nothing | Stored::First | Stored::Alone(_)) => anyhow::bail!(problem),
             // Its file may be out of date, or DNS away.
             (looked_up, Stored::Replicated) => {
                 let kept = on_files(&shared, |state_dir| Ok(LogFile::open(state_dir.path(), "")?.head()?.name)).await;
                 kept.ok().filter(|name| !name.is_empty()).map_or(looked_up, Ok).map_err(anyhow::Error::msg)?
             }
         };
-        if let Stored::Alone(lineage) = stored {
-            // A controller that has been running alone checked this at its reload, and must not stop now.
-            if shared.view.borrow().own.name.is_empty() {
-                let answers = shared.dialler.ask_all(roster.controllers.iter().filter(|other| **other != name)).await;
-                rival(lineage, &answers).map_err(anyhow::Error::msg)?;
+        let others = || roster.controllers.iter().filter(|other| **other != name);
+        let is_founder = match stored {
+            Stored::Nothing | Stored::Replicated => false,
+            Stored::First => rival(None, &shared.dialler.ask_all(others()).await).is_ok(),
+            // One that has been running alone checked this at its reload, and must not stop now.
+            Stored::Alone(_) if !shared.view.borrow().own.name.is_empty() => true,
+            Stored::Alone(lineage) => {
+                rival(lineage, &shared.dialler.ask_all(others()).await).map_err(anyhow::Error::msg)?;
+                true
             }
+        };
+        if !is_founder {
+            lineage::unmark_as_first(&shared.state_dir);
+        } else {
             let (own, text) = (name.clone(), text.clone());
             on_files(&shared, move |state_dir| lineage::become_founder(state_dir, &own, &text, false)).await?;
             tracing::info!(

@@ -46,7 +46,8 @@ impl View {
     pub fn misfit(&self, other: &pb::ReplicaStatus) -> Option<String> {
         let have_both_data = other.has_data && other.problem.is_empty() && self.own.has_data;
         if have_both_data && (other.id == 0 || other.lineage != self.own.lineage) {
-            Some("its store has another history; stop it, move its state_dir aside, and start it again".into())
+            Some("its store has another history than this controller's; stop the one that lacks the jobs, move its state_dir \
+                  aside, and start it again".into())
         } else if other.format != self.own.format {
             Some("its release has another format of the store; upgrade all controllers".into())
         } else {

@@ -66,7 +66,7 @@ impl Token {
     }
 
     /// Whether this is a controller's token that the holder of `key` has made.
-    pub fn gives(&self, key: &ClusterKey) -> bool {
+    pub fn is_made_with(&self, key: &ClusterKey) -> bool {
         key.has_derived(CONTROLLER_PROOF_LABEL, &self.claim, &self.proof)
     }
 

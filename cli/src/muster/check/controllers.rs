@@ -30,6 +30,13 @@ pub fn consequences(old: &Config, new: &Config) -> Vec<String> {
     let mut lines = Vec::new();
     match (&old.controller[..], &new.controller[..]) {
         ([_], [_]) => return lines,
+        ([only], _) if !new.controller.contains(only) => lines.push(format!(
+            "The reload would be refused unless one of these names means the present controller's host, {only}, which has \
+             the jobs.\n{set_up}"
+        )),
+        ([only], _) if new.never_lead.contains(only) => {
+            return vec![format!("The reload would be refused: {only} must lead until the others have caught up.")];
+        }
         ([_], all) => lines.push(format!(
             "The cluster would grow to {} controllers. The present one keeps its jobs and history, and goes on alone \
              until the others have caught up. From then on, scheduling takes {} of them.\n{set_up}",
@@ -46,6 +53,9 @@ pub fn consequences(old: &Config, new: &Config) -> Vec<String> {
             "The cluster would go back to one controller, {only}, with its jobs and history, and would not survive the \
              loss of that host. The reload must be run there."
         )),
+        (before, all) if !all.iter().any(|name| before.contains(name) && !new.never_lead.contains(name)) => {
+            return vec![format!("The reload would be refused: one of {} must stay, and be able to lead.", old.controller)];
+        }
         (before, all) => {
             if before.len() != all.len() {
                 lines.push(format!("Scheduling would take {} of {} controllers.", all.len() / 2 + 1, all.len()));
@@ -57,8 +67,11 @@ pub fn consequences(old: &Config, new: &Config) -> Vec<String> {
     }
     if old.controller.are_several() && !removed.is_empty() {
         lines.push(format!(
-            "On {removed}, musterctld would exit once it has been voted out. Disable it there afterwards."
+            "On {removed}, musterctld would exit once it has been voted out. Disable it there once it has."
         ));
+        if !added.is_empty() {
+            lines.push("A host that only gets another name stays the controller that it is, and needs nothing.".into());
+        }
     }
     lines
 }

@@ -22,14 +22,16 @@ pub struct Outcome {
 
 pub async fn examine(name: &str, setup: &Setup, findings: &mut Findings) -> Outcome {
     let asking = async { controllers::ask(&Client::new()?).await };
-    let list = timeout(PATIENCE, asking).await.ok().and_then(Result::ok).filter(controllers::are_several);
+    let live = timeout(PATIENCE, asking).await.ok().and_then(Result::ok);
+    let list = live.clone().filter(controllers::are_several);
     for Fault { host, what, fix, is_problem } in list.iter().flat_map(controller_faults::find) {
         if is_problem { findings.problem(&host, what, fix) } else { findings.warning(&host, what, fix) }
     }
     let Some((known, port)) = setup.controllers.clone() else { return Outcome { is_reachable: true, list } };
 
     // This host's file or enrolment may be older than the list. Those that the list has as down are reported already.
-    let hosts = list.as_ref().map_or(known, |list| {
+    // One that has always been alone may call itself by another name than this host's for it.
+    let hosts = live.as_ref().filter(|_| list.is_some() || known.len() > 1).map_or(known, |list| {
         let running = list.controllers.iter().filter(|info| info.role() != pb::ControllerRole::Down);
         running.map(|info| info.name.clone()).collect()
     });
@@ -72,7 +74,7 @@ async fn obstacle(host: &str, port: u16, credentials: Option<&Credentials>) -> O
             match endpoint.connect().await {
                 Ok(_) => return None,
                 Err(error) if tls::is_wrong_key(&error) => (
-                    "wrong key: it is not the one that the controller uses".into(),
+                    format!("wrong key: it is not the one that the controller {host} uses"),
                     format!("copy muster.key from {host}, or enrol with `muster join`; then restart the daemon"),
                 ),
                 Err(error) => (

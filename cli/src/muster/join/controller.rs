@@ -44,8 +44,8 @@ pub async fn join(token: &Token, name: &str, folder: &Path, options: &Options) -
     if !options.no_jobs {
         enrol_as_node(&config, &key, folder).await?;
     }
-    let daemons: &[&str] = if options.no_jobs { &["musterctld"] } else { &["musterctld", "musterd"] };
-    services::start(daemons, !options.no_start)?;
+    // Where it runs no jobs, the agent still passes commands on while this host's controller is away.
+    services::start(&["musterctld", "musterd"], !options.no_start)?;
     print("musterctld catches up by itself; `muster controllers` shows it as a standby once it has a vote.")
 }
 
@@ -58,7 +58,7 @@ fn check_host(token: &Token, name: &str, folder: &Path, key_file: &Path, options
         clean(name)
     );
     ensure!(
-        !key_file.exists() || ClusterKey::load(key_file).is_ok_and(|key| token.gives(&key)),
+        !key_file.exists() || ClusterKey::load(key_file).is_ok_and(|key| token.is_made_with(&key)),
         "{} is not this cluster's key; move it aside, and run this again",
         key_file.display()
     );
@@ -80,7 +80,8 @@ fn check_host(token: &Token, name: &str, folder: &Path, key_file: &Path, options
 /// The configuration in force has the key's path and the addresses of another controller's host.
 fn as_own(Loaded { config, text, .. }: Loaded, name: &str) -> (Config, String) {
     let address = own_host::address(name);
-    let mut own = Config { key_file: None, listen: config.listen.and(address), ..config.clone() };
+    let listen = config.listen.and_then(|listen| if listen.is_unspecified() { Some(listen) } else { address });
+    let mut own = Config { key_file: None, listen, ..config.clone() };
     if let Some(web) =
         own.web.as_mut().filter(|web| !web.listen.ip().is_loopback() && !web.listen.ip().is_unspecified())
     {
@@ -104,7 +105,12 @@ async fn enrol_as_node(config: &Config, key: &ClusterKey, folder: &Path) -> anyh
     }
     let token = Token::parse(&join_line::command(config, key, join_line::USUAL_VALIDITY), false)?;
     if let Err(error) = token.enrol(&host, folder).await {
-        tell(format_args!("warning: this host was not added to a group, so it may get no jobs: {error}"));
+        // A host that is being rebuilt is refused the name that it has, and its agent goes by the key.
+        tell(format_args!(
+            "if `sinfo -N` does not list {host} once its agent runs, name it in a group's `nodes`; it was not enrolled \
+             afresh ({})",
+            error.to_string().split(';').next().unwrap_or_default()
+        ));
     }
     Ok(())
 }

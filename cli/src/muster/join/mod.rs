@@ -41,6 +41,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Err(error) => {
             if token.spend().await {
                 tell("the token was on the command line, and is now spent; `muster token` prints another");
+            } else if options.token.is_some() && token.controller().is_some() {
+                tell(
+                    "warning: no controller took the token back, so it is NOT spent. Until it expires, whoever has read this \
+                     command line can get the cluster's key with it. Once a controller leads, run this again to spend it",
+                );
             }
             return Err(error);
         }
@@ -93,7 +98,7 @@ fn enrolment_folder(token: &Token) -> anyhow::Result<PathBuf> {
     let conf = muster_conf::default_path();
     if conf.exists() && token.controller().is_some() {
         bail!(
-            "this host has a configuration of its own, {}; if the key is beside it, replace it with a controller's and \
+            "this host has a configuration of its own, {}; if it lists the controllers and the key is beside it, just \
              start musterctld, and otherwise remove it to join",
             conf.display()
         );

@@ -9,7 +9,7 @@ use muster_model::Span;
 use muster_proto::pb;
 use nix::unistd::{User, geteuid};
 
-use super::controllers::Seat;
+use super::controllers::ControllerIndex;
 use super::{Options, Place};
 use crate::console::tell;
 
@@ -39,13 +39,13 @@ pub fn wanted(options: &Options) -> anyhow::Result<Config> {
     Ok(config)
 }
 
-/// What all `count` controllers share. [`Seat::config`] adds the keys that are each one's own.
+/// What all `count` controllers share. [`ControllerIndex::config`] adds the keys that are each one's own.
 pub fn localise(config: &mut Config, place: &Place, count: usize) -> anyhow::Result<()> {
     // Until the first reload, several controllers tell the nodes that they launch the port that is in their store.
     let last = muster_conf::load(&place.conf()).ok().filter(|_| count > 1).map(|loaded| loaded.config.port);
     let (port, _held) = free_port(last, count)?;
     let (web_port, _) = free_port(None, count)?;
-    config.controller = Controllers(Seat::all(count).map(|seat| seat.address().to_string()).collect());
+    config.controller = Controllers(ControllerIndex::all(count).map(|index| index.address().to_string()).collect());
     config.never_lead.clear();
     config.port = port;
     config.web = Some(Web { listen: (Ipv4Addr::LOCALHOST, web_port).into(), ..config.web.take().unwrap_or_default() });
@@ -75,7 +75,7 @@ fn free_port(preferred: Option<u16>, count: usize) -> anyhow::Result<(u16, Vec<T
     let random = RandomState::new();
     let others = (0..100).map(|attempt| 20_000 + (random.hash_one(attempt) % 12_000) as u16);
     let hold = |port: u16| {
-        let listeners = Seat::all(count).map(|seat| TcpListener::bind((seat.address(), port)).ok());
+        let listeners = ControllerIndex::all(count).map(|index| TcpListener::bind((index.address(), port)).ok());
         Some((port, listeners.collect::<Option<_>>()?))
     };
     preferred.into_iter().chain(others).find_map(hold).context("cannot listen on the loopback address")

@@ -19,9 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// One of them, counted from 0. The first has the files that a single controller has, so a kept cluster can grow.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Seat(pub usize);
+pub struct ControllerIndex(pub usize);
 
-impl Seat {
+impl ControllerIndex {
     pub fn all(count: usize) -> impl Iterator<Item = Self> + Clone {
         (0..count).map(Self)
     }
@@ -77,8 +77,8 @@ pub fn parse_count(text: &str) -> Result<usize, String> {
 
 /// How many to run. A kept cluster needs those that have its store.
 pub fn count(wanted: Option<usize>, place: &Place) -> anyhow::Result<usize> {
-    let last = Seat::all(MOST).filter(|seat| seat.state_dir(place).exists()).last();
-    let kept = last.map_or(1, |seat| (seat.0 + 1) | 1);
+    let last = ControllerIndex::all(MOST).filter(|index| index.state_dir(place).exists()).last();
+    let kept = last.map_or(1, |index| (index.0 + 1) | 1);
     let count = wanted.unwrap_or(kept);
     ensure!(
         count >= kept,
@@ -89,28 +89,29 @@ pub fn count(wanted: Option<usize>, place: &Place) -> anyhow::Result<usize> {
 }
 
 /// Lets several controllers be used as one is: through one socket, and with one file to edit.
-pub struct Steward {
+pub struct SharedAccess {
     socket: PathBuf,
     conf: PathBuf,
     /// The file of each, and the configuration with which it was started.
-    seats: Vec<(PathBuf, Config)>,
+    files: Vec<(PathBuf, Config)>,
 }
 
-impl Steward {
+impl SharedAccess {
     pub fn new(shared: &Config, place: &Place) -> Self {
-        let seats = Seat::all(shared.controller.len()).map(|seat| (seat.conf(place), seat.config(shared, place)));
-        Self { socket: place.socket(), conf: place.conf(), seats: seats.collect() }
+        let files =
+            ControllerIndex::all(shared.controller.len()).map(|index| (index.conf(place), index.config(shared, place)));
+        Self { socket: place.socket(), conf: place.conf(), files: files.collect() }
     }
 
     pub async fn run(self) {
-        if let Err(error) = tokio::try_join!(self.lead_commands(), self.copy_edits()) {
+        if let Err(error) = tokio::try_join!(self.point_socket_at_live_one(), self.copy_edits()) {
             crate::console::tell(format_args!("error: {error:#}"));
         }
     }
 
     /// Keeps the commands' socket a link to that of the first controller that answers.
-    async fn lead_commands(&self) -> anyhow::Result<()> {
-        let sockets = self.seats.iter().map(|(_, own)| own.run_dir.join("controller.sock"));
+    async fn point_socket_at_live_one(&self) -> anyhow::Result<()> {
+        let sockets = self.files.iter().map(|(_, own)| own.run_dir.join("controller.sock"));
         let clients: Vec<(Client, PathBuf)> = sockets.map(|socket| (Client::at(&socket), socket)).collect();
         loop {
             for (client, socket) in &clients {
@@ -132,7 +133,7 @@ impl Steward {
             tokio::time::sleep(POLL).await;
             let Some(bytes) = fs::read(&self.conf).ok().filter(|bytes| Some(bytes) != last.as_ref()) else { continue };
             let loaded = muster_conf::load(&self.conf);
-            for (file, own) in &self.seats[1..] {
+            for (file, own) in &self.files[1..] {
                 // A mistake is copied too, so that any controller refuses the reload.
                 let copy = loaded.as_ref().map_or_else(
                     |_| bytes.clone(),
@@ -159,21 +160,21 @@ pub async fn reload(client: &Client) -> anyhow::Result<()> {
 }
 
 /// What one controller knows of them all. Empty if it does not answer.
-pub async fn roles(client: &Client) -> Vec<(Seat, ControllerRole)> {
+pub async fn roles(client: &Client) -> Vec<(ControllerIndex, ControllerRole)> {
     let Ok(Ok(list)) = tokio::time::timeout(PATIENCE, client.controllers().list(pb::Empty {})).await else {
         return Vec::new();
     };
-    let seat = |name: &str| Seat::all(MOST).find(|seat| seat.address().to_string() == name);
-    list.get_ref().controllers.iter().filter_map(|info| Some((seat(&info.name)?, info.role()))).collect()
+    let index = |name: &str| ControllerIndex::all(MOST).find(|index| index.address().to_string() == name);
+    list.get_ref().controllers.iter().filter_map(|info| Some((index(&info.name)?, info.role()))).collect()
 }
 
 /// The names of those of the first `count` that have no vote yet.
 pub async fn without_vote(client: &Client, count: usize) -> Vec<String> {
     let roles = roles(client).await;
-    let votes = |seat: Seat| {
-        [ControllerRole::Leader, ControllerRole::Standby].iter().any(|role| roles.contains(&(seat, *role)))
+    let votes = |index: ControllerIndex| {
+        [ControllerRole::Leader, ControllerRole::Standby].iter().any(|role| roles.contains(&(index, *role)))
     };
-    Seat::all(count).filter(|seat| !votes(*seat)).map(Seat::name).collect()
+    ControllerIndex::all(count).filter(|index| !votes(*index)).map(ControllerIndex::name).collect()
 }
 
 /// Waits a moment for a leader to see that the standbys have stopped. It would wait longer for one to take over.

@@ -14,7 +14,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use controllers::{Seat, Steward};
+use controllers::{ControllerIndex, SharedAccess};
 use descendants::{Descendants, Event};
 use muster_conf::Config;
 use muster_model::hostlist;
@@ -58,21 +58,21 @@ struct Cluster {
     place: Place,
     config: Config,
     descendants: Descendants,
-    controllers: Vec<(Seat, Pid)>,
+    controllers: Vec<(ControllerIndex, Pid)>,
     /// Where there are several controllers.
-    steward: Option<JoinHandle<()>>,
+    shared_access: Option<JoinHandle<()>>,
     agents: Vec<(String, Pid)>,
 }
 
 enum Daemon {
-    Controller(Seat),
+    Controller(ControllerIndex),
     Agent(String),
 }
 
 impl Daemon {
     fn name(&self) -> String {
         match self {
-            Self::Controller(seat) => seat.name(),
+            Self::Controller(index) => index.name(),
             Self::Agent(node) => node.clone(),
         }
     }
@@ -84,7 +84,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let place = Place::new(options.dir.as_deref())?;
     let count = controllers::count(options.controllers, &place)?;
     let mut cluster =
-        Cluster { place, config, descendants, controllers: Vec::new(), steward: None, agents: Vec::new() };
+        Cluster { place, config, descendants, controllers: Vec::new(), shared_access: None, agents: Vec::new() };
     let outcome = match cluster.start(count).await {
         Ok(None) => cluster.serve(&options.command).await,
         Ok(Some(signal)) => Ok(ExitCode::from(128 + signal as u8)),
@@ -139,18 +139,18 @@ impl Cluster {
 
     async fn start_controllers(&mut self, client: &Client, count: usize) -> anyhow::Result<Option<Signal>> {
         config::localise(&mut self.config, &self.place, count)?;
-        for seat in Seat::all(count) {
-            fs::write(seat.conf(&self.place), muster_conf::to_toml(&seat.config(&self.config, &self.place)))
+        for index in ControllerIndex::all(count) {
+            fs::write(index.conf(&self.place), muster_conf::to_toml(&index.config(&self.config, &self.place)))
                 .context("cannot write the configuration")?;
-            self.start_controller(seat)?;
+            self.start_controller(index)?;
         }
-        self.steward = (count > 1).then(|| tokio::spawn(Steward::new(&self.config, &self.place).run()));
+        self.shared_access = (count > 1).then(|| tokio::spawn(SharedAccess::new(&self.config, &self.place).run()));
         self.await_state(async || silent(client, |_| Vec::new()).await).await
     }
 
-    fn start_controller(&mut self, seat: Seat) -> anyhow::Result<()> {
-        let command = self.daemon("musterctld", &seat.name(), &seat.conf(&self.place))?;
-        self.controllers.push((seat, self.launch(command, &seat.name())?));
+    fn start_controller(&mut self, index: ControllerIndex) -> anyhow::Result<()> {
+        let command = self.daemon("musterctld", &index.name(), &index.conf(&self.place))?;
+        self.controllers.push((index, self.launch(command, &index.name())?));
         Ok(())
     }
 
@@ -249,15 +249,15 @@ impl Cluster {
                 }
                 (Event::Ended { pid, status }, _) if Some(pid) == child => return Ok(ExitCode::from(status)),
                 (Event::Ended { pid, status }, _) => match self.bury(pid) {
-                    Some(Daemon::Controller(seat)) if status == 128 + Signal::SIGKILL as u8 => {
-                        tell(format_args!("{} was killed; starting it again", seat.name()));
-                        self.start_controller(seat)?;
+                    Some(Daemon::Controller(index)) if status == 128 + Signal::SIGKILL as u8 => {
+                        tell(format_args!("{} was killed; starting it again", index.name()));
+                        self.start_controller(index)?;
                     }
-                    Some(Daemon::Controller(seat)) if status == 0 && !self.controllers.is_empty() => {
-                        tell(format_args!("{} has stopped, and stays away", seat.name()));
+                    Some(Daemon::Controller(index)) if status == 0 && !self.controllers.is_empty() => {
+                        tell(format_args!("{} has stopped, and stays away", index.name()));
                     }
-                    Some(Daemon::Controller(seat)) => {
-                        let news = format!("{} has stopped: {}", seat.name(), self.place.last_words(&seat.name()));
+                    Some(Daemon::Controller(index)) => {
+                        let news = format!("{} has stopped: {}", index.name(), self.place.last_words(&index.name()));
                         ensure!(!self.controllers.is_empty(), news);
                         tell(news);
                     }
@@ -293,19 +293,19 @@ impl Cluster {
         for (_, controller) in &self.controllers {
             let _ = kill(*controller, Signal::SIGCONT);
         }
-        if let Some(steward) = self.steward.take() {
-            steward.abort();
+        if let Some(shared_access) = self.shared_access.take() {
+            shared_access.abort();
             let roles = controllers::roles(&Client::at(&self.place.socket())).await;
             if let Some((leader, _)) = roles.iter().find(|(_, role)| *role == pb::ControllerRole::Leader) {
-                self.end_controllers(|seat| seat != *leader).await;
+                self.end_controllers(|index| index != *leader).await;
                 controllers::await_no_standby(&leader.client(&self.place)).await;
             }
         }
         self.end_controllers(|_| true).await;
     }
 
-    async fn end_controllers(&mut self, is_meant: impl Fn(Seat) -> bool) {
-        let meant = self.controllers.extract_if(.., |(seat, _)| is_meant(*seat));
+    async fn end_controllers(&mut self, is_meant: impl Fn(ControllerIndex) -> bool) {
+        let meant = self.controllers.extract_if(.., |(index, _)| is_meant(*index));
         let pids: Vec<Pid> = meant.map(|(_, pid)| pid).collect();
         self.descendants.end(&pids, Signal::SIGTERM, Duration::from_secs(10)).await;
     }
