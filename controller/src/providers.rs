@@ -100,9 +100,28 @@ impl Providers {
             let mut config = (*state.config).clone();
             config.cluster.clone_from(&settings.0);
             config.groups.insert(group.record.name.to_string(), group.config().clone());
-            built.insert(id, (settings, muster_providers::build(&group.record.name, &config, self.ledgers.clone())));
+            let provider = muster_providers::build(&group.record.name, &config, self.ledgers.clone());
+            if let (Ok(provider), true) = (&provider, config.controller.are_several()) {
+                provider.inherit(self.on_record(state, id));
+            }
+            built.insert(id, (settings, provider));
         }
         built[&id].1.clone()
+    }
+
+    fn on_record(&self, state: &State, group: GroupId) -> Vec<muster_providers::Instance> {
+        let mark = self.cluster_mark(state, group);
+        let instance = |&node: &_| {
+            let rental = state.rental(node)?;
+            Some(muster_providers::Instance {
+                node: state.node(node).name().to_string(),
+                id: rental.instance.as_ref()?.to_string(),
+                token: Some(format!("{mark}-{}", rental.token)),
+                interrupted: false,
+                failure: None,
+            })
+        };
+        state.group(group).nodes.iter().filter_map(instance).collect()
     }
 
     fn spawn<T: Send + 'static, F: Future<Output = Result<T, Error>> + Send>(

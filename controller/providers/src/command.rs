@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use muster_model::Span;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::{Error, Instance, Launch, Provider, Scope, program};
 
@@ -19,6 +21,9 @@ pub struct Command {
     program: PathBuf,
     args: Vec<String>,
     timeout: Duration,
+    inherited: OnceLock<Vec<Instance>>,
+    /// Set once the program has been told of those.
+    told: OnceCell<()>,
 }
 
 #[derive(Deserialize)]
@@ -57,12 +62,33 @@ impl Scope {
 
 impl Command {
     pub(crate) fn new(scope: Scope, program: &Path, args: &[String], timeout: Option<Span>) -> Self {
-        Self { scope, program: program.into(), args: args.into(), timeout: timeout.unwrap_or(DEFAULT_TIMEOUT).into() }
+        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT).into();
+        Self {
+            scope,
+            program: program.into(),
+            args: args.into(),
+            timeout,
+            inherited: OnceLock::new(),
+            told: OnceCell::new(),
+        }
     }
 
-    async fn call(&self, verb: &str, request: &Value) -> Result<Vec<u8>, Error> {
+    async fn run(&self, verb: &str, request: &Value) -> Result<Vec<u8>, Error> {
         let args: Vec<&str> = self.args.iter().map(String::as_str).chain([verb]).collect();
         program::run(&self.program, &args, request, self.timeout).await
+    }
+
+    /// A program that keeps notes on its host would otherwise take another leader's instances for gone.
+    async fn call(&self, verb: &str, request: &Value) -> Result<Vec<u8>, Error> {
+        if let Some(inherited) = self.inherited.get().filter(|inherited| !inherited.is_empty()) {
+            let tell = async || {
+                let mut request = self.scope.request();
+                request["known"] = json!(inherited);
+                self.run("list", &request).await.map(drop)
+            };
+            self.told.get_or_try_init(tell).await?;
+        }
+        self.run(verb, request).await
     }
 
     async fn instances(&self, verb: &str, request: &Value) -> Result<Vec<Instance>, Error> {
@@ -83,6 +109,10 @@ impl Command {
 
 #[async_trait::async_trait]
 impl Provider for Command {
+    fn inherit(&self, instances: Vec<Instance>) {
+        let _ = self.inherited.set(instances);
+    }
+
     async fn launch(&self, request: &Launch) -> Result<Vec<Instance>, Error> {
         let mut instances = self.instances("launch", &self.scope.launch_request(request)).await?;
         for instance in &mut instances {

@@ -28,6 +28,9 @@ pub trait Provider: Send + Sync {
     /// those that have failed and have not been released.
     async fn list(&self) -> Result<Vec<Instance>, Error>;
 
+    /// Before any call: the instances on record, which another controller may have launched.
+    fn inherit(&self, _instances: Vec<Instance>) {}
+
     /// A trial cluster is ending: nothing may be left on this host.
     async fn shut_down(&self) {}
 }

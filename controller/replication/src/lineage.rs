@@ -34,12 +34,13 @@ fn now() -> Timestamp {
 
 /// A log is stale unless the store is replicated.
 pub fn examine_and_remove_stale_log(state_dir: &StateDir, store: &Store) -> anyhow::Result<Stored> {
-    let state = replica_state(store)?;
+    let unusable = |error| muster_store::unusable(state_dir.path(), &error);
+    let state = replica_state(store).map_err(|error| unusable(error.into()))?;
     if state.applied.is_some() {
         return Ok(Stored::Replicated);
     }
     LogFile::remove(state_dir.path())?;
-    Ok(match (store.is_empty()?, state_dir.path().join(FIRST_CONTROLLER).exists()) {
+    Ok(match (store.is_empty().map_err(unusable)?, state_dir.path().join(FIRST_CONTROLLER).exists()) {
         (false, _) => Stored::Alone(state.lineage),
         (true, true) => Stored::First,
         (true, false) => Stored::Nothing,

@@ -28,6 +28,16 @@ async fn ipmi() {
     site.script("ipmitool", stand_in);
     contract(|| site.provider(&power("'--method=ipmi', '--ipmitool=@/ipmitool'")), true).await;
     assert_eq!(["bmc1", "bmc2", "bmc3"].map(|bmc| site.read(bmc)), ["off\n"; 3]);
+
+    // Another controller's host has no notes of what this one switches on.
+    let start = || site.provider(&power("'--method=ipmi', '--ipmitool=@/ipmitool'"));
+    let launched = sorted(start().launch(&request("by-another", &[1, 2], 2)).await.unwrap());
+    std::fs::remove_dir_all(site.path("state")).unwrap();
+    let successor = start();
+    successor.inherit(launched.clone());
+    successor.release(&launched[..1]).await.unwrap();
+    assert_eq!(successor.list().await.unwrap(), launched[1..]);
+    assert_eq!(["bmc1", "bmc2"].map(|bmc| site.read(bmc)), ["off\n", "on\n"]);
 }
 
 #[tokio::test]
