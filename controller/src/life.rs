@@ -157,7 +157,7 @@ async fn run_replicated(front: &Front, own: &Configuration, signals: &mut Signal
     };
     front.close();
     if let Some(serving) = serving {
-        serving.stop(Ending::Voluntary, daemon.is_trial).await;
+        serving.stop(Ending::Voluntary, daemon.is_trial && matches!(next, Ok(Next::Stop))).await;
     }
     next
 }

@@ -15,6 +15,7 @@ use muster_proto::token;
 use muster_providers::{Error, Launch, Ledgers, NodeTicket, Provider};
 use muster_store::{Document, Store};
 use muster_web::{Call, Metrics, Outcome};
+use tokio::task::JoinSet;
 
 use crate::runner::Handle;
 
@@ -31,6 +32,7 @@ pub struct Providers {
     ledgers: Arc<dyn Ledgers>,
     metrics: Metrics,
     runtime: tokio::runtime::Handle,
+    releases: Arc<Mutex<JoinSet<()>>>,
     built: Arc<Mutex<HashMap<GroupId, (Settings, BuiltProvider)>>>,
 }
 
@@ -88,7 +90,15 @@ impl Providers {
     /// Calls will run on the runtime of the calling thread.
     pub fn new(key: Arc<ClusterKey>, engine: Handle, state_dir: &Path, metrics: Metrics) -> Self {
         let ledgers = Arc::new(StoredLedgers { engine: engine.clone(), store: muster_store::path_in(state_dir) });
-        Self { key, engine, ledgers, metrics, runtime: tokio::runtime::Handle::current(), built: Arc::default() }
+        Self {
+            key,
+            engine,
+            ledgers,
+            metrics,
+            runtime: tokio::runtime::Handle::current(),
+            built: Arc::default(),
+            releases: Arc::default(),
+        }
     }
 
     fn provider(&self, state: &State, id: GroupId) -> BuiltProvider {
@@ -112,7 +122,7 @@ impl Providers {
     fn on_record(&self, state: &State, group: GroupId) -> Vec<muster_providers::Instance> {
         let mark = self.cluster_mark(state, group);
         let instance = |&node: &_| {
-            let rental = state.rental(node)?;
+            let rental = state.node(node).record.rental.as_ref()?;
             Some(muster_providers::Instance {
                 node: state.node(node).name().to_string(),
                 id: rental.instance.as_ref()?.to_string(),
@@ -138,7 +148,7 @@ impl Providers {
         let generation = engine.generation();
         let handle = self.engine.clone();
         let metrics = self.metrics.clone();
-        self.runtime.spawn(async move {
+        let work = async move {
             if !confirm_lead(&handle).await {
                 return;
             }
@@ -155,7 +165,20 @@ impl Providers {
             }
             metrics.provider_call(&name, kind, outcome, began.elapsed());
             handle.tell(Input::Provider(generation, answer(result)), ());
-        });
+        };
+        if matches!(kind, Call::Release) {
+            let mut releases = self.releases.lock().unwrap_or_else(PoisonError::into_inner);
+            while releases.try_join_next().is_some() {}
+            releases.spawn_on(work, &self.runtime);
+        } else {
+            self.runtime.spawn(work);
+        }
+    }
+
+    /// At the end of a term. The next leader releases those nodes itself, and may then launch them again.
+    pub async fn abandon_releases(&self) {
+        let mut releases = std::mem::take(&mut *self.releases.lock().unwrap_or_else(PoisonError::into_inner));
+        releases.shutdown().await;
     }
 
     /// Starts each launch's token. Two clusters may share one provider account, and may even have one name.

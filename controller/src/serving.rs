@@ -96,6 +96,7 @@ impl Serving {
         }
         self.engine.stop();
         self.engine_stopped().await;
+        self.providers.abandon_releases().await;
         if is_end_of_trial {
             self.providers.shut_down().await;
         }

@@ -254,8 +254,10 @@ class Hosts(Case):
         lead(lab, "n1")
         job = lab.submit("--hold --wrap true")
         exposed = lab.out("muster token --controller login").replace("<<<", "")
-        lab.out("daemon kill login; mount -t tmpfs own /var/lib; mkdir /run/etc; cp -p $LAB_DIR/etc/muster.key /run/etc")
         lab.env["MUSTER_CONF"] = "/run/etc/muster.toml"
+        lab.out("daemon kill login; mount -t tmpfs own /var/lib; muster init --controller login,n1,n2")
+        self.assertIn("another key, so this one starts no new cluster", lab.refusal("musterctld"))
+        lab.out("rm -r /run/etc/* /var/lib/muster; cp -p $LAB_DIR/etc/muster.key /run/etc")
         self.assertIn("does not start alone", lab.out("muster init --controller login,n1,n2"))
         # Even with the mark of a new cluster's first controller.
         lab.out("test ! -e /var/lib/muster/first-controller && install -D /dev/null /var/lib/muster/first-controller")

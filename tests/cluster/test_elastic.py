@@ -136,6 +136,37 @@ class Elastic(Case):
         cluster.reconfigure(lambda text: text.replace('backoff = "1s"', 'backoff = "1s"\nboot_timeout = "1s"'))
         until(lambda: cluster.read("calls"), "resume a-1\nsuspend a-1\n")
 
+    def test_a_leader_that_hands_over_kills_its_suspend_program(self):
+        cluster = self.up("--controllers 3", config=config(group("a", more='boot_timeout = "1s"')))
+        lead(cluster, A)
+        suspend = cluster.write("suspend", f"#!/bin/sh\ncd {cluster.folder}; echo $$ >>pids; mkdir first && exec sleep 600; true\n", 0o755)
+        cluster.reconfigure(lambda text: text.replace('kind = "local"', f'kind = "slurm-power", resume = "/bin/true", suspend = "{suspend}"'))
+        cluster.submit("--wrap true")
+        hung = until(lambda: cluster.read("pids").split())[0]
+        lead(cluster, B)
+        until(lambda: len(cluster.read("pids").split()) > 1)
+        until(lambda: cluster.run(f"ps -o stat= -p {hung}").stdout.strip(), lambda state: state in ("", "Z", "Zs"))
+
+    def test_a_restore_resumes_again_what_its_backup_has_as_on(self):
+        cluster = self.up(config=config(group("a")))
+        # An agent on trial ends with its parent.
+        agent = f"MUSTER_CONF={cluster.conf} musterd --trial --name a-1 --spool-dir spool$$ --run-dir run$$"
+        resume = cluster.write("resume", f"#!/bin/sh\ncd {cluster.folder}; echo resume >>calls; {agent} & echo $! >agent; wait\n", 0o755)
+        suspend = cluster.write("suspend", f"#!/bin/sh\ncd {cluster.folder}; kill $(cat agent); echo suspend >>calls\n", 0o755)
+        self.addCleanup(cluster.run, "kill $(cat agent)")
+        cluster.reconfigure(lambda text: text.replace('kind = "local"', f'kind = "slurm-power", resume = "{resume}", suspend = "{suspend}"'))
+        cluster.submit("--wrap 'touch began; until [ -e go ]; do sleep 0.1; done'")
+        until((cluster.folder / "began").exists)
+        cluster.out("muster backup saved; touch go")
+        until(lambda: cluster.read("calls").split(), ["resume", "suspend"])
+
+        cluster.process.send_signal(signal.SIGSTOP)
+        os.kill(cluster.pid(), signal.SIGKILL)
+        cluster.out("mv cluster/state lost; mkdir -m 700 cluster/state; cp saved cluster/state/muster.db")
+        cluster.process.send_signal(signal.SIGCONT)
+        until(lambda: cluster.read("calls").split()[:3], ["resume", "suspend", "resume"])
+        until(lambda: cluster.out("squeue -h -o '%T %r'"), "PENDING HeldAfterRestore")
+
     def test_a_node_that_misses_its_boot_deadline_pauses_the_group(self):
         cluster = self.up(config=config(group("a", 'boot_time = "1h"', more='boot_timeout = "500ms"')))
         job = cluster.submit(RUN_ONCE)

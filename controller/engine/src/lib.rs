@@ -106,8 +106,13 @@ struct Outage {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Generation(u64);
 
-fn recover(store: &Store, setup: &Setup, now: Timestamp) -> Result<Core, store::Error> {
+/// With the documents that its first commit must have.
+fn recover(store: &Store, setup: &Setup, now: Timestamp) -> Result<(Core, Vec<(Document, Bytes)>), store::Error> {
     let loaded = store.load()?;
+    let mut documents = Vec::new();
+    if store.configuration()?.as_ref() != Some(&setup.text) {
+        documents.push((Document::Configuration, setup.text.clone().into()));
+    }
     for line in &loaded.set_aside {
         tracing::error!("set aside, because it cannot be read: {line}");
     }
@@ -116,26 +121,27 @@ fn recover(store: &Store, setup: &Setup, now: Timestamp) -> Result<Core, store::
     core.settle_arch(setup.own_arch);
     if let Some(taken) = loaded.backup_taken {
         core.catch_up_from_backup(taken);
+        documents.extend(requests::ledgers::outdated_by_restore(core.state()));
         tracing::info!(
             "started from a backup; job ids go on from {}, and `muster restored` lists the jobs that are held",
             core.state().counters.last_job + 1
         );
     }
-    Ok(core)
+    Ok((core, documents))
 }
 
 impl Engine {
     pub fn new(store: Store, setup: Setup, now: Timestamp) -> Result<Self, store::Error> {
-        let core = recover(&store, &setup, now)?;
+        let (core, unsaved_documents) = recover(&store, &setup, now)?;
         let revocations = Revocations::default();
         revocations.update(core.state(), core.state().hosts().keys());
-        let mut engine = Self {
+        Ok(Self {
             core,
             store,
             setup,
             started: now,
             contents: Contents::default(),
-            unsaved_documents: Vec::new(),
+            unsaved_documents,
             links: Links::default(),
             watchers: Watchers::default(),
             waiting_steps: WaitingSteps::default(),
@@ -147,16 +153,7 @@ impl Engine {
             outage: None,
             purging: Purging::new(now),
             generation: Generation(0),
-        };
-        engine.save_configuration()?;
-        Ok(engine)
-    }
-
-    fn save_configuration(&mut self) -> Result<(), store::Error> {
-        if self.store.configuration()?.as_ref() != Some(&self.setup.text) {
-            self.unsaved_documents.push((Document::Configuration, self.setup.text.clone().into()));
-        }
-        Ok(())
+        })
     }
 
     pub fn core(&self) -> &Core {
@@ -180,10 +177,9 @@ impl Engine {
         self.generation.0 += 1;
         self.controls.clear();
         self.waiting_steps = WaitingSteps::default();
-        self.core = recover(&self.store, &self.setup, self.core.now())?;
+        (self.core, self.unsaved_documents) = recover(&self.store, &self.setup, self.core.now())?;
         self.revocations.update(self.core.state(), self.core.state().hosts().keys());
-        self.unsaved_documents.clear();
-        self.save_configuration()
+        Ok(())
     }
 
     /// For a request that would change something.

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use crate::program::IfAbandoned;
 use crate::{Error, Instance, Launch, Provider, Scope, program};
 
 const CONTRACT_VERSION: u32 = 1;
@@ -75,7 +76,8 @@ impl Command {
 
     async fn run(&self, verb: &str, request: &Value) -> Result<Vec<u8>, Error> {
         let args: Vec<&str> = self.args.iter().map(String::as_str).chain([verb]).collect();
-        program::run(&self.program, &args, request, self.timeout).await
+        let if_abandoned = if verb == "release" { IfAbandoned::IsKilled } else { IfAbandoned::GoesOn };
+        program::run(&self.program, &args, request, self.timeout, if_abandoned).await
     }
 
     /// A program that keeps notes on its host would otherwise take another leader's instances for gone.

@@ -18,12 +18,32 @@ const KEPT_ERROR_BYTES: u64 = 4096;
 /// `EX_TEMPFAIL` of sysexits.h.
 const SHORTFALL_STATUS: i32 = 75;
 
+/// What becomes of a program whose caller stops waiting for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfAbandoned {
+    GoesOn,
+    /// For a release, which could otherwise hit a node that the next leader has launched again.
+    IsKilled,
+}
+
+/// Kills a process group when it is dropped.
+struct Killer(Option<u32>);
+
+impl Drop for Killer {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL);
+        }
+    }
+}
+
 /// Returns the standard output of a program that succeeded.
 pub async fn run(
     program: &Path,
     args: &[&str],
     input: &serde_json::Value,
     timeout: Duration,
+    if_abandoned: IfAbandoned,
 ) -> Result<Vec<u8>, Error> {
     let name = program.display();
     let cannot_run = |error: io::Error| Error::Failed(format!("cannot run {name}: {error}"));
@@ -40,10 +60,10 @@ pub async fn run(
         command.env_remove("NOTIFY_SOCKET").process_group(0).spawn()
     };
     let mut child = spawn().map_err(cannot_run)?;
+    let mut killer = Killer(child.id().filter(|_| if_abandoned == IfAbandoned::IsKilled));
     let outcome = tokio::time::timeout(timeout, child.wait()).await;
-    if let (Err(_), Some(pid)) = (&outcome, child.id()) {
-        let _ = killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
-    }
+    killer.0 = child.id().filter(|_| outcome.is_err());
+    drop(killer);
 
     let said = String::from_utf8_lossy(&tail(&mut stderr, KEPT_ERROR_BYTES).unwrap_or_default()).into_owned();
     let lines: Vec<String> =

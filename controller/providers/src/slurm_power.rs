@@ -8,6 +8,7 @@ use muster_conf::Config;
 use muster_model::hostlist;
 
 use crate::ledger::{Ledger, Ledgers};
+use crate::program::IfAbandoned;
 use crate::{Error, Instance, Launch, Provider, Scope, program};
 
 /// Some programs return only when the nodes are up, so a launch waits just long enough to see one fail at once.
@@ -32,7 +33,9 @@ impl SlurmPower {
     /// If it fails, the nodes are suspended again and leave the list.
     async fn resume(self, request: Launch, instances: Vec<Instance>) -> Result<(), Error> {
         let input = self.scope.launch_request(&request);
-        let Err(error) = program::run(&self.resume, &[&hosts(&instances)], &input, self.timeout).await else {
+        let Err(error) =
+            program::run(&self.resume, &[&hosts(&instances)], &input, self.timeout, IfAbandoned::GoesOn).await
+        else {
             return Ok(());
         };
         tracing::warn!(group = self.scope.group, "{error}");
@@ -82,7 +85,8 @@ impl Provider for SlurmPower {
         let mut own = self.list().await?;
         own.retain(|own| instances.iter().any(|instance| instance.id == own.id));
         if !own.is_empty() {
-            program::run(&self.suspend, &[&hosts(&own)], &self.scope.release_request(&own), self.timeout).await?;
+            let input = self.scope.release_request(&own);
+            program::run(&self.suspend, &[&hosts(&own)], &input, self.timeout, IfAbandoned::IsKilled).await?;
         }
         self.ledger.edit(move |entries| entries.instances.retain(|instance| !own.contains(instance))).await
     }

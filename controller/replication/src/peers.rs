@@ -18,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 const PING_INTERVAL: Duration = Duration::from_millis(500);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
+pub const OTHER_KEY: &str = "wrong key: its muster.key is not this controller's";
+
 pub type Client = ReplicationClient<Channel>;
 
 /// A controller's status, or why there is none.
@@ -53,6 +55,7 @@ async fn ask(client: Result<Client, String>) -> Answer {
         Ok(Err(status)) if status.code() == Code::Unimplemented => {
             Err("its release cannot replicate; upgrade it".into())
         }
+        Ok(Err(status)) if tls::is_wrong_key(&status) => Err(OTHER_KEY.into()),
         Ok(Err(status)) => Err(tls::explain(&status)),
         Err(_) => Err("it does not answer".into()),
     }

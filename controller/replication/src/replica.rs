@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use crate::duties::Duties;
 use crate::lineage::{self, Stored};
-use crate::peers::{Answer, Peers};
+use crate::peers::{Answer, OTHER_KEY, Peers};
 use crate::raft::{Instance, LEASE, LogFile, Metrics, membership_message};
 use crate::{Roster, Shared, View, own_file, view};
 
@@ -89,7 +89,19 @@ impl Replica {
         let others = || roster.controllers.iter().filter(|other| **other != name);
         let is_founder = match stored {
             Stored::Nothing | Stored::Replicated => false,
-            Stored::First => rival(None, &shared.dialler.ask_all(others()).await).is_ok(),
+            Stored::First => {
+                let answers = shared.dialler.ask_all(others()).await;
+                if let Some((other, _)) =
+                    answers.iter().find(|(_, answer)| answer.as_ref().is_err_and(|cause| cause == OTHER_KEY))
+                {
+                    anyhow::bail!(
+                        "{other} is a controller with another key, so this one starts no new cluster. To rejoin that \
+                         cluster, remove this host's muster.toml, muster.key and state_dir, and run the line that `muster \
+                         token --controller {name}` prints on {other}"
+                    );
+                }
+                rival(None, &answers).is_ok()
+            }
             // One that has been running alone checked this at its reload, and must not stop now.
             Stored::Alone(_) if !shared.view.borrow().own.name.is_empty() => true,
             Stored::Alone(lineage) => {
@@ -102,9 +114,7 @@ impl Replica {
         } else {
             let (own, text) = (name.clone(), text.clone());
             on_files(&shared, move |state_dir| lineage::become_founder(state_dir, &own, &text, false)).await?;
-            tracing::info!(
-                "this controller has the cluster's store, and goes on alone until the others have caught up"
-            );
+            tracing::info!("this controller goes on alone until the others have caught up");
         }
         Ok(Self {
             name,

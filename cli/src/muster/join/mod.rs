@@ -41,10 +41,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Err(error) => {
             if token.spend().await {
                 tell("the token was on the command line, and is now spent; `muster token` prints another");
-            } else if options.token.is_some() && token.controller().is_some() {
+            } else if options.token.is_some() {
                 tell(
                     "warning: no controller took the token back, so it is NOT spent. Until it expires, whoever has read this \
-                     command line can get the cluster's key with it. Once a controller leads, run this again to spend it",
+                     command line can use it. Once a controller leads, run this again to spend it",
                 );
             }
             return Err(error);

@@ -31,7 +31,7 @@ async fn ipmi() {
 
     // Another controller's host has no notes of what this one switches on.
     let start = || site.provider(&power("'--method=ipmi', '--ipmitool=@/ipmitool'"));
-    let launched = sorted(start().launch(&request("by-another", &[1, 2], 2)).await.unwrap());
+    let launched = crate::sorted(start().launch(&request("by-another", &[1, 2], 2)).await.unwrap());
     std::fs::remove_dir_all(site.path("state")).unwrap();
     let successor = start();
     successor.inherit(launched.clone());
