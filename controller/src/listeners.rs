@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use muster_conf::Config;
 use muster_proto::pb::agents_server::AgentsServer;
+use muster_proto::pb::control_server::ControlServer;
 use muster_proto::pb::controllers_server::ControllersServer;
 use muster_proto::pb::enrolment_server::EnrolmentServer;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -21,7 +22,7 @@ use tonic::transport::Server;
 
 use self::connections::Connections;
 use crate::front::Front;
-use crate::service::{Intake, Services};
+use crate::service::Services;
 
 /// Room for every agent of a large cluster to dial at once.
 const BACKLOG: u32 = 8192;
@@ -120,7 +121,7 @@ async fn serve_socket(listener: UnixListener, front: Front) {
     let accepted = UnixListenerStream::new(listener).then(patiently).filter_map(|accepted| accepted);
     let incoming = accepted.filter_map(move |stream| stream.map(|stream| connections.admit(stream)).transpose());
     let mut server = Server::builder().max_concurrent_streams(64);
-    let router = server.add_service(front.before::<Intake>()).add_service(controllers_service(&front));
+    let router = server.add_service(front.before::<ControlServer<Services>>()).add_service(controllers_service(&front));
     tracing::error!("stopped serving commands: {:?}", router.serve_with_incoming(Box::pin(incoming)).await);
     std::process::exit(1)
 }
@@ -136,7 +137,7 @@ fn serve_network(listener: std::net::TcpListener, front: &Front) -> anyhow::Resu
     let server = Server::builder().tls_config(tls)?.max_concurrent_streams(65_536);
     let router =
         (server.http2_keepalive_interval(Some(Duration::from_secs(60))).initial_connection_window_size(8 << 20))
-            .add_service(front.before::<Intake>())
+            .add_service(front.before::<ControlServer<Services>>())
             .add_service(front.before::<AgentsServer<Services>>())
             .add_service(front.before::<EnrolmentServer<Services>>())
             .add_service(controllers_service(front))

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use muster_core::domain::{GroupId, Instance};
+use muster_core::domain::{GroupId, Instance, LaunchToken};
 use muster_core::verbs::LaunchError;
 use muster_core::{LaunchCall, Listing, State};
 use muster_engine::requests::ledgers::{ReadLedger, WriteLedger};
-use muster_engine::{Engine, Input, ListedInstance, MAX_CONFIRMATION_AGE, ProviderAnswer};
+use muster_engine::{Engine, Input, ListedInstance, ProviderAnswer};
 use muster_proto::tls::ClusterKey;
 use muster_proto::token;
 use muster_providers::{Error, Launch, Ledgers, NodeTicket, Provider};
@@ -59,17 +59,6 @@ impl Ledgers for StoredLedgers {
     }
 }
 
-/// False if this controller no longer leads.
-async fn confirm_lead(engine: &Handle) -> bool {
-    loop {
-        let asked = Instant::now();
-        let leads = engine.still_leads().await;
-        if !leads || asked.elapsed() <= Duration::from(MAX_CONFIRMATION_AGE) {
-            return leads;
-        }
-    }
-}
-
 fn own(instance: &muster_providers::Instance) -> Instance {
     Instance { node: instance.node.as_str().into(), id: instance.id.as_str().into(), interrupted: instance.interrupted }
 }
@@ -78,6 +67,11 @@ fn own(instance: &muster_providers::Instance) -> Instance {
 fn cluster_name(state: &State, group: GroupId) -> &str {
     let recorded = &state.group(group).record.cluster;
     if recorded.is_empty() { &state.config.cluster } else { recorded }
+}
+
+/// A launch's token as its provider is told it.
+fn marked_token(cluster_mark: &str, token: LaunchToken) -> String {
+    format!("{cluster_mark}-{token}")
 }
 
 fn is_marked_foreign(own_mark: &str, instance: &muster_providers::Instance) -> bool {
@@ -126,7 +120,7 @@ impl Providers {
             Some(muster_providers::Instance {
                 node: state.node(node).name().to_string(),
                 id: rental.instance.as_ref()?.to_string(),
-                token: Some(format!("{mark}-{}", rental.token)),
+                token: Some(marked_token(&mark, rental.token)),
                 interrupted: false,
                 failure: None,
             })
@@ -149,7 +143,7 @@ impl Providers {
         let handle = self.engine.clone();
         let metrics = self.metrics.clone();
         let work = async move {
-            if !confirm_lead(&handle).await {
+            if !handle.still_leads().await {
                 return;
             }
             let began = Instant::now();
@@ -199,7 +193,7 @@ impl Providers {
             }
         };
         let request = Launch {
-            token: format!("{}-{token}", self.cluster_mark(state, call.group)),
+            token: marked_token(&self.cluster_mark(state, call.group), call.token),
             nodes: call.nodes.iter().map(ticket).collect(),
             min: call.min,
         };

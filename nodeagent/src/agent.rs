@@ -4,7 +4,7 @@ mod concerns;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use muster_agent_logic::{Action, Entry, Found, Input, Launch, Node, outcome};
@@ -154,7 +154,7 @@ impl Agent {
             greeted: false,
             is_configured: false,
             peer_port: None,
-            started: unix_millis() / 1000,
+            started: Timestamp::from(SystemTime::now()).secs(),
         };
         // A failure here is found again, and is final, when the controller sends the configuration.
         let _ = agent.listen_for_peers();
@@ -536,7 +536,7 @@ impl Agent {
             peer_port: self.peer_port.unwrap_or(0).into(),
             boot_time: System::boot_time().cast_signed(),
             agent_start_time: self.started,
-            time_millis: unix_millis(),
+            time_millis: Timestamp::from(SystemTime::now()).0,
             host_name: System::host_name().unwrap_or_default(),
             own_address: self.link.own_address.map(|address| address.to_string()).unwrap_or_default(),
         })));
@@ -583,8 +583,4 @@ impl Agent {
         self.write_records();
         if self.unrecorded.contains(&run) { Err(fault(FaultKind::Unwell, self.problems.reason())) } else { Ok(()) }
     }
-}
-
-fn unix_millis() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }

@@ -25,7 +25,7 @@ impl Examination for Examinee {
         else {
             return Err(Status::permission_denied("only a holder of the cluster's key may examine a node"));
         };
-        let time_millis = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
+        let time_millis = muster_model::Timestamp::from(std::time::SystemTime::now()).0;
         let request = request.into_inner();
         if request.users.len() > MAX_USERS {
             return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users at a time")));

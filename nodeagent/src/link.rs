@@ -1,11 +1,11 @@
 //! The stream to the controller, dialled again whenever it breaks or another controller leads.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use muster_proto::pb::agents_client::AgentsClient;
 use muster_proto::pb::report::Report;
-use muster_proto::{MAX_MESSAGE_BYTES, pb, tls};
+use muster_proto::{MAX_MESSAGE_BYTES, own_host, pb, tls};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -144,12 +144,7 @@ async fn attach(
 /// The channel does not show its socket. Connecting a UDP socket makes the same choice of address, and sends nothing.
 async fn own_address(endpoint: &Endpoint) -> Option<IpAddr> {
     let mut targets = tokio::net::lookup_host(endpoint.uri().authority()?.as_str()).await.ok()?;
-    targets.find_map(|target| {
-        let any: IpAddr = if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let socket = UdpSocket::bind((any, 0)).ok()?;
-        socket.connect(target).ok()?;
-        Some(socket.local_addr().ok()?.ip())
-    })
+    targets.find_map(own_host::source_towards)
 }
 
 /// Returns why the stream ended, and whether it had worked.

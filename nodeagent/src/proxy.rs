@@ -1,6 +1,5 @@
 //! The node's local socket: passes commands' calls on to the controller, with the caller's identity from the kernel.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -12,10 +11,11 @@ use anyhow::Context;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use muster_proto::places::Places;
 use muster_proto::relay::{self, Relay};
 use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -54,24 +54,17 @@ pub fn serve(socket: &Path, routes: Routes) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// One for each user. Each of their connections holds a reference to it.
-struct Token {
-    calls: Arc<Semaphore>,
-}
-
 async fn accept(listener: UnixListener, routes: Routes) {
-    let mut tokens: HashMap<u32, Arc<Token>> = HashMap::new();
+    let connections = Places::default();
+    let refusals = Places::default();
+    let calls = Arc::new(Places::default());
     loop {
         match listener.accept().await.and_then(|(stream, _)| Ok((stream.peer_cred()?, stream))) {
             Ok((caller, stream)) => {
-                tokens.retain(|_, token| Arc::strong_count(token) > 1);
-                let token = tokens
-                    .entry(caller.uid())
-                    .or_insert_with(|| Arc::new(Token { calls: Arc::new(Semaphore::new(MAX_CALLS_PER_USER)) }));
-                let open = Arc::strong_count(token);
-                if open <= MAX_CONNECTIONS_PER_USER + MAX_REFUSALS_PER_USER {
-                    let routes = (open <= MAX_CONNECTIONS_PER_USER).then(|| routes.clone());
-                    tokio::spawn(serve_connection(stream, caller, routes, token.clone()));
+                if let Some(place) = connections.take(caller.uid(), MAX_CONNECTIONS_PER_USER) {
+                    tokio::spawn(serve_connection(stream, caller, Some(routes.clone()), calls.clone(), place));
+                } else if let Some(place) = refusals.take(caller.uid(), MAX_REFUSALS_PER_USER) {
+                    tokio::spawn(serve_connection(stream, caller, None, calls.clone(), place));
                 }
             }
             // Out of descriptors, most likely.
@@ -80,10 +73,16 @@ async fn accept(listener: UnixListener, routes: Routes) {
     }
 }
 
-async fn serve_connection(stream: UnixStream, caller: UCred, routes: Option<Routes>, token: Arc<Token>) {
+/// Without `routes`, each call is refused.
+async fn serve_connection(
+    stream: UnixStream,
+    caller: UCred,
+    routes: Option<Routes>,
+    calls: Arc<Places<u32>>,
+    _place: OwnedSemaphorePermit,
+) {
     let service = hyper::service::service_fn(move |request| {
-        let place = token.calls.clone().try_acquire_owned().ok();
-        forward(request, caller, routes.clone(), place)
+        forward(request, caller, routes.clone(), calls.take(caller.uid(), MAX_CALLS_PER_USER))
     });
     let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
     server

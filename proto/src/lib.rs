@@ -2,7 +2,10 @@
 
 pub mod addresses;
 pub mod client;
+pub mod controllers;
 pub mod limits;
+pub mod own_host;
+pub mod places;
 pub mod relay;
 
 mod term;

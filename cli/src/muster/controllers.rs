@@ -40,21 +40,21 @@ pub fn run(options: &Options) -> Result {
     } else {
         print(&list);
     }
-    controllers::leader(&list).map(drop).ok_or_else(|| Failure::new(&list.why_no_leader))
+    list.leader().map(drop).ok_or_else(|| Failure::new(&list.why_no_leader))
 }
 
 /// `None` where that is not known. A controller that runs alone does not follow its file.
 fn file_differs(list: &pb::ControllerList, info: &pb::ControllerInfo) -> Option<bool> {
-    (controllers::are_several(list) && info.role() != ControllerRole::Down).then_some(info.file_differs)
+    (list.are_several() && info.role() != ControllerRole::Down).then_some(info.file_differs)
 }
 
 fn print(list: &pb::ControllerList) {
     let row = |info: &pb::ControllerInfo| {
         vec![
             info.name.clone(),
-            controllers::role(info).into(),
+            info.role().name().into(),
             if info.never_leads { "no" } else { "yes" }.into(),
-            controllers::commits_behind(list, info).map_or("-".into(), |count| count.to_string()),
+            list.commits_behind(info).map_or("-".into(), |count| count.to_string()),
             if info.version.is_empty() { "-".into() } else { info.version.clone() },
             file_differs(list, info).map_or("-", |differs| if differs { "differs" } else { "same" }).into(),
             info.problem.clone(),
@@ -69,16 +69,16 @@ fn to_json(list: &pb::ControllerList) -> Value {
     let one = |info: &pb::ControllerInfo| {
         json!({
             "name": info.name,
-            "role": controllers::role(info),
+            "role": info.role().name(),
             "may_lead": !info.never_leads,
-            "commits_behind": controllers::commits_behind(list, info),
+            "commits_behind": list.commits_behind(info),
             "version": text(&info.version),
             "file_differs": file_differs(list, info),
             "problem": text(&info.problem),
         })
     };
     json!({
-        "leader": controllers::leader(list).map(|leader| &leader.name),
+        "leader": list.leader().map(|leader| &leader.name),
         "why_no_leader": text(&list.why_no_leader),
         "seen_from": list.seen_from,
         "controllers": list.controllers.iter().map(one).collect::<Vec<_>>(),

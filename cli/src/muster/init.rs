@@ -14,7 +14,7 @@ use muster_proto::pb;
 use muster_proto::tls::ClusterKey;
 
 use crate::console::print;
-use crate::setup::{controller_files, join_line, own_host, services, short_host_name};
+use crate::setup::{controller_files, is_this_host, join_line, services, short_host_name};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -102,7 +102,7 @@ fn other_controllers(config: &Config) -> anyhow::Result<Vec<&String>> {
     if !config.controller.are_several() {
         return Ok(Vec::new());
     }
-    let (own, others): (Vec<_>, Vec<_>) = config.controller.iter().partition(|name| own_host::is(name));
+    let (own, others): (Vec<_>, Vec<_>) = config.controller.iter().partition(|name| is_this_host(name));
     let [own] = own[..] else {
         bail!(
             "exactly one of the controllers must be this host, by its name, {}, or by an address, and {} are; \

@@ -2,7 +2,6 @@
 
 use muster_proto::pb::{self, ControllerRole};
 
-use crate::view::controllers;
 
 pub struct Fault {
     pub host: String,
@@ -13,7 +12,7 @@ pub struct Fault {
 }
 
 pub fn find(list: &pb::ControllerList) -> Vec<Fault> {
-    if !controllers::are_several(list) {
+    if !list.are_several() {
         return Vec::new();
     }
     let mut faults: Vec<Fault> = of_the_cluster(list).into_iter().collect();
@@ -29,7 +28,7 @@ pub fn find(list: &pb::ControllerList) -> Vec<Fault> {
         } else if info.role() == ControllerRole::Joining {
             let fix = "new controllers get their votes together, when all of them run and have caught up";
             add(false, "this controller has no vote yet".into(), fix.into());
-        } else if controllers::lags(info) {
+        } else if info.lags() {
             let fix = "if the number in `muster controllers` does not fall, look at its disk and its network";
             add(false, format!("this controller is {} commits behind", info.commits_behind), fix.into());
         }
@@ -38,7 +37,7 @@ pub fn find(list: &pb::ControllerList) -> Vec<Fault> {
                        restart does not apply it; if not, correct it, or a reload from there will put it in force";
             add(false, "its muster.toml differs from the configuration in force".into(), fix.into());
         }
-        if let Some(leader) = controllers::leader(list)
+        if let Some(leader) = list.leader()
             && [info, leader].iter().all(|one| !one.version.is_empty())
             && info.version != leader.version
         {
@@ -51,7 +50,7 @@ pub fn find(list: &pb::ControllerList) -> Vec<Fault> {
 }
 
 fn of_the_cluster(list: &pb::ControllerList) -> Option<Fault> {
-    let Some(leader) = controllers::leader(list) else {
+    let Some(leader) = list.leader() else {
         return Some(Fault {
             host: list.seen_from.clone(),
             what: format!("{}. Running jobs go on, and nothing starts", list.why_no_leader),

@@ -5,10 +5,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use muster_conf::FIRST_CONTROLLER;
 
 const STORE: &str = "muster.db";
-/// With it, a controller that has no store starts a new cluster without waiting for the others.
-const FIRST_CONTROLLER: &str = "first-controller";
 
 /// A file that would make musterctld go by a history of its own.
 pub fn own_history(state_dir: &Path) -> Option<PathBuf> {

@@ -6,15 +6,21 @@ pub mod join_line;
 pub mod links;
 mod logind;
 pub mod missing_qos;
-pub mod own_host;
 pub mod services;
 
 use anyhow::Context;
+use muster_proto::own_host;
 use muster_proto::tls::ClusterKey;
 
 pub fn short_host_name() -> anyhow::Result<String> {
     let name = nix::unistd::gethostname().context("cannot learn this host's name")?;
     Ok(name.to_string_lossy().split('.').next().unwrap_or_default().into())
+}
+
+/// Whether an entry of `controller` means this host, by its name or by one of its addresses.
+pub fn is_this_host(name: &str) -> bool {
+    short_host_name().is_ok_and(|own| own_host::has_short_name_of(name, &own))
+        || own_host::addresses(name).next().is_some()
 }
 
 /// Reads a configuration and the key that it names.

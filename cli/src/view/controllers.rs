@@ -8,8 +8,6 @@ use tonic::{Code, Status};
 
 /// A controller answers this by itself and at once, so one that takes longer is frozen.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// In a busy cluster, so many commits may be on their way to a controller that keeps up.
-const COMMITS_UNDER_WAY: u64 = 32;
 
 /// Asks once, and needs no leader.
 pub async fn ask(client: &Client) -> Result<pb::ControllerList, Status> {
@@ -34,40 +32,14 @@ pub async fn list(client: &Client) -> Result<pb::ControllerList, Status> {
     client.retry(|| ask(client)).await
 }
 
-pub fn are_several(list: &pb::ControllerList) -> bool {
-    list.controllers.len() > 1
-}
-
-pub fn leader(list: &pb::ControllerList) -> Option<&pb::ControllerInfo> {
-    list.controllers.iter().find(|info| info.role() == ControllerRole::Leader)
-}
-
-pub fn role(info: &pb::ControllerInfo) -> &'static str {
-    match info.role() {
-        ControllerRole::Leader => "leader",
-        ControllerRole::Standby => "standby",
-        ControllerRole::Joining => "joining",
-        ControllerRole::Down => "down",
-    }
-}
-
-/// `None` for one that is down, and for all while no leader keeps count.
-pub fn commits_behind(list: &pb::ControllerList, info: &pb::ControllerInfo) -> Option<u64> {
-    (info.role() != ControllerRole::Down && leader(list).is_some()).then_some(info.commits_behind)
-}
-
-pub fn lags(info: &pb::ControllerInfo) -> bool {
-    info.commits_behind > COMMITS_UNDER_WAY
-}
-
 /// Who leads, and who could not take over now.
 pub fn summary(list: &pb::ControllerList) -> String {
-    let Some(leader) = leader(list) else { return list.why_no_leader.clone() };
+    let Some(leader) = list.leader() else { return list.why_no_leader.clone() };
     let remark = |info: &pb::ControllerInfo| match info.role() {
         ControllerRole::Down => Some(format!("{} does not answer", info.name)),
         _ if !info.problem.is_empty() => Some(format!("{}: {}", info.name, info.problem)),
         ControllerRole::Joining => Some(format!("{} has no vote yet", info.name)),
-        _ => lags(info).then(|| format!("{} is {} commits behind", info.name, info.commits_behind)),
+        _ => info.lags().then(|| format!("{} is {} commits behind", info.name, info.commits_behind)),
     };
     let remarks = list.controllers.iter().filter_map(remark);
     std::iter::once(format!("{} leads", leader.name)).chain(remarks).collect::<Vec<_>>().join("; ")

@@ -7,6 +7,10 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// `muster init` leaves this file in `state_dir`, so that a new cluster's first controller serves before the others have
+/// joined.
+pub const FIRST_CONTROLLER: &str = "first-controller";
+
 /// Host names or addresses. A checked configuration has one, three or five.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Controllers(pub Vec<String>);

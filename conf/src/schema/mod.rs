@@ -8,7 +8,7 @@ mod policy;
 
 use std::path::PathBuf;
 
-pub use controllers::Controllers;
+pub use controllers::{Controllers, FIRST_CONTROLLER};
 pub use ec2::*;
 pub use group::*;
 use indexmap::IndexMap;

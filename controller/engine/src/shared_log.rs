@@ -5,8 +5,8 @@ use muster_store::{self as store, WriteSet};
 
 use crate::Engine;
 
-/// A provider is called only on a confirmation of the lead that was asked for at most this long ago. A controller may have
-/// been frozen since an older one, and its successor waits only so long for a launch to land late.
+/// A provider or hook is called only on a confirmation of the lead that was asked for at most this long ago. A controller may
+/// have been frozen since an older one, and its successor waits only so long for a launch to land late.
 pub const MAX_CONFIRMATION_AGE: Span = Span::from_secs(5);
 
 /// The log of write sets, for one term of one leader.

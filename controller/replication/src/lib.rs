@@ -3,6 +3,7 @@
 //! The log's entries are write sets. The leader's engine commits through a [`Term`], and every controller applies the
 //! entries to its own store. A controller that runs alone has no log, and this crate then only answers for it.
 
+mod beginning;
 mod duties;
 mod handover;
 mod lineage;
@@ -22,6 +23,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use muster_conf::Config;
 use muster_model::Timestamp;
 use muster_proto::pb;
@@ -103,6 +105,14 @@ impl Shared {
     fn problem(&self) -> String {
         let last = self.problem.lock().unwrap_or_else(PoisonError::into_inner).clone();
         last.filter(|(_, at)| at.elapsed() < PROBLEM_LASTS).map(|(problem, _)| problem).unwrap_or_default()
+    }
+
+    async fn on_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&StateDir) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let state_dir = self.state_dir.clone();
+        spawn_blocking(move || work(&state_dir)).await.context("the controller is stopping")?
     }
 
     async fn own_name(&self, roster: &Roster) -> Result<String, String> {
@@ -221,7 +231,7 @@ impl Replication {
         }
         let answers = self.0.dialler.ask_all(roster.controllers.iter().filter(|other| **other != name)).await;
         let lineage = self.0.view.borrow().own.lineage;
-        replica::rival(lineage, &answers)
+        beginning::check_no_rival(lineage, &answers)
     }
 
     /// Whether the leader of several controllers can go on to those in `config`.

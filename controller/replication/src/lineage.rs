@@ -5,8 +5,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
+use muster_conf::FIRST_CONTROLLER;
 use muster_model::Timestamp;
 use muster_proto::pb;
 use muster_proto::pb::log_entry::Payload;
@@ -15,8 +16,6 @@ use prost::Message;
 
 use crate::raft::{self, LogFile, replica_state};
 
-/// `muster init` leaves this file, so that a new cluster's first controller serves before the others have joined.
-const FIRST_CONTROLLER: &str = "first-controller";
 const BATCH_BYTES: usize = 16 << 20;
 
 pub enum Stored {
@@ -26,10 +25,6 @@ pub enum Stored {
     /// With the lineage that it has if it was once replicated.
     Alone(Option<pb::Lineage>),
     Replicated,
-}
-
-fn now() -> Timestamp {
-    Timestamp(UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
 }
 
 /// A log is stale unless the store is replicated.
@@ -76,10 +71,10 @@ pub fn become_founder(state_dir: &StateDir, name: &str, text: &str, is_forming: 
             voters: vec![pb::Voters { ids: vec![id] }],
         }),
         membership_entry: first,
-        last_change_millis: now().0,
+        last_change_millis: Timestamp::from(SystemTime::now()).0,
         is_forming,
     };
-    let mut write_set = WriteSet::new(now());
+    let mut write_set = WriteSet::new(Timestamp::from(SystemTime::now()));
     write_set.put(&Document::Configuration, text.to_owned().into());
     write_set.put(&Document::Replica, state.encode_to_vec().into());
     store.apply(&write_set)?;
@@ -96,7 +91,7 @@ pub fn leave(state_dir: &StateDir, may_be_behind: bool) -> anyhow::Result<String
     apply_rest(&mut store, &mut state, &mut log)?;
     let earlier = state.lineage.unwrap_or_default();
     let lineage = pb::Lineage { generation: earlier.generation + 1, founder: log.head()?.id, ..earlier };
-    let mut write_set = WriteSet::new(now());
+    let mut write_set = WriteSet::new(Timestamp::from(SystemTime::now()));
     write_set.put(
         &Document::Replica,
         pb::ReplicaState { lineage: Some(lineage), ..Default::default() }.encode_to_vec().into(),
@@ -148,7 +143,7 @@ pub fn last_change(state_dir: &StateDir, state: &pb::ReplicaState) -> anyhow::Re
 /// The cluster has gone on without this store. It is kept, since it may have jobs that the cluster has lost.
 pub fn set_aside(state_dir: &StateDir) -> anyhow::Result<()> {
     let store = muster_store::path_in(state_dir.path());
-    let copy = state_dir.path().join(format!("superseded-{}.backup", now().secs()));
+    let copy = state_dir.path().join(format!("superseded-{}.backup", Timestamp::from(SystemTime::now()).secs()));
     let backup = back_up(state_dir)?;
     File::open(backup.path())?.sync_all()?;
     fs::rename(backup.path(), &copy)?;

@@ -2,7 +2,6 @@
 
 use muster_proto::pb::{self, ControllerRole};
 
-use crate::membership::voters;
 use crate::view::View;
 
 impl View {
@@ -31,8 +30,7 @@ impl View {
             Some(Err(problem)) => return pb::ControllerInfo { name, problem: problem.clone(), ..info },
             None => return pb::ControllerInfo { name, problem: "it has not been asked yet".into(), ..info },
         };
-        let membership = informed.membership.as_ref().filter(|_| informed.has_data).or(status.membership.as_ref());
-        let has_vote = membership.is_some_and(|membership| voters(membership).contains(&status.id));
+        let has_vote = if informed.has_data { informed } else { status }.settled_voters.contains(&status.id);
         info.set_role(match has_vote {
             _ if name == leader => ControllerRole::Leader,
             true => ControllerRole::Standby,

@@ -23,6 +23,17 @@ pub fn voters(membership: &pb::Membership) -> BTreeSet<u64> {
     membership.voters.iter().flat_map(|set| &set.ids).copied().collect()
 }
 
+/// Those that are in every set of voters. While the voters change there are two sets, an election needs a majority of
+/// both, and a member that is only in the new one cannot yet stand in for one of the old.
+pub fn settled_voters<'a>(memberships: impl IntoIterator<Item = &'a pb::Membership>) -> Vec<u64> {
+    let mut sets = memberships.into_iter().flat_map(|membership| &membership.voters);
+    let mut settled = sets.next().map(|first| first.ids.clone()).unwrap_or_default();
+    for set in sets {
+        settled.retain(|id| set.ids.contains(id));
+    }
+    settled
+}
+
 /// `live` is by name, and has the leader too.
 pub fn next_step(wanted: &[String], membership: &pb::Membership, live: &BTreeMap<String, Live>) -> Option<Step> {
     let voters = voters(membership);
@@ -83,6 +94,20 @@ mod tests {
         assert_eq!(step("abc", "a1 B2 C3", "a1 b2 C3"), None);
         assert_eq!(step("abc", "a1 B2 C3", "a1 b2 c3"), voters([1, 2, 3]));
         assert_eq!(step("abc", "a1 b2 c3", "a1 b2"), None);
+    }
+
+    #[test]
+    fn a_new_vote_is_settled_only_when_no_set_of_voters_lacks_it() {
+        let sets = |sets: &[&[u64]]| pb::Membership {
+            voters: sets.iter().map(|ids| pb::Voters { ids: ids.to_vec() }).collect(),
+            members: Vec::new(),
+        };
+        let growing = sets(&[&[1], &[1, 2, 3]]);
+        let grown = sets(&[&[1, 2, 3]]);
+        assert_eq!(settled_voters([&growing]), [1]);
+        assert_eq!(settled_voters([&grown, &growing]), [1]);
+        assert_eq!(settled_voters([&grown, &grown]), [1, 2, 3]);
+        assert_eq!(settled_voters([&sets(&[&[1, 2, 3], &[1, 2, 4]])]), [1, 2]);
     }
 
     #[test]

@@ -1,24 +1,23 @@
 //! The loop of a controller that is one of several. It runs openraft, keeps the [`View`] up to date, and stops openraft
 //! when the files must change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use muster_proto::pb;
 use muster_store::StateDir;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::duties::Duties;
 use crate::lineage::{self, Stored};
-use crate::peers::{Answer, OTHER_KEY, Peers};
+use crate::membership::settled_voters;
+use crate::peers::Peers;
 use crate::raft::{Instance, LEASE, LogFile, Metrics, membership_message};
-use crate::{Roster, Shared, View, own_file, view};
+use crate::{Roster, Shared, View, beginning, own_file, view};
 
 const TICK: Duration = Duration::from_millis(50);
 /// For this long after the last word between a leader and a majority, it is taken to lead. No election comes sooner.
@@ -58,64 +57,9 @@ pub struct Replica {
     file_digest: watch::Receiver<Vec<u8>>,
 }
 
-/// The reason, if one of the controllers has a store that this one's must not be set against.
-pub fn rival(own: Option<pb::Lineage>, answers: &BTreeMap<String, Answer>) -> Result<(), String> {
-    for (name, status) in answers.iter().filter_map(|(name, answer)| Some((name, answer.as_ref().ok()?))) {
-        let is_superseded = own.zip(status.lineage).is_some_and(|(own, theirs)| own.supersedes(&theirs));
-        if status.has_data && status.problem.is_empty() && !is_superseded {
-            return Err(format!(
-                "controller {name} and this one have stores with different histories. Stop the one whose store is not \
-                 wanted, move its state_dir aside, and start it again: it then catches up"
-            ));
-        }
-    }
-    Ok(())
-}
-
 impl Replica {
     pub async fn new(shared: Arc<Shared>, roster: Roster, text: String) -> anyhow::Result<Self> {
-        let stored =
-            on_files(&shared, |state_dir| lineage::examine_and_remove_stale_log(state_dir, &state_dir.open()?)).await?;
-        let looked_up = shared.own_name(&roster).await;
-        let name = match (looked_up, &stored) {
-            (Ok(name), Stored::Nothing | Stored::First | Stored::Alone(_)) => name,
-            (Err(problem), Stored::Nothing | Stored::First | Stored::Alone(_)) => anyhow::bail!(problem),
-            // Its file may be out of date, or DNS away.
-            (looked_up, Stored::Replicated) => {
-                let kept = on_files(&shared, |state_dir| Ok(LogFile::open(state_dir.path(), "")?.head()?.name)).await;
-                kept.ok().filter(|name| !name.is_empty()).map_or(looked_up, Ok).map_err(anyhow::Error::msg)?
-            }
-        };
-        let others = || roster.controllers.iter().filter(|other| **other != name);
-        let is_founder = match stored {
-            Stored::Nothing | Stored::Replicated => false,
-            Stored::First => {
-                let answers = shared.dialler.ask_all(others()).await;
-                if let Some((other, _)) =
-                    answers.iter().find(|(_, answer)| answer.as_ref().is_err_and(|cause| cause == OTHER_KEY))
-                {
-                    anyhow::bail!(
-                        "{other} is a controller with another key, so this one starts no new cluster. To rejoin that \
-                         cluster, remove this host's muster.toml, muster.key and state_dir, and run the line that `muster \
-                         token --controller {name}` prints on {other}"
-                    );
-                }
-                rival(None, &answers).is_ok()
-            }
-            // One that has been running alone checked this at its reload, and must not stop now.
-            Stored::Alone(_) if !shared.view.borrow().own.name.is_empty() => true,
-            Stored::Alone(lineage) => {
-                rival(lineage, &shared.dialler.ask_all(others()).await).map_err(anyhow::Error::msg)?;
-                true
-            }
-        };
-        if !is_founder {
-            lineage::unmark_as_first(&shared.state_dir);
-        } else {
-            let (own, text) = (name.clone(), text.clone());
-            on_files(&shared, move |state_dir| lineage::become_founder(state_dir, &own, &text, false)).await?;
-            tracing::info!("this controller goes on alone until the others have caught up");
-        }
+        let name = beginning::begin(&shared, &roster, &text).await?;
         Ok(Self {
             name,
             named_in: Vec::new(),
@@ -146,20 +90,20 @@ impl Replica {
             Interruption::Failed(problem) => anyhow::bail!(problem),
             Interruption::Removed => return Ok(Some(Departure::Removed)),
             Interruption::Leave => {
-                let text = on_files(shared, |state_dir| lineage::leave(state_dir, false)).await?;
+                let text = shared.on_files(|state_dir| lineage::leave(state_dir, false)).await?;
                 return Ok(Some(Departure::Alone(text)));
             }
-            Interruption::SetAside => on_files(shared, lineage::set_aside).await?,
+            Interruption::SetAside => shared.on_files(lineage::set_aside).await?,
             Interruption::Form => {
                 let text = self.first_text.clone();
-                on_files(shared, move |state_dir| lineage::become_founder(state_dir, &name, &text, true)).await?;
+                shared.on_files(move |state_dir| lineage::become_founder(state_dir, &name, &text, true)).await?;
                 tracing::info!("all controllers are empty, so this one forms a new cluster");
             }
             Interruption::GoOnAlone => {
                 let go_on = move |state_dir: &StateDir| {
                     lineage::become_founder(state_dir, &name, &lineage::leave(state_dir, true)?, false)
                 };
-                on_files(shared, go_on).await?;
+                shared.on_files(go_on).await?;
                 tracing::warn!("going on alone, from this controller's store");
             }
         }
@@ -206,15 +150,17 @@ impl Replica {
 
     async fn run_instance(&mut self) -> anyhow::Result<Interruption> {
         let name = self.name.clone();
-        let log = on_files(&self.shared, move |state_dir| {
-            let stored = lineage::examine_and_remove_stale_log(state_dir, &state_dir.open()?)?;
-            anyhow::ensure!(
-                !matches!(stored, Stored::Alone(_)),
-                "the store is no longer replicated; restart musterctld"
-            );
-            Ok(LogFile::open(state_dir.path(), &name)?)
-        })
-        .await?;
+        let log = self
+            .shared
+            .on_files(move |state_dir| {
+                let stored = lineage::examine_and_remove_stale_log(state_dir, &state_dir.open()?)?;
+                anyhow::ensure!(
+                    !matches!(stored, Stored::Alone(_)),
+                    "the store is no longer replicated; restart musterctld"
+                );
+                Ok(LogFile::open(state_dir.path(), &name)?)
+            })
+            .await?;
         let instance = Arc::new(Instance::start(&self.shared.state_dir, log, self.shared.dialler.clone()).await?);
         self.shared.instance.send_replace(Some(instance.clone()));
         let next = self.follow(&instance).await;
@@ -291,6 +237,9 @@ impl Replica {
             id,
             commits: last_entry.unwrap_or_default().index.saturating_sub(matched.map_or(0, |matched| matched.index)),
         };
+        let latest = membership_message(membership);
+        // The leader goes by a membership before the others have it, and they would go by the last that was committed.
+        let committed = state.membership.as_ref().filter(|_| is_elected);
         let own = pb::ReplicaStatus {
             id: instance.id,
             lineage: instance.lineage.get().copied(),
@@ -300,7 +249,8 @@ impl Replica {
             term: metrics.current_term,
             leads: is_elected && may_serve(&self.name),
             last_entry,
-            membership: Some(membership_message(membership)),
+            settled_voters: settled_voters(committed.into_iter().chain([&latest])),
+            membership: Some(latest),
             lags: metrics.replication.iter().flatten().filter(|(id, _)| **id != instance.id).map(lag).collect(),
             ..view::status(&self.name, &roster)
         };
@@ -357,12 +307,4 @@ fn is_following(metrics: &Metrics) -> bool {
 /// openraft puts what it was doing before the error that it got.
 fn root_cause(error: &str) -> String {
     error.rsplit_once("Error: ").map_or(error, |(_, cause)| cause).into()
-}
-
-async fn on_files<T: Send + 'static>(
-    shared: &Shared,
-    work: impl FnOnce(&StateDir) -> anyhow::Result<T> + Send + 'static,
-) -> anyhow::Result<T> {
-    let state_dir = shared.state_dir.clone();
-    spawn_blocking(move || work(&state_dir)).await.context("the controller is stopping")?
 }

@@ -1,9 +1,10 @@
 //! The controllers that a configuration names, and which of them this host is.
 
 use std::io;
-use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
+use std::net::IpAddr;
 
 use muster_conf::Config;
+use muster_proto::own_host;
 use muster_store::Store;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,15 +48,12 @@ impl Roster {
     /// It may wait for DNS.
     pub fn own_name(&self, listen: Option<IpAddr>) -> Result<String, String> {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
-        let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
-        let is_listened_at = |name: &str| listen.is_some_and(|listen| addresses(name).contains(&listen));
+        let is_listened_at = |name: &str| own_host::resolve(name).any(|address| Some(address) == listen);
         let is_host_name = |name: &str| name.eq_ignore_ascii_case(&host);
-        let is_short_host_name = |name: &str| name.parse::<IpAddr>().is_err() && short(name) == short(&host);
+        let is_short_host_name = |name: &str| own_host::has_short_name_of(name, &host);
         // One that listens at one address is not the controller at its host's others.
         let listens_everywhere = listen.is_none_or(|listen| listen.is_unspecified());
-        let is_own_address = |name: &str| {
-            listens_everywhere && addresses(name).into_iter().any(|address| UdpSocket::bind((address, 0)).is_ok())
-        };
+        let is_own_address = |name: &str| listens_everywhere && own_host::addresses(name).next().is_some();
         let tests: [&dyn Fn(&str) -> bool; 4] = [&is_listened_at, &is_host_name, &is_short_host_name, &is_own_address];
         for test in tests {
             if let [only] = self.controllers.iter().filter(|name| test(name)).collect::<Vec<_>>()[..] {
@@ -71,22 +69,13 @@ impl Roster {
 
     /// At which other hosts reach the controller `name`, which is this one. It may wait for DNS.
     pub fn own_address(&self, name: &str) -> Option<IpAddr> {
-        // Debian gives a host's own name a loopback address. Connecting a UDP socket picks another, and sends nothing.
-        let source_towards = |target: IpAddr| {
-            let any: IpAddr = if target.is_ipv4() { [0; 4].into() } else { [0; 16].into() };
-            let socket = UdpSocket::bind((any, 0)).ok()?;
-            socket.connect((target, 1)).ok()?;
-            Some(socket.local_addr().ok()?.ip())
-        };
-        let others = self.controllers.iter().filter(|other| *other != name).flat_map(|other| addresses(other));
+        // Debian gives a host's own name a loopback address, and then the way to another controller shows a better one.
+        let others = self.controllers.iter().filter(|other| *other != name).flat_map(|other| own_host::resolve(other));
+        let sources = others.filter_map(|other| own_host::source_towards((other, 1).into()));
         let is_reachable = |address: &IpAddr| match address {
             IpAddr::V4(address) => !address.is_loopback(),
             IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
         };
-        addresses(name).into_iter().chain(others.filter_map(source_towards)).find(is_reachable)
+        own_host::resolve(name).chain(sources).find(is_reachable)
     }
-}
-
-fn addresses(name: &str) -> Vec<IpAddr> {
-    (name, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
 }

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use muster_proto::controllers::COMMITS_UNDER_WAY;
 use muster_proto::pb;
 use muster_store::FORMAT;
 
 use crate::Roster;
-use crate::membership::{Live, voters};
+use crate::membership::Live;
 use crate::peers::Answer;
-
-/// A follower that lacks no more commits than this has them in a moment.
-const CAUGHT_UP: u64 = 32;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct View {
@@ -78,7 +76,7 @@ impl View {
 
     /// For the leader: the controllers that could be members, by name.
     pub fn live(&self) -> BTreeMap<String, Live> {
-        let is_caught_up = |id: u64| self.own.lags.iter().any(|lag| lag.id == id && lag.commits <= CAUGHT_UP);
+        let is_caught_up = |id: u64| self.own.lags.iter().any(|lag| lag.id == id && lag.commits <= COMMITS_UNDER_WAY);
         let well = self
             .answering()
             .filter(|(_, other)| other.id != 0 && self.misfit(other).is_none() && other.problem.is_empty());
@@ -94,7 +92,7 @@ impl View {
     /// For the leader: those that could take over now, in the configuration's order.
     pub fn successors(&self) -> Vec<(String, u64)> {
         let live = self.live();
-        let voters = voters(&self.membership());
+        let voters = &self.own.settled_voters;
         let others = self.roster.leaders().filter(|name| **name != self.own.name);
         let ready = others.filter_map(|name| Some((name.clone(), *live.get(name)?)));
         ready
@@ -106,7 +104,7 @@ impl View {
     /// For the leader. Controllers that are all new would form a cluster of their own, and with none that is ready to
     /// lead, no reload could undo this one.
     pub fn check_change_to(&self, roster: &Roster) -> Result<(), String> {
-        let voters = voters(&self.membership());
+        let voters = &self.own.settled_voters;
         let live = self.live();
         let is_ready =
             |name: &&String| live.get(*name).is_some_and(|live| live.is_caught_up && voters.contains(&live.id));

@@ -2,7 +2,6 @@
 //! passed on to that one, and an agent is told to look elsewhere.
 
 mod controllers;
-mod places;
 mod standby;
 
 use std::convert::Infallible;
@@ -13,7 +12,9 @@ use std::time::Duration;
 
 use hyper::{Request, Response};
 use muster_proto::pb::agents_server::AgentsServer;
+use muster_proto::pb::control_server::ControlServer;
 use muster_proto::pb::enrolment_server::EnrolmentServer;
+use muster_proto::places::Places;
 use muster_proto::{MAX_MESSAGE_BYTES, pb, relay};
 use tokio::sync::watch;
 use tonic::Status;
@@ -22,10 +23,9 @@ use tonic::codegen::{BoxFuture, Service};
 use tonic::server::NamedService;
 use tonic::transport::server::UdsConnectInfo;
 
-use self::places::Places;
 use self::standby::Standby;
 use crate::daemon::Daemon;
-use crate::service::{Intake, Services, Shared};
+use crate::service::{Services, Shared, intake};
 use crate::serving::Serving;
 
 /// A call waits this long for an election to end, which is sooner than its caller would try again.
@@ -92,10 +92,7 @@ impl Front {
     async fn serve<S: Served>(self, request: Request<Body>) -> Response<Body> {
         let is_from_socket = request.extensions().get::<UdsConnectInfo>().is_some();
         let mut response = match self.route().await {
-            Route::Own(shared) => {
-                let Ok(response) = S::of(shared).call(request).await;
-                response
-            }
+            Route::Own(shared) => S::serve(shared, request).await,
             Route::Leader(leader) if is_from_socket || S::NAME == pb::enrolment_server::SERVICE_NAME => {
                 self.0.standby.pass_on(&leader, request).await.unwrap_or_else(Status::into_http)
             }
@@ -113,27 +110,27 @@ impl Front {
 }
 
 /// A service that needs the engine.
-pub trait Served:
-    NamedService + Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Send + 'static
-{
-    fn of(shared: Arc<Shared>) -> Self;
+pub trait Served: NamedService + 'static {
+    fn serve(shared: Arc<Shared>, request: Request<Body>) -> impl Future<Output = Response<Body>> + Send;
 }
 
-impl Served for Intake {
-    fn of(shared: Arc<Shared>) -> Self {
-        Self::new(shared)
+impl Served for ControlServer<Services> {
+    async fn serve(shared: Arc<Shared>, request: Request<Body>) -> Response<Body> {
+        intake::serve(shared, request).await.unwrap_or_else(Status::into_http)
     }
 }
 
 impl Served for AgentsServer<Services> {
-    fn of(shared: Arc<Shared>) -> Self {
-        Self::new(Services(shared)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    async fn serve(shared: Arc<Shared>, request: Request<Body>) -> Response<Body> {
+        let Ok(response) = Self::new(Services(shared)).max_decoding_message_size(MAX_MESSAGE_BYTES).call(request).await;
+        response
     }
 }
 
 impl Served for EnrolmentServer<Services> {
-    fn of(shared: Arc<Shared>) -> Self {
-        Self::new(Services(shared)).max_decoding_message_size(1 << 16)
+    async fn serve(shared: Arc<Shared>, request: Request<Body>) -> Response<Body> {
+        let Ok(response) = Self::new(Services(shared)).max_decoding_message_size(1 << 16).call(request).await;
+        response
     }
 }
 

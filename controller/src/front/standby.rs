@@ -13,9 +13,9 @@ use tonic::transport::Channel;
 use tonic::transport::server::UdsConnectInfo;
 
 use super::controllers::require_own_administrator;
-use super::places::Places;
 use crate::daemon::Daemon;
 use crate::service::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, stream_backup};
+use muster_proto::places::Places;
 
 /// Of hosts that enrol through this controller, which are not known to be the cluster's.
 const ENROLMENTS: usize = 256;

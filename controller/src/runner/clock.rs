@@ -20,10 +20,6 @@ pub struct ClockReading {
     pub since_last: Duration,
 }
 
-fn wall() -> Timestamp {
-    Timestamp(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
-}
-
 /// What this thread has used.
 pub fn processor_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
@@ -31,11 +27,11 @@ pub fn processor_time() -> Duration {
 
 impl Clock {
     pub fn new() -> Self {
-        Self { origin: (wall(), Instant::now()), last: Instant::now() }
+        Self { origin: (SystemTime::now().into(), Instant::now()), last: Instant::now() }
     }
 
     pub fn read(&mut self) -> ClockReading {
-        let wall = wall();
+        let wall = Timestamp::from(SystemTime::now());
         let instant = Instant::now();
         let steady = self.origin.0 + Span((instant - self.origin.1).as_millis() as u64);
         let has_leapt = (wall - steady).max(steady - wall) > LEAP;

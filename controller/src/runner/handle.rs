@@ -2,10 +2,11 @@
 
 use std::any::Any;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
 
 use muster_engine::requests::listing::Ping;
 use muster_engine::requests::{Command, Query};
-use muster_engine::{Engine, Input};
+use muster_engine::{Engine, Input, MAX_CONFIRMATION_AGE};
 use tokio::sync::oneshot;
 use tonic::Status;
 
@@ -91,12 +92,13 @@ impl Handle {
     /// Whether this controller still leads, as of after the call. Nothing is started on the strength of an older answer.
     pub async fn still_leads(&self) -> bool {
         loop {
+            let asked = Instant::now();
             let (sender, receiver) = oneshot::channel();
             self.send(Work::Request(Box::new(|engine| engine.query(Ping, |pong| _ = sender.send(pong.is_ok())))));
             match receiver.await {
-                Ok(true) => return true,
-                // The turn's commit failed, and the next shows whether the engine has gone with it.
-                Ok(false) => {}
+                Ok(true) if asked.elapsed() <= Duration::from(MAX_CONFIRMATION_AGE) => return true,
+                // This host was frozen meanwhile, or the turn's commit failed. The next turn shows what came of that.
+                Ok(_) => {}
                 Err(_) => return false,
             }
         }

@@ -1,6 +1,6 @@
 //! Calls from hosts that have a token and no certificate yet.
 
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
 use muster_core::domain::Certificate;
 use muster_core::verbs::JoinToken;
@@ -23,7 +23,7 @@ impl Enrolment for Services {
     async fn enrol(&self, request: Request<pb::EnrolRequest>) -> Result<Response<pb::EnrolReply>, Status> {
         let address = request.remote_addr().map(|address| address.ip().to_canonical());
         let request = request.into_inner();
-        let now = Timestamp(UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64));
+        let now = Timestamp::from(SystemTime::now());
         let grant = token::verify(&self.0.daemon.key, &request, now)?;
         let _turn = self.0.enrolment_turns.acquire().await;
 

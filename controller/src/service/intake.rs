@@ -1,7 +1,6 @@
 //! Stands before the `Control` service. It holds each request to the limits before that is decoded, and charges the
 //! request and its reply to the caller's allowance.
 
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -12,11 +11,10 @@ use hyper::body::{Body as HttpBody, Frame};
 use hyper::{HeaderMap, Request, Response};
 use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::limits::{self, CONTROL_REQUESTS, Excess, MAX_REQUEST_BYTES};
-use muster_proto::pb::control_server::{ControlServer, SERVICE_NAME};
+use muster_proto::pb::control_server::ControlServer;
 use tonic::Status;
 use tonic::body::Body;
-use tonic::codegen::{BoxFuture, Service};
-use tonic::server::NamedService;
+use tonic::codegen::Service;
 
 use super::allowance::Charge;
 use super::{Services, Shared};
@@ -27,57 +25,24 @@ const CALL_BYTES: usize = 8 << 10;
 /// Before each message of gRPC: whether it is compressed, and its length.
 const PREFIX_BYTES: usize = 5;
 
-#[derive(Clone)]
-pub struct Intake {
-    control: ControlServer<Services>,
-    shared: Arc<Shared>,
-}
+pub async fn serve(shared: Arc<Shared>, request: Request<Body>) -> Result<Response<Body>, Status> {
+    let (head, body) = request.into_parts();
+    let known = CONTROL_REQUESTS.iter().find(|(path, _)| *path == head.uri.path());
+    let (_, schema) = known.ok_or_else(|| Status::unimplemented("this controller does not have that call"))?;
+    let payers = shared.callers.payers(&tonic::Request::from_http(Request::from_parts(head.clone(), ())))?;
+    let charge = Arc::new(shared.allowances.open(payers));
+    charge.add(CALL_BYTES)?;
 
-impl Intake {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        Self {
-            shared: shared.clone(),
-            control: ControlServer::new(Services(shared))
-                .max_decoding_message_size(MAX_REQUEST_BYTES)
-                .max_encoding_message_size(MAX_MESSAGE_BYTES),
-        }
-    }
+    let message = read_message(body, &charge).await?;
+    charge.add(limits::check_encoded(schema, &message[PREFIX_BYTES..])?)?;
 
-    async fn serve(mut self, request: Request<Body>) -> Result<Response<Body>, Status> {
-        let (head, body) = request.into_parts();
-        let known = CONTROL_REQUESTS.iter().find(|(path, _)| *path == head.uri.path());
-        let (_, schema) = known.ok_or_else(|| Status::unimplemented("this controller does not have that call"))?;
-        let payers = self.shared.callers.payers(&tonic::Request::from_http(Request::from_parts(head.clone(), ())))?;
-        let charge = Arc::new(self.shared.allowances.open(payers));
-        charge.add(CALL_BYTES)?;
-
-        let message = read_message(body, &charge).await?;
-        charge.add(limits::check_encoded(schema, &message[PREFIX_BYTES..])?)?;
-
-        let mut unanswered = Unanswered { engine: self.shared.engine.clone(), charge: Some(charge.clone()) };
-        let Ok(response) = self.control.call(Request::from_parts(head, Full::new(message))).await;
-        unanswered.charge = None;
-        Ok(response.map(|body| Body::new(Reply { body, charge, largest_frame: 0 })))
-    }
-}
-
-impl NamedService for Intake {
-    const NAME: &'static str = SERVICE_NAME;
-}
-
-impl Service<Request<Body>> for Intake {
-    type Response = Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<Self::Response, Infallible>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let intake = self.clone();
-        Box::pin(async move { Ok(intake.serve(request).await.unwrap_or_else(Status::into_http)) })
-    }
+    let mut unanswered = Unanswered { engine: shared.engine.clone(), charge: Some(charge.clone()) };
+    let mut control = ControlServer::new(Services(shared))
+        .max_decoding_message_size(MAX_REQUEST_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    let Ok(response) = control.call(Request::from_parts(head, Full::new(message))).await;
+    unanswered.charge = None;
+    Ok(response.map(|body| Body::new(Reply { body, charge, largest_frame: 0 })))
 }
 
 /// The one message of a request, with its prefix.

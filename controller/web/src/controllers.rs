@@ -1,33 +1,15 @@
 //! `/controllers.json`, which needs no leader.
 
-use muster_proto::pb::{self, ControllerRole};
+use muster_proto::pb;
 use serde_json::{Value, json};
-
-pub fn leader(list: &pb::ControllerList) -> Option<&pb::ControllerInfo> {
-    list.controllers.iter().find(|info| info.role() == ControllerRole::Leader)
-}
-
-/// `None` for one that is down, and for all while no leader keeps count.
-pub fn commits_behind(list: &pb::ControllerList, info: &pb::ControllerInfo) -> Option<u64> {
-    (info.role() != ControllerRole::Down && leader(list).is_some()).then_some(info.commits_behind)
-}
-
-pub fn role_name(role: ControllerRole) -> &'static str {
-    match role {
-        ControllerRole::Leader => "leader",
-        ControllerRole::Standby => "standby",
-        ControllerRole::Joining => "joining",
-        ControllerRole::Down => "down",
-    }
-}
 
 pub fn document(list: &pb::ControllerList) -> Value {
     let one = |info: &pb::ControllerInfo| {
         json!({
             "name": info.name,
-            "role": role_name(info.role()),
+            "role": info.role().name(),
             "may_lead": !info.never_leads,
-            "commits_behind": commits_behind(list, info),
+            "commits_behind": list.commits_behind(info),
             "version": info.version,
             "file_differs": info.file_differs,
             "problem": info.problem,

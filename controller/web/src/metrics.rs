@@ -9,7 +9,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::controllers;
 use crate::node_state::NodeState;
 use crate::source::Snapshot;
 
@@ -121,7 +120,7 @@ fn gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
 }
 
 fn controller_gauges(registry: &mut Registry, list: &pb::ControllerList) {
-    let leader = controllers::leader(list);
+    let leader = list.leader();
     for (name, help, is_so) in [
         ("is_leader", "1 if this controller leads", leader.is_some_and(|leader| leader.name == list.seen_from)),
         ("has_leader", "1 if this controller knows of a leader", leader.is_some()),
@@ -137,12 +136,12 @@ fn controller_gauges(registry: &mut Registry, list: &pb::ControllerList) {
         gauges(registry, "controller_file_differs", "1 if a controller's file is not the configuration in force");
     for info in &list.controllers {
         for role in [ControllerRole::Leader, ControllerRole::Standby, ControllerRole::Joining, ControllerRole::Down] {
-            let labels = labels([("controller", &info.name), ("role", controllers::role_name(role))]);
+            let labels = labels([("controller", &info.name), ("role", role.name())]);
             roles.get_or_create(&labels).set(u8::from(info.role() == role).into());
         }
         let own = labels([("controller", &info.name)]);
         troubled.get_or_create(&own).set(u8::from(!info.problem.is_empty()).into());
-        if let Some(commits) = controllers::commits_behind(list, info) {
+        if let Some(commits) = list.commits_behind(info) {
             behind.get_or_create(&own).set(commits as f64);
         }
         if list.controllers.len() > 1 && info.role() != ControllerRole::Down {

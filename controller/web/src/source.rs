@@ -8,7 +8,6 @@ use muster_proto::client::Client;
 use muster_proto::{pb, site};
 use tonic::Status;
 
-use crate::controllers;
 use crate::history::History;
 use crate::queue::Queue;
 
@@ -44,7 +43,7 @@ impl Source {
         let mut latest = self.latest.lock().await;
         // A call would wait for an election, and each viewer would take a turn at that.
         let list = self.controllers().await?;
-        if controllers::leader(&list).is_none() {
+        if list.leader().is_none() {
             return Err(Status::unavailable(list.why_no_leader));
         }
         if let Some((snapshot, _)) = latest.as_ref().filter(|(_, stale_at)| Instant::now() < *stale_at) {

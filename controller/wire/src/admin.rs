@@ -71,5 +71,6 @@ pub fn reservation_update(request: pb::UpdateReservationRequest) -> ReservationU
         users: request.users,
         accounts: request.accounts,
         flags: request.flags,
+        key: request.idempotency_key,
     }
 }

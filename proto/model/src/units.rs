@@ -5,6 +5,7 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -215,7 +216,7 @@ impl fmt::Display for Span {
     }
 }
 
-impl From<Span> for std::time::Duration {
+impl From<Span> for Duration {
     fn from(span: Span) -> Self {
         Self::from_millis(span.0)
     }
@@ -280,6 +281,12 @@ impl Timestamp {
 
     pub const fn secs(self) -> i64 {
         self.0.div_euclid(1000)
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::setup::controller_faults::{self, Fault};
 use crate::view::controllers;
 
 pub fn report(list: &pb::ControllerList) -> anyhow::Result<()> {
-    if controllers::are_several(list) && controllers::leader(list).is_some() {
+    if list.are_several() && list.leader().is_some() {
         print(format_args!("Controllers: {}.", clean(&controllers::summary(list))))?;
     }
     for Fault { host, what, fix, .. } in controller_faults::find(list) {

@@ -35,7 +35,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
 
     let Some((controller, list)) = ask_controller() else { return print(NO_ANSWER) };
     controllers::report(&list)?;
-    if view::controllers::leader(&list).is_none() {
+    if list.leader().is_none() {
         return print("No controller leads, so there is nothing to compare it with.");
     }
     let Some(settings) = ask_settings(&controller) else { return print(NO_ANSWER) };

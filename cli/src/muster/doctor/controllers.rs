@@ -23,7 +23,7 @@ pub struct Outcome {
 pub async fn examine(name: &str, setup: &Setup, findings: &mut Findings) -> Outcome {
     let asking = async { controllers::ask(&Client::new()?).await };
     let live = timeout(PATIENCE, asking).await.ok().and_then(Result::ok);
-    let list = live.clone().filter(controllers::are_several);
+    let list = live.clone().filter(pb::ControllerList::are_several);
     for Fault { host, what, fix, is_problem } in list.iter().flat_map(controller_faults::find) {
         if is_problem { findings.problem(&host, what, fix) } else { findings.warning(&host, what, fix) }
     }

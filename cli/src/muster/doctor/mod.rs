@@ -54,7 +54,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let own_name = crate::setup::short_host_name()?;
     let setup = host::setup(&own_name, &mut findings);
     let controllers::Outcome { is_reachable, list } = controllers::examine(&own_name, &setup, &mut findings).await;
-    let lacks_leader = list.as_ref().is_some_and(|list| view::controllers::leader(list).is_none());
+    let lacks_leader = list.as_ref().is_some_and(|list| list.leader().is_none());
     let overview =
         if lacks_leader { None } else { host::examine(&own_name, &setup, is_reachable, &mut findings).await };
     let scope = match overview {

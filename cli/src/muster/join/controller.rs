@@ -11,7 +11,8 @@ use muster_proto::token::{self, Enrolled, Token};
 use super::Options;
 use crate::console::{print, tell};
 use crate::output::clean;
-use crate::setup::{controller_files, join_line, own_host, services, short_host_name};
+use crate::setup::{controller_files, is_this_host, join_line, services, short_host_name};
+use muster_proto::own_host;
 
 pub async fn join(token: &Token, name: &str, folder: &Path, options: &Options) -> anyhow::Result<()> {
     let key_file = folder.join("muster.key");
@@ -53,7 +54,7 @@ pub async fn join(token: &Token, name: &str, folder: &Path, options: &Options) -
 fn check_host(token: &Token, name: &str, folder: &Path, key_file: &Path, options: &Options) -> anyhow::Result<()> {
     let host = short_host_name()?;
     ensure!(
-        own_host::is(name),
+        is_this_host(name),
         "this token is for the controller {}, which is neither the name of this host, {host}, nor one of its addresses",
         clean(name)
     );
@@ -79,7 +80,8 @@ fn check_host(token: &Token, name: &str, folder: &Path, key_file: &Path, options
 
 /// The configuration in force has the key's path and the addresses of another controller's host.
 fn as_own(Loaded { config, text, .. }: Loaded, name: &str) -> (Config, String) {
-    let address = own_host::address(name);
+    // Debian gives a host's own name a loopback address.
+    let address = own_host::addresses(name).find(|address| !address.is_loopback() || name.parse() == Ok(*address));
     let listen = config.listen.and_then(|listen| if listen.is_unspecified() { Some(listen) } else { address });
     let mut own = Config { key_file: None, listen, ..config.clone() };
     if let Some(web) =

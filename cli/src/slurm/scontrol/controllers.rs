@@ -19,7 +19,7 @@ pub fn ping(session: &Session, _: &[String]) -> Result {
     let answer = controller.and_then(|controller| {
         let list = controller.runtime.block_on(controllers::list(&controller.client))?;
         // One that runs alone is up only if its engine answers.
-        let pong = if controllers::are_several(&list) { None } else { Some(controller.ping()?) };
+        let pong = if list.are_several() { None } else { Some(controller.ping()?) };
         Ok((controller, list, pong))
     });
     let latency = started.elapsed().as_micros() as u64;
@@ -30,7 +30,7 @@ pub fn ping(session: &Session, _: &[String]) -> Result {
             return Err(failure);
         }
     };
-    let leads = controllers::leader(&list).is_some();
+    let leads = list.leader().is_some();
     let needs_name = session.notation.is_some() && leads;
     let pong = pong.or_else(|| needs_name.then(|| controller.ping().ok()).flatten());
     let pings = pings(&list).map(|ping| Ping { latency, ..ping }).collect();
@@ -39,7 +39,7 @@ pub fn ping(session: &Session, _: &[String]) -> Result {
         return Err(Failure::new(&list.why_no_leader));
     }
     // Standard output has Slurm's lines alone, since tools parse every one.
-    if controllers::are_several(&list) && session.notation.is_none() && !session.quiet {
+    if list.are_several() && session.notation.is_none() && !session.quiet {
         output::note(controllers::summary(&list));
     }
     Ok(())
@@ -58,10 +58,10 @@ fn line(index: usize, host: &str, why_down: Option<&str>) -> Ping {
 }
 
 pub fn pings(list: &pb::ControllerList) -> impl Iterator<Item = Ping> {
-    let are_several = controllers::are_several(list);
+    let are_several = list.are_several();
     list.controllers.iter().enumerate().map(move |(index, info)| Ping {
-        role: are_several.then(|| controllers::role(info)),
-        commits_behind: controllers::commits_behind(list, info).filter(|_| are_several),
+        role: are_several.then(|| info.role().name()),
+        commits_behind: list.commits_behind(info).filter(|_| are_several),
         ..line(index, &info.name, (info.role() == ControllerRole::Down).then_some(&info.problem))
     })
 }

@@ -344,8 +344,11 @@ fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result 
 
 fn reservation(session: &Session, change: Change, given: &[Assignment]) -> Result {
     let filter = pb::ClusterFilter { reservations: named_in(given), ..pb::ClusterFilter::nothing() };
-    let request =
-        pb::UpdateReservationRequest { change: change.into(), ..edit(session, RESERVATION_KEYS, given, filter)? };
+    let request = pb::UpdateReservationRequest {
+        change: change.into(),
+        idempotency_key: muster_proto::client::idempotency_key(),
+        ..edit(session, RESERVATION_KEYS, given, filter)?
+    };
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_reservation(request).await)?;
     match change {

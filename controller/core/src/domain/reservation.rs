@@ -22,6 +22,8 @@ pub struct Reservation {
     pub overlap: bool,
     /// It comes again after this long.
     pub period: Option<Span>,
+    /// The idempotency key of the request that created it, or 0.
+    pub key: u64,
 }
 
 impl Reservation {

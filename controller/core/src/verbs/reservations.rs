@@ -25,6 +25,8 @@ pub struct ReservationUpdate {
     pub users: Option<String>,
     pub accounts: Option<String>,
     pub flags: Option<String>,
+    /// A creation that is repeated with the same key gives the same reservation. 0 is none.
+    pub key: u64,
 }
 
 impl Core {
@@ -37,9 +39,13 @@ impl Core {
         self.authorize(caller, Right::Operate)?;
         let reservation = match (change, self.state.site.reservations.get(update.name.as_str())) {
             (Change::Create, _) => {
+                if let Some(name) = self.state.site.reservations.created_with(update.key) {
+                    return Ok(name.clone());
+                }
                 let new = Reservation {
                     name: reservation_name(&self.state, update)?,
                     start: self.now,
+                    key: update.key,
                     ..Reservation::default()
                 };
                 amended(&self.state, self.now, new, update)?

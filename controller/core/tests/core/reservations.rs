@@ -216,3 +216,17 @@ fn a_job_in_a_reservation_is_promised_its_start_and_keeps_it_from_being_deleted(
     bench.core.update_reservation(&user(0), Change::Delete, &class).unwrap();
     assert_eq!(expected_start(&mut bench, nodes(4, 30)), Some(at(HOUR)));
 }
+
+#[test]
+fn a_creation_that_is_sent_again_gives_the_same_reservation() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let unnamed = ReservationUpdate { key: 7, ..update("", "n1", HOUR, HOUR, "OVERLAP") };
+    let named = ReservationUpdate { key: 8, ..update("course", "n1", HOUR, HOUR, "") };
+    for _ in 0..2 {
+        assert_eq!(create(&mut bench, &unnamed), Ok("user2_1".into()));
+        assert_eq!(create(&mut bench, &named), Ok("course".into()));
+    }
+    assert_eq!(create(&mut bench, &ReservationUpdate { key: 9, ..unnamed }), Ok("user2_2".into()));
+    bench.core.update_reservation(&user(0), Change::Delete, &named).unwrap();
+    assert_eq!(bench.core.state().site.reservations.created_with(8), None);
+}

@@ -106,6 +106,9 @@ stored_struct! {
         "overlap" => overlap: bool,
         "period" => period: Option<Span>,
     }
+    optional {
+        "key" => key: u64,
+    }
 }
 
 stored_struct! {

@@ -16,6 +16,7 @@ use crate::domain::{Name, NodeId, Reservation};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reservations {
     by_name: BTreeMap<Name, Arc<Reservation>>,
+    by_key: FxHashMap<u64, Name>,
     starts: BTreeSet<(Timestamp, Name)>,
     ends: BTreeSet<(Timestamp, Name)>,
     /// By the level and the number of their span. A reservation is in the fewest spans that make up its nodes, so one of
@@ -33,6 +34,10 @@ pub struct NodeSpan {
 impl Reservations {
     pub fn get(&self, name: &str) -> Option<&Reservation> {
         self.by_name.get(name).map(Arc::as_ref)
+    }
+
+    pub fn created_with(&self, key: u64) -> Option<&Name> {
+        self.by_key.get(&key)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,6 +103,9 @@ impl Reservations {
     pub fn insert(&mut self, reservation: Reservation) {
         self.remove(&reservation.name);
         let reservation = Arc::new(reservation);
+        if reservation.key != 0 {
+            self.by_key.insert(reservation.key, reservation.name.clone());
+        }
         self.starts.insert((reservation.start, reservation.name.clone()));
         self.ends.insert((reservation.end, reservation.name.clone()));
         for NodeSpan { level, number } in spans_of(&reservation.nodes) {
@@ -109,6 +117,7 @@ impl Reservations {
 
     pub(super) fn remove(&mut self, name: &str) {
         let Some(reservation) = self.by_name.remove(name) else { return };
+        self.by_key.remove(&reservation.key);
         self.starts.remove(&(reservation.start, reservation.name.clone()));
         self.ends.remove(&(reservation.end, reservation.name.clone()));
         for NodeSpan { level, number } in spans_of(&reservation.nodes) {

@@ -1,4 +1,4 @@
-//! A limit on the calls that each caller may have open.
+//! A limit on the calls or connections that each caller may have open.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -13,7 +13,7 @@ impl<Caller: Eq + Hash> Places<Caller> {
     /// `None` if the caller has `most` already.
     pub fn take(&self, caller: Caller, most: usize) -> Option<OwnedSemaphorePermit> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // Before the table grows, those who have no call make room.
+        // Before the table grows, those who have no place make room.
         if all.len() == all.capacity() {
             all.retain(|_, places| Arc::strong_count(places) > 1);
         }
