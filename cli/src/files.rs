@@ -6,7 +6,7 @@ use std::path::Path;
 use muster_model::limits::MAX_SCRIPT_BYTES;
 use muster_slurm::{Failure, Result};
 
-/// What is sent of a dump of accounts or a list of programs has limits of its own.
+/// The largest dump of accounts or list of programs that is read. What is sent of it has limits of its own.
 const MAX_EXACT_TEXT_BYTES: usize = 64 << 20;
 
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {

@@ -78,7 +78,7 @@ impl Script {
         let facts = |file: &Metadata| {
             [file.ino(), file.nlink(), file.size(), file.mode().into(), file.uid().into(), file.gid().into()]
         };
-        // Its owner can set its times, and could make a blocking open wait with a lease.
+        // Its owner can set its times, and could make a blocking open wait with F_SETLEASE.
         let compare = || {
             let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOFOLLOW;
             let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;

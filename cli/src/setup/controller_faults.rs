@@ -2,7 +2,6 @@
 
 use muster_proto::pb::{self, ControllerRole};
 
-
 pub struct Fault {
     pub host: String,
     pub what: String,

@@ -161,11 +161,10 @@ impl Loader {
         records.extend(self.usage.into_iter().map(|(consumer, used)| Record::Consumption(consumer, used)));
         records.extend(self.arrays.into_values().map(Record::Array));
         records.extend(self.jobs.into_values().map(|job| Record::Job(Box::new(job))));
-        records.extend(
-            self.controls
-                .into_iter()
-                .filter_map(|(id, request)| Some(Record::Control(id, request, self.control_progress.remove(&id)?))),
-        );
+        // A command whose progress was set aside begins again.
+        for (id, request) in self.controls {
+            records.push(Record::Control(id, request, self.control_progress.remove(&id).unwrap_or_default()));
+        }
         Loaded { records, backup_taken: self.backup_taken, set_aside: self.set_aside }
     }
 }

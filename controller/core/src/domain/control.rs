@@ -22,7 +22,8 @@ pub struct ControlRequest {
     pub last_job: JobId,
 }
 
-/// Where a start takes a command up again, so that it undoes nothing that has been done to its earlier jobs since.
+/// Where a start takes a command up again. That may be before jobs that it has been done to. It has not been answered
+/// yet, so it then counts as having come after whatever else was done to them.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ControlProgress {
     pub selectors_done: u32,

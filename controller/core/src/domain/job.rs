@@ -21,6 +21,8 @@ pub struct Status {
     pub submitted: Timestamp,
     /// Its position in order of arrival. An array's tasks share one.
     pub place: i64,
+    /// Among the jobs of one place, the lesser goes first. `scontrol top` lowers it when it has too few places.
+    pub within_place: i32,
     pub attempt: Attempt,
     pub retries_used: u32,
     pub rerun: Rerun,

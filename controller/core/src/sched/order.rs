@@ -31,7 +31,7 @@ pub struct Rank {
     tier: (i64, i64),
     priority: i64,
     urgency: f64,
-    place: (i64, u32),
+    place: (i64, i32, u32),
 }
 
 impl Ord for Rank {
@@ -148,7 +148,7 @@ impl<'a> Ranking<'a> {
             tier: (-i64::from(partition.config.tier), preemptor.map_or(0, |qos| -1 - i64::from(qos.priority))),
             priority: -self.signed_priority(shape, partition, key.eligible),
             urgency,
-            place: (key.place, key.index),
+            place: (key.place, key.within_place, key.index),
         }
     }
 

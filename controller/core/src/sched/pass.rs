@@ -73,7 +73,7 @@ impl Planner<'_> {
     pub fn begin(&mut self) {
         self.pass.earlier_blockers = self.schedule.begin_pass(self.state, self.now);
         self.pass.lanes = vec![Lane::default(); self.state.partitions.len()];
-        self.schedule.pools.take_visits();
+        self.schedule.pools.begin_pass();
         self.keep_promises();
         // Or a gathering job would take the nodes that are being cleared, and be preempted in its turn, for ever.
         self.claim_kept_promises(|promise| promise.preempts);
@@ -171,9 +171,9 @@ impl Planner<'_> {
         if let Some(gate) = gate(self.state, self.now, job) {
             return Verdict::Waits(gate);
         }
-        let gang = Gang::of(self.state, &mut self.schedule.pools, job, &self.state.partitions[lane]);
-        self.count_new_pools(lane);
-        let Some(gang) = gang else { return Verdict::Waits(Blocker::Priority) };
+        let Some(gang) = Gang::without_pools(self.state, job, &self.state.partitions[lane]) else {
+            return Verdict::Waits(Blocker::Priority);
+        };
         if let Some(blocker) = gang_obstacle(self.state, self.now, &gang, None) {
             // A limit that only running jobs make it exceed does not block the queue.
             let is_passing = matches!(&blocker, Blocker::Limit(hit) if !hit.is_permanent());
@@ -185,6 +185,10 @@ impl Planner<'_> {
         if self.state.config.scheduling.policy == Policy::Fcfs && self.pass.lanes[lane].blocked {
             return Verdict::of_shape(&gang, Blocker::Priority);
         }
+        let Some(gang) = gang.with_pools(self.state, &mut self.schedule.pools) else {
+            return Verdict::Waits(Blocker::PartitionGone);
+        };
+        self.count_new_pools();
         self.pass.lanes[lane].searches += 1;
         let kept = self.take_kept_promise(&gang, lane);
 
@@ -216,12 +220,10 @@ impl Planner<'_> {
         }
     }
 
-    /// Working out a job's pools counts as a search.
-    fn count_new_pools(&mut self, lane: usize) {
+    fn count_new_pools(&mut self) {
         let visits = self.schedule.pools.take_visits();
         if visits > 0 {
             self.search(Reach::Ready).count_visits(visits as usize);
-            self.pass.lanes[lane].searches += 1;
             self.pass.has_made_pools = true;
         }
     }
@@ -268,7 +270,7 @@ impl Planner<'_> {
         let pass = &*self.pass;
         let was_cut_short =
             pass.nodes_allocated >= MAX_NODES_ALLOCATED || pass.lanes.iter().any(|lane| pass.is_spent(lane));
-        let gets_further = pass.nodes_allocated > 0 || pass.has_made_pools && self.schedule.pools.keeps_all();
+        let gets_further = pass.nodes_allocated > 0 || pass.has_made_pools && !self.schedule.pools.has_dropped_any();
         if gets_further && was_cut_short && !is_full(self.state) {
             self.schedule.mark_stale();
         }

@@ -45,6 +45,7 @@ pub struct Pass {
 pub(super) struct Lane {
     pub promised: u32,
     pub searches: u32,
+    /// When the queue was made.
     pub has_jobs: bool,
     /// A job is waiting for nodes here, so those after it are backfilling.
     pub blocked: bool,

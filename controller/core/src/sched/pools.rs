@@ -1,7 +1,7 @@
 //! Which of a partition's nodes a job would take, leaving aside how busy they are.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use muster_model::{Arch, hostlist};
 use rustc_hash::FxHashMap;
@@ -42,41 +42,69 @@ impl Pool {
 pub struct Pools {
     layout_version: u64,
     last_id: PoolId,
-    cache: FxHashMap<(Arc<NodeFilter>, Name), Arc<[Pool]>>,
+    cache: FxHashMap<(Arc<NodeFilter>, Name), Cached>,
     /// The nodes and names that working pools out has gone through.
     visits: u64,
-    /// There are more filters than it has room for.
-    has_overflowed: bool,
+    /// Since the pass began, pools that jobs still use have had to make room.
+    has_dropped_any: bool,
+}
+
+#[derive(Debug)]
+struct Cached {
+    pools: Arc<[Pool]>,
+    /// The filter of the last job that asked for them. The key is a copy, so that this goes with the job.
+    last_user: Weak<NodeFilter>,
 }
 
 impl Pools {
-    const MAX_CACHED: usize = 2048;
+    /// When the cache has so many entries, those that no job uses go. If more than half are left, all go.
+    const MAX_CACHED: usize = 4096;
 
     pub fn get(&mut self, state: &State, filter: &Arc<NodeFilter>, partition: &Partition) -> Arc<[Pool]> {
-        if self.layout_version != state.layout_version || self.cache.len() > Self::MAX_CACHED {
-            self.has_overflowed = self.layout_version == state.layout_version;
+        if self.layout_version != state.layout_version {
             self.layout_version = state.layout_version;
             self.cache.clear();
         }
-        let key = (filter.clone(), partition.name.clone());
-        let work_out = || {
-            let sets = node_sets(state, filter, partition, &mut self.visits);
-            let pool = |nodes: Vec<&Node>| {
-                self.last_id.0 += 1;
-                Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect())
-            };
-            sets.into_iter().map(pool).collect()
+        let last_user = Arc::downgrade(filter);
+        if let Some(cached) = self.cache.get_mut(&(filter.clone(), partition.name.clone())) {
+            cached.last_user = last_user;
+            return cached.pools.clone();
+        }
+        self.make_room();
+        let sets = node_sets(state, filter, partition, &mut self.visits);
+        let pool = |nodes: Vec<&Node>| {
+            self.last_id.0 += 1;
+            Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect())
         };
-        self.cache.entry(key).or_insert_with(work_out).clone()
+        let pools: Arc<[Pool]> = sets.into_iter().map(pool).collect();
+        let key = (Arc::new(NodeFilter::clone(filter)), partition.name.clone());
+        self.cache.insert(key, Cached { pools: pools.clone(), last_user });
+        pools
+    }
+
+    fn make_room(&mut self) {
+        if self.cache.len() < Self::MAX_CACHED {
+            return;
+        }
+        self.cache.retain(|_, cached| cached.last_user.strong_count() > 0);
+        if self.cache.len() > Self::MAX_CACHED / 2 {
+            self.cache.clear();
+            self.has_dropped_any = true;
+        }
+    }
+
+    pub(super) fn begin_pass(&mut self) {
+        self.visits = 0;
+        self.has_dropped_any = false;
     }
 
     pub(super) fn take_visits(&mut self) -> u64 {
         std::mem::take(&mut self.visits)
     }
 
-    /// What has been worked out will not have to be again.
-    pub(super) fn keeps_all(&self) -> bool {
-        !self.has_overflowed
+    /// If so, another pass would have to work out again what this one has, and might get no further.
+    pub(super) fn has_dropped_any(&self) -> bool {
+        self.has_dropped_any
     }
 }
 

@@ -65,7 +65,7 @@ impl Planner<'_> {
             return kept;
         }
         let own = &self.state.partitions[lane];
-        let place = |id: JobId| self.state.job(id).map(|job| job.status.place);
+        let place = |id: JobId| self.state.job(id).map(|job| (job.status.place, job.status.within_place));
         let is_behind = |id: JobId, promise: &Promise| {
             self.state.partition(&promise.gang[0].partition).is_none_or(|theirs| {
                 let by_tier = theirs.config.tier.cmp(&own.config.tier);

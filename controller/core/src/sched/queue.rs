@@ -1,4 +1,4 @@
-//! The queue of one pass: the next job of each shape, in order.
+//! The queue that a pass walks: the next job of each shape, in order.
 //!
 //! It is a heap of heaps, one for each share, so that serving a share moves one entry and not all of its shapes.
 
@@ -35,17 +35,37 @@ pub(super) struct Queue {
 }
 
 /// The queue as a recent pass began with it. Between two thorough passes it serves again while jobs have only left it,
-/// so that a job's end does not cost ranking every waiting shape.
+/// so that a job's end does not cost ranking every waiting shape. Ranks that follow from time or usage lag by that long.
 #[derive(Default)]
-pub(super) struct KeptQueue(Option<((Timestamp, u64, u64), Queue)>);
+pub(super) struct KeptQueue {
+    version: QueueVersion,
+    /// It is kept only from the second pass of a version on. While jobs arrive, a copy would serve no other pass.
+    queue: Option<Queue>,
+}
+
+#[derive(Default, PartialEq)]
+struct QueueVersion {
+    last_thorough: Timestamp,
+    /// It also grows when the index is rebuilt, which sets `enqueued` back.
+    site: u64,
+    enqueued: u64,
+}
 
 impl KeptQueue {
-    pub fn copy(&mut self, ranking: Ranking, last_thorough: Timestamp) -> Queue {
-        let version = (last_thorough, ranking.state.site_version, ranking.state.index.enqueued);
-        self.0.take_if(|(kept, _)| *kept != version);
-        let mut queue = self.0.get_or_insert_with(|| (version, Queue::of(ranking))).1.clone();
-        queue.line_up(ranking);
-        queue
+    pub fn for_next_pass(&mut self, ranking: Ranking, last_thorough: Timestamp) -> Queue {
+        let state = ranking.state;
+        let version = QueueVersion { last_thorough, site: state.site_version, enqueued: state.index.enqueued };
+        if self.version != version {
+            *self = Self { version, queue: None };
+            return Queue::of(ranking);
+        }
+        match &mut self.queue {
+            Some(queue) => {
+                queue.line_up(ranking);
+                queue.clone()
+            }
+            None => self.queue.insert(Queue::of(ranking)).clone(),
+        }
     }
 }
 

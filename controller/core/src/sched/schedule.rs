@@ -113,7 +113,7 @@ impl Schedule {
     pub(super) fn queue(&mut self, state: &State, now: Timestamp, recent_thorough: Option<Timestamp>) -> Queue {
         let ranking = Ranking::new(state, &self.fair_shares, now);
         match recent_thorough {
-            Some(at) => self.kept_queue.copy(ranking, at),
+            Some(at) => self.kept_queue.for_next_pass(ranking, at),
             None => {
                 self.kept_queue = KeptQueue::default();
                 Queue::of(ranking)

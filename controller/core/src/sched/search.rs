@@ -36,13 +36,16 @@ pub struct Part {
 
 impl Part {
     pub fn new(state: &State, pools: &mut Pools, job: JobId, shape: &Arc<Shape>, partition: &Partition) -> Self {
-        let pools = pools.get(state, &shape.needs.filter, partition);
+        Self { pools: pools.get(state, &shape.needs.filter, partition), ..Self::without_pools(job, shape, partition) }
+    }
+
+    fn without_pools(job: JobId, shape: &Arc<Shape>, partition: &Partition) -> Self {
         Self {
             job,
             shape: shape.clone(),
             partition: partition.name.clone(),
             rules: PartitionRules::of(partition),
-            pools,
+            pools: Arc::default(),
         }
     }
 }
@@ -55,11 +58,23 @@ impl Gang {
 
     /// The leader in this partition, and any other parts each in its first.
     pub fn of(state: &State, pools: &mut Pools, leader: &Job, partition: &Partition) -> Option<Self> {
+        Self::without_pools(state, leader, partition)?.with_pools(state, pools)
+    }
+
+    /// That is enough to hold it to its limits, and costs nothing for each node.
+    pub(super) fn without_pools(state: &State, leader: &Job, partition: &Partition) -> Option<Self> {
         let part = |job: &Job| {
             let own = if job.id == leader.id { partition } else { state.partition(job.shape.partitions().next()?)? };
-            job.is_pending().then(|| Part::new(state, pools, job.id, &job.shape, own))
+            job.is_pending().then(|| Part::without_pools(job.id, &job.shape, own))
         };
         Some(Self::new(state.parts_of(leader).map(part).collect::<Option<_>>()?))
+    }
+
+    pub(super) fn with_pools(mut self, state: &State, pools: &mut Pools) -> Option<Self> {
+        for part in &mut self.parts {
+            part.pools = pools.get(state, &part.shape.needs.filter, state.partition(&part.partition)?);
+        }
+        Some(self)
     }
 
     /// With each part on at most so many nodes, or on its least if that is more.

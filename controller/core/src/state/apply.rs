@@ -272,7 +272,10 @@ impl State {
                 self.changes.revisions.push((id, revision));
             }
             JobChange::Request(shape, labels) => self.set_request(id, shape, labels),
-            JobChange::Place(place) => self.edit(id, |status| status.place = place),
+            JobChange::Place { place, within_place } => self.edit(id, |status| {
+                status.place = place;
+                status.within_place = within_place;
+            }),
             JobChange::Ticket(ticket) => self.edit(id, |status| status.ticket = ticket),
             JobChange::Keyed(key) => self.edit(id, |status| status.last_key = key),
             JobChange::Limit(limit) => self.edit_run(id, |run| run.limit = limit),

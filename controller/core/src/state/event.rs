@@ -63,7 +63,10 @@ pub enum JobChange {
     /// A condition that is met lets it start only then, and others are left.
     Begin(Option<Timestamp>),
     Request(Arc<Shape>, Arc<Labels>),
-    Place(i64),
+    Place {
+        place: i64,
+        within_place: i32,
+    },
     Ticket(Option<Box<Ticket>>),
     Limit(TimeLimit),
     Eviction(Option<Eviction>),
@@ -106,7 +109,7 @@ impl JobChange {
             | Self::Revised(_)
             | Self::Begin(_)
             | Self::Request(..)
-            | Self::Place(_)
+            | Self::Place { .. }
             | Self::Ticket(None)
             | Self::Rerun(_)
             | Self::Keyed(_) => true,

@@ -84,6 +84,7 @@ pub struct Class {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
     pub place: i64,
+    pub within_place: i32,
     /// Its lowest array index.
     pub index: u32,
     pub job: JobId,
@@ -98,7 +99,7 @@ impl QueueKey {
             Member::Alone | Member::Part { .. } => 0,
         };
         let eligible = job.status.gates.eligible.unwrap_or(job.status.submitted);
-        Self { place: job.status.place, index, job: job.id, eligible }
+        Self { place: job.status.place, within_place: job.status.within_place, index, job: job.id, eligible }
     }
 }
 

@@ -97,8 +97,9 @@ pub struct Changes {
     /// The progress of dependencies, in its order.
     pub revisions: Vec<(JobId, Revision)>,
     pub arrays: BTreeSet<JobId>,
-    /// Commands that have begun or ended; and those that have come further, too.
+    /// Commands that have begun or ended.
     pub controls: BTreeSet<ControlId>,
+    /// Those, and the ones that have come further.
     pub control_progress: BTreeSet<ControlId>,
     pub nodes: BTreeSet<NodeId>,
     pub groups: BTreeSet<GroupId>,

@@ -132,7 +132,6 @@ fn amended(
     mut new: Reservation,
     update: &ReservationUpdate,
 ) -> Result<Reservation, Refusal> {
-    let old = state.site.reservations.get(&new.name);
     let length = update.duration.unwrap_or(new.end - new.start);
     new.start = update.start.unwrap_or(new.start);
     new.end = update.end.unwrap_or(new.start + length);
@@ -168,14 +167,13 @@ fn amended(
     if new.nodes.is_empty() {
         return Err(Refusal::invalid(INVALID, "give it nodes, with Nodes= or NodeCnt="));
     }
-    // What has been granted is not judged again.
-    for &id in new.nodes.iter().filter(|&&id| !old.is_some_and(|old| old.covers(id) && takes_no_more(&new, old))) {
+    for &id in &new.nodes {
         check_free(state, now, &new, state.node(id))?;
     }
     Ok(new)
 }
 
-/// On one node, it can be in the way of nothing that it was not in the way of before.
+/// Its times lie within the old ones, and its flags are the same.
 fn takes_no_more(new: &Reservation, old: &Reservation) -> bool {
     let flags = |own: &Reservation| (own.period, own.overlap, own.maintenance, own.ignore_jobs);
     old.start <= new.start && new.end <= old.end && flags(new) == flags(old)
@@ -202,6 +200,10 @@ fn free_nodes(
 
 /// No other reservation and no job is in the way on this node.
 fn check_free(state: &State, now: Timestamp, new: &Reservation, node: &Node) -> Result<(), Refusal> {
+    // What has been granted is not judged again.
+    if state.site.reservations.get(&new.name).is_some_and(|old| old.covers(node.id) && takes_no_more(new, old)) {
+        return Ok(());
+    }
     let name = node.name();
     if let Some(other) = clash(state, new, node.id) {
         let phrase = "Requested reservation overlaps with another reservation";

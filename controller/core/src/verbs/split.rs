@@ -8,9 +8,11 @@ use crate::{Refusal, State};
 
 /// Finding a task takes a look at each record that has tasks on both sides of it.
 const MAX_INTERLEAVED: usize = 100;
+/// With those that have been cancelled and are still in memory.
+const MAX_INTERLEAVED_WITH_ENDED: usize = 1000;
 
-/// Before a command sets several of a record's tasks apart.
-pub(super) fn check_interleaving(state: &State, job: &Job, taken: &Indices) -> Result<(), Refusal> {
+/// Before a command sets several of a record's tasks apart. A cancellation leaves no more sets waiting than there were.
+pub(super) fn check_interleaving(state: &State, job: &Job, taken: &Indices, cancels: bool) -> Result<(), Refusal> {
     let members = job.array().and_then(|array| state.index.arrays.get(&array)).filter(|_| taken.len() > 1);
     let Some((members, (first, last))) = members.zip(taken.first().zip(taken.last())) else { return Ok(()) };
     let has_gaps = |job: &&Job| {
@@ -18,11 +20,12 @@ pub(super) fn check_interleaving(state: &State, job: &Job, taken: &Indices) -> R
         indices.first().zip(indices.last()).is_some_and(|(first, last)| last - first >= indices.len())
     };
     let among = members.spans.overlapping(first, last).into_iter().filter_map(|id| state.job(id));
-    if among.filter(has_gaps).count() < MAX_INTERLEAVED {
+    let (waiting, ended): (Vec<&Job>, Vec<&Job>) = among.filter(has_gaps).partition(|job| job.is_pending());
+    let count = waiting.len() + ended.len();
+    if (cancels || waiting.len() < MAX_INTERLEAVED) && count < MAX_INTERLEAVED_WITH_ENDED {
         return Ok(());
     }
-    let cause =
-        format!("{MAX_INTERLEAVED} sets of waiting tasks with gaps lie among these already; name each task by itself");
+    let cause = format!("{count} sets of tasks with gaps lie among these already; name each task by itself");
     Err(Refusal::invalid("Invalid job array specification", cause))
 }
 

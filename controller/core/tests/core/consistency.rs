@@ -100,7 +100,7 @@ fn an_illegal_transition_is_a_bug() {
 #[cfg_attr(debug_assertions, should_panic(expected = "job 9 is unknown"))]
 fn an_event_for_an_unknown_job_is_a_bug() {
     let mut state = recovered(|_| {});
-    state.apply(Event::Job(JobId(9), JobChange::Place(1)));
+    state.apply(Event::Job(JobId(9), JobChange::Place { place: 1, within_place: -1 }));
     assert_fails(&state, "job 9 is unknown");
 }
 

@@ -189,6 +189,64 @@ fn top_passes_all_records_of_an_array() {
 }
 
 #[test]
+fn top_puts_tasks_and_arrays_in_the_order_named() {
+    for (commands, expected) in [
+        ("B_3", "B_3 A_1 A_2 A_3 B_1 B_2"),
+        ("A_3", "A_3 A_1 A_2 B_1 B_2 B_3"),
+        ("A_3,B", "A_3 B_1 B_2 B_3 A_1 A_2"),
+        ("B,A_3,A_2", "B_1 B_2 B_3 A_3 A_2 A_1"),
+        ("B_3 B", "B_1 B_2 B_3 A_1 A_2 A_3"),
+        ("B_3 A_2 B_2", "B_2 A_2 B_3 A_1 A_3 B_1"),
+    ] {
+        let mut bench = Bench::new(FOUR_NODES);
+        let all_nodes = || Ask { exclusive: Some(Exclusive::Node), ..nodes(4, 10) };
+        bench.submit(all_nodes());
+        let [a, b] = [(); 2]
+            .map(|()| bench.try_submit(1, JobRequest { array: Some("1-3".into()), ..asking(all_nodes()) }).unwrap());
+        let with_ids = |text: &str| text.replace('A', &a.to_string()).replace('B', &b.to_string());
+        for command in with_ids(commands).split(' ') {
+            let selector = |word: &str| match word.split_once('_') {
+                Some((array, index)) => tasks(JobId(array.parse().unwrap()), index),
+                None => whole(JobId(word.parse().unwrap())),
+            };
+            let filter = JobFilter { jobs: command.split(',').map(selector).collect(), ..JobFilter::default() };
+            assert_eq!(bench.control_all(1, filter, Action::Top).refusals, []);
+        }
+        let mut order = Vec::new();
+        while let Some(&id) = bench.core.state().index.active.first() {
+            order.push(bench.job(id).to_string());
+            bench.exit(id, 0);
+        }
+        assert_eq!(order[1..].join(" "), with_ids(expected), "{commands}");
+    }
+}
+
+#[test]
+fn a_range_is_cancelled_whole_however_its_tasks_interleave() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let array = submit(&mut bench, "", Some("0-999"), true);
+    for first in 0..100 {
+        bench.try_control(1, tasks(array, &format!("{first}-999:100")), Action::Hold { for_owner: true }).unwrap();
+    }
+    assert_eq!(bench.control_all(1, naming(tasks(array, "200-599")), Action::Cancel).refusals, []);
+    assert_eq!(count(&bench, array, CANCELLED), 400);
+}
+
+#[test]
+fn jobs_that_a_limit_stops_hide_no_other_however_many_filters_they_have() {
+    let mut bench = Bench::new(&FOUR_NODES.replace("default = true", "default = true, max_jobs_per_user = 1"));
+    bench.submit(Ask::default());
+    for count in 1..=4200 {
+        let exclude = (0..13).map(|bit| if count >> bit & 1 == 1 { "n3" } else { "n4" }).collect::<Vec<_>>().join(",");
+        let parts = vec![asking(Ask { exclude: Some(exclude.into()), ..Ask::default() })];
+        let submission = Submission { key: 0, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+        bench.core.submit(&user(1), &submission).unwrap();
+    }
+    let others = bench.try_submit(2, JobRequest::default()).unwrap();
+    assert_eq!(bench.state(others), JobState::Running);
+}
+
+#[test]
 fn sets_of_waiting_tasks_interleave_only_so_far() {
     let mut bench = Bench::new(FOUR_NODES);
     let array = submit(&mut bench, "", Some("0-999"), true);
@@ -238,7 +296,7 @@ fn top_takes_many_short_turns_and_moves_only_its_owners_jobs() {
         restart(&mut bench, FOUR_NODES, 3);
         bench.settle();
         let mut order: Vec<JobId> = jobs.iter().copied().step_by(2).collect();
-        order.sort_by_key(|&id| (bench.job(id).status.place, id));
+        order.sort_by_key(|&id| (bench.job(id).status.place, bench.job(id).status.within_place, id));
         assert_eq!(order, [&named[..], &own].concat());
         assert_eq!(others_places(&bench), before);
     }

@@ -15,6 +15,7 @@ stored_struct! {
         "life" => life: Life,
     }
     optional {
+        "within_place" => within_place: i32,
         "attempt" => attempt: Attempt,
         "retries_used" => retries_used: u32,
         "rerun" => rerun: Rerun,

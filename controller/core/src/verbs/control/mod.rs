@@ -56,7 +56,7 @@ impl Core {
             return Controlling::Done(control.result);
         }
         let id = self.controls.next_id();
-        // A start may go over its last few jobs again, and only the key tells which of them it has been done to.
+        // A start may go over some of its jobs again, and only the key tells which of them it has been done to.
         if key != 0 || request.action.is_repeatable() {
             self.state.emit(Event::ControlBegun(id, request));
         }
@@ -137,6 +137,7 @@ impl Core {
             return control.refuse(selector.to_string(), refusal);
         }
         control.last_leader = None;
+        control.changed_before_search = control.result.changed;
         control.search = Some(Search::of(&self.state, selector, self.jobs_per_turn, budget));
     }
 
@@ -229,7 +230,7 @@ impl Core {
         }
         control.result.changed += 1;
         if control.request.action == Action::Top {
-            control.tops.add(&self.state, id);
+            control.tops.add(&self.state, control.selectors_begun, id);
         }
         if control.request.key != 0 && !control.request.action.is_repeatable() {
             self.state.change(id, JobChange::Keyed(control.request.key));
@@ -272,7 +273,7 @@ fn owners_of_targets(state: &State, dependency: &str) -> BTreeSet<Uid> {
 
 /// Tasks that are changed apart from their array get a record of their own. An owner's limits stop no operator.
 fn check_room_to_split(state: &State, request: &ControlRequest, job: &Job, taken: &Indices) -> Result<(), Refusal> {
-    check_interleaving(state, job, taken)?;
+    check_interleaving(state, job, taken, request.action.cancels())?;
     if authorize(state, &request.caller, Right::Operate).is_ok() {
         return Ok(());
     }

@@ -19,8 +19,9 @@ pub(super) struct Control {
     pub result: Controlled,
     /// The highest id at the end of its last turn.
     pub last_id_seen: JobId,
-    selectors_begun: usize,
+    pub selectors_begun: usize,
     pub search: Option<Search>,
+    pub changed_before_search: u32,
     /// Jobs with nodes, which a long cancellation leaves until the end.
     pub running: VecDeque<JobId>,
     pub tops: Tops,
@@ -42,6 +43,7 @@ impl Control {
             last_id_seen: JobId(state.counters.last_job),
             selectors_begun: 0,
             search,
+            changed_before_search: 0,
             tops: Tops::default(),
             is_resumed: false,
             running: VecDeque::new(),
@@ -63,7 +65,7 @@ impl Control {
         control
     }
 
-    /// `None` once it has put off something that only its earlier jobs tell of.
+    /// `None` while it has put off jobs, which a start finds only by going over the earlier ones again.
     pub fn progress(&self) -> Option<ControlProgress> {
         if !self.running.is_empty() || !self.tops.is_empty() {
             return None;
@@ -75,10 +77,12 @@ impl Control {
                 refusals.push(refused.clone());
             }
         }
+        let cursor = self.search.as_ref().and_then(Search::resumes_at);
+        let would_repeat_search = self.search.is_some() && cursor.is_none();
         Some(ControlProgress {
             selectors_done: (self.selectors_begun - usize::from(is_within_selector)) as u32,
-            cursor: self.search.as_ref().and_then(Search::resumes_at),
-            changed: self.result.changed,
+            cursor,
+            changed: if would_repeat_search { self.changed_before_search } else { self.result.changed },
             refusals,
         })
     }

@@ -77,7 +77,7 @@ impl Search {
         }
     }
 
-    /// `None` if it would have to begin again.
+    /// `None` if a start would have to go over its jobs from the first.
     pub fn resumes_at(&self) -> Option<Cursor> {
         self.cursor.filter(|_| self.todo.is_empty())
     }
