@@ -31,6 +31,8 @@ pub struct Providers {
     engine: Handle,
     ledgers: Arc<dyn Ledgers>,
     metrics: Metrics,
+    /// The store is replicated or once was, so another host may have launched its instances.
+    may_have_predecessor: bool,
     runtime: tokio::runtime::Handle,
     releases: Arc<Mutex<JoinSet<()>>>,
     built: Arc<Mutex<HashMap<GroupId, (Settings, BuiltProvider)>>>,
@@ -55,7 +57,7 @@ impl Ledgers for StoredLedgers {
 
     async fn read_copy(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
         let body = Store::open_reader(&self.store).and_then(|store| store.document(&Document::Ledger(name.into())));
-        Ok(body.map_err(|error| error.to_string())?.map(Vec::from))
+        Ok(body.map_err(|error| error.to_string())?.filter(|body| !body.is_empty()).map(Vec::from))
     }
 }
 
@@ -82,13 +84,20 @@ fn is_marked_foreign(own_mark: &str, instance: &muster_providers::Instance) -> b
 
 impl Providers {
     /// Calls will run on the runtime of the calling thread.
-    pub fn new(key: Arc<ClusterKey>, engine: Handle, state_dir: &Path, metrics: Metrics) -> Self {
+    pub fn new(
+        key: Arc<ClusterKey>,
+        engine: Handle,
+        state_dir: &Path,
+        metrics: Metrics,
+        may_have_predecessor: bool,
+    ) -> Self {
         let ledgers = Arc::new(StoredLedgers { engine: engine.clone(), store: muster_store::path_in(state_dir) });
         Self {
             key,
             engine,
             ledgers,
             metrics,
+            may_have_predecessor,
             runtime: tokio::runtime::Handle::current(),
             built: Arc::default(),
             releases: Arc::default(),
@@ -105,7 +114,7 @@ impl Providers {
             config.cluster.clone_from(&settings.0);
             config.groups.insert(group.record.name.to_string(), group.config().clone());
             let provider = muster_providers::build(&group.record.name, &config, self.ledgers.clone());
-            if let (Ok(provider), true) = (&provider, config.controller.are_several()) {
+            if let (Ok(provider), true) = (&provider, self.may_have_predecessor) {
                 provider.inherit(self.on_record(state, id));
             }
             built.insert(id, (settings, provider));
@@ -169,7 +178,7 @@ impl Providers {
         }
     }
 
-    /// At the end of a term. The next leader releases those nodes itself, and may then launch them again.
+    /// At the end of a term. The next engine releases those nodes itself, and may then launch them again.
     pub async fn abandon_releases(&self) {
         let mut releases = std::mem::take(&mut *self.releases.lock().unwrap_or_else(PoisonError::into_inner));
         releases.shutdown().await;
@@ -190,12 +199,14 @@ impl Providers {
             NodeTicket {
                 join_token: token::for_launch(&self.key, &config.controller, config.port, &name, &token),
                 name,
+                is_up: state.node(node).link.connected,
             }
         };
         let request = Launch {
             token: marked_token(&self.cluster_mark(state, call.group), call.token),
             nodes: call.nodes.iter().map(ticket).collect(),
             min: call.min,
+            is_repeat: call.is_repeat,
         };
         let error = |error| match error {
             Error::Shortfall(text) => LaunchError::Shortfall(text),
@@ -246,7 +257,9 @@ impl Providers {
         self.spawn(engine, group, Call::List, |provider| async move { provider.list().await }, answer);
     }
 
+    /// At the end of a trial, when nobody is left to release what is still on.
     pub async fn shut_down(&self) {
+        std::mem::take(&mut *self.releases.lock().unwrap_or_else(PoisonError::into_inner)).detach_all();
         let built = std::mem::take(&mut *self.built.lock().unwrap_or_else(PoisonError::into_inner));
         for provider in built.into_values().filter_map(|(_, provider)| provider.ok()) {
             provider.shut_down().await;

@@ -58,8 +58,13 @@ impl Serving {
             log,
         };
         let (handle, inbox) = Handle::new();
-        let providers =
-            Providers::new(daemon.key.clone(), handle.clone(), &daemon.initial.state_dir, daemon.metrics.clone());
+        let providers = Providers::new(
+            daemon.key.clone(),
+            handle.clone(),
+            &daemon.initial.state_dir,
+            daemon.metrics.clone(),
+            term.is_some(),
+        );
         let hooks = Hooks::start(handle.clone());
 
         let (started, start) = oneshot::channel();
@@ -96,9 +101,10 @@ impl Serving {
         }
         self.engine.stop();
         self.engine_stopped().await;
-        self.providers.abandon_releases().await;
         if is_end_of_trial {
             self.providers.shut_down().await;
+        } else {
+            self.providers.abandon_releases().await;
         }
     }
 }

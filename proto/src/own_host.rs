@@ -7,7 +7,7 @@ pub fn resolve(name: &str) -> impl Iterator<Item = IpAddr> + use<> {
 }
 
 /// Those of the name's addresses that this host has.
-pub fn addresses(name: &str) -> impl Iterator<Item = IpAddr> + use<> {
+pub fn own_addresses(name: &str) -> impl Iterator<Item = IpAddr> + use<> {
     resolve(name).filter(|address| UdpSocket::bind((*address, 0)).is_ok())
 }
 

@@ -167,6 +167,24 @@ class Elastic(Case):
         until(lambda: cluster.read("calls").split()[:3], ["resume", "suspend", "resume"])
         until(lambda: cluster.out("squeue -h -o '%T %r'"), "PENDING HeldAfterRestore")
 
+    def test_a_survivor_leaves_alone_a_node_that_is_on(self):
+        cluster = self.up("--controllers 3", config=config(group("a", size=1, more='boot_timeout = "1h"')))
+        lead(cluster, A)
+        agent = f"MUSTER_CONF={cluster.conf} musterd --trial --name a-1 --spool-dir spool --run-dir run"
+        resume = cluster.write("resume", f"#!/bin/sh\ncd {cluster.folder}; echo resume >>calls; {agent} & echo $! >agent; wait\n", 0o755)
+        suspend = cluster.write("suspend", f"#!/bin/sh\ncd {cluster.folder}; kill $(cat agent); echo suspend >>calls\n", 0o755)
+        self.addCleanup(cluster.run, "kill $(cat agent)")
+        cluster.reconfigure(lambda text: text.replace('kind = "local"', f'kind = "slurm-power", resume = "{resume}", suspend = "{suspend}"'))
+        job = cluster.submit("--wrap 'touch began; until [ -e go ]; do sleep 0.1; done'")
+        until((cluster.folder / "began").exists)
+        for daemon in ["musterctld-2", "musterctld-3"]:
+            os.kill(cluster.pid(daemon), signal.SIGTERM)
+        until(lambda: cluster.run("muster controllers --go-on-alone --yes").returncode, 0)
+        until(lambda: cluster.out("sinfo -h -N -o %T"), lambda state: state in ("allocated", "mixed"))
+        cluster.write("go", "")
+        until(lambda: cluster.out(f"sacct -nPX -j {job} -o State"), "COMPLETED")
+        until(lambda: cluster.read("calls").split(), ["resume", "suspend"])
+
     def test_a_node_that_misses_its_boot_deadline_pauses_the_group(self):
         cluster = self.up(config=config(group("a", 'boot_time = "1h"', more='boot_timeout = "500ms"')))
         job = cluster.submit(RUN_ONCE)

@@ -75,8 +75,8 @@ class Failover(Case):
         controllers = Controllers.three(lab)
         running = lab.submit(f"-w n3 --exclusive --wrap '{GATE}'")
         until(lambda: lab.read("began").split(), [running])
-        later = lab.submit("-w n4 --begin=now+3 --wrap 'echo $SLURM_JOB_ID >>began'")
         leader = controllers.leader()
+        later = lab.submit("-w n4 --begin=now+8 --wrap 'echo $SLURM_JOB_ID >>began'")
         others = [host for host in THREE if host != leader]
         controllers.kill(*others)
         cut_at = time.monotonic()
@@ -85,7 +85,7 @@ class Failover(Case):
             self.assertRegex(said, f"Unable to contact slurm controller.*{others[0]} is down.*{others[1]} is down")
         lab.out(f"on {leader} muster backup survivor.backup")
         self.assertIn("majority", lab.refusal(f"{IMPATIENT} on {leader} as-user user1 muster backup stolen"))
-        until(lambda: time.monotonic() > cut_at + 8)
+        until(lambda: time.monotonic() > cut_at + 10)
         self.assertEqual(lab.read("began").split(), [running])
 
         controllers.start(others[0])
@@ -187,6 +187,8 @@ class Failover(Case):
     def test_a_host_joins_and_an_agent_starts_while_the_controller_that_they_were_given_is_away(self, lab):
         controllers = Controllers.three(lab, tables="[groups.joined]\nopen = true")
         line = lab.out(f"MUSTER_CONF={controllers.file('login')} muster token").splitlines()[-1]
+        # Its agent has learnt of the other controllers once it has run a step.
+        lab.out("on n3 srun -w n3 true")
         controllers.kill("login")
         lab.out("daemon kill n3; daemon start n3")
         self.assertEqual(lab.out("on n3 srun -w n3 hostname"), "n3")

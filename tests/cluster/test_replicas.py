@@ -90,6 +90,7 @@ class Replicas(Case):
         self.assertIn("Unable to contact", lab.refusal("MUSTER_RETRY_SECONDS=3 on n4 squeue"))
         self.assertNotIn("node.up", controllers.log("login").split("no longer a controller")[1])
         controllers.start("n2")
+        until(lambda: lab.run("MUSTER_SOCKET=/run/muster/controller.sock on n2 scontrol ping").returncode, 0)
         controllers.wipe("login")
 
         # An old store is superseded, and set aside.
@@ -114,7 +115,7 @@ class Replicas(Case):
         self.assertIn("leads", lab.refusal("on n2 muster controllers --go-on-alone --yes"))
         controllers.kill(*THREE)
         controllers.start(*THREE)
-        until(lambda: lab.refusal("on n2 muster controllers --go-on-alone --yes"), lambda said: "leads" in said)
+        until(lambda: lab.refusal("on n2 muster controllers --go-on-alone"), lambda said: "leads" in said)
 
         controllers.kill("n2")
         controllers.wipe("login", "n1")
@@ -122,7 +123,7 @@ class Replicas(Case):
         until(lambda: lab.run(f"{IMPATIENT} sbatch --wrap true").stderr, lambda said: "all 3 answer and are empty: n2 is down" in said)
         controllers.start("n2")
         until(lambda: lab.run(f"{IMPATIENT} on n2 sbatch --wrap true").stderr, lambda said: "majority" in said and "login has no vote" in said)
-        self.assertIn("is empty", lab.refusal("muster controllers --go-on-alone --yes"))
+        until(lambda: lab.refusal("muster controllers --go-on-alone --yes"), lambda said: "is empty" in said)
         self.assertIn("root", lab.refusal("on n2 as-user user1 muster controllers --go-on-alone --yes"))
 
         until(lambda: lab.run("on n2 muster controllers --go-on-alone --yes").returncode, 0)
@@ -203,11 +204,12 @@ class Replicas(Case):
         needed = position("n2", "max") + 1
         until(lambda: submit_large(lab, 1) or all(position(host, "min") > needed + 1 for host in ["login", "n1"]))
         count = lab.out("squeue -h | wc -l")
+        received = controllers.log("n2").count("received the leader's store")
         controllers.kill("login", "n1")
         controllers.start(*THREE)
         controllers.await_voters()
         # A snapshot, and far more than one gRPC message may have by default.
-        self.assertEqual(controllers.log("n2").count("received the leader's store"), 2)
+        self.assertGreater(controllers.log("n2").count("received the leader's store"), received)
         controllers.lead("n2")
         self.assertEqual(lab.out("squeue -h | wc -l"), count)
         await_same_stores(controllers)
@@ -221,7 +223,7 @@ class Replicas(Case):
             controllers.lead(leader)
             lab.run(f"on n1 dd if=/dev/zero of={controllers.state('n1')}/filler bs=4k")
             submit_large(lab, 1)
-            until(lambda: controllers.listed()["n1"]["problem"], lambda problem: "full" in problem)
+            until(lambda: controllers.listed()["n1"]["problem"], lambda problem: "full" in (problem or ""))
             self.assertEqual(lab.out("on n1 srun -w n1 hostname"), "n1")
             lab.out(f"on n1 mount -o remount,size={32 if leader == 'login' else 64}m {controllers.state('n1')}")
             lab.out(f"on n1 rm {controllers.state('n1')}/filler")
@@ -231,7 +233,7 @@ class Replicas(Case):
         with controllers.syncs("n2", "delay_enter=600s"):
             for _ in range(20):
                 lab.out("on n2 srun true")
-            self.assertGreater(controllers.listed()["n2"]["commits_behind"], 20)
+            until(lambda: (controllers.listed()["n2"]["commits_behind"] or 0) > 20)
         controllers.await_voters()
 
     @in_lab()

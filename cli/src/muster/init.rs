@@ -57,7 +57,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let key = if has_key { ClusterKey::load(&key_file)? } else { ClusterKey::generate(&key_file)? };
     // A host that has the key may be a controller that lost its disk, and must not start a cluster beside the others'.
     let mark = if others.is_empty() || has_key { None } else { controller_files::mark_as_first(&config.state_dir)? };
-    let may_start_alone = controller_files::own_history(&config.state_dir).is_some();
+    let has_own_history = controller_files::own_history(&config.state_dir).is_some();
     fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     print(format_args!("Wrote {} and the key beside it.", path.display()))?;
     if let Some(mark) = mark {
@@ -72,7 +72,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let daemons: &[&str] =
         if options.no_jobs && others.is_empty() { &["musterctld"] } else { &["musterctld", "musterd"] };
     let has_started = services::start(daemons, !options.no_start)?;
-    if has_key && !others.is_empty() && !may_start_alone {
+    if has_key && !others.is_empty() && !has_own_history {
         return print(
             "\nThe key was here already, so this controller does not start alone. It catches up with the others, or forms a \
              new cluster with them once all run with this file and the key.",

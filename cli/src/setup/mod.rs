@@ -20,7 +20,7 @@ pub fn short_host_name() -> anyhow::Result<String> {
 /// Whether an entry of `controller` means this host, by its name or by one of its addresses.
 pub fn is_this_host(name: &str) -> bool {
     short_host_name().is_ok_and(|own| own_host::has_short_name_of(name, &own))
-        || own_host::addresses(name).next().is_some()
+        || own_host::own_addresses(name).next().is_some()
 }
 
 /// Reads a configuration and the key that it names.

@@ -41,12 +41,17 @@ pub struct Launch {
     /// As many as are wanted.
     pub nodes: Vec<NodeTicket>,
     pub min: u32,
+    /// An earlier call with this token may have taken effect.
+    pub is_repeat: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct NodeTicket {
     pub name: String,
     pub join_token: String,
+    /// Its agent is connected already, as it may be after a restore.
+    #[serde(skip)]
+    pub is_up: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,11 +29,21 @@ pub enum IfAbandoned {
 /// Kills a process group when it is dropped.
 struct Killer(Option<u32>);
 
+impl Killer {
+    fn disarm(&mut self) {
+        self.0 = None;
+    }
+}
+
 impl Drop for Killer {
     fn drop(&mut self) {
-        if let Some(group) = self.0 {
-            let _ = killpg(Pid::from_raw(group.cast_signed()), Signal::SIGKILL);
-        }
+        kill_group(self.0);
+    }
+}
+
+fn kill_group(leader: Option<u32>) {
+    if let Some(leader) = leader {
+        let _ = killpg(Pid::from_raw(leader.cast_signed()), Signal::SIGKILL);
     }
 }
 
@@ -62,8 +72,10 @@ pub async fn run(
     let mut child = spawn().map_err(cannot_run)?;
     let mut killer = Killer(child.id().filter(|_| if_abandoned == IfAbandoned::IsKilled));
     let outcome = tokio::time::timeout(timeout, child.wait()).await;
-    killer.0 = child.id().filter(|_| outcome.is_err());
-    drop(killer);
+    killer.disarm();
+    if outcome.is_err() {
+        kill_group(child.id());
+    }
 
     let said = String::from_utf8_lossy(&tail(&mut stderr, KEPT_ERROR_BYTES).unwrap_or_default()).into_owned();
     let lines: Vec<String> =

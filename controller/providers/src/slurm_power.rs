@@ -9,7 +9,7 @@ use muster_model::hostlist;
 
 use crate::ledger::{Ledger, Ledgers};
 use crate::program::IfAbandoned;
-use crate::{Error, Instance, Launch, Provider, Scope, program};
+use crate::{Error, Instance, Launch, NodeTicket, Provider, Scope, program};
 
 /// Some programs return only when the nodes are up, so a launch waits just long enough to see one fail at once.
 const EARLY_FAILURE: Duration = Duration::from_secs(2);
@@ -30,7 +30,8 @@ impl SlurmPower {
         Self { scope, resume: resume.into(), suspend: suspend.into(), timeout, ledger }
     }
 
-    /// If it fails, the nodes are suspended again and leave the list.
+    /// If it fails, the nodes are suspended again and leave the list. In a repeat it may fail just because they are on,
+    /// so they are left to the boot time-out.
     async fn resume(self, request: Launch, instances: Vec<Instance>) -> Result<(), Error> {
         let input = self.scope.launch_request(&request);
         let Err(error) =
@@ -39,6 +40,9 @@ impl SlurmPower {
             return Ok(());
         };
         tracing::warn!(group = self.scope.group, "{error}");
+        if request.is_repeat {
+            return Ok(());
+        }
         self.release(&instances).await.map_err(|undo| Error::Unknown(format!("{error}; and then {undo}")))?;
         Err(error)
     }
@@ -73,7 +77,12 @@ impl Provider for SlurmPower {
         if let Some(answer) = record.await? {
             return answer;
         }
-        let resuming = tokio::spawn(self.clone().resume(request.clone(), instances.clone()));
+        let is_off = |(ticket, instance): (&NodeTicket, &Instance)| (!ticket.is_up).then(|| instance.clone());
+        let off: Vec<Instance> = request.nodes.iter().zip(&instances).filter_map(is_off).collect();
+        if off.is_empty() {
+            return Ok(instances);
+        }
+        let resuming = tokio::spawn(self.clone().resume(request.clone(), off));
         match tokio::time::timeout(EARLY_FAILURE, resuming).await {
             Ok(Ok(Err(error))) => Err(error),
             _ => Ok(instances),

@@ -19,22 +19,30 @@ pub(crate) async fn hand_over(shared: Arc<Shared>, wanted: Option<String>) -> Re
         return Err("this controller does not lead".into());
     };
     let is_wanted = |(name, _): &(String, u64)| wanted.as_ref().is_none_or(|wanted| wanted == name);
-    let Some((name, id)) = view.successors().into_iter().find(is_wanted) else {
+    let ready: Vec<(String, u64)> = view.successors().into_iter().filter(is_wanted).collect();
+    let Some((last, _)) = ready.last() else {
         let who = wanted.map_or("no other controller is ready".into(), |name| format!("{name} is not ready"));
         return Err(format!("{who} to lead; `muster controllers` shows why"));
     };
 
-    tracing::info!("handing over to controller {name}");
     shared.view.send_modify(|view| view.is_handing_over = true);
     // An engine that hangs on its disk is left behind, and its commit fails.
     let _serving = timeout(PATIENCE, shared.serving.lock()).await;
-    let mut views = shared.view.subscribe();
-    let has_moved = tokio::select! {
-        has_moved = transfer(&shared, &instance, &name, id) => has_moved,
-        _ = views.wait_for(|view| view.others.get(&name).is_some_and(Result::is_err)) => false,
-    };
+    let mut has_moved = false;
+    // One of them may have died since it was last asked.
+    for (name, id) in &ready {
+        tracing::info!("handing over to controller {name}");
+        let mut views = shared.view.subscribe();
+        has_moved = tokio::select! {
+            has_moved = transfer(&shared, &instance, name, *id) => has_moved,
+            _ = views.wait_for(|view| view.others.get(name).is_some_and(Result::is_err)) => false,
+        };
+        if has_moved || !shared.view.borrow().is_elected {
+            break;
+        }
+    }
     shared.view.send_modify(|view| view.is_handing_over = false);
-    if has_moved { Ok(()) } else { Err(format!("{name} has not taken over; `muster controllers` shows who leads")) }
+    if has_moved { Ok(()) } else { Err(format!("{last} has not taken over; `muster controllers` shows who leads")) }
 }
 
 async fn transfer(shared: &Shared, instance: &Instance, name: &str, id: u64) -> bool {

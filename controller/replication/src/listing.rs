@@ -2,6 +2,7 @@
 
 use muster_proto::pb::{self, ControllerRole};
 
+use crate::membership::voters;
 use crate::view::View;
 
 impl View {
@@ -30,7 +31,10 @@ impl View {
             Some(Err(problem)) => return pb::ControllerInfo { name, problem: problem.clone(), ..info },
             None => return pb::ControllerInfo { name, problem: "it has not been asked yet".into(), ..info },
         };
-        let has_vote = if informed.has_data { informed } else { status }.settled_voters.contains(&status.id);
+        let known = if informed.has_data { informed } else { status };
+        let is_leaving =
+            || !self.roster.has(&name) && known.membership.as_ref().is_some_and(|all| voters(all).contains(&status.id));
+        let has_vote = known.settled_voters.contains(&status.id) || is_leaving();
         info.set_role(match has_vote {
             _ if name == leader => ControllerRole::Leader,
             true => ControllerRole::Standby,
@@ -53,7 +57,7 @@ impl View {
         let trouble = |info: &pb::ControllerInfo| match info.role() {
             ControllerRole::Down => Some(format!("{} is down ({})", info.name, info.problem)),
             _ if !info.problem.is_empty() => Some(format!("{}: {}", info.name, info.problem)),
-            ControllerRole::Joining if !is_new => Some(format!("{} has no vote, as its store is new", info.name)),
+            ControllerRole::Joining if !is_new => Some(format!("{} has no vote yet", info.name)),
             _ if is_new
                 && self.others.get(&info.name).is_some_and(|answer| {
                     answer.as_ref().is_ok_and(|other| other.controllers != self.roster.controllers)

@@ -1,7 +1,7 @@
 //! What the other controllers say of themselves. Each is asked a few times a second, whether or not it is a member.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_proto::pb::replication_client::ReplicationClient;
 use muster_proto::{pb, tls};
@@ -19,6 +19,11 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub const OTHER_KEY: &str = "wrong key: its muster.key is not this controller's";
+
+pub const STARTING: &str = "it is starting";
+const SILENT: &str = "it does not answer";
+/// At a start, one that is slow or starting too is asked for this long, since it may have the cluster's history.
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 
 pub type Client = ReplicationClient<Channel>;
 
@@ -43,7 +48,7 @@ impl Dialler {
         let mut asking = JoinSet::new();
         for name in names.cloned() {
             let client = self.client(&name);
-            asking.spawn(async move { (name, ask(client).await) });
+            asking.spawn(async move { (name, ask_patiently(client).await) });
         }
         asking.join_all().await.into_iter().collect()
     }
@@ -57,7 +62,19 @@ async fn ask(client: Result<Client, String>) -> Answer {
         }
         Ok(Err(status)) if tls::is_wrong_key(&status) => Err(OTHER_KEY.into()),
         Ok(Err(status)) => Err(tls::explain(&status)),
-        Err(_) => Err("it does not answer".into()),
+        Err(_) => Err(SILENT.into()),
+    }
+}
+
+async fn ask_patiently(client: Result<Client, String>) -> Answer {
+    let began = Instant::now();
+    loop {
+        match ask(client.clone()).await {
+            Err(cause) if [SILENT, STARTING].contains(&&*cause) && began.elapsed() < FIRST_PATIENCE => {
+                tokio::time::sleep(INTERVAL / 4).await
+            }
+            answer => return answer,
+        }
     }
 }
 
@@ -103,8 +120,8 @@ impl Drop for Peers {
 }
 
 async fn poll(name: String, client: Result<Client, String>, answers: watch::Sender<BTreeMap<String, Answer>>) {
+    let mut answer = ask_patiently(client.clone()).await;
     loop {
-        let answer = ask(client.clone()).await;
         match (answers.borrow().get(&name), &answer) {
             (None | Some(Ok(_)), Err(cause)) => tracing::warn!("controller {name} is down: {cause}"),
             (Some(Err(_)), Ok(_)) => tracing::info!("controller {name} is up"),
@@ -112,5 +129,6 @@ async fn poll(name: String, client: Result<Client, String>, answers: watch::Send
         }
         answers.send_modify(|answers| _ = answers.insert(name.clone(), answer));
         tokio::time::sleep(INTERVAL).await;
+        answer = ask(client.clone()).await;
     }
 }

@@ -24,6 +24,9 @@ const TICK: Duration = Duration::from_millis(50);
 const FRESH: Duration = LEASE.saturating_mul(2);
 /// A request to go on alone that could not be taken up at once must not be taken up much later.
 const REQUEST_LASTS: Duration = Duration::from_secs(5);
+const TIME_TO_START: Duration = Duration::from_secs(5);
+/// An answer may be from just before the reload that added this controller, so it leaves only on later ones too.
+const TIME_TO_CONFIRM_REMOVAL: Duration = Duration::from_millis(1500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Why the controller is no longer one of several.
@@ -53,6 +56,7 @@ pub struct Replica {
     first_text: String,
     /// The list in which `name` was last looked for.
     named_in: Vec<String>,
+    started: Instant,
     peers: Peers,
     file_digest: watch::Receiver<Vec<u8>>,
 }
@@ -63,6 +67,7 @@ impl Replica {
         Ok(Self {
             name,
             named_in: Vec::new(),
+            started: Instant::now(),
             first_roster: roster,
             first_text: text,
             peers: Peers::new(shared.dialler.clone()),
@@ -184,6 +189,7 @@ impl Replica {
         let mut duties = Duties::new(self.shared.clone(), instance.clone());
         let mut changes = instance.raft.server_metrics();
         let mut may_serve = false;
+        let mut seems_removed_since = None;
         loop {
             let metrics = instance.raft.metrics().borrow_watched().clone();
             if let Err(error) = &metrics.running_state {
@@ -199,12 +205,19 @@ impl Replica {
             let next = self.next(&view);
             view.own.leads &= may_serve && (next.is_none() || matches!(next, Some(Interruption::Leave)));
             self.shared.publish(view.clone());
-            if let Some(next) = next {
-                return next;
+            match next {
+                Some(Interruption::Removed) => {
+                    if seems_removed_since.get_or_insert_with(Instant::now).elapsed() > TIME_TO_CONFIRM_REMOVAL {
+                        return Interruption::Removed;
+                    }
+                }
+                Some(next) => return next,
+                None => {
+                    seems_removed_since = None;
+                    let has_leader = view.is_elected || is_following(&metrics) || metrics.state == ServerState::Leader;
+                    duties.attend(&view, has_leader).await;
+                }
             }
-            duties
-                .attend(&view, view.is_elected || is_following(&metrics) || metrics.state == ServerState::Leader)
-                .await;
             tokio::select! {
                 () = sleep(TICK) => {}
                 Ok(()) = changes.changed() => {}
@@ -264,6 +277,7 @@ impl Replica {
             is_elected,
             roster,
             has_asked_all: self.peers.have_all_been_asked(),
+            has_run_a_while: self.started.elapsed() > TIME_TO_START,
             is_handing_over: false,
         }
     }

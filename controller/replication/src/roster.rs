@@ -53,7 +53,7 @@ impl Roster {
         let is_short_host_name = |name: &str| own_host::has_short_name_of(name, &host);
         // One that listens at one address is not the controller at its host's others.
         let listens_everywhere = listen.is_none_or(|listen| listen.is_unspecified());
-        let is_own_address = |name: &str| listens_everywhere && own_host::addresses(name).next().is_some();
+        let is_own_address = |name: &str| listens_everywhere && own_host::own_addresses(name).next().is_some();
         let tests: [&dyn Fn(&str) -> bool; 4] = [&is_listened_at, &is_host_name, &is_short_host_name, &is_own_address];
         for test in tests {
             if let [only] = self.controllers.iter().filter(|name| test(name)).collect::<Vec<_>>()[..] {

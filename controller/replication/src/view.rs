@@ -8,7 +8,7 @@ use muster_store::FORMAT;
 
 use crate::Roster;
 use crate::membership::Live;
-use crate::peers::Answer;
+use crate::peers::{Answer, STARTING};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct View {
@@ -20,6 +20,8 @@ pub struct View {
     pub is_forming: bool,
     /// `others` has all of them.
     pub has_asked_all: bool,
+    /// Others that were started together with this one would answer by now.
+    pub has_run_a_while: bool,
     /// openraft has it as the leader, and a majority has just answered. That may be so of one that never leads.
     pub is_elected: bool,
     pub is_handing_over: bool,
@@ -152,6 +154,11 @@ impl View {
         }
         if !self.own.has_data {
             return Err("this controller's store is empty; run this on the one that has the data".into());
+        }
+        if !self.has_run_a_while
+            || self.others.values().any(|answer| answer.as_ref().is_err_and(|cause| cause == STARTING))
+        {
+            return Err("this controller or another has only just started; try again in a few seconds".into());
         }
         if self.roster.never_leads(&self.own.name) {
             return Err(

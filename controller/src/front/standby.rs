@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hyper::{Request, Response};
+use muster_proto::places::Places;
 use muster_proto::relay::{self, Relay};
 use muster_proto::{pb, tls};
 use tokio::sync::OwnedSemaphorePermit;
@@ -15,7 +16,6 @@ use tonic::transport::server::UdsConnectInfo;
 use super::controllers::require_own_administrator;
 use crate::daemon::Daemon;
 use crate::service::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, stream_backup};
-use muster_proto::places::Places;
 
 /// Of hosts that enrol through this controller, which are not known to be the cluster's.
 const ENROLMENTS: usize = 256;

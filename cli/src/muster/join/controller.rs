@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{bail, ensure};
 use muster_conf::{Config, Loaded};
+use muster_proto::own_host;
 use muster_proto::tls::ClusterKey;
 use muster_proto::token::{self, Enrolled, Token};
 
@@ -12,7 +13,6 @@ use super::Options;
 use crate::console::{print, tell};
 use crate::output::clean;
 use crate::setup::{controller_files, is_this_host, join_line, services, short_host_name};
-use muster_proto::own_host;
 
 pub async fn join(token: &Token, name: &str, folder: &Path, options: &Options) -> anyhow::Result<()> {
     let key_file = folder.join("muster.key");
@@ -81,7 +81,7 @@ fn check_host(token: &Token, name: &str, folder: &Path, key_file: &Path, options
 /// The configuration in force has the key's path and the addresses of another controller's host.
 fn as_own(Loaded { config, text, .. }: Loaded, name: &str) -> (Config, String) {
     // Debian gives a host's own name a loopback address.
-    let address = own_host::addresses(name).find(|address| !address.is_loopback() || name.parse() == Ok(*address));
+    let address = own_host::own_addresses(name).find(|address| !address.is_loopback() || name.parse() == Ok(*address));
     let listen = config.listen.and_then(|listen| if listen.is_unspecified() { Some(listen) } else { address });
     let mut own = Config { key_file: None, listen, ..config.clone() };
     if let Some(web) =

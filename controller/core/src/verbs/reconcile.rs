@@ -186,6 +186,8 @@ impl Core {
                 "the provider did not give all of the nodes asked for".into(),
                 rental.min,
             );
+        } else if nodes.iter().any(|&id| self.may_yet_call_in(id, rental.since)) {
+            self.volatile.list_soon(self.now, group);
         } else {
             call_launch(
                 &mut self.outbox,

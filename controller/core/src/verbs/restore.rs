@@ -4,7 +4,7 @@
 //! running. The restore lasts until every node has said what it runs. Nothing starts in its first `node_timeout`.
 
 use muster_conf::Provider;
-use muster_model::{JobId, Timestamp};
+use muster_model::{JobId, Span, Timestamp};
 
 use super::boot::void_shared_token;
 use super::dependencies::edit_gates;
@@ -19,6 +19,7 @@ use crate::{Core, Refusal, State};
 const IDS_PER_SECOND: u64 = 2000;
 const MIN_SKIPPED_IDS: u64 = 100_000;
 const MAX_SKIPPED_IDS: u64 = 10_000_000;
+const TIME_TO_CALL_IN: Span = Span::from_secs(10);
 /// A job's other nodes may have had steps that the first to report has not.
 pub(super) const SKIPPED_STEPS: u32 = 1_000_000;
 
@@ -79,6 +80,16 @@ impl Core {
         let known = node.record.rental.as_ref().and_then(|rental| rental.instance.as_ref());
         let is_unknown = instances.iter().any(|instance| Some(&instance.id) != known);
         is_unknown && may_have_unknown_jobs(&self.state, self.now, node)
+    }
+
+    /// A node that is on must not be switched on again, which could reset it. Its agent calls within seconds.
+    pub(super) fn may_yet_call_in(&self, id: NodeId, restored: Timestamp) -> bool {
+        let node = self.state.node(id);
+        let wait = TIME_TO_CALL_IN.min(Span(self.state.group_of(node).config().boot_timeout.0 / 2));
+        uses_power_scripts(&self.state, id)
+            && node.record.is_awaited
+            && !node.link.connected
+            && self.now < restored + wait
     }
 
     /// An agent calls for a node that may have been launched after the backup. The next listing names its instance.

@@ -9,8 +9,8 @@ use tonic::Status;
 use super::{Command, Query};
 use crate::Engine;
 
-/// Empties the ledgers of `slurm-power`. A node in one may have been switched off since the backup, and only switching it
-/// on again makes sure.
+/// Empty documents for the ledgers of `slurm-power`, which read as no ledger. A node in one may have been switched off
+/// since the backup.
 pub(crate) fn outdated_by_restore(state: &State) -> impl Iterator<Item = (Document, Bytes)> {
     let groups =
         state.groups().iter().filter(|group| matches!(group.config().provider, Some(Provider::SlurmPower { .. })));

@@ -86,8 +86,9 @@ fn shipped(name: &str) -> PathBuf {
 }
 
 fn request(token: &str, numbers: &[u32], min: u32) -> Launch {
-    let ticket = |number| NodeTicket { name: format!("n-{number}"), join_token: format!("ticket-{number}") };
-    Launch { token: token.into(), nodes: numbers.iter().map(ticket).collect(), min }
+    let ticket =
+        |number| NodeTicket { name: format!("n-{number}"), join_token: format!("ticket-{number}"), is_up: false };
+    Launch { token: token.into(), nodes: numbers.iter().map(ticket).collect(), min, is_repeat: false }
 }
 
 fn sorted(mut instances: Vec<Instance>) -> Vec<Instance> {

@@ -60,7 +60,7 @@ async fn receive(chunks: &mut Streaming<pb::SnapshotChunk>, size: u64, copy: Scr
 impl pb::replication_server::Replication for Service {
     async fn get_status(&self, _: Request<pb::Empty>) -> Result<Response<pb::ReplicaStatus>, Status> {
         let own = self.0.view.borrow().own.clone();
-        if own.name.is_empty() { Err(unavailable("it is starting")) } else { Ok(Response::new(own)) }
+        if own.name.is_empty() { Err(unavailable(crate::peers::STARTING)) } else { Ok(Response::new(own)) }
     }
 
     async fn append(&self, request: Request<pb::AppendRequest>) -> Result<Response<pb::AppendReply>, Status> {
