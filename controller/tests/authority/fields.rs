@@ -77,6 +77,7 @@ const RESERVATION: &[Row<pb::UpdateReservationRequest>] = rows! {
     Operator: [
         name => |request| request.name = "r".into(),
         change => |request| request.set_change(pb::Change::Delete),
+        idempotency_key => |request| request.idempotency_key = 7,
         start_time = FUTURE + 1, end_time = FUTURE + 600, duration = 600u64, nodes = "n1", node_count = 1u32,
         partition = "p", users = "root", accounts = "root", flags = "MAINT",
     ],

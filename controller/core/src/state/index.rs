@@ -25,7 +25,7 @@ use super::tallies::{Contribution, Scope, Tallies, Tally, qos_of};
 use crate::domain::*;
 
 /// An ended job stays this long after its submission at least, so that a retry of that finds it.
-const RETRY_WINDOW: Span = Span::from_secs(120);
+pub const RETRY_WINDOW: Span = Span::from_secs(120);
 
 #[derive(Debug, Default)]
 pub struct Index {

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use bugs::Bugs;
 pub use event::{Event, JobChange, LinkChange, Record};
-pub use index::{Awaited, Class, Index, QueueKey, Wait};
+pub use index::{Awaited, Class, Index, QueueKey, RETRY_WINDOW, Wait};
 pub use interner::InternId;
 use interner::{InternedJob, Interner};
 use muster_conf::Config;

@@ -1,14 +1,32 @@
 //! Ended jobs leave memory, once nobody is about to read them from there.
 
+use std::collections::BTreeSet;
+
 use muster_model::{JobId, Timestamp, Uid};
 
 use super::clients::awaits_true_outcome;
 use crate::Core;
 use crate::domain::Job;
-use crate::state::Event;
+use crate::state::{Event, RETRY_WINDOW};
+
+/// Of the submissions before a start, only the last can have gone without a reply.
+const MAX_UNANSWERED: usize = 4096;
 
 impl Core {
+    /// Their times may be by another controller's clock, so how long ago they were submitted is not known.
+    pub(super) fn await_retries(&mut self) {
+        let submitted: BTreeSet<JobId> = self.state.index.submissions.values().copied().collect();
+        self.volatile.maybe_unanswered = submitted.into_iter().rev().take(MAX_UNANSWERED).collect();
+    }
+
+    fn end_of_retries(&self) -> Option<Timestamp> {
+        (!self.volatile.maybe_unanswered.is_empty()).then(|| self.volatile.started + RETRY_WINDOW)
+    }
+
     pub(super) fn forget_ended_jobs(&mut self) {
+        if self.end_of_retries().is_some_and(|end| end <= self.now) {
+            self.volatile.maybe_unanswered.clear();
+        }
         let owners = self.state.index.expiries.owners().take_while(|&(first, _)| first <= self.now);
         let due = owners.flat_map(|(_, owner)| self.expiries_of(owner).take_while(|&(at, _)| at <= self.now));
         for (_, id) in due.take(self.jobs_per_turn).collect::<Vec<_>>() {
@@ -17,7 +35,7 @@ impl Core {
     }
 
     pub(super) fn next_expiry(&self) -> Option<Timestamp> {
-        let mut next: Option<Timestamp> = None;
+        let mut next = self.end_of_retries();
         for (first, owner) in self.state.index.expiries.owners() {
             if next.is_some_and(|next| next <= first) {
                 break;
@@ -27,11 +45,15 @@ impl Core {
         next
     }
 
-    /// The owner's expiries, but for the jobs that are needed by a review, by a command, or by whoever is to hear of
-    /// their end.
+    /// The owner's expiries, but for the jobs that are needed by a review, by a command, by a retry, or by whoever
+    /// is to hear of their end.
     fn expiries_of(&self, owner: Uid) -> impl Iterator<Item = (Timestamp, JobId)> + '_ {
         let are_all_needed = self.reviews.need_jobs_of(owner) || self.controls.need_jobs_of(owner);
-        let is_needed = |job: &Job| self.outbox.has_end_of(job.id) || awaits_true_outcome(&self.volatile, job);
+        let is_needed = |job: &Job| {
+            self.volatile.maybe_unanswered.contains(&job.id)
+                || self.outbox.has_end_of(job.id)
+                || awaits_true_outcome(&self.volatile, job)
+        };
         let expiries = self.state.index.expiries.of(owner).take_while(move |_| !are_all_needed);
         expiries.filter(move |&(at, id)| at > self.now || !self.state.job(id).is_some_and(is_needed))
     }

@@ -21,6 +21,7 @@ impl Core {
             count_silence_from_now(&mut self.state, &mut self.volatile, self.now, id);
         }
         await_clients(&self.state, &mut self.volatile, self.now);
+        self.await_retries();
         close_early_gates(&mut self.state, self.now);
         self.reviews.add_everything(&self.state);
     }

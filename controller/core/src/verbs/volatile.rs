@@ -20,6 +20,8 @@ pub struct Volatile {
     pub(super) calls: BTreeSet<NodeId>,
     pub(super) listings: BTreeMap<GroupId, ListingTimer>,
     pub(super) usage_walk: UsageWalk,
+    /// The last submissions before the start, while a retry of one may yet come.
+    pub(super) maybe_unanswered: BTreeSet<JobId>,
 }
 
 /// How far the pruning of the usage records has got.

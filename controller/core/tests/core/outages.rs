@@ -2,8 +2,8 @@
 
 use muster_core::domain::*;
 use muster_core::verbs::*;
-use muster_core::{Effect, Notice};
-use muster_model::{JobId, Span, StepId};
+use muster_core::{Core, Effect, Notice};
+use muster_model::{JobId, Span, StepId, Uid};
 
 use crate::bench::*;
 
@@ -217,4 +217,20 @@ fn a_job_whose_order_was_held_up_on_a_stalled_link_loses_none_of_its_time() {
     assert_eq!(bench.state(job), JobState::Running);
     wait_with_heartbeats(&mut bench, 1);
     assert_eq!(bench.state(job), JobState::Ended(EndState::Timeout));
+}
+
+#[test]
+fn a_retry_finds_its_job_at_a_leader_whose_clock_is_far_ahead() {
+    let mut bench = Bench::new(FOUR_NODES);
+    let parts = vec![JobRequest::default()];
+    let submission = Submission { key: 7, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+    let job = bench.core.submit(&user(1), &submission).unwrap().job;
+    bench.settle();
+    bench.exit(job, 0);
+    let ahead = bench.core.now() + Span::from_mins(60);
+    bench.core = Core::recover(config(FOUR_NODES), bench.core.state().records(), Uid::ROOT, ahead);
+    bench.wait(Span::from_secs(119));
+    assert_eq!(bench.core.submit(&user(1), &submission).unwrap().job, job);
+    bench.wait(Span::from_secs(2));
+    assert!(bench.core.state().job(job).is_none());
 }
