@@ -56,7 +56,7 @@ else
 	@echo "Left out, because the lab needs root: the rules."
 endif
 
-test-gpus: build ## Which card a job gets, with a stand-in for NVIDIA's library; needs root
+test-gpus: build ## Which card a job gets and what it does with it, with a stand-in for NVIDIA's library; needs root
 ifeq ($(shell id -u),0)
 	@$(NEED) python3=python3 ip=iproute2
 	tests/conformance/run -j 4 --cases tests/gpus/cases muster

@@ -1,8 +1,9 @@
 //! The agent's loop: feeds what happens to the node's state machine, and carries out what that decides.
 
 mod concerns;
+mod gpu_usage;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +28,7 @@ use tracing::{info, warn};
 use crate::cgroups::Cgroups;
 use crate::controllers::Controllers;
 use crate::events::{Event, Events, StepKey};
+use crate::gpus::{Inventory, Meter, Sampler};
 use crate::hardware::{self, Detected, Offer};
 use crate::health::{Checks, Concern, Problems};
 use crate::job_files::JobFiles;
@@ -78,6 +80,12 @@ struct Agent {
     /// Why the node has no cgroups, if it has none.
     without_cgroups: Option<String>,
     problems: Problems,
+    inventory: Inventory,
+    /// Offered or not. It then goes on looking at them.
+    has_seen_cards: bool,
+    /// For each run that has cards, until it is forgotten.
+    meters: BTreeMap<RunKey, Meter>,
+    sampler: Option<Sampler>,
     queries: Queries,
     budgets: Budgets,
     supervisor_memory: SupervisorMemory,
@@ -86,7 +94,7 @@ struct Agent {
     spool_retry: Option<Timestamp>,
     spare_files_expire: Option<Timestamp>,
     checker: Option<(Checks, JoinHandle<()>)>,
-    /// Under way while the GPUs have a problem, and while the user directory is away.
+    /// Under way while the node has cards or lacks some, and while the user directory is away.
     detector: Option<JoinHandle<()>>,
     directory_wait: Option<JoinHandle<()>>,
     /// Makes the checker and the detector look now.
@@ -134,6 +142,10 @@ impl Agent {
             events,
             link: Link::dial(controllers.clone()),
             controllers,
+            inventory: Inventory(spool.kept("cards").unwrap_or_default()),
+            has_seen_cards: false,
+            meters: BTreeMap::new(),
+            sampler: None,
             spool,
             jobs: Jobs { startup, settings, offer, cgroups, files, users, names: Names::default(), events: sender },
             supervisors,
@@ -175,12 +187,17 @@ impl Agent {
             info!("found {} jobs in the spool", runs.len());
         }
         for found in runs {
+            self.take_up_meter(found.run);
             self.node.recover(monotonic(), found, &mut actions);
         }
         for (run, job) in self.node.jobs() {
             self.jobs.files.inherit(run, job);
         }
+        for (run, job) in self.node.jobs().map(|(run, job)| (run, job.clone())).collect::<Vec<_>>() {
+            self.start_meter(run, &job);
+        }
         self.jobs.sweep(&self.node.jobs().map(|(run, _)| run).collect());
+        self.jobs.files.sweep_meters(|run| self.meters.contains_key(&run));
         self.carry_out(actions);
     }
 
@@ -211,6 +228,7 @@ impl Agent {
                 }
             }
             for report in self.node.reports(monotonic()) {
+                let report = self.with_gpu_usage(report);
                 self.link.send(Report::Run(report));
             }
             for reply in self.queries.complete() {
@@ -268,8 +286,14 @@ impl Agent {
                 self.queries.open(query.query, steps);
             }
             Order::CheckHealth(_) => {
+                // Whoever resumes the node accepts the cards that it has.
+                self.forget_cards();
                 self.check_now.notify_waiters();
                 self.stop_awaiting_directory();
+            }
+            Order::Acknowledge(steps) => {
+                self.forget_step_meters(&steps);
+                self.feed(Input::Order(Order::Acknowledge(steps)));
             }
             order => self.feed(Input::Order(order)),
         }
@@ -297,6 +321,7 @@ impl Agent {
             }
         }
         let changed = self.renew_offer();
+        self.review_sampler();
         if let Some(warning) = self.jobs.offer.warning.as_ref().filter(|_| changed || !self.is_configured) {
             warn!("{warning}");
         }
@@ -366,13 +391,12 @@ impl Agent {
             }
             Event::Detected(detected) => {
                 self.detector = None;
-                if let Some(detected) = detected {
-                    self.detected.take_gpus(detected);
-                }
+                self.detected.take_gpus(detected);
                 if self.renew_offer() && self.greeted {
                     self.redial();
                 }
             }
+            Event::GpusRead(readings) => self.on_readings(&readings),
             Event::DirectoryAway(lookup, problem) => self.await_directory(lookup, problem),
             Event::DirectoryAwaited(missed) => {
                 if let Some(uid) = missed {
@@ -394,7 +418,10 @@ impl Agent {
 
     fn on_supervisor_news(&mut self, news: News) {
         let (run, ended) = match news {
-            News::Measured(step, usage) => return self.queries.answer(step, Some(&usage)),
+            News::Measured(step, mut usage) => {
+                self.add_gpu_usage(step, &mut usage);
+                return self.queries.answer(step, Some(&usage));
+            }
             News::Stuck(step) => return self.unkillable(step, true),
             News::Resident(step, bytes) => {
                 let limit = jobs::enforced(self.node.job(step.0).map_or(0, |job| job.memory));
@@ -502,6 +529,8 @@ impl Agent {
                 self.note_spare_file();
                 if !job.gpus.is_empty() {
                     self.check_gpu_numbers();
+                    self.keep_meter(run);
+                    self.review_sampler();
                 }
                 return is_gone.then_some(Input::Cleared(run, None));
             }
@@ -511,12 +540,16 @@ impl Agent {
                 self.note_spare_file();
                 self.supervisors.release(run);
                 self.unrecorded.remove(&run);
+                if self.meters.remove(&run).is_some() {
+                    self.jobs.files.remove_meter(run);
+                }
             }
         }
         None
     }
 
     fn say_hello(&mut self, runs: Vec<pb::RunReport>) {
+        let runs = runs.into_iter().map(|report| self.with_gpu_usage(report)).collect();
         let hardware = self.jobs.offer.hardware.clone();
         info!(
             "offering {} cores, {} MiB and {} GPUs as {}",
@@ -547,7 +580,9 @@ impl Agent {
         if job.batch.is_none() || job.start.is_none() {
             self.require_record(run)?;
         }
-        self.jobs.prepare(run, job).map_err(|failure| match failure {
+        let prepared = self.jobs.prepare(run, job);
+        self.start_meter(run, job);
+        prepared.map_err(|failure| match failure {
             Unprepared::Spool(error) => self.spool_failed(&error),
             Unprepared::Fault(fault) => fault,
         })
@@ -555,6 +590,9 @@ impl Agent {
 
     fn launch(&mut self, launch: Launch) -> Result<(), pb::Fault> {
         self.require_record(launch.run)?;
+        if let Some(meter) = self.meters.get_mut(&launch.run) {
+            meter.add_step(launch.step_id(), launch.step.as_ref().map_or(&launch.job.gpus, |step| &step.gpus));
+        }
         let order = self.jobs.supervise(launch, self.node.lease())?;
         let started = self.supervisors.start(order, monotonic(), self.jobs.cgroups.as_ref());
         started.map_err(|error| fault(FaultKind::Node, format!("cannot start a supervisor: {error}")))

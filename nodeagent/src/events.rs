@@ -6,7 +6,7 @@ use muster_proto::pb;
 use muster_proto::pb::supervisor_notice::Notice;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::hardware::Detected;
+use crate::hardware::{Card, Detected, Reading};
 use crate::users::Lookup;
 
 pub type StepKey = (RunKey, StepId);
@@ -19,8 +19,10 @@ pub enum Event {
     Supervisor(SupervisorId, Option<Notice>),
     /// What the health checks found wrong.
     Checked(Option<String>),
-    /// The hardware has been looked at again, if that could be done.
-    Detected(Option<Detected>),
+    /// The GPUs have been looked at again.
+    Detected(anyhow::Result<Detected>),
+    /// Without the cards that could not be read.
+    GpusRead(Vec<(Card, Reading)>),
     DirectoryAway(Lookup, String),
     /// The wait for the directory is over: the uid that was missed, if it still is.
     DirectoryAwaited(Option<u32>),

@@ -22,6 +22,7 @@ pub enum Concern {
     Spool,
     Checks,
     Gpus,
+    MissingGpus,
     /// A running job's GPU numbers have come to mean other cards.
     Renumbered,
     Directory,

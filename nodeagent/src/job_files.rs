@@ -1,5 +1,5 @@
 //! The files that a job has in the spool while it is on the node: its script, its host file, its `/etc/hosts`, and
-//! which cards it has.
+//! which cards it has and what it has done with them.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use muster_model::{RunKey, counts, hostlist, limits};
 use muster_proto::pb;
+use prost::Message;
 
 use crate::hardware::Gpus;
 use crate::scripts::Scripts;
@@ -16,6 +17,7 @@ const SCRIPT: &str = "script";
 const HOSTS: &str = "hosts";
 const NAMES: &str = "names";
 const GPUS: &str = "gpus";
+const METER: &str = "meter";
 
 pub struct JobFiles {
     folder: PathBuf,
@@ -68,6 +70,7 @@ impl JobFiles {
     pub fn sweep(&self, is_known: impl Fn(RunKey) -> bool) {
         for file in fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
             let is_stale = match file.file_stem().and_then(|stem| parse_key(stem.to_str()?)) {
+                Some(_) if file.extension().is_some_and(|kind| kind == METER) => false,
                 Some(run) => !is_known(run),
                 None => self.inherited.is_empty() && file != self.one_task_host_file(),
             };
@@ -101,6 +104,27 @@ impl JobFiles {
             return None;
         }
         serde_json::from_slice(&fs::read(self.path(run, GPUS)).ok()?).ok()
+    }
+
+    /// It outlasts the run's other files, until the controller has its figures.
+    pub fn meter(&self, run: RunKey) -> Option<pb::GpuMeter> {
+        Some(pb::GpuMeter::decode(&fs::read(self.path(run, METER)).ok()?[..]).unwrap_or_default())
+    }
+
+    pub fn remove_meter(&self, run: RunKey) {
+        let _ = fs::remove_file(self.path(run, METER));
+    }
+
+    pub fn sweep_meters(&self, is_known: impl Fn(RunKey) -> bool) {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for run in files.filter_map(|file| parse_key(file.file_stem()?.to_str()?)).filter(|&run| !is_known(run)) {
+            self.remove_meter(run);
+        }
+    }
+
+    /// For the next agent. If that fails, only figures are lost, and only should this agent be restarted.
+    pub fn keep_meter(&self, run: RunKey, meter: &pb::GpuMeter) {
+        let _ = fs::write(self.path(run, METER), meter.encode_to_vec());
     }
 
     fn write_host_file(&self, run: RunKey, job: &pb::Prepare) -> io::Result<()> {

@@ -13,7 +13,7 @@ use muster_slurm::variables::OnNode;
 
 use crate::cgroups::Cgroups;
 use crate::events::{Event, Events};
-use crate::hardware::{Gpus, Offer};
+use crate::hardware::Offer;
 use crate::job_files::JobFiles;
 use crate::names::Names;
 use crate::settings::Settings;
@@ -144,6 +144,8 @@ impl Jobs {
         let variables = self.variables(launch.run, job);
         let mut environment = if launch.step.is_some() { variables.for_step() } else { variables.for_script() };
         environment.set("SLURM_JOB_USER", &launch.user.name);
+        let shards = launch.step.as_ref().map(|step| step.shards).or(job.shards.map(|shards| shards.count));
+        environment.if_given("SLURM_SHARDS_ON_NODE", shards.filter(|&count| count > 0));
         let text = |path: Option<&Path>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();
         Ok(pb::Supervise {
             run: wire_key(launch.run),
@@ -178,8 +180,13 @@ impl Jobs {
     /// A job whose GPU numbers now mean other cards than it has. The controller could give its cards to another.
     pub fn is_renumbered(&self, run: RunKey, job: &pb::Prepare) -> bool {
         let Some(then) = self.files.gpus(run, job) else { return false };
-        let file = |gpus: &Gpus, number| gpus.card(number).map(|card| gpus.cards.get(card)?.file.clone());
-        job.gpus.iter().any(|&number| file(&then, number) != file(&self.offer.gpus, number))
+        let now = &self.offer.gpus;
+        job.gpus.iter().any(|&number| {
+            match (then.card(number).and_then(|card| then.cards.get(card)), now.card(number)) {
+                (Some(earlier), Some(card)) => !now.cards[card].is_same_as(earlier),
+                (earlier, card) => earlier.is_some() || card.is_some(),
+            }
+        })
     }
 
     /// All of the node's cards. `granted` are the controller's numbers, which mean what they did when the job began.
@@ -187,7 +194,13 @@ impl Jobs {
         let kept = self.files.gpus(run, job);
         let gpus = kept.as_ref().unwrap_or(&self.offer.gpus);
         let granted: Vec<usize> = granted.iter().filter_map(|&number| gpus.card(number)).collect();
-        gpus.cards.iter().enumerate().map(|(position, card)| card.for_step(granted.contains(&position))).collect()
+        // CUDA has no numbers for MIG instances, and they upset those of the other cards.
+        let by_uuid = gpus.cards.iter().any(|card| card.instance.is_some() || card.awaits_instances);
+        gpus.cards
+            .iter()
+            .enumerate()
+            .map(|(position, card)| card.for_step(granted.contains(&position), by_uuid))
+            .collect()
     }
 
     fn cores(&self, positions: &[u32]) -> Result<Vec<pb::StepCore>, pb::Fault> {

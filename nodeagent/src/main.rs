@@ -5,6 +5,7 @@ mod cgroups;
 mod controllers;
 mod events;
 mod examination;
+mod gpus;
 mod hardware;
 mod health;
 mod hooks;
@@ -61,11 +62,23 @@ pub struct Options {
     /// With --print-hardware: count only these hardware threads, such as 0-3,8
     #[arg(long, value_name = "LIST", requires = "print_hardware")]
     within: Option<muster_model::Indices>,
+    /// With --print-hardware: leave the other part empty
+    #[arg(long, value_name = "PART", requires = "print_hardware", hide = true)]
+    only: Option<hardware::Part>,
+    /// Read cards for the agent that started this process
+    #[arg(long, hide = true)]
+    read_gpus: bool,
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let result = if options.print_hardware { hardware::print(options.within.as_ref()) } else { serve(options) };
+    let result = if options.print_hardware {
+        hardware::print(options.only, options.within.as_ref())
+    } else if options.read_gpus {
+        hardware::serve_readings()
+    } else {
+        serve(options)
+    };
     if let Err(error) = &result {
         let _ = writeln!(std::io::stderr(), "musterd: error: {error:#}");
     }

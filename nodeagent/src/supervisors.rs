@@ -1,6 +1,6 @@
 //! The agent's supervisors: forking them, using them again, and finding those that an earlier agent left.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -49,6 +49,8 @@ struct Supervisor {
     uid: Option<u32>,
     step: Option<StepKey>,
     greeted: bool,
+    /// From its hello. One of an earlier release does not say.
+    pid: u32,
     /// It may be of an older version, so it gets no further step.
     adopted: bool,
 }
@@ -115,7 +117,7 @@ impl Supervisors {
         let mut steps = Vec::new();
         for (stream, inbox, hello) in calls.join_all().await.into_iter().flatten().flatten() {
             let step = (run_key(hello.run), StepId(hello.step));
-            let id = self.add(stream, inbox, true);
+            let id = self.add(stream, inbox, Some(hello));
             self.assign(id, step);
             steps.push((step, Timestamp(hello.lease)));
         }
@@ -162,7 +164,7 @@ impl Supervisors {
             self.request_fork(&theirs)?;
         }
         ours.set_nonblocking(true)?;
-        Ok(self.add(UnixStream::from_std(ours)?, Inbox::default(), false))
+        Ok(self.add(UnixStream::from_std(ours)?, Inbox::default(), None))
     }
 
     fn request_fork(&self, socket: &StdStream) -> io::Result<()> {
@@ -172,13 +174,16 @@ impl Supervisors {
         Ok(())
     }
 
-    fn add(&mut self, stream: UnixStream, inbox: Inbox, adopted: bool) -> SupervisorId {
+    /// One that is adopted has said hello already.
+    fn add(&mut self, stream: UnixStream, inbox: Inbox, hello: Option<pb::SupervisorHello>) -> SupervisorId {
+        let adopted = hello.is_some();
+        let pid = hello.map_or(0, |hello| hello.pid);
         self.last_id += 1;
         let id = SupervisorId(self.last_id);
         let (orders, queue) = mpsc::unbounded_channel();
         tokio::spawn(relay(id, stream, inbox, adopted, queue, self.events.clone()));
         let unsent_lines = Arc::new(Semaphore::new(MAX_UNSENT_LINES));
-        self.all.insert(id, Supervisor { orders, unsent_lines, uid: None, step: None, greeted: adopted, adopted });
+        self.all.insert(id, Supervisor { orders, unsent_lines, uid: None, step: None, greeted: adopted, pid, adopted });
         id
     }
 
@@ -209,12 +214,17 @@ impl Supervisors {
         self.by_step.keys().copied()
     }
 
+    pub fn steps_by_pid(&self) -> BTreeMap<u32, StepKey> {
+        self.all.values().filter(|own| own.pid != 0).filter_map(|own| Some((own.pid, own.step?))).collect()
+    }
+
     /// `None` is the end of the supervisor's connection.
     pub fn hear(&mut self, id: SupervisorId, notice: Option<Notice>, now: Timestamp) -> Option<News> {
         let supervisor = self.all.get_mut(&id)?;
         match notice {
-            Some(Notice::Hello(_)) => {
+            Some(Notice::Hello(hello)) => {
                 supervisor.greeted = true;
+                supervisor.pid = hello.pid;
                 None
             }
             Some(Notice::Usage(usage)) => Some(News::Measured(supervisor.step?, usage)),

@@ -8,6 +8,7 @@ pub mod own_host;
 pub mod places;
 pub mod relay;
 
+mod gpu_usage;
 mod term;
 pub mod tls;
 pub mod token;

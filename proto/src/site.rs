@@ -52,3 +52,12 @@ pub async fn read_accounts(mut control: Control, filter: pb::AccountsFilter) -> 
     }
     Ok(Response::new(all))
 }
+
+impl pb::NodeInfo {
+    /// How many are in use, whole or in shards, and how many it has.
+    pub fn gpus(&self) -> (u64, u64) {
+        let whole = || self.gres.iter().filter(|gres| gres.name == "gpu");
+        let shared = self.gres.iter().flat_map(|gres| &gres.shards).filter(|gpu| gpu.used > 0).count() as u64;
+        (whole().map(|gres| gres.used).sum::<u64>() + shared, whole().map(|gres| gres.count).sum())
+    }
+}

@@ -104,7 +104,7 @@ class Node(unittest.TestCase):
 class WithNvidiaCards(Node):
     """A display card that is not declared, and two others that are declared out of the bus's order."""
 
-    gres = '{ name = "gpu", type = "a100", count = 1 }, { name = "gpu", type = "t4", count = 1 }'
+    gres = '{ name = "gpu", type = "a100", count = 1 }, { name = "gpu", type = "t4", count = 1 }, { name = "shard", count = 4 }'
 
     @classmethod
     def setUpClass(cls):
@@ -118,7 +118,9 @@ class WithNvidiaCards(Node):
 
     def test_a_card_that_was_not_granted_cannot_be_opened(self):
         sees = "export FAKE_GPUS=/opt/gpus; /opt/cuda-sees; unset CUDA_VISIBLE_DEVICES; /opt/cuda-sees"
-        for options, card in [("", "none"), ("--gres=gpu:a100:1", "nvidia1 NVIDIA A100"), ("--gres=gpu:t4:1", "nvidia0 Tesla T4")]:
+        a100, t4 = "nvidia1 NVIDIA A100", "nvidia0 Tesla T4"
+        for options, card in [("", "none"), ("--gres=gpu:a100:1", a100), ("--gres=gpu:t4:1", t4),
+                              ("--gres=shard:a100:1", a100), ("--gres=shard:t4:2", t4)]:
             self.assertEqual(self.srun(options, sees).splitlines(), [card, card])
 
 

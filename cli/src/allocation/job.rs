@@ -135,6 +135,20 @@ impl Job {
         self.until(has_stopped).await
     }
 
+    /// As `over`, and prints each warning that the job's GPUs are idle.
+    pub async fn over_with_warnings(&mut self, last_warning: &mut String) -> pb::JobNews {
+        loop {
+            let news = self.until(|news| has_stopped(news) || news.idle_warning != *last_warning).await;
+            if has_stopped(&news) {
+                return news;
+            }
+            *last_warning = news.idle_warning;
+            if !last_warning.is_empty() {
+                output::note(&*last_warning);
+            }
+        }
+    }
+
     pub fn is_over(&self) -> bool {
         self.news.borrow().as_ref().is_some_and(has_stopped)
     }

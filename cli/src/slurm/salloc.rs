@@ -97,6 +97,7 @@ async fn run_command(
     let pid = child.id().map(|pid| Pid::from_raw(pid.cast_signed()));
     let send = |signal: Signal| pid.map(|pid| kill(pid, signal));
     let mut revoked = false;
+    let mut last_warning = String::new();
     loop {
         tokio::select! {
             status = child.wait() => {
@@ -108,12 +109,15 @@ async fn run_command(
             signal = signals.next() => if ![Signal::SIGINT, Signal::SIGQUIT].contains(&signal) {
                 send(signal);
             },
-            news = job.over(), if !revoked => {
+            news = job.over_with_warnings(&mut last_warning), if !revoked => {
                 revoked = true;
                 output::note(match news.state() {
                     JobState::Timeout => format!("Job {} has exceeded its time limit and its allocation has been revoked.", job.id),
                     _ => format!("Job allocation {} has been revoked.", job.id),
                 });
+                if !last_warning.is_empty() {
+                    output::note(format!("job {} has ended: {}", job.id, news.detail));
+                }
                 if let Some(signal) = options.kill_command.and_then(|number| Signal::try_from(number).ok()) {
                     send(signal);
                 }

@@ -1,4 +1,4 @@
-//! `seff`: the CPU time and memory that a job used, against what it was given.
+//! `seff`: the CPU time, memory and GPUs that a job used, against what it was given.
 
 use std::ffi::OsString;
 
@@ -13,12 +13,12 @@ use crate::syntax::Syntax;
 use crate::view::accounting::{cpu_micros, state_name, total};
 use crate::view::job::Job;
 use crate::view::pages::History;
-use crate::view::select;
+use crate::view::{gpu_usage, select};
 
 const OPTIONS: &[Opt<()>] = &[no_effect("-d, --debug", "use sacct --long"), help("-h, --help"), version()];
 
 pub static SYNTAX: Syntax<()> =
-    Syntax::new("seff", "JOB...", "Show how much of its CPUs and memory a job used.", &[OPTIONS]);
+    Syntax::new("seff", "JOB...", "Show how much of its CPUs, memory and GPUs a job used.", &[OPTIONS]);
 
 pub fn run(args: &[OsString]) -> Result {
     let ids = SYNTAX.parse(&mut (), args)?.join(",");
@@ -73,10 +73,35 @@ fn describe(out: &mut Out, job: &Job, cluster: &str) {
     out.line(format_args!("Memory Utilized: {}", bytes(peak)));
     let share = percent(peak as f64, given);
     out.line(format_args!("Memory Efficiency: {share:.2}% of {} ({}/node)", bytes(given), bytes(given / nodes.max(1))));
+    if let Some(run) = job.run().filter(|run| run.gpus > 0.0) {
+        describe_gpus(out, run, job.has_ended());
+    }
     if !job.has_ended() {
         out.line(
             "WARNING: The job is still running, and only steps that have ended are counted. Use sstat for the rest.",
         );
+    }
+}
+
+fn describe_gpus(out: &mut Out, run: &pb::RunInfo, has_ended: bool) {
+    let usage = run.gpu_usage.as_deref().copied().unwrap_or_default();
+    out.line(format_args!("GPUs: {}", (run.gpus * 100.0).round() / 100.0));
+    match usage.utilisation() {
+        Some(mean) => out.line(format_args!(
+            "GPU Efficiency: {:.2}% of {} GPU-walltime",
+            100.0 * mean,
+            clock::long(usage.sampled_millis / 1000)
+        )),
+        None if has_ended => out.line("GPU Efficiency: not measured"),
+        None => out.line("GPU Efficiency: not on record until the job ends; see sstat"),
+    }
+    if usage.peak_memory_bytes.is_some() {
+        let pb::GpuUsage { total_memory_bytes: used, held_memory_bytes: held, .. } = usage;
+        out.line(format_args!("GPU Memory Utilized: {}", bytes(used)));
+        out.line(format_args!("GPU Memory Efficiency: {:.2}% of {}", percent(used as f64, held), bytes(held)));
+    }
+    if let Some(joules) = usage.joules() {
+        out.line(format_args!("GPU Energy: {:.3} kWh", gpu_usage::kilowatt_hours(joules)));
     }
 }
 

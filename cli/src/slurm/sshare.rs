@@ -38,6 +38,13 @@ fn decimal(value: f64) -> Cell<'static> {
     format!("{value:.6}").into()
 }
 
+/// As in Slurm, those that are 0 are listed too, and memory has no unit.
+fn minutes(tres: Option<&pb::Tres>) -> Cell<'static> {
+    let pb::Tres { cpus, memory, nodes, billing, others } = tres.cloned().unwrap_or_default();
+    let others: String = others.iter().map(|other| format!(",{}={}", other.name, other.count)).collect();
+    format!("cpu={cpus},mem={memory},node={nodes},billing={}{others}", billing.unwrap_or(cpus)).into()
+}
+
 type F = Field<Line>;
 
 const FIELDS: &[F] = &[
@@ -53,11 +60,19 @@ const FIELDS: &[F] = &[
         if l.share.raw_shares == PARENT_SHARES { Cell::EMPTY } else { l.below_root(decimal(l.share.level)) }
     }),
     F::column("Cluster", 10, |_| rpc::known_cluster_name().into()),
-    F::blank("GrpTRESMins", 30),
-    F::blank("GrpTRESRaw", 30),
+    F::column("GrpTRESMins", 30, |l| {
+        l.share
+            .quotas
+            .iter()
+            .map(|limit| format!("{}={}", limit.resource, limit.value))
+            .collect::<Vec<_>>()
+            .join(",")
+            .into()
+    }),
+    F::column("GrpTRESRaw", 30, |l| minutes(l.share.used_minutes.as_ref())),
+    F::column("TRESRunMins", 30, |l| minutes(l.share.running_minutes.as_ref())),
     F::blank("ID", 6),
     F::blank("Partition", 12),
-    F::blank("TRESRunMins", 30),
 ];
 
 #[derive(Default)]

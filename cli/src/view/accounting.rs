@@ -8,7 +8,7 @@ use muster_slurm::{Failure, Result, state};
 
 use crate::table::{Cell, Field, FieldList};
 use crate::view::job::{Job, Stream, exit_text};
-use crate::view::{size, tres};
+use crate::view::{gpu_usage, size, tres};
 use crate::{moment, rpc};
 
 /// A job, or one of its steps.
@@ -32,6 +32,8 @@ pub const FIELDS: &[F] = &[
     F::column("Cluster", 10, |_| rpc::known_cluster_name().into()),
     F::column("Comment", 14, |r| r.own(r.job.request().comment())),
     F::column("Constraints", 19, |r| r.own(r.job.request().constraint())),
+    F::column("ConsumedEnergy", 14, |r| r.joules().map(gpu_usage::energy).into()),
+    F::column("ConsumedEnergyRaw", 17, |r| r.joules().into()),
     F::column("CPUTime", 10, |r| clock::long(r.elapsed() * r.tres().cpus).into()),
     F::column("CPUTimeRAW", 10, |r| (r.elapsed() * r.tres().cpus).into()),
     F::column("DerivedExitCode", 15, |r| r.own(exit_text(r.job.run().and_then(|run| run.derived_exit)))),
@@ -105,7 +107,9 @@ pub const FIELDS: &[F] = &[
     }),
     F::column("TotalCPU", 10, |r| r.cpu(cpu_micros)),
     F::column("TRESUsageInAve", 14, |r| r.used(usage_in)),
-    F::column("TRESUsageInMax", 14, |r| r.used(|usage, _| format!("mem={}", size::resident(usage.max_rss_bytes)))),
+    F::column("TRESUsageInMax", 14, |r| {
+        r.used(|usage, _| with_gpus(gpu_usage::peaks(usage), format!("mem={}", size::resident(usage.max_rss_bytes))))
+    }),
     F::column("TRESUsageInMaxNode", 18, |r| r.used(|usage, _| format!("mem={}", usage.max_rss_node))),
     F::column("TRESUsageInMaxTask", 18, |r| r.used(|usage, _| format!("mem={}", usage.max_rss_task))),
     F::column("TRESUsageInTot", 14, |r| r.used(|usage, _| usage_in(usage, 1))),
@@ -122,8 +126,6 @@ pub const FIELDS: &[F] = &[
     F::blank("AvePages", 10),
     F::blank("AveVMSize", 10),
     F::blank("BlockID", 16),
-    F::blank("ConsumedEnergy", 14),
-    F::blank("ConsumedEnergyRaw", 17),
     F::blank("Container", 19),
     F::blank("DBIndex", 7),
     F::blank("Extra", 14),
@@ -206,7 +208,18 @@ pub fn waited(job: &Job) -> u64 {
 fn usage_in(usage: &pb::Usage, tasks: u64) -> String {
     let cpu = clock::long(cpu_micros(usage) / tasks / 1_000_000);
     let memory = size::resident(usage.total_rss_bytes / tasks);
-    format!("cpu={cpu},fs/disk={},mem={memory}", usage.read_bytes / tasks)
+    let energy = usage.gpus.as_ref().and_then(|gpus| gpus.joules()).map(|joules| format!("energy={},", joules / tasks));
+    let first = format!("cpu={cpu},{}fs/disk={}", energy.unwrap_or_default(), usage.read_bytes / tasks);
+    format!("{first},{}", with_gpus(gpu_usage::means(usage, tasks), format!("mem={memory}")))
+}
+
+/// Resources are listed in order of name.
+fn with_gpus(amounts: Vec<(&str, u64)>, rest: String) -> String {
+    let item = |(name, amount): (&str, u64)| match name {
+        gpu_usage::MEMORY => format!("{name}={},", size::mib(amount.div_ceil(1 << 20))),
+        _ => format!("{name}={amount},"),
+    };
+    amounts.into_iter().map(item).chain([rest]).collect()
 }
 
 impl Record {
@@ -225,6 +238,14 @@ impl Record {
         {
             0 => clock::long(0).into(),
             micros => clock::precise(Span(micros / 1000)).into(),
+        }
+    }
+
+    /// Only GPUs' energy is measured.
+    fn joules(&self) -> Option<u64> {
+        match &self.step {
+            Some(step) => step.usage.as_ref()?.gpus.as_ref()?.joules(),
+            None => self.job.gpu_usage()?.joules(),
         }
     }
 

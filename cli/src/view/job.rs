@@ -58,6 +58,10 @@ impl Job {
         self.info.run.as_deref().filter(|_| !self.is_pending())
     }
 
+    pub fn gpu_usage(&self) -> Option<&pb::GpuUsage> {
+        self.run()?.gpu_usage.as_deref()
+    }
+
     pub fn steps(&self) -> &[pb::StepInfo] {
         self.run().map_or(&[], |run| &run.steps)
     }

@@ -2,6 +2,7 @@
 
 pub mod accounting;
 pub mod controllers;
+pub mod gpu_usage;
 pub mod job;
 pub mod job_json;
 pub mod node;

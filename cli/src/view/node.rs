@@ -150,6 +150,10 @@ pub fn gres_used(node: &NodeInfo) -> String {
     let item = |gres: &pb::GresInfo| match (gres.name.as_str(), ranges(&gres.used_indices)) {
         ("gpu", indices) if indices.is_empty() => format!("{}:{}(IDX:N/A)", gres_name(gres), gres.used),
         ("gpu", indices) => format!("{}:{}(IDX:{indices})", gres_name(gres), gres.used),
+        _ if !gres.shards.is_empty() => {
+            let each: Vec<String> = gres.shards.iter().map(|gpu| format!("{}/{}", gpu.used, gpu.count)).collect();
+            format!("{}:{}({})", gres_name(gres), gres.used, each.join(","))
+        }
         _ => format!("{}:{}", gres_name(gres), gres.used),
     };
     node.gres.iter().map(item).collect::<Vec<_>>().join(",")

@@ -50,7 +50,11 @@ pub fn node(info: &pb::NodeInfo, partitions: &[&str]) -> json::Node {
 }
 
 pub fn partition(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> json::Partition {
-    let total = pb::Tres { nodes: info.nodes.len() as u64, ..node::tres(node::members(cluster, info), false) };
+    let total = pb::Tres {
+        billing: info.billing,
+        nodes: info.nodes.len() as u64,
+        ..node::tres(node::members(cluster, info), false)
+    };
     json::Partition {
         name: info.name.clone(),
         cluster: cluster.name.clone(),
@@ -63,7 +67,7 @@ pub fn partition(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> json::Parti
         accounts: json::Accounts { allowed: info.allow_accounts.join(","), deny: info.deny_accounts.join(",") },
         groups: json::Groups { allowed: info.allow_groups.join(",") },
         qos: json::Qos { allowed: info.allow_qos.join(","), deny: info.deny_qos.join(","), assigned: info.qos.clone() },
-        tres: json::PartitionTres { billing_weights: String::new(), configured: tres::text(&total) },
+        tres: json::PartitionTres { billing_weights: info.billing_weights.clone(), configured: tres::text(&total) },
         cpus: json::PartitionCpus { task_binding: Vec::new(), total: total.cpus },
         defaults: json::Defaults {
             partition_memory_per_cpu: info.default_memory_per_cpu.into(),

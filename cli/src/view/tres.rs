@@ -4,9 +4,14 @@ use muster_proto::pb;
 
 use super::size;
 
-/// Each resource that has an amount, in the controller's order. Billing counts cores.
+/// Each resource that has an amount, in the controller's order.
 pub fn amounts(tres: &pb::Tres) -> Vec<(&str, u64)> {
-    let fixed = [("cpu", tres.cpus), ("mem", tres.memory), ("node", tres.nodes), ("billing", tres.cpus)];
+    let fixed = [
+        ("cpu", tres.cpus),
+        ("mem", tres.memory),
+        ("node", tres.nodes),
+        ("billing", tres.billing.unwrap_or(tres.cpus)),
+    ];
     let others = tres.others.iter().map(|other| (other.name.as_str(), other.count));
     fixed.into_iter().chain(others).filter(|&(_, count)| count > 0).collect()
 }

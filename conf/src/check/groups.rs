@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use muster_model::limits::{MAX_GRES_KINDS, MAX_HOSTS};
 use muster_model::{Memory, hostlist};
 
-use super::{Finding, Outcome, Scope};
+use super::{Finding, Outcome, Scope, shards};
 use crate::{Block, Config, Group, Market, Provider};
 
 const MAX_CPUS: u32 = 65_535;
@@ -27,6 +27,7 @@ pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
             );
             warnings.push(scope.finding("gres", message));
         }
+        shards::check(&scope, group, warnings)?;
         provider(&scope, config, group, warnings)?;
         block(&scope, config, group, warnings)?;
         if let Some(other) = group.open.then(|| open.replace(name)).flatten() {
@@ -100,7 +101,9 @@ fn hardware(scope: &Scope, group: &Group) -> Outcome {
         let files = gres.files.len() as u64;
         let message = format!("{files} files for a count of {count}; give one for each, or none");
         scope.require(files == 0 || files == count, "gres.files", message)?;
-        let twice = group.gres[..index].iter().any(|other| (&other.name, &other.kind) == (&gres.name, &gres.kind));
+        let twice = group.gres[..index]
+            .iter()
+            .any(|other| (&other.name, &other.kind, &other.gpus) == (&gres.name, &gres.kind, &gres.gpus));
         scope.require(!twice, "gres", format!("{} is listed twice with one type; add up the counts", gres.name))?;
     }
     let gpus = group.gres.iter().filter(|gres| gres.name == "gpu").map(|gres| gres.count).fold(0, u64::saturating_add);

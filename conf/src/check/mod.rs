@@ -3,6 +3,7 @@
 mod controllers;
 mod groups;
 mod partitions;
+mod shards;
 
 use std::path::Path;
 

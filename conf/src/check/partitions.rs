@@ -6,7 +6,7 @@ use muster_model::{Span, TimeLimit};
 
 use super::{Finding, Outcome, Scope};
 use crate::error::suggest;
-use crate::{Choose, Config, Partition, Preempt, PreemptMode};
+use crate::{Billed, BillingWeights, Choose, Config, IdleGpus, Partition, Preempt, PreemptMode};
 
 pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
     let mut default = None;
@@ -15,6 +15,8 @@ pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
         scope.name(name, "")?;
         groups(&scope, partition, config)?;
         limits(&scope, partition)?;
+        idle_gpus(&scope, partition)?;
+        warn_of_unknown_weights(&scope, partition, config, warnings);
         if let Some(other) = partition.default.then(|| default.replace(name)).flatten() {
             return Err(scope.finding("default", format!("partitions.{other} is the default too; keep one")));
         }
@@ -49,6 +51,53 @@ fn groups(scope: &Scope, partition: &Partition, config: &Config) -> Outcome {
         scope.require(priced, "choose", format!("groups.{name} has no price; give it one"))?;
     }
     Ok(())
+}
+
+fn idle_gpus(scope: &Scope, partition: &Partition) -> Outcome {
+    let Some(IdleGpus { warn_after, cancel_after }) = partition.idle_gpus else { return Ok(()) };
+    scope.lasting(warn_after, "idle_gpus.warn_after")?;
+    let message = format!("must be longer than warn_after ({warn_after}), so that the owner has notice");
+    scope.require(cancel_after > TimeLimit::Finite(warn_after), "idle_gpus.cancel_after", message)
+}
+
+fn warn_of_unknown_weights(scope: &Scope, partition: &Partition, config: &Config, warnings: &mut Vec<Finding>) {
+    let Some(BillingWeights { weights, .. }) = &partition.billing_weights else { return };
+    let groups = || partition.groups.iter().filter_map(|name| config.groups.get(name));
+    let is_declared = |name: &str, kind: Option<&str>| {
+        let has_kind =
+            |own: Option<&str>| kind.is_none_or(|kind| own.is_some_and(|own| own.eq_ignore_ascii_case(kind)));
+        groups()
+            .flat_map(|group| &group.gres)
+            .any(|gres| gres.name.eq_ignore_ascii_case(name) && has_kind(gres.kind.as_deref()))
+    };
+    // A type that is detected is the card's whole name, which has several words.
+    let may_be_detected =
+        |kind: &str| kind.contains('_') && groups().any(|group| group.gres.iter().all(|gres| gres.name != "gpu"));
+    let mut warn = |message: String| warnings.push(scope.finding("billing_weights", message));
+    for (billed, _) in weights {
+        match billed {
+            Billed::Gres { name, .. } if name != "gpu" && !is_declared(name, None) => {
+                warn(format!("its nodes have no {name}, so that weight has no effect"))
+            }
+            Billed::Gres { name, kind: Some(kind) } => {
+                let typed = if name == "shard" { "gpu" } else { name };
+                if !(is_declared(typed, Some(kind)) || typed == "gpu" && may_be_detected(kind)) {
+                    warn(format!(
+                        "no {typed} is declared with the type {kind}, so that weight has no effect; write the type as sinfo -o %G shows it"
+                    ))
+                }
+            }
+            Billed::License(name) if !config.licenses.keys().any(|own| own.eq_ignore_ascii_case(name)) => {
+                warn(format!("there is no licence {name}, so that weight has no effect"))
+            }
+            _ => {}
+        }
+    }
+    let is_weighted =
+        |wanted: &str| weights.iter().any(|(billed, _)| matches!(billed, Billed::Gres { name, .. } if name == wanted));
+    if is_weighted("gpu") && is_declared("shard", None) && !is_weighted("shard") {
+        warn("GPUs have a weight and their shards have none, so shards are free; add GRES/shard".into());
+    }
 }
 
 fn limits(scope: &Scope, partition: &Partition) -> Outcome {

@@ -259,8 +259,22 @@ fn accounting(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
             draft.comment("accounting.require_account", text);
             draft.note(&enforce, text);
         }
-        for word in ["safe", "wckeys", "nojobs", "nosteps"].into_iter().filter(|word| enforce.has(word)) {
+        if enforce.has("limits") && !enforce.has("safe") && !enforce.has("all") {
+            draft.config.accounting.stop_jobs_over_budget = true;
+            let text = "As in Slurm without `safe`. Without this, a job starts only if its GrpTRESMins lasts to its time limit.";
+            draft.comment("accounting.stop_jobs_over_budget", text);
+        }
+        for word in ["wckeys", "nojobs", "nosteps"].into_iter().filter(|word| enforce.has(word)) {
             draft.leave_out(&enforce, &format!("Muster has no such option as {word}"));
+        }
+    }
+    if let Some(flags) = settings.take("priorityflags") {
+        for flag in flags.words() {
+            match flag.to_ascii_uppercase().as_str() {
+                "MAX_TRES" => draft.config.scheduling.billing = crate::Billing::Max,
+                "MAX_TRES_GRES" => draft.config.scheduling.billing = crate::Billing::MaxPlusGres,
+                _ => draft.leave_out(&flags, &format!("Muster has no such option as {flag}")),
+            }
         }
     }
     if let Some(frequency) = settings.take("jobacctgatherfrequency") {

@@ -16,7 +16,7 @@ const REASONS: &[(&str, &str)] = &[
         "accounting is built in and always on, with no database server",
     ),
     ("JobComp*", "ended jobs are in sacct, and `hooks.events` can pass them on"),
-    ("AcctGather* ExtSensors* PowerP* CpuFreq*", "Muster does not measure or manage energy"),
+    ("AcctGather* ExtSensors* PowerP* CpuFreq*", "Muster manages no energy, and measures only that of GPUs"),
     (
         "ProctrackType TaskPlugin* CgroupPlugin LaunchType CpuBind",
         "tasks are always tracked and bound to their cores, in cgroups where there are any",
@@ -51,11 +51,14 @@ const REASONS: &[(&str, &str)] = &[
     ),
     ("Topology*", "Muster does not know the network's topology; use features and --constraint"),
     (
-        "PriorityWeightTRES PriorityWeightAssoc PriorityFlags PriorityParameters PrioritySite* PriorityCalcPeriod PriorityUsageResetPeriod FairShareDampeningFactor",
+        "PriorityWeightTRES PriorityWeightAssoc PriorityParameters PrioritySite* PriorityCalcPeriod FairShareDampeningFactor",
         "priority is made of age, fair share, size, partition and QOS alone",
     ),
+    (
+        "PriorityUsageResetPeriod",
+        "usage and budgets are reset only by `sacctmgr modify account root set RawUsage=0`, which cron can run",
+    ),
     ("Priority*", "PriorityType is not multifactor, so Slurm did not use it either"),
-    ("TRESBillingWeights", "fair share counts CPU time"),
     ("SchedulerTimeSlice PreemptExemptTime PreemptParameters", "Muster preempts at once, and has no time-slicing"),
     (
         "ResumeRate SuspendRate SuspendTimeout ResumeFailProgram SuspendExcStates",

@@ -219,7 +219,7 @@ fn declared_gres(setting: &Setting) -> Result<Vec<Gres>, Error> {
         let no_consume = entry.split(':').any(is_flag);
         match all.iter_mut().find(|gres| gres.name == name && gres.kind == kind) {
             Some(same) => same.count = same.count.saturating_add(count),
-            None if count > 0 => all.push(Gres { name, kind, count, no_consume, files: Vec::new() }),
+            None if count > 0 => all.push(Gres { name, kind, count, no_consume, ..Gres::default() }),
             None => {}
         }
     }

@@ -41,6 +41,7 @@ pub(super) fn read(
         limits(&mut settings, &mut partition, draft)?;
         access(&mut settings, &mut partition)?;
         policy(&mut settings, &mut partition, draft)?;
+        billing_weights(&mut settings, &mut partition, draft)?;
         let queue = Queue {
             members: settings.read("nodes", |list| sets.resolve(list, nodes))?.unwrap_or_default(),
             suspend_time: settings.read("suspendtime", suspend_time)?,
@@ -80,6 +81,22 @@ fn limits(settings: &mut Settings, partition: &mut Partition, draft: &mut Draft)
     settings.carry("defcpupergpu", Setting::count, &mut partition.default_cpus_per_gpu)?;
     settings.carry("maxmempercpu", Setting::memory, &mut partition.max_memory_per_cpu)?;
     settings.carry("maxmempernode", Setting::memory, &mut partition.max_memory_per_node)
+}
+
+fn billing_weights(settings: &mut Settings, partition: &mut Partition, draft: &mut Draft) -> Result<(), Error> {
+    let Some(setting) = settings.take("tresbillingweights") else { return Ok(()) };
+    let is_billable = |item: &&str| item.split_once('=').is_none_or(|(name, _)| name.parse::<crate::Billed>().is_ok());
+    let (kept, others): (Vec<&str>, Vec<&str>) = setting.words().partition(is_billable);
+    for item in others {
+        draft.leave_out(
+            &setting,
+            &format!("{item}: only CPUs, memory, nodes, generic resources and licences are billed"),
+        );
+    }
+    if !kept.is_empty() {
+        partition.billing_weights = Some(kept.join(",").try_into().map_err(|cause: String| setting.error(cause))?);
+    }
+    Ok(())
 }
 
 fn access(settings: &mut Settings, partition: &mut Partition) -> Result<(), Error> {

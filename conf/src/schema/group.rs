@@ -88,7 +88,8 @@ pub enum Smt {
     Idle,
 }
 
-/// A counted resource on each node. Those named "gpu" are devices, and are numbered in this order.
+/// A counted resource on each node. Those named "gpu" are devices, and are numbered in this order. Those named "shard"
+/// are parts of them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Gres {
@@ -103,6 +104,9 @@ pub struct Gres {
     /// One device file for each; without them, GPUs are matched to those detected.
     #[serde(default)]
     pub files: Vec<PathBuf>,
+    /// For shards: the numbers of the GPUs that they are spread over. By default, all of their type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The keys of `muster.toml` and their defaults.
 
+mod billing;
 mod controllers;
 mod ec2;
 mod group;
@@ -8,6 +9,7 @@ mod policy;
 
 use std::path::PathBuf;
 
+pub use billing::{Billed, Billing, BillingWeights};
 pub use controllers::{Controllers, FIRST_CONTROLLER};
 pub use ec2::*;
 pub use group::*;
@@ -196,7 +198,9 @@ pub struct Hooks {
 pub struct Accounting {
     /// Only users who belong to an account may submit, and only to their own accounts.
     pub require_account: bool,
-    /// How often memory is sampled where there are no cgroups.
+    /// Jobs start while a tenth is left of their `GrpTRESMins`, and are stopped when it is used up.
+    pub stop_jobs_over_budget: bool,
+    /// How often GPUs are sampled, and memory where there are no cgroups.
     pub sample_interval: Span,
     /// How long ended jobs stay in the store.
     pub keep_history: TimeLimit,
@@ -208,6 +212,7 @@ impl Default for Accounting {
     fn default() -> Self {
         Self {
             require_account: false,
+            stop_jobs_over_budget: false,
             sample_interval: Span::from_secs(5),
             keep_history: TimeLimit::Unlimited,
             archive_dir: None,

@@ -4,7 +4,7 @@ use muster_model::{Memory, Span, TimeLimit};
 use muster_slurm::job::Acquire;
 use serde::{Deserialize, Serialize};
 
-use super::PreemptMode;
+use super::{BillingWeights, PreemptMode};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -53,6 +53,11 @@ pub struct Partition {
     /// A job that has headed the queue for this long is reported, and then cancelled.
     pub report_blocked_after: TimeLimit,
     pub cancel_blocked_after: TimeLimit,
+    /// Without them, fair share charges a job for its largest share of its nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub billing_weights: Option<BillingWeights>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_gpus: Option<IdleGpus>,
     /// Also set AWS Batch's `AWS_BATCH_JOB_*` variables.
     pub aws_batch_variables: bool,
 }
@@ -94,8 +99,24 @@ impl Default for Partition {
             reserve_percent: 0,
             report_blocked_after: TimeLimit::Finite(Span::from_days(1)),
             cancel_blocked_after: TimeLimit::Unlimited,
+            billing_weights: None,
+            idle_gpus: None,
             aws_batch_variables: false,
         }
+    }
+}
+
+/// What becomes of a job when all its GPUs have been idle for so long.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct IdleGpus {
+    pub warn_after: Span,
+    pub cancel_after: TimeLimit,
+}
+
+impl Default for IdleGpus {
+    fn default() -> Self {
+        Self { warn_after: Span::from_mins(30), cancel_after: TimeLimit::Unlimited }
     }
 }
 

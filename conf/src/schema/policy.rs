@@ -17,6 +17,8 @@ pub struct Scheduling {
     pub favor_small: bool,
     /// The half-life of past usage, for fair share.
     pub half_life: Span,
+    /// For partitions that have `billing_weights`.
+    pub billing: super::Billing,
     pub preempt: Preempt,
     pub preempt_mode: PreemptMode,
     pub grace_time: Span,
@@ -32,6 +34,7 @@ impl Default for Scheduling {
             max_age: Span::from_days(7),
             favor_small: false,
             half_life: Span::from_days(7),
+            billing: super::Billing::Sum,
             preempt: Preempt::Off,
             preempt_mode: PreemptMode::Requeue,
             grace_time: Span::ZERO,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use muster_model::{JobId, RunKey, Span, StepId, Timestamp};
 
 use crate::Refusal;
-use crate::domain::{ControlId, Doubt, GroupId, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
+use crate::domain::{ControlId, Doubt, GroupId, IdleWarning, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
@@ -94,6 +94,7 @@ pub enum Notice {
     JobRequeued { job: JobId, cause: String, ran_for: Span },
     DependencyFailed(JobId),
     TimeUsed { job: JobId, percent: u32 },
+    GpusIdle { job: JobId, warning: IdleWarning },
     NodeUp(NodeId),
     NodeDown(NodeId, String),
     NodeInDoubt(NodeId, Doubt),

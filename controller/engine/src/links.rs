@@ -238,6 +238,11 @@ impl Engine {
             Report::Lease(lease) => fencing::on_lease(&mut self.core, node, &lease),
             Report::Testimony(testimony) => fencing::on_testimony(&mut self.core, node, &testimony),
             Report::Run(run) => self.core.on_report(node, &reports::report(&run, node, now)),
+            Report::Gpus(report) => self.core.on_gpu_report(
+                node,
+                muster_proto::step::run_key(report.run),
+                muster_wire::gpus::report(&report),
+            ),
             Report::Health(health) => self.core.on_health(node, reports::problem(&health).as_deref()),
         }
     }

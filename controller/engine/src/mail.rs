@@ -1,8 +1,8 @@
 //! Notices as mail. The subjects and the variables are Slurm's, because sites' mail programs parse them.
 
-use muster_core::domain::{Array, EndState, ExitStatus, Job, MailType, Member, Outcome, items};
+use muster_core::domain::{Array, EndState, ExitStatus, IdleWarning, Job, MailType, Member, Outcome, items};
 use muster_core::{Core, Notice};
-use muster_model::{Span, clock};
+use muster_model::{JobId, Span, clock};
 use muster_proto::pb;
 
 /// The subject and the variables are one line each, so that a job's name cannot add headers.
@@ -15,6 +15,9 @@ pub struct Mail {
 
 /// An array sends one mail of a kind for all its tasks, unless it asks for `ARRAY_TASKS`.
 pub fn of(core: &Core, notice: &Notice) -> Vec<Mail> {
+    if let Notice::GpusIdle { job, warning } = notice {
+        return idle_gpus(core, *job, warning).into_iter().collect();
+    }
     let (Notice::JobStarted { job: id, .. }
     | Notice::JobEnded(id)
     | Notice::JobRequeued { job: id, .. }
@@ -50,6 +53,16 @@ pub fn of(core: &Core, notice: &Notice) -> Vec<Mail> {
         _ => Vec::new(),
     };
     drafts.into_iter().filter_map(|draft| writer.finish(draft)).collect()
+}
+
+/// The partition asks for this one, so it goes whatever `--mail-type` says.
+fn idle_gpus(core: &Core, id: JobId, warning: &IdleWarning) -> Option<Mail> {
+    let writer = Writer { core, job: core.state().job(id).filter(|_| warning.is_for_owner)?, summary_of: None };
+    let mut draft = writer.draft("Idle GPUs").with_time("Idle", "MUSTER_JOB_GPU_IDLE_TIME", warning.idle_for);
+    if let Some(notice) = warning.notice {
+        draft.text += &format!(", will be cancelled in {}", clock::long(notice.secs()));
+    }
+    writer.finish(draft)
 }
 
 /// What one mail says beyond which job it is about.

@@ -1,7 +1,8 @@
-//! An administrator who changes accounts, licences, partitions and reservations. No job is held up for long by that.
+//! An administrator who changes accounts, charges, licences, partitions and reservations. No job is held up for long
+//! by that.
 
-use muster_core::domain::{Association, Name, Qos};
-use muster_core::verbs::{AccountEdit, Change, ReservationUpdate};
+use muster_core::domain::{Association, Limit, LimitScope, Limited, NORMAL_QOS, Name, Qos, ROOT, UsageFactor};
+use muster_core::verbs::{AccountEdit, Change, ReservationUpdate, UsageOf};
 use muster_engine::requests::admin::SetLicenseTotal;
 use muster_model::Span;
 use muster_proto::pb;
@@ -15,13 +16,14 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 impl World {
     pub fn plan_administration(&mut self) {
         for _ in 0..self.dice.below(12) {
-            self.within(TROUBLE.0, |world| match world.dice.below(8) {
+            self.within(TROUBLE.0, |world| match world.dice.below(9) {
                 0 => {
                     let total = world.dice.between(1, 9);
                     world.command(by_root(SetLicenseTotal { name: "tool".into(), total }), |_, _| {});
                 }
                 1 => world.change_partition(),
                 2 | 3 => world.change_reservation(),
+                4 => world.change_charges(),
                 _ => world.edit_accounts(),
             });
         }
@@ -52,6 +54,26 @@ impl World {
             _ => vec![AccountEdit::DeleteUser("guest".into())],
         };
         self.command(by_root(edits), |_, _| {});
+    }
+
+    /// A job that has no time limit gets under no budget that is set aside in advance.
+    fn change_charges(&mut self) {
+        let budget = Limit { scope: LimitScope::Quota, resource: Limited::Billing, value: 1 << 30 };
+        let qos = Qos {
+            name: NORMAL_QOS.into(),
+            usage_factor: UsageFactor(self.dice.below(3_000_000)),
+            no_decay: self.dice.one_in(2),
+            limits: self.config.accounting.stop_jobs_over_budget.then_some(budget).into_iter().collect(),
+            ..Qos::default()
+        };
+        match self.dice.below(3) {
+            0 => self.command(by_root(vec![AccountEdit::PutQos(qos)]), |_, _| {}),
+            1 => self.command(by_root(vec![AccountEdit::ResetUsage(UsageOf::Account(ROOT.into()))]), |_, _| {}),
+            _ => {
+                let weights = format!("CPU=0.5,Mem=1G,GRES/gpu={}", self.dice.below(9)).try_into().ok();
+                self.reload(|config| config.partitions["both"].billing_weights = weights);
+            }
+        }
     }
 
     fn change_partition(&mut self) {

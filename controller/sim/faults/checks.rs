@@ -1,6 +1,6 @@
 //! The promises.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_agent_logic::Launch;
 use muster_core::domain::{Dependency, EndState, Job, Power, Rental, When};
@@ -10,7 +10,7 @@ use muster_proto::pb::{self, StepEnd};
 use muster_proto::step::run_key;
 use prost::Message;
 
-use crate::host::HostId;
+use crate::host::{HostId, shards_of};
 use crate::scenario::Trouble;
 use crate::term::TermId;
 use crate::truth::{Script, Work};
@@ -111,10 +111,19 @@ impl World {
         });
         let sharer = sharer.map(|((other, _), _)| *other);
         self.require(sharer.is_none(), || format!("{run} and {sharer:?} share a core of {name}"));
+        self.check_gpus(id, launch);
         self.check_shared_tokens(id);
         if step == StepId::BATCH {
             self.check_script_start(&job, launch);
         }
+    }
+
+    fn check_gpus(&mut self, id: HostId, launch: &Launch) {
+        let mut held: BTreeMap<RunKey, Vec<(u32, u32)>> =
+            self.hosts[&id].steps.iter().map(|((run, _), process)| (*run, process.gpus.clone())).collect();
+        held.insert(launch.run, shards_of(&launch.job));
+        let given = |gpu: u32| held.values().flatten().filter(|own| own.0 == gpu).map(|own| own.1).sum::<u32>();
+        self.require(given(0) <= 2 && given(1) <= 2, || format!("a GPU is over-given: {held:?}"));
     }
 
     /// A job that starts on this host must find no join token there that the controller would still honour.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_conf::{Config, Group, License, Partition, Policy, Preempt, Provider};
+use muster_conf::{Config, Gres, Group, License, Partition, Policy, Preempt, Provider};
 use muster_engine::requests::admin::Configure;
 use muster_model::{Memory, Span, TimeLimit};
 use muster_sim::dice::Dice;
@@ -16,7 +16,9 @@ pub const MAX_LAUNCHED: u32 = 4;
 pub const NODE_TIMEOUT: Span = Span::from_secs(4);
 
 pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
-    let hardware = Group { cpus: Some(CORES), memory: Some(MEMORY), ..Group::default() };
+    let counted = |name: &str, count| Gres { name: name.into(), count, ..Gres::default() };
+    let gres = if scenario.has_gpus { vec![counted("gpu", 2), counted("shard", 4)] } else { Vec::new() };
+    let hardware = Group { cpus: Some(CORES), memory: Some(MEMORY), gres, ..Group::default() };
     let max_per_request = dice.pick(&[None, Some(1), Some(2)]).flatten();
     let provider = Provider::Command {
         program: "provider".into(),
@@ -59,6 +61,7 @@ pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
         .unwrap_or(Policy::Deep);
     config.scheduling.preempt = if dice.one_in(2) { Preempt::Partition } else { Preempt::Off };
     config.scheduling.grace_time = Span::from_secs(dice.below(2));
+    config.accounting.stop_jobs_over_budget = dice.one_in(2);
     config
 }
 

@@ -51,6 +51,8 @@ pub struct Agent {
 
 pub struct Step {
     pub cores: Vec<u32>,
+    /// Each with how many of its two shards the run has.
+    pub gpus: Vec<(u32, u32)>,
     supervisor: Supervisor<FakeStep>,
     next_event: Option<Timestamp>,
 }
@@ -193,6 +195,7 @@ impl World {
                 let hardware = pb::Hardware {
                     cores: vec![pb::Core::default(); CORES as usize],
                     memory: MEMORY.0,
+                    gpus: vec![pb::Gpu::default(); if self.scenario.has_gpus { 2 } else { 0 }],
                     ..Default::default()
                 };
                 let hello = pb::Hello {
@@ -313,8 +316,15 @@ impl World {
         let mut processes = FakeStep::new(self.now, vec![FakeTask { runs_for: length, code }]);
         processes.linger_for = Span(self.dice.below(2 * KILL_WAIT.0));
         let supervisor = Supervisor::start(order, processes);
-        host.steps
-            .insert((run, step), Step { cores: launch.job.cores.clone(), supervisor, next_event: Some(self.now) });
+        host.steps.insert(
+            (run, step),
+            Step {
+                cores: launch.job.cores.clone(),
+                gpus: shards_of(&launch.job),
+                supervisor,
+                next_event: Some(self.now),
+            },
+        );
         if step == StepId::BATCH {
             self.within(20, move |world| world.start_steps(id, run));
         }
@@ -348,4 +358,8 @@ impl World {
         }
         self.feed(id, Input::StepEnded(run, outcome));
     }
+}
+
+pub fn shards_of(job: &pb::Prepare) -> Vec<(u32, u32)> {
+    job.gpus.iter().map(|&gpu| (gpu, job.shards.map_or(2, |shards| shards.count))).collect()
 }

@@ -25,6 +25,8 @@ pub struct Scenario {
     /// So many of the fixed nodes are each on a controller's host.
     pub nodes_on_heads: usize,
     pub has_cloud: bool,
+    /// Two on each node, of two shards each.
+    pub has_gpus: bool,
     pub restores: u32,
     pub jobs_per_turn: usize,
 }
@@ -56,6 +58,7 @@ impl Scenario {
             restores: u32::from(!needs_witnesses && dice.one_in(4)),
             jobs_per_turn: dice.pick(&[3, 3, 5, JOBS_PER_TURN]).unwrap_or(JOBS_PER_TURN),
             has_cloud: trouble != Trouble::StrandedLeader && !dice.one_in(3),
+            has_gpus: dice.one_in(3),
         }
     }
 }

@@ -127,6 +127,10 @@ impl World {
             cpus_per_task: Some(dice.between(1, CORES)),
             memory: dice.one_in(3).then(|| pb::job_request::Memory::MemoryPerNode(dice.between(1, 1000).into())),
             time_limit: dice.pick(&[Some(5), Some(20), Some(20), None]).flatten().filter(|_| !self.scenario.is_quiet()),
+            gres: dice
+                .pick(&["gpu:1", "gpu:2", "shard:1", "shard:1", "shard:2"])
+                .filter(|_| self.scenario.has_gpus)
+                .map(String::from),
             acquire: dice.pick(&modes).map(String::from),
             requeue: Some(retries.is_some() || !dice.one_in(4)),
             retries,

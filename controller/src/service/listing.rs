@@ -64,9 +64,9 @@ struct HistoryPages {
 
 impl HistoryPages {
     fn read_page(&mut self) -> Result<pb::JobPage, muster_store::Error> {
-        let HistoryListing { query, node_names, detail, now } = &self.listing;
+        let HistoryListing { query, config, node_names, detail, now } = &self.listing;
         let name = |node: NodeId| node_names.get(node.0 as usize).cloned().unwrap_or_default();
-        let mut page = Page::new(&name, *now, *detail);
+        let mut page = Page::new(config, &name, *now, *detail);
         let keys = &self.keys[self.keys_done..self.keys.len().min(self.keys_done + HISTORY_PAGE)];
         let progress = self.history.read_while(query, keys, self.next_step, |found| {
             let job = &found.job;

@@ -43,8 +43,8 @@ pub async fn get_fair_shares(
     call: Call,
     _: pb::Empty,
 ) -> Result<Streamed<pb::FairShares>, Status> {
-    let inputs = shared.engine.query(GetFairShares).await?;
-    in_pages(call, move || accounts::fair_shares(&inputs)).await
+    let snapshot = shared.engine.query(GetFairShares).await?;
+    in_pages(call, move || accounts::fair_shares(&snapshot)).await
 }
 
 /// A reply of one page does not wait behind its user's listings. A longer one does, and is made again afterwards so

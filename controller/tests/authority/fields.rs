@@ -96,6 +96,8 @@ const ACCOUNT_EDIT: &[Row<pb::AccountEdit>] = rows! {
         put_association => |edit| edit.edit = Some(Edit::PutAssociation(membership())),
         delete_association => |edit| edit.edit = Some(Edit::DeleteAssociation(membership())),
         put_qos => |edit| edit.edit = Some(Edit::PutQos(pb::Qos { name: "new".into(), ..Default::default() })),
+        reset_association_usage => |edit| edit.edit = Some(Edit::ResetAssociationUsage(membership())),
+        reset_qos_usage => |edit| edit.edit = Some(Edit::ResetQosUsage("normal".into())),
         delete_qos => |edit| edit.edit = Some(Edit::DeleteQos("new".into())),
     ],
 };

@@ -10,6 +10,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::node_state::NodeState;
+use crate::queue::GpuJob;
 use crate::source::Snapshot;
 
 type Labels = Vec<(&'static str, String)>;
@@ -99,6 +100,7 @@ impl Metrics {
         controller_gauges(&mut registry, list);
         if let Some(snapshot) = snapshot {
             job_gauges(&mut registry, snapshot);
+            gpu_gauges(&mut registry, &snapshot.queue.gpu_jobs);
             node_gauges(&mut registry, &snapshot.cluster);
         }
         let mut text = String::new();
@@ -162,6 +164,30 @@ fn job_gauges(registry: &mut Registry, Snapshot { queue, time, .. }: &Snapshot) 
     }
 }
 
+fn gpu_gauges(registry: &mut Registry, jobs: &[GpuJob]) {
+    type Figure = fn(&GpuJob) -> Option<f64>;
+    let figures: [(&str, &str, Figure); 5] = [
+        ("job_gpu_utilisation_ratio", "Mean utilisation of a job's GPUs so far", |job| job.usage.utilisation()),
+        ("job_gpu_busy_seconds", "Time that a job's GPUs have worked, added up", |job| {
+            job.usage.utilisation().map(|_| job.usage.busy_millis as f64 / 1000.0)
+        }),
+        ("job_gpu_memory_bytes", "Peak GPU memory of a job, added up over its nodes", |job| {
+            job.usage.peak_memory_bytes.map(|_| job.usage.total_memory_bytes as f64)
+        }),
+        ("job_gpu_energy_joules", "Energy that a job's GPUs have drawn", |job| {
+            job.usage.joules().map(|joules| joules as f64)
+        }),
+        ("job_gpu_idle_seconds", "How long all of a job's GPUs have been idle", |job| Some(job.idle_seconds as f64)),
+    ];
+    for (name, help, figure) in figures {
+        let family = gauges(registry, name, help);
+        for (job, value) in jobs.iter().filter_map(|job| Some((job, figure(job)?))) {
+            let own = labels([("job_id", &job.id.to_string()), ("user", &job.user), ("partition", &job.partition)]);
+            family.get_or_create(&own).set(value);
+        }
+    }
+}
+
 fn node_gauges(registry: &mut Registry, cluster: &pb::Cluster) {
     let nodes = gauges(registry, "nodes", "Nodes in each state");
     let paused = gauges(registry, "group_paused", "1 if a group launches no more nodes because they fail to boot");
@@ -183,11 +209,7 @@ fn node_gauges(registry: &mut Registry, cluster: &pb::Cluster) {
     let resources = resources.map(|(name, what)| gauges(registry, name, &format!("{what} of nodes that are on")));
     for node in &cluster.nodes {
         nodes.get_or_create(&labels([("group", &node.group), ("state", NodeState::of(node).name())])).inc();
-        let gpus = node
-            .gres
-            .iter()
-            .filter(|gres| gres.name == "gpu")
-            .fold((0, 0), |(used, all), gres| (used + gres.used, all + gres.count));
+        let gpus = node.gpus();
         let amounts =
             [(node.allocated_cpus.into(), node.cpus.into()), (node.allocated_memory << 20, node.memory << 20), gpus];
         for (family, (used, all)) in resources.iter().zip(amounts) {

@@ -55,10 +55,26 @@ pub struct Queue {
     pub counts: BTreeMap<(String, &'static str), u64>,
     /// By partition: since when its longest-waiting job could have run.
     pub oldest: BTreeMap<String, i64>,
+    pub gpu_jobs: Vec<GpuJob>,
     users: HashMap<u32, String>,
 }
 
+/// A job that holds GPUs whose use is measured.
+pub struct GpuJob {
+    pub id: u32,
+    pub user: String,
+    pub partition: String,
+    pub usage: pb::GpuUsage,
+    pub idle_seconds: u64,
+}
+
 impl Queue {
+    fn user_name(&mut self, uid: u32) -> String {
+        let look_up =
+            || User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        self.users.entry(uid).or_insert_with(look_up).clone()
+    }
+
     pub async fn read(control: &mut Control, cluster: &pb::Cluster) -> Result<Self, Status> {
         let mut queue = Self::default();
         for partition in &cluster.partitions {
@@ -106,22 +122,27 @@ impl Queue {
             let oldest = self.oldest.entry(first.into()).or_insert(i64::MAX);
             *oldest = job.eligible_time.min(*oldest);
         }
+        if let Some((run, usage)) = run.and_then(|run| Some((run, **run.gpu_usage.as_ref()?))) {
+            let user = self.user_name(spec.uid);
+            self.gpu_jobs.push(GpuJob {
+                id: job.id,
+                user,
+                partition: first.into(),
+                usage,
+                idle_seconds: run.gpus_idle_for,
+            });
+        }
         if !waiting && self.started.len() >= MAX_ROWS {
             return;
         }
 
         let size = run.and_then(|run| run.allocated.as_ref()).or(spec.requested.as_ref());
-        let user = self.users.entry(spec.uid).or_insert_with(|| {
-            User::from_uid(Uid::from_raw(spec.uid))
-                .ok()
-                .flatten()
-                .map_or_else(|| spec.uid.to_string(), |user| user.name)
-        });
+        let user = self.user_name(spec.uid);
         let row = Row {
             id: job.id,
             label: label(&job),
             name: request.map(pb::JobRequest::name).unwrap_or_default().chars().take(MAX_NAME_CHARS).collect(),
-            user: user.clone(),
+            user,
             partition: partition.into(),
             state,
             node_count: size.map_or(0, |size| size.nodes),

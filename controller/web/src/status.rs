@@ -41,7 +41,6 @@ pub fn document(snapshot: &Snapshot, history: &History, find: &str) -> Value {
 }
 
 fn node(node: &pb::NodeInfo) -> Value {
-    let gpus = || node.gres.iter().filter(|gres| gres.name == "gpu");
     json!({
         "name": node.name,
         "group": node.group,
@@ -51,7 +50,7 @@ fn node(node: &pb::NodeInfo) -> Value {
         "cpus": [node.allocated_cpus, node.cpus],
         "usable": NodeState::usable_cpus(node),
         "memory": [node.allocated_memory, node.memory],
-        "gpus": [gpus().map(|gres| gres.used).sum::<u64>(), gpus().map(|gres| gres.count).sum::<u64>()],
+        "gpus": node.gpus(),
     })
 }
 

@@ -1,27 +1,33 @@
 //! Accounts and fair shares.
 
+use std::collections::BTreeMap;
+
 use muster_conf::PreemptMode;
 use muster_core::Refusal;
 use muster_core::domain::*;
 use muster_core::sched::fair_tree;
-use muster_core::verbs::AccountEdit;
+use muster_core::sched::limits::{QuotaUsage, quota_usage};
+use muster_core::state::Consumer;
+use muster_core::verbs::{AccountEdit, UsageOf};
 use muster_model::Span;
 use muster_proto::{FULL_MESSAGE_BYTES, pb};
 use prost::Message;
 
 use crate::account_filter;
 use crate::cluster::preempt_mode_name;
+use crate::tres::tres_with_types;
 
 const ROLES: [(Role, pb::AdminLevel); 3] = [
     (Role::User, pb::AdminLevel::None),
     (Role::Operator, pb::AdminLevel::Operator),
     (Role::Administrator, pb::AdminLevel::Administrator),
 ];
-const SCOPES: [(LimitScope, pb::LimitScope); 4] = [
+const SCOPES: [(LimitScope, pb::LimitScope); 5] = [
     (LimitScope::Group, pb::LimitScope::Group),
     (LimitScope::Job, pb::LimitScope::Job),
     (LimitScope::User, pb::LimitScope::User),
     (LimitScope::Account, pb::LimitScope::Account),
+    (LimitScope::Quota, pb::LimitScope::Quota),
 ];
 
 fn strings(names: &[Name]) -> Vec<String> {
@@ -40,22 +46,23 @@ fn wire_limits(limits: &[Limit]) -> Vec<pb::Limit> {
     let scope = |limit: &Limit| SCOPES.iter().find(|(own, _)| *own == limit.scope).map_or(0, |&(_, wire)| wire.into());
     limits
         .iter()
-        .map(|limit| pb::Limit { scope: scope(limit), resource: limit.resource.name().into(), value: limit.value })
+        .map(|limit| pb::Limit { scope: scope(limit), resource: limit.resource.to_string(), value: limit.value })
         .collect()
 }
 
 fn own_limits(limits: Vec<pb::Limit>) -> Result<Vec<Limit>, Refusal> {
     let limit = |limit: pb::Limit| {
         let scope = SCOPES.iter().find(|(_, wire)| *wire == limit.scope()).map_or(LimitScope::Group, |&(own, _)| own);
-        let resource = Limited::ALL
-            .into_iter()
-            .find(|resource| resource.name() == limit.resource)
-            .filter(|&resource| resource != Limited::Wall || scope == LimitScope::Job);
+        let resource = Limited::named(&limit.resource).filter(|resource| match resource {
+            Limited::Wall => scope == LimitScope::Job,
+            Limited::Jobs | Limited::Submitted => scope != LimitScope::Quota,
+            _ => true,
+        });
         let unknown = || {
             Refusal::invalid(
                 "Invalid limit",
                 format!(
-                    "there is no such limit on {:?}; resources that can be limited are cpu, mem, node and gres/gpu",
+                    "there is no such limit on {:?}; resources that can be limited are cpu, mem, node, billing and gres/NAME[:TYPE]",
                     limit.resource
                 ),
             )
@@ -138,6 +145,8 @@ fn wire_qos(qos: Qos) -> pb::Qos {
         preempt: strings(&qos.preempt),
         preempt_mode: qos.preempt_mode.map_or("", preempt_mode_name).to_lowercase(),
         grace_time: qos.grace_time.secs(),
+        usage_factor: (qos.usage_factor != UsageFactor::default()).then(|| qos.usage_factor.get()),
+        no_decay: qos.no_decay,
     }
 }
 
@@ -183,7 +192,19 @@ pub fn edit(edit: pb::AccountEdit) -> Result<AccountEdit, Refusal> {
                 deny_on_limit: qos.deny_on_limit,
                 preempt: names(qos.preempt),
                 grace_time: Span::from_secs(qos.grace_time),
+                usage_factor: UsageFactor::new(qos.usage_factor.unwrap_or(1.0)).ok_or_else(|| {
+                    Refusal::invalid(
+                        "Invalid UsageFactor",
+                        format!("write 0, or a number from 0.000001 to {}", UsageFactor::MAX),
+                    )
+                })?,
+                no_decay: qos.no_decay,
             }),
+            Edit::ResetAssociationUsage(level) => AccountEdit::ResetUsage(match given(level.user) {
+                Some(user) => UsageOf::Member { account: level.account.into(), user },
+                None => UsageOf::Account(level.account.into()),
+            }),
+            Edit::ResetQosUsage(name) => AccountEdit::ResetUsage(UsageOf::Qos(name.into())),
             Edit::DeleteQos(name) => AccountEdit::DeleteQos(name.into()),
         },
     )
@@ -196,8 +217,41 @@ fn preempt_mode(word: &str) -> Result<PreemptMode, Refusal> {
         .ok_or_else(|| Refusal::invalid("Invalid PreemptMode", "write off, cancel or requeue"))
 }
 
-pub fn fair_shares(inputs: &fair_tree::Inputs) -> Vec<pb::FairShares> {
-    let rows = inputs.rows();
+/// What `sshare` shows. It is taken on the engine, and made into pages off it.
+pub struct SharesSnapshot {
+    inputs: fair_tree::Inputs,
+    accounts: Accounts,
+    usage: BTreeMap<Consumer, QuotaUsage>,
+}
+
+impl SharesSnapshot {
+    pub fn of(core: &muster_core::Core) -> Self {
+        let state = core.state();
+        let inputs = fair_tree::Inputs::of(state, core.now());
+        Self { inputs, accounts: state.site.accounts.clone(), usage: quota_usage(state, core.now()) }
+    }
+
+    fn quotas(&self, row: &fair_tree::Row) -> Vec<pb::Limit> {
+        let level = match &row.user {
+            Some(user) => self.accounts.member(&row.account, user),
+            None => self.accounts.account(&row.account).map(|account| &account.own),
+        };
+        let mut limits = level.map(|level| wire_limits(&level.limits)).unwrap_or_default();
+        limits.retain(|limit| limit.scope() == pb::LimitScope::Quota);
+        limits
+    }
+}
+
+pub fn fair_shares(snapshot: &SharesSnapshot) -> Vec<pb::FairShares> {
+    let rows = snapshot.inputs.rows();
+    let minutes = |row: &fair_tree::Row, part: fn(&QuotaUsage) -> &Totals| {
+        let consumer = match row.user.clone() {
+            Some(user) => Consumer::Member(row.account.clone(), user),
+            None => Consumer::Account(row.account.clone()),
+        };
+        let millis = part(snapshot.usage.get(&consumer)?);
+        Some(tres_with_types(&millis.combined(millis, |amount, _| amount / Span::from_mins(1).0)))
+    };
     let total = rows.first().map_or(0.0, |root| root.core_seconds).max(f64::MIN_POSITIVE);
     let row = |row: &fair_tree::Row| pb::FairShare {
         account: if row.account.is_empty() { ROOT } else { &row.account }.into(),
@@ -210,6 +264,9 @@ pub fn fair_shares(inputs: &fair_tree::Inputs) -> Vec<pb::FairShares> {
         effective_usage: row.effective_usage,
         level: row.level(),
         factor: row.factor,
+        quotas: snapshot.quotas(row),
+        used_minutes: minutes(row, |usage| &usage.so_far),
+        running_minutes: minutes(row, |usage| &usage.ahead),
     };
     let mut pages = Pages::<pb::FairShares>::default();
     for own in &rows {

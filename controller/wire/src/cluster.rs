@@ -37,6 +37,13 @@ pub fn cluster(core: &Core, filter: &pb::ClusterFilter, link: &dyn Fn(NodeId) ->
         positions[present.id.0 as usize] = Some(nodes.len() as u32);
         nodes.push(node(core, present, held.get(&present.id), link(present.id)));
     }
+    for partition in state.partitions.iter().filter(|partition| partition.config.billing_weights.is_some()) {
+        for &id in &partition.nodes {
+            if let Some(info) = positions[id.0 as usize].map(|at| &mut nodes[at as usize]) {
+                info.billing = info.billing.max(state.billing_of_nodes(partition, &[id]));
+            }
+        }
+    }
     let is_shown = |group: &&Group| {
         state.config.groups.contains_key(&*group.record.name)
             || group.nodes.iter().any(|&id| state.node(id).record.rental.is_some())
@@ -107,6 +114,7 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
             count: gres.count,
             used: node.used.gres[slot],
             used_indices,
+            shards: if &*gres.name == SHARD { shards_of(node, slot, jobs()) } else { Vec::new() },
         }
     };
     let power = match record.rental.as_ref().map(|rental| rental.power) {
@@ -160,6 +168,15 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
     }
 }
 
+fn shards_of<'a>(node: &Node, slot: usize, jobs: impl Iterator<Item = &'a Job>) -> Vec<pb::ShardsOfGpu> {
+    let held: Vec<Shards> = jobs.filter_map(|job| job.life().run()?.allocation(node.id)?.shards).collect();
+    let own = (0..).zip(&node.offer.shards).filter(|&(gpu, _)| node.offer.shard_slot(gpu) == Some(slot));
+    // A GPU that is held whole has none of its shards in use.
+    let is_shared = |gpu: u32| held.iter().any(|shards| shards.gpu == gpu);
+    let used = |gpu: u32| if is_shared(gpu) { node.used.gpu_units[gpu as usize].into() } else { 0 };
+    own.map(|(gpu, &count)| pb::ShardsOfGpu { count: count.into(), used: used(gpu) }).collect()
+}
+
 pub(crate) const PARTITION_STATES: [(PartitionState, pb::PartitionState); 4] = [
     (PartitionState::Up, pb::PartitionState::Up),
     (PartitionState::Down, pb::PartitionState::Down),
@@ -198,6 +215,8 @@ fn partition(core: &Core, partition: &Partition, positions: &[Option<u32>]) -> p
         max_nodes: config.max_nodes,
         tier: config.tier,
         priority_factor: config.priority_factor,
+        billing_weights: config.billing_weights.as_ref().map(ToString::to_string).unwrap_or_default(),
+        billing: core.state().billing_of_nodes(partition, &partition.nodes),
         allow_groups: config.allow_groups.clone(),
         allow_accounts: config.allow_accounts.clone(),
         deny_accounts: config.deny_accounts.clone(),

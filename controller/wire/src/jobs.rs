@@ -1,11 +1,11 @@
 //! Jobs as commands see them, from the queue or from history.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 
+use muster_conf::Config;
 use muster_core::domain::*;
 use muster_core::sched::Blocker;
-use muster_core::state::InternId;
+use muster_core::state::{InternId, billing};
 use muster_core::verbs::{Caller, JobState, Right, Selection};
 use muster_core::{Controlled, Core, Refusal};
 use muster_model::{Indices, JobId, Memory, StepId, Timestamp, Uid, hostlist};
@@ -14,7 +14,8 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::request::STATES;
-use crate::{code, seconds};
+use crate::tres::tres;
+use crate::{code, gpus, seconds};
 
 /// How much of each job is wanted.
 #[derive(Debug, Clone, Copy, Default)]
@@ -71,6 +72,7 @@ pub type RequestKey = [[u8; 16]; 2];
 
 /// Collects jobs, with each spec once.
 pub struct Page<'a> {
+    config: &'a Config,
     node_name: &'a dyn Fn(NodeId) -> Name,
     now: Timestamp,
     detail: Detail,
@@ -101,20 +103,8 @@ pub fn exit(status: ExitStatus) -> pb::ExitStatus {
     pb::ExitStatus { code: status.code, signal: status.signal }
 }
 
-fn tres<'a>(totals: Totals, gres: impl Iterator<Item = (&'a Name, u64)>, licenses: &[(Name, u32)]) -> pb::Tres {
-    let mut others: BTreeMap<String, u64> = BTreeMap::new();
-    others.extend((totals.gpus > 0).then(|| (format!("gres/{GPU}"), totals.gpus)));
-    for (name, count) in gres.filter(|(name, _)| &***name != GPU) {
-        let total = others.entry(format!("gres/{name}")).or_default();
-        *total = total.saturating_add(count);
-    }
-    others.extend(licenses.iter().map(|(name, count)| (format!("license/{name}"), (*count).into())));
-    let others = others.into_iter().map(|(name, count)| pb::Amount { name, count }).collect();
-    pb::Tres { cpus: totals.cpus, memory: totals.memory.0, nodes: totals.nodes, others }
-}
-
 /// `hosts` counts the names in its host lists.
-fn spec(job: &Job, command_lines: CommandLines, hosts: &Cell<usize>) -> pb::JobSpec {
+fn spec(config: &Config, job: &Job, command_lines: CommandLines, hosts: &Cell<usize>) -> pb::JobSpec {
     let shape = &job.shape;
     let tidy = |list: String| {
         let names = hostlist::expand(&list).inspect(|names| hosts.set(hosts.get() + names.len()));
@@ -122,7 +112,8 @@ fn spec(job: &Job, command_lines: CommandLines, hosts: &Cell<usize>) -> pb::JobS
     };
     let request = JobRequest::encode_kept(&shape.ask, &job.labels);
     let needs = &job.shape.needs;
-    let gres = needs.gres.iter().map(|need| (&need.name, need.count.saturating_mul(needs.min_nodes.into())));
+    let mut least = needs.least();
+    least.billing = billing(config, shape.partitions().next().unwrap_or_default(), &least, &needs.licenses);
     let kind = match shape.kind {
         JobKind::Batch => pb::JobKind::Batch,
         JobKind::Attached => pb::JobKind::Attached,
@@ -138,7 +129,7 @@ fn spec(job: &Job, command_lines: CommandLines, hosts: &Cell<usize>) -> pb::JobS
         uid: shape.owner.uid.0,
         gid: shape.owner.gid.0,
         kind: kind.into(),
-        requested: Some(tres(needs.least(), gres, &needs.licenses)),
+        requested: Some(tres(&least, &needs.licenses)),
         tasks: needs.least_tasks(),
     }
 }
@@ -158,8 +149,9 @@ pub fn end_reason(outcome: &Outcome) -> &'static str {
 }
 
 impl<'a> Page<'a> {
-    pub fn new(node_name: &'a dyn Fn(NodeId) -> Name, now: Timestamp, detail: Detail) -> Self {
+    pub fn new(config: &'a Config, node_name: &'a dyn Fn(NodeId) -> Name, now: Timestamp, detail: Detail) -> Self {
         Self {
+            config,
             node_name,
             now,
             detail,
@@ -210,6 +202,10 @@ impl<'a> Page<'a> {
         }
         if let (Some(shown), Some(array)) = (&mut info.array, job.array().and_then(|array| own.array(array))) {
             shown.throttle = array.throttle.unwrap_or(0);
+        }
+        if let (Some(run), Some(usage)) = (&mut info.run, core.gpu_usage(job)) {
+            run.gpu_usage = Some(gpus::wire_usage(usage));
+            run.gpus_idle_for = core.gpus_idle_for(job).map_or(0, |idle| idle.secs());
         }
         if let Some(doubt) = core.doubt_about(job) {
             info.reason = Doubt::REASON.into();
@@ -267,7 +263,7 @@ impl<'a> Page<'a> {
 
     fn info(&mut self, job: &Job, key: SpecKey, selection: &Selection) -> pb::JobInfo {
         let spec = *self.specs.entry(key).or_insert_with(|| {
-            let spec = spec(job, self.detail.command_lines, &self.hosts);
+            let spec = spec(self.config, job, self.detail.command_lines, &self.hosts);
             self.bytes += spec.encoded_len();
             self.page.specs.push(spec);
             self.page.specs.len() as u32 - 1
@@ -319,12 +315,11 @@ impl<'a> Page<'a> {
     }
 
     fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {
-        let gres = run.allocations.iter().flat_map(|allocation| &allocation.gres).map(|gres| (&gres.name, gres.count));
         let allocation = |allocation: &Allocation| pb::NodeShare {
             node: (self.node_name)(allocation.node).to_string(),
             cores: allocation.cores.iter().collect(),
             memory: allocation.memory.0,
-            gres: allocation.gres.iter().map(|gres| gres_text(gres, &allocation.gpus)).collect::<Vec<_>>().join(","),
+            gres: allocation.gres.iter().map(|gres| gres_text(gres, allocation)).collect::<Vec<_>>().join(","),
             tasks: allocation.tasks,
         };
         pb::RunInfo {
@@ -335,26 +330,27 @@ impl<'a> Page<'a> {
                 .first()
                 .map(|allocation| (self.node_name)(allocation.node).to_string())
                 .unwrap_or_default(),
-            allocated: Some(tres(run.totals(), gres, &job.shape.needs.licenses)),
+            allocated: Some(tres(&run.totals(), &job.shape.needs.licenses)),
             tasks: run.allocations.iter().map(|allocation| allocation.tasks).sum(),
             derived_exit: Some(exit(run.derived_exit)),
             suspended_for: run.suspended_for.secs(),
             suspend_time: if let Life::Suspended(_, since) = job.life() { since.secs() } else { 0 },
             steps: Vec::new(),
             shares: run.allocations.iter().filter(|_| self.detail.allocations).map(allocation).collect(),
+            charge: run.charge.as_ref().map(|charge| charge.millicores as f64 / 1000.0),
+            gpus: run.allocations.iter().fold(0.0, |sum, allocation| sum + allocation.gpus_held()),
+            gpu_usage: run.gpu_usage.as_deref().copied().map(gpus::wire_usage),
+            gpus_idle_for: 0,
         }
     }
 
     pub fn step(&self, job: &Job, id: StepId, step: &Step, has_ended: bool) -> pb::StepInfo {
         let sum = |amount: fn(&StepAllocation) -> u64| step.allocations.iter().map(amount).sum();
         let cpus = sum(|allocation| allocation.cores.len().into());
-        let gpus = sum(|allocation| allocation.gpus.len().into());
-        let totals = Totals {
-            cpus,
-            gpus,
-            memory: Memory(sum(|allocation| allocation.memory.0)),
-            nodes: step.allocations.len() as u64,
-        };
+        let memory = Memory(sum(|allocation| allocation.memory.0));
+        let mut totals = Totals { cpus, memory, nodes: step.allocations.len() as u64, billing: cpus, gres: Vec::new() };
+        totals.add_gres(&GPU.into(), None, sum(|allocation| allocation.gpus.len().into()));
+        totals.add_gres(&SHARD.into(), None, sum(|allocation| allocation.shards.into()));
         let submit_line = step.launcher.as_ref().map(|launcher| &launcher.submit_line);
         pb::StepInfo {
             id: id.0,
@@ -362,7 +358,7 @@ impl<'a> Page<'a> {
             state: state(if has_ended { JobState::Ended(step.result.state()) } else { JobState::Running }),
             nodes: self.hostlist(step.allocations.iter().map(|allocation| allocation.node)),
             tasks: step.allocations.iter().map(|allocation| allocation.tasks).sum(),
-            allocated: Some(tres(totals, std::iter::empty(), &[])),
+            allocated: Some(tres(&totals, &[])),
             start_time: step.started.secs(),
             end_time: if has_ended { step.result.at.max(step.started).secs() } else { 0 },
             exit: Some(exit(step.result.exit)),
@@ -382,6 +378,7 @@ impl<'a> Page<'a> {
             total_rss_bytes: usage.total_rss_bytes,
             read_bytes: usage.read_bytes,
             written_bytes: usage.written_bytes,
+            gpus: usage.gpus.map(gpus::wire_usage),
         }
     }
 }
@@ -405,9 +402,13 @@ fn waiting(array: JobId, indices: &Indices, wanted: Option<&Indices>) -> pb::Arr
     }
 }
 
-fn gres_text(gres: &Gres, gpus: &Indices) -> String {
+fn gres_text(gres: &Gres, allocation: &Allocation) -> String {
     let kind = gres.kind.as_ref().map(|kind| format!(":{kind}")).unwrap_or_default();
-    let which = if &*gres.name == GPU { format!("(IDX:{gpus})") } else { String::new() };
+    let which = match (&*gres.name, allocation.shards) {
+        (GPU, _) => format!("(IDX:{})", allocation.gpus),
+        (SHARD, Some(shards)) => format!("(IDX:{})", shards.gpu),
+        _ => String::new(),
+    };
     format!("{}{kind}:{}{which}", gres.name, gres.count)
 }
 
@@ -446,6 +447,7 @@ pub fn news(core: &Core, id: JobId) -> Option<pb::JobNews> {
     Some(pb::JobNews {
         state: state(core.state_of(job)),
         reason,
+        idle_warning: job.life().alive().and_then(|run| run.idle_warning.as_ref()?.line(job)).unwrap_or_default(),
         ..job.life().outcome().map(ending).unwrap_or_default()
     })
 }

@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod environment;
 pub mod explain;
 pub mod fencing;
+pub mod gpus;
 pub mod hosts;
 pub mod jobs;
 pub mod notices;
@@ -16,6 +17,7 @@ pub mod priorities;
 pub mod reports;
 pub mod request;
 pub mod steps;
+mod tres;
 
 use muster_core::{Refusal, RefusalKind};
 use muster_model::Timestamp;

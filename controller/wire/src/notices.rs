@@ -26,6 +26,10 @@ pub fn event(core: &Core, notice: &Notice) -> Option<pb::ClusterEvent> {
         ),
         Notice::JobRequeued { job: id, cause, .. } => ("job.requeued", job(id), cause.clone()),
         Notice::DependencyFailed(_) | Notice::TimeUsed { .. } => return None,
+        Notice::GpusIdle { job: id, warning } => {
+            let owner = &state.job(*id)?.shape.owner.name;
+            ("job.idle_gpus", job(id), format!("of {owner}: its GPUs have been idle for {}", warning.idle_for))
+        }
         Notice::NodeUp(id) => ("node.up", node(id), String::new()),
         Notice::NodeDown(id, reason) => ("node.down", node(id), reason.clone()),
         Notice::NodeInDoubt(id, doubt) => {

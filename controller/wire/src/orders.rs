@@ -159,7 +159,8 @@ impl<'a> Orders<'a> {
             uid: job.shape.owner.uid.0,
             gid: job.shape.owner.gid.0,
             cores: allocation.cores.iter().collect(),
-            gpus: allocation.gpus.iter().collect(),
+            gpus: allocation.gpus.iter().chain(allocation.shards.map(|shards| shards.gpu)).collect(),
+            shards: allocation.shards.map(|shards| pb::Shards { count: shards.count.into(), of: shards.of.into() }),
             memory: allocation.memory.0,
             node_index: position as u32,
             nodes: common.nodes.clone(),
@@ -179,6 +180,7 @@ impl<'a> Orders<'a> {
         let step = run.steps.get(&id)?;
         let allocation = step.allocation(node)?;
         let launcher = step.launcher.as_ref()?;
+        let shared_gpu = run.allocation(node)?.shards.filter(|_| allocation.shards > 0).map(|shards| shards.gpu);
         let host = launcher.host.filter(|host| !host.is_loopback()).unwrap_or_else(|| supplies.own_address(node));
         let parts = self.core.state().parts_of(job).filter_map(|part| part.life().run()?.steps.get(&id));
         let receipt = StepReceipt {
@@ -195,7 +197,8 @@ impl<'a> Orders<'a> {
             tasks: Some(allocation.tasks),
             node_count: Some(parts.map(|part| part.allocations.len() as u32).sum()),
             cores: allocation.cores.iter().collect(),
-            gpus: allocation.gpus.iter().collect(),
+            gpus: allocation.gpus.iter().chain(shared_gpu).collect(),
+            shards: allocation.shards.into(),
             memory: if allocation.memory < run.allocation(node)?.memory { allocation.memory.0 } else { 0 },
             time_limit_millis: step.limit.map(|limit| limit.0),
             srun: SocketAddr::new(host, launcher.port).to_string(),

@@ -8,6 +8,7 @@ use muster_model::text::shortened;
 use muster_model::{Arch, Attempt, JobId, Memory, RunKey, Span, StepId, Timestamp};
 use muster_proto::pb;
 
+use crate::gpus;
 use crate::request::exit_status;
 
 const MAX_CORES: usize = 16_384;
@@ -67,6 +68,7 @@ pub fn report(report: &pb::RunReport, node: NodeId, now: Timestamp) -> RunReport
             time_left: clock.time_left_millis.map(Span),
             is_suspended: clock.suspended,
         }),
+        gpus: report.gpus.as_deref().map(gpus::report),
         running_steps: report.running_steps.iter().copied().map(StepId).collect(),
         ended_steps: report
             .ended_steps
@@ -117,6 +119,7 @@ pub fn usage(result: &pb::StepResult, node: NodeId) -> Usage {
         total_rss_bytes: usage.total_rss_bytes,
         read_bytes: usage.read_bytes,
         written_bytes: usage.written_bytes,
+        gpus: usage.gpus.as_deref().map(gpus::usage),
     };
     result.usage.as_ref().map(convert).unwrap_or_default()
 }

@@ -35,6 +35,8 @@ pub fn request(request: &pb::StepRequest) -> Result<StepRequest, Refusal> {
         overcommit: request.overcommit,
         external_launcher: request.external_launcher,
         gpus: speaks_of_gpus.then_some(gpus),
+        shards: others.iter().find(|need| &*need.name == SHARD).map(|need| need.count).or(speaks_of_gpus.then_some(0)),
+        shard_type: others.iter().find(|need| &*need.name == SHARD).and_then(|need| need.kind.clone()),
         tasks_per_gpu: request.tasks_per_gpu,
         memory: per_node.or(request.memory_per_cpu.map(|mib| MemoryNeed::PerCpu(Memory(mib)))),
         limit: request.time_limit.and_then(|seconds| time_limit_of(seconds).finite()),
@@ -81,7 +83,7 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
     let name = |node: NodeId| state.node(node).name().clone();
     let part = |part: &Job| {
         let run = part.life().alive().filter(|run| run.started.is_some())?;
-        let mut page = Page::new(&name, core.now(), Detail::default());
+        let mut page = Page::new(config, &name, core.now(), Detail::default());
         page.add_live(core, part, &Selection::default());
         let mut page = page.finish();
         // The files of `srun` are kept when the script's are.

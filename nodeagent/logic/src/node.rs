@@ -160,6 +160,16 @@ impl Node {
         self.runs.get(&run).map(|run| &*run.job)
     }
 
+    /// It has not been told to end.
+    pub fn is_alive(&self, run: RunKey) -> bool {
+        self.runs.get(&run).is_some_and(|run| !matches!(run.phase, RunPhase::Ending | RunPhase::Gone))
+    }
+
+    /// It has started, and is neither suspended nor ending.
+    pub fn is_running(&self, run: RunKey) -> bool {
+        self.runs.get(&run).is_some_and(|run| run.phase == RunPhase::Started && !run.is_suspended())
+    }
+
     /// For the epilog.
     pub fn exit_of(&self, run: RunKey) -> Option<pb::ExitStatus> {
         self.runs.get(&run)?.exit

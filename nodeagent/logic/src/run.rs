@@ -55,6 +55,10 @@ impl Run {
         run
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.clock.suspended
+    }
+
     /// A run that this node has never had.
     pub fn unknown(key: RunKey) -> Self {
         Self { key, phase: RunPhase::Gone, changed: true, ..Self::default() }
@@ -384,6 +388,7 @@ impl Run {
             ended_steps: self.unacknowledged.values().filter_map(result).collect(),
             clock: None,
             receipts: None,
+            gpus: None,
         }
     }
 

@@ -25,17 +25,45 @@ impl Agent {
         self.jobs.offer = offer;
         self.concern(Concern::Gpus, self.jobs.offer.problem.clone());
         self.check_gpu_numbers();
-        if self.jobs.offer.problem.is_some() && self.detector.is_none() {
+        let is_missing_one = self.check_inventory();
+        self.has_seen_cards |= self.detected.cards().iter().any(|card| card.vendor.is_some() && !card.integrated);
+        let needs_watching =
+            self.jobs.offer.problem.is_some() || is_missing_one || self.has_seen_cards && !self.jobs.startup.trial;
+        if needs_watching && self.detector.is_none() {
             let interval = self.jobs.settings.checks.interval;
-            let cgroups = self.jobs.cgroups.clone();
             let events = self.jobs.events.clone();
             let check_now = self.check_now.clone();
             self.detector = Some(tokio::spawn(async move {
                 let _ = tokio::time::timeout(interval.into(), check_now.notified()).await;
-                events.send(Event::Detected(Detected::look(cgroups.as_ref()).await.ok()));
+                events.send(Event::Detected(Detected::look_at_gpus().await));
             }));
         }
         changed
+    }
+
+    /// Returns whether a card is missing. Where the group declares its GPUs, the declaration says what must be there.
+    fn check_inventory(&mut self) -> bool {
+        let declared = &self.jobs.settings.declared;
+        if declared.trial || declared.gpus().next().is_some() {
+            self.forget_cards();
+        } else if self.inventory.note(self.jobs.offer.gpus.offered_cards()) {
+            self.keep_inventory();
+        }
+        // A driver's error is the better reason, and it hides the cards.
+        let problem = self.inventory.problem(self.detected.cards()).filter(|_| !self.detected.has_driver_failed());
+        let is_missing_one = problem.is_some();
+        self.concern(Concern::MissingGpus, problem);
+        is_missing_one
+    }
+
+    pub(super) fn forget_cards(&mut self) {
+        if !std::mem::take(&mut self.inventory.0.cards).is_empty() {
+            self.keep_inventory();
+        }
+    }
+
+    fn keep_inventory(&mut self) {
+        let _ = self.spool.keep("cards", &self.inventory.0).map_err(|error| self.spool_failed(&error));
     }
 
     pub(super) fn check_gpu_numbers(&mut self) {

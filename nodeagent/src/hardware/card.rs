@@ -25,6 +25,28 @@ pub struct Card {
     pub memory: u64,
     /// Part of the processor.
     pub integrated: bool,
+    /// Its PCI address, if a driver has listed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bus: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// It is a part of the card that has `bus` and `file`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Instance>,
+    /// It is in MIG mode and has no instance, so nothing can compute on it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_instances: bool,
+    /// Why it is not fit for jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    /// `3g.20gb`.
+    pub profile: String,
+    /// The device files of its capabilities.
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,14 +57,36 @@ pub struct DriverError {
 }
 
 impl Card {
-    pub fn for_step(&self, granted: bool) -> pb::StepGpu {
+    /// It is offered without being declared.
+    pub fn is_for_jobs(&self) -> bool {
+        !self.integrated && !self.awaits_instances
+    }
+
+    /// A copy that an earlier release put in the spool has no UUID.
+    pub fn is_same_as(&self, earlier: &Self) -> bool {
+        self.file == earlier.file && (earlier.uuid.is_none() || self.uuid == earlier.uuid)
+    }
+
+    pub fn for_step(&self, granted: bool, by_uuid: bool) -> pb::StepGpu {
         let vendor = match self.vendor {
             Some(Vendor::Nvidia) => GpuVendor::Nvidia,
             Some(Vendor::Amd) => GpuVendor::Amd,
             None => GpuVendor::Unknown,
         };
-        pb::StepGpu { granted, vendor: vendor.into(), files: self.file.iter().cloned().collect(), numa: self.numa }
+        let files =
+            self.file.iter().chain(self.instance.iter().flat_map(|instance| &instance.files)).cloned().collect();
+        pb::StepGpu {
+            granted,
+            vendor: vendor.into(),
+            files,
+            numa: self.numa,
+            uuid: self.uuid.clone().filter(|_| by_uuid),
+        }
     }
+}
+
+pub fn memory_fault(uncorrected_errors: u64) -> Option<String> {
+    (uncorrected_errors > 0).then(|| format!("uncorrected memory errors ({uncorrected_errors} since its last reset)"))
 }
 
 /// As Slurm spells a detected type: `nvidia_h100_80gb_hbm3`.

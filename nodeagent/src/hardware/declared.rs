@@ -1,6 +1,7 @@
 //! Which card each of the GPUs that a group declares is.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -47,7 +48,7 @@ impl Gpus {
             if declared.trial {
                 gpus.cards.clear();
             }
-            gpus.offered = (0..gpus.cards.len()).filter(|&card| !gpus.cards[card].integrated).map(Some).collect();
+            gpus.offered = (0..gpus.cards.len()).filter(|&card| gpus.cards[card].is_for_jobs()).map(Some).collect();
             return gpus;
         }
         gpus.add_undetected_files(&wanted, declared.believed);
@@ -81,6 +82,20 @@ impl Gpus {
             }
         }
         gpus
+    }
+
+    pub fn offered_cards(&self) -> impl Iterator<Item = &Card> {
+        self.offered.iter().flatten().map(|&card| &self.cards[card])
+    }
+
+    /// Of the cards that are offered. The instances of one card have one fault.
+    pub fn faults(&self) -> Option<String> {
+        let named = |card: &Card| {
+            let place = card.file.as_ref().or(card.bus.as_ref()).unwrap_or(&card.kind);
+            Some(format!("GPU {place} has {}", card.fault.as_ref()?))
+        };
+        let faults: BTreeSet<String> = self.offered_cards().filter_map(named).collect();
+        (!faults.is_empty()).then(|| Vec::from_iter(faults).join("; "))
     }
 
     pub fn card(&self, number: u32) -> Option<usize> {
@@ -136,12 +151,18 @@ impl Gpus {
 
     fn with_file(&self, file: &Path) -> Option<usize> {
         let target = file.canonicalize().unwrap_or_else(|_| file.into());
-        self.cards.iter().position(|card| card.file.iter().map(Path::new).any(|own| own == file || own == target))
+        // A MIG instance is named by the file of its compute instance, since it shares the others.
+        let own_file = |card: &'_ Card| {
+            card.instance.as_ref().map_or(card.file.clone(), |instance| instance.files.last().cloned())
+        };
+        self.cards
+            .iter()
+            .position(|card| own_file(card).is_some_and(|own| Path::new(&own) == file || Path::new(&own) == target))
     }
 
     /// The cards that could be this declaration's, best first.
     fn candidates(&self, gres: &Gres) -> Vec<usize> {
-        let is_typed = |card: &Card| gres.kind.as_ref().is_some_and(|kind| names_card(kind, &card.kind));
+        let is_typed = |card: &Card| gres.kind.as_ref().is_some_and(|kind| is_of_type(card, kind));
         if !gres.files.is_empty() {
             // Beside files a type may be any label, but not the name of another of the node's cards.
             let is_label = !self.cards.iter().any(is_typed);
@@ -154,7 +175,7 @@ impl Gpus {
             }
             return cards;
         }
-        let fits = |card: &Card| if gres.kind.is_some() { is_typed(card) } else { !card.integrated };
+        let fits = |card: &Card| if gres.kind.is_some() { is_typed(card) } else { card.is_for_jobs() };
         let mut cards: Vec<usize> = (0..self.cards.len()).filter(|&card| fits(&self.cards[card])).collect();
         // A card for the display is the small one, or the odd one.
         cards.sort_by_cached_key(|&card| {
@@ -165,7 +186,7 @@ impl Gpus {
     }
 
     fn spare_or_imagined(&mut self, taken: &mut [bool]) -> usize {
-        if let Some(card) = (0..taken.len()).find(|&card| !taken[card] && !self.cards[card].integrated) {
+        if let Some(card) = (0..taken.len()).find(|&card| !taken[card] && self.cards[card].is_for_jobs()) {
             taken[card] = true;
             return card;
         }
@@ -183,6 +204,12 @@ fn describe(card: &Card) -> String {
         Some(file) => format!("{} ({file})", card.kind),
         None => card.kind.clone(),
     }
+}
+
+/// A MIG instance is meant only by a type that has its profile, so that `a100` gets whole cards.
+fn is_of_type(card: &Card, kind: &str) -> bool {
+    let has_profile = card.instance.as_ref().is_none_or(|instance| names_card(&instance.profile, kind));
+    has_profile && !card.awaits_instances && names_card(kind, &card.kind)
 }
 
 /// Whether each word of the type is a whole word of the card's name, or several of them run together.
@@ -304,8 +331,15 @@ mod tests {
         let text = r#"{"cards":[{"vendor":"amd","type":"mi210","file":"/dev/dri/renderD128","numa":1,"memory":8,
             "integrated":true}],"offered":[0,null]}"#;
         let file = Some("/dev/dri/renderD128".into());
-        let card =
-            Card { vendor: Some(Vendor::Amd), kind: "mi210".into(), file, numa: Some(1), memory: 8, integrated: true };
+        let card = Card {
+            vendor: Some(Vendor::Amd),
+            kind: "mi210".into(),
+            file,
+            numa: Some(1),
+            memory: 8,
+            integrated: true,
+            ..Card::default()
+        };
         assert_eq!(
             serde_json::from_str::<Gpus>(text).unwrap(),
             Gpus { cards: vec![card], offered: vec![Some(0), None] }

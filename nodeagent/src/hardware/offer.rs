@@ -70,7 +70,7 @@ fn gpu_problem(gpus: &Gpus, detected: &Detected, declared: &Declared) -> Option<
         (Some(error), Some(shortfall)) if detected.gpus.iter().all(|card| card.integrated) => {
             Some(format!("{shortfall}; {}", error.message))
         }
-        (_, shortfall) => shortfall,
+        (_, shortfall) => shortfall.or_else(|| gpus.faults()),
     }
 }
 

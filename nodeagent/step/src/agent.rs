@@ -36,7 +36,7 @@ impl Agent {
         let _ = fs::remove_file(socket_path());
         let listener = UnixListener::bind(socket_path())?;
         listener.set_nonblocking(true)?;
-        let hello = pb::SupervisorHello { version: VERSION, ..Default::default() };
+        let hello = pb::SupervisorHello { version: VERSION, pid: std::process::id(), ..Default::default() };
         let mut agent = Self { link: Some(Channel::new(link)), listener, hello, held: None, footprint: None };
         agent.tell(Notice::Hello(hello));
         Ok(agent)

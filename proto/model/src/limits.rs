@@ -24,3 +24,5 @@ pub const MAX_LONG_LIST_ITEMS: usize = 1_000_000;
 
 /// Kinds of generic resource on one node. Each type of GPU is a kind.
 pub const MAX_GRES_KINDS: usize = 9;
+/// A node with more GPUs than this has no shards.
+pub const MAX_SHARED_GPUS: usize = 16;

@@ -89,6 +89,12 @@ impl Record<'_> {
         self.get(&["reqtres", "alloctres"])?.split(',').find_map(|item| item.strip_prefix(name)?.strip_prefix('='))
     }
 
+    fn shards_per_node(&self) -> Result<Option<u32>> {
+        let Some(text) = self.tres("gres/shard") else { return Ok(None) };
+        let all: u32 = text.parse().map_err(|_| Failure::new(format!("{text:?} in gres/shard is not a number")))?;
+        Ok(Some(all.div_ceil(self.count(&["nnodes", "allocnodes", "reqnodes"])?.unwrap_or(1).max(1))))
+    }
+
     fn seconds_run(&self) -> Result<Option<u64>> {
         Ok(match (self.count(&["elapsedraw"])?, self.get(&["elapsed"])) {
             (Some(seconds), _) => Some(seconds.into()),
@@ -136,6 +142,7 @@ impl Record<'_> {
             max_nodes: self.count(&["nnodes", "allocnodes", "reqnodes"])?.filter(|&nodes| nodes == 1),
             memory: memory.filter(|&each| each > 0).map(MemoryPerCpu),
             gpus: self.tres("gres/gpu").map(Into::into),
+            gres: self.shards_per_node()?.map(|count| format!("shard:{count}")),
             time_limit: limit,
             ..Default::default()
         };

@@ -43,6 +43,14 @@ pub fn rows(runs: &[Run]) -> Vec<Vec<String>> {
             f.shares.iter().find(|own| own.name == share.name).map_or("-".into(), |own| duration(own.mean_wait))
         };
         rows.push(row(&format!("mean wait of {}", share.name), &wait));
+        let charged = |f: &Figures| {
+            f.shares
+                .iter()
+                .find(|own| own.name == share.name)
+                .map_or("-".into(), |own| format!("{:.1}", own.charged_hours))
+        };
+        let is_more_than_cores = any(|f| f.shares.iter().any(|own| own.charged_hours != own.core_hours));
+        rows.extend(is_more_than_cores.then(|| row("  core-hours charged", &charged)));
     }
     rows
 }

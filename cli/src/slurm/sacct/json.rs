@@ -8,6 +8,7 @@ use muster_slurm::json::history::{self as json, Duration};
 use muster_slurm::json::{AssociationId, Lazy, Number, Tres};
 
 use crate::view::accounting::{cpu_micros, end_time, node_list, state_name, step_elapsed, total, waited};
+use crate::view::gpu_usage;
 use crate::view::job::{Job, Stream};
 use crate::view::tres;
 use crate::{names, rpc};
@@ -99,11 +100,13 @@ fn step(job: &Job, info: &pb::StepInfo) -> json::Step {
     let usage = info.usage.clone().unwrap_or_default();
     let hosts = muster_model::hostlist::expand(&info.nodes).unwrap_or_default();
     let used = |tasks: u64| {
-        Tres::list([
+        let always = [
             ("cpu", cpu_micros(&usage) / 1000 / tasks),
             ("mem", usage.total_rss_bytes / tasks),
             ("fs/disk", usage.read_bytes / tasks),
-        ])
+        ];
+        let energy = usage.gpus.as_ref().and_then(|gpus| gpus.joules()).map(|joules| ("energy", joules / tasks));
+        Tres::list(always.into_iter().chain(energy).chain(gpu_usage::means(&usage, tasks)))
     };
     json::Step {
         exit_code: info.exit.into(),
@@ -126,7 +129,7 @@ fn step(job: &Job, info: &pb::StepInfo) -> json::Step {
             consumed: json::Consumed { total: vec![Tres::new("fs/disk", usage.written_bytes)] },
             requested: json::Requested {
                 average: used(info.tasks.max(1).into()),
-                max: vec![Tres::new("mem", usage.max_rss_bytes)],
+                max: Tres::list([("mem", usage.max_rss_bytes)].into_iter().chain(gpu_usage::peaks(&usage))),
                 total: used(1),
             },
         },

@@ -22,6 +22,8 @@ pub struct Book {
     pub associations: BTreeMap<AssociationKey, pb::Association>,
     /// In order of creation.
     pub qos: Vec<pb::Qos>,
+    /// Of usage, which the book itself does not have.
+    pub resets: Vec<Edit>,
 }
 
 impl Book {
@@ -40,6 +42,7 @@ impl Book {
                 .map(|one| ((one.account.clone(), one.user.clone()), one))
                 .collect(),
             qos: all.qos,
+            resets: Vec::new(),
         }
     }
 
@@ -62,7 +65,9 @@ impl Book {
             if resolved.default_qos.is_empty() {
                 resolved.default_qos.clone_from(&above.default_qos);
             }
-            for limit in above.limits.iter().filter(|limit| limit.scope() != LimitScope::Group) {
+            for limit in
+                above.limits.iter().filter(|limit| !matches!(limit.scope(), LimitScope::Group | LimitScope::Quota))
+            {
                 if !resolved.limits.iter().any(|set| set.scope == limit.scope && set.resource == limit.resource) {
                     resolved.limits.push(limit.clone());
                 }
@@ -109,6 +114,7 @@ impl Book {
         edits.extend(before.users.keys().filter(|name| !self.users.contains_key(*name)).cloned().map(Edit::DeleteUser));
         edits.extend(lost_accounts.into_iter().cloned().map(Edit::DeleteAccount));
         edits.extend(lost_qos.map(|qos| Edit::DeleteQos(qos.name.clone())));
+        edits.extend(self.resets.iter().cloned());
         edits
     }
 
@@ -132,6 +138,8 @@ impl Book {
             Edit::DeleteAccount(name) => format!(" Deleting account: {name}"),
             Edit::DeleteUser(name) => format!(" Deleting user: {name}"),
             Edit::DeleteQos(name) => format!(" Deleting QOS: {name}"),
+            Edit::ResetAssociationUsage(level) => format!(" Resetting the usage of {}", pair(level)),
+            Edit::ResetQosUsage(name) => format!(" Resetting the usage of QOS: {name}"),
             Edit::DeleteAssociation(old) => format!(" Deleting {}", pair(old)),
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{PARENT_SHARES, clock};
+use muster_proto::pb::account_edit::Edit;
 use muster_proto::pb::{self, AdminLevel, LimitScope};
 use muster_slurm::keys::{self, Assignment, Key, abbreviates};
 use muster_slurm::option::set;
@@ -60,12 +61,13 @@ const QOS_KEYS: &[Q] = &[
     Q::new("Description", |qos, a| set(&mut qos.description, &a.value)),
     Q::new("Priority", |qos, a| set(&mut qos.priority, if a.value == "-1" { 0 } else { a.number::<u32>()? })),
     Q::new("Flags", |qos, a| {
-        let now: Vec<String> = qos.deny_on_limit.then(|| "DenyOnLimit".into()).into_iter().collect();
-        let flags = if a.value == "-1" { Vec::new() } else { a.edited(&now) };
-        if !flags.iter().all(|flag| abbreviates(flag, "DenyOnLimit", 4)) {
-            return Err(a.wrong("DenyOnLimit, which is the only flag"));
+        let flags = if a.value == "-1" { Vec::new() } else { a.edited(&super::fields::flags(qos)) };
+        let count = |name: &str| flags.iter().filter(|flag| abbreviates(flag, name, 4)).count();
+        if count("DenyOnLimit") + count("NoDecay") < flags.len() {
+            return Err(a.wrong("DenyOnLimit or NoDecay, which are the only flags"));
         }
-        set(&mut qos.deny_on_limit, !flags.is_empty())
+        qos.no_decay = count("NoDecay") > 0;
+        set(&mut qos.deny_on_limit, count("DenyOnLimit") > 0)
     })
     .relative(),
     Q::new("Preempt", |qos, a| {
@@ -83,14 +85,20 @@ const QOS_KEYS: &[Q] = &[
             if a.value.contains(':') { clock::parse_seconds(&a.value)? } else { a.number::<i64>()?.max(0) as u64 };
         set(&mut qos.grace_time, seconds)
     }),
+    Q::new("UsageFactor", |qos, a| match a.value.parse::<f64>() {
+        Ok(-1.0 | 1.0) => set(&mut qos.usage_factor, None),
+        Ok(factor) if factor >= 0.0 => set(&mut qos.usage_factor, factor),
+        _ => Err(a.wrong("a number that is 0 or more, such as 0.5")),
+    }),
 ];
 
-pub fn keys() -> [FieldList; 4] {
+pub fn keys() -> [FieldList; 5] {
     [
         FieldList::of_keys("Keys of an account", ACCOUNT_KEYS),
         FieldList::of_keys("Keys of a user", USER_KEYS),
         FieldList::of_keys("Keys of either's association", ASSOCIATION_KEYS),
         FieldList::of_keys("Keys of a QOS", QOS_KEYS),
+        FieldList { title: "To set usage to 0, with modify", fields: vec![("RawUsage", None)] },
     ]
 }
 
@@ -275,20 +283,28 @@ pub fn modify(book: &mut Book, query: &Query) -> Result<bool> {
     if query.settings.is_empty() {
         return Err(Failure::new("You didn't give me anything to set; write set KEY=VALUE"));
     }
+    let (resets, settings): (Vec<_>, Vec<_>) =
+        query.settings.iter().partition(|given| abbreviates(&given.key, "RawUsage", 4));
+    if let Some(given) = resets.iter().find(|given| given.value != "0") {
+        return Err(given.wrong("0, since usage can only be reset"));
+    }
     if query.entity == Entity::Qos {
         refuse_qos_conditions(query)?;
         for qos in book.qos.iter_mut().filter(|qos| query.names_include(&qos.name)) {
-            for given in &query.settings {
+            for given in &settings {
                 set_on_qos(qos, given)?;
             }
+            book.resets.extend(resets.first().map(|_| Edit::ResetQosUsage(qos.name.clone())));
         }
         return Ok(book.qos.iter().any(|qos| query.names_include(&qos.name)));
     }
     let chosen = chosen(book, query)?;
     for at in &chosen {
-        for given in &query.settings {
+        for given in &settings {
             set_on(book, at, given)?;
         }
+        let level = pb::Association { account: at.0.clone(), user: at.1.clone(), ..Default::default() };
+        book.resets.extend(resets.first().map(|_| Edit::ResetAssociationUsage(level)));
     }
     Ok(!chosen.is_empty())
 }

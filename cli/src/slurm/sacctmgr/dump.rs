@@ -68,7 +68,8 @@ fn qos_line(qos: &pb::Qos) -> String {
     let mut settings = vec![
         ("Description", qos.description.clone()),
         ("Priority", qos.priority.to_string()),
-        ("Flags", if qos.deny_on_limit { "DenyOnLimit" } else { "" }.into()),
+        ("Flags", super::fields::flags(qos).join(",")),
+        ("UsageFactor", qos.usage_factor.map(|factor| factor.to_string()).unwrap_or_default()),
         ("Preempt", qos.preempt.join(",")),
         ("PreemptMode", qos.preempt_mode.clone()),
         ("GraceTime", if qos.grace_time == 0 { String::new() } else { clock::long(qos.grace_time) }),

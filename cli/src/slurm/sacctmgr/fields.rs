@@ -1,7 +1,7 @@
 //! The columns of `sacctmgr show`.
 
 use muster_model::clock;
-use muster_proto::pb::LimitScope::{self, Account, Group, Job, User};
+use muster_proto::pb::LimitScope::{self, Account, Group, Job, Quota, User};
 use muster_proto::pb::{self, AdminLevel};
 use muster_slurm::json::Tres;
 
@@ -40,6 +40,11 @@ impl Line {
     }
 }
 
+pub fn flags(qos: &pb::Qos) -> Vec<String> {
+    let all = [("DenyOnLimit", qos.deny_on_limit), ("NoDecay", qos.no_decay)];
+    all.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.into()).collect()
+}
+
 pub fn admin_level(user: &pb::User) -> &'static str {
     match user.admin() {
         AdminLevel::None => "None",
@@ -67,7 +72,7 @@ pub const FIELDS: &[F] = &[
     })
     .wide(20),
     F::new("Fairshare Shares", "Share", |l| l.association.as_ref().map(|one| view::shares(one.shares)).into()).wide(9),
-    F::column("Flags", 20, |l| l.qos.as_ref().filter(|qos| qos.deny_on_limit).map(|_| "DenyOnLimit").into()),
+    F::column("Flags", 20, |l| l.qos.as_ref().map(|qos| flags(qos).join(",")).into()),
     F::column("GraceTime", 10, |l| l.qos.as_ref().map(|qos| clock::long(qos.grace_time)).into()),
     F::column("GrpCPUs", 8, |l| l.limit(Group, "cpu")),
     F::column("GrpJobs", 7, |l| l.limit(Group, "jobs")),
@@ -75,6 +80,8 @@ pub const FIELDS: &[F] = &[
     F::column("GrpNodes", 8, |l| l.limit(Group, "node")),
     F::new("GrpSubmitJobs", "GrpSubmit", |l| l.limit(Group, "submitted")).wide(9),
     F::column("GrpTRES", 13, |l| l.limit(Group, TRES)),
+    F::column("GrpTRESMins", 13, |l| l.limit(Quota, TRES)),
+    F::column("GrpCPUMins", 11, |l| l.limit(Quota, "cpu")),
     F::column("ID", 6, |l| l.tres.as_deref().map(Tres::id_of).into()),
     F::new("MaxCPUsPerJob", "MaxCPUs", |l| l.limit(Job, "cpu")).wide(8),
     F::new("MaxCPUsPerUser MaxCPUsPU", "MaxCPUsPU", |l| l.limit(User, "cpu")).wide(9),
@@ -109,15 +116,15 @@ pub const FIELDS: &[F] = &[
     F::new("QOSLevel", "QOS", |l| l.association.as_ref().map(|one| one.qos.join(",")).into()).wide(20),
     F::column("Type", 8, |l| l.tres_parts().map(|(kind, _)| kind).into()),
     F::new("Users", "User", |l| l.user.as_ref().map(|user| &user.name).into()),
-    F::fixed("UsageFactor", "UsageFactor", "1.000000").wide(11),
+    F::column("UsageFactor", 11, |l| {
+        l.qos.as_ref().map(|qos| format!("{:.6}", qos.usage_factor.unwrap_or(1.0))).into()
+    }),
     F::blank("Comment", 20),
     F::blank("ControlHost", 15),
     F::blank("ControlPort", 12),
     F::fixed("Coordinators", "Coord Accounts", "").wide(20),
     F::fixed("DefaultWCKey", "Def WCKey", ""),
-    F::blank("GrpCPUMins", 11),
     F::blank("GrpJobsAccrue", 13),
-    F::blank("GrpTRESMins", 13),
     F::blank("GrpTRESRunMins", 13),
     F::blank("GrpWall", 11),
     F::fixed("MaxCPUMinsPerJob", "MaxCPUMins", "").wide(11),

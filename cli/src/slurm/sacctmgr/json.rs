@@ -83,7 +83,11 @@ fn association(book: &Book, line: &Line) -> json::Association {
         active: count(line, LimitScope::User, "jobs"),
         total: count(line, LimitScope::User, "submitted"),
     };
-    let per = PerJob { job: amounts(line, LimitScope::Job) };
+    let tres = json::AssociationTres {
+        total: amounts(line, LimitScope::Group),
+        per: PerJob { job: amounts(line, LimitScope::Job) },
+        group: json::GroupTres { minutes: amounts(line, LimitScope::Quota) },
+    };
     json::Association {
         id: AssociationId::new(&book.cluster, &account.name, &user.name),
         is_default: user.default_account == account.name,
@@ -91,7 +95,7 @@ fn association(book: &Book, line: &Line) -> json::Association {
         shares_raw: association.shares,
         qos: association.qos,
         default: json::AssociationDefaults { qos: association.default_qos },
-        max: json::AssociationLimits { jobs, tres: json::TresLimits { total: amounts(line, LimitScope::Group), per } },
+        max: json::AssociationLimits { jobs, tres },
     }
 }
 
@@ -113,7 +117,11 @@ fn qos(line: &Line) -> json::Qos {
             active_jobs: Per { per: jobs_per("jobs") },
             per: jobs_per("submitted"),
         },
-        tres: json::TresLimits { total: amounts(line, LimitScope::Group), per },
+        tres: json::QosTres {
+            total: amounts(line, LimitScope::Group),
+            per,
+            minutes: json::QosMinutes { total: amounts(line, LimitScope::Quota) },
+        },
         wall_clock: Per { per: PerJob { job: wall_clock(line) } },
     };
     json::Qos {
@@ -121,7 +129,13 @@ fn qos(line: &Line) -> json::Qos {
         name: qos.name,
         description: qos.description,
         priority: qos.priority.into(),
-        flags: if qos.deny_on_limit { vec!["DENY_LIMIT"] } else { Vec::new() },
+        flags: qos
+            .deny_on_limit
+            .then_some("DENY_LIMIT")
+            .into_iter()
+            .chain(qos.no_decay.then_some("NO_DECAY"))
+            .collect(),
+        usage_factor: qos.usage_factor.unwrap_or(1.0).into(),
         limits: json::QosLimits { grace_time: qos.grace_time, max },
     }
 }

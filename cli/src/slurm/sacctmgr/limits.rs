@@ -1,11 +1,16 @@
 //! Limits, between Slurm's many names for them and the controller's one form.
 
+use std::collections::BTreeSet;
+
 use muster_model::{Memory, clock};
-use muster_proto::pb::Limit;
-use muster_proto::pb::LimitScope::{self, Account, Group, Job, User};
+use muster_proto::pb::LimitScope::{self, Account, Group, Job, Quota, User};
+use muster_proto::pb::account_edit::Edit;
+use muster_proto::pb::{self, Limit};
 use muster_slurm::Result;
 use muster_slurm::keys::{self, Assignment, Operator};
 
+use crate::output;
+use crate::rpc::Controller;
 use crate::table::FieldList;
 use crate::view::{size, tres};
 
@@ -20,6 +25,8 @@ pub const KINDS: &[Kind] = &[
     ("GrpSubmitJobs", Group, "submitted"),
     ("GrpTRES", Group, TRES),
     ("GrpCPUs", Group, "cpu"),
+    ("GrpTRESMins", Quota, TRES),
+    ("GrpCPUMins", Quota, "cpu"),
     ("GrpMemory", Group, "mem"),
     ("GrpNodes", Group, "node"),
     ("MaxJobs MaxJobsPerUser MaxJobsPU", User, "jobs"),
@@ -60,10 +67,12 @@ pub fn assign(limits: &mut Vec<Limit>, &(_, scope, resource): &Kind, given: &Ass
             (_, "" | "-1") => None,
             ("wall", _) => clock::parse_time_limit(text)?.finite().map(|span| span.secs()),
             ("mem", _) => Some(text.parse::<Memory>()?.0),
-            (known, _) if ["jobs", "submitted", "cpu", "node"].contains(&known) || known.starts_with("gres/") => {
+            (known, _)
+                if ["jobs", "submitted", "cpu", "node", "billing"].contains(&known) || known.starts_with("gres/") =>
+            {
                 Some(text.parse().map_err(|_| given.wrong("a whole number, or -1 for no limit"))?)
             }
-            _ => return Err(given.wrong("limits on cpu, mem, node or gres/NAME")),
+            _ => return Err(given.wrong("limits on cpu, mem, node, billing or gres/NAME[:TYPE]")),
         };
         let at = limits.iter().position(|limit| limit.scope() == scope && limit.resource == resource);
         let old = at.map_or(0, |at| limits.remove(at).value);
@@ -98,4 +107,29 @@ pub fn text(limits: &[Limit], scope: LimitScope, resource: &str) -> String {
         ("mem", Some(amount)) => size::mib(amount),
         (_, Some(count)) => count.to_string(),
     }
+}
+
+/// Nodes that have it may yet come, so a limit on what no node has is kept.
+pub fn warn_of_unknown_resources(controller: &Controller, edits: &[Edit]) -> Result {
+    let limits = edits.iter().flat_map(|edit| match edit {
+        Edit::PutAssociation(association) => &association.limits[..],
+        Edit::PutQos(qos) => &qos.limits,
+        _ => &[],
+    });
+    let named: BTreeSet<&str> =
+        limits.filter_map(|limit| limit.resource.strip_prefix("gres/")).filter(|&name| name != "gpu").collect();
+    if named.is_empty() {
+        return Ok(());
+    }
+    let filter = pb::ClusterFilter::without_reservations();
+    let cluster = controller.call(&filter, async |mut control, filter| control.get_cluster(filter).await)?;
+    let names =
+        |gres: &pb::GresInfo| [gres.name.to_lowercase(), format!("{}:{}", gres.name, gres.r#type).to_lowercase()];
+    let offered: BTreeSet<String> = cluster.nodes.iter().flat_map(|node| &node.gres).flat_map(names).collect();
+    for name in named.into_iter().filter(|&name| !offered.contains(name)) {
+        output::warn(format_args!(
+            "no node has {name}, so a limit on it has no effect; sinfo -o %G lists what they have"
+        ));
+    }
+    Ok(())
 }

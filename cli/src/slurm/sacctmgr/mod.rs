@@ -164,5 +164,5 @@ fn edit(
     if options.immediate && !options.quiet {
         report();
     }
-    Ok(())
+    limits::warn_of_unknown_resources(&controller, &edits)
 }

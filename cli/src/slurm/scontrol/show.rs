@@ -166,7 +166,7 @@ fn node_record(info: &pb::NodeInfo, partitions: &[&str], details: bool) -> Recor
         moment::show_or(info.agent_start_time, "None")
     );
     put!(r, "LastBusyTime={} ResumeAfterTime=None", moment::show(info.last_busy_time));
-    put!(r, "CfgTRES={}", tres::text(&node::tres([info], false)));
+    put!(r, "CfgTRES={}", tres::text(&pb::Tres { billing: info.billing, ..node::tres([info], false) }));
     put!(r, "AllocTRES={}", node::tres_in_use(info));
     put!(r, "CurrentWatts=0 AveWatts=0");
     let own = [
@@ -209,7 +209,11 @@ fn partition_record(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> Record {
         Some(amount) => format!("{what}MemPerCPU={amount}"),
         None => format!("{what}MemPerNode={}", or(per_node, "UNLIMITED")),
     };
-    let total = pb::Tres { nodes: info.nodes.len() as u64, ..node::tres(node::members(cluster, info), false) };
+    let total = pb::Tres {
+        nodes: info.nodes.len() as u64,
+        billing: info.billing,
+        ..node::tres(node::members(cluster, info), false)
+    };
     let accounts = access("Accounts", &info.allow_accounts, &info.deny_accounts);
     let qos = access("Qos", &info.allow_qos, &info.deny_qos);
     let pb::PartitionInfo { name, grace_time, min_nodes, priority_factor, tier, preempt_mode, .. } = info;
@@ -246,6 +250,9 @@ fn partition_record(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> Record {
     let default_memory = memory("Def", info.default_memory_per_cpu, info.default_memory_per_node);
     put!(r, "{default_memory} {}", memory("Max", info.max_memory_per_cpu, info.max_memory_per_node));
     put!(r, "TRES={}", tres::text(&total));
+    if !info.billing_weights.is_empty() {
+        put!(r, "TRESBillingWeights={}", info.billing_weights);
+    }
     put!(r, "NodeGroups={}{}", joined(&info.groups, NULL), also("Acquire", &info.acquire));
     r
 }

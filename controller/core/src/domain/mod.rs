@@ -7,6 +7,7 @@ mod control;
 mod dependency;
 mod doubt;
 mod filter;
+mod gpu_usage;
 mod group;
 mod host;
 mod ids;
@@ -24,6 +25,7 @@ mod run;
 mod running_steps;
 mod selector;
 mod step;
+mod totals;
 
 pub use accounts::*;
 pub use caller::*;
@@ -32,6 +34,7 @@ pub use control::*;
 pub use dependency::*;
 pub use doubt::*;
 pub use filter::*;
+pub use gpu_usage::*;
 pub use group::*;
 pub use host::*;
 pub use ids::*;
@@ -49,6 +52,7 @@ pub use run::*;
 pub use running_steps::*;
 pub use selector::*;
 pub use step::*;
+pub use totals::*;
 
 /// Text that is cheap to copy.
 pub type Name = std::sync::Arc<str>;

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use muster_model::limits::{MAX_HOSTS, MAX_TASKS};
 use muster_model::{Count, Memory, hostlist};
 
-use super::{ArchChoice, Ask, Constraint, Exclusive, MemoryNeed, Name, flag, items};
+use super::{ArchChoice, Ask, Constraint, Exclusive, GPU, MemoryNeed, Name, SHARD, Totals, flag, items};
 use crate::Refusal;
 
-pub const GPU: &str = "gpu";
 pub const BAD_GRES: &str = "Invalid generic resource (gres) specification";
 pub const BAD_LICENSE: &str = "Invalid license specification";
 pub const BAD_NODE: &str = "Invalid node name specified";
@@ -139,15 +138,6 @@ impl Gpus {
     pub fn least_on_node(&self, tasks: u32) -> u32 {
         self.per_node.max(self.per_task.saturating_mul(tasks)).max(u32::from(self.total > 0))
     }
-}
-
-/// Amounts of what limits count and accounting records.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Totals {
-    pub cpus: u64,
-    pub memory: Memory,
-    pub nodes: u64,
-    pub gpus: u64,
 }
 
 impl Needs {
@@ -285,7 +275,19 @@ impl Needs {
             Some(MemoryNeed::PerGpu(each)) => each.0.saturating_mul(gpus),
             Some(MemoryNeed::WholeNode) | None => 0,
         };
-        Totals { cpus, memory: Memory(memory), nodes, gpus }
+        let mut least = Totals { cpus, memory: Memory(memory), nodes, billing: cpus, gres: Vec::new() };
+        if gpus > 0 {
+            least.add_gres(&GPU.into(), self.gpus.kind.as_ref(), gpus);
+        }
+        for need in &self.gres {
+            least.add_gres(&need.name, need.kind.as_ref(), need.count.saturating_mul(nodes));
+        }
+        least
+    }
+
+    /// Those that it needs of one GPU on each node. Admission refuses them beside whole GPUs.
+    pub fn shards(&self) -> Option<&GresNeed> {
+        self.gres.iter().find(|need| &*need.name == SHARD).filter(|_| !self.gpus.wanted())
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::{Add, Sub};
 
 use muster_conf::Group as GroupConfig;
-use muster_model::limits::MAX_GRES_KINDS;
+use muster_model::limits::{MAX_GRES_KINDS, MAX_SHARED_GPUS};
 use muster_model::{Arch, JobId, Memory, RunKey, Span, Timestamp, Uid};
 
 use super::{Exclusive, Gres, GroupId, Name, NodeId, Power, Rental, yield_to_file};
@@ -134,6 +134,8 @@ pub struct Offer {
     pub gres: Vec<Gres>,
     /// The positions in `gres` of what jobs do not take from each other.
     pub unconsumed: Vec<usize>,
+    /// How many shards each GPU has. Empty on a node that has none.
+    pub shards: Vec<u16>,
     pub sockets: u32,
     pub tmp_disk: Memory,
     pub arch: Option<Arch>,
@@ -147,20 +149,29 @@ pub struct Resources {
     pub cpus: u32,
     pub memory: Memory,
     pub gres: [u64; MAX_GRES_KINDS],
+    /// For each GPU of a node that has shards: its shards, or 1 if it is not divided. A whole GPU takes all of them.
+    pub gpu_units: [u16; MAX_SHARED_GPUS],
 }
 
 impl Resources {
-    fn combine(self, other: Self, cpus: impl Fn(u32, u32) -> u32, amount: impl Fn(u64, u64) -> u64) -> Self {
+    fn combine(
+        self,
+        other: Self,
+        cpus: impl Fn(u32, u32) -> u32,
+        amount: impl Fn(u64, u64) -> u64,
+        units: impl Fn(u16, u16) -> u16,
+    ) -> Self {
         Self {
             cpus: cpus(self.cpus, other.cpus),
             memory: Memory(amount(self.memory.0, other.memory.0)),
             gres: std::array::from_fn(|slot| amount(self.gres[slot], other.gres[slot])),
+            gpu_units: std::array::from_fn(|gpu| units(self.gpu_units[gpu], other.gpu_units[gpu])),
         }
     }
 
     /// The smaller of each amount.
     pub fn least(self, other: Self) -> Self {
-        self.combine(other, u32::min, u64::min)
+        self.combine(other, u32::min, u64::min, u16::min)
     }
 }
 
@@ -168,7 +179,7 @@ impl Add for Resources {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        self.combine(other, u32::saturating_add, u64::saturating_add)
+        self.combine(other, u32::saturating_add, u64::saturating_add, u16::saturating_add)
     }
 }
 
@@ -176,7 +187,7 @@ impl Sub for Resources {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        self.combine(other, u32::saturating_sub, u64::saturating_sub)
+        self.combine(other, u32::saturating_sub, u64::saturating_sub, u16::saturating_sub)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use muster_model::{Indices, Memory, Span, TimeLimit, Timestamp};
 
-use super::{Ask, ExitStatus, Name, NodeId, RunningSteps, Totals, all_around};
+use super::{
+    Ask, ExitStatus, GpuUsage, Gres, IdleWarning, Name, NodeId, RunningSteps, Totals, UsageFactor, all_around,
+};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Run {
@@ -33,6 +35,32 @@ pub struct Run {
     pub unlaunched: bool,
     /// The request was changed while this attempt ended, and the next gets this one.
     pub next_ask: Option<Box<Ask>>,
+    /// `None` is [`Charge::for_cpus`].
+    pub charge: Option<Box<Charge>>,
+    /// On the nodes that it has left.
+    pub gpu_usage: Option<Box<GpuUsage>>,
+    /// That of a heterogeneous job is with its first part.
+    pub idle_warning: Option<Box<IdleWarning>>,
+}
+
+/// What a run costs. It is settled at the run's start, so a change of weights or factors leaves it alone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Charge {
+    pub billing: u64,
+    /// What fair share counts it as, in thousandths of a core, with the usage factor.
+    pub millicores: u64,
+    pub usage_factor: UsageFactor,
+    /// It counts against this QOS as well as its own.
+    pub partition_qos: Option<Name>,
+}
+
+impl Charge {
+    /// So that those of all jobs can be added up, whatever the weights are.
+    pub const MAX_MILLICORES: u64 = 1 << 42;
+
+    pub fn for_cpus(cpus: u64) -> Self {
+        Self { billing: cpus, millicores: cpus * 1000, usage_factor: UsageFactor::default(), partition_qos: None }
+    }
 }
 
 /// The job has been warned that it will lose its nodes.
@@ -52,17 +80,20 @@ pub struct Allocation {
     pub tasks: u32,
     pub cores: Indices,
     pub memory: Memory,
+    /// Those that it has whole.
     pub gpus: Indices,
-    /// GPUs are counted here too.
+    pub shards: Option<Shards>,
+    /// GPUs and shards are counted here too.
     pub gres: Vec<Gres>,
     pub stage: Stage,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Gres {
-    pub name: Name,
-    pub kind: Option<Name>,
-    pub count: u64,
+/// `count` out of the `of` that this GPU had.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Shards {
+    pub gpu: u32,
+    pub count: u16,
+    pub of: u16,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,9 +113,24 @@ impl Allocation {
             cores: Indices::default(),
             memory: Memory::ZERO,
             gpus: Indices::default(),
+            shards: None,
             gres: Vec::new(),
             stage: Stage::Ordered,
         }
+    }
+
+    pub fn has_gpu(&self) -> bool {
+        !self.gpus.is_empty() || self.shards.is_some()
+    }
+
+    /// With its shards as a fraction of one.
+    pub fn gpus_held(&self) -> f64 {
+        let fraction = self.shards.map_or(0.0, |shards| f64::from(shards.count) / f64::from(shards.of.max(1)));
+        f64::from(self.gpus.len()) + fraction
+    }
+
+    pub fn shard_count(&self) -> u16 {
+        self.shards.map_or(0, |shards| shards.count)
     }
 
     pub fn is_unknown(&self) -> bool {
@@ -124,13 +170,30 @@ impl Run {
         all_around(&self.allocations, self.position(latest).unwrap_or(0), |allocation| allocation.stage == stage)
     }
 
+    pub fn cpus(&self) -> u64 {
+        self.allocations.iter().map(|allocation| u64::from(allocation.cores.len())).sum()
+    }
+
     pub fn totals(&self) -> Totals {
-        self.allocations.iter().fold(Totals::default(), |sum, allocation| Totals {
-            cpus: sum.cpus + u64::from(allocation.cores.len()),
-            memory: sum.memory + allocation.memory,
-            nodes: sum.nodes + 1,
-            gpus: sum.gpus + u64::from(allocation.gpus.len()),
-        })
+        let mut totals = Totals { cpus: self.cpus(), nodes: self.allocations.len() as u64, ..Totals::default() };
+        totals.billing = self.charge.as_ref().map_or(totals.cpus, |charge| charge.billing);
+        for allocation in &self.allocations {
+            totals.memory = totals.memory + allocation.memory;
+            for gres in &allocation.gres {
+                totals.add_gres(&gres.name, gres.kind.as_ref(), gres.count);
+            }
+        }
+        totals
+    }
+
+    pub fn charge(&self) -> Charge {
+        self.charge.as_deref().cloned().unwrap_or_else(|| Charge::for_cpus(self.cpus()))
+    }
+
+    /// What so much of its time counts for against quotas: its totals times the milliseconds and the usage factor.
+    pub fn used_in(&self, time: Span) -> Totals {
+        let factor = self.charge.as_ref().map(|charge| charge.usage_factor).unwrap_or_default();
+        self.totals().times(time.0 as f64 * factor.get())
     }
 
     /// When its time runs out, if it is not suspended again.

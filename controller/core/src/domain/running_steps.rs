@@ -22,6 +22,7 @@ pub struct RunningSteps {
 pub struct Held {
     pub cores: Indices,
     pub gpus: Indices,
+    pub shards: u16,
     holders: BTreeSet<StepId>,
 }
 
@@ -97,20 +98,22 @@ impl RunningSteps {
         let held =
             || holders.iter().filter_map(|id| self.steps.get(id).and_then(|step| Some((step, step.allocation(node)?))));
         let cores = Indices::union(held().map(|(_, allocation)| &allocation.cores));
-        let gpus =
-            Indices::union(held().filter(|(step, _)| !step.inherits_gpus).map(|(_, allocation)| &allocation.gpus));
+        let with_own_gpus = || held().filter(|(step, _)| !step.inherits_gpus).map(|(_, allocation)| allocation);
+        let gpus = Indices::union(with_own_gpus().map(|allocation| &allocation.gpus));
+        let shards = with_own_gpus().map(|allocation| allocation.shards).fold(0, u16::saturating_add);
         if !holders.is_empty() {
-            self.held.insert(node, Held { cores, gpus, holders });
+            self.held.insert(node, Held { cores, gpus, shards, holders });
         }
     }
 }
 
 impl Held {
     fn add(&mut self, id: StepId, step: &Step, allocation: &StepAllocation) {
-        self.holders.insert(id);
+        let is_new = self.holders.insert(id);
         self.cores = Indices::union([&self.cores, &allocation.cores]);
         if !step.inherits_gpus {
             self.gpus = Indices::union([&self.gpus, &allocation.gpus]);
+            self.shards = self.shards.saturating_add(if is_new { allocation.shards } else { 0 });
         }
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use muster_model::{Indices, Memory, Span, Timestamp};
 
-use super::{EndState, ExitStatus, Name, NodeId};
+use super::{EndState, ExitStatus, GpuUsage, Name, NodeId};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Step {
@@ -15,7 +15,7 @@ pub struct Step {
     pub launcher: Option<Launcher>,
     /// The step holds its cores and GPUs against no other step.
     pub overlap: bool,
-    /// The step asked for no GPUs, so it sees the job's and keeps no other step from them.
+    /// The step asked for no GPUs or shards, so it sees the job's and keeps no other step from them.
     pub inherits_gpus: bool,
     pub limit: Option<Span>,
     /// The result so far, of the nodes on which the step has ended.
@@ -38,6 +38,8 @@ pub struct StepAllocation {
     pub tasks: u32,
     pub cores: Indices,
     pub gpus: Indices,
+    /// Of the job's on this node.
+    pub shards: u16,
     pub memory: Memory,
     pub done: bool,
 }
@@ -102,6 +104,7 @@ pub struct Usage {
     pub total_rss_bytes: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
+    pub gpus: Option<GpuUsage>,
 }
 
 impl Usage {
@@ -113,6 +116,7 @@ impl Usage {
             total_rss_bytes: self.total_rss_bytes.saturating_add(other.total_rss_bytes),
             read_bytes: self.read_bytes.saturating_add(other.read_bytes),
             written_bytes: self.written_bytes.saturating_add(other.written_bytes),
+            gpus: self.gpus.into_iter().chain(other.gpus).reduce(GpuUsage::plus),
             ..larger
         };
     }

@@ -80,6 +80,9 @@ impl Display for Unfit {
             Self::NotShared => f.write_str("not free of other jobs"),
             Self::Lacks(Lack::Cpus) => f.write_str("short of CPUs"),
             Self::Lacks(Lack::Memory) => f.write_str("short of memory"),
+            Self::Lacks(Lack::Gres(name)) if &**name == crate::domain::SHARD => {
+                f.write_str("short of shards on any one GPU")
+            }
             Self::Lacks(Lack::Gres(name)) => write!(f, "short of {name}"),
         }
     }
@@ -114,7 +117,8 @@ impl Display for Outcome {
             (EndState::Cancelled, None) => {
                 write!(f, "it was cancelled{}", self.by.map(|uid| format!(" by uid {uid}")).unwrap_or_default())
             }
-            (EndState::Timeout, _) => f.write_str("it reached its time limit"),
+            (EndState::Timeout, Some(budget)) => write!(f, "it was stopped: {budget}"),
+            (EndState::Timeout, None) => f.write_str("it reached its time limit"),
             (EndState::NodeFail, node) => write!(f, "node {} failed under it", node.as_deref().unwrap_or("?")),
             (EndState::Preempted, cause) => write!(f, "it lost its nodes: {}", cause.as_deref().unwrap_or("preempted")),
             (EndState::OutOfMemory, _) => f.write_str("it used more memory than it had asked for"),

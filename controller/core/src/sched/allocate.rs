@@ -8,7 +8,7 @@ use super::limits;
 use super::search::{Gang, Part, Search};
 use super::timeline::Interval;
 use crate::State;
-use crate::domain::{Allocation, GPU, Gres, Needs, Run, Stage};
+use crate::domain::{Allocation, GPU, Gres, Needs, Run, Shards, Stage};
 use crate::state::UNLIMITED;
 
 /// One for each part of the gang.
@@ -58,7 +58,7 @@ fn longest_limit(search: Search, gang: &Gang, placements: &[Placement]) -> TimeL
     }
     let deadlines =
         gang.parts.iter().filter_map(|part| part.shape.ask.deadline).map(|deadline| TimeLimit::Finite(deadline - now));
-    let most = deadlines.fold(full, TimeLimit::min);
+    let most = deadlines.fold(full, TimeLimit::min).min(limits::time_within_quotas(state, now, gang, placements));
     let holds = |length: Span| {
         let during = Interval { start: now, end: now + length };
         search.lacking_license(gang, during).is_none()
@@ -88,17 +88,24 @@ fn allocation_for(state: &State, needs: &Needs, portion: &Portion, earlier: &[Ru
         for core in allocation.cores.iter().filter(|&core| core < node.offer.capacity.cpus) {
             busy_cores[core as usize] = true;
         }
-        busy_gpus.extend(allocation.gpus.iter());
+        busy_gpus.extend(allocation.gpus.iter().chain(allocation.shards.map(|shards| shards.gpu)));
     }
     let free_gpus = |slot: usize| {
         node.offer.gpu_numbers(slot).filter(|gpu| !busy_gpus.contains(gpu)).take(portion.resources.gres[slot] as usize)
     };
-    let gpus: Indices = node.offer.slots(GPU, None).flat_map(free_gpus).collect();
+    let mut chosen = (0..).zip(portion.resources.gpu_units).filter(|&(_, units)| units > 0);
+    let shards = needs.shards().and_then(|_| chosen.next());
+    let shards = shards.map(|(gpu, count)| Shards { gpu, count, of: node.offer.shards[gpu as usize] });
+    let gpus: Indices = if node.offer.shards.is_empty() {
+        node.offer.slots(GPU, None).flat_map(free_gpus).collect()
+    } else {
+        chosen.map(|(gpu, _)| gpu).collect()
+    };
     let wish = CoreWish {
         count: portion.resources.cpus,
         per_task: needs.cpus_per_task,
         most_per_socket: needs.tasks_per_socket.map(|tasks| tasks.saturating_mul(needs.cpus_per_task)),
-        near: gpus.first().and_then(|gpu| numa_of_gpu(node, gpu)),
+        near: gpus.first().or(shards.map(|shards| shards.gpu)).and_then(|gpu| numa_of_gpu(node, gpu)),
     };
     let cores = pick_cores(node, (0..node.offer.capacity.cpus).filter(|&core| !busy_cores[core as usize]), wish);
     let counted = node.offer.gres.iter().zip(portion.resources.gres).filter(|(_, count)| *count > 0);
@@ -109,6 +116,7 @@ fn allocation_for(state: &State, needs: &Needs, portion: &Portion, earlier: &[Ru
         cores,
         memory: portion.resources.memory,
         gpus,
+        shards,
         gres,
         stage: Stage::Ordered,
     }

@@ -128,7 +128,7 @@ impl Inputs {
         let half_life = state.config.scheduling.half_life;
         let usage = state.consumption.iter().filter_map(|(consumer, used)| match consumer {
             Consumer::Member(account, user) => Some((account.clone(), user.clone(), used.core_seconds(now, half_life))),
-            Consumer::Share(_) => None,
+            Consumer::Share(_) | Consumer::Qos(_) | Consumer::Account(_) => None,
         });
         Self { accounts: state.site.accounts.clone(), usage: usage.collect() }
     }

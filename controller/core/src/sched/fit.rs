@@ -2,9 +2,10 @@
 
 use muster_model::{JobId, Memory};
 
+use super::gres::Taking;
 use super::pools::has;
 use crate::State;
-use crate::domain::{Exclusive, GPU, MemoryNeed, Name, Needs, Node, NodeId, Partition, Resources, Totals};
+use crate::domain::{Exclusive, MemoryNeed, Name, Needs, Node, NodeId, Partition, Resources, Totals};
 
 /// How many more nodes are looked at for a set that is smaller than the first one found.
 const LOOK_AHEAD: usize = 256;
@@ -34,12 +35,15 @@ pub fn nodes_of(gang: &[Placement]) -> Vec<NodeId> {
 }
 
 pub fn totals_of(state: &State, portions: &[Portion]) -> Totals {
-    portions.iter().fold(Totals::default(), |sum, Portion { node, resources, .. }| Totals {
-        cpus: sum.cpus + u64::from(resources.cpus),
-        memory: sum.memory + resources.memory,
-        nodes: sum.nodes + 1,
-        gpus: sum.gpus + state.node(*node).offer.slots(GPU, None).map(|slot| resources.gres[slot]).sum::<u64>(),
-    })
+    let mut totals = Totals { nodes: portions.len() as u64, ..Totals::default() };
+    for Portion { node, resources, .. } in portions {
+        totals.cpus += u64::from(resources.cpus);
+        totals.memory = totals.memory + resources.memory;
+        for (offered, &count) in state.node(*node).offer.gres.iter().zip(&resources.gres) {
+            totals.add_gres(&offered.name, offered.kind.as_ref(), count);
+        }
+    }
+    totals
 }
 
 /// What a node has too little of.
@@ -121,25 +125,8 @@ impl Fit<'_> {
             return Err(Lack::Cpus);
         }
         let mut taken = Resources { cpus, ..Resources::default() };
-        let gpu_need = (GPU, needs.gpus.kind.as_deref(), u64::from(gpus));
-        for (name, kind, mut count) in
-            needs.gres.iter().map(|need| (&*need.name, need.kind.as_deref(), need.count)).chain([gpu_need])
-        {
-            for slot in node.offer.slots(name, kind) {
-                let part = count.min(room.gres[slot] - taken.gres[slot]);
-                taken.gres[slot] += part;
-                count -= part;
-            }
-            if count > 0 {
-                return Err(Lack::Gres(name.into()));
-            }
-        }
-        if exclusive {
-            taken.gres = room.gres;
-        }
-        for &slot in &node.offer.unconsumed {
-            taken.gres[slot] = 0;
-        }
+        let mut taking = Taking { offer: &node.offer, room: &room, taken: &mut taken };
+        taking.take(needs, gpus, exclusive).map_err(|name| Lack::Gres(name.into()))?;
         if self.state.config.jobs.schedule_memory {
             taken.memory = memory;
         }

@@ -25,6 +25,7 @@ pub mod fair_tree;
 pub(crate) mod fit;
 mod gaps;
 mod gates;
+mod gres;
 mod heads;
 pub mod limits;
 pub mod order;

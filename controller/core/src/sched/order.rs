@@ -10,7 +10,7 @@ use crate::State;
 use crate::domain::{Job, Partition, Shape};
 use crate::state::{Consumer, QueueKey, UNLIMITED};
 
-/// A share is charged this much in advance for each CPU that it holds, so that one pass does not hand a whole
+/// A share is charged this much in advance for all that it holds, so that one pass does not hand a whole
 /// idle cluster to the share that is slightly ahead.
 const ADVANCE: Span = Span::from_mins(10);
 
@@ -168,7 +168,7 @@ impl<'a> Ranking<'a> {
         let config = &self.state.config;
         let used = self.state.consumption.get(&Consumer::Share(shape.share().clone()));
         let used = used.map_or(0.0, |used| {
-            used.core_seconds(self.now, config.scheduling.half_life) + used.cpus as f64 * ADVANCE.secs_f64()
+            used.core_seconds(self.now, config.scheduling.half_life) + used.cores() * ADVANCE.secs_f64()
         });
         used / config.shares.get(&**shape.share()).map_or(1.0, |share| share.weight)
     }

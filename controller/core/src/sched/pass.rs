@@ -6,7 +6,7 @@ use muster_conf::{Policy, Preempt};
 use muster_model::{Span, Timestamp};
 
 use super::gates::gate;
-use super::limits::gang_obstacle;
+use super::limits::{gang_obstacle, of_allowed_types};
 use super::planner::{Lane, Pass, Planner};
 use super::preempt;
 use super::promises::Promising;
@@ -14,6 +14,7 @@ use super::queue::{Entry, Queue};
 use super::search::{Gang, Reach};
 use super::vacancies::is_full;
 use super::{Blocker, Plan, Promise};
+use crate::domain::LimitScope;
 
 // These bound the time for which a pass holds up requests.
 const MAX_NODES_ALLOCATED: usize = 250;
@@ -24,6 +25,8 @@ const MIN_SEARCHES: u32 = 20;
 const MAX_VISITS: u64 = 100_000;
 /// While jobs come and go quickly on a full cluster, reasons and estimates are renewed only this often.
 const THOROUGH_INTERVAL: Span = Span(200);
+/// Past usage fades, so a job that waits for its quota is looked at again this often.
+const QUOTA_INTERVAL: Span = Span::from_mins(1);
 
 /// How far a pass has got through the queue.
 pub struct Walk {
@@ -180,7 +183,7 @@ impl Planner<'_> {
             if !is_passing && !matches!(blocker, Blocker::Reservation(_)) {
                 self.pass.lanes[lane].head.get_or_insert(id);
             }
-            return Verdict::of_shape(&gang, blocker);
+            return self.held_back(&gang, blocker);
         }
         if self.state.config.scheduling.policy == Policy::Fcfs && self.pass.lanes[lane].blocked {
             return Verdict::of_shape(&gang, Blocker::Priority);
@@ -192,14 +195,18 @@ impl Planner<'_> {
         self.pass.lanes[lane].searches += 1;
         let kept = self.take_kept_promise(&gang, lane);
 
-        match self.place_now(&gang) {
+        let gang = match self.place_now(&gang) {
             Some(Ok(placements)) => {
                 self.pass.nodes_allocated += placements.iter().map(|placement| placement.portions.len()).sum::<usize>();
                 return Verdict::Pause(self.start(&gang, placements), Resume::LeftQueue);
             }
-            Some(Err(blocker)) => return Verdict::of_shape(&gang, blocker),
-            None => {}
-        }
+            // It waits for a type of GPU that it may have, like a job that has named it.
+            Some(Err(blocker)) => match of_allowed_types(self.state, self.now, &gang, &blocker).next() {
+                Some(typed) => typed,
+                None => return self.held_back(&gang, blocker),
+            },
+            None => gang,
+        };
         let lacking = self.search(Reach::Ready).lacking_license(&gang, gang.from(self.now));
         if lacking.is_none()
             && let Some(plan) = self.begin_gathering(&gang, lane)
@@ -218,6 +225,13 @@ impl Planner<'_> {
             Some(evictions) => Verdict::Pause(Plan::Preempt(evictions), Resume::Promise(Box::new(blocked))),
             None => self.wait(blocked, lane, false),
         }
+    }
+
+    fn held_back(&mut self, gang: &Gang, blocker: Blocker) -> Verdict {
+        if matches!(&blocker, Blocker::Limit(hit) if hit.limit.scope == LimitScope::Quota && !hit.is_permanent()) {
+            self.schedule.expire_at(self.now + QUOTA_INTERVAL);
+        }
+        Verdict::of_shape(gang, blocker)
     }
 
     fn count_new_pools(&mut self) {

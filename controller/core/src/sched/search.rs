@@ -11,7 +11,7 @@ use super::gaps::Gaps;
 use super::pools::{Pool, Pools};
 use super::timeline::{Interval, Timeline, Viewpoint};
 use crate::State;
-use crate::domain::{Cause, Job, Name, Node, NodeId, Partition, Resources, Shape};
+use crate::domain::{Cause, GPU, Job, Name, Needs, Node, NodeId, Partition, Resources, Shape};
 use crate::state::UNLIMITED;
 
 /// Up to this many node visits, every time on the timeline is tried. Beyond it they are bisected.
@@ -79,12 +79,28 @@ impl Gang {
 
     /// With each part on at most so many nodes, or on its least if that is more.
     pub fn narrowed(&self, nodes: u32) -> Self {
-        let narrow = |part: &Part| {
+        self.with_needs(|needs| needs.max_nodes = nodes.min(needs.max_nodes).max(needs.min_nodes))
+    }
+
+    /// With this type of a generic resource wherever it would take any.
+    pub fn of_type(&self, name: &str, kind: &Name) -> Self {
+        self.with_needs(|needs| {
+            let others = needs.gres.iter_mut().map(|need| (&*need.name, &mut need.kind));
+            for (own_name, own_kind) in others.chain([(GPU, &mut needs.gpus.kind)]) {
+                if own_name.eq_ignore_ascii_case(name) {
+                    own_kind.get_or_insert_with(|| kind.clone());
+                }
+            }
+        })
+    }
+
+    fn with_needs(&self, edit: impl Fn(&mut Needs)) -> Self {
+        let edited = |part: &Part| {
             let mut shape = Shape::clone(&part.shape);
-            shape.needs.max_nodes = nodes.min(shape.needs.max_nodes).max(shape.needs.min_nodes);
+            edit(&mut shape.needs);
             Part { shape: Arc::new(shape), ..part.clone() }
         };
-        Self { parts: self.parts.iter().map(narrow).collect(), ..*self }
+        Self { parts: self.parts.iter().map(edited).collect(), ..*self }
     }
 
     pub fn shape(&self) -> &Arc<Shape> {

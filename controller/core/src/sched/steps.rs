@@ -32,6 +32,9 @@ pub struct StepRequest {
     pub overcommit: bool,
     pub external_launcher: bool,
     pub gpus: Option<Gpus>,
+    /// On each node.
+    pub shards: Option<u64>,
+    pub shard_type: Option<Name>,
     pub tasks_per_gpu: Option<u32>,
     pub memory: Option<MemoryNeed>,
     pub limit: Option<Span>,
@@ -79,6 +82,7 @@ struct Slot<'a> {
     allocation: &'a Allocation,
     cores: Vec<u32>,
     gpus: Vec<u32>,
+    shards: u16,
     tasks: u32,
 }
 
@@ -156,7 +160,20 @@ impl<'a> Layout<'a> {
         let tasks = [for_gpus, self.request.tasks_per_node].into_iter().flatten().fold(for_cores, u32::min);
         let has_cores = !self.is_exact() || !cores.is_empty();
         let has_gpus = self.gpus.as_ref().is_none_or(|need| gpus.len() as u32 >= need.least_on_node(1));
-        (tasks > 0 && has_cores && has_gpus).then_some(Slot { allocation, cores, gpus, tasks })
+        let shards = match self.request.shards.filter(|_| !self.request.external_launcher) {
+            Some(_) if !self.has_shard_type(allocation) => return None,
+            Some(asked) => {
+                let free = allocation.shard_count().saturating_sub(held.map_or(0, |held| held.shards));
+                u16::try_from(asked).ok().filter(|&asked| asked <= free)?
+            }
+            None => allocation.shard_count(),
+        };
+        (tasks > 0 && has_cores && has_gpus).then_some(Slot { allocation, cores, gpus, shards, tasks })
+    }
+
+    fn has_shard_type(&self, allocation: &Allocation) -> bool {
+        let wanted = &self.request.shard_type;
+        wanted.is_none() || allocation.gres.iter().any(|gres| &*gres.name == SHARD && gres.kind == *wanted)
     }
 
     /// How often the step's `--nodelist` names each node.
@@ -299,17 +316,35 @@ impl<'a> Layout<'a> {
             Some(MemoryNeed::PerCpu(each)) if each > Memory::ZERO => each.times(cores.len()),
             _ => slot.allocation.memory,
         };
-        StepAllocation { node: node.id, tasks, cores, gpus, memory: memory.min(slot.allocation.memory), done: false }
+        StepAllocation {
+            node: node.id,
+            tasks,
+            cores,
+            gpus,
+            shards: slot.shards,
+            memory: memory.min(slot.allocation.memory),
+            done: false,
+        }
     }
 
     fn too_large(&self, tasks: Option<u32>) -> Refusal {
         let has = self.run.totals();
         let lacks_gpus = self.gpus.as_ref().is_some_and(|need| {
-            u64::from(need.total.max(need.per_task.saturating_mul(tasks.unwrap_or(1)))) > has.gpus
+            u64::from(need.total.max(need.per_task.saturating_mul(tasks.unwrap_or(1)))) > has.gpus()
                 || self.run.allocations.iter().any(|allocation| allocation.gpus.len() < need.least_on_node(1))
         });
         if lacks_gpus {
-            return Refusal::invalid(BAD_GRES, format!("the step needs more GPUs than the job's {} allow", has.gpus));
+            return Refusal::invalid(BAD_GRES, format!("the step needs more GPUs than the job's {} allow", has.gpus()));
+        }
+        if !self.run.allocations.iter().all(|allocation| self.has_shard_type(allocation)) {
+            return Refusal::invalid(BAD_GRES, "the job's shards are of another type than the step asks for");
+        }
+        let fewest_shards = self.run.allocations.iter().map(Allocation::shard_count).min().unwrap_or(0);
+        if self.request.shards.is_some_and(|asked| asked > fewest_shards.into()) {
+            return Refusal::invalid(
+                BAD_GRES,
+                format!("the step needs more shards than the job's {fewest_shards} on a node"),
+            );
         }
         let tasks = tasks.map_or("its".into(), |tasks| tasks.to_string());
         let each = self.cpus_per_task;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use muster_model::{Attempt, Indices, JobId, StepId, Timestamp};
+use muster_model::{Attempt, Indices, JobId, StepId};
 
 use super::bugs::Sign;
 use super::interner::InternedJob;
-use super::{Consumer, Event, Index, JobChange, LinkChange, Record, State};
+use super::{Event, Index, JobChange, LinkChange, Record, State};
 use crate::domain::*;
 
 impl State {
@@ -281,6 +281,13 @@ impl State {
             JobChange::Limit(limit) => self.edit_run(id, |run| run.limit = limit),
             JobChange::Reminded(percent) => self.edit_run(id, |run| run.reminded_at_percent = percent),
             JobChange::Eviction(eviction) => self.edit_run(id, |run| run.eviction = eviction),
+            JobChange::IdleWarning(warning) => self.edit_run(id, |run| run.idle_warning = warning.map(Box::new)),
+            JobChange::GpusUsed(usage) => {
+                if let Some(run) = self.run_mut(id) {
+                    run.gpu_usage =
+                        Some(Box::new(run.gpu_usage.as_deref().map_or(*usage, |earlier| earlier.plus(*usage))));
+                }
+            }
             JobChange::Rerun(rerun) => self.edit(id, |status| status.rerun = rerun),
             JobChange::Cancelled => self.edit_run(id, |run| run.cancelled = true),
             JobChange::Unlaunched => self.edit_run(id, |run| run.unlaunched = true),
@@ -296,15 +303,17 @@ impl State {
                 }
             }
             JobChange::AllocationFound(allocation, at) => {
-                if job.life().alive().is_some() {
-                    self.consume(id, Sign::Plus, allocation.cores.len().into(), at);
-                }
+                self.consume(id, Sign::Minus, at);
                 self.vacate_node(id, allocation.node, at);
                 self.edit_run(id, |run| {
                     if let Some(position) = run.position(allocation.node) {
                         run.allocations[position] = allocation;
                     }
                 });
+                let job = &self.jobs[&id];
+                let charge = job.life().run().and_then(|run| self.charge_for(&job.shape, run));
+                self.edit_run(id, |run| run.charge = charge);
+                self.consume(id, Sign::Plus, at);
             }
             JobChange::Shifted(by) => self.shift_start(id, by),
             JobChange::NodePrepared(node) => self.advance_allocation(id, node, Stage::Prepared),
@@ -362,13 +371,17 @@ impl State {
         }
     }
 
-    fn transition(&mut self, id: JobId, transition: Transition) {
+    fn transition(&mut self, id: JobId, mut transition: Transition) {
         let job = &self.jobs[&id];
         let was_ended = job.life().ended().cloned();
         let requeued = transition == Transition::Requeue;
-        match (&transition, job.life().alive()) {
-            (Transition::Allocate(run), None) => self.consume(id, Sign::Plus, run.totals().cpus, run.allocated),
-            (Transition::Stop(outcome), Some(run)) => self.consume(id, Sign::Minus, run.totals().cpus, outcome.at),
+        let mut allocated = None;
+        match &mut transition {
+            Transition::Allocate(run) => {
+                run.charge = self.charge_for(&job.shape, run);
+                allocated = Some(run.allocated);
+            }
+            Transition::Stop(outcome) => self.settle_usage(id, outcome.at),
             _ if requeued => {
                 self.changes.past_attempts.push(job.job.clone());
                 self.changes.new_rows.insert(id);
@@ -386,6 +399,9 @@ impl State {
                 status.gates.eligible = None;
             }
         });
+        if let Some(at) = allocated {
+            self.consume(id, Sign::Plus, at);
+        }
         self.occupy_nodes(id);
         self.count_in_array(id, was_ended);
     }
@@ -423,20 +439,6 @@ impl State {
             (None, None) => return,
         }
         self.changes.arrays.insert(array.id);
-    }
-
-    fn consume(&mut self, id: JobId, sign: Sign, cpus: u64, at: Timestamp) {
-        let job = &self.jobs[&id];
-        for consumer in Consumer::of(&job.shape) {
-            let consumption = self.consumption.entry(consumer.clone()).or_default();
-            let mut in_use = consumption.cpus;
-            self.bugs.count("a consumer's CPUs", &mut in_use, sign, cpus);
-            consumption.set_cpus(in_use, at, self.config.scheduling.half_life);
-            if sign == Sign::Minus && cpus > 0 && matches!(consumer, Consumer::Member(..)) {
-                consumption.remember_run(job.life().elapsed(at));
-            }
-            self.changes.consumers.insert(consumer);
-        }
     }
 }
 

@@ -99,17 +99,10 @@ impl State {
     }
 
     fn check_consumption(&self) -> Result<(), String> {
-        let mut expected: BTreeMap<Consumer, u64> = BTreeMap::new();
-        for job in self.jobs() {
-            let Some(run) = job.life().alive() else { continue };
-            for consumer in Consumer::of(&job.shape) {
-                *expected.entry(consumer).or_default() += run.totals().cpus;
-            }
-        }
-        expected.retain(|_, cpus| *cpus > 0);
-        let in_use = self.consumption.iter().filter(|(_, consumption)| consumption.cpus > 0);
-        let found = in_use.map(|(consumer, consumption)| (consumer.clone(), consumption.cpus)).collect();
-        compare("the consumers' CPUs", &found, &expected)
+        let is_in_use = |(_, amounts): &(Consumer, (u64, u64))| *amounts != (0, 0);
+        let expected: Vec<_> = self.in_use().into_iter().filter(is_in_use).collect();
+        let found = self.consumption.iter().map(|(consumer, used)| (consumer.clone(), (used.cpus, used.millicores)));
+        compare("what the consumers have in use", &found.filter(is_in_use).collect(), &expected)
     }
 
     /// Against what a restart would lay out.
@@ -144,5 +137,6 @@ fn has_conflict(allocations: &[&Allocation]) -> bool {
     let is_apart = |allocation: &&Allocation| {
         allocation.cores.iter().all(|core| cores.insert(core)) && allocation.gpus.iter().all(|gpu| gpus.insert(gpu))
     };
-    allocations.len() > 1 && !allocations.iter().all(is_apart)
+    let mut shared = allocations.iter().filter_map(|allocation| allocation.shards);
+    allocations.len() > 1 && (!allocations.iter().all(is_apart) || shared.any(|shards| gpus.contains(&shards.gpu)))
 }

@@ -28,9 +28,10 @@ impl State {
                 self.changes.groups.insert(group.id);
             }
         }
-        for (consumer, consumption) in &mut self.consumption {
-            consumption.follow_leap(from, to, self.config.scheduling.half_life);
+        for (consumer, mut consumption) in std::mem::take(&mut self.consumption) {
+            consumption.follow_leap(from, to, self.half_life_of(&consumer));
             self.changes.consumers.insert(consumer.clone());
+            self.consumption.insert(consumer, consumption);
         }
         if let Some(restore) = self.site.restore {
             self.change_site(SiteChange::Restore(Some(Restore { at: past(restore.at), ..restore })));
@@ -79,6 +80,9 @@ impl State {
             let Some(run) = status.life.run_mut() else { return };
             run.allocated = moved(run.allocated, by);
             run.started = run.started.map(|started| moved(started, by));
+            if let Some(warning) = &mut run.idle_warning {
+                warning.at = moved(warning.at, by);
+            }
             run.steps.move_starts(|started| moved(started, by));
         });
         if let Some(run) = self.jobs[&id].life().run() {

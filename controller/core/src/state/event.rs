@@ -72,6 +72,9 @@ pub enum JobChange {
     Eviction(Option<Eviction>),
     /// Its owner has been told that this percentage of its time limit is used.
     Reminded(u32),
+    IdleWarning(Option<IdleWarning>),
+    /// On a node that it is leaving.
+    GpusUsed(Box<GpuUsage>),
     Rerun(Rerun),
     /// `Cancelled`, `Unlaunched` and `NextAsk` each set the field of that name in the job's [`Run`].
     Cancelled,
@@ -116,6 +119,8 @@ impl JobChange {
             Self::Limit(_)
             | Self::Eviction(_)
             | Self::Reminded(_)
+            | Self::IdleWarning(_)
+            | Self::GpusUsed(_)
             | Self::Cancelled
             | Self::Unlaunched
             | Self::NextAsk(_)
@@ -165,7 +170,16 @@ impl Event {
                 | Self::HostPut(..)
                 | Self::UsagePut(..)
                 | Self::Link(..)
-                | Self::Job(_, Keyed(_) | Reminded(_) | NodePrepared(_) | StepStarted(..) | StepEnded(..))
+                | Self::Job(
+                    _,
+                    Keyed(_)
+                        | Reminded(_)
+                        | IdleWarning(_)
+                        | GpusUsed(_)
+                        | NodePrepared(_)
+                        | StepStarted(..)
+                        | StepEnded(..)
+                )
         )
     }
 }

@@ -149,7 +149,7 @@ impl Job {
 
 impl Index {
     pub fn tally(&self, scope: &Scope) -> Tally {
-        self.tallies.of_scope.get(scope).copied().unwrap_or_default()
+        self.tallies.of_scope.get(scope).cloned().unwrap_or_default()
     }
 
     /// What the long texts and lists of the user's jobs take, those that have ended included.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod bugs;
+mod charges;
 mod check;
 mod clock;
 mod event;
@@ -13,6 +14,7 @@ mod overrides;
 mod receipts;
 mod recount;
 mod reservations;
+mod shards;
 mod site;
 mod tallies;
 mod topology;
@@ -23,6 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bugs::Bugs;
+pub use charges::billing;
 pub use event::{Event, JobChange, LinkChange, Record};
 pub use index::{Awaited, Class, Index, QueueKey, RETRY_WINDOW, Wait};
 pub use interner::InternId;

@@ -50,20 +50,30 @@ impl State {
         }
     }
 
-    fn recount_consumption(&mut self) {
-        let mut in_use: BTreeMap<Consumer, u64> = BTreeMap::new();
-        for job in self.jobs.values() {
-            let Some(run) = job.life().alive() else { continue };
-            for consumer in Consumer::of(&job.shape) {
-                let fresh = || Consumption { at: run.allocated, ..Consumption::default() };
-                self.consumption.entry(consumer.clone()).or_insert_with(fresh);
-                *in_use.entry(consumer).or_default() += run.totals().cpus;
+    /// For each consumer that has jobs running: their CPUs, and what they are charged.
+    pub(super) fn in_use(&self) -> BTreeMap<Consumer, (u64, u64)> {
+        let mut in_use: BTreeMap<Consumer, (u64, u64)> = BTreeMap::new();
+        for (shape, run) in self.jobs.values().filter_map(|job| Some((&job.shape, job.life().alive()?))) {
+            for consumer in Consumer::of(shape, run) {
+                let (cpus, millicores) = in_use.entry(consumer).or_default();
+                *cpus += run.cpus();
+                *millicores += run.charge().millicores;
             }
         }
+        in_use
+    }
+
+    fn recount_consumption(&mut self) {
+        for (shape, run) in self.jobs.values().filter_map(|job| Some((&job.shape, job.life().alive()?))) {
+            for consumer in Consumer::of(shape, run) {
+                self.consumption.entry(consumer).or_insert(Consumption { at: run.allocated, ..Consumption::default() });
+            }
+        }
+        let in_use = self.in_use();
         for (consumer, consumption) in &mut self.consumption {
-            let cpus = in_use.get(consumer).copied().unwrap_or(0);
-            if consumption.cpus != cpus {
-                consumption.cpus = cpus;
+            let found = in_use.get(consumer).copied().unwrap_or_default();
+            if (consumption.cpus, consumption.millicores) != found {
+                (consumption.cpus, consumption.millicores) = found;
                 self.changes.consumers.insert(consumer.clone());
             }
         }

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use muster_conf::Config;
-use muster_model::{Memory, Uid};
+use muster_model::Uid;
 use rustc_hash::FxHashMap;
 
 use super::State;
@@ -31,7 +31,7 @@ pub enum Scope {
     Reservation(Name),
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Tally {
     /// Jobs that have not ended, counting an array's waiting tasks as one, and singly.
     pub records: u64,
@@ -39,49 +39,46 @@ pub struct Tally {
     /// Jobs that hold nodes or are gathering them, and what they hold.
     pub jobs: u64,
     pub held: Totals,
+    /// What the running ones count for against quotas if they run to their time limits.
+    pub pledged: Totals,
 }
 
 impl Tally {
-    /// Memory wraps, so that it can be taken off again: a job that gathers nodes of unknown size may ask for any amount.
-    pub fn plus(self, other: Self) -> Self {
-        let held = Totals {
-            cpus: self.held.cpus + other.held.cpus,
-            memory: Memory(self.held.memory.0.wrapping_add(other.held.memory.0)),
-            nodes: self.held.nodes + other.held.nodes,
-            gpus: self.held.gpus + other.held.gpus,
-        };
+    /// Amounts wrap, so that they can be taken off again: a job that gathers nodes of unknown size may ask for any.
+    pub fn plus(&self, other: &Self) -> Self {
         Self {
             records: self.records + other.records,
             submitted: self.submitted + other.submitted,
             jobs: self.jobs + other.jobs,
-            held,
+            held: self.held.combined(&other.held, u64::wrapping_add),
+            pledged: self.pledged.combined(&other.pledged, u64::wrapping_add),
         }
     }
 
     /// `None` if a count would be below zero.
-    pub fn minus(self, other: Self) -> Option<Self> {
-        let held = Totals {
-            cpus: self.held.cpus.checked_sub(other.held.cpus)?,
-            memory: Memory(self.held.memory.0.wrapping_sub(other.held.memory.0)),
-            nodes: self.held.nodes.checked_sub(other.held.nodes)?,
-            gpus: self.held.gpus.checked_sub(other.held.gpus)?,
-        };
+    pub fn minus(&self, other: &Self) -> Option<Self> {
+        if self.held.cpus < other.held.cpus || self.held.nodes < other.held.nodes {
+            return None;
+        }
         Some(Self {
             records: self.records.checked_sub(other.records)?,
             submitted: self.submitted.checked_sub(other.submitted)?,
             jobs: self.jobs.checked_sub(other.jobs)?,
-            held,
+            held: self.held.combined(&other.held, u64::wrapping_sub),
+            pledged: self.pledged.combined(&other.pledged, u64::wrapping_sub),
         })
     }
 
     pub fn of(job: &Job) -> Self {
         let gathering = job.is_gathering().then(|| job.shape.needs.least());
         let held = job.life().active().map(Run::totals).or(gathering);
+        let pledged = job.life().alive().and_then(|run| Some(run.used_in(run.limit.finite()?)));
         Self {
             records: 1,
             submitted: job.multiplicity().into(),
             jobs: held.is_some().into(),
             held: held.unwrap_or_default(),
+            pledged: pledged.unwrap_or_default(),
         }
     }
 
@@ -180,14 +177,14 @@ impl Tallies {
 
     /// Its jobs, and those of the accounts below it, go with it.
     pub fn move_account(&mut self, account: &Name, parent: Option<&Name>, bugs: &mut Bugs) {
-        let tally = |scope: Scope| self.of_scope.get(&scope).copied().unwrap_or_default();
-        let moved = tally(Scope::Account(account.clone())).plus(tally(Scope::Below(account.clone())));
-        self.replace(self.scopes_above(account).collect(), moved, Tally::default(), bugs);
+        let tally = |scope: Scope| self.of_scope.get(&scope).cloned().unwrap_or_default();
+        let moved = tally(Scope::Account(account.clone())).plus(&tally(Scope::Below(account.clone())));
+        self.replace(self.scopes_above(account).collect(), &moved, &Tally::default(), bugs);
         match parent.filter(|parent| &***parent != ROOT) {
             Some(parent) => self.parents.insert(account.clone(), parent.clone()),
             None => self.parents.remove(account),
         };
-        self.replace(self.scopes_above(account).collect(), Tally::default(), moved, bugs);
+        self.replace(self.scopes_above(account).collect(), &Tally::default(), &moved, bugs);
     }
 
     pub fn change(
@@ -203,20 +200,20 @@ impl Tallies {
             && before.partitions == after.partitions
         {
             if before.tally != after.tally {
-                self.replace(self.scopes(after, config), before.tally, after.tally, bugs);
+                self.replace(self.scopes(after, config), &before.tally, &after.tally, bugs);
             }
             return;
         }
         if let Some(before) = before {
-            self.replace(self.scopes(&before, config), before.tally, Tally::default(), bugs);
+            self.replace(self.scopes(&before, config), &before.tally, &Tally::default(), bugs);
         }
         if let Some(after) = after {
-            self.replace(self.scopes(&after, config), Tally::default(), after.tally, bugs);
+            self.replace(self.scopes(&after, config), &Tally::default(), &after.tally, bugs);
         }
     }
 
     /// A scope without jobs has no entry.
-    fn replace(&mut self, scopes: Vec<Scope>, old: Tally, new: Tally, bugs: &mut Bugs) {
+    fn replace(&mut self, scopes: Vec<Scope>, old: &Tally, new: &Tally, bugs: &mut Bugs) {
         for scope in scopes {
             let mut entry = match self.of_scope.entry(scope) {
                 Entry::Occupied(entry) => entry,

@@ -224,7 +224,8 @@ impl Offer {
         let memory = declared_memory
             .or(hardware.map(|hardware| hardware.memory.0.saturating_mul(group.memory_percent.into()) / 100));
 
-        let declared = group.gres.iter().map(|gres| Gres {
+        let counted: Vec<_> = group.gres.iter().filter(|gres| gres.name != SHARD).collect();
+        let declared = counted.iter().map(|gres| Gres {
             name: gres.name.as_str().into(),
             kind: gres.kind.as_deref().map(Name::from),
             count: gres.count,
@@ -245,14 +246,20 @@ impl Offer {
         let counts = std::array::from_fn(|slot| gres.get(slot).map_or(0, |gres| gres.count));
 
         let sockets = hardware.map(|hardware| hardware.cores.chunk_by(|a, b| a.socket == b.socket).count() as u32);
-        Self {
+        let mut offer = Self {
             listed: node.offer.listed,
             elastic: group.provider.is_some(),
             always_on: node.offer.always_on,
             known: cpus.is_some() && memory.is_some(),
-            capacity: Resources { cpus: cpus.unwrap_or(0) as u32, memory: Memory(memory.unwrap_or(0)), gres: counts },
-            unconsumed: (0..gres.len().min(group.gres.len())).filter(|&slot| group.gres[slot].no_consume).collect(),
+            capacity: Resources {
+                cpus: cpus.unwrap_or(0) as u32,
+                memory: Memory(memory.unwrap_or(0)),
+                gres: counts,
+                ..Resources::default()
+            },
+            unconsumed: (0..gres.len().min(counted.len())).filter(|&slot| counted[slot].no_consume).collect(),
             gres,
+            shards: Vec::new(),
             sockets: group.sockets.or(sockets).unwrap_or(1).max(1),
             tmp_disk: group.tmp_disk.or(hardware.map(|hardware| hardware.tmp_disk)).unwrap_or_default(),
             arch: group.arch.or(hardware.map(|hardware| hardware.arch)),
@@ -262,7 +269,9 @@ impl Offer {
                 .clone()
                 .unwrap_or_else(|| group.features.iter().map(|name| name.as_str().into()).collect()),
             weight: node.record.weight.unwrap_or(group.weight),
-        }
+        };
+        offer.divide_gpus(&group.gres);
+        offer
     }
 
     /// The positions in `gres` of a resource, of one type or of any.
@@ -291,9 +300,26 @@ impl Offer {
     pub fn resources_of(&self, allocation: &Allocation) -> Resources {
         let mut resources =
             Resources { cpus: allocation.cores.len(), memory: allocation.memory, ..Resources::default() };
+        // Where a reload has done away with the shards, their GPU counts as taken.
+        let undivided = allocation.shards.filter(|_| self.shards.is_empty()).map(|shards| shards.gpu);
+        for gpu in 0..self.shards.len() {
+            let all = self.capacity.gpu_units[gpu];
+            resources.gpu_units[gpu] = match allocation.shards {
+                // After a reload that has changed their size, they are as large a part of the GPU as before.
+                Some(Shards { gpu: own, count, of }) if own as usize == gpu => {
+                    (u32::from(count) * u32::from(all)).div_ceil(of.max(count).max(1).into()) as u16
+                }
+                _ if allocation.gpus.contains(gpu as u32) => all,
+                _ => 0,
+            };
+        }
         for (slot, offered) in self.gres.iter().enumerate() {
             resources.gres[slot] = if &*offered.name == GPU {
-                self.gpu_numbers(slot).filter(|&gpu| allocation.gpus.contains(gpu)).count() as u64
+                self.gpu_numbers(slot).filter(|&gpu| allocation.gpus.contains(gpu) || undivided == Some(gpu)).count()
+                    as u64
+            } else if &*offered.name == SHARD {
+                let gpu = allocation.shards.map(|shards| shards.gpu).filter(|&gpu| self.shard_slot(gpu) == Some(slot));
+                gpu.map_or(0, |gpu| resources.gpu_units[gpu as usize].min(self.shards[gpu as usize]).into())
             } else {
                 let held = allocation.gres.iter().filter(|held| held.name == offered.name && held.kind == offered.kind);
                 held.map(|held| held.count).sum()

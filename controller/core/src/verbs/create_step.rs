@@ -41,7 +41,7 @@ impl Core {
                 started: self.now,
                 launcher: Some(launcher.clone()),
                 overlap: request.overlap || request.external_launcher,
-                inherits_gpus: request.gpus.is_none() && job.shape.needs.gpus.per_task == 0,
+                inherits_gpus: request.gpus.is_none() && request.shards.is_none() && job.shape.needs.gpus.per_task == 0,
                 limit: request.limit,
                 ..Step::default()
             };

@@ -22,8 +22,17 @@ pub(super) fn check_names(state: &State, shape: &Shape) -> Result<(), Refusal> {
     if let Some(name) = features.find(|name| !state.listed_nodes().any(|node| node.has_feature(name))) {
         return Err(Refusal::invalid(BAD_FEATURE, format!("no node has the feature {name:?}; sinfo -o %f lists them")));
     }
+    match needs.gres.iter().filter(|need| &*need.name == SHARD).count() {
+        1.. if needs.gpus.wanted() => {
+            return Err(Refusal::invalid(BAD_GRES, "ask for whole GPUs or for shards, not both"));
+        }
+        2.. => return Err(Refusal::invalid(BAD_GRES, "a job's shards on a node are of one GPU; ask for them once")),
+        _ => {}
+    }
     let mut gres = needs.gres.iter().map(|need| &*need.name).chain(needs.gpus.wanted().then_some(GPU));
-    let may_have = |node: &Node, name: &str| node.offer.count_of(name, None) > 0 || name == GPU && !node.offer.known;
+    let may_have = |node: &Node, name: &str| {
+        node.offer.count_of(name, None) > 0 || [GPU, SHARD].contains(&name) && !node.offer.known
+    };
     if let Some(name) = gres.find(|name| !state.listed_nodes().any(|node| may_have(node, name))) {
         return Err(Refusal::invalid(BAD_GRES, format!("no node has {name:?}; sinfo -o %G lists what they have")));
     }
@@ -174,6 +183,15 @@ fn too_small(fit: &Fit, partition: &str, nodes: &[&Node]) -> Option<String> {
             }
             (format!("{memory} of memory"), Memory(most(&|offer| offer.capacity.memory.0)).to_string())
         }
+        Lack::Gres(name) if &*name == SHARD => {
+            let need = needs.shards()?;
+            let on_one_gpu = |offer: &Offer| {
+                let gpus = offer.slots(GPU, need.kind.as_deref()).flat_map(|slot| offer.gpu_numbers(slot));
+                gpus.filter_map(|gpu| offer.shards.get(gpu as usize).copied()).max().unwrap_or(0).into()
+            };
+            let kind = need.kind.as_ref().map(|kind| format!("{kind} ")).unwrap_or_default();
+            (format!("{} shards of one {kind}GPU", need.count), most(&on_one_gpu).to_string())
+        }
         Lack::Gres(name) => {
             let other = needs.gres.iter().find(|need| need.name == name);
             let (kind, count) =
@@ -211,24 +229,23 @@ fn absent_from(state: &State, partition: &Partition, shape: &Shape) -> Option<St
 fn too_few(state: &State, shape: &Shape, partition: &Partition, pools: &[Pool]) -> String {
     let fit = Fit { state, needs: &shape.needs, rules: PartitionRules::of(partition) };
     let supply = |pool: &Pool| {
-        let mut supply = Totals::default();
+        let (mut nodes, mut cpus, mut gpus) = (0, 0, 0);
         for node in pool.nodes.iter().map(|&id| state.node(id)) {
             if fit.candidate(node, node.offer.capacity).is_ok() {
-                supply.nodes += 1;
-                supply.cpus += u64::from(node.offer.capacity.cpus);
-                supply.gpus += node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref());
+                nodes += 1;
+                cpus += u64::from(node.offer.capacity.cpus);
+                gpus += node.offer.count_of(GPU, shape.needs.gpus.kind.as_deref());
             }
         }
-        supply
+        (nodes, cpus, gpus)
     };
     let least = shape.needs.least();
-    let largest = pools.iter().map(supply).max_by_key(|supply| (supply.nodes, supply.cpus, supply.gpus));
-    let Totals { nodes, cpus, gpus, .. } = largest.unwrap_or_default();
-    let with_gpus = |gpus: u64| if least.gpus > 0 { format!(" and {gpus} GPUs") } else { String::new() };
+    let (nodes, cpus, gpus) = pools.iter().map(supply).max().unwrap_or_default();
+    let with_gpus = |gpus: u64| if least.gpus() > 0 { format!(" and {gpus} GPUs") } else { String::new() };
     format!(
         "the job needs {} CPUs{} on {} or more nodes, and partition {} has {cpus} CPUs{} on {nodes} suitable nodes",
         least.cpus,
-        with_gpus(least.gpus),
+        with_gpus(least.gpus()),
         least.nodes,
         partition.name,
         with_gpus(gpus),

@@ -63,6 +63,7 @@ impl Core {
                     tasks: 1,
                     cores: first.cores.clone(),
                     gpus: first.gpus.clone(),
+                    shards: first.shard_count(),
                     memory: first.memory,
                     done: false,
                 };
@@ -207,6 +208,9 @@ pub(super) fn free_allocation(
     for step in steps {
         let result = StepResult { end, at: now, ..StepResult::default() };
         state.change(id, JobChange::StepEnded(step, node, Box::new(result)));
+    }
+    if let Some((report, _)) = volatile.gpu_reports.remove(&(id, node)) {
+        state.change(id, JobChange::GpusUsed(Box::new(report.usage)));
     }
     state.change(id, JobChange::NodeCleared(node, now));
     if state.node(node).offer.elastic {

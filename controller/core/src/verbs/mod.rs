@@ -24,6 +24,7 @@ mod fencing;
 mod finish_job;
 mod forecast;
 mod forget;
+mod gpu_usage;
 mod hello;
 mod joining;
 mod late_results;
@@ -33,6 +34,7 @@ mod lifecycle;
 mod nodes;
 mod partitions;
 mod provider;
+mod quotas;
 mod reconcile;
 mod reports;
 mod requeue;
@@ -70,9 +72,10 @@ pub use joining::{JoinToken, OfferedKeys};
 pub use nodes::{NodeAction, NodeUpdate};
 pub use provider::LaunchError;
 pub use reservations::ReservationUpdate;
-pub use run_report::{Fault, FaultKind, RunClock, RunPhase, RunReport};
+pub use run_report::{Fault, FaultKind, GpuReport, RunClock, RunPhase, RunReport};
 pub(crate) use select::state_of;
 pub use submit::{Accepted, Submission};
+pub use usage::UsageOf;
 pub(crate) use volatile::Volatile;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

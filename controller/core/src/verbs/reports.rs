@@ -29,6 +29,9 @@ impl Core {
         else {
             return self.on_stray(node, report);
         };
+        if let Some(gpus) = report.gpus {
+            self.volatile.gpu_reports.insert((id, node), (gpus, self.now));
+        }
         let is_gone = report.phase == RunPhase::Gone;
         if is_gone {
             self.state.change_link(node, LinkChange::RunGone(key));

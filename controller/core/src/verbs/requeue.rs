@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_model::{JobId, Span};
+use muster_model::{JobId, Span, Timestamp};
 
 use super::Caller;
 use super::admit::Applicant;
@@ -35,7 +35,7 @@ impl Core {
             }
             Life::Ended(..) => {
                 check_restored(&self.state, job)?;
-                check_return(&self.state, caller, job)?;
+                check_return(&self.state, self.now, caller, job)?;
                 for id in self.state.part_ids(id) {
                     lift_hold_of_restore(&mut self.state, self.now, id);
                     self.requeue_ended(id, hold);
@@ -103,11 +103,11 @@ impl Core {
 }
 
 /// A job that has ended counts against the limits on submissions again.
-fn check_return(state: &State, caller: &Caller, job: &Job) -> Result<(), Refusal> {
+fn check_return(state: &State, now: Timestamp, caller: &Caller, job: &Job) -> Result<(), Refusal> {
     let shape = &job.shape;
     let who = Applicant { caller, owner: &shape.owner, kind: shape.kind, earlier: Some(&shape.ask) };
     let mut shapes: Vec<Arc<Shape>> = state.parts_of(job).map(next_shape).collect();
-    check_limits(state, &who, job.leader(), &mut shapes, job.multiplicity(), &mut Vec::new())
+    check_limits(state, now, &who, job.leader(), &mut shapes, job.multiplicity(), &mut Vec::new())
 }
 
 /// What the job's next attempt will ask for.

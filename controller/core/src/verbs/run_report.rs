@@ -2,7 +2,7 @@
 
 use muster_model::{RunKey, Span, StepId};
 
-use crate::domain::StepResult;
+use crate::domain::{GpuUsage, StepResult};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct RunReport {
@@ -15,6 +15,15 @@ pub struct RunReport {
     pub ended_steps: Vec<(StepId, StepResult)>,
     /// In a hello, while the run is started.
     pub clock: Option<RunClock>,
+    pub gpus: Option<GpuReport>,
+}
+
+/// Of the GPUs that a run has on one node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct GpuReport {
+    pub usage: GpuUsage,
+    /// For so long, every sample has shown that the run used none of them.
+    pub idle_for: Span,
 }
 
 impl RunReport {
@@ -28,6 +37,7 @@ impl RunReport {
             running_steps: Vec::new(),
             ended_steps: Vec::new(),
             clock: None,
+            gpus: None,
         }
     }
 }

@@ -154,7 +154,7 @@ pub(super) fn check_submission(
     }
     let (mut shapes, labels): (Vec<Arc<Shape>>, Vec<Labels>) = parts.into_iter().unzip();
     let jobs = array.as_ref().map_or(1, |array| array.indices.len());
-    check_limits(state, &who, state.next_job_id(), &mut shapes, jobs, &mut warnings)?;
+    check_limits(state, now, &who, state.next_job_id(), &mut shapes, jobs, &mut warnings)?;
     let parts = shapes.into_iter().zip(labels).collect();
     let hold = submission.parts.iter().any(|part| part.hold == Some(true)).then_some(Hold::User);
     let mut gates = Vec::new();

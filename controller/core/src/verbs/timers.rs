@@ -54,6 +54,7 @@ impl Core {
             from = Bound::Included((at, id));
         }
         self.end_unattended_jobs();
+        self.stop_jobs_over_quota();
         self.continue_control();
         self.run_reviews();
         self.forget_ended_jobs();
@@ -95,10 +96,18 @@ impl Core {
         let timer = self.next_timer(Bound::Unbounded).map(|(at, _)| at);
         let expiry = self.next_expiry();
         let backlog = (!self.controls.is_empty() || self.has_reviews_to_run()).then_some(self.now);
-        [pass, timer, expiry, backlog, self.volatile.next_sweep, self.volatile.clients.next_due()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            pass,
+            timer,
+            expiry,
+            backlog,
+            self.volatile.next_sweep,
+            self.volatile.clients.next_due(),
+            self.next_quota_check(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Each branch moves the job's timer on.

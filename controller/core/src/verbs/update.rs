@@ -146,7 +146,7 @@ fn admit_again(
     if let Some(own) = shapes.get_mut((id.0 - leader.0) as usize) {
         *own = shape.clone();
     }
-    check_limits(state, &who, leader, &mut shapes, jobs, &mut Vec::new())?;
+    check_limits(state, now, &who, leader, &mut shapes, jobs, &mut Vec::new())?;
     Ok(shape)
 }
 

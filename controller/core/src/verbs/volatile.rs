@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{JobId, Span, Timestamp};
 
+use super::run_report::GpuReport;
 use crate::domain::{GroupId, NodeId};
 use crate::state::Consumer;
 
@@ -22,6 +23,9 @@ pub struct Volatile {
     pub(super) usage_walk: UsageWalk,
     /// The last submissions before the start, while a retry of one may yet come.
     pub(super) maybe_unanswered: BTreeSet<JobId>,
+    pub(super) quotas_due: Timestamp,
+    /// The last of each node for each job that it holds, and when that came. A node says them again in its hello.
+    pub(super) gpu_reports: BTreeMap<(JobId, NodeId), (GpuReport, Timestamp)>,
 }
 
 /// How far the pruning of the usage records has got.
@@ -38,6 +42,7 @@ impl Volatile {
         self.next_sweep = Some(now);
         self.witnesses_due = None;
         self.usage_walk.due = now;
+        self.quotas_due = now;
         for timer in self.listings.values_mut() {
             timer.count_from(now);
         }

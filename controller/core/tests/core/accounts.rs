@@ -180,8 +180,9 @@ fn usage_that_has_faded_goes_and_that_of_a_running_job_stays() {
     }
     bench.try_submit(4, asking(Ask { account: Some("made-up".into()), ..nodes(1, 1_000_000) })).unwrap();
     pass_days(&mut bench, 30);
-    assert_eq!(bench.core.state().consumption.len(), 8);
+    assert_eq!(bench.core.state().consumption.len(), 10);
     pass_days(&mut bench, 25);
     let left: Vec<&Consumer> = bench.core.state().consumption.keys().collect();
-    assert_eq!(left, [&Consumer::Share("user4".into()), &Consumer::Member("made-up".into(), "user4".into())]);
+    let member = Consumer::Member("made-up".into(), "user4".into());
+    assert_eq!(left, [&Consumer::Share("user4".into()), &member, &Consumer::Qos(NORMAL_QOS.into())]);
 }

@@ -107,6 +107,16 @@ impl Bench {
         bench
     }
 
+    pub fn reload(&mut self, text: &str) {
+        self.core.configure(config(text));
+        self.settle();
+    }
+
+    pub fn edit_accounts(&mut self, edits: Vec<AccountEdit>) {
+        self.core.edit_accounts(&user(0), edits).unwrap();
+        self.settle();
+    }
+
     /// With nothing of what it had before.
     pub fn boot(&mut self, node: NodeId) {
         let arch = self.core.state().node(node).offer.arch.unwrap_or(Arch::NATIVE);

@@ -49,7 +49,7 @@ fn forget_cpus(record: &mut Record) {
 #[test]
 fn the_check_finds_records_that_disagree() {
     assert_eq!(recovered(|_| {}).check(), Ok(()));
-    assert_fails(&recovered(forget_cpus), "the consumers' CPUs");
+    assert_fails(&recovered(forget_cpus), "what the consumers have in use");
     let on_one_core =
         recovered(|record| edit_allocations(record, |allocation| allocation.cores = "0".parse().unwrap()));
     assert_fails(&on_one_core, "a core or a GPU twice");

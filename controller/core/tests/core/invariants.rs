@@ -13,6 +13,17 @@ use proptest::test_runner::RngSeed;
 
 use crate::bench::*;
 
+/// The GPUs of n3 have two shards and four, and those of n4 have three each.
+const WITH_SHARDS: &str = r#"
+    groups.small = { nodes = "n[1-2]", cpus = 4, memory = "8G", features = ["small"] }
+    groups.uneven = { nodes = "n3", cpus = 4, memory = "8G", gres = [
+        { name = "gpu", count = 2 }, { name = "shard", count = 2, gpus = [0] }, { name = "shard", count = 4 },
+    ] }
+    groups.even = { nodes = "n4", cpus = 4, memory = "8G", gres = [{ name = "gpu", count = 2 }, { name = "shard", count = 6 }] }
+    partitions.batch = { groups = ["small", "uneven", "even"], default = true }
+    licenses.matlab = { count = 2 }
+"#;
+
 #[derive(Debug, Clone)]
 enum Move {
     Submit(Box<Ask>, Option<Index>, bool),
@@ -52,6 +63,37 @@ fn workload() -> impl Strategy<Value = Move> {
         6 => ask().prop_map(|ask| Move::Submit(Box::new(ask), None, false)),
         2 => (any::<Index>(), 0..2u32).prop_map(|(job, code)| Move::Exit(job, code)),
         2 => (1..1200u64).prop_map(Move::Wait),
+    ]
+}
+
+/// The same moves, by small jobs that all want GPUs or shards.
+fn on_gpus(moves: impl Strategy<Value = Move>) -> impl Strategy<Value = Move> {
+    let gres = select(&["gpu:1", "gpu:2", "shard:1", "shard:1", "shard:2", "shard:2", "shard:3", "shard:4"][..]);
+    (moves, gres, select(&[1, 1, 1, 2][..])).prop_map(|(step, gres, nodes)| match step {
+        Move::Submit(ask, after, array) => {
+            let memory = Some(MemoryNeed::PerNode(Memory(100)));
+            let exclusive = ask.exclusive.filter(|_| ask.cpus_per_task == Some(1));
+            let ask = Ask {
+                min_nodes: Some(nodes),
+                gres: Some(gres.into()),
+                memory,
+                exclusive,
+                time_limit: ask.time_limit,
+                ..Ask::default()
+            };
+            Move::Submit(Box::new(ask), after, array)
+        }
+        other => other,
+    })
+}
+
+fn site_and_moves<S: Strategy<Value = Move> + 'static>(
+    moves: fn() -> S,
+    most: usize,
+) -> impl Strategy<Value = (&'static str, Vec<Move>)> {
+    prop_oneof![
+        (Just(FOUR_NODES), proptest::collection::vec(moves(), 1..most)),
+        (Just(WITH_SHARDS), proptest::collection::vec(on_gpus(moves()), 1..most)),
     ]
 }
 
@@ -116,6 +158,16 @@ fn check_books(state: &State) {
                 node.name()
             );
         }
+        for (gpu, offered) in (0..).zip(if &**node.name() == "n3" { [2, 4] } else { [3, 3] }) {
+            let given: u16 =
+                allocations().filter_map(|own| own.shards).filter(|own| own.gpu == gpu).map(|own| own.count).sum();
+            let is_given_whole = allocations().any(|allocation| allocation.gpus.contains(gpu));
+            assert!(
+                given <= if is_given_whole { 0 } else { offered },
+                "{given} shards of GPU {gpu} on {}",
+                node.name()
+            );
+        }
         assert!(
             allocations().map(|allocation| allocation.memory.0).sum::<u64>() <= 8192,
             "too much memory on {}",
@@ -128,7 +180,8 @@ fn check_books(state: &State) {
         assert_eq!(run.nodes().count(), needs.min_nodes as usize, "job {job} has part of its nodes");
         assert!(
             run.allocations.iter().all(|allocation| allocation.cores.len() >= allocation.tasks * needs.cpus_per_task
-                && allocation.gpus.len() >= needs.gpus.per_node)
+                && allocation.gpus.len() >= needs.gpus.per_node
+                && u64::from(allocation.shard_count()) == needs.shards().map_or(0, |need| need.count))
         );
     }
 }
@@ -160,34 +213,34 @@ fn stands(core: &Core, job: &Job, blocker: &Blocker) -> bool {
 }
 
 fn settings() -> ProptestConfig {
-    ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig { cases: 192, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 proptest! {
     #![proptest_config(settings())]
 
     #[test]
-    fn nothing_is_given_out_twice_and_events_replay(moves in proptest::collection::vec(anything(), 1..60)) {
-        let mut bench = Bench::new(FOUR_NODES);
+    fn nothing_is_given_out_twice_and_events_replay((site, moves) in site_and_moves(anything, 60)) {
+        let mut bench = Bench::new(site);
         for step in moves {
             play(&mut bench, step);
             check_books(bench.core.state());
         }
         let mut replayed = State::default();
-        replayed.apply(Event::Configured(config(FOUR_NODES)));
+        replayed.apply(Event::Configured(config(site)));
         for event in bench.core.events() {
             replayed.apply(event.clone());
         }
         prop_assert_eq!(replayed.records(), bench.core.state().records());
 
-        let recovered = Core::recover(config(FOUR_NODES), bench.core.state().records(), Uid::ROOT, bench.core.now());
+        let recovered = Core::recover(config(site), bench.core.state().records(), Uid::ROOT, bench.core.now());
         prop_assert_eq!(recovered.state().records(), bench.core.state().records());
         prop_assert!(recovered.state().nodes().iter().zip(bench.core.state().nodes()).all(|(a, b)| a.used == b.used));
     }
 
     #[test]
-    fn every_pending_job_has_a_true_explanation(moves in proptest::collection::vec(anything(), 1..40)) {
-        let mut bench = Bench::new(FOUR_NODES);
+    fn every_pending_job_has_a_true_explanation((site, moves) in site_and_moves(anything, 40)) {
+        let mut bench = Bench::new(site);
         for step in moves {
             let gated = |job: &&Job| matches!(bench.core.blocker(job), Some(Blocker::Held(_) | Blocker::Dependency { .. }));
             let gated: Vec<JobId> = bench.core.state().jobs().filter(gated).map(|job| job.id).collect();
@@ -206,8 +259,8 @@ proptest! {
     }
 
     #[test]
-    fn a_promised_start_is_never_made_later(policy in select(&["deep", "easy", "easy-sjbf"][..]), moves in proptest::collection::vec(workload(), 1..50)) {
-        let mut bench = Bench::new(&format!("{FOUR_NODES}\nscheduling.policy = \"{policy}\"\njobs.keep_ended = \"100d\""));
+    fn a_promised_start_is_never_made_later(policy in select(&["deep", "easy", "easy-sjbf"][..]), (site, moves) in site_and_moves(workload, 50)) {
+        let mut bench = Bench::new(&format!("{site}\nscheduling.policy = \"{policy}\"\njobs.keep_ended = \"100d\""));
         let mut promised: BTreeMap<JobId, i64> = BTreeMap::new();
         for step in moves.into_iter().chain([Move::Wait(200_000)]) {
             play(&mut bench, step);

@@ -17,13 +17,8 @@ fn limit(scope: LimitScope, resource: Limited, value: u64) -> Limit {
     Limit { scope, resource, value }
 }
 
-fn edit(bench: &mut Bench, edits: Vec<AccountEdit>) {
-    bench.core.edit_accounts(&user(0), edits).unwrap();
-    bench.settle();
-}
-
 fn put_qos(bench: &mut Bench, name: &str, limits: Vec<Limit>) {
-    edit(bench, vec![AccountEdit::PutQos(Qos { name: name.into(), limits, ..Qos::default() })]);
+    bench.edit_accounts(vec![AccountEdit::PutQos(Qos { name: name.into(), limits, ..Qos::default() })]);
 }
 
 fn join(bench: &mut Bench, name: &str, account: &str) {
@@ -31,10 +26,10 @@ fn join(bench: &mut Bench, name: &str, account: &str) {
     let organization = String::new();
     let put = AccountEdit::PutAccount { name: account.into(), description, organization, parent: None };
     let association = Association::default();
-    edit(
-        bench,
-        vec![put, AccountEdit::PutAssociation { account: account.into(), user: Some(name.into()), association }],
-    );
+    bench.edit_accounts(vec![
+        put,
+        AccountEdit::PutAssociation { account: account.into(), user: Some(name.into()), association },
+    ]);
 }
 
 fn in_partition(name: &str) -> Ask {
@@ -183,7 +178,7 @@ fn a_queued_job_waits_while_its_account_is_not_its_owners() {
     join(&mut bench, "user1", "lab");
     join(&mut bench, "user1", "former");
     let in_former = held(&mut bench, in_account("former"));
-    edit(&mut bench, vec![AccountEdit::DeleteAssociation { account: "former".into(), user: "user1".into() }]);
+    bench.edit_accounts(vec![AccountEdit::DeleteAssociation { account: "former".into(), user: "user1".into() }]);
     for job in [without_account, made_up, in_former] {
         bench.control(job, Action::Release);
     }
@@ -200,7 +195,7 @@ fn the_root_accounts_limits_hold_for_any_account() {
     let mut bench = with("");
     let limits = vec![limit(EachUser, Limited::Jobs, 1), limit(Group, Limited::Cpus, 2)];
     let association = Association { limits, ..Association::default() };
-    edit(&mut bench, vec![AccountEdit::PutAssociation { account: ROOT.into(), user: None, association }]);
+    bench.edit_accounts(vec![AccountEdit::PutAssociation { account: ROOT.into(), user: None, association }]);
     bench.submit(Ask::default());
     let made_up = bench.submit(Ask { account: Some("typo".into()), ..Ask::default() });
     let others = bench.try_submit(2, asking(cpus(2))).unwrap();

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod bench;
+mod charges;
 mod consistency;
 mod dependencies;
 mod dependency_model;
@@ -9,6 +10,7 @@ mod drains;
 mod fair_share;
 mod gathering;
 mod hosts;
+mod idle_gpus;
 mod invariants;
 mod limits;
 mod nonsense;
@@ -22,6 +24,7 @@ mod requeues;
 mod reservations;
 mod restores;
 mod selection;
+mod shards;
 mod sizes;
 mod steps;
 mod syntax;

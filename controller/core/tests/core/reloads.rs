@@ -18,17 +18,12 @@ const SITE: &str = r#"
     licenses.matlab = { count = 2 }
 "#;
 
-fn reload(bench: &mut Bench, text: &str) {
-    bench.core.configure(config(text));
-    bench.settle();
-}
-
 fn restart(bench: &mut Bench, text: &str) {
     bench.core = Core::recover(config(text), bench.core.state().records(), Uid::ROOT, bench.core.now());
 }
 
 /// The two ways in which an edited file comes into force.
-const WAYS: [fn(&mut Bench, &str); 2] = [reload, restart];
+const WAYS: [fn(&mut Bench, &str); 2] = [Bench::reload, restart];
 
 fn update(bench: &mut Bench, change: Change, name: &str, edits: PartitionEdits) {
     bench.core.update_partition(&user(0), change, name, edits).unwrap();
@@ -95,7 +90,7 @@ fn each_setting_of_a_partition_goes_to_the_later_change() {
 fn an_update_after_an_edit_wins_until_it_says_what_the_file_says() {
     let mut bench = Bench::new(SITE);
     let edited = SITE.replace("1h", "2h");
-    reload(&mut bench, &edited);
+    bench.reload(&edited);
     update(&mut bench, Change::Update, "p", PartitionEdits { max_time: minutes(45), ..Default::default() });
     for take_on in WAYS {
         take_on(&mut bench, &edited);
@@ -210,7 +205,7 @@ fn a_drain_in_the_file_follows_the_node_and_outlasts_its_sickness() {
     let mut bench = Bench::new(SITE);
     let sick = node(&bench, "a1").id;
     bench.core.on_health(sick, Some("no mount"));
-    reload(&mut bench, &drained);
+    bench.reload(&drained);
     bench.core.on_health(sick, None);
     assert!(!node(&bench, "a1").in_service());
 

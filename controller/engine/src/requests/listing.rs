@@ -16,6 +16,7 @@ use crate::{Engine, overrides, settings};
 /// All that reading history off the engine needs from it.
 pub struct HistoryListing {
     pub query: muster_store::Query,
+    pub config: std::sync::Arc<muster_conf::Config>,
     /// By node id.
     pub node_names: Vec<Name>,
     pub detail: Detail,
@@ -45,6 +46,7 @@ impl Query for By<ListHistory> {
         Ok(HistoryListing {
             detail: Detail { allocations: false, command_lines },
             query,
+            config: state.config.clone(),
             node_names: state.nodes().iter().map(|node| node.name().clone()).collect(),
             now: engine.core.now(),
         })

@@ -96,7 +96,7 @@ impl Query for NextJobs {
     fn answer(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
         let core = &engine.core;
         let name = |node: NodeId| core.state().node(node).name().clone();
-        let mut page = Page::new(&name, core.now(), self.detail);
+        let mut page = Page::new(&core.state().config, &name, core.now(), self.detail);
         let partitions = core.state().partitions.iter();
         let skipped: BTreeSet<&str> = partitions
             .filter(|partition| self.skips_hidden && partition.config.hidden)

@@ -1,8 +1,8 @@
 //! Requests that read the cluster and the accounts, which anybody may make.
 
 use muster_core::domain::Accounts;
-use muster_core::sched::fair_tree;
 use muster_proto::pb;
+use muster_wire::accounts::SharesSnapshot;
 use muster_wire::cluster;
 use tonic::Status;
 
@@ -34,9 +34,9 @@ impl Query for GetAccounts {
 pub struct GetFairShares;
 
 impl Query for GetFairShares {
-    type Answer = fair_tree::Inputs;
+    type Answer = SharesSnapshot;
 
-    fn answer(self, engine: &mut Engine) -> Result<fair_tree::Inputs, Status> {
-        Ok(fair_tree::Inputs::of(engine.core.state(), engine.core.now()))
+    fn answer(self, engine: &mut Engine) -> Result<SharesSnapshot, Status> {
+        Ok(SharesSnapshot::of(&engine.core))
     }
 }

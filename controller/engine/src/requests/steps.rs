@@ -172,7 +172,7 @@ impl Query for By<DescribeSteps> {
         let state = engine.core.state();
         let name = |node: NodeId| state.node(node).name().clone();
         let detail = Detail { command_lines: CommandLines::for_caller(&engine.core, &caller), ..Detail::default() };
-        let page = Page::new(&name, engine.core.now(), detail);
+        let page = Page::new(&engine.core.state().config, &name, engine.core.now(), detail);
         let mut stats = pb::StepStats { job: run.job.0, steps: Vec::new() };
         let Some(job) = state.attempt(run) else { return Ok(stats) };
         for (&id, step) in job.life().active().into_iter().flat_map(|run| run.steps.iter()) {

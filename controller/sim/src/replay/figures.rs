@@ -28,7 +28,7 @@ pub struct Figures {
     pub node_hours: f64,
     pub launched_node_hours: f64,
     pub groups: Vec<GroupFigures>,
-    /// The largest user of cores first.
+    /// The one that was charged most first.
     pub shares: Vec<ShareFigures>,
 }
 
@@ -45,6 +45,9 @@ pub struct ShareFigures {
     pub mean_wait: f64,
     pub max_wait: f64,
     pub core_hours: f64,
+    pub gpu_hours: f64,
+    /// Core-hours as fair share counted them.
+    pub charged_hours: f64,
 }
 
 impl Execution {
@@ -135,9 +138,11 @@ impl Replay {
             mean_wait: mean(jobs.iter().map(|job| job.wait())),
             max_wait: jobs.iter().map(|job| job.wait()).fold(0.0, f64::max),
             core_hours: jobs.iter().map(|job| job.cpus as f64 * job.length() / 3600.0).sum(),
+            gpu_hours: jobs.iter().map(|job| job.gpus * job.length() / 3600.0).sum(),
+            charged_hours: jobs.iter().map(|job| job.charge * job.length() / 3600.0).sum(),
         });
         let mut figures: Vec<_> = figures.collect();
-        figures.sort_by(|a, b| b.core_hours.total_cmp(&a.core_hours));
+        figures.sort_by(|a, b| b.charged_hours.total_cmp(&a.charged_hours));
         figures
     }
 }

@@ -2,7 +2,7 @@
 
 use muster_conf::{Config, Group, Partition, Policy};
 use muster_core::Core;
-use muster_core::domain::{Ask, Name};
+use muster_core::domain::{Ask, GPU, Name};
 use muster_core::verbs::Caller;
 use muster_model::{Memory, Span, Timestamp, Uid};
 use muster_proto::pb::{self, account_edit::Edit};
@@ -41,14 +41,14 @@ impl Site {
             group.cpus = Some(group.cpus.or(seen.map(|node| node.cpus)).or(cpus).ok_or_else(unknown)?);
             group.memory = Some(group.memory.or(seen.map(|node| Memory(node.memory))).unwrap_or(PLENTY));
             group.arch = group.arch.or_else(|| seen?.arch.parse().ok());
-            if let Some(node) = seen.filter(|_| group.gres.is_empty()) {
+            if let Some(node) = seen.filter(|_| !group.gres.iter().any(|gres| gres.name == GPU)) {
                 let declared = |gres: &pb::GresInfo| muster_conf::Gres {
                     name: gres.name.clone(),
                     kind: Some(gres.r#type.clone()).filter(|kind| !kind.is_empty()),
                     count: gres.count,
                     ..Default::default()
                 };
-                group.gres = node.gres.iter().map(declared).collect();
+                group.gres.extend(node.gres.iter().filter(|gres| gres.name == GPU).map(declared));
             }
         }
         Ok(Self { config, accounts: None })

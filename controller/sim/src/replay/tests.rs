@@ -200,3 +200,35 @@ fn swf_is_cleaned_by_the_published_rules() {
         "line 2: x is not a number; a comment starts with ;"
     );
 }
+
+#[test]
+fn a_user_of_gpus_and_a_user_of_cores_get_equal_dominant_shares() {
+    const HOURS: i64 = 48;
+    let site = site(
+        r#"groups.g = { nodes = "g[1-4]", cpus = 16, memory = "64G", gres = [{ name = "gpu", count = 4 }] }
+        partitions.p = { groups = ["g"], default = true }
+        scheduling.order = "shares""#,
+    );
+    let mut dice = Dice::new(5);
+    let mut workload = Workload::default();
+    // Each GPU comes with three cores, so the two compete for cores.
+    for (user, cpus, gres) in [("cores", 4, None), ("gpus", 3, Some("gpu:1"))].repeat(2000) {
+        let request = pb::JobRequest {
+            cpus_per_task: Some(cpus),
+            gres: gres.map(String::from),
+            memory: Some(pb::job_request::Memory::MemoryPerNode(1024)),
+            time_limit: Some(3600),
+            ..Default::default()
+        };
+        workload.add(Timestamp::from_secs(START), Span::from_secs(600 + dice.below(3000)), user, request);
+    }
+    let end = Timestamp::from_secs(START + HOURS * 3600);
+    let mut shares = [0.0; 2];
+    for job in replay(&site, &workload, &|| {}).unwrap().executions.iter().filter(|job| job.started < end) {
+        let part_of_time = (job.ended.min(end) - job.started).secs_f64() / (HOURS * 3600) as f64;
+        shares[usize::from(&*job.share == "gpus")] += part_of_time * (job.cpus as f64 / 64.0).max(job.gpus / 16.0);
+    }
+    let [of_cores, of_gpus] = shares;
+    println!("dominant shares: {of_cores:.4} of the cores, and {of_gpus:.4} of the GPUs");
+    assert!(of_cores > 0.45 && (of_cores / of_gpus - 1.0).abs() < 0.05, "{of_cores} and {of_gpus}");
+}

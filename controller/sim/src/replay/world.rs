@@ -29,6 +29,10 @@ pub struct Execution {
     pub started: Timestamp,
     pub ended: Timestamp,
     pub cpus: u64,
+    /// With shards as fractions.
+    pub gpus: f64,
+    /// The cores that fair share counted it as.
+    pub charge: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -62,8 +66,8 @@ struct Queued {
     share: Name,
     submitted: Timestamp,
     runs_for: Span,
-    /// While it runs: since when, and on how many cores.
-    running: Option<(Timestamp, u64)>,
+    /// While it runs, which has no end yet.
+    running: Option<Execution>,
 }
 
 struct World {
@@ -261,9 +265,18 @@ impl World {
 
     fn started(&mut self, id: JobId) {
         let now = self.core.now();
-        let run = self.core.state().job(id).and_then(|job| Some((job.run_key(), job.life().run()?.totals().cpus)));
-        let (Some((key, cpus)), Some(job)) = (run, self.jobs.get_mut(&id)) else { return };
-        job.running = Some((now, cpus));
+        let run = self.core.state().job(id).and_then(|job| Some((job.run_key(), job.life().run()?)));
+        let (Some((key, run)), Some(job)) = (run, self.jobs.get_mut(&id)) else { return };
+        let cpus = run.cpus();
+        job.running = Some(Execution {
+            share: job.share.clone(),
+            submitted: job.submitted,
+            started: now,
+            ended: now,
+            cpus,
+            gpus: run.allocations.iter().fold(0.0, |sum, allocation| sum + allocation.gpus_held()),
+            charge: run.charge().millicores as f64 / 1000.0,
+        });
         let runs_for = job.runs_for;
         self.load.busy_cpus += cpus;
         self.load.waiting_jobs -= 1;
@@ -271,22 +284,22 @@ impl World {
     }
 
     /// The job is waiting again. Returns the run that it had, if any.
-    fn stopped(&mut self, id: JobId) -> Option<(Timestamp, u64)> {
-        let (started, cpus) = self.jobs.get_mut(&id)?.running.take()?;
-        self.load.busy_cpus -= cpus;
+    fn stopped(&mut self, id: JobId) -> Option<Execution> {
+        let run = self.jobs.get_mut(&id)?.running.take()?;
+        self.load.busy_cpus -= run.cpus;
         self.load.waiting_jobs += 1;
         self.last_progress = self.core.now();
-        Some((started, cpus))
+        Some(Execution { ended: self.core.now(), ..run })
     }
 
     fn ended(&mut self, id: JobId) {
         let run = self.stopped(id);
-        let Some(Queued { share, submitted, .. }) = self.jobs.remove(&id) else { return };
+        if self.jobs.remove(&id).is_none() {
+            return;
+        }
         self.load.waiting_jobs -= 1;
         match run {
-            Some((started, cpus)) => {
-                self.result.executions.push(Execution { share, submitted, started, ended: self.core.now(), cpus })
-            }
+            Some(run) => self.result.executions.push(run),
             None => self.result.never_started += 1,
         }
     }

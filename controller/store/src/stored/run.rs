@@ -6,7 +6,7 @@ use muster_core::domain::{self, Name};
 use muster_model::{Indices, Memory, Span, TimeLimit, Timestamp};
 
 use super::request::Ask;
-use super::{stored_enum, stored_struct};
+use super::{Storable, stored_enum, stored_struct};
 
 stored_struct! {
     Run = domain::Run {
@@ -28,6 +28,9 @@ stored_struct! {
         "cancelled" => cancelled: bool,
         "unlaunched" => unlaunched: bool,
         "next_ask" => next_ask: Option<Ask>,
+        "charge" => charge: Option<Charge>,
+        "gpu_usage" => gpu_usage: Option<GpuUsage>,
+        "idle_warning" => idle_warning: Option<IdleWarning>,
     }
     elsewhere {
         steps,
@@ -61,7 +64,77 @@ stored_struct! {
     }
     optional {
         "gpus" => gpus: Indices,
+        "shards" => shards: Option<Shards>,
         "gres" => gres: Vec<Gres>,
+    }
+}
+
+stored_struct! {
+    Shards = domain::Shards {
+        "gpu" => gpu: u32,
+        "count" => count: u16,
+        "of" => of: u16,
+    }
+}
+
+stored_struct! {
+    Charge = domain::Charge {
+        "billing" => billing: u64,
+        "millicores" => millicores: u64,
+    }
+    optional {
+        "usage_factor" => usage_factor: Option<u64>,
+        "partition_qos" => partition_qos: Option<Name>,
+    }
+}
+
+/// In millionths, and absent if it is 1.
+impl Storable for domain::UsageFactor {
+    type Stored = Option<u64>;
+
+    fn to_stored(&self) -> Option<u64> {
+        (*self != Self::default()).then_some(self.0)
+    }
+
+    fn from_stored(stored: Option<u64>) -> Self {
+        stored.map(Self).unwrap_or_default()
+    }
+}
+
+stored_struct! {
+    #[derive(Default)]
+    Totals = domain::Totals {}
+    optional {
+        "cpus" => cpus: u64,
+        "memory" => memory: Memory,
+        "nodes" => nodes: u64,
+        "billing" => billing: u64,
+        "gres" => gres: Vec<Gres>,
+    }
+}
+
+stored_struct! {
+    GpuUsage = domain::GpuUsage {
+        "gpus" => gpus: u32,
+    }
+    optional {
+        "sampled" => sampled: Span,
+        "busy" => busy: Span,
+        "idle" => idle: Span,
+        "peak_percent" => peak_percent: u32,
+        "peak_memory_bytes" => peak_memory_bytes: Option<u64>,
+        "total_memory_bytes" => total_memory_bytes: u64,
+        "held_memory_bytes" => held_memory_bytes: u64,
+        "millijoules" => millijoules: Option<u64>,
+    }
+}
+
+stored_struct! {
+    IdleWarning = domain::IdleWarning {
+        "at" => at: Timestamp,
+        "idle_for" => idle_for: Span,
+        "notice" => notice: Option<Span>,
+        "is_for_owner" => is_for_owner: bool,
     }
 }
 
@@ -115,6 +188,7 @@ stored_struct! {
     }
     optional {
         "gpus" => gpus: Indices,
+        "shards" => shards: u16,
     }
 }
 
@@ -153,5 +227,8 @@ stored_struct! {
         "total_rss_bytes" => total_rss_bytes: u64,
         "read_bytes" => read_bytes: u64,
         "written_bytes" => written_bytes: u64,
+    }
+    optional {
+        "gpus" => gpus: Option<GpuUsage>,
     }
 }

@@ -61,6 +61,10 @@ stored_struct! {
         "preempt_mode" => preempt_mode: Option<PreemptMode>,
         "grace_time" => grace_time: Span,
     }
+    optional {
+        "usage_factor" => usage_factor: Option<u64>,
+        "no_decay" => no_decay: bool,
+    }
 }
 
 stored_struct! {
@@ -77,6 +81,7 @@ stored_enum! {
         "Job" => Job,
         "User" => User,
         "Account" => Account,
+        "Quota" => Quota,
     }
 }
 
@@ -89,6 +94,8 @@ stored_enum! {
         "Memory" => Memory,
         "Nodes" => Nodes,
         "Gpus" => Gpus,
+        "Billing" => Billing,
+        "Gres" => Gres(name: Name, kind: Option<Name>),
     }
 }
 
@@ -148,6 +155,8 @@ stored_enum! {
     Consumer = state::Consumer {
         "Share" => Share(share: Name),
         "Member" => Member(account: Name, user: Name),
+        "Qos" => Qos(name: Name),
+        "Account" => Account(name: Name),
     }
 }
 
@@ -159,6 +168,9 @@ stored_struct! {
         "recent_runs" => recent_runs: Vec<Span>,
     }
     optional {
+        "millicores" => millicores: u64,
+        "spent" => spent: super::run::Totals,
+        "reset_at" => reset_at: Option<Timestamp>,
         "obsolete_since" => obsolete_since: Option<Timestamp>,
     }
 }

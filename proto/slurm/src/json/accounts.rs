@@ -21,19 +21,25 @@ objects! {
         qos: Vec<String>, default: AssociationDefaults, max: AssociationLimits,
     }
     AssociationDefaults { qos: String }
-    AssociationLimits { jobs: AssociationJobs, tres: TresLimits<PerJob<Vec<Tres>>> }
+    AssociationLimits { jobs: AssociationJobs, tres: AssociationTres }
+    AssociationTres { total: Vec<Tres>, per: PerJob<Vec<Tres>>, group: GroupTres }
+    GroupTres { minutes: Vec<Tres> }
     AssociationJobs { per: GroupJobs, active: Number, total: Number }
     GroupJobs { count: Number, submitted: Number, wall_clock: Number }
 
-    Qos { name: String, description: String, priority: Number, flags: Flags, preempt: Preempt, limits: QosLimits }
+    Qos {
+        name: String, description: String, priority: Number, flags: Flags, preempt: Preempt, limits: QosLimits,
+        usage_factor: Number,
+    }
     Preempt { list: Vec<String>, mode: Vec<String> }
     QosLimits { grace_time: u64, max: QosMaximums }
-    QosMaximums { active_jobs: Count, jobs: QosJobs, tres: TresLimits<TresPer>, wall_clock: Per<PerJob<Number>> }
+    QosMaximums { active_jobs: Count, jobs: QosJobs, tres: QosTres, wall_clock: Per<PerJob<Number>> }
     QosJobs { count: Number, active_jobs: Per<JobsPer>, per: JobsPer }
     JobsPer { account: Number, user: Number }
+    QosTres { total: Vec<Tres>, per: TresPer, minutes: QosMinutes }
+    QosMinutes { total: Vec<Tres> }
     TresPer { account: Vec<Tres>, job: Vec<Tres>, user: Vec<Tres> }
 
-    TresLimits<T> { total: Vec<Tres>, per: T }
     Per<T> { per: T }
     PerJob<T> { job: T }
     Count { count: Number }

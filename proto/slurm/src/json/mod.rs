@@ -156,9 +156,20 @@ impl Tres {
         amounts.into_iter().map(|(name, count)| Self::new(name, count)).collect()
     }
 
-    /// Slurm's fixed numbers; every other resource has none.
+    /// Slurm's fixed numbers, and the usual ones of GPUs; every other resource has none.
     pub fn id_of(name: &str) -> u32 {
-        let known = [("cpu", 1), ("mem", 2), ("node", 4), ("billing", 5), ("fs/disk", 6), ("gres/gpu", 1001)];
+        let known = [
+            ("cpu", 1),
+            ("mem", 2),
+            ("energy", 3),
+            ("node", 4),
+            ("billing", 5),
+            ("fs/disk", 6),
+            ("gres/gpu", 1001),
+            ("gres/gpumem", 1002),
+            ("gres/gpuutil", 1003),
+            ("gres/shard", 1004),
+        ];
         known.iter().find(|(known, _)| *known == name).map_or(0, |&(_, id)| id)
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn variables(cards: &[StepGpu], own: &[usize], filtered: bool) -> Vec
         for (number, (position, card)) in openable.enumerate() {
             has_real_card |= card.vendor() != GpuVendor::Unknown;
             if own.contains(&position) {
-                numbers.push(number.to_string());
+                numbers.push(card.uuid.clone().unwrap_or_else(|| number.to_string()));
             }
         }
         // With no variable it would use them all. AMD's runtime reads CUDA's variable too, so only a process with no
@@ -55,7 +55,12 @@ mod tests {
                 'a' => GpuVendor::Amd,
                 _ => GpuVendor::Unknown,
             };
-            StepGpu { granted: letter.is_uppercase(), vendor: vendor.into(), files: vec!["/dev/x".into()], numa: None }
+            StepGpu {
+                granted: letter.is_uppercase(),
+                vendor: vendor.into(),
+                files: vec!["/dev/x".into()],
+                ..StepGpu::default()
+            }
         };
         let variables = variables(&cards.chars().map(card).collect::<Vec<_>>(), own, filtered);
         let set = variables.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?)));

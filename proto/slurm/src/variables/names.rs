@@ -36,6 +36,7 @@ const OF_A_STEP: &[&str] = &[
     "CPU_BIND_*",
     "MEM_BIND_*",
     "GPUS_ON_NODE",
+    "SHARDS_ON_NODE",
 ];
 /// What connects a rank to its launcher.
 const OF_A_RANK: &[&str] = &[

@@ -18,6 +18,7 @@ pub fn describe_node(
 ) {
     let is_script = order.launch.is_none();
     environment.unset("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS");
+    environment.unset("SLURM_SHARDS_ON_NODE");
     environment.overlay(entries(&order.environment));
     environment.set("SLURM_NODEID", node_index);
     environment.set("SLURM_GTIDS", joined(ranks));

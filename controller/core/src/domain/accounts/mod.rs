@@ -3,6 +3,8 @@
 mod nested;
 mod tree;
 
+use std::fmt;
+
 use muster_conf::PreemptMode;
 use muster_model::Span;
 
@@ -59,9 +61,36 @@ pub struct Qos {
     pub preempt: Vec<Name>,
     pub preempt_mode: Option<PreemptMode>,
     pub grace_time: Span,
+    pub usage_factor: UsageFactor,
+    /// What its jobs have used of its quotas does not fade.
+    pub no_decay: bool,
 }
 
+/// What a job's use is multiplied by, in millionths.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UsageFactor(pub u64);
+
+impl UsageFactor {
+    const ONE: f64 = 1e6;
+    pub const MAX: f64 = 1e6;
+
+    pub fn new(factor: f64) -> Option<Self> {
+        (factor == 0.0 || (1.0 / Self::ONE..=Self::MAX).contains(&factor))
+            .then(|| Self((factor * Self::ONE).round() as u64))
+    }
+
+    pub fn get(self) -> f64 {
+        self.0 as f64 / Self::ONE
+    }
+}
+
+impl Default for UsageFactor {
+    fn default() -> Self {
+        Self(Self::ONE as u64)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Limit {
     pub scope: LimitScope,
     pub resource: Limited,
@@ -74,9 +103,18 @@ pub enum LimitScope {
     Job,
     User,
     Account,
+    /// As `Group`, but on the resource times the minutes for which it has been used.
+    Quota,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+impl LimitScope {
+    /// It is on all jobs of an association or a QOS together, and so is not inherited.
+    pub fn is_joint(self) -> bool {
+        matches!(self, Self::Group | Self::Quota)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Limited {
     Jobs,
     Submitted,
@@ -86,21 +124,42 @@ pub enum Limited {
     Memory,
     Nodes,
     Gpus,
+    Billing,
+    /// GPUs of one type, or any other generic resource.
+    Gres(Name, Option<Name>),
 }
 
 impl Limited {
-    pub const ALL: [Self; 7] =
-        [Self::Jobs, Self::Submitted, Self::Wall, Self::Cpus, Self::Memory, Self::Nodes, Self::Gpus];
+    const PLAIN: [Self; 8] =
+        [Self::Jobs, Self::Submitted, Self::Wall, Self::Cpus, Self::Memory, Self::Nodes, Self::Gpus, Self::Billing];
 
-    pub fn name(self) -> &'static str {
+    pub fn named(text: &str) -> Option<Self> {
+        if let Some(plain) = Self::PLAIN.into_iter().find(|plain| plain.to_string() == text) {
+            return Some(plain);
+        }
+        let is_word =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        match text.strip_prefix("gres/")?.split(':').collect::<Vec<_>>()[..] {
+            [name] if is_word(name) => Some(Self::Gres(name.into(), None)),
+            [name, kind] if is_word(name) && is_word(kind) => Some(Self::Gres(name.into(), Some(kind.into()))),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Limited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Jobs => "jobs",
-            Self::Submitted => "submitted",
-            Self::Wall => "wall",
-            Self::Cpus => "cpu",
-            Self::Memory => "mem",
-            Self::Nodes => "node",
-            Self::Gpus => "gres/gpu",
+            Self::Jobs => f.write_str("jobs"),
+            Self::Submitted => f.write_str("submitted"),
+            Self::Wall => f.write_str("wall"),
+            Self::Cpus => f.write_str("cpu"),
+            Self::Memory => f.write_str("mem"),
+            Self::Nodes => f.write_str("node"),
+            Self::Gpus => f.write_str("gres/gpu"),
+            Self::Billing => f.write_str("billing"),
+            Self::Gres(name, None) => write!(f, "gres/{name}"),
+            Self::Gres(name, Some(kind)) => write!(f, "gres/{name}:{kind}"),
         }
     }
 }

@@ -28,18 +28,29 @@ impl LimitHit {
 
     /// Slurm's word for it.
     pub fn reason(&self) -> &'static str {
-        // In the order of `Limited`: jobs, submitted, wall, CPUs, memory, nodes, GPUs.
         #[rustfmt::skip]
         let words = match (&self.source, self.limit.scope) {
-            (Source::Partition(_), _) => ["PartitionMaxJobsPerUser", "", "", "PartitionMaxCpuPerUser", "", "", "PartitionMaxGRESPerUser"],
-            (Source::Qos(_), LimitScope::Group) => ["QOSGrpJobsLimit", "QOSGrpSubmitJobsLimit", "QOSGrpWallLimit", "QOSGrpCpuLimit", "QOSGrpMemLimit", "QOSGrpNodeLimit", "QOSGrpGRES"],
-            (Source::Qos(_), LimitScope::Job) => ["", "", "QOSMaxWallDurationPerJobLimit", "QOSMaxCpuPerJobLimit", "QOSMaxMemoryPerJob", "QOSMaxNodePerJobLimit", "QOSMaxGRESPerJob"],
-            (Source::Qos(_), LimitScope::User) => ["QOSMaxJobsPerUserLimit", "QOSMaxSubmitJobPerUserLimit", "", "QOSMaxCpuPerUserLimit", "QOSMaxMemoryPerUser", "QOSMaxNodePerUserLimit", "QOSMaxGRESPerUser"],
-            (Source::Qos(_), LimitScope::Account) => ["MaxJobsPerAccount", "MaxSubmitJobsPerAccount", "", "MaxCpuPerAccount", "MaxMemoryPerAccount", "MaxNodePerAccount", "MaxGRESPerAccount"],
-            (_, LimitScope::Group | LimitScope::Account) => ["AssocGrpJobsLimit", "AssocGrpSubmitJobsLimit", "AssocGrpWallLimit", "AssocGrpCpuLimit", "AssocGrpMemLimit", "AssocGrpNodeLimit", "AssocGrpGRES"],
-            (_, LimitScope::Job | LimitScope::User) => ["AssocMaxJobsLimit", "AssocMaxSubmitJobLimit", "AssocMaxWallDurationPerJobLimit", "AssocMaxCpuPerJobLimit", "AssocMaxMemPerJob", "AssocMaxNodePerJobLimit", "AssocMaxGRESPerJob"],
+            (Source::Partition(_), _) => ["PartitionMaxJobsPerUser", "", "", "PartitionMaxCpuPerUser", "", "", "PartitionMaxGRESPerUser", ""],
+            (Source::Qos(_), LimitScope::Group) => ["QOSGrpJobsLimit", "QOSGrpSubmitJobsLimit", "QOSGrpWallLimit", "QOSGrpCpuLimit", "QOSGrpMemLimit", "QOSGrpNodeLimit", "QOSGrpGRES", "QOSGrpBilling"],
+            (Source::Qos(_), LimitScope::Job) => ["", "", "QOSMaxWallDurationPerJobLimit", "QOSMaxCpuPerJobLimit", "QOSMaxMemoryPerJob", "QOSMaxNodePerJobLimit", "QOSMaxGRESPerJob", "QOSMaxBillingPerJob"],
+            (Source::Qos(_), LimitScope::User) => ["QOSMaxJobsPerUserLimit", "QOSMaxSubmitJobPerUserLimit", "", "QOSMaxCpuPerUserLimit", "QOSMaxMemoryPerUser", "QOSMaxNodePerUserLimit", "QOSMaxGRESPerUser", "QOSMaxBillingPerUser"],
+            (Source::Qos(_), LimitScope::Account) => ["MaxJobsPerAccount", "MaxSubmitJobsPerAccount", "", "MaxCpuPerAccount", "MaxMemoryPerAccount", "MaxNodePerAccount", "MaxGRESPerAccount", "MaxBillingPerAccount"],
+            (Source::Qos(_), LimitScope::Quota) => ["", "", "", "QOSGrpCPUMinutesLimit", "QOSGrpMemoryMinutes", "QOSGrpNodeMinutes", "QOSGrpGRESMinutes", "QOSGrpBillingMinutes"],
+            (_, LimitScope::Quota) => ["", "", "", "AssocGrpCPUMinutesLimit", "AssocGrpMemMinutes", "AssocGrpNodeMinutes", "AssocGrpGRESMinutes", "AssocGrpBillingMinutes"],
+            (_, LimitScope::Group | LimitScope::Account) => ["AssocGrpJobsLimit", "AssocGrpSubmitJobsLimit", "AssocGrpWallLimit", "AssocGrpCpuLimit", "AssocGrpMemLimit", "AssocGrpNodeLimit", "AssocGrpGRES", "AssocGrpBilling"],
+            (_, LimitScope::Job | LimitScope::User) => ["AssocMaxJobsLimit", "AssocMaxSubmitJobLimit", "AssocMaxWallDurationPerJobLimit", "AssocMaxCpuPerJobLimit", "AssocMaxMemPerJob", "AssocMaxNodePerJobLimit", "AssocMaxGRESPerJob", "AssocMaxBillingPerJob"],
         };
-        words[self.limit.resource as usize]
+        let [jobs, submitted, wall, cpus, memory, nodes, gres, billing] = words;
+        match self.limit.resource {
+            Limited::Jobs => jobs,
+            Limited::Submitted => submitted,
+            Limited::Wall => wall,
+            Limited::Cpus => cpus,
+            Limited::Memory => memory,
+            Limited::Nodes => nodes,
+            Limited::Gpus | Limited::Gres(..) => gres,
+            Limited::Billing => billing,
+        }
     }
 }
 
@@ -59,18 +70,32 @@ impl fmt::Display for LimitHit {
             Limited::Memory => "MiB",
             Limited::Nodes => "nodes",
             Limited::Gpus => "GPUs",
+            Limited::Billing => "billing units",
+            Limited::Gres(..) => &format!("of {}", self.limit.resource),
         };
         let scope = match self.limit.scope {
             LimitScope::Group => "in all",
             LimitScope::Job => "for each job",
             LimitScope::User => "for each user",
             LimitScope::Account => "for each account",
+            LimitScope::Quota => return self.write_quota(f),
         };
         write!(f, " allows {} {unit} {scope}; ", self.limit.value)?;
         match (self.used, self.asked) {
             (_, u64::MAX) => f.write_str("the job has no time limit"),
             (0, asked) => write!(f, "the job needs {asked}"),
             (used, asked) => write!(f, "{used} are in use and the job needs {asked}"),
+        }
+    }
+}
+
+impl LimitHit {
+    fn write_quota(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, " has a budget of {} {} minutes; ", self.limit.value, self.limit.resource)?;
+        match (self.used, self.asked) {
+            (_, u64::MAX) => f.write_str("the job has no time limit"),
+            (used, _) if used >= self.limit.value => f.write_str("it is used up"),
+            (used, asked) => write!(f, "{used} are used or set aside for running jobs, and the job needs {asked}"),
         }
     }
 }

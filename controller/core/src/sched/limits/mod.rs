@@ -3,32 +3,24 @@
 //! Every limit is checked here, for all parts of a job together. A submission, an update and a requeue ask with the
 //! least that the job could take. A start asks with what the job would really get.
 
+mod demand;
 mod hit;
 mod placement;
+mod quotas;
 mod rules;
 
+pub use demand::Demand;
 pub use hit::{LimitHit, Source};
 use muster_conf::PartitionState;
-use muster_model::{JobId, Span, TimeLimit, Timestamp, Uid};
-pub(crate) use placement::{gang_obstacle, place_within_limits};
+use muster_model::{Span, TimeLimit, Timestamp, Uid};
+pub(crate) use placement::{gang_obstacle, of_allowed_types, place_within_limits, time_within_quotas};
+pub use quotas::{QuotaUsage, jobs_over_quota, quota_usage};
 use rules::{Rule, rules};
 
 use super::Blocker;
 use crate::State;
-use crate::domain::{Ask, Job, Limited, MemoryNeed, Needs, Owner, Partition, Shape, Totals};
+use crate::domain::{Ask, Job, LimitScope, Limited, MemoryNeed, Needs, Owner, Partition, Shape};
 use crate::state::{Scope, Tally};
-
-/// What a job, or one part of a heterogeneous job, would take in one partition.
-#[derive(Debug, Clone, Copy)]
-pub struct Demand<'a> {
-    /// What this job already counts for is not counted twice.
-    pub job: JobId,
-    pub shape: &'a Shape,
-    pub partition: &'a Partition,
-    pub totals: Totals,
-    /// How many jobs it stands for in the queue; 0 when the question is whether one may start.
-    pub submitting: u64,
-}
 
 /// Why the job may not start now.
 pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Blocker> {
@@ -49,7 +41,7 @@ pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Block
             return Some(Blocker::Reservation(name.clone()));
         }
     }
-    if let Some(hit) = first_hit(state, parts, |_| true) {
+    if let Some(hit) = first_hit(state, now, parts, |_| true) {
         return Some(Blocker::Limit(Box::new(hit)));
     }
     parts.iter().find_map(|part| share_reserve(state, part, parts))
@@ -115,7 +107,21 @@ pub fn longest_time(state: &State, owner: &Owner, ask: &Ask, partition: &Partiti
 }
 
 /// The first limit that the parts together would exceed, among those that `matter`.
-pub fn first_hit(state: &State, parts: &[Demand], matter: impl Fn(&LimitHit) -> bool) -> Option<LimitHit> {
+pub fn first_hit(
+    state: &State,
+    now: Timestamp,
+    parts: &[Demand],
+    matter: impl Fn(&LimitHit) -> bool,
+) -> Option<LimitHit> {
+    let hit = |(rule, parts): (Rule, Vec<&Demand>)| match rule.limit.scope {
+        LimitScope::Quota => quotas::check(state, now, rule, &parts),
+        _ => check(state, rule, &parts),
+    };
+    rules_with_parts(state, parts).into_iter().filter_map(hit).find(matter)
+}
+
+/// Each rule that applies, with the parts that it applies to.
+fn rules_with_parts<'a>(state: &State, parts: &'a [Demand<'a>]) -> Vec<(Rule, Vec<&'a Demand<'a>>)> {
     let mut bound: Vec<(Rule, Vec<&Demand>)> = Vec::new();
     for part in parts {
         for rule in rules(state, &part.shape.owner, &part.shape.ask, part.partition) {
@@ -125,28 +131,28 @@ pub fn first_hit(state: &State, parts: &[Demand], matter: impl Fn(&LimitHit) -> 
             }
         }
     }
-    bound.into_iter().filter_map(|(rule, parts)| check(state, rule, &parts)).find(matter)
+    bound
 }
 
 fn check(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
-    let resource = rule.limit.resource;
+    let resource = &rule.limit.resource;
     let mut all = Tally::default();
     let mut own = Tally::default();
     for scope in &rule.scopes {
-        all = all.plus(state.index.tally(scope));
+        all = all.plus(&state.index.tally(scope));
         for part in parts {
-            own = own.plus(counted_already(state, part, scope));
+            own = own.plus(&counted_already(state, part, scope));
         }
     }
-    let amounts = parts.iter().map(|part| amount_asked(resource, part));
-    let asked = if resource == Limited::Wall { amounts.max()? } else { amounts.fold(0, u64::saturating_add) };
+    let amounts = parts.iter().map(|part| part.amount(state, resource));
+    let asked = if *resource == Limited::Wall { amounts.max()? } else { amounts.fold(0, u64::saturating_add) };
     // A job that is in the queue may stay there, even if the limit has been lowered since.
-    if asked == 0 || resource == Limited::Submitted && asked <= own.submitted {
+    if asked == 0 || *resource == Limited::Submitted && asked <= own.submitted {
         return None;
     }
-    let used = amount_used(resource, all.minus(own).unwrap_or_default());
-    let hit = LimitHit { source: rule.source, limit: rule.limit, used, asked };
-    (used.saturating_add(asked) > rule.limit.value).then_some(hit)
+    let used = amount_used(resource, &all.minus(&own).unwrap_or_default());
+    let is_over = used.saturating_add(asked) > rule.limit.value;
+    is_over.then_some(LimitHit { source: rule.source, limit: rule.limit, used, asked })
 }
 
 /// A pending job counts as submitted, and as running while it gathers nodes.
@@ -155,27 +161,11 @@ fn counted_already(state: &State, part: &Demand, scope: &Scope) -> Tally {
     state.job(part.job).filter(matters).map(|job| Tally::within(job, scope, state)).unwrap_or_default()
 }
 
-fn amount_asked(resource: Limited, part: &Demand) -> u64 {
-    match resource {
-        Limited::Jobs => 1,
-        Limited::Submitted => part.submitting,
-        Limited::Wall => part.shape.least_time().finite().map_or(u64::MAX, |span| span.secs()),
-        Limited::Cpus => part.totals.cpus,
-        Limited::Memory => part.totals.memory.0,
-        Limited::Nodes => part.totals.nodes,
-        Limited::Gpus => part.totals.gpus,
-    }
-}
-
-fn amount_used(resource: Limited, tally: Tally) -> u64 {
+fn amount_used(resource: &Limited, tally: &Tally) -> u64 {
     match resource {
         Limited::Jobs => tally.jobs,
         Limited::Submitted => tally.submitted,
-        Limited::Wall => 0,
-        Limited::Cpus => tally.held.cpus,
-        Limited::Memory => tally.held.memory.0,
-        Limited::Nodes => tally.held.nodes,
-        Limited::Gpus => tally.held.gpus,
+        _ => tally.held.amount(resource),
     }
 }
 

@@ -26,12 +26,12 @@ pub(super) fn rules(state: &State, owner: &Owner, ask: &Ask, partition: &Partiti
 
 fn add_qos(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &Ask, name: &Name) {
     let Some(qos) = state.site.accounts.qos(name) else { return };
-    for &limit in &qos.limits {
+    for limit in qos.limits.iter().cloned() {
         let scopes = match limit.scope {
             LimitScope::Job => Vec::new(),
             LimitScope::User => vec![Scope::QosUser(name.clone(), owner.uid)],
             LimitScope::Account => vec![Scope::QosAccount(name.clone(), ask.account.clone().unwrap_or_default())],
-            LimitScope::Group => vec![Scope::Qos(name.clone())],
+            LimitScope::Group | LimitScope::Quota => vec![Scope::Qos(name.clone())],
         };
         rules.push(Rule { source: Source::Qos(name.clone()), limit, scopes });
     }
@@ -60,7 +60,7 @@ fn add_associations(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &A
     // The root account's limits are the cluster's, so naming no account or an unknown one does not escape them.
     let account = if accounts.account(named).is_some() { named } else { ROOT };
     let member = accounts.member(named, &owner.name);
-    let own_scopes = |limit: Limit| match (limit.scope, member) {
+    let own_scopes = |limit: &Limit| match (limit.scope, member) {
         (LimitScope::Job, _) => Vec::new(),
         (_, Some(_)) => vec![Scope::Member(account.into(), owner.uid)],
         (_, None) => vec![Scope::User(owner.uid)],
@@ -69,20 +69,20 @@ fn add_associations(rules: &mut Vec<Rule>, state: &State, owner: &Owner, ask: &A
     // A limit on each job or each user comes from the nearest association that sets it.
     let mut own: Vec<Limit> = Vec::new();
     if let Some(member) = member {
-        own.extend(member.limits.iter().filter(|limit| limit.scope == LimitScope::Group));
+        own.extend(member.limits.iter().filter(|limit| limit.scope.is_joint()).cloned());
     }
-    for &limit in accounts.inheritance(account, &owner.name).flat_map(|level| &level.limits) {
+    for limit in accounts.inheritance(account, &owner.name).flat_map(|level| &level.limits) {
         let is_overridden = own.iter().any(|near| near.scope == limit.scope && near.resource == limit.resource);
-        if limit.scope != LimitScope::Group && !is_overridden {
-            own.push(limit);
+        if !limit.scope.is_joint() && !is_overridden {
+            own.push(limit.clone());
         }
     }
     for limit in own {
-        rules.push(Rule { source: Source::Member(account.into()), limit, scopes: own_scopes(limit) });
+        rules.push(Rule { source: Source::Member(account.into()), scopes: own_scopes(&limit), limit });
     }
 
     for (name, level) in accounts.lineage(account) {
-        for &limit in level.own.limits.iter().filter(|limit| limit.scope == LimitScope::Group) {
+        for limit in level.own.limits.iter().filter(|limit| limit.scope.is_joint()).cloned() {
             rules.push(Rule { source: Source::Account(name.clone()), limit, scopes: with_those_below(name) });
         }
     }

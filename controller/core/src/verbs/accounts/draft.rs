@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::domain::*;
+use crate::verbs::usage::UsageOf;
 use crate::{Refusal, RefusalKind};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,6 +29,7 @@ pub enum AccountEdit {
     },
     PutQos(Qos),
     DeleteQos(Name),
+    ResetUsage(UsageOf),
 }
 
 pub(super) struct Draft<'a> {
@@ -36,11 +38,18 @@ pub(super) struct Draft<'a> {
     touched: BTreeSet<AccountKey>,
     /// Within one request no number of a QOS passes to another name.
     last_qos_number: u32,
+    pub resets: Vec<UsageOf>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(before: &'a Accounts) -> Self {
-        Self { before, accounts: before.clone(), touched: BTreeSet::new(), last_qos_number: before.last_qos_number() }
+        Self {
+            before,
+            accounts: before.clone(),
+            touched: BTreeSet::new(),
+            last_qos_number: before.last_qos_number(),
+            resets: Vec::new(),
+        }
     }
 
     fn put(&mut self, row: AccountRow) {
@@ -55,6 +64,7 @@ impl<'a> Draft<'a> {
 
     pub fn apply(&mut self, edit: AccountEdit) -> Result<(), Refusal> {
         match edit {
+            AccountEdit::ResetUsage(whose) => self.resets.push(whose),
             AccountEdit::PutAccount { name, description, organization, parent } => {
                 let parent = (&*name != ROOT).then(|| parent.unwrap_or_else(|| ROOT.into()));
                 let own = self.accounts.account(&name).map(|earlier| earlier.own.clone()).unwrap_or_default();

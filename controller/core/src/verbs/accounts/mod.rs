@@ -16,6 +16,7 @@ impl Core {
         for edit in edits {
             draft.apply(edit)?;
         }
+        let resets = std::mem::take(&mut draft.resets);
         let (after, mut rows) = draft.finish();
         let before = &self.state.site.accounts;
         check::check_rows(before, &after, &rows)?;
@@ -26,6 +27,9 @@ impl Core {
         draft::sort_parents_first(&after, &mut rows);
         for row in rows {
             self.state.change_site(SiteChange::Account(Box::new(row)));
+        }
+        for whose in resets {
+            self.reset_usage(whose);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use muster_model::JobId;
+use muster_model::{JobId, Timestamp};
 
 use super::{Applicant, BAD_TIME, names_of};
 use crate::domain::*;
@@ -17,6 +17,7 @@ const OVER_LIMIT: &str = "Job violates accounting/QOS policy (job submit limit, 
 /// partition in which no more jobs may be submitted.
 pub fn check_limits(
     state: &State,
+    now: Timestamp,
     who: &Applicant,
     leader: JobId,
     shapes: &mut [Arc<Shape>],
@@ -26,7 +27,7 @@ pub fn check_limits(
     let mut answers = Vec::new();
     for partition in shapes[0].partitions().filter_map(|name| state.partition(name)) {
         let demands = demands(state, leader, shapes, partition, jobs);
-        let hit = limits::first_hit(state, &demands, |hit| hit.limit.resource == Limited::Submitted);
+        let hit = limits::first_hit(state, now, &demands, |hit| hit.limit.resource == Limited::Submitted);
         answers.push((partition, hit.map_or(Ok(()), |hit| Err(over_limit(&hit)))));
     }
     let asked_for = answers.len();
@@ -50,10 +51,10 @@ pub fn check_limits(
         Source::Qos(name) => hit.is_permanent() && denies(name),
         _ => hit.is_permanent() && shapes.iter().any(|shape| denies(shape.qos())),
     };
-    if let Some(hit) = in_every(&choices, |parts| limits::first_hit(state, parts, is_denied)) {
+    if let Some(hit) = in_every(&choices, |parts| limits::first_hit(state, now, parts, is_denied)) {
         return Err(over_limit(&hit));
     }
-    if let Some(hit) = in_every(&choices, |parts| limits::first_hit(state, parts, LimitHit::is_permanent)) {
+    if let Some(hit) = in_every(&choices, |parts| limits::first_hit(state, now, parts, LimitHit::is_permanent)) {
         warnings.push(format!("{hit}, so the job will wait until that changes"));
     }
     Ok(())

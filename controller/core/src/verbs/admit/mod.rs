@@ -92,6 +92,9 @@ pub(super) fn admit(
     fill_defaults(state, now, who, &mut ask, &partitions)?;
     let shape = Shape::new(who.owner.clone(), who.kind, ask)?;
     check_names(state, &shape)?;
+    if shape.needs.cpus_per_gpu > 0 && shape.needs.shards().is_some() {
+        warnings.push("--cpus-per-gpu has no effect on shards; use --cpus-per-task".into());
+    }
     check_time(now, &shape)?;
     check_reservation(state, &shape)?;
     limits::check_memory(&shape, &partitions)?;
