@@ -13,9 +13,15 @@ use crate::state::{Event, RETRY_WINDOW};
 const MAX_UNANSWERED: usize = 4096;
 
 impl Core {
-    /// Their times may be by another controller's clock, so how long ago they were submitted is not known.
+    /// No retry could be answered during an outage, and among several controllers even a job that has ended may only
+    /// seem old, by another's clock.
     pub(super) fn await_retries(&mut self) {
-        let submitted: BTreeSet<JobId> = self.state.index.submissions.values().copied().collect();
+        let may_be_retried = |id: &JobId| {
+            self.state.config.controller.are_several()
+                || self.state.job(*id).is_some_and(|job| job.life().ended().is_none())
+        };
+        let submitted: BTreeSet<JobId> =
+            self.state.index.submissions.values().copied().filter(may_be_retried).collect();
         self.volatile.maybe_unanswered = submitted.into_iter().rev().take(MAX_UNANSWERED).collect();
     }
 

@@ -220,17 +220,22 @@ fn a_job_whose_order_was_held_up_on_a_stalled_link_loses_none_of_its_time() {
 }
 
 #[test]
-fn a_retry_finds_its_job_at_a_leader_whose_clock_is_far_ahead() {
-    let mut bench = Bench::new(FOUR_NODES);
-    let parts = vec![JobRequest::default()];
-    let submission = Submission { key: 7, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
-    let job = bench.core.submit(&user(1), &submission).unwrap().job;
-    bench.settle();
-    bench.exit(job, 0);
-    let ahead = bench.core.now() + Span::from_mins(60);
-    bench.core = Core::recover(config(FOUR_NODES), bench.core.state().records(), Uid::ROOT, ahead);
-    bench.wait(Span::from_secs(119));
-    assert_eq!(bench.core.submit(&user(1), &submission).unwrap().job, job);
-    bench.wait(Span::from_secs(2));
-    assert!(bench.core.state().job(job).is_none());
+fn a_retry_finds_its_job_after_a_long_outage_and_at_a_leader_whose_clock_is_far_ahead() {
+    for (controllers, has_ended) in [("'a'", false), ("['a', 'b', 'c']", true)] {
+        let site = format!("controller = {controllers}\n{FOUR_NODES}\njobs.keep_ended = '1s'");
+        let mut bench = Bench::new(&site);
+        let parts = vec![JobRequest { hold: Some(true), ..JobRequest::default() }];
+        let submission = Submission { key: 7, kind: JobKind::Batch, parts, session: 0, history: Default::default() };
+        let job = bench.core.submit(&user(1), &submission).unwrap().job;
+        if has_ended {
+            bench.control(job, Action::Cancel);
+        }
+        let later = bench.core.now() + Span::from_mins(60);
+        bench.core = Core::recover(config(&site), bench.core.state().records(), Uid::ROOT, later);
+        bench.control(job, Action::Cancel);
+        bench.wait(Span::from_secs(119));
+        assert_eq!(bench.core.submit(&user(1), &submission).unwrap().job, job);
+        bench.wait(Span::from_secs(2));
+        assert!(bench.core.state().job(job).is_none());
+    }
 }
