@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_conf::{Config, Gres, Group, License, Partition, Policy, Preempt, Provider};
+use muster_conf::{Config, Controllers, Gres, Group, License, Partition, Policy, Preempt, Provider};
 use muster_engine::requests::admin::Configure;
 use muster_model::{Memory, Span, TimeLimit};
 use muster_sim::dice::Dice;
@@ -43,6 +43,9 @@ pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
         ..Partition::default()
     };
     let mut config = Config { node_timeout: NODE_TIMEOUT, ..Config::default() };
+    if scenario.controllers > 1 {
+        config.controller = Controllers((0..scenario.controllers).map(|number| format!("head{number}")).collect());
+    }
     config.groups.extend([
         ("fixed".into(), Group { nodes: Some(format!("n[1-{}]", scenario.fixed_nodes)), ..hardware }),
         ("burst".into(), burst),
