@@ -224,7 +224,8 @@ impl World {
 
     /// A step is being killed for a failure of nodes, or of the way to them.
     pub fn check_kill(&mut self, host: HostId, run: RunKey) {
-        let may_suffer = self.truth.job(run.job).is_none_or(|job| self.may_suffer(job));
+        let may_suffer = self.truth.job(run.job).is_none_or(|job| self.may_suffer(job))
+            || self.truth.stopped_before_restore.contains(&run);
         let name = self.hosts[&host].name.clone();
         self.require(may_suffer, || format!("{run} was killed on {name}, though only the head was in trouble"));
     }

@@ -29,6 +29,7 @@ impl World {
             world.note("the backup is restored".into());
             world.summary.restores += 1;
             world.users.write_off(&world.disk.jobs(), &backup.jobs());
+            world.truth.lose_store();
             world.use_disk(backup);
             world.after(RESTORING, Self::start_controllers);
         });

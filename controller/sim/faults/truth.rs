@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_core::domain::{EndState, Job, Name};
+use muster_core::domain::{EndState, Job, Life, Name};
 use muster_model::{Attempt, JobId, RunKey, StepId, Timestamp};
 use muster_proto::pb::StepEnd;
 
@@ -55,6 +55,8 @@ pub struct Truth {
     pub lost_hosts: BTreeSet<HostId>,
     /// Each id that `sbatch` has printed, with the key of its submission.
     pub printed: BTreeMap<JobId, u64>,
+    /// The runs that a lost store had begun to stop. Some of their nodes may have been told, and the rest have to follow.
+    pub stopped_before_restore: BTreeSet<RunKey>,
 }
 
 impl Truth {
@@ -71,6 +73,11 @@ impl Truth {
                 self.jobs.get(&job.id).map_or(job.status.attempt, |(_, before)| job.status.attempt.max(*before));
             self.jobs.insert(job.id, (job.clone(), highest));
         }
+    }
+
+    pub fn lose_store(&mut self) {
+        let stopping = self.jobs.values().map(|(job, _)| job).filter(|job| matches!(job.life(), Life::Completing(..)));
+        self.stopped_before_restore.extend(stopping.map(Job::run_key));
     }
 
     pub fn job(&self, id: JobId) -> Option<&Job> {
@@ -92,5 +99,6 @@ impl Truth {
         self.prepared.retain(|run, _| !jobs.contains(&run.job));
         self.launched.retain(|(run, ..)| !jobs.contains(&run.job));
         self.scripts.retain(|run, _| !jobs.contains(&run.job));
+        self.stopped_before_restore.retain(|run| !jobs.contains(&run.job));
     }
 }

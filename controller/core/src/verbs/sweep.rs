@@ -52,14 +52,14 @@ impl Core {
         let Some(rental) = &node.record.rental else { return false };
         let config = self.state.group_of(node).config();
         let is_open = self.now < self.state.group_of(node).window().1;
-        let is_empty = node.occupants.is_empty();
         // One that is at fault is replaced; one that an administrator has drained is theirs to look at.
         let is_faulty =
             node.record.drain.as_ref().is_some_and(|downtime| matches!(downtime.cause, Cause::Fault | Cause::Hardware));
         match rental.power {
             Power::Launching | Power::Releasing => false,
-            _ if may_have_unknown_jobs(&self.state, self.now, node) => false,
-            _ if rental.leaving || !node.offer.listed || !is_open => is_empty,
+            // After a restore, even a node that is on record as booting may have jobs.
+            _ if !node.occupants.is_empty() || may_have_unknown_jobs(&self.state, self.now, node) => false,
+            _ if rental.leaving || !node.offer.listed || !is_open => true,
             // It waits for the rest of its launch, which has the same deadline.
             Power::Booting if has_booted(&self.state, id) => false,
             Power::Booting => {
@@ -76,7 +76,7 @@ impl Core {
                 }
                 is_late
             }
-            Power::On if is_faulty && is_empty => {
+            Power::On if is_faulty => {
                 let how =
                     format!("was drained: {}", node.record.drain.as_ref().map_or("", |downtime| &downtime.reason));
                 fail_boot(&mut self.state, &mut self.volatile, self.now, id, &how);
@@ -85,7 +85,7 @@ impl Core {
                 self.fall_short(group, None, error, 1);
                 true
             }
-            Power::On if !is_empty || is_held || node.offer.always_on => false,
+            Power::On if is_held || node.offer.always_on => false,
             Power::On => {
                 let due = config
                     .idle_timeout

@@ -120,3 +120,19 @@ fn the_jobs_of_a_lost_node_that_a_backup_has_as_booting_are_given_up() {
     assert_eq!((bench.state(job), bench.job(job).status.gates.hold), (JobState::Pending, Some(Hold::Restored)));
     assert_eq!(bench.core.state().groups()[0].record.boot_failures, 0);
 }
+
+#[test]
+fn a_node_with_jobs_has_no_boot_deadline_although_the_store_has_it_as_booting() {
+    let mut bench = Bench::new(ON_DEMAND);
+    let job = bench.submit(nodes(1, 600));
+    let mut records = bench.core.state().records();
+    for record in &mut records {
+        if let Record::Node(_, node) = record {
+            node.rental.as_mut().unwrap().power = Power::Booting;
+        }
+    }
+    // The next controller starts after the deadline, and the agent has yet to call it.
+    bench.core = Core::recover(config(ON_DEMAND), records, Uid::ROOT, bench.core.now() + Span::from_mins(60));
+    bench.wait(Span::from_mins(1));
+    assert_eq!((bench.state(job), bench.job(job).status.attempt.0), (JobState::Running, 0));
+}
