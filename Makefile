@@ -107,9 +107,11 @@ soak: release ## Twenty minutes of mixed jobs under SIGKILLs and link cuts, with
 
 bench: release ## Speed and memory beside Debian's Slurm, which it installs, and then at scale; needs root
 	@$(NEED) python3=python3 ip=iproute2 slurmctld=slurmctld slurmd=slurmd /usr/bin/sbatch=slurm-client slurmdbd=slurmdbd \
-	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server
+	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server \
+	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster muster-three
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
+	MUSTER_BIN=$(TARGET)/release tests/bench/gangs
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster
 	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale
 	MUSTER_BIN=$(TARGET)/release tests/bench/growth muster

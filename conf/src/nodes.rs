@@ -1,5 +1,6 @@
-//! The names of a group's nodes.
+//! The names of nodes, and of their switches.
 
+use indexmap::IndexSet;
 use muster_model::hostlist;
 use muster_model::limits::MAX_HOSTS;
 
@@ -23,6 +24,12 @@ impl Group {
 }
 
 impl Config {
+    /// The paths of those that the file names, in its order.
+    pub fn leaf_switches(&self) -> IndexSet<&str> {
+        let of_groups = self.groups.values().filter_map(|group| group.topology.as_deref());
+        self.topology.nodes.keys().map(String::as_str).chain(of_groups).collect()
+    }
+
     /// The group that names this node.
     pub fn group_of(&self, node: &str) -> Option<(&str, &Group)> {
         let mut groups = self.groups.iter().map(|(name, group)| (name.as_str(), group));

@@ -33,7 +33,7 @@ pub fn to_commented_toml(config: &Config, comments: &Comments) -> String {
                     }
                     _ => value.clone(),
                 };
-                body += &format!("{}{key} = {}\n", comment(&path), without_empty_lists(value));
+                body += &format!("{}{} = {}\n", comment(&path), spelled(key), without_empty_lists(value));
             }
         }
         if !section.header.is_empty() && (section.named || !body.is_empty()) {
@@ -94,7 +94,7 @@ fn sections(config: &Config) -> Vec<Section> {
     let mut sections =
         vec![Section { path: String::new(), header: String::new(), named: false, keys, defaults: defaults.clone() }];
     for (name, value) in tables {
-        let Value::Table(keys) = value else { continue };
+        let Value::Table(mut keys) = value else { continue };
         let member_defaults = match name.as_str() {
             "groups" => table(&Group::default()),
             "partitions" => table(&Partition::default()),
@@ -105,20 +105,29 @@ fn sections(config: &Config) -> Vec<Section> {
                 let own = defaults.get(&name).and_then(Value::as_table).cloned();
                 let named = own.is_none();
                 let defaults = own.unwrap_or_else(|| table(&Web::default()));
+                let leaves = if name == "topology" { keys.remove("nodes") } else { None };
                 sections.push(Section { path: name.clone(), header: name, named, keys, defaults });
+                if let Some(Value::Table(keys)) = leaves {
+                    let path = String::from("topology.nodes");
+                    sections.push(Section { header: path.clone(), path, named: false, keys, defaults: Table::new() });
+                }
                 continue;
             }
         };
         for (member, value) in keys {
             let Value::Table(keys) = value else { continue };
-            let bare = member.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-            let spelled = if bare { member.clone() } else { Value::from(member.as_str()).to_string() };
             let path = format!("{name}.{member}");
-            let header = format!("{name}.{spelled}");
+            let header = format!("{name}.{}", spelled(&member));
             sections.push(Section { path, header, named: true, keys, defaults: member_defaults.clone() });
         }
     }
     sections
+}
+
+/// In quotes, where TOML needs them.
+fn spelled(key: &str) -> String {
+    let is_bare = key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if is_bare { key.into() } else { Value::from(key).to_string() }
 }
 
 /// Goes through text, because only the parser makes TOML's dates.

@@ -62,7 +62,12 @@ impl Ledgers for StoredLedgers {
 }
 
 fn own(instance: &muster_providers::Instance) -> Instance {
-    Instance { node: instance.node.as_str().into(), id: instance.id.as_str().into(), interrupted: instance.interrupted }
+    Instance {
+        node: instance.node.as_str().into(),
+        id: instance.id.as_str().into(),
+        interrupted: instance.interrupted,
+        switch: instance.topology.as_deref().map(Into::into),
+    }
 }
 
 /// A group that an earlier release removed has no name on record.
@@ -130,8 +135,7 @@ impl Providers {
                 node: state.node(node).name().to_string(),
                 id: rental.instance.as_ref()?.to_string(),
                 token: Some(marked_token(&mark, rental.token)),
-                interrupted: false,
-                failure: None,
+                ..Default::default()
             })
         };
         state.group(group).nodes.iter().filter_map(instance).collect()
@@ -228,9 +232,7 @@ impl Providers {
         let theirs = |instance: &Instance| muster_providers::Instance {
             node: instance.node.to_string(),
             id: instance.id.to_string(),
-            token: None,
-            interrupted: false,
-            failure: None,
+            ..Default::default()
         };
         let request: Vec<_> = instances.iter().map(theirs).collect();
         self.spawn(

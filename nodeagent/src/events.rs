@@ -19,6 +19,7 @@ pub enum Event {
     Supervisor(SupervisorId, Option<Notice>),
     /// What the health checks found wrong.
     Checked(Option<String>),
+    CheckedUp(Box<Checkup>),
     /// The GPUs have been looked at again.
     Detected(anyhow::Result<Detected>),
     /// Without the cards that could not be read.
@@ -32,6 +33,12 @@ pub enum Event {
     Unkillable(StepKey, bool),
     /// The peer is answered once this has been.
     PeerProbes(String, oneshot::Sender<()>),
+}
+
+/// What has been found after a gang's failure.
+pub struct Checkup {
+    pub problem: Option<String>,
+    pub gpus: Option<anyhow::Result<Detected>>,
 }
 
 #[derive(Clone)]

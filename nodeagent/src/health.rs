@@ -62,18 +62,23 @@ impl Checks {
 
     /// `check_now` cuts the wait for the next check short.
     pub async fn repeat(self, node: String, events: Events, check_now: Arc<Notify>) {
-        let mut variables = Variables::default();
-        variables.set("SLURMD_NODENAME", node);
         loop {
-            let mut result = check_mounts(&self.mounts).await;
-            if let (Ok(()), Some(program)) = (&result, &self.program) {
-                result = hooks::run(program, &variables, CHECK_TIMEOUT)
-                    .await
-                    .map_err(|how| format!("the health check {how}"));
-            }
-            events.send(Event::Checked(result.err()));
+            events.send(Event::Checked(self.find_problem(&node).await));
             let _ = tokio::time::timeout(self.interval.max(Span(100)).into(), check_now.notified()).await;
         }
+    }
+
+    pub async fn find_problem(&self, node: &str) -> Option<String> {
+        /// A site's check may take a second copy of itself for a fault.
+        static TURN: AsyncMutex<()> = AsyncMutex::const_new(());
+        let _turn = TURN.lock().await;
+        if let Err(problem) = check_mounts(&self.mounts).await {
+            return Some(problem);
+        }
+        let mut variables = Variables::default();
+        variables.set("SLURMD_NODENAME", node);
+        let how = hooks::run(self.program.as_ref()?, &variables, CHECK_TIMEOUT).await.err()?;
+        Some(format!("the health check {how}"))
     }
 }
 

@@ -63,6 +63,16 @@ class Simulate(Case):
         self.assertIn("mean wait of &lt;b&gt;", shell.read("plots.html"))
         self.assertEqual(shell.read("plots.html").count("<polyline"), 8)
 
+    def test_nodes_that_fail(self):
+        shell = self.shell()
+        shell.write("c.toml", CONFIG.format(gpus=1).replace('"n1"', '"n[1-3]"\ntopology = "leaf"'))
+        shell.write("log.swf", "1 0 0 864000 8 -1 -1 8 900000 -1 1 7 1 -1 -1 -1 -1 -1\n")
+        line = "muster simulate --swf log.swf --config c.toml"
+        self.assertRegex(shell.out(f"{line} --node-mtbf 2d --checkpoint-every 1h"),
+                         r"(?s)useful share +6\d\.\d%.*gangs started again +[1-9].*leaf switches of a gang +1\.00")
+        self.assertIn("give a time from 1h to", shell.refusal(f"{line} --node-mtbf 1s"))
+        self.assertIn("--node-mtbf", shell.refusal(f"{line} --repair-time 1h"))
+
     def test_the_clusters_own_history(self):
         cluster = self.up("--nodes 2 --cpus 2")
         cluster.out("sbatch -W -N2 --wrap true; sbatch -H --wrap true")

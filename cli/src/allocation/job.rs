@@ -149,6 +149,11 @@ impl Job {
         }
     }
 
+    /// Until it is over, or has lost other nodes than these.
+    pub async fn over_or_smaller(&mut self, lost_nodes: &str) -> pb::JobNews {
+        self.until(|news| has_stopped(news) || news.lost_nodes != lost_nodes).await
+    }
+
     pub fn is_over(&self) -> bool {
         self.news.borrow().as_ref().is_some_and(has_stopped)
     }
@@ -167,6 +172,6 @@ impl Job {
     }
 }
 
-fn has_stopped(news: &pb::JobNews) -> bool {
+pub fn has_stopped(news: &pb::JobNews) -> bool {
     ![JobState::Running, JobState::Suspended].contains(&news.state())
 }

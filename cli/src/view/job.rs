@@ -133,6 +133,11 @@ impl Job {
         names::group(self.spec.gid)
     }
 
+    /// Under this attempt.
+    pub fn failed_nodes(&self) -> String {
+        hostlist::compress_sorted(self.info.failures.iter().map(|failure| &failure.node))
+    }
+
     pub fn partition(&self) -> &str {
         self.run()
             .map(|run| run.partition.as_str())

@@ -4,6 +4,7 @@ mod controllers;
 mod groups;
 mod partitions;
 mod shards;
+mod topology;
 
 use std::path::Path;
 
@@ -31,6 +32,7 @@ pub(crate) fn run(config: &Config) -> (Outcome, Vec<Finding>) {
         .and_then(|()| jobs(config))
         .and_then(|()| groups::check(config, &mut warnings))
         .and_then(|()| partitions::check(config, &mut warnings))
+        .and_then(|()| topology::check(config, &mut warnings))
         .and_then(|()| policy(config, &mut warnings));
     (outcome, warnings)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use muster_model::{Span, TimeLimit};
+use muster_model::{Span, TimeLimit, hostlist};
 
 use super::{Finding, Outcome, Scope};
 use crate::error::suggest;
@@ -16,6 +16,7 @@ pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
         groups(&scope, partition, config)?;
         limits(&scope, partition)?;
         idle_gpus(&scope, partition)?;
+        spares(&scope, partition, config)?;
         warn_of_unknown_weights(&scope, partition, config, warnings);
         if let Some(other) = partition.default.then(|| default.replace(name)).flatten() {
             return Err(scope.finding("default", format!("partitions.{other} is the default too; keep one")));
@@ -51,6 +52,17 @@ fn groups(scope: &Scope, partition: &Partition, config: &Config) -> Outcome {
         scope.require(priced, "choose", format!("groups.{name} has no price; give it one"))?;
     }
     Ok(())
+}
+
+fn spares(scope: &Scope, partition: &Partition, config: &Config) -> Outcome {
+    let Some(list) = &partition.spares else { return Ok(()) };
+    let spares = hostlist::expand(list).map_err(|error| scope.finding("spares", error.to_string()))?;
+    scope.require(partition.keep_nodes, "spares", "no job would use them, since keep_nodes is false; remove one")?;
+    let groups = partition.groups.iter().filter_map(|name| config.groups.get_key_value(name));
+    let may_join = groups.clone().any(|(_, group)| group.open);
+    let members: HashSet<String> = groups.flat_map(|(name, group)| group.node_names(name)).collect();
+    let outside = hostlist::compress(spares.iter().filter(|name| !may_join && !members.contains(*name)));
+    scope.require(outside.is_empty(), "spares", format!("none of its groups has {outside}; name its own nodes"))
 }
 
 fn idle_gpus(scope: &Scope, partition: &Partition) -> Outcome {

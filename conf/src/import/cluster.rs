@@ -26,6 +26,7 @@ pub(super) fn gather(mut lines: Vec<Line>, draft: &mut Draft) -> Settings {
 /// Returns what every partition starts from.
 pub(super) fn carry(settings: &mut Settings, draft: &mut Draft) -> Result<Partition, Error> {
     identity(settings, draft)?;
+    switch_wait(settings, draft)?;
     jobs(settings, draft)?;
     programs(settings, draft);
     priority(settings, draft)?;
@@ -39,7 +40,7 @@ pub(super) fn carry(settings: &mut Settings, draft: &mut Draft) -> Result<Partit
 }
 
 /// Takes a list of options, and reports all but those `wanted`.
-fn options(settings: &mut Settings, key: &str, wanted: &str, draft: &mut Draft) -> bool {
+pub(super) fn options(settings: &mut Settings, key: &str, wanted: &str, draft: &mut Draft) -> bool {
     let Some(setting) = settings.take(key) else { return false };
     let others: Vec<_> = setting.words().filter(|word| !word.eq_ignore_ascii_case(wanted)).collect();
     if !others.is_empty() {
@@ -74,6 +75,23 @@ fn identity(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     if draft.config.trust_declared {
         draft.comment("trust_declared", "The hardware below is believed, whatever a node really has.");
     }
+    Ok(())
+}
+
+/// Takes `max_switch_wait` out of `SchedulerParameters`, and leaves the rest.
+fn switch_wait(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
+    let Some(parameters) = settings.take("schedulerparameters") else { return Ok(()) };
+    let mut others = Vec::new();
+    for word in parameters.words() {
+        match word.split_once('=').filter(|(name, _)| name.eq_ignore_ascii_case("max_switch_wait")) {
+            Some((_, seconds)) => {
+                draft.config.topology.max_switch_wait =
+                    Setting { value: seconds.into(), ..parameters.clone() }.seconds()?
+            }
+            None => others.push(word),
+        }
+    }
+    settings.insert(Setting { value: others.join(","), ..parameters.clone() });
     Ok(())
 }
 

@@ -49,7 +49,9 @@ const REASONS: &[(&str, &str)] = &[
         "PluginDir PlugStackConfig SlurmctldPlugstack JobSubmitPlugins CliFilter* PrEp* MCS* NodeFeaturesPlugins BurstBuffer* CoreSpecPlugin JobContainerType NamespaceType Switch* MpiParams",
         "Muster has no plugins",
     ),
-    ("Topology*", "Muster does not know the network's topology; use features and --constraint"),
+    ("Topology", "Muster has one topology; list the nodes under [topology.nodes]"),
+    ("TopologyParam", "there is no topology"),
+    ("LinkSpeed", "placement does not look at it, in Slurm or in Muster"),
     (
         "PriorityWeightTRES PriorityWeightAssoc PriorityParameters PrioritySite* PriorityCalcPeriod FairShareDampeningFactor",
         "priority is made of age, fair share, size, partition and QOS alone",
@@ -85,12 +87,11 @@ const REASONS: &[(&str, &str)] = &[
 const CARRIED: &str = "ClusterName SlurmctldHost NodeName PartitionName Nodes CPUs RealMemory Sockets CoresPerSocket \
     ThreadsPerCore Gres Features Weight State Default MaxTime DefaultTime DefMemPerCPU SelectType Licenses Prolog Epilog";
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 4] = [
     ("cgroup.conf", "jobs are confined wherever cgroup v2 allows"),
     ("job_submit.lua", "Muster has no plugins; see partition limits and [templates]"),
     ("plugstack.conf", "Muster has no plugins"),
     ("slurmdbd.conf", "accounting is built in; `accounting.keep_history` says for how long"),
-    ("topology.conf", "Muster does not know the network's topology"),
 ];
 
 /// Slurm's other files beside `slurm.conf`.
@@ -98,8 +99,7 @@ pub(super) fn report_files(path: &Path, draft: &mut Draft) {
     for (file, why) in
         FILES.map(|(name, why)| (path.with_file_name(name), why)).into_iter().filter(|(file, _)| file.exists())
     {
-        let origin = file.display().to_string();
-        draft.notes.insert((origin.as_str().into(), 0, format!("{origin}: not carried over: {why}")));
+        draft.leave_out_file(&file, why);
     }
 }
 

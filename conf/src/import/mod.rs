@@ -1,4 +1,4 @@
-//! From `slurm.conf` and `gres.conf` to `muster.toml`.
+//! From `slurm.conf` and the files beside it to `muster.toml`.
 //!
 //! Each stage takes the settings that it understands out of a [`Settings`]. Whatever is left is reported with
 //! its reason, so nothing is dropped in silence.
@@ -14,6 +14,7 @@ mod partitions;
 mod per_cpu;
 mod power;
 mod settings;
+mod topology;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -51,12 +52,17 @@ impl Draft {
         self.note(setting, format!("not carried over: {why}"));
     }
 
+    fn leave_out_file(&mut self, path: &Path, why: &str) {
+        let origin = path.display().to_string();
+        self.notes.insert((origin.as_str().into(), 0, format!("{origin}: not carried over: {why}")));
+    }
+
     fn comment(&mut self, key: impl Into<String>, text: impl Into<String>) {
         self.comments.insert(key.into(), text.into());
     }
 }
 
-/// Converts a `slurm.conf`, with the files that it includes and the `gres.conf` beside it.
+/// Converts a `slurm.conf`, with the files that it includes and the `gres.conf` and topology beside it.
 pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     let mut draft = Draft::default();
     let origin = path.display().to_string();
@@ -77,6 +83,7 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     per_cpu::convert(&mut partitions, &nodes, &mut draft);
     power::apply(&mut general, &mut nodes, &sets, &partitions, &mut draft)?;
     cluster::health_check(&mut general, &mut nodes, &mut draft)?;
+    topology::carry(path, &mut general, &mut draft)?;
     groups::form(nodes, partitions, &mut draft);
     dropped::report(general, &mut draft);
     dropped::report_files(path, &mut draft);

@@ -29,6 +29,9 @@ pub struct Group {
     pub features: Vec<String>,
     /// Lighter nodes are used first.
     pub weight: u32,
+    /// The path of the leaf switch that its nodes hang on, unless `[topology.nodes]` or its provider gives another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<String>,
     pub smt: Smt,
     /// The group's nodes start out drained, with this reason.
     pub drain: Option<String>,
@@ -65,6 +68,7 @@ impl Default for Group {
             gres: Vec::new(),
             features: Vec::new(),
             weight: 1,
+            topology: None,
             smt: Smt::Idle,
             drain: None,
             mounts: Vec::new(),

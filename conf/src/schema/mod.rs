@@ -6,6 +6,7 @@ mod ec2;
 mod group;
 mod partition;
 mod policy;
+mod topology;
 
 use std::path::PathBuf;
 
@@ -19,6 +20,7 @@ pub use muster_slurm::job::{Acquire, Template};
 pub use partition::*;
 pub use policy::*;
 use serde::{Deserialize, Serialize};
+pub use topology::{Topology, TopologyKind};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -55,6 +57,7 @@ pub struct Config {
     pub scheduling: Scheduling,
     pub accounting: Accounting,
     pub web: Option<Web>,
+    pub topology: Topology,
     pub groups: IndexMap<String, Group>,
     pub partitions: IndexMap<String, Partition>,
     /// Counted resources outside the nodes.
@@ -86,6 +89,7 @@ impl Default for Config {
             scheduling: Scheduling::default(),
             accounting: Accounting::default(),
             web: None,
+            topology: Topology::default(),
             groups: IndexMap::new(),
             partitions: IndexMap::new(),
             licenses: IndexMap::new(),

@@ -47,6 +47,11 @@ pub struct Partition {
     pub acquire: Acquire,
     /// How long a gathering job may hold nodes.
     pub hold_timeout: Span,
+    /// A job that loses one of several nodes keeps the others, and replaces that one ahead of the queue.
+    pub keep_nodes: bool,
+    /// A host list of nodes that are kept for replacing failed ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spares: Option<String>,
     pub choose: Choose,
     /// With n active shares, (percent/100)^n of the CPUs stay free for the others.
     pub reserve_percent: u32,
@@ -95,6 +100,8 @@ impl Default for Partition {
             grace_time: None,
             acquire: Acquire::Auto,
             hold_timeout: Span::from_mins(30),
+            keep_nodes: true,
+            spares: None,
             choose: Choose::Order,
             reserve_percent: 0,
             report_blocked_after: TimeLimit::Finite(Span::from_days(1)),

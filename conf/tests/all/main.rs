@@ -3,3 +3,4 @@
 mod import;
 mod read;
 mod reference;
+mod topology;

@@ -52,6 +52,7 @@ fn every_key_is_documented_with_its_default() {
     compare::<Weights>("weights =", "");
     compare::<Accounting>("[accounting]", "");
     compare::<Hooks>("[hooks]", "");
+    compare::<Topology>("[topology]", "");
     compare::<Web>("[web]", "");
     compare::<License>("[licenses.", "count = 1");
     compare::<Share>("[shares.", "");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use muster_conf::{Order, Policy, Preempt, PreemptMode};
+use muster_conf::{Order, Policy, Preempt, PreemptMode, TopologyKind};
 use muster_core::State;
 use muster_model::{Span, clock};
 use muster_proto::pb;
@@ -26,6 +26,11 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         Preempt::Off => "(null)",
         Preempt::Partition => "preempt/partition_prio",
         Preempt::Qos => "preempt/qos",
+    };
+    let topology = match state.leaf_size().map(|_| config.topology.kind) {
+        None => "topology/flat",
+        Some(TopologyKind::Tree) => "topology/tree",
+        Some(TopologyKind::Block) => "topology/block",
     };
     let mut all = vec![
         ("AccountingStorageEnforce", choose(config.accounting.require_account, "associations,limits,qos", "limits")),
@@ -82,6 +87,7 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         ("SuspendTime", config.idle_timeout.finite().map_or("INFINITE".into(), secs)),
         ("TaskEpilog", path(&hooks.task_epilog)),
         ("TaskProlog", path(&hooks.task_prolog)),
+        ("TopologyPlugin", topology.into()),
     ];
     let hosts: Vec<String> = (0..config.controller.len()).map(|index| format!("SlurmctldHost[{index}]")).collect();
     all.extend(hosts.iter().map(String::as_str).zip(config.controller.iter().cloned()));

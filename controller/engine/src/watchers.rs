@@ -47,12 +47,14 @@ impl Watchers {
             return;
         }
         let changed = changes.jobs.iter().filter_map(|&id| core.state().job(id));
-        for id in changed.flat_map(|job| [job.id, job.family()]).collect::<BTreeSet<_>>() {
+        for id in changed.flat_map(|job| job.parts().chain([job.family()])).collect::<BTreeSet<_>>() {
             for watcher in self.watchers.range(WatcherId(id, 0)..=WatcherId(id, u64::MAX)).map(|(_, watcher)| watcher) {
                 // An allocation that has been told once is not worked out again for each step.
                 let is_new = |plain: pb::JobNews| {
                     let told = watcher.news.borrow();
-                    plain.state != told.state || plain.idle_warning != told.idle_warning
+                    plain.state != told.state
+                        || plain.idle_warning != told.idle_warning
+                        || plain.lost_nodes != told.lost_nodes
                 };
                 if jobs::news(core, id).is_some_and(is_new) {
                     news(core, id, watcher.is_owner).map(|news| watcher.news.send_replace(news));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use muster_model::Span;
+use muster_model::{Span, topology};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -97,10 +97,19 @@ impl Command {
         let wrong =
             |why: String| Error::Unknown(format!("the reply of `{} {verb}` is wrong: {why}", self.program.display()));
         let output = self.call(verb, request).await?;
-        let Reply { instances } = serde_json::from_slice(&output).map_err(|error| {
+        let Reply { mut instances } = serde_json::from_slice(&output).map_err(|error| {
             let start = String::from_utf8_lossy(&output[..output.len().min(80)]).into_owned();
             wrong(format!("{error}; it starts {start:?}, and should be like {{\"instances\": [{{\"node\": \"a\", \"id\": \"1\"}}]}}"))
         })?;
+        for instance in &mut instances {
+            // A place is not worth losing track of an instance for.
+            if let Some(Err(error)) =
+                instance.topology.as_deref().filter(|path| !path.is_empty()).map(topology::check_path)
+            {
+                tracing::warn!("{} gave a topology that has no effect: {error}", self.program.display());
+            }
+            instance.topology.take_if(|path| topology::check_path(path).is_err());
+        }
         let is_text = |text: &String| (1..=255).contains(&text.len()) && !text.contains(char::is_control);
         if instances.iter().all(|instance| is_text(&instance.node) && is_text(&instance.id)) {
             return Ok(instances);

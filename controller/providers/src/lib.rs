@@ -54,7 +54,7 @@ pub struct NodeTicket {
     pub is_up: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
     pub node: String,
     /// The provider's own name for it.
@@ -68,6 +68,9 @@ pub struct Instance {
     /// Why it has stopped or died. It still has to be released.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// The path of its leaf switch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

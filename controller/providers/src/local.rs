@@ -80,8 +80,7 @@ impl Local {
                 node: ticket.name.clone(),
                 id,
                 token: Some(request.token.clone()),
-                interrupted: false,
-                failure: None,
+                ..Default::default()
             });
             machines.push(machine);
         }

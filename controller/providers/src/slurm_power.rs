@@ -60,8 +60,7 @@ impl Provider for SlurmPower {
             node: node.clone(),
             id: format!("{node}/{token}"),
             token: Some(token.clone()),
-            interrupted: false,
-            failure: None,
+            ..Default::default()
         };
         let instances: Vec<_> = request.nodes.iter().map(|ticket| instance(&ticket.name)).collect();
         let launch = request.clone();

@@ -144,6 +144,7 @@ impl World {
         self.require(is_whole, || format!("{run} started on part of its nodes"));
         let work = Work { family: job.family(), index: launch.job.batch.as_ref().and_then(|batch| batch.array_index) };
         self.check_dependency(work);
+        self.check_placement(job, run, &launch.job.nodes);
         let earlier: Vec<(RunKey, Script)> = self
             .truth
             .scripts
@@ -305,6 +306,10 @@ impl World {
                 format!("job {id} was acknowledged, and is lost or was taken twice")
             });
         }
+        let has_shrunk = |job: &&Job| {
+            job.life().run().is_some_and(|run| job.lost_nodes().any(|node| run.allocation(node).is_none()))
+        };
+        self.summary.nodes_dropped = jobs.iter().filter(has_shrunk).count() as u64;
         for job in jobs.iter().filter(|job| job.runs_script()) {
             let Some(outcome) =
                 job.life().ended().filter(|outcome| matches!(outcome.state, EndState::Completed | EndState::Failed))

@@ -113,9 +113,10 @@ impl World {
             format!("{name} was launched twice, or above the group's max")
         });
         let host = self.add_host(name.clone(), Some(token));
-        self.cloud
-            .instances
-            .insert(host, (token, Instance { node: name.clone(), id: host.0.to_string().into(), interrupted: false }));
+        self.cloud.instances.insert(
+            host,
+            (token, Instance { node: name.clone(), id: host.0.to_string().into(), ..Instance::default() }),
+        );
         self.summary.launches += 1;
         if !self.goes_wrong(10) {
             self.within(3000, move |world| world.start_agent(host));

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use muster_conf::{Config, Controllers, Gres, Group, License, Partition, Policy, Preempt, Provider};
+use muster_conf::{
+    Config, Controllers, Gres, Group, License, Partition, Policy, Preempt, Provider, Topology, TopologyKind,
+};
 use muster_engine::requests::admin::Configure;
 use muster_model::{Memory, Span, TimeLimit};
 use muster_sim::dice::Dice;
@@ -13,6 +15,7 @@ use crate::world::World;
 pub const CORES: u32 = 2;
 pub const MEMORY: Memory = Memory(1000);
 pub const MAX_LAUNCHED: u32 = 4;
+pub const LEAF_SIZE: u32 = 2;
 pub const NODE_TIMEOUT: Span = Span::from_secs(4);
 
 pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
@@ -56,6 +59,13 @@ pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
         [("both", both, 1), ("burst", burst, 1), ("urgent", &["fixed"], 2)]
             .map(|(name, groups, tier)| (name.into(), partition(groups, tier))),
     );
+    if let Some(keeper) = scenario.spare_of {
+        config.partitions[keeper].spares = Some(format!("n{}", scenario.fixed_nodes));
+    }
+    if let Some(kind) = scenario.topology {
+        config.topology = topology(kind, scenario.fixed_nodes);
+        config.groups["burst"].topology = (kind == TopologyKind::Tree && dice.one_in(2)).then(|| "top.cloud".into());
+    }
     config.licenses.insert("tool".into(), License { count: 1, used_up: false });
     config.hooks.prolog = dice.one_in(3).then(|| "prolog".into());
     (config.jobs.keep_ended, config.jobs.prepare_timeout) = (Span::from_secs(5), Span::from_secs(15));
@@ -68,15 +78,32 @@ pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
     config
 }
 
+/// Each leaf has two nodes, but for an odd one at the end.
+fn topology(kind: TopologyKind, nodes: u32) -> Topology {
+    let leaf = |leaf: u32| {
+        let above = if kind == TopologyKind::Tree { format!("top.spine{}.", leaf / 2) } else { String::new() };
+        (format!("{above}leaf{leaf}"), format!("n[{}-{}]", leaf * LEAF_SIZE + 1, nodes.min((leaf + 1) * LEAF_SIZE)))
+    };
+    Topology {
+        kind,
+        block_sizes: if kind == TopologyKind::Block { vec![LEAF_SIZE, 2 * LEAF_SIZE] } else { Vec::new() },
+        max_switch_wait: Span::from_secs(10),
+        nodes: (0..nodes.div_ceil(LEAF_SIZE)).map(leaf).collect(),
+        ..Topology::default()
+    }
+}
+
 /// All that the simulated agents read of the configuration.
 pub fn text_of(config: &Config) -> String {
     config.node_timeout.to_string()
 }
 
+/// Without the spare.
 pub fn nodes_in(config: &Config, partition: &str) -> u32 {
+    let spares = config.partitions.values().filter(|keeper| keeper.spares.is_some()).count();
     let size = |name: &String| {
         let group = &config.groups[name];
-        if group.provider.is_some() { MAX_LAUNCHED } else { group.node_names(name).len() as u32 }
+        if group.provider.is_some() { MAX_LAUNCHED } else { (group.node_names(name).len() - spares) as u32 }
     };
     config.partitions[partition].groups.iter().map(size).sum()
 }

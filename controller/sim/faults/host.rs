@@ -237,6 +237,10 @@ impl World {
                 Input::Prepared(run, failed.map_or(Ok(pb::Identity::default()), Err))
             }),
             Action::Clear(run, _) => self.answer(id, 50, move |_| Input::Cleared(run, None)),
+            Action::CheckHealth(run) => self.answer(id, 300, move |world| {
+                world.fall_sick(id, 4);
+                Input::HealthChecked(run)
+            }),
             Action::Launch(launch) => self.launch(id, &launch),
             Action::Tell(run, step, order) => self.tell_supervisor(id, run, step, order),
         }
@@ -257,11 +261,15 @@ impl World {
         }
     }
 
-    fn trouble_in_preparing(&mut self, id: HostId) -> Option<pb::Fault> {
-        if !self.hosts[&id].is_sick && self.goes_wrong(200) {
+    fn fall_sick(&mut self, id: HostId, one_in: u64) {
+        if !self.hosts[&id].is_sick && self.goes_wrong(one_in) {
             self.set_sick(id, true);
             self.within(20_000, move |world| world.set_sick(id, false));
         }
+    }
+
+    fn trouble_in_preparing(&mut self, id: HostId) -> Option<pb::Fault> {
+        self.fall_sick(id, 200);
         if self.hosts[&id].is_sick {
             Some(fault(FaultKind::Unwell, SICKNESS))
         } else if self.goes_wrong(60) {

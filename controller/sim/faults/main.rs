@@ -20,6 +20,7 @@ mod links;
 mod log;
 mod mischief;
 mod network;
+mod placement_checks;
 mod restores;
 mod routes;
 mod scenario;
@@ -81,6 +82,11 @@ fn main() -> ExitCode {
         (total(|summary| summary.fenced_steps), "steps fenced"),
         (total(|summary| summary.doubts), "nodes in doubt"),
         (total(|summary| summary.dead_nodes), "dead nodes"),
+        (total(|summary| summary.replacements), "nodes replaced"),
+        (total(|summary| summary.sick_nodes), "of them sick"),
+        (total(|summary| summary.spares_used), "by a spare"),
+        (total(|summary| summary.nodes_dropped), "nodes done without"),
+        (total(|summary| summary.gangs_placed), "gangs placed by a topology"),
         (total(|summary| summary.restores), "restores"),
         (total(|summary| summary.migrations), "migrations"),
         (total(|summary| summary.ends_watched), "ends watched"),

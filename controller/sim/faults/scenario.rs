@@ -1,5 +1,6 @@
 //! What a seed's cluster is made of, and what kind of trouble it meets.
 
+use muster_conf::TopologyKind;
 use muster_core::verbs::JOBS_PER_TURN;
 use muster_sim::dice::Dice;
 
@@ -27,6 +28,9 @@ pub struct Scenario {
     pub has_cloud: bool,
     /// Two on each node, of two shards each.
     pub has_gpus: bool,
+    pub topology: Option<TopologyKind>,
+    /// The partition that keeps the last fixed node as a spare.
+    pub spare_of: Option<&'static str>,
     pub restores: u32,
     pub jobs_per_turn: usize,
 }
@@ -50,9 +54,13 @@ impl Scenario {
         // The loss of two hosts that are nodes can leave a third node without its witnesses.
         let most_on_heads = if trouble == Trouble::Anything { controllers as u32 } else { 1 };
         let has_nodes_on_heads = dice.one_in(if controllers > 1 { 2 } else { 3 });
+        let fixed_nodes = dice.pick(sizes).unwrap_or(4);
+        let topologies = [None, None, Some(TopologyKind::Tree), Some(TopologyKind::Block)];
         Self {
             trouble,
-            fixed_nodes: dice.pick(sizes).unwrap_or(4),
+            fixed_nodes,
+            topology: dice.pick(&topologies).flatten().filter(|_| fixed_nodes > 2),
+            spare_of: dice.pick(&[None, None, Some("both"), Some("urgent")]).flatten().filter(|_| fixed_nodes > 2),
             controllers,
             nodes_on_heads: if has_nodes_on_heads { dice.between(1, most_on_heads) as usize } else { 0 },
             restores: u32::from(!needs_witnesses && dice.one_in(4)),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 
-use muster_core::domain::{BAD_DEPENDENCY, Hold, Job, Launcher, Owner};
+use muster_core::domain::{BAD_DEPENDENCY, BAD_TOPOLOGY, Hold, Job, Launcher, Owner};
 use muster_core::verbs::{Action, Caller, JobUpdate, StepRequest};
 use muster_engine::requests::By;
 use muster_engine::requests::jobs::{ControlJobs, Submit};
@@ -15,7 +15,7 @@ use muster_proto::pb;
 use muster_wire::request;
 use tonic::{Code, Status};
 
-use crate::configuration::{CORES, nodes_in};
+use crate::configuration::{CORES, LEAF_SIZE, nodes_in};
 use crate::host::HostId;
 use crate::scenario::Scenario;
 use crate::term::TermId;
@@ -111,6 +111,8 @@ impl World {
         // A job that insists on one request, where one request cannot do, rightly waits for ever.
         let modes = ["auto", "incremental", if is_limited { "auto" } else { "all" }];
         let retries = dice.one_in(6).then_some(1);
+        let interruptible = dice.one_in(6);
+        let has_topology = self.scenario.topology.is_some();
         let counts_tasks = dice.one_in(4);
         let kind = dice
             .pick(&["afterany", "afterany", "afterok", "afternotok", "after", "aftercorr", "aftercorr"])
@@ -132,7 +134,14 @@ impl World {
                 .filter(|_| self.scenario.has_gpus)
                 .map(String::from),
             acquire: dice.pick(&modes).map(String::from),
-            requeue: Some(retries.is_some() || !dice.one_in(4)),
+            requeue: Some(retries.is_some() || interruptible || !dice.one_in(4)),
+            interruptible: interruptible.then_some(true),
+            no_kill: dice.one_in(4).then_some(true),
+            switches: dice.one_in(4).then_some(1).filter(|_| has_topology),
+            segment: dice
+                .one_in(3)
+                .then_some(LEAF_SIZE)
+                .filter(|&size| has_topology && !counts_tasks && nodes.is_multiple_of(size)),
             retries,
             dependency: dependency.clone().filter(|_| key == LATE_KEY || dice.one_in(3)),
             kill_on_invalid_dependency: Some(true),
@@ -143,7 +152,7 @@ impl World {
             0 => parts[0].array = Some(format!("1-3%{}", dice.below(3))),
             1 if nodes < nodes_in(&self.config, partition).min(3) => {
                 let dependency = dependency.filter(|_| dice.one_in(2));
-                parts.push(pb::JobRequest { min_nodes: Some(1), tasks: None, dependency, ..first });
+                parts.push(pb::JobRequest { min_nodes: Some(1), tasks: None, segment: None, dependency, ..first });
             }
             _ => {}
         }
@@ -172,6 +181,10 @@ impl World {
                     for part in &mut submission.parts {
                         part.dependency = None;
                     }
+                }
+                // The spare, or an odd node, leaves too few whole leaves.
+                Err(status) if submission.parts[0].segment.is_some() && status.message().starts_with(BAD_TOPOLOGY) => {
+                    submission.parts[0].segment = None;
                 }
                 Err(status) => world.require(false, || format!("a job that could run was refused: {status}")),
             }

@@ -53,6 +53,13 @@ pub struct Summary {
     pub doubts: u64,
     /// Nodes that died with jobs, which had to be given up with nobody's help.
     pub dead_nodes: u64,
+    /// Gangs that started again after a node had failed under them.
+    pub replacements: u64,
+    pub sick_nodes: u64,
+    pub spares_used: u64,
+    /// Jobs that ended on fewer nodes than they began on.
+    pub nodes_dropped: u64,
+    pub gangs_placed: u64,
     pub restores: u64,
     pub failed_commits: u64,
     pub migrations: u64,
@@ -258,6 +265,11 @@ mod tests {
         assert!(total(|summary| summary.lookups) > 10);
         assert!(total(|summary| summary.long_commands) > 30);
         assert!(total(|summary| summary.dead_nodes) > 10);
+        assert!(total(|summary| summary.replacements) > 20);
+        assert!(total(|summary| summary.sick_nodes) > 5);
+        assert!(total(|summary| summary.spares_used) > 0);
+        assert!(total(|summary| summary.nodes_dropped) > 0);
+        assert!(total(|summary| summary.gangs_placed) > 100);
     }
 
     #[test]

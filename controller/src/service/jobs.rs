@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use muster_core::Refusal;
 use muster_core::domain::Job;
-use muster_core::explain::{Explanation, Finding};
-use muster_core::verbs::{JobState, Selector};
+use muster_core::verbs::Selector;
 use muster_engine::Input;
-use muster_engine::requests::jobs::{AuthorizeScriptRead, ControlJobs, Explain, Submit, WatchJob, ending_of};
+use muster_engine::requests::jobs::{
+    AuthorizeScriptRead, ControlJobs, Explain, ExplainEnded, Submit, WatchJob, ending_of,
+};
 use muster_engine::requests::listing::Ping;
 use muster_engine::requests::lookups::{Depending, Looked, WithHistory};
 use muster_engine::requests::{By, Command};
 use muster_model::{JobId, Span, Timestamp};
 use muster_proto::pb;
-use muster_wire::{explain as explanations, jobs, request, status};
+use muster_wire::{jobs, request, status};
 use tonic::Status;
 
 use super::callers::{Call, Origin};
@@ -142,10 +143,8 @@ pub async fn explain(shared: &Arc<Shared>, _call: Call, request: pb::JobSelector
     if let Some(explanation) = shared.engine.query(Explain(selector.clone())).await? {
         return Ok(explanation);
     }
-    let found = from_history(shared, selector).await?;
-    let (job, outcome) =
-        found.iter().find_map(|job| Some((job, job.life().ended()?))).ok_or_else(|| status(Refusal::no_such_job()))?;
-    let explanation =
-        Explanation { causes: vec![Finding::Ended(outcome.clone())], expected_start: None, alternatives: Vec::new() };
-    Ok(explanations::explanation(job.id, JobState::of(job.life()), &explanation))
+    let mut found = from_history(shared, selector).await?;
+    let first = found.iter().find(|job| job.life().ended().is_some()).map(Job::leader);
+    found.retain(|job| Some(job.leader()) == first);
+    shared.engine.query(ExplainEnded(found)).await
 }

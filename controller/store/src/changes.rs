@@ -209,5 +209,12 @@ fn status(job: &Job, is_live: bool) -> Bytes {
     let dependency = Some(Box::new(Dependency::new(dependency.any, [])));
     let gates = Gates { dependency, failed_launch: status.gates.failed_launch.clone(), ..status.gates };
     let member = status.member.clone();
-    encode(&Status { gates, member, ticket: status.ticket.clone(), life: status.life.clone(), ..*status })
+    encode(&Status {
+        gates,
+        member,
+        ticket: status.ticket.clone(),
+        life: status.life.clone(),
+        failures: status.failures.clone(),
+        ..*status
+    })
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_conf::{PartitionState, Preempt, PreemptMode};
-use muster_core::Core;
+use muster_conf::{PartitionState, Preempt, PreemptMode, TopologyKind};
 use muster_core::domain::*;
+use muster_core::{Core, State};
 use muster_model::{JobId, Span, TimeLimit};
 use muster_proto::pb;
 use prost::Message;
@@ -66,6 +66,7 @@ pub fn cluster(core: &Core, filter: &pb::ClusterFilter, link: &dyn Fn(NodeId) ->
     let (reservations, has_more_reservations) = page_of_reservations(core, filter);
     pb::Cluster {
         name: state.config.cluster.clone(),
+        topology: filter.nodes.is_none().then(|| topology(state)).flatten(),
         nodes,
         partitions: partitions.map(|own| partition(core, own, &positions)).collect(),
         groups: groups.filter(is_shown).map(|own| group(core, own, &held)).collect(),
@@ -73,6 +74,13 @@ pub fn cluster(core: &Core, filter: &pb::ClusterFilter, link: &dyn Fn(NodeId) ->
         licenses: licenses.map(license).collect(),
         has_more_reservations,
     }
+}
+
+fn topology(state: &State) -> Option<pb::Topology> {
+    let config = &state.config.topology;
+    let block_sizes = [state.leaf_size()?].into_iter().chain(config.block_sizes.iter().copied().skip(1)).collect();
+    let leaves = state.leaf_switches().into_iter().map(String::from).collect();
+    Some(pb::Topology { leaves, has_blocks: config.kind == TopologyKind::Block, block_sizes })
 }
 
 /// And whether there are more.
@@ -162,6 +170,9 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
         reason_uid: downtime.map_or(0, |downtime| downtime.by.0),
         reason_time: seconds(downtime.map(|downtime| downtime.at)),
         comment: record.comment.as_deref().unwrap_or_default().into(),
+        topology: offer.switch.as_deref().unwrap_or_default().into(),
+        spare_of: offer.spare_of.iter().map(ToString::to_string).collect(),
+        failures: record.failures.len() as u32,
         last_busy_time: node.link.last_busy.secs(),
         instance: record.rental.as_ref().and_then(|rental| rental.instance.as_deref()).unwrap_or_default().into(),
         ..link

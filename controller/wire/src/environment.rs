@@ -1,6 +1,8 @@
 //! What `muster_slurm::variables` needs to know of a job.
 
+use muster_conf::TopologyKind;
 use muster_core::State;
+use muster_core::domain::Allocation;
 use muster_core::domain::*;
 use muster_slurm::variables::{self, ArrayTask, Variables};
 
@@ -11,7 +13,7 @@ pub fn of(state: &State, job: &Job) -> Variables {
     let mut array = None;
     match job.status.member {
         Member::Part { size, .. } => {
-            let parts = state.parts_of(job).filter_map(|other| Some(part(state, other, other.life().run()?)));
+            let parts = state.parts_of(job).filter_map(|other| Some(listed_part(state, other, other.life().run()?)));
             het = Some((size, parts.collect()));
         }
         Member::Task { index, .. } => {
@@ -28,7 +30,7 @@ pub fn of(state: &State, job: &Job) -> Variables {
     }
     let owner = &job.shape.owner;
     let described = variables::Job {
-        part: part(state, job, run),
+        part: listed_part(state, job, run),
         het,
         array,
         labels: &job.labels,
@@ -47,7 +49,13 @@ pub fn of(state: &State, job: &Job) -> Variables {
     described.variables()
 }
 
-pub fn part<'a>(state: &State, job: &'a Job, run: &'a Run) -> variables::Part<'a> {
+/// With its nodes as `squeue` lists them.
+fn listed_part<'a>(state: &State, job: &'a Job, run: &'a Run) -> variables::Part<'a> {
+    part(state, job, run, &run.allocations.iter().collect::<Vec<_>>())
+}
+
+/// `allocations` are the run's, in some order.
+pub fn part<'a>(state: &State, job: &'a Job, run: &'a Run, allocations: &[&Allocation]) -> variables::Part<'a> {
     let needs = &job.shape.needs;
     let counts_tasks = needs.tasks.is_some() || needs.tasks_per_node.is_some();
     variables::Part {
@@ -55,9 +63,9 @@ pub fn part<'a>(state: &State, job: &'a Job, run: &'a Run) -> variables::Part<'a
         name: job.name(),
         partition: &run.partition,
         ask: &job.shape.ask,
-        nodelist: state.hostlist(run.all_nodes()),
-        cpus: run.allocations.iter().map(|allocation| allocation.cores.len()).collect(),
-        tasks: counts_tasks.then(|| run.allocations.iter().map(|allocation| allocation.tasks).collect()),
+        nodelist: state.hostlist(allocations.iter().map(|allocation| allocation.node)),
+        cpus: allocations.iter().map(|allocation| allocation.cores.len()).collect(),
+        tasks: counts_tasks.then(|| allocations.iter().map(|allocation| allocation.tasks).collect()),
     }
 }
 
@@ -71,4 +79,12 @@ pub fn address(state: &State, run: &Run, node: NodeId) -> String {
         Some(address) => address.to_string(),
         None => state.node(node).name().to_string(),
     }
+}
+
+/// `SLURM_TOPOLOGY_ADDR` and its pattern. `None` if the node's place is unknown.
+pub fn topology_address(state: &State, node: NodeId) -> Option<(String, String)> {
+    let node = state.node(node);
+    let path = node.offer.switch.as_ref()?;
+    let level = if state.config.topology.kind == TopologyKind::Block { "block." } else { "switch." };
+    Some((format!("{path}.{}", node.name()), level.repeat(path.split('.').count()) + "node"))
 }

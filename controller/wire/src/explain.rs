@@ -57,6 +57,10 @@ fn cause(finding: &Finding) -> pb::Cause {
             all.extend(unfit.iter().map(|(why, &nodes)| pb::Amount { name: why.to_string(), count: nodes.into() }));
             ("nodes", all)
         }
+        Finding::Scattered(_) => ("topology", Vec::new()),
+        Finding::NodeFailed(_, failure) => {
+            ("node_failed", figures(&[("attempt", u64::from(failure.attempt.0) + 1), ("time", time(failure.at))]))
+        }
         Finding::Gathering(holding) => {
             ("gathering", figures(&[("held", holding.held.len() as u64), ("needed", holding.needed.into())]))
         }
@@ -87,6 +91,7 @@ fn blocker_kind(blocker: &Blocker) -> &'static str {
         | Blocker::PartitionNodes { .. } => "partition",
         Blocker::Reservation(_) => "reservation",
         Blocker::Priority => "priority",
+        Blocker::Replacing(_) => "replacing",
         _ => "resources",
     }
 }

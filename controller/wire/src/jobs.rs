@@ -295,6 +295,7 @@ impl<'a> Page<'a> {
             cancelled_by: outcome.and_then(|outcome| outcome.by).map(|uid| uid.0),
             submit_session: status.session,
             detail: outcome.filter(|outcome| outcome.detail.is_some()).map(ToString::to_string).unwrap_or_default(),
+            failures: job.present_failures().iter().map(|failure| self.failure(failure)).collect(),
             ..Default::default()
         };
         match &status.member {
@@ -308,6 +309,15 @@ impl<'a> Page<'a> {
             }
         }
         info
+    }
+
+    fn failure(&self, failure: &NodeFailure) -> pb::NodeFailure {
+        pb::NodeFailure {
+            node: (self.node_name)(failure.node).to_string(),
+            time: failure.at.secs(),
+            cause: failure.cause.to_string(),
+            is_repeat: failure.is_repeat,
+        }
     }
 
     fn hostlist(&self, nodes: impl Iterator<Item = NodeId>) -> String {
@@ -447,6 +457,7 @@ pub fn news(core: &Core, id: JobId) -> Option<pb::JobNews> {
     Some(pb::JobNews {
         state: state(core.state_of(job)),
         reason,
+        lost_nodes: own.hostlist(own.parts_of(job).flat_map(Job::lost_nodes)),
         idle_warning: job.life().alive().and_then(|run| run.idle_warning.as_ref()?.line(job)).unwrap_or_default(),
         ..job.life().outcome().map(ending).unwrap_or_default()
     })

@@ -13,6 +13,7 @@ use muster_proto::pb;
 use muster_proto::pb::order::Order as Wire;
 use muster_proto::step::wire_key;
 use muster_slurm::variables;
+use rustc_hash::FxHashMap;
 
 use crate::{environment, hosts, text};
 
@@ -33,6 +34,8 @@ pub struct Orders<'a> {
 
 struct Common {
     nodes: String,
+    /// Of each node among `nodes`.
+    positions: FxHashMap<NodeId, u32>,
     tasks_per_node: String,
     environment: String,
     hosts: Vec<pb::HostList>,
@@ -122,12 +125,14 @@ impl<'a> Orders<'a> {
         let labels = &job.labels;
         let start = self.clock(key);
         if self.last.as_ref().is_none_or(|(last, _)| *last != key) {
-            let part = environment::part(state, job, run);
+            let ranked = state.in_rank_order(&run.allocations, |allocation| allocation.node);
+            let part = environment::part(state, job, run, &ranked);
             self.last = Some((
                 key,
                 Common {
                     tasks_per_node: part.tasks_per_node(),
                     nodes: part.nodelist,
+                    positions: ranked.iter().map(|allocation| allocation.node).zip(0..).collect(),
                     environment: environment::of(state, job).0,
                     hosts: host_lists(state, job, node, supplies).iter().map(hosts::host_list).collect(),
                     parts: state.part_receipts(job),
@@ -154,7 +159,11 @@ impl<'a> Orders<'a> {
             array_job: job.array().map(|array| array.0),
             array_index: if let Member::Task { index, .. } = job.status.member { Some(index) } else { None },
         });
+        let (topology_address, topology_pattern) = environment::topology_address(state, node).unwrap_or_default();
         Some(pb::Prepare {
+            is_gang: job.is_gang(),
+            topology_address,
+            topology_pattern,
             run: wire_key(key),
             uid: job.shape.owner.uid.0,
             gid: job.shape.owner.gid.0,
@@ -162,7 +171,7 @@ impl<'a> Orders<'a> {
             gpus: allocation.gpus.iter().chain(allocation.shards.map(|shards| shards.gpu)).collect(),
             shards: allocation.shards.map(|shards| pb::Shards { count: shards.count.into(), of: shards.of.into() }),
             memory: allocation.memory.0,
-            node_index: position as u32,
+            node_index: *common.positions.get(&node)?,
             nodes: common.nodes.clone(),
             environment: common.environment.clone(),
             hosts: common.hosts.clone(),

@@ -62,8 +62,8 @@ fn node(state: &State, run: &Run, id: NodeId, cpus: u32, tasks: u32) -> pb::Allo
 pub fn layout(state: &State, request: &StepRequest, key: RunKey, id: StepId) -> Option<pb::StepLayout> {
     let run = state.attempt(key)?.life().run()?;
     let step = run.steps.get(&id)?;
-    let nodes = step
-        .allocations
+    let ranked = state.in_rank_order(&step.allocations, |allocation| allocation.node);
+    let nodes = ranked
         .iter()
         .map(|allocation| node(state, run, allocation.node, allocation.cores.len(), allocation.tasks))
         .collect();
@@ -72,7 +72,7 @@ pub fn layout(state: &State, request: &StepRequest, key: RunKey, id: StepId) -> 
         attempt: key.attempt.0,
         step: id.0,
         nodes,
-        node_of_rank: request.ranks(state, step),
+        node_of_rank: request.ranks(state, &ranked),
     })
 }
 
@@ -93,6 +93,7 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
         let nodes = run
             .allocations
             .iter()
+            .filter(|allocation| !part.has_lost(allocation.node))
             .map(|allocation| node(state, run, allocation.node, allocation.cores.len(), allocation.tasks))
             .collect();
         Some(pb::AllocationPart {

@@ -37,6 +37,8 @@ pub enum Input {
     StepEnded(RunKey, pb::StepOutcome),
     /// The answer to [`Action::Clear`].
     Cleared(RunKey, Option<pb::Fault>),
+    /// The answer to [`Action::CheckHealth`], once any problem has been reported.
+    HealthChecked(RunKey),
     /// The answer to [`Action::Probe`]: the peers that answered.
     Probed(Vec<pb::Peer>),
     /// [`Node::next_wake`] has come.
@@ -71,6 +73,8 @@ pub enum Action {
     Tell(RunKey, StepId, pb::supervisor_order::Order),
     /// No step is left: run the epilog, and remove the job's files and cgroup.
     Clear(RunKey, Arc<pb::Prepare>),
+    /// A job of several nodes has failed, and has been cleared away: find out whether this node is to blame.
+    CheckHealth(RunKey),
     /// Remove the run's file.
     Forget(RunKey),
 }

@@ -65,6 +65,7 @@ impl Node {
             Input::Prepared(key, result) => self.with(key, |run| run.prepared(result, now, out)),
             Input::StepEnded(key, outcome) => self.with(key, |run| run.step_ended(outcome, now, out)),
             Input::Cleared(key, fault) => self.with(key, |run| run.cleared(fault, out)),
+            Input::HealthChecked(key) => self.with(key, |run| run.health_checked(out)),
             Input::Probed(answered) => self.contact.probed(now, &answered, out),
             Input::Tick => self.tick(now, out),
             Input::Shutdown => self.abandon_all("the node was stopped", now, out),

@@ -37,7 +37,7 @@ pub(crate) struct Run {
     early_steps: Vec<pb::LaunchStep>,
     /// It was found in the spool and may have been given up since, so it starts nothing until the controller speaks of it.
     is_unconfirmed: bool,
-    /// A Prepare or Clear action is under way.
+    /// A Prepare, Clear or CheckHealth action is under way.
     busy: bool,
     /// The controller has yet to hear of a change.
     pub changed: bool,
@@ -347,10 +347,26 @@ impl Run {
         }
     }
 
+    /// The check comes after the epilog, which may mend what the job has left behind.
     pub fn cleared(&mut self, epilog_fault: Option<pb::Fault>, out: &mut Vec<Action>) {
+        self.end.epilog_fault = epilog_fault;
+        if self.job.is_gang && self.has_failed() {
+            out.push(Action::CheckHealth(self.key));
+        } else {
+            self.health_checked(out);
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        let could_not_start = self.end.fault.as_ref().is_some_and(|fault| fault.kind() == FaultKind::User);
+        let is_failure = self.exit.is_some_and(|exit| exit != pb::ExitStatus::default());
+        could_not_start || self.end.ending() == Ending::Finished && is_failure
+    }
+
+    pub fn health_checked(&mut self, out: &mut Vec<Action>) {
         self.busy = false;
         self.changed = true;
-        self.record(Entry::Gone(pb::RunEnd { epilog_fault, ..self.end.clone() }), out);
+        self.record(Entry::Gone(self.end.clone()), out);
     }
 
     pub fn acknowledge(&mut self, mut order: pb::Acknowledge, out: &mut Vec<Action>) {
@@ -383,7 +399,7 @@ impl Run {
             run: wire_key(self.key),
             phase: self.phase.into(),
             fault: self.end.fault.clone(),
-            epilog_fault: self.end.epilog_fault.clone(),
+            epilog_fault: self.end.epilog_fault.clone().filter(|_| self.phase == RunPhase::Gone),
             running_steps: Vec::new(),
             ended_steps: self.unacknowledged.values().filter_map(result).collect(),
             clock: None,

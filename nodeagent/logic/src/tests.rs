@@ -22,12 +22,16 @@ struct TestNode {
 
 impl TestNode {
     fn running_a_job(time_left_millis: Option<u64>) -> Self {
+        Self::given(preparation(time_left_millis))
+    }
+
+    fn given(job: pb::Prepare) -> Self {
         let now = Timestamp::from_secs(1000);
         let node = Node::new(now, TIMEOUT, pb::Lease::default(), None);
         let declared = pb::Lease::default();
         let mut test = Self { node, now, spool: Vec::new(), launches: 0, told: Vec::new(), reachable: 0, declared };
         test.feed(Input::Configured { node_timeout: TIMEOUT });
-        test.feed(Input::Order(prepare(time_left_millis)));
+        test.feed(Input::Order(Order::Prepare(Box::new(job))));
         test
     }
 
@@ -98,14 +102,13 @@ impl TestNode {
     }
 }
 
-fn prepare(time_left_millis: Option<u64>) -> Order {
+fn preparation(time_left_millis: Option<u64>) -> pb::Prepare {
     let start = Some(pb::Clock { run: wire_key(RUN), time_left_millis, suspended: false });
-    Order::Prepare(Box::new(pb::Prepare {
-        run: wire_key(RUN),
-        batch: Some(pb::Batch::default()),
-        start,
-        ..Default::default()
-    }))
+    pb::Prepare { run: wire_key(RUN), batch: Some(pb::Batch::default()), start, ..Default::default() }
+}
+
+fn prepare(time_left_millis: Option<u64>) -> Order {
+    Order::Prepare(Box::new(preparation(time_left_millis)))
 }
 
 #[test]
@@ -114,6 +117,21 @@ fn a_one_node_job_costs_one_report() {
     assert_eq!(test.node.reports(test.now), []);
     test.feed(Input::StepEnded(RUN, outcome(StepId::BATCH, StepEnd::Exited, None, test.now)));
     assert_eq!(test.report(), (RunPhase::Gone, None, vec![StepEnd::Exited]));
+}
+
+#[test]
+fn a_gang_that_has_failed_is_not_reported_gone_until_the_node_has_checked_its_health() {
+    for (is_gang, code, is_checked) in [(true, 1, true), (true, 0, false), (false, 1, false)] {
+        let mut test = TestNode::given(pb::Prepare { is_gang, ..preparation(None) });
+        let mut ended = outcome(StepId::BATCH, StepEnd::Exited, None, test.now);
+        ended.result.as_mut().unwrap().exit = Some(pb::ExitStatus { code, signal: 0 });
+        test.feed(Input::StepEnded(RUN, ended));
+        assert_eq!(test.report().0 == RunPhase::Gone, !is_checked);
+        if is_checked {
+            test.feed(Input::HealthChecked(RUN));
+            assert_eq!(test.report().0, RunPhase::Gone);
+        }
+    }
 }
 
 #[test]

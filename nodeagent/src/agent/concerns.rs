@@ -41,6 +41,13 @@ impl Agent {
         changed
     }
 
+    pub(super) fn on_gpus_detected(&mut self, detected: anyhow::Result<Detected>) {
+        self.detected.take_gpus(detected);
+        if self.renew_offer() && self.greeted {
+            self.redial();
+        }
+    }
+
     /// Returns whether a card is missing. Where the group declares its GPUs, the declaration says what must be there.
     fn check_inventory(&mut self) -> bool {
         let declared = &self.jobs.settings.declared;

@@ -11,6 +11,7 @@ pub mod pattern;
 pub mod quorum;
 pub mod signal;
 pub mod text;
+pub mod topology;
 mod units;
 
 pub use arch::Arch;

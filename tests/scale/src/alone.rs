@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use muster_core::domain::*;
-use muster_core::verbs::{Action, Caller, Hello, JobFilter, RunPhase, RunReport, Selector, Submission};
+use muster_core::verbs::{
+    Action, Caller, Hello, JobFilter, NodeAction, NodeUpdate, RunPhase, RunReport, Selector, Submission,
+};
 use muster_core::{Core, Effect, Order};
 use muster_model::{Arch, Gid, JobId, Memory, Span, StepId, TimeLimit, Timestamp, Uid};
 use muster_sim::dice::Dice;
@@ -28,9 +30,14 @@ fn user(uid: u32) -> Caller {
 
 impl Bench {
     fn new(nodes: u32) -> anyhow::Result<Self> {
+        Self::with(nodes, "")
+    }
+
+    /// With more lines of configuration.
+    fn with(nodes: u32, more: &str) -> anyhow::Result<Self> {
         let text = format!(
             "node_timeout = \"1000d\"\nscheduling.order = \"shares\"\n[groups.all]\nnodes = \"n[1-{nodes}]\"\ncpus = {CPUS}\nmemory = \"128G\"\n\
-             [partitions.all]\ngroups = [\"all\"]\ndefault = true"
+             [partitions.all]\ngroups = [\"all\"]\ndefault = true\n{more}"
         );
         let mut core = Core::recover(
             Arc::new(muster_conf::parse(&text, "the benchmark")?.config),
@@ -175,6 +182,36 @@ pub fn million() -> anyhow::Result<()> {
     report("passes while 20 jobs end each second", spread(&bench.passes));
     let used: u64 = bench.core.state().nodes().iter().map(|node| u64::from(node.used.cpus)).sum();
     report("CPUs in use at the end", format!("{:.1}%", used as f64 / f64::from(100 * CPUS)));
+    Ok(())
+}
+
+/// The same busy cluster without a topology, under 500 leaf switches, and as 500 blocks. A node fails each second.
+pub fn topology() -> anyhow::Result<()> {
+    let leaves = |path: fn(u32) -> String| -> String {
+        (0..500).map(|leaf| format!("\"{}\" = \"n[{}-{}]\"\n", path(leaf), 20 * leaf + 1, 20 * leaf + 20)).collect()
+    };
+    let tree = format!("[topology.nodes]\n{}", leaves(|leaf| format!("top.spine{}.leaf{leaf}", leaf / 25)));
+    let blocks = format!("[topology]\nkind = \"block\"\n[topology.nodes]\n{}", leaves(|leaf| format!("block{leaf}")));
+    for (name, lines) in [("no topology", ""), ("a tree", &tree), ("blocks", &blocks)] {
+        let mut bench = Bench::with(10_000, lines)?;
+        bench.submit_mixed(50_000)?;
+        let began = Instant::now();
+        bench.settle();
+        let filled = format!("{name}: passes that filled 10,000 nodes in {}", millis(began.elapsed()));
+        report(&filled, spread(&std::mem::take(&mut bench.passes)));
+        for _ in 0..100 {
+            let nodes = format!("n{}", bench.dice.between(1, 10_000));
+            let update = NodeUpdate {
+                nodes,
+                action: Some(NodeAction::Down),
+                reason: Some("broken".into()),
+                ..Default::default()
+            };
+            bench.core.update_nodes(&user(0), &update)?;
+            bench.complete(20);
+        }
+        report(&format!("{name}: passes while 20 jobs end and a node fails each second"), spread(&bench.passes));
+    }
     Ok(())
 }
 

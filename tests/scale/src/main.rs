@@ -1,4 +1,4 @@
-//! Benchmarks at large sizes: `scale [arrays|cluster|core|history|growth|steps]...`. They report, and assert no speed.
+//! Benchmarks at large sizes: `scale [arrays|cluster|core|history|growth|steps|topology]...`. They report, and assert no speed.
 //!
 //! `musterctld` and `muster` are taken from `$MUSTER_BIN`, else from beside this program.
 
@@ -23,8 +23,9 @@ fn main() -> anyhow::Result<()> {
     }
     let (_, most_files) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let benchmarks: [(&str, Benchmark); 6] = [
+    let benchmarks: [(&str, Benchmark); 7] = [
         ("core", alone::million),
+        ("topology", alone::topology),
         ("arrays", alone::joined_arrays),
         ("growth", alone::growth),
         ("cluster", cluster::run),
@@ -32,7 +33,7 @@ fn main() -> anyhow::Result<()> {
         ("history", history::run),
     ];
     if let Some(unknown) = asked.iter().find(|name| !benchmarks.iter().any(|(known, _)| known == name)) {
-        anyhow::bail!("{unknown} is not one of arrays, cluster, core, history, growth and steps");
+        anyhow::bail!("{unknown} is not one of arrays, cluster, core, history, growth, steps and topology");
     }
     for (name, run) in
         benchmarks.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name))

@@ -1,5 +1,7 @@
-//! `muster report`: the resources that jobs held during a period, and the jobs that left their GPUs idle.
+//! `muster report`: the resources that jobs held during a period, the jobs that left their GPUs idle, and the
+//! nodes that failed.
 
+mod failures;
 mod idle;
 mod usage;
 
@@ -10,6 +12,7 @@ use muster_slurm::moment::Leaning;
 use muster_slurm::{Failure, Result};
 use serde_json::json;
 
+use self::failures::FailedNodes;
 use self::idle::IdleJobs;
 use self::usage::Table;
 use crate::moment;
@@ -71,8 +74,10 @@ pub fn run(options: &Options) -> Result {
     let mut history = History::open(&controller, &request)?;
     let mut tables: Vec<(Grouping, Table)> = options.by.iter().map(|&grouping| (grouping, Table::default())).collect();
     let mut idle = IdleJobs::default();
+    let mut failed = FailedNodes::default();
     for job in history.by_ref().filter(|job| job.run().is_some()) {
         let job = running.remove(&(job.info.id, job.info.restarts)).filter(|_| !job.has_ended()).unwrap_or(job);
+        failed.consider(&job, from..=until);
         let end = if job.has_ended() { job.info.end_time } else { moment::now() };
         let Ok(seconds) = u64::try_from(end.min(until) - job.info.start_time.max(from)) else { continue };
         for (grouping, table) in &mut tables {
@@ -87,6 +92,7 @@ pub fn run(options: &Options) -> Result {
             document[format!("by_{}", grouping.name())] = table.to_json();
         }
         document["idle_gpus"] = idle.into_json();
+        document["failed_nodes"] = failed.into_json();
         output::say(pretty(&document));
         return Ok(());
     }
@@ -97,6 +103,7 @@ pub fn run(options: &Options) -> Result {
         table.print(&mut out, &grouping.name().to_uppercase());
     }
     idle.print(&mut out);
+    failed.print(&mut out);
     Ok(())
 }
 

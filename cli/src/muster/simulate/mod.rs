@@ -13,9 +13,9 @@ use std::process::ExitCode;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use muster_conf::Policy;
-use muster_model::{Span, Timestamp};
+use muster_model::{ParseError, Span, Timestamp};
 use muster_proto::pb;
-use muster_sim::replay::{Figures, Replay, Site, Workload, replay, swf};
+use muster_sim::replay::{Failures, Figures, Replay, Site, Workload, replay, swf};
 use muster_slurm::moment::Leaning;
 use muster_slurm::{Failure, Result};
 
@@ -28,6 +28,9 @@ use crate::{moment, output};
 
 /// Above the largest machine in the Parallel Workloads Archive.
 const MAX_CPUS: u32 = 1 << 20;
+/// Each failure takes a pass, and more of them would keep a long replay from ending.
+const LEAST_MTBF: Span = Span::from_mins(60);
+const LONGEST_TIME: Span = Span::from_days(36_500);
 const POLICIES: [(&str, Policy); 5] = [
     ("fcfs", Policy::Fcfs),
     ("easy", Policy::Easy),
@@ -57,12 +60,34 @@ pub struct Options {
     /// In place of the configuration's; several, with commas, to compare
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = POLICIES.map(|(name, _)| name))]
     policy: Vec<String>,
+    /// Have each node fail at random, this long apart on average, such as 90d
+    #[arg(long, value_name = "TIME", value_parser = within(LEAST_MTBF))]
+    node_mtbf: Option<Span>,
+    /// How long a failed node is down
+    #[arg(long, value_name = "TIME", default_value = "4h", requires = "node_mtbf", value_parser = within(Span::ZERO))]
+    repair_time: Span,
+    /// Another seed gives other failures
+    #[arg(long, default_value_t = 0, requires = "node_mtbf")]
+    seed: u64,
+    /// Have a requeued job go on from its last checkpoint, where it would begin again
+    #[arg(long, value_name = "TIME", value_parser = within(Span::from_secs(1)))]
+    checkpoint_every: Option<Span>,
+    /// Place jobs as if no topology were declared, and still count the switches that they span
+    #[arg(long)]
+    ignore_topology: bool,
     /// Print JSON: one object, or {"runs": [...]} for a comparison
     #[arg(long)]
     json: bool,
     /// Also write a page with plots
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "simulation.html")]
     html: Option<PathBuf>,
+}
+
+fn within(least: Span) -> impl Fn(&str) -> std::result::Result<Span, ParseError> + Clone {
+    move |text| match text.parse()? {
+        span if (least..=LONGEST_TIME).contains(&span) => Ok(span),
+        _ => Err(ParseError(format!("give a time from {least} to {LONGEST_TIME}"))),
+    }
 }
 
 /// One column of the comparison.
@@ -86,7 +111,7 @@ pub fn main(options: &Options) -> ExitCode {
 }
 
 fn run(options: &Options) -> Result {
-    let (workload, pool, live) = match (&options.swf, &options.sacct, &options.history) {
+    let (mut workload, pool, live) = match (&options.swf, &options.sacct, &options.history) {
         (Some(path), ..) => {
             // Against a configuration, it is the core that refuses what is too wide.
             let trace = swf::read(open(path)?, if options.config.is_empty() { options.cpus } else { Some(u32::MAX) });
@@ -104,12 +129,16 @@ fn run(options: &Options) -> Result {
     if workload.is_empty() {
         return Err(Failure::new(format!("there is no job to replay; {} records were dropped", workload.dropped)));
     }
+    workload.checkpoint_interval = options.checkpoint_every;
     output::note(format_args!("replaying {} jobs; {} records were dropped", workload.len(), workload.dropped));
     let runs = replay_all(&workload, options.variants(options.sites(pool, live)?))?;
     for run in &runs {
         for (reason, count) in &run.replay.refusals {
             output::warn(format_args!("{}: {count} jobs were refused: {reason}", run.label));
         }
+    }
+    if options.ignore_topology && runs.iter().all(|run| run.figures.mean_switches.is_none()) {
+        output::warn("--ignore-topology has no effect: no job ran on several nodes of a cluster with a topology");
     }
     if let Some(path) = &options.html {
         let written = std::fs::write(path, html::page(&runs));
@@ -191,7 +220,9 @@ impl Options {
         let named = |word: &String| {
             POLICIES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, policy)| *policy)
         };
+        let failures = self.node_mtbf.map(|mtbf| Failures { mtbf, repair_time: self.repair_time, seed: self.seed });
         let under_each = |(config, site): Named| {
+            let site = if self.ignore_topology { site.ignoring_topology() } else { site }.with_failures(failures);
             let policies = if self.policy.is_empty() {
                 vec![site.policy()]
             } else {

@@ -25,6 +25,7 @@ pub fn rows(runs: &[Run]) -> Vec<Vec<String>> {
     let mut rows = vec![row("jobs run", &|f| f.jobs.to_string())];
     rows.extend(any(|f| f.refused > 0).then(|| row("refused", &|f| f.refused.to_string())));
     rows.extend(any(|f| f.never_started > 0).then(|| row("never started", &|f| f.never_started.to_string())));
+    rows.extend(any(|f| f.unfinished > 0).then(|| row("never finished", &|f| f.unfinished.to_string())));
     rows.extend([
         row("mean wait", &|f| duration(f.mean_wait)),
         row("median wait", &|f| duration(f.median_wait)),
@@ -38,6 +39,26 @@ pub fn rows(runs: &[Run]) -> Vec<Vec<String>> {
         any(|f| f.launched_node_hours > 0.0)
             .then(|| row("  of them launched", &|f| format!("{:.1}", f.launched_node_hours))),
     );
+    if any(|f| f.node_failures > 0 || f.lost_node_hours > 0.0) {
+        rows.extend([
+            row("  of them lost", &|f| format!("{:.1}", f.lost_node_hours)),
+            row("  useful share", &|f| format!("{:.1}%", 100.0 * f.useful_share)),
+        ]);
+    }
+    if any(|f| f.node_failures > 0) {
+        rows.extend([
+            row("node failures", &|f| f.node_failures.to_string()),
+            row("  gangs started again", &|f| f.restarts_of_gangs.to_string()),
+            row("  their mean wait", &|f| duration(f.mean_wait_after_failure)),
+        ]);
+    }
+    if any(|f| f.mean_switches.is_some()) {
+        let mean = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.2}"));
+        rows.extend([
+            row("leaf switches of a gang", &|f| mean(f.mean_switches)),
+            row("  beyond the least", &|f| mean(f.mean_excess_switches)),
+        ]);
+    }
     for share in runs.iter().take(1).flat_map(|run| &run.figures.shares).take(SHARES_SHOWN) {
         let wait = |f: &Figures| {
             f.shares.iter().find(|own| own.name == share.name).map_or("-".into(), |own| duration(own.mean_wait))

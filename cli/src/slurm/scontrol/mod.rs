@@ -5,6 +5,7 @@ mod jobs;
 mod record;
 mod show;
 mod show_job;
+mod show_topology;
 mod update;
 mod update_job;
 

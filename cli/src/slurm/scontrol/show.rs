@@ -1,4 +1,4 @@
-//! `scontrol show`, for everything but jobs and steps.
+//! `scontrol show`, for everything but jobs, steps and the topology.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use muster_slurm::{Failure, Result, keys};
 use serde::Serialize;
 
 use super::record::{Record, also, or, put, yes_no};
-use super::{Session, controllers, show_job};
+use super::{Session, controllers, show_job, show_topology};
 use crate::job_options::ThisProcess;
 use crate::output::{self, Out};
 use crate::table::FieldList;
@@ -27,6 +27,7 @@ const SUBJECTS: &[(&str, Shower)] = &[
     ("reservations reservationname", reservations),
     ("licenses licensename", licenses),
     ("config", config),
+    ("topology", show_topology::topology),
     ("hostnames", |_, list| {
         let own = ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].iter().find_map(|name| std::env::var(name).ok());
         let list = list
@@ -173,6 +174,9 @@ fn node_record(info: &pb::NodeInfo, partitions: &[&str], details: bool) -> Recor
         ("SMT", info.smt.clone()),
         ("NotEnforced", info.not_enforced.join(",")),
         ("InstanceId", info.instance.clone()),
+        ("Topology", info.topology.clone()),
+        ("SpareOf", info.spare_of.join(",")),
+        ("Failures", or(Some(info.failures).filter(|&count| count > 0), "")),
     ];
     let held_for = also("HeldForJob", or(Some(info.held_for).filter(|&job| job > 0), ""));
     put!(r, "NodeGroup={}{}{held_for}", info.group, own.map(|(key, value)| also(key, value)).concat());

@@ -129,6 +129,7 @@ fn resources(r: &mut Record, job: &Job) {
         or_null(&tidy_hosts(request.exclude()))
     );
     put!(r, "NodeList={}{}", job.nodes(), also("SchedNodeList", &info.planned_nodes));
+    r.optional("FailedNode", job.failed_nodes());
     r.optional("BatchHost", job.run().map_or("", |run| &run.batch_host));
     let most = or(request.max_nodes.filter(|_| job.run().is_none()).map(|most| format!("-{most}")), "");
     let pb::Tres { nodes, cpus, .. } = job.tres();
@@ -178,6 +179,14 @@ fn files(r: &mut Record, job: &Job) {
 
 fn extras(r: &mut Record, job: &Job) {
     let request = job.request();
+    if let Some(count) = request.switches {
+        put!(r, "Switches={count}@{}", clock::long(request.switch_wait()));
+    }
+    if let Some(size) = request.segment {
+        let flag = |key: &str, is_set: bool| also(key, if is_set { "Yes" } else { "" });
+        let spread = flag("SpreadSegments", request.spread_segments());
+        put!(r, "SegmentSize={size}{spread}{}", flag("ConsolidateSegments", request.consolidate_segments()));
+    }
     r.optional("CpusPerTres", or(job.cpus_per_tres(), ""));
     r.optional("MemPerTres", or(job.memory_per_tres(), ""));
     r.optional("TresPerJob", or(job.tres_per_job(), ""));

@@ -38,6 +38,9 @@ pub const JOB_FIELDS: &[J] = &[
     J::new("Cluster", "CLUSTER", |_| rpc::known_cluster_name().into()),
     J::new("%o Command", "COMMAND", |j| Cell::or(&j.request().command, NULL)),
     J::new("%k Comment", "COMMENT", |j| Cell::or(&j.request().comment, NULL)),
+    J::new("ReqSwitch", "REQ_SWITCH", |j| j.request().switches().into()),
+    J::new("Wait4Switch", "WAIT4SWITCH", |j| clock::short(j.request().switch_wait()).into()),
+    J::new("SegmentSize", "SEGMENT_SIZE", |j| j.request().segment().into()),
     J::new("%O Contiguous", "CONTIGUOUS", |j| j.request().contiguous().into()),
     J::new("%I Cores", "CORES_PER_SOCKET", |j| or(j.request().cores_per_socket, "*")),
     J::new("CPUsPerTask cpus-per-task", "CPUS_PER_TASK", |j| j.cpus_per_task().into()),
@@ -152,9 +155,7 @@ pub const JOB_FIELDS: &[J] = &[
     J::fixed("PreemptTime", "PREEMPT_TIME", "N/A"),
     J::fixed("Profile", "PROFILE", "NotSet"),
     J::fixed("Reboot", "REBOOT", "0"),
-    J::fixed("ReqSwitch", "REQ_SWITCH", "0"),
     J::fixed("ResizeTime", "RESIZE_TIME", "N/A"),
-    J::fixed("SegmentSize", "SEGMENT_SIZE", "0"),
     J::fixed("%s SelectJobInfo", "", ""),
     J::fixed("SiblingsActive", "ACTIVE_SIBLINGS", "NA"),
     J::fixed("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", "NA"),
@@ -167,7 +168,6 @@ pub const JOB_FIELDS: &[J] = &[
     J::fixed("tres-bind", "TRES_BIND", "N/A"),
     J::fixed("tres-freq", "TRES_FREQ", "N/A"),
     J::fixed("tres-per-socket", "TRES_PER_SOCKET", "N/A"),
-    J::fixed("Wait4Switch", "WAIT4SWITCH", "0:00"),
 ];
 
 pub const STEP_FIELDS: &[S] = &[

@@ -55,6 +55,8 @@ impl Protocols {
 pub struct Supervisor {
     pub job: u32,
     pub node: String,
+    /// Its job has `--no-kill`.
+    pub is_dispensable: bool,
     part: usize,
     pub ranks: Vec<u32>,
 }
@@ -141,6 +143,7 @@ impl Plan {
         let supervisor = |node: &pb::AllocatedNode| Supervisor {
             job: layout.job,
             node: node.name.clone(),
+            is_dispensable: part.job_request().is_some_and(pb::JobRequest::no_kill),
             part: index,
             ranks: Vec::new(),
         };

@@ -118,8 +118,9 @@ pub fn within_job(
                 ))
             };
             let part = allocation.parts.get(group).ok_or_else(missing)?;
-            // The variables describe the first part, whichever the step is for.
-            let inherits = allocation.parts.len() == 1 && !options.external_launcher;
+            // The variables describe the first part, whichever the step is for, and as it was at its start.
+            let has_shrunk = part.job.as_ref().is_some_and(|job| !job.failures.is_empty());
+            let inherits = allocation.parts.len() == 1 && !options.external_launcher && !has_shrunk;
             step.push(Part::new(options.clone(), part, shape(&options, part, inherits)));
         }
     }

@@ -24,10 +24,10 @@ use super::fetches::Fetches;
 use super::input::Input;
 use super::nodes::{self, Connection, Outbox};
 use super::output::Output;
-use super::plan::Plan;
+use super::plan::{Plan, Supervisor};
 use super::terminal::{self, RawTerminal};
 use super::waiting;
-use crate::allocation::job::Job;
+use crate::allocation::job::{Job, has_stopped};
 use crate::allocation::signals::Signals;
 
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,6 +40,7 @@ const REPORT_DELAY: Duration = Duration::from_millis(50);
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Between two looks at the timers and the signals.
 const EVENTS_AT_ONCE: usize = 256;
+const NODE_FAILED: &str = "the node has failed";
 const FAILURE: pb::ExitStatus = pb::ExitStatus { code: 1, signal: 0 };
 
 #[derive(Debug, Clone, Copy)]
@@ -88,7 +89,9 @@ pub async fn run(
         tokio::select! {
             _ = events.recv_many(&mut arrived, EVENTS_AT_ONCE) => for event in arrived.drain(..) { step.happen(event) },
             signal = signals.next() => if !options.ignored_signals.contains(&(signal as i32)) { step.signalled(signal) },
-            news = job.over(), if !step.job_is_over => step.job_ended(&news),
+            news = job.over_or_smaller(&step.lost_nodes), if !step.job_is_over => {
+                if has_stopped(&news) { step.job_ended(&news) } else { step.job_shrank(news.lost_nodes) }
+            }
             Some(timer) = async { let (timer, at) = next?; sleep_until(at).await; Some(timer) } => step.ring(timer),
         }
     }
@@ -135,6 +138,8 @@ struct Step<'a> {
     aborted: bool,
     cancelled: bool,
     job_is_over: bool,
+    /// Those that the job has gone on without, as a host list.
+    lost_nodes: String,
     last_interrupt: Option<Instant>,
 }
 
@@ -176,6 +181,7 @@ impl<'a> Step<'a> {
             aborted: false,
             cancelled: false,
             job_is_over: false,
+            lost_nodes: String::new(),
             last_interrupt: None,
         }
     }
@@ -183,8 +189,10 @@ impl<'a> Step<'a> {
     fn happen(&mut self, event: Event) {
         match event {
             Event::Knocked(knock, stream) => self.admit(&knock, stream),
+            // A lost node may still say how its tasks died, which must not end those of a step with `--no-kill`.
+            Event::Heard(supervisor, Up::Exit(_)) if !self.unfinished.contains_key(&supervisor) && !self.stopping => {}
             Event::Heard(supervisor, message) => self.hear(supervisor, message),
-            Event::Closed(supervisor, Ok(end)) => {
+            Event::Closed(supervisor, Ok(end)) if self.unfinished.contains_key(&supervisor) => {
                 let silent = self.plan.supervisors[supervisor].ranks.iter().any(|&rank| self.exits.of(rank).is_none());
                 self.finish(supervisor);
                 if silent || ![StepEnd::Exited, StepEnd::Cancelled].contains(&end) {
@@ -243,6 +251,10 @@ impl<'a> Step<'a> {
             Up::Fetch(fetch) => self.route(supervisor, fetch),
             Up::Output(_) | Up::Done(_) => {}
         }
+        self.fail_if_rank_is_missed();
+    }
+
+    fn fail_if_rank_is_missed(&mut self) {
         if let Some(rank) = self.fences.missing_rank().filter(|_| self.exits.count() < self.plan.tasks.len()) {
             let status = self.exits.of(rank).filter(|&status| shell_status(status) != 0).unwrap_or(FAILURE);
             self.fail(rank, &format!("ended while the other ranks wait for it; {FOR_INDEPENDENT_TASKS}"), status);
@@ -280,6 +292,15 @@ impl<'a> Step<'a> {
     }
 
     fn ending(&mut self, supervisor: usize, end: &pb::RunEnd) {
+        // The other nodes of a job with `--no-kill` are told nothing.
+        let Supervisor { node, is_dispensable, .. } = &self.plan.supervisors[supervisor];
+        if *is_dispensable && end.ending() == Ending::NodeFailure && end.detail == *node {
+            return self.lose(&[supervisor], NODE_FAILED);
+        }
+        if *is_dispensable && end.ending() == Ending::Stale && self.unfinished.contains_key(&supervisor) {
+            self.set_timer(Timer::Verdict, VERDICT_TIMEOUT);
+            return self.lose(&[supervisor], &end.detail);
+        }
         let failed =
             hostlist::expand(&end.detail).ok().filter(|_| end.ending() == Ending::NodeFailure).unwrap_or_default();
         let on_failed = failed.iter().filter_map(|node| self.on_node.get(node.as_str())).flatten();
@@ -290,7 +311,7 @@ impl<'a> Step<'a> {
                 (self.kill_wait + LAST_WORD).as_secs()
             ));
         }
-        self.lose(&lost, "the node has failed");
+        self.lose(&lost, NODE_FAILED);
         if end.ending() == Ending::Stale && !self.job_is_over {
             self.error(&format!("{}: {}", self.plan.supervisors[supervisor].node, end.detail));
             self.set_timer(Timer::Verdict, VERDICT_TIMEOUT);
@@ -300,6 +321,15 @@ impl<'a> Step<'a> {
             Ending::Stale => self.stop(false, false),
             _ => self.expect_end(self.kill_wait),
         }
+    }
+
+    fn job_shrank(&mut self, lost_nodes: String) {
+        self.timers.remove(&Timer::Verdict);
+        let names = hostlist::expand(&lost_nodes).unwrap_or_default();
+        let lost: Vec<usize> =
+            names.iter().filter_map(|node| self.on_node.get(node.as_str())).flatten().copied().collect();
+        self.lose(&lost, NODE_FAILED);
+        self.lost_nodes = lost_nodes;
     }
 
     fn job_ended(&mut self, news: &pb::JobNews) {
@@ -410,12 +440,24 @@ impl<'a> Step<'a> {
         let ranks: Vec<u32> =
             lost.iter().flat_map(|&supervisor| &self.plan.supervisors[supervisor].ranks).copied().collect();
         let verb = if ranks.len() == 1 { "is" } else { "are" };
-        self.error(&format!("{nodes}: {} {verb} lost: {cause}", exits::tasks(ranks)));
+        self.error(&format!("{nodes}: {} {verb} lost: {cause}", exits::tasks(ranks.clone())));
         for supervisor in lost {
             self.finish(supervisor);
         }
         self.exits.raise(FAILURE);
-        self.stop(false, false);
+        if self.options.request.ask.no_kill == Some(true) {
+            self.go_on_without(ranks);
+        } else {
+            self.stop(false, false);
+        }
+    }
+
+    /// Ranks that wait for these, now or later, would do so for ever.
+    fn go_on_without(&mut self, ranks: Vec<u32>) {
+        for rank in ranks.into_iter().filter(|&rank| self.exits.of(rank).is_none()) {
+            self.fences.note_exit(&pb::TaskExit { rank, stage: RankStage::Initialised.into(), ..Default::default() });
+        }
+        self.fail_if_rank_is_missed();
     }
 
     fn finish(&mut self, supervisor: usize) {

@@ -91,6 +91,8 @@ pub struct Rental {
     pub for_job: Option<JobId>,
     pub since: Timestamp,
     pub instance: Option<Name>,
+    /// The path of the instance's leaf switch, if the provider has said.
+    pub switch: Option<Name>,
     /// Its join token has been used.
     pub enrolled: bool,
     /// The key that the token was used for. Format 1 did not keep that.
@@ -121,6 +123,7 @@ impl Rental {
             for_job: None,
             since,
             instance: None,
+            switch: None,
             enrolled: false,
             key: None,
             leaving: false,
@@ -148,10 +151,12 @@ impl Rental {
 }
 
 /// What a provider says that it has.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Instance {
     pub node: Name,
     pub id: Name,
     /// The provider is about to take it back.
     pub interrupted: bool,
+    /// The path of its leaf switch.
+    pub switch: Option<Name>,
 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
 
-use super::{Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, MailType, Name, NodeId, Shape};
+use super::{
+    Allocation, Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, MailType, Name, NodeFailure, NodeId,
+    Shape,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -33,6 +36,8 @@ pub struct Status {
     pub member: Member,
     pub gates: Gates,
     pub ticket: Option<Box<Ticket>>,
+    /// In order of time: all under this attempt, and the last under earlier ones.
+    pub failures: Vec<NodeFailure>,
     pub life: Life,
 }
 
@@ -122,6 +127,21 @@ pub struct Ticket {
     pub since: Timestamp,
     /// After a time-out the job holds nothing until then.
     pub resting_until: Option<Timestamp>,
+    /// If the job is replacing failed nodes: what it had on its others, in order of node id.
+    pub kept: Option<Vec<Allocation>>,
+}
+
+/// What a ticket is for, in the order in which they are served.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Errand {
+    Replace,
+    Gather,
+}
+
+impl Ticket {
+    pub fn errand(&self) -> Errand {
+        if self.kept.is_some() { Errand::Replace } else { Errand::Gather }
+    }
 }
 
 impl Job {

@@ -13,6 +13,7 @@ pub const BAD_GRES: &str = "Invalid generic resource (gres) specification";
 pub const BAD_LICENSE: &str = "Invalid license specification";
 pub const BAD_NODE: &str = "Invalid node name specified";
 pub const BAD_NODE_COUNT: &str = "Node count specification invalid";
+pub const BAD_TOPOLOGY: &str = "Requested topology configuration is not available";
 pub const BAD_PARTITION: &str = "Invalid partition name specified";
 
 #[derive(Debug, Clone, Default)]
@@ -38,9 +39,20 @@ pub struct Needs {
     pub overcommit: bool,
     pub contiguous: bool,
     pub spread: bool,
+    pub segments: Option<Segments>,
     /// The nodes that it must have, with the tasks that each must take under an arbitrary distribution.
     pub required: Vec<(Name, Option<u32>)>,
     pub filter: Arc<NodeFilter>,
+}
+
+/// `--segment`: the nodes come in sets of this size, each on one leaf switch or in one block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Segments {
+    pub size: u32,
+    /// No two share a leaf.
+    pub spread: bool,
+    /// All are below the lowest kind of switch that could hold them.
+    pub consolidate: bool,
 }
 
 /// Which nodes a job would take at all.
@@ -181,6 +193,7 @@ impl Needs {
         needs.derive_tasks(ask.tasks_per_gpu)?;
         needs.take_nodelist(ask, &mut filter)?;
         needs.derive_nodes(filter.constraint.counted_nodes())?;
+        needs.segments = segments(ask, needs.min_nodes)?;
         needs.filter = Arc::new(filter);
         Ok(needs)
     }
@@ -289,6 +302,16 @@ impl Needs {
     pub fn shards(&self) -> Option<&GresNeed> {
         self.gres.iter().find(|need| &*need.name == SHARD).filter(|_| !self.gpus.wanted())
     }
+}
+
+fn segments(ask: &Ask, nodes: u32) -> Result<Option<Segments>, Refusal> {
+    let Some(size) = ask.segment.filter(|&size| size > 0) else { return Ok(None) };
+    if !nodes.is_multiple_of(size) {
+        let cause =
+            format!("node count must be evenly divisible by segment size; give --nodes as a multiple of {size}");
+        return Err(Refusal::invalid(BAD_TOPOLOGY, cause));
+    }
+    Ok(Some(Segments { size, spread: flag::spread_segments(ask), consolidate: flag::consolidate_segments(ask) }))
 }
 
 fn check_counts(ask: &Ask) -> Result<(), Refusal> {

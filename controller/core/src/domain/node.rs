@@ -8,7 +8,7 @@ use muster_conf::Group as GroupConfig;
 use muster_model::limits::{MAX_GRES_KINDS, MAX_SHARED_GPUS};
 use muster_model::{Arch, JobId, Memory, RunKey, Span, Timestamp, Uid};
 
-use super::{Exclusive, Gres, GroupId, Name, NodeId, Power, Rental, yield_to_file};
+use super::{Exclusive, Gres, GroupId, Name, NodeId, Power, Rental, Totals, yield_to_file};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -48,6 +48,8 @@ pub struct NodeRecord {
     pub weight: Option<u32>,
     pub features: Option<Vec<Name>>,
     pub comment: Option<Name>,
+    /// When it has lately failed under a job.
+    pub failures: Vec<Timestamp>,
     /// While a provider has, or may have, an instance for it.
     pub rental: Option<Rental>,
 }
@@ -141,6 +143,10 @@ pub struct Offer {
     pub arch: Option<Arch>,
     pub features: Vec<Name>,
     pub weight: u32,
+    /// The path of its leaf switch.
+    pub switch: Option<Name>,
+    /// The partitions that keep it for replacing failed nodes.
+    pub spare_of: Vec<Name>,
 }
 
 /// Amounts on one node.
@@ -172,6 +178,18 @@ impl Resources {
     /// The smaller of each amount.
     pub fn least(self, other: Self) -> Self {
         self.combine(other, u32::min, u64::min, u16::min)
+    }
+}
+
+impl Totals {
+    /// With so much of one more node.
+    pub fn add_node(&mut self, offer: &Offer, resources: &Resources) {
+        self.nodes += 1;
+        self.cpus += u64::from(resources.cpus);
+        self.memory = self.memory + resources.memory;
+        for (offered, &count) in offer.gres.iter().zip(&resources.gres) {
+            self.add_gres(&offered.name, offered.kind.as_ref(), count);
+        }
     }
 }
 
@@ -292,6 +310,10 @@ impl Node {
 
     pub fn is_off(&self) -> bool {
         self.offer.elastic && self.record.rental.is_none()
+    }
+
+    pub fn is_spare(&self) -> bool {
+        !self.offer.spare_of.is_empty()
     }
 
     pub fn has_feature(&self, name: &str) -> bool {

@@ -11,15 +11,18 @@ use muster_model::{JobId, Memory, Span, TimeLimit, Timestamp};
 use crate::domain::*;
 pub use crate::sched::fit::Lack;
 use crate::sched::fit::largest;
+use crate::sched::gang::{Gang, Part};
 use crate::sched::limits::gang_obstacle;
+pub use crate::sched::locality::Closeness;
 use crate::sched::order::Ranking;
 pub use crate::sched::search::Unfit;
-use crate::sched::search::{Gang, Part, Reach, in_order};
+use crate::sched::search::{Reach, Search, in_order};
 use crate::sched::{Blocker, Holding, Promise, Schedule};
 use crate::verbs::{JobState, doubt, state_of};
 use crate::{Core, State};
 
 const MAX_JOBS_NAMED: usize = 10;
+const MAX_FAILURES_NAMED: usize = 20;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Explanation {
@@ -46,6 +49,10 @@ pub enum Finding {
         ruled_out: u32,
         unfit: BTreeMap<Unfit, u32>,
     },
+    /// Enough nodes are free, and they are too far apart.
+    Scattered(Closeness),
+    /// With the node's name.
+    NodeFailed(Name, NodeFailure),
     Gathering(Holding),
     Provider {
         group: Name,
@@ -101,7 +108,26 @@ impl Core {
     }
 
     pub fn explain(&mut self, id: JobId) -> Option<Explanation> {
-        explain(&self.state, &mut self.schedule, self.now, id)
+        let mut explanation = explain(&self.state, &mut self.schedule, self.now, id)?;
+        explanation.causes.extend(self.failures_under(self.state.parts_of(self.state.job(id)?)));
+        Some(explanation)
+    }
+
+    /// For a job that has left memory.
+    pub fn explain_ended(&self, parts: &[Job]) -> Option<Explanation> {
+        let mut causes = vec![Finding::Ended(parts.first()?.life().ended()?.clone())];
+        causes.extend(self.failures_under(parts.iter()));
+        Some(Explanation { causes, expected_start: None, alternatives: Vec::new() })
+    }
+
+    /// The last nodes that have failed under these parts of a job, in order of time.
+    fn failures_under<'a>(&self, parts: impl Iterator<Item = &'a Job>) -> Vec<Finding> {
+        let mut failures: Vec<&NodeFailure> = parts.flat_map(|part| &part.status.failures).collect();
+        failures.sort_by_key(|failure| (failure.attempt, failure.at));
+        let last = &failures[failures.len().saturating_sub(MAX_FAILURES_NAMED)..];
+        last.iter()
+            .map(|&failure| Finding::NodeFailed(self.state.node(failure.node).name().clone(), failure.clone()))
+            .collect()
     }
 
     /// `None` unless the job, with all its parts, holds nodes that are in doubt.
@@ -172,6 +198,7 @@ fn explain(state: &State, schedule: &mut Schedule, now: Timestamp, id: JobId) ->
             | Blocker::Priority
             | Blocker::Unavailable
             | Blocker::Acquiring
+            | Blocker::Replacing(_)
             | Blocker::PartitionTime(..)
             | Blocker::PartitionNodes { .. }
     ) {
@@ -243,6 +270,7 @@ fn survey(state: &State, schedule: &Schedule, now: Timestamp, gang: &Gang, cause
             unfit,
         });
     }
+    causes.extend(why_scattered(search, gang).map(Finding::Scattered));
     let is_promised_first = schedule.promises.contains_key(&gang.leader) && is_first(schedule, gang);
     if !ahead.is_empty() && !is_promised_first {
         causes.push(Finding::JobsAhead(ahead.into_iter().take(MAX_JOBS_NAMED).collect()));
@@ -262,6 +290,22 @@ fn survey(state: &State, schedule: &Schedule, now: Timestamp, gang: &Gang, cause
     }
 }
 
+/// `None` unless the topology alone keeps the gang from the nodes that it could have now.
+fn why_scattered(search: Search, gang: &Gang) -> Option<Closeness> {
+    let Search { state, now, .. } = search;
+    let fits = |search: Search, gang: &Gang| search.at(gang, now, &in_order).is_some();
+    if fits(search, gang) || !fits(Search { heeds_topology: false, ..search }, gang) {
+        return None;
+    }
+    let wish = gang.parts.iter().find_map(|part| gang.switches_wanted(part, now));
+    let after_its_wait = Gang { kept: gang.kept.clone(), ..Gang::new(gang.parts.clone(), Timestamp(0)) };
+    if let Some((count, until)) = wish.filter(|_| fits(search, &after_its_wait)) {
+        return Some(Closeness::Switches { count, until });
+    }
+    let in_segments = gang.parts.iter().find(|part| part.shape.needs.segments.is_some());
+    Some(Closeness::of(state, &in_segments.unwrap_or(&gang.parts[0]).shape.needs))
+}
+
 fn find_alternatives(state: &State, schedule: &Schedule, now: Timestamp, gang: &Gang) -> Vec<Alternative> {
     let part = &gang.parts[0];
     let visits = Cell::new(0);
@@ -270,7 +314,7 @@ fn find_alternatives(state: &State, schedule: &Schedule, now: Timestamp, gang: &
     let starts = |alternative: Alternative| {
         let shape = Shape::new(part.shape.owner.clone(), part.shape.kind, alternative.applied_to(ask.clone()));
         shape.is_ok_and(|shape| {
-            let smaller = Gang::new(vec![Part { shape: Arc::new(shape), ..part.clone() }]);
+            let smaller = Gang::new(vec![Part { shape: Arc::new(shape), ..part.clone() }], now);
             gang_obstacle(state, now, &smaller, None).is_none()
                 && schedule.search(state, now, &visits, Reach::Ready).at(&smaller, now, &in_order).is_some()
         })

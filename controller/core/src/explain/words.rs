@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use muster_model::Timestamp;
 
-use super::{Alternative, Finding, Lack, Unfit};
-use crate::domain::{EndState, Hold, Outcome, Target, When};
+use super::{Alternative, Closeness, Finding, Lack, Unfit};
+use crate::domain::{EndState, Hold, Outcome, Segments, Target, When};
 use crate::sched::Blocker;
 use crate::verbs::JobState;
 
@@ -56,6 +56,11 @@ impl Display for Blocker {
                 "the active shares may use {allowed_cpus} of the partition's CPUs, and the rest is kept for others"
             ),
             Self::Acquiring => f.write_str("its nodes are being acquired"),
+            Self::Replacing(until) => write!(
+                f,
+                "it has lost a node, and keeps its others and goes ahead of the queue until {} at most",
+                utc(*until)
+            ),
             Self::Resources => f.write_str("it is first in its partition, and waits for nodes"),
             Self::Priority => f.write_str("other jobs are ahead of it"),
             Self::Unavailable => f.write_str("the nodes that are in service could not hold it, however long it waited"),
@@ -77,6 +82,7 @@ impl Display for Unfit {
             Self::PassedOver => f.write_str("in a group that is backing off"),
             Self::OutsideBlock => f.write_str("in a block that would not last its time limit"),
             Self::Reserved => f.write_str("reserved"),
+            Self::Spare => f.write_str("kept as a spare"),
             Self::NotShared => f.write_str("not free of other jobs"),
             Self::Lacks(Lack::Cpus) => f.write_str("short of CPUs"),
             Self::Lacks(Lack::Memory) => f.write_str("short of memory"),
@@ -84,6 +90,28 @@ impl Display for Unfit {
                 f.write_str("short of shards on any one GPU")
             }
             Self::Lacks(Lack::Gres(name)) => write!(f, "short of {name}"),
+        }
+    }
+}
+
+impl Display for Closeness {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Switches { count: 1, until } => write!(f, "until {} it waits for one leaf switch", utc(until)),
+            Self::Switches { count, until } => {
+                write!(f, "until {} it waits for at most {count} leaf switches", utc(until))
+            }
+            Self::Segments(Segments { size, spread, consolidate }) => {
+                write!(f, "each segment needs {} in one block or on one leaf switch", counted(size, "node"))?;
+                f.write_str(if spread { ", apart from the other segments" } else { "" })?;
+                f.write_str(if consolidate {
+                    ", and all must be in as small a part of the network as could hold them"
+                } else {
+                    ""
+                })
+            }
+            Self::FewestBlocks => f.write_str("a job takes no more blocks than it needs, unless it gives --segment"),
+            Self::OneIsland => f.write_str("all of a job's nodes must be below one top switch"),
         }
     }
 }
@@ -174,6 +202,17 @@ impl Display for Finding {
                 })?;
                 if *ruled_out > 0 { write!(f, ", and its request rules out {ruled_out}") } else { Ok(()) }
             }
+            Self::Scattered(closeness) => {
+                write!(f, "enough nodes are free, but not close enough together: {closeness}")
+            }
+            Self::NodeFailed(node, failure) => write!(
+                f,
+                "in attempt {}, at {}, node {node} {}: {}",
+                failure.attempt.0.saturating_add(1),
+                utc(failure.at),
+                if failure.was_sick { "was found sick when the job had failed" } else { "failed" },
+                failure.cause
+            ),
             Self::Gathering(holding) => {
                 write!(f, "it holds {} of {}", holding.held.len(), counted(holding.needed, "node"))
             }

@@ -10,12 +10,13 @@ use muster_conf::Acquire;
 use muster_model::{JobId, Span, Timestamp};
 
 use super::fit::{Placement, nodes_of};
+use super::gang::Gang;
 use super::gates::gate;
 use super::limits::gang_obstacle;
 use super::plan::{Launch, Plan};
 use super::planner::Planner;
 use super::pools::Pool;
-use super::search::{Gang, Reach};
+use super::search::{Reach, Search};
 use super::{Blocker, Holding};
 use crate::State;
 use crate::domain::{GroupId, Job, NodeId, Power, Ticket};
@@ -24,23 +25,33 @@ use crate::domain::{GroupId, Job, NodeId, Power, Ticket};
 const REST_DIVISOR: u64 = 2;
 
 /// A set that a job could have, and when.
-struct Prospect {
-    placements: Vec<Placement>,
-    start: Timestamp,
+pub(super) struct Prospect {
+    pub placements: Vec<Placement>,
+    pub start: Timestamp,
     incremental: bool,
 }
 
 impl Planner<'_> {
-    pub fn serve_ticket(&mut self, id: JobId) -> Option<Plan> {
-        let job = self.state.job(id)?;
-        let mut ticket = job.status.ticket.as_deref()?.clone();
-        let Some((gang, lane)) = self.gang_of_ticket(job, &ticket) else { return Some(Plan::DropTicket(id)) };
+    pub fn serve_ticket(&mut self, id: JobId) -> Vec<Plan> {
+        let Some(job) = self.state.job(id) else { return Vec::new() };
+        let Some(ticket) = job.status.ticket.as_deref() else { return Vec::new() };
+        let Some((gang, lane)) = self.gang_of_ticket(job, ticket) else { return vec![Plan::DropTicket(id)] };
         match self.place_now(&gang) {
-            Some(Ok(placements)) => return Some(self.start(&gang, placements)),
-            Some(Err(_)) => return Some(Plan::DropTicket(id)),
+            Some(Ok(placements)) => return vec![self.start(&gang, placements)],
+            Some(Err(_)) => return vec![Plan::DropTicket(id)],
             None => {}
         }
         self.pass.lanes[lane].head.get_or_insert(id);
+        self.expire_with_switch_waits(&gang);
+        if ticket.kept.is_some() {
+            self.replace_nodes(&gang, lane, ticket.clone())
+        } else {
+            vec![self.go_on_gathering(&gang, lane, ticket.clone())]
+        }
+    }
+
+    fn go_on_gathering(&mut self, gang: &Gang, lane: usize, mut ticket: Ticket) -> Plan {
+        let id = gang.leader;
         let timeout = self.state.partitions[lane].config.hold_timeout;
         let has_timed_out = ticket.incremental
             && !ticket.nodes.is_empty()
@@ -52,14 +63,14 @@ impl Planner<'_> {
         ticket.resting_until.take_if(|until| *until <= self.now);
         if let Some(until) = ticket.resting_until {
             self.schedule.expire_at(until);
-        } else if let Some(prospect) = self.prospect(&gang, lane, Some(&ticket)) {
-            return Some(self.pursue(id, &gang, lane, ticket, prospect));
+        } else if let Some(prospect) = self.prospect(gang, lane, Some(&ticket)) {
+            return self.pursue(id, gang, lane, ticket, prospect);
         }
         if !ticket.incremental {
-            return Some(Plan::DropTicket(id));
+            return Plan::DropTicket(id);
         }
         self.schedule.blockers.of_job.insert(id, Blocker::Resources);
-        Some(Plan::Rest { job: id, ticket: Ticket { nodes: Vec::new(), ..ticket }, has_timed_out })
+        Plan::Rest { job: id, ticket: Ticket { nodes: Vec::new(), ..ticket }, has_timed_out }
     }
 
     /// With its lane. `None` if the job may no longer start in the ticket's partition.
@@ -73,7 +84,7 @@ impl Planner<'_> {
     }
 
     /// Its whole set has been granted, and only has to boot.
-    fn is_all_coming(&self, nodes: &[NodeId]) -> bool {
+    pub(super) fn is_all_coming(&self, nodes: &[NodeId]) -> bool {
         let booting = |id: &NodeId| self.state.node(*id).power() == Some(Power::Booting);
         let idle = |id: &NodeId| self.state.node(*id).is_ready() && self.state.node(*id).occupants.is_empty();
         nodes.iter().any(booting) && nodes.iter().all(|id| booting(id) || idle(id))
@@ -99,6 +110,7 @@ impl Planner<'_> {
             nodes: Vec::new(),
             since: self.now,
             resting_until: None,
+            kept: None,
         };
         let holder = self.state.first_task_id(gang.leader);
         self.pass.lanes[lane].head.get_or_insert(holder);
@@ -106,21 +118,25 @@ impl Planner<'_> {
     }
 
     fn acquire_mode(&self, gang: &Gang, lane: usize) -> Acquire {
+        if gang.kept.is_some() {
+            return Acquire::Incremental;
+        }
         gang.shape().ask.acquire.unwrap_or(self.state.partitions[lane].config.acquire)
     }
 
-    fn prospect(&self, gang: &Gang, lane: usize, ticket: Option<&Ticket>) -> Option<Prospect> {
+    pub(super) fn prospect(&self, gang: &Gang, lane: usize, ticket: Option<&Ticket>) -> Option<Prospect> {
         let held = ticket.map_or(&[][..], |ticket| &ticket.nodes);
         // What is paid for already comes before what would have to be launched.
+        let cost = |id: NodeId| {
+            let node = self.state.node(id);
+            [node.is_off(), !node.is_ready(), held.binary_search(&id).is_err()].map(u32::from)
+        };
         let nearest_first = |pool: &Pool| {
             let mut nodes = pool.nodes.clone();
-            nodes.sort_by_key(|id| {
-                let node = self.state.node(*id);
-                (node.is_off(), !node.is_ready(), held.binary_search(id).is_err())
-            });
+            nodes.sort_by_key(|&id| cost(id));
             nodes
         };
-        let search = self.search(Reach::Launchable);
+        let search = Search { cost: &cost, ..self.search(Reach::Launchable) };
         let only_held = |pool: &Pool| held.iter().copied().filter(|&id| pool.contains(id)).collect::<Vec<_>>();
         let is_granted = !held.is_empty() && held.iter().all(|&id| !self.state.node(id).is_off());
         let on_held = if is_granted { search.at(gang, self.now, &|pool| Cow::Owned(only_held(pool))) } else { None };
@@ -134,7 +150,8 @@ impl Planner<'_> {
         let (start, placements) = match at_once {
             Some(placements) => (self.now, placements),
             None if incremental => {
-                self.search(Reach::Patient).earliest(gang, self.now, None, &|pool| Cow::Owned(nearest_first(pool)))?
+                Search { reach: Reach::Patient, ..search }
+                    .earliest(gang, self.now, None, &|pool| Cow::Owned(nearest_first(pool)))?
             }
             None => return None,
         };
@@ -168,7 +185,7 @@ impl Planner<'_> {
         Plan::Gather { job: gang.leader, ticket: Ticket { incremental, nodes, since, ..ticket }, launches }
     }
 
-    fn launches(&self, gang: &Gang, nodes: &[NodeId], incremental: bool) -> Vec<Launch> {
+    pub(super) fn launches(&self, gang: &Gang, nodes: &[NodeId], incremental: bool) -> Vec<Launch> {
         let mut launches = Vec::new();
         for (group, members) in by_group(self.state, nodes.iter().copied()) {
             let mut off: Vec<NodeId> = members.iter().copied().filter(|&id| self.state.node(id).is_off()).collect();
@@ -187,7 +204,7 @@ impl Planner<'_> {
     }
 }
 
-fn holding(state: &State, placements: &[Placement], nodes: &[NodeId], complete: Timestamp) -> Holding {
+pub(super) fn holding(state: &State, placements: &[Placement], nodes: &[NodeId], complete: Timestamp) -> Holding {
     let is_booting = |id: NodeId| state.node(id).power() == Some(Power::Booting);
     let mut held = Vec::new();
     for portion in placements.iter().flat_map(|placement| &placement.portions) {

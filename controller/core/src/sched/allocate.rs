@@ -4,8 +4,9 @@ use muster_model::{Indices, Span, TimeLimit};
 
 use super::cores::{CoreWish, numa_of_gpu, pick_cores};
 use super::fit::{Placement, Portion, largest};
+use super::gang::{Gang, Part};
 use super::limits;
-use super::search::{Gang, Part, Search};
+use super::search::Search;
 use super::timeline::Interval;
 use crate::State;
 use crate::domain::{Allocation, GPU, Gres, Needs, Run, Shards, Stage};

@@ -43,6 +43,8 @@ pub enum Blocker {
     },
     /// Its whole set is being launched or gathered.
     Acquiring,
+    /// It has lost a node, and keeps its others until this time at most.
+    Replacing(Timestamp),
     /// It is first in its partition.
     Resources,
     Priority,
@@ -79,6 +81,7 @@ impl Blocker {
             Self::Licenses { .. } => "Licenses",
             Self::ShareReserve { .. } => "ShareReserve",
             Self::Acquiring | Self::Resources => "Resources",
+            Self::Replacing(_) => "ReplacingNode",
             Self::Priority => "Priority",
             Self::Unavailable => "ReqNodeNotAvail",
             Self::RollCall(_) => Doubt::REASON,

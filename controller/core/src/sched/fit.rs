@@ -1,5 +1,6 @@
 //! Choosing a whole node set, and how much of the job goes on each node.
 
+use muster_conf::Choose;
 use muster_model::{JobId, Memory};
 
 use super::gres::Taking;
@@ -35,13 +36,9 @@ pub fn nodes_of(gang: &[Placement]) -> Vec<NodeId> {
 }
 
 pub fn totals_of(state: &State, portions: &[Portion]) -> Totals {
-    let mut totals = Totals { nodes: portions.len() as u64, ..Totals::default() };
+    let mut totals = Totals::default();
     for Portion { node, resources, .. } in portions {
-        totals.cpus += u64::from(resources.cpus);
-        totals.memory = totals.memory + resources.memory;
-        for (offered, &count) in state.node(*node).offer.gres.iter().zip(&resources.gres) {
-            totals.add_gres(&offered.name, offered.kind.as_ref(), count);
-        }
+        totals.add_node(&state.node(*node).offer, resources);
     }
     totals
 }
@@ -66,6 +63,7 @@ pub struct Candidate {
 /// What a partition lays down for a job's part of each node.
 #[derive(Debug, Clone, Copy)]
 pub struct PartitionRules {
+    pub choose: Choose,
     pub exclusive: bool,
     pub max_memory_per_node: Option<Memory>,
     pub max_memory_per_cpu: Option<Memory>,
@@ -73,8 +71,9 @@ pub struct PartitionRules {
 
 impl PartitionRules {
     pub fn of(partition: &Partition) -> Self {
-        let muster_conf::Partition { exclusive, max_memory_per_node, max_memory_per_cpu, .. } = partition.config;
-        Self { exclusive, max_memory_per_node, max_memory_per_cpu }
+        let muster_conf::Partition { choose, exclusive, max_memory_per_node, max_memory_per_cpu, .. } =
+            partition.config;
+        Self { choose, exclusive, max_memory_per_node, max_memory_per_cpu }
     }
 
     /// The fewest CPUs with which a job may have so much memory.
@@ -95,6 +94,7 @@ impl PartitionRules {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Fit<'a> {
     pub state: &'a State,
     pub needs: &'a Needs,

@@ -11,9 +11,11 @@
 //! | `timeline` | How much is free on a node from one time to another? |
 //! | `gaps` | When does a node's next gap between reservations begin? |
 //! | `fit` | Which of them make up its set? |
-//! | `search` | All three together: now, or at the earliest. |
+//! | `locality`, `network` | Is there such a set that is closer together? |
+//! | `search` | All of those together: now, or at the earliest. |
 //! | `allocate`, `cores` | For how long, and with which cores and GPUs? |
 //! | `acquire`, `preempt` | Can nodes be launched, held or cleared for it? |
+//! | `replace`, `spares` | How does a gang that has lost a node get another? |
 //! | `promises` | If it must wait, until when? |
 //! | `steps` | Which part of its job does a step get? |
 
@@ -23,11 +25,14 @@ mod blocker;
 mod cores;
 pub mod fair_tree;
 pub(crate) mod fit;
+pub(crate) mod gang;
 mod gaps;
 mod gates;
 mod gres;
 mod heads;
 pub mod limits;
+pub(crate) mod locality;
+mod network;
 pub mod order;
 mod pass;
 mod plan;
@@ -36,8 +41,10 @@ pub(crate) mod pools;
 mod preempt;
 mod promises;
 mod queue;
+mod replace;
 mod schedule;
 pub(crate) mod search;
+pub(crate) mod spares;
 pub(crate) mod steps;
 pub(crate) mod timeline;
 mod vacancies;

@@ -5,13 +5,14 @@ use std::ops::Bound;
 use muster_conf::{Policy, Preempt};
 use muster_model::{Span, Timestamp};
 
+use super::gang::Gang;
 use super::gates::gate;
 use super::limits::{gang_obstacle, of_allowed_types};
 use super::planner::{Lane, Pass, Planner};
 use super::preempt;
 use super::promises::Promising;
 use super::queue::{Entry, Queue};
-use super::search::{Gang, Reach};
+use super::search::Reach;
 use super::vacancies::is_full;
 use super::{Blocker, Plan, Promise};
 use crate::domain::LimitScope;
@@ -78,7 +79,12 @@ impl Planner<'_> {
         self.pass.lanes = vec![Lane::default(); self.state.partitions.len()];
         self.schedule.pools.begin_pass();
         self.keep_promises();
-        // Or a gathering job would take the nodes that are being cleared, and be preempted in its turn, for ever.
+        self.claim_nodes_of_failed_gangs();
+    }
+
+    /// Or a gathering job would take the nodes that are being cleared, and be preempted in its turn, for ever. A gang
+    /// that is replacing nodes goes first even so, or its claim and a preemptor's could each keep the other waiting.
+    pub fn claim_nodes_being_cleared(&mut self) {
         self.claim_kept_promises(|promise| promise.preempts);
     }
 
@@ -207,6 +213,7 @@ impl Planner<'_> {
             },
             None => gang,
         };
+        self.expire_with_switch_waits(&gang);
         let lacking = self.search(Reach::Ready).lacking_license(&gang, gang.from(self.now));
         if lacking.is_none()
             && let Some(plan) = self.begin_gathering(&gang, lane)
@@ -219,7 +226,7 @@ impl Planner<'_> {
             None if self.pass.lanes[lane].blocked => Blocker::Priority,
             None => Blocker::Resources,
         };
-        let evictions = preempt::evictions_for(self.search(Reach::Ready), &gang);
+        let evictions = preempt::clear_nodes(self.search(Reach::Ready), &gang).map(|clearance| clearance.evictions);
         let blocked = Blocked { gang, blocker, kept };
         match evictions {
             Some(evictions) => Verdict::Pause(Plan::Preempt(evictions), Resume::Promise(Box::new(blocked))),
@@ -253,6 +260,10 @@ impl Planner<'_> {
             Promising::Impossible if matches!(blocker, Blocker::Licenses { .. }) => blocker,
             Promising::Impossible => Blocker::Unavailable,
         };
+        // Another job of its shape may have waited longer for its switches.
+        if gang.ends_of_switch_waits(self.now).next().is_some() {
+            return Verdict::Waits(blocker);
+        }
         Verdict::of_shape(&gang, blocker)
     }
 

@@ -7,9 +7,10 @@ use muster_model::{JobId, Timestamp};
 
 use super::allocate;
 use super::fit::Placement;
+use super::gang::Gang;
 use super::limits::place_within_limits;
 use super::schedule::Blockers;
-use super::search::{Gang, Reach, Search};
+use super::search::{Reach, Search};
 use super::vacancies::Vacancies;
 use super::{Blocker, Plan, Promise, Schedule};
 use crate::State;
@@ -62,6 +63,13 @@ impl Planner<'_> {
         place_within_limits(self.state, self.now, gang, |gang| {
             self.pass.vacancies.place(self.search(Reach::Ready), gang)
         })
+    }
+
+    /// There is a pass when the job would take more switches than it does now.
+    pub(super) fn expire_with_switch_waits(&mut self, gang: &Gang) {
+        if let Some(end) = gang.ends_of_switch_waits(self.now).min() {
+            self.schedule.expire_at(end);
+        }
     }
 
     pub(super) fn start(&mut self, gang: &Gang, placements: Vec<Placement>) -> Plan {

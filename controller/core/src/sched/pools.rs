@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
+use muster_conf::Choose;
 use muster_model::{Arch, hostlist};
 use rustc_hash::FxHashMap;
 
+use super::network::Network;
 use crate::State;
 use crate::domain::{ArchChoice, Features, Name, Node, NodeFilter, NodeId, Partition};
+use crate::state::NodeCost;
 
 /// Never given out twice.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -21,15 +24,17 @@ pub struct Pool {
     pub nodes: Vec<NodeId>,
     members: Vec<u64>,
     pub elastic: bool,
+    /// The cluster's.
+    pub network: Option<Arc<Network>>,
 }
 
 impl Pool {
-    fn new(state: &State, id: PoolId, nodes: Vec<NodeId>) -> Self {
+    fn new(state: &State, id: PoolId, nodes: Vec<NodeId>, network: Option<Arc<Network>>) -> Self {
         let mut members = vec![0; state.nodes().len().div_ceil(64)];
         for node in &nodes {
             members[node.0 as usize / 64] |= 1 << (node.0 % 64);
         }
-        Self { id, elastic: nodes.iter().any(|&id| state.node(id).offer.elastic), nodes, members }
+        Self { id, elastic: nodes.iter().any(|&id| state.node(id).offer.elastic), nodes, members, network }
     }
 
     pub fn contains(&self, node: NodeId) -> bool {
@@ -41,6 +46,7 @@ impl Pool {
 #[derive(Debug, Default)]
 pub struct Pools {
     layout_version: u64,
+    network: Option<Arc<Network>>,
     last_id: PoolId,
     cache: FxHashMap<(Arc<NodeFilter>, Name), Cached>,
     /// The nodes and names that working pools out has gone through.
@@ -63,6 +69,7 @@ impl Pools {
     pub fn get(&mut self, state: &State, filter: &Arc<NodeFilter>, partition: &Partition) -> Arc<[Pool]> {
         if self.layout_version != state.layout_version {
             self.layout_version = state.layout_version;
+            self.network = Network::of(state).map(Arc::new);
             self.cache.clear();
         }
         let last_user = Arc::downgrade(filter);
@@ -74,7 +81,7 @@ impl Pools {
         let sets = node_sets(state, filter, partition, &mut self.visits);
         let pool = |nodes: Vec<&Node>| {
             self.last_id.0 += 1;
-            Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect())
+            Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect(), self.network.clone())
         };
         let pools: Arc<[Pool]> = sets.into_iter().map(pool).collect();
         let key = (Arc::new(NodeFilter::clone(filter)), partition.name.clone());
@@ -116,6 +123,11 @@ pub fn has(node: &Node, features: &Features) -> bool {
     features.hold_for(&|name| node.has_feature(name))
 }
 
+/// A node that keeps failing is used after all others. One failure only puts it behind its equals.
+pub(super) fn reluctance(state: &State, choose: Choose, node: &Node) -> (usize, NodeCost) {
+    (node.record.failures.len().saturating_sub(1), state.cost_of(node, choose))
+}
+
 /// The best first: with the preferred features, then without.
 fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition, visits: &mut u64) -> Vec<Vec<&'a Node>> {
     *visits += 1 + partition.nodes.len() as u64 / 4;
@@ -140,7 +152,12 @@ fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition, v
             && (filter.interruptible || !state.group_of(node).config().interruptible)
             && !matches!(filter.arch, Some(ArchChoice::Only(arch)) if arch != arch_of(state, node))
     };
-    let suitable: Vec<&Node> = partition.nodes.iter().map(|&id| state.node(id)).filter(suits).collect();
+    let mut suitable: Vec<&Node> = partition.nodes.iter().map(|&id| state.node(id)).filter(suits).collect();
+    if suitable.iter().any(|node| node.is_spare() || !node.record.failures.is_empty()) {
+        suitable.sort_by_cached_key(|node| {
+            (node.is_spare(), reluctance(state, partition.config.choose, node), node.record.failures.len())
+        });
+    }
 
     let mut sets = vec![suitable];
     if let Some(prefer) = &filter.prefer {

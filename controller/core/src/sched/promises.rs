@@ -4,9 +4,10 @@ use muster_conf::Policy;
 use muster_model::{JobId, Span};
 
 use super::Promise;
+use super::gang::Gang;
 use super::gates::gate;
 use super::planner::Planner;
-use super::search::{Gang, Reach, Search, in_order};
+use super::search::{Reach, Search, in_order};
 use super::timeline::Interval;
 use crate::domain::Job;
 use crate::state::UNLIMITED;

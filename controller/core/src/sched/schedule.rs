@@ -12,7 +12,7 @@ use super::heads::Heads;
 use super::order::Ranking;
 use super::pools::Pools;
 use super::queue::{KeptQueue, Queue};
-use super::search::{Reach, Search};
+use super::search::{Cost, Reach, Search};
 use super::timeline::Timeline;
 use super::{Blocker, fair_tree};
 use crate::State;
@@ -126,7 +126,17 @@ impl Schedule {
     }
 
     pub fn search<'a>(&'a self, state: &'a State, now: Timestamp, visits: &'a Cell<u64>, reach: Reach) -> Search<'a> {
-        Search { state, timeline: &self.timeline, now, reach, without: &[], heeds_reservations: true, visits }
+        Search {
+            state,
+            timeline: &self.timeline,
+            now,
+            reach,
+            without: &[],
+            heeds_reservations: true,
+            heeds_topology: true,
+            cost: &|_| Cost::default(),
+            visits,
+        }
     }
 
     /// `None` unless the job is pending.

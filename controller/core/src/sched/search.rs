@@ -2,119 +2,21 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::sync::Arc;
 
 use muster_model::{JobId, Span, Timestamp};
 
-use super::fit::{Candidate, Fit, Lack, PartitionRules, Placement};
+use super::fit::{Candidate, Fit, Lack, Placement, Portion};
+use super::gang::{Gang, Part};
 use super::gaps::Gaps;
-use super::pools::{Pool, Pools};
+use super::locality::Locality;
+use super::pools::{Pool, reluctance};
+use super::spares::may_borrow;
 use super::timeline::{Interval, Timeline, Viewpoint};
 use crate::State;
-use crate::domain::{Cause, GPU, Job, Name, Needs, Node, NodeId, Partition, Resources, Shape};
-use crate::state::UNLIMITED;
+use crate::domain::{Cause, Name, Node, NodeId, Resources};
 
 /// Up to this many node visits, every time on the timeline is tried. Beyond it they are bisected.
 const EXHAUSTIVE_VISITS: usize = 4096;
-
-/// What must start at once: a job, or all parts of a heterogeneous one.
-pub struct Gang {
-    pub leader: JobId,
-    pub parts: Vec<Part>,
-    /// The least time that it must have.
-    pub length: Span,
-}
-
-#[derive(Clone)]
-pub struct Part {
-    pub job: JobId,
-    pub shape: Arc<Shape>,
-    pub partition: Name,
-    pub rules: PartitionRules,
-    pub pools: Arc<[Pool]>,
-}
-
-impl Part {
-    pub fn new(state: &State, pools: &mut Pools, job: JobId, shape: &Arc<Shape>, partition: &Partition) -> Self {
-        Self { pools: pools.get(state, &shape.needs.filter, partition), ..Self::without_pools(job, shape, partition) }
-    }
-
-    fn without_pools(job: JobId, shape: &Arc<Shape>, partition: &Partition) -> Self {
-        Self {
-            job,
-            shape: shape.clone(),
-            partition: partition.name.clone(),
-            rules: PartitionRules::of(partition),
-            pools: Arc::default(),
-        }
-    }
-}
-
-impl Gang {
-    pub fn new(parts: Vec<Part>) -> Self {
-        let length = parts.iter().map(|part| part.shape.least_time().finite().unwrap_or(UNLIMITED)).max();
-        Self { leader: parts[0].job, length: length.unwrap_or(UNLIMITED), parts }
-    }
-
-    /// The leader in this partition, and any other parts each in its first.
-    pub fn of(state: &State, pools: &mut Pools, leader: &Job, partition: &Partition) -> Option<Self> {
-        Self::without_pools(state, leader, partition)?.with_pools(state, pools)
-    }
-
-    /// That is enough to hold it to its limits, and costs nothing for each node.
-    pub(super) fn without_pools(state: &State, leader: &Job, partition: &Partition) -> Option<Self> {
-        let part = |job: &Job| {
-            let own = if job.id == leader.id { partition } else { state.partition(job.shape.partitions().next()?)? };
-            job.is_pending().then(|| Part::without_pools(job.id, &job.shape, own))
-        };
-        Some(Self::new(state.parts_of(leader).map(part).collect::<Option<_>>()?))
-    }
-
-    pub(super) fn with_pools(mut self, state: &State, pools: &mut Pools) -> Option<Self> {
-        for part in &mut self.parts {
-            part.pools = pools.get(state, &part.shape.needs.filter, state.partition(&part.partition)?);
-        }
-        Some(self)
-    }
-
-    /// With each part on at most so many nodes, or on its least if that is more.
-    pub fn narrowed(&self, nodes: u32) -> Self {
-        self.with_needs(|needs| needs.max_nodes = nodes.min(needs.max_nodes).max(needs.min_nodes))
-    }
-
-    /// With this type of a generic resource wherever it would take any.
-    pub fn of_type(&self, name: &str, kind: &Name) -> Self {
-        self.with_needs(|needs| {
-            let others = needs.gres.iter_mut().map(|need| (&*need.name, &mut need.kind));
-            for (own_name, own_kind) in others.chain([(GPU, &mut needs.gpus.kind)]) {
-                if own_name.eq_ignore_ascii_case(name) {
-                    own_kind.get_or_insert_with(|| kind.clone());
-                }
-            }
-        })
-    }
-
-    fn with_needs(&self, edit: impl Fn(&mut Needs)) -> Self {
-        let edited = |part: &Part| {
-            let mut shape = Shape::clone(&part.shape);
-            edit(&mut shape.needs);
-            Part { shape: Arc::new(shape), ..part.clone() }
-        };
-        Self { parts: self.parts.iter().map(edited).collect(), ..*self }
-    }
-
-    pub fn shape(&self) -> &Arc<Shape> {
-        &self.parts[0].shape
-    }
-
-    pub fn is_elastic(&self) -> bool {
-        self.parts.iter().flat_map(|part| part.pools.iter()).any(|pool| pool.elastic)
-    }
-
-    pub fn from(&self, start: Timestamp) -> Interval {
-        Interval { start, end: start + self.length }
-    }
-}
 
 /// Which nodes count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -135,12 +37,16 @@ pub enum Unfit {
     PassedOver,
     OutsideBlock,
     Reserved,
+    Spare,
     NotShared,
     Lacks(Lack),
 }
 
 /// The nodes of a pool that are worth trying, best first.
 pub type Arrange<'a> = &'a dyn for<'p> Fn(&'p Pool) -> Cow<'p, [NodeId]>;
+
+/// What it takes to get a node, beyond what its partition thinks of it. The lesser is better.
+pub type Cost = [u32; 3];
 
 pub fn in_order(pool: &Pool) -> Cow<'_, [NodeId]> {
     Cow::Borrowed(&pool.nodes)
@@ -156,6 +62,10 @@ pub struct Search<'a> {
     pub without: &'a [JobId],
     /// Unless others' reservations are thought away too.
     pub heeds_reservations: bool,
+    /// Unless the network is thought away.
+    pub heeds_topology: bool,
+    /// Where nodes are arranged by more than their pool's order. A dearer node is not taken just to be closer.
+    pub cost: &'a dyn Fn(NodeId) -> Cost,
     /// Counts the nodes looked at, which bounds a pass.
     pub visits: &'a Cell<u64>,
 }
@@ -188,6 +98,14 @@ impl<'a> Search<'a> {
         }
     }
 
+    fn may_use_spare(&self, gang: &Gang, node: &Node) -> bool {
+        let is_kept_for_it = gang.parts.iter().any(|part| node.offer.spare_of.contains(&part.partition));
+        let borrows = |part: &Part| {
+            self.state.partition(&part.partition).is_some_and(|own| may_borrow(self.state, &part.shape, own, node))
+        };
+        gang.kept.is_some() && is_kept_for_it || gang.parts.iter().all(borrows)
+    }
+
     /// What the timeline leaves of a node, whatever state that is in.
     pub fn room(&self, gang: &Gang, part: &Part, node: &Node, during: Interval) -> Result<Resources, Unfit> {
         if self.heeds_reservations && Timeline::is_reserved(self.state, node.id, during, &part.shape) {
@@ -212,6 +130,9 @@ impl<'a> Search<'a> {
             return Err(Unfit::OutsideBlock);
         }
         self.within_reach(node, during.start, needs.min_nodes)?;
+        if node.is_spare() && !self.may_use_spare(gang, node) {
+            return Err(Unfit::Spare);
+        }
         let mut room = self.room(gang, part, node, during)?;
         for portions in earlier.iter().map(|placement| &placement.portions) {
             if let Ok(at) = portions.binary_search_by_key(&node.id, |portion| portion.node) {
@@ -248,22 +169,49 @@ impl<'a> Search<'a> {
         }
         let mut placed: Vec<Placement> = Vec::with_capacity(gang.parts.len());
         for part in &gang.parts {
-            let needs = &part.shape.needs;
-            let assess = |node: &Node| self.assess(gang, part, node, during, &placed).ok();
-            let portions = part.pools.iter().find_map(|pool| {
-                let named =
-                    |(name, _): &(Name, _)| assess(self.state.node_named(name).filter(|node| pool.contains(node.id))?);
-                let required = needs.required.iter().map(named).collect::<Option<Vec<_>>>()?;
-                let is_required =
-                    |node: &Node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_ok();
-                let nodes = arrange(pool);
-                let others =
-                    nodes.iter().map(|&id| self.state.node(id)).filter(|node| !is_required(node)).filter_map(assess);
-                Fit { state: self.state, needs, rules: part.rules }.choose(required, others, self.reach == Reach::Ready)
-            })?;
+            let portions =
+                part.pools.iter().find_map(|pool| self.in_pool(gang, part, pool, during, &placed, arrange))?;
             placed.push(Placement { job: part.job, partition: part.partition.clone(), portions });
         }
         Some(placed)
+    }
+
+    fn in_pool(
+        &self,
+        gang: &Gang,
+        part: &Part,
+        pool: &Pool,
+        during: Interval,
+        earlier: &[Placement],
+        arrange: Arrange,
+    ) -> Option<Vec<Portion>> {
+        let needs = &part.shape.needs;
+        let assess = |node: &Node| self.assess(gang, part, node, during, earlier).ok();
+        let named = |(name, _): &(Name, _)| assess(self.state.node_named(name).filter(|node| pool.contains(node.id))?);
+        let required = needs.required.iter().map(named).collect::<Option<Vec<_>>>()?;
+        let is_required = |node: &Node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_ok();
+        let mut nodes = arrange(pool);
+        if gang.kept.is_some() {
+            nodes.to_mut().sort_by_key(|&id| !gang.keeps(id));
+        }
+        let others =
+            || nodes.iter().map(|&id| self.state.node(id)).filter(|node| !is_required(node)).filter_map(assess);
+        let fit = Fit { state: self.state, needs, rules: part.rules };
+        let eager = self.reach == Reach::Ready;
+        let scattered = fit.choose(required.clone(), others(), eager)?;
+        let Some(network) = pool.network.as_deref().filter(|_| self.heeds_topology && scattered.len() > 1) else {
+            return Some(scattered);
+        };
+        let cost = |id: NodeId| {
+            let node = self.state.node(id);
+            // To the gang that it is kept for, a spare is as good as any node.
+            let is_borrowed = node.is_spare() && gang.kept.is_none();
+            (!gang.keeps(id), (self.cost)(id), is_borrowed, reluctance(self.state, part.rules.choose, node))
+        };
+        let most_leaves = gang.switches_wanted(part, during.start).map(|(count, _)| count);
+        let near = earlier.first().and_then(|placement| Some(placement.portions.first()?.node));
+        let locality = Locality { network, fit: &fit, eager, most_leaves, near };
+        locality.place(&scattered, &required, &others().collect::<Vec<_>>(), cost)
     }
 
     /// The first start after now and not before `from`. It is never later than a `hint` that still holds.
@@ -336,7 +284,7 @@ impl<'a> Search<'a> {
 
     /// The times at which a window opens, those at which something falls free, and the number of nodes.
     fn turning_points(&self, gang: &Gang) -> (Vec<Timestamp>, Vec<Timestamp>, usize) {
-        let mut openings = Vec::new();
+        let mut openings: Vec<Timestamp> = gang.ends_of_switch_waits(self.now).collect();
         let mut releases = Vec::new();
         let mut nodes = 0;
         for group in self.state.groups() {

@@ -45,20 +45,15 @@ impl StepRequest {
         if list.is_empty() { Ok(Vec::new()) } else { state.nodes_named(list) }
     }
 
-    /// For each rank, the position of its node in the step.
-    pub fn ranks(&self, state: &State, step: &Step) -> Vec<u32> {
-        let mut left: Vec<u32> = step.allocations.iter().map(|allocation| allocation.tasks).collect();
+    /// For each rank, the position of its node among the step's `allocations`, which are in the order of ranks.
+    pub fn ranks(&self, state: &State, allocations: &[&StepAllocation]) -> Vec<u32> {
+        let mut left: Vec<u32> = allocations.iter().map(|allocation| allocation.tasks).collect();
         let tasks = left.iter().sum::<u32>() as usize;
         if self.distribution.is_arbitrary() {
-            let position = |node: NodeId| {
-                step.allocations.binary_search_by_key(&node, |allocation| allocation.node).ok().map(|at| at as u32)
-            };
-            return Self::listed(state, &self.nodelist)
-                .unwrap_or_default()
-                .into_iter()
-                .filter_map(position)
-                .take(tasks)
-                .collect();
+            let positions: BTreeMap<NodeId, u32> =
+                allocations.iter().map(|allocation| allocation.node).zip(0..).collect();
+            let listed = Self::listed(state, &self.nodelist).unwrap_or_default();
+            return listed.iter().filter_map(|node| positions.get(node).copied()).take(tasks).collect();
         }
         let block = match self.distribution.nodes {
             NodeOrder::Plane(size) => size,
@@ -185,7 +180,7 @@ impl<'a> Layout<'a> {
             .map_or(usize::MAX, |tasks| tasks as usize);
         let mut mentions = BTreeMap::new();
         for &node in listed.iter().take(most) {
-            if self.run.allocation(node).is_none() {
+            if self.run.allocation(node).is_none() || self.job.has_lost(node) {
                 let cause = format!("the job does not have node {}", self.state.node(node).name());
                 return Err(Refusal::invalid(NO_NODES, cause));
             }
@@ -215,7 +210,8 @@ impl<'a> Layout<'a> {
     fn lay_out(&self, beside: &RunningSteps) -> Result<Vec<StepAllocation>, Refusal> {
         let request = self.request;
         let listed = StepRequest::listed(self.state, &request.nodelist)?;
-        let excluded: BTreeSet<NodeId> = StepRequest::listed(self.state, &request.exclude)?.into_iter().collect();
+        let excluded = StepRequest::listed(self.state, &request.exclude)?;
+        let excluded: BTreeSet<NodeId> = excluded.into_iter().chain(self.job.lost_nodes()).collect();
         let mentions = self.mentions(&listed)?;
         let from_relative = self.run.allocations.iter().skip(request.relative.unwrap_or(0) as usize);
         let mut usable: Vec<&Allocation> =
@@ -276,7 +272,7 @@ impl<'a> Layout<'a> {
             );
         }
         let own = within(slots.iter().map(|slot| slot.allocation.tasks).collect())
-            .filter(|_| slots.len() == self.run.allocations.len());
+            .filter(|_| slots.len() == self.run.all_nodes().filter(|&node| !self.job.has_lost(node)).count());
         let packs = self.request.distribution.pack;
         match (tasks, self.request.tasks_per_node) {
             (None, Some(each)) => within(vec![each; slots.len()]),

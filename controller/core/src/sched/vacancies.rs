@@ -6,8 +6,9 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::fit::Placement;
+use super::gang::Gang;
 use super::pools::{Pool, PoolId};
-use super::search::{Gang, Search};
+use super::search::Search;
 use crate::State;
 use crate::domain::{Node, NodeId};
 

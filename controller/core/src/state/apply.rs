@@ -1,13 +1,17 @@
 //! The one way in which the state changes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_model::{Attempt, Indices, JobId, StepId};
+use muster_model::{Attempt, Indices, JobId, StepId, Timestamp};
 
 use super::bugs::Sign;
 use super::interner::InternedJob;
 use super::{Event, Index, JobChange, LinkChange, Record, State};
 use crate::domain::*;
+
+/// Of a job's earlier attempts. History has each attempt with all of its own.
+const EARLIER_FAILURES_KEPT: usize = 20;
 
 impl State {
     pub fn apply(&mut self, event: Event) {
@@ -211,6 +215,7 @@ impl State {
             submit_key: 0,
             gates: parent.status.gates.clone(),
             ticket: None,
+            failures: Vec::new(),
             life: parent.status.life.clone(),
             ..parent.status
         };
@@ -303,18 +308,15 @@ impl State {
                 }
             }
             JobChange::AllocationFound(allocation, at) => {
-                self.consume(id, Sign::Minus, at);
                 self.vacate_node(id, allocation.node, at);
-                self.edit_run(id, |run| {
+                self.resize(id, at, |run| {
                     if let Some(position) = run.position(allocation.node) {
                         run.allocations[position] = allocation;
                     }
                 });
-                let job = &self.jobs[&id];
-                let charge = job.life().run().and_then(|run| self.charge_for(&job.shape, run));
-                self.edit_run(id, |run| run.charge = charge);
-                self.consume(id, Sign::Plus, at);
             }
+            JobChange::NodeFailed(failure) => self.add_failure(id, *failure),
+            JobChange::NodeDropped(node, at) => self.drop_node(id, node, at),
             JobChange::Shifted(by) => self.shift_start(id, by),
             JobChange::NodePrepared(node) => self.advance_allocation(id, node, Stage::Prepared),
             JobChange::NodeCleared(node, at) => {
@@ -324,6 +326,37 @@ impl State {
             JobChange::StepStarted(step_id, step) => self.start_step(id, step_id, *step),
             JobChange::StepEnded(step, node, result) => self.end_step(id, step, node, &result),
         }
+    }
+
+    /// The run's allocations change, and with them what it is charged from now on.
+    fn resize(&mut self, id: JobId, at: Timestamp, edit: impl FnOnce(&mut Run)) {
+        self.consume(id, Sign::Minus, at);
+        self.edit_run(id, edit);
+        let job = &self.jobs[&id];
+        let charge = job.life().run().and_then(|run| self.charge_for(&job.shape, run));
+        self.edit_run(id, |run| run.charge = charge);
+        self.consume(id, Sign::Plus, at);
+    }
+
+    /// What the node has counted for against quotas so far stays counted.
+    fn drop_node(&mut self, id: JobId, node: NodeId, at: Timestamp) {
+        let before = self.spending_of(&self.jobs[&id], at);
+        self.resize(id, at, |run| run.allocations.retain(|allocation| allocation.node != node));
+        let after: BTreeMap<_, _> = self.spending_of(&self.jobs[&id], at).into_iter().collect();
+        for (consumer, spent) in before {
+            let on_node = after.get(&consumer).map(|rest| spent.combined(rest, u64::saturating_sub));
+            self.add_spending(consumer, &on_node.unwrap_or(spent), at);
+        }
+    }
+
+    /// No index looks at them.
+    fn add_failure(&mut self, id: JobId, failure: NodeFailure) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let failures = &mut job.job.status.failures;
+        let earlier = failures.partition_point(|earlier| earlier.attempt < failure.attempt);
+        failures.drain(..earlier.saturating_sub(EARLIER_FAILURES_KEPT));
+        failures.push(failure);
+        self.changes.jobs.insert(id);
     }
 
     fn edit_run(&mut self, id: JobId, edit: impl FnOnce(&mut Run)) {

@@ -4,8 +4,8 @@ use muster_conf::{Billed, Billing, Config};
 use muster_model::{JobId, Timestamp};
 
 use super::bugs::Sign;
-use super::{Consumer, State, qos_of};
-use crate::domain::{Allocation, Charge, GPU, Name, NodeId, Partition, Run, Shape, Totals};
+use super::{Consumer, Consumption, State, qos_of};
+use crate::domain::{Allocation, Charge, GPU, Name, NodeId, Partition, Run, Shape, Totals, UsageFactor};
 
 /// By the partition's weights. `None` if it has none, and then billing counts CPUs.
 fn weighted_billing(config: &Config, partition: &str, totals: &Totals, licenses: &[(Name, u32)]) -> Option<f64> {
@@ -40,27 +40,27 @@ impl State {
     /// Of all that they offer. `None` if the partition has no weights.
     pub fn billing_of_nodes(&self, partition: &Partition, nodes: &[NodeId]) -> Option<u64> {
         partition.config.billing_weights.as_ref()?;
-        let mut totals = Totals { nodes: nodes.len() as u64, ..Totals::default() };
+        let mut totals = Totals::default();
         for offer in nodes.iter().map(|&id| &self.node(id).offer) {
-            totals.cpus += u64::from(offer.capacity.cpus);
-            totals.memory = totals.memory + offer.capacity.memory;
-            for gres in &offer.gres {
-                totals.add_gres(&gres.name, gres.kind.as_ref(), gres.count);
-            }
+            totals.add_node(offer, &offer.capacity);
         }
         Some(billing(&self.config, &partition.name, &totals, &[]))
+    }
+
+    pub(crate) fn usage_factor(&self, shape: &Shape) -> UsageFactor {
+        self.site.accounts.qos(shape.qos()).map(|qos| qos.usage_factor).unwrap_or_default()
     }
 
     /// `None` if the run is simply charged for its CPUs.
     pub(super) fn charge_for(&self, shape: &Shape, run: &Run) -> Option<Box<Charge>> {
         let totals = run.totals();
-        let licenses = &shape.needs.licenses;
-        let cores = weighted_billing(&self.config, &run.partition, &totals, licenses)
-            .unwrap_or_else(|| run.allocations.iter().map(|allocation| self.dominant_share(allocation)).sum());
-        let usage_factor = self.site.accounts.qos(shape.qos()).map(|qos| qos.usage_factor).unwrap_or_default();
+        let weighted = weighted_billing(&self.config, &run.partition, &totals, &shape.needs.licenses);
+        let cores =
+            weighted.unwrap_or_else(|| run.allocations.iter().map(|allocation| self.dominant_share(allocation)).sum());
+        let usage_factor = self.usage_factor(shape);
         let partition_qos = self.partition(&run.partition).and_then(|partition| qos_of(&partition.config));
         let charge = Charge {
-            billing: billing(&self.config, &run.partition, &totals, licenses),
+            billing: weighted.map_or(totals.cpus, |billing| billing as u64),
             millicores: (cores * usage_factor.get() * 1000.0).min(Charge::MAX_MILLICORES as f64).round() as u64,
             usage_factor,
             partition_qos: partition_qos.filter(|name| &**name != shape.qos()),
@@ -102,14 +102,20 @@ impl State {
         let Some(run) = job.life().alive() else { return };
         let (elapsed, has_cpus) = (job.life().elapsed(at), run.cpus() > 0);
         for (consumer, spent) in self.spending_of(job, at) {
-            let half_life = self.half_life_of(&consumer);
-            let consumption = self.consumption.entry(consumer.clone()).or_default();
-            consumption.advance(at, half_life);
-            consumption.spent = consumption.spent.plus(&spent);
-            if matches!(consumer, Consumer::Member(..)) && has_cpus {
+            let remembers_runs = matches!(consumer, Consumer::Member(..)) && has_cpus;
+            let consumption = self.add_spending(consumer, &spent, at);
+            if remembers_runs {
                 consumption.remember_run(elapsed);
             }
-            self.changes.consumers.insert(consumer);
         }
+    }
+
+    pub(super) fn add_spending(&mut self, consumer: Consumer, spent: &Totals, at: Timestamp) -> &mut Consumption {
+        let half_life = self.half_life_of(&consumer);
+        self.changes.consumers.insert(consumer.clone());
+        let consumption = self.consumption.entry(consumer).or_default();
+        consumption.advance(at, half_life);
+        consumption.spent = consumption.spent.plus(spent);
+        consumption
     }
 }

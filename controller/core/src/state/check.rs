@@ -20,7 +20,7 @@ impl State {
         self.check_consumption()?;
         self.site.accounts.check_index()?;
         self.site.reservations.check()?;
-        self.check_topology()
+        self.check_layout()
     }
 
     /// The quick part of [`Self::check`]: each node's occupants are the jobs that hold it, and no core, GPU or byte of
@@ -106,9 +106,9 @@ impl State {
     }
 
     /// Against what a restart would lay out.
-    fn check_topology(&self) -> Result<(), String> {
+    fn check_layout(&self) -> Result<(), String> {
         let mut fresh = Self::default();
-        for record in self.topology_records() {
+        for record in self.layout_records() {
             fresh.apply(Event::Restored(record));
         }
         fresh.apply(Event::Configured(self.config.clone()));

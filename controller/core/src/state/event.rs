@@ -90,6 +90,9 @@ pub enum JobChange {
     AllocationFound(Allocation, Timestamp),
     /// It started so many milliseconds later than is on record.
     Shifted(i64),
+    NodeFailed(Box<NodeFailure>),
+    /// It goes on without a node that has failed, and has been cleared.
+    NodeDropped(NodeId, Timestamp),
     NodePrepared(NodeId),
     NodeCleared(NodeId, Timestamp),
     StepStarted(StepId, Box<Step>),
@@ -126,8 +129,10 @@ impl JobChange {
             | Self::NextAsk(_)
             | Self::StepsSkipped(_)
             | Self::Shifted(_)
+            | Self::NodeFailed(_)
             | Self::StepStarted(..) => life.active().is_some(),
             Self::AllocationFound(allocation, _) => holds(allocation.node),
+            Self::NodeDropped(node, _) => !holds(*node) && life.alive().is_some_and(|run| run.allocations.len() > 1),
             Self::NodePrepared(node) | Self::NodeCleared(node, _) => holds(*node),
             Self::StepEnded(step, node, _) => {
                 life.active().and_then(|run| run.steps.get(step)).is_some_and(|step| step.runs_on(*node))

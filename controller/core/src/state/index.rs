@@ -22,6 +22,7 @@ use self::spans::Spans;
 use super::bugs::{Bugs, Sign, compare};
 use super::interner::{InternId, InternedJob};
 use super::tallies::{Contribution, Scope, Tallies, Tally, qos_of};
+use crate::domain::Errand;
 use crate::domain::*;
 
 /// An ended job stays this long after its submission at least, so that a retry of that finds it.
@@ -33,7 +34,10 @@ pub struct Index {
     pub queue: FxHashMap<InternId, Class>,
     /// How often a job has been put in the queue.
     pub enqueued: u64,
-    pub tickets: BTreeSet<(u64, JobId)>,
+    /// In the order in which they are served.
+    pub tickets: BTreeSet<((Errand, u64), JobId)>,
+    /// Those that are completing, and may keep their nodes.
+    pub failed_gangs: BTreeSet<JobId>,
     /// The jobs that hold nodes.
     pub active: BTreeSet<JobId>,
     pub timers: BTreeSet<(Timestamp, JobId)>,
@@ -242,6 +246,9 @@ impl Index {
         }
         if job.life().active().is_some() {
             toggle(&mut self.active, id, sign);
+            if job.as_failed_gang().is_some() {
+                toggle(&mut self.failed_gangs, id, sign);
+            }
             for (name, count) in &job.shape.needs.licenses {
                 let used = self.licenses_used.entry(name.clone()).or_default();
                 bugs.count("the licences in use", used, sign, *count);
@@ -250,7 +257,7 @@ impl Index {
                 }
             }
         } else if let Some(ticket) = &status.ticket {
-            toggle(&mut self.tickets, (ticket.number, id), sign);
+            toggle(&mut self.tickets, ((ticket.errand(), ticket.number), id), sign);
         } else if status.gates.eligible.is_some() && job.leader() == id {
             self.count_in_queue(job, sign);
         }
@@ -317,6 +324,7 @@ impl Index {
         compare("the expiries", &self.expiries, &fresh.expiries)?;
         compare("the namesakes", &self.namesakes, &fresh.namesakes)?;
         compare("the tickets", &self.tickets, &fresh.tickets)?;
+        compare("the failed gangs", &self.failed_gangs, &fresh.failed_gangs)?;
         compare("the active jobs", &self.active, &fresh.active)?;
         compare("the timers", &self.timers, &fresh.timers)?;
         compare("the submissions", &self.submissions, &fresh.submissions)?;

@@ -8,8 +8,11 @@ mod clock;
 mod event;
 mod index;
 mod interner;
+mod layout;
 mod lookups;
+mod network;
 mod occupants;
+mod offer;
 mod overrides;
 mod receipts;
 mod recount;
@@ -17,7 +20,6 @@ mod reservations;
 mod shards;
 mod site;
 mod tallies;
-mod topology;
 mod usage;
 mod writer;
 
@@ -30,6 +32,7 @@ pub use event::{Event, JobChange, LinkChange, Record};
 pub use index::{Awaited, Class, Index, QueueKey, RETRY_WINDOW, Wait};
 pub use interner::InternId;
 use interner::{InternedJob, Interner};
+pub(crate) use layout::NodeCost;
 use muster_conf::Config;
 use muster_model::{JobId, RunKey, StepId, Timestamp, Uid, hostlist};
 pub use occupants::UNLIMITED;
@@ -63,6 +66,7 @@ pub struct State {
     pub controls: BTreeMap<ControlId, (Arc<ControlRequest>, ControlProgress)>,
     nodes: Vec<Node>,
     node_ids: FxHashMap<Name, NodeId>,
+    named_nodes: offer::NamedNodes,
     groups: Vec<Group>,
     hosts: BTreeMap<Name, HostRecord>,
     /// Those of the configuration in its order, and then the others in order of name.
@@ -260,7 +264,7 @@ impl State {
     /// All that a store would hold.
     pub fn records(&self) -> Vec<Record> {
         let mut records = vec![Record::Counters(self.counters)];
-        records.extend(self.topology_records());
+        records.extend(self.layout_records());
         records.extend(self.hosts.iter().map(|(name, host)| Record::Host(name.clone(), host.clone())));
         records.extend(self.consumption.iter().map(|(who, used)| Record::Consumption(who.clone(), used.clone())));
         records.extend(self.arrays.values().cloned().map(Record::Array));
@@ -271,7 +275,7 @@ impl State {
         records
     }
 
-    fn topology_records(&self) -> impl Iterator<Item = Record> {
+    fn layout_records(&self) -> impl Iterator<Item = Record> {
         let groups = self.groups.iter().map(|group| Record::Group(group.id, Box::new(group.record.clone())));
         let nodes = self.nodes.iter().map(|node| Record::Node(node.id, Box::new(node.record.clone())));
         [Record::Site(Box::new(self.site.clone()))].into_iter().chain(groups).chain(nodes)

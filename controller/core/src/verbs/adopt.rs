@@ -72,7 +72,7 @@ impl Core {
         let is_doubtful = !report.phase.is_stopped() && receipts.is_some_and(|receipts| receipts.may_be_stale);
         if is_doubtful && self.state.job(key.job).is_some_and(is_script_host) {
             // Its script would start now, perhaps after a later attempt's.
-            return self.fail_on(key.job, node);
+            return self.fail_on(key.job, node, "its record of the job may be out of date");
         }
         confirm_if_alive(&mut self.state, self.now, node, report);
     }
@@ -100,7 +100,7 @@ impl Core {
         await_client(&self.state, &mut self.volatile, self.now, receipt.parts[0].id);
         // These have said what they run, and it was not among that.
         for (id, node) in lacking {
-            self.fail_on(id, node);
+            self.fail_on(id, node, "it no longer has the job");
             self.clear_node(id, node, StepEnd::Lost);
         }
     }

@@ -81,7 +81,7 @@ fn put_drain(state: &mut StateWriter, outbox: &mut Outbox, now: Timestamp, id: N
 }
 
 /// The node's own words come first, since they name the cause of any hardware that is missing.
-fn measured_drain(state: &State, id: NodeId) -> Option<(Cause, Name)> {
+pub(super) fn measured_drain(state: &State, id: NodeId) -> Option<(Cause, Name)> {
     let node = state.node(id);
     let problem = node.link.problem.clone().filter(|_| !node.is_off());
     match hardware_shortfall(state, node) {

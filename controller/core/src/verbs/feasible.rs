@@ -6,7 +6,9 @@ use muster_model::{Arch, Count, Memory};
 
 use crate::domain::*;
 use crate::sched::fit::{Fit, Lack, PartitionRules};
+use crate::sched::locality::{Closeness, Locality};
 use crate::sched::pools::{Pool, Pools, arch_of};
+use crate::sched::spares::may_borrow;
 use crate::{Refusal, State};
 
 const UNAVAILABLE: &str = "Requested node configuration is not available";
@@ -74,12 +76,24 @@ pub(super) fn make_feasible(
     if let (None, Some(arch)) = (shape.ask.arch, host) {
         let ask = Ask { arch: Some(ArchChoice::Only(arch)), ..shape.ask.clone() };
         let native = Shape::new(shape.owner.clone(), shape.kind, ask)?;
-        if could_run(state, pools, &native, partitions) {
+        if could_run(state, pools, &native, partitions, Heeding::Everything) {
             return Ok(native);
         }
     }
-    if could_run(state, pools, &shape, partitions) {
+    if could_run(state, pools, &shape, partitions, Heeding::Everything) {
         return Ok(shape);
+    }
+    if could_run(state, pools, &shape, partitions, Heeding::Spares) {
+        let cause = format!(
+            "the nodes that it could have are not close enough together: {}",
+            Closeness::of(state, &shape.needs)
+        );
+        return Err(Refusal::invalid(BAD_TOPOLOGY, cause));
+    }
+    if could_run(state, pools, &shape, partitions, Heeding::Nothing) {
+        let cause = "the job would need a spare node, and those run only jobs that can be preempted at once, \
+                     such as with --interruptible";
+        return Err(Refusal::invalid(UNAVAILABLE, cause));
     }
     let partition = &state.partitions[partitions[0]];
     let pools = pools.get(state, &shape.needs.filter, partition);
@@ -95,30 +109,48 @@ pub(super) fn make_feasible(
     Err(Refusal::invalid(UNAVAILABLE, shortage.unwrap_or_else(|| too_few(state, &shape, partition, &pools))))
 }
 
+/// What counts beside the nodes' sizes. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Heeding {
+    Nothing,
+    Spares,
+    /// The topology too.
+    Everything,
+}
+
 /// Whether one of the partitions could hold the job, if it were empty.
-fn could_run(state: &State, pools: &mut Pools, shape: &Shape, partitions: &[usize]) -> bool {
-    partitions.iter().any(|&at| {
-        let partition = &state.partitions[at];
-        let fit = Fit { state, needs: &shape.needs, rules: PartitionRules::of(partition) };
-        pools.get(state, &shape.needs.filter, partition).iter().any(|pool| could_run_in(&fit, pool))
+fn could_run(state: &State, pools: &mut Pools, shape: &Shape, partitions: &[usize], heeding: Heeding) -> bool {
+    partitions.iter().map(|&at| &state.partitions[at]).any(|partition| {
+        let pools = pools.get(state, &shape.needs.filter, partition);
+        pools.iter().any(|pool| could_run_in(state, shape, partition, pool, heeding))
     })
 }
 
-fn could_run_in(fit: &Fit, pool: &Pool) -> bool {
-    let Fit { state, needs, .. } = fit;
-    let node_in_pool = |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id));
+fn could_run_in(state: &State, shape: &Shape, partition: &Partition, pool: &Pool, heeding: Heeding) -> bool {
+    let needs = &shape.needs;
+    let fit = Fit { state, needs, rules: PartitionRules::of(partition) };
+    let is_open = |node: &&Node| heeding < Heeding::Spares || may_borrow(state, shape, partition, node);
+    let node_in_pool =
+        |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id)).filter(is_open);
     let Some(required) = needs.required.iter().map(node_in_pool).collect::<Option<Vec<&Node>>>() else { return false };
-    let nodes = || pool.nodes.iter().map(|&id| state.node(id));
+    let nodes = || pool.nodes.iter().map(|&id| state.node(id)).filter(is_open);
     let when_empty = |node: &Node| fit.candidate(node, node.offer.capacity).ok();
     let is_required = |node: &Node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_ok();
-    let others = nodes().filter(|node| !is_required(node)).filter_map(when_empty);
-    if let Some(required) = required.into_iter().map(when_empty).collect()
-        && fit.choose(required, others, false).is_some()
+    let others = || nodes().filter(|node| !is_required(node)).filter_map(when_empty);
+    // A tree that is connected rules no set out, unless the job has segments.
+    let has_rules = state.config.topology.is_binding() || needs.segments.is_some();
+    let network = pool.network.as_deref().filter(|_| heeding == Heeding::Everything && has_rules);
+    if let Some(required) = required.into_iter().map(when_empty).collect::<Option<Vec<_>>>()
+        && let Some(scattered) = fit.choose(required.clone(), others(), false)
+        && network.filter(|_| scattered.len() > 1).is_none_or(|network| {
+            let locality = Locality { network, fit: &fit, eager: false, most_leaves: None, near: None };
+            locality.place(&scattered, &required, &others().collect::<Vec<_>>(), |_| ()).is_some()
+        })
     {
         return true;
     }
     // A node that has never been up may have anything.
-    pool.nodes.len() >= needs.min_nodes as usize && nodes().any(|node| !node.offer.known)
+    nodes().count() >= needs.min_nodes as usize && nodes().any(|node| !node.offer.known)
 }
 
 /// Why no single node can take its part of the job. `None` if some can, and there are only too few of them.

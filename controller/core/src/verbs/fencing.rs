@@ -152,8 +152,10 @@ impl Core {
         self.drop_link(id);
         self.state.change_link(id, LinkChange::GivenUp);
         self.schedule.mark_stale();
+        let is_silent = self.state.node(id).record.down.is_some();
+        let cause = if is_silent { "it stopped responding" } else { "its provider no longer has it" };
         for job in self.state.jobs_on(id) {
-            self.fail_on(job, id);
+            self.fail_on(job, id, cause);
             self.clear_node(job, id, StepEnd::Lost);
         }
     }

@@ -8,7 +8,8 @@ use muster_model::{JobId, Timestamp};
 use super::submit::{Checked, check_submission};
 use super::{Caller, Submission};
 use crate::domain::{Name, Shape};
-use crate::sched::search::{Gang, Part, Reach, in_order};
+use crate::sched::gang::{Gang, Part};
+use crate::sched::search::{Reach, in_order};
 use crate::sched::{Placement, estimate};
 use crate::{Core, Refusal};
 
@@ -29,6 +30,7 @@ impl Core {
         let state = &self.state;
         let id = state.next_job_id();
         let visits = Cell::new(0);
+        let from = gates.iter().filter_map(|gates| gates.begin).fold(self.now, Timestamp::max);
         let part = |shape: &Arc<Shape>, partition: &str, pools: &mut _| {
             Some(Part::new(state, pools, id, shape, state.partition(partition)?))
         };
@@ -37,10 +39,9 @@ impl Core {
                 let own = |(at, (shape, _)): (usize, &(Arc<Shape>, _))| {
                     part(shape, if at == 0 { name } else { shape.partitions().next()? }, &mut self.schedule.pools)
                 };
-                Some(Gang::new(parts.iter().enumerate().map(own).collect::<Option<_>>()?))
+                Some(Gang::new(parts.iter().enumerate().map(own).collect::<Option<_>>()?, from))
             })
             .collect();
-        let from = gates.iter().filter_map(|gates| gates.begin).fold(self.now, Timestamp::max);
         let soonest = |gang: &Gang| {
             let at = |reach| {
                 Some((from, self.schedule.search(&self.state, self.now, &visits, reach).at(gang, from, &in_order)?))

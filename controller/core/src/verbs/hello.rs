@@ -8,6 +8,7 @@ use muster_model::{RunKey, StepId};
 use super::boot::note_joined;
 use super::clock::{correct_start, start_afresh};
 use super::fencing::on_heartbeat;
+use super::no_kill::stop_on_lost;
 use super::restore::stop_awaiting;
 use super::witnesses::choose_witnesses_soon;
 use super::{Receipts, RunPhase, RunReport};
@@ -89,15 +90,12 @@ impl Core {
             return;
         };
         if report.is_none() && (has_forgotten || allocation.stage == Stage::Prepared) {
-            self.fail_on(key.job, node);
+            self.fail_on(key.job, node, "it restarted, or lost its record of the job");
             return self.clear_node(key.job, node, StepEnd::Lost);
         }
-        if let Some(outcome) = job.life().outcome() {
-            return self.outbox.order(
-                &self.state,
-                node,
-                Order::Terminate { run: key, step: None, stop: outcome.stop() },
-            );
+        let on_lost_node = || job.has_lost(node).then(|| stop_on_lost(&self.state, node));
+        if let Some(stop) = job.life().outcome().map(Outcome::stop).or_else(on_lost_node) {
+            return self.outbox.order(&self.state, node, Order::Terminate { run: key, step: None, stop });
         }
         let is_yet_to_start = report.is_none_or(|report| report.phase.is_before_start());
         let starts_late = run.started.filter(|_| is_yet_to_start && job.leader() == job.id && run.first_node() == node);

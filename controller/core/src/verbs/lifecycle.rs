@@ -118,22 +118,15 @@ impl Core {
         self.stop_job(id, outcome);
     }
 
-    /// The job cannot go on on this node.
-    pub(super) fn fail_on(&mut self, id: JobId, node: NodeId) {
-        let failure = Outcome::new(EndState::NodeFail, self.now).because(self.state.node(node).name().clone());
-        let failure = with_retry(&self.state, id, failure);
-        // A script that failed because a step lost this node did not fail of itself.
-        let is_consequence = matches!(self.state.job(id).map(Job::life), Some(Life::Completing(run, outcome))
-            if outcome.state == EndState::Failed && run.steps.on(node).next().is_some());
-        if is_consequence { self.overrule(id, failure) } else { self.stop_job(id, failure) }
-    }
-
     /// Nothing of the job is left on the node, for certain.
     pub(super) fn clear_node(&mut self, id: JobId, node: NodeId, end: StepEnd) {
         if self.state.job(id).is_none_or(|job| job.life().active().is_none()) {
             return;
         }
         free_allocation(&mut self.state, &mut self.volatile, self.now, id, node, end);
+        if self.state.job(id).is_some_and(|job| job.life().alive().is_some() && job.has_lost(node)) {
+            return self.state.change(id, JobChange::NodeDropped(node, self.now));
+        }
         // The parts end together, or one could start again beside the last of another.
         let parts = self.state.part_ids(id);
         let is_clear = |&id: &JobId| {

@@ -105,11 +105,12 @@ impl Core {
         match update.action {
             Some(NodeAction::Drain) => self.outbox.announce(Notice::NodeDrained(id, reason)),
             Some(NodeAction::Down) => {
+                let cause = format!("it was set down: {reason}");
                 self.outbox.announce(Notice::NodeDown(id, reason));
                 declare_dead_if_silent(&mut self.state, self.now, id);
                 // They keep the node until it confirms their end, or has been silent for as long as its lease lasts.
                 for job in self.state.jobs_on(id) {
-                    self.fail_on(job, id);
+                    self.fail_on(job, id, &cause);
                 }
                 mark_for_release(&mut self.state, &mut self.volatile, self.now, id);
             }

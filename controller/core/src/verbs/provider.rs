@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_model::{JobId, Span, Timestamp};
 
 use super::boot::note_joined;
+use super::restore::uses_power_scripts;
 use super::volatile::Volatile;
 use super::witnesses::choose_witnesses_soon;
 use crate::domain::*;
@@ -112,6 +113,7 @@ impl Core {
         self.state.edit_rental(id, |rental| {
             rental.power = Power::Booting;
             rental.instance = Some(instance.id.clone());
+            rental.switch = instance.switch.clone();
         });
         self.outbox.announce(Notice::NodeLaunched(id));
         note_joined(&mut self.state, &mut self.volatile, self.now, id);
@@ -131,7 +133,11 @@ impl Core {
             self.state.edit_rental(id, |rental| rental.power = Power::Releasing);
             self.drop_link(id);
             if let Some(instance) = self.state.rental(id).and_then(|rental| rental.instance.clone()) {
-                instances.push(Instance { node: self.state.node(id).name().clone(), id: instance, interrupted: false });
+                instances.push(Instance {
+                    node: self.state.node(id).name().clone(),
+                    id: instance,
+                    ..Instance::default()
+                });
             }
             self.volatile.calls.insert(id);
         }
@@ -178,7 +184,9 @@ impl Core {
             });
             self.outbox.announce(Notice::NodeReleased(id));
         }
+        let is_same_machine = uses_power_scripts(&self.state, id);
         self.state.edit_node(id, |record| {
+            record.failures.retain(|_| is_same_machine);
             record.rental = None;
             record.address = None;
             record.hardware = None;

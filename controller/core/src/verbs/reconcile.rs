@@ -139,6 +139,9 @@ impl Core {
                         releasing.push(id);
                     }
                     Power::Booting | Power::On if instance.interrupted => self.interrupt(id),
+                    Power::Booting | Power::On if instance.switch.is_some() && instance.switch != rental.switch => {
+                        self.state.edit_rental(id, |rental| rental.switch = instance.switch)
+                    }
                     Power::Booting | Power::On => {}
                 },
                 (Some(rental), None) => match rental.power {

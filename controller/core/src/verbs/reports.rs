@@ -37,27 +37,27 @@ impl Core {
             self.state.change_link(node, LinkChange::RunGone(key));
         }
 
-        // A script elsewhere may have failed because this node, cut off, killed a step.
-        let is_fenced = report.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Lost);
-        let is_lost = |(step, result): &(StepId, StepResult)| *step != StepId::BATCH && result.end != StepEnd::Exited;
-        let has_script = report.ended_steps.iter().any(|(step, _)| *step == StepId::BATCH);
-        if is_fenced && !has_script && report.ended_steps.iter().any(is_lost) {
-            self.fail_on(id, node);
+        let fault = report.fault.as_ref();
+        let cause = cause_of(fault);
+        // A script elsewhere may have failed because this node restarted, or was cut off and killed its part of the job.
+        let has_script = self.state.job(id).is_some_and(|job| job.runs_script() && runs_first_on(job, node));
+        if fault.is_some_and(|fault| fault.kind == FaultKind::Lost) && !has_script {
+            self.fail_on(id, node, cause);
         }
         // What kept the script from starting comes before its exit status, and what ended it comes after.
-        let fault = report.fault.as_ref();
         if let Some(fault) = fault.filter(|fault| fault.prevented_start()) {
             self.on_fault(id, node, fault);
         }
         for (step, result) in &report.ended_steps {
-            self.on_step_end(id, node, *step, result, fault.is_some());
+            self.on_step_end(id, node, *step, result, fault);
         }
         if let Some(fault) = fault.filter(|fault| !fault.prevented_start()) {
             self.on_fault(id, node, fault);
         }
 
         if is_gone {
-            self.fail_on_if_alive(id, node);
+            self.fail_on_if_alive(id, node, cause);
+            self.blame_if_sick(id, node);
             self.clear_node(id, node, StepEnd::Cancelled);
             return self.outbox.order(&self.state, node, Order::Forget(key));
         }
@@ -74,9 +74,9 @@ impl Core {
         }
     }
 
-    fn fail_on_if_alive(&mut self, id: JobId, node: NodeId) {
+    fn fail_on_if_alive(&mut self, id: JobId, node: NodeId, cause: &str) {
         if self.state.job(id).is_some_and(|job| job.life().alive().is_some()) {
-            self.fail_on(id, node);
+            self.fail_on(id, node, cause);
         }
     }
 
@@ -104,8 +104,7 @@ impl Core {
     fn on_fault(&mut self, id: JobId, node: NodeId, fault: &Fault) {
         match fault.kind {
             FaultKind::Node | FaultKind::Unwell | FaultKind::Account => {
-                let first = self.state.job(id).and_then(|job| job.life().run()?.allocations.first());
-                if first.is_some_and(|allocation| allocation.node == node) {
+                if self.state.job(id).is_some_and(|job| runs_first_on(job, node)) {
                     self.state.change(id, JobChange::Unlaunched);
                 }
                 let Some(job) = self.state.job(id) else { return };
@@ -118,7 +117,7 @@ impl Core {
                         Outcome::new(EndState::NodeFail, self.now).because(self.state.node(node).name().clone());
                     self.stop_job(id, Outcome { then: Afterwards::Requeue(None), ..failure });
                 }
-                self.fail_on_if_alive(id, node);
+                self.fail_on_if_alive(id, node, &fault.message);
                 match fault.kind {
                     FaultKind::Node => self.blame_failed_launch(id, node, &fault.message),
                     FaultKind::Account => self.hold_after_launch(id, None, &fault.message),
@@ -129,10 +128,10 @@ impl Core {
                 let failure = Outcome::new(EndState::Failed, self.now).because(fault.message.as_str());
                 self.stop_job(id, Outcome { exit: ExitStatus { code: 1, signal: 0 }, ..failure });
             }
-            FaultKind::Lost => self.fail_on_if_alive(id, node),
+            FaultKind::Lost => self.fail_on_if_alive(id, node, &fault.message),
             FaultKind::Broken => {
                 set_drain(&mut self.state, &mut self.outbox, self.now, node, Cause::Fault, Some(&fault.message));
-                self.fail_on_if_alive(id, node);
+                self.fail_on_if_alive(id, node, &fault.message);
             }
             FaultKind::TimeLimit => self.time_out(id),
         }
@@ -144,7 +143,7 @@ impl Core {
         self.stop_job(id, with_retry(&self.state, id, outcome));
     }
 
-    fn on_step_end(&mut self, id: JobId, node: NodeId, step: StepId, result: &StepResult, has_fault: bool) {
+    fn on_step_end(&mut self, id: JobId, node: NodeId, step: StepId, result: &StepResult, fault: Option<&Fault>) {
         let Some(job) = self.state.job(id) else { return };
         if !job.life().run().and_then(|run| run.steps.get(&step)).is_some_and(|step| step.runs_on(node)) {
             return;
@@ -158,6 +157,7 @@ impl Core {
         }
         let own = |state| with_retry(&self.state, id, Outcome { exit: result.exit, ..Outcome::new(state, result.at) });
         let exited = own(if result.exit.is_success() { EndState::Completed } else { EndState::Failed });
+        let cause = cause_of(fault);
         match (result.end, decided) {
             // The script had ended by itself before the controller, not knowing that, gave up on it.
             (StepEnd::Exited, Some(EndState::Timeout)) => self.overrule(id, exited),
@@ -167,11 +167,19 @@ impl Core {
             (StepEnd::Exited | StepEnd::Preempted, _) => self.stop_job(id, exited),
             (StepEnd::OutOfMemory, _) => self.stop_job(id, own(EndState::OutOfMemory)),
             (StepEnd::TimeLimit, _) => self.time_out(id),
-            (StepEnd::Lost, _) => self.fail_on_if_alive(id, node),
-            (StepEnd::Cancelled, _) if has_fault => {}
+            (StepEnd::Lost, _) => self.fail_on_if_alive(id, node, cause),
+            (StepEnd::Cancelled, _) if fault.is_some() => {}
             // The last controller may have meant to requeue it.
-            (StepEnd::Cancelled, _) if is_of_unknown_fate => self.fail_on_if_alive(id, node),
+            (StepEnd::Cancelled, _) if is_of_unknown_fate => self.fail_on_if_alive(id, node, cause),
             (StepEnd::Cancelled, _) => self.stop_job(id, own(EndState::Cancelled)),
         }
     }
+}
+
+fn runs_first_on(job: &Job, node: NodeId) -> bool {
+    job.life().run().is_some_and(|run| run.first_node() == node)
+}
+
+fn cause_of(fault: Option<&Fault>) -> &str {
+    fault.map_or("the job was lost on it", |fault| &fault.message)
 }

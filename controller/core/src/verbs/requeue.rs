@@ -9,7 +9,9 @@ use super::Caller;
 use super::admit::Applicant;
 use super::admit::limits::check_limits;
 use super::dependencies::{edit_gates, tell_dependents};
+use super::keep_nodes::ticket_to_keep_nodes;
 use super::restore::{check_restored, is_of_unknown_fate, lift_hold_of_restore};
+use super::schedule::put_ticket;
 use crate::domain::*;
 use crate::state::JobChange;
 use crate::{Core, Notice, Refusal, State};
@@ -81,7 +83,12 @@ impl Core {
                 rerun.keeps_output = is_unasked(run, outcome);
             }
         }
-        let begin = (delay > Span::ZERO).then_some(self.now + delay);
+        let ticket =
+            ticket_to_keep_nodes(&self.state, self.now, job, rerun.quick_requeues).filter(|_| job.leader() == id);
+        // The first part has been requeued before the others.
+        let keeps_nodes =
+            ticket.is_some() || self.state.job(job.leader()).is_some_and(|first| first.status.ticket.is_some());
+        let begin = (delay > Span::ZERO && !keeps_nodes).then_some(self.now + delay);
 
         self.outbox.announce(Notice::JobRequeued { job: id, cause, ran_for: job.life().elapsed(self.now) });
         self.state.change(id, JobChange::Life(Transition::Requeue));
@@ -91,6 +98,9 @@ impl Core {
             gates.hold = stronger(gates.hold, hold);
             gates.begin = gates.begin.max(begin);
         });
+        if let Some(ticket) = ticket {
+            put_ticket(&mut self.state, &mut self.volatile, self.now, id, ticket);
+        }
         // Only when the last part is back, since one part's hopeless dependency ends them all.
         let parts = self.state.part_ids(id);
         if parts.last() == Some(&id) {

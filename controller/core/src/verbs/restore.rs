@@ -114,7 +114,7 @@ impl Core {
 }
 
 /// Its provider only switches it on and off, and knows no more than its ledger, which a restore empties.
-fn uses_power_scripts(state: &State, id: NodeId) -> bool {
+pub(super) fn uses_power_scripts(state: &State, id: NodeId) -> bool {
     matches!(state.group_of(state.node(id)).config().provider, Some(Provider::SlurmPower { .. }))
 }
 

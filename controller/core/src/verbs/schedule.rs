@@ -6,7 +6,7 @@ use super::blocks::shorten_to_block;
 use super::provider::give_back;
 use super::split::split_first_task;
 use super::volatile::Volatile;
-use crate::domain::{EndState, Outcome, Run, Ticket, Transition};
+use crate::domain::{EndState, Errand, Outcome, Run, Ticket, Transition};
 use crate::explain::main_cause;
 use crate::sched::{Pass, Plan, Planner};
 use crate::state::{Counters, Event, JobChange, SiteChange, StateWriter};
@@ -24,17 +24,24 @@ impl Core {
         }
         let pass = &mut Pass::default();
         self.planner(pass).begin();
-        for (_, job) in self.state.index.tickets.clone() {
-            if let Some(plan) = self.planner(pass).serve_ticket(job) {
-                self.carry_out(plan);
-            }
-        }
+        self.serve_tickets(pass, Errand::Replace);
+        self.planner(pass).claim_nodes_being_cleared();
+        self.serve_tickets(pass, Errand::Gather);
         let mut walk = self.planner(pass).begin_walk();
         while let Some(plan) = self.planner(pass).next_plan(&mut walk) {
             self.carry_out(plan);
         }
         for plan in self.planner(pass).finish(walk) {
             self.carry_out(plan);
+        }
+    }
+
+    fn serve_tickets(&mut self, pass: &mut Pass, errand: Errand) {
+        let tickets = self.state.index.tickets.iter().filter(|((own, _), _)| *own == errand);
+        for job in tickets.map(|&(_, job)| job).collect::<Vec<_>>() {
+            for plan in self.planner(pass).serve_ticket(job) {
+                self.carry_out(plan);
+            }
         }
     }
 
@@ -47,9 +54,6 @@ impl Core {
             Plan::Start { job, runs } => self.allocate(job, runs),
             Plan::Gather { job, ticket, launches } => {
                 let job = split_first_task(&mut self.state, job);
-                if ticket.number > self.state.counters.last_ticket {
-                    self.state.emit(Event::Counted(Counters { last_ticket: ticket.number, ..self.state.counters }));
-                }
                 put_ticket(&mut self.state, &mut self.volatile, self.now, job, ticket);
                 for launch in launches {
                     self.launch(launch.group, launch.nodes, launch.min, Some(job));
@@ -113,7 +117,10 @@ fn use_up_licenses(state: &mut StateWriter, id: JobId) {
     }
 }
 
-fn put_ticket(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: JobId, ticket: Ticket) {
+pub(super) fn put_ticket(state: &mut StateWriter, volatile: &mut Volatile, now: Timestamp, id: JobId, ticket: Ticket) {
+    if ticket.number > state.counters.last_ticket {
+        state.emit(Event::Counted(Counters { last_ticket: ticket.number, ..state.counters }));
+    }
     let held = state.job(id).and_then(|job| job.status.ticket.as_deref());
     if held != Some(&ticket) {
         state.change(id, JobChange::Ticket(Some(Box::new(ticket))));

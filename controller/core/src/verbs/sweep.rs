@@ -1,6 +1,7 @@
 //! What falls due for nodes and groups: silence, boot deadlines, idleness and the life of capacity blocks.
 
 use super::boot::{has_booted, switch_on_whole_launches};
+use super::node_failures::forget_old_failures;
 use super::provider::{held_by_tickets, mark_for_release};
 use super::reconcile::fail_boot;
 use super::restore::{follow_restore, may_have_unknown_jobs};
@@ -16,6 +17,8 @@ impl Core {
             choose_witnesses(&mut self.state, &mut self.outbox);
         }
         let mut held = held_by_tickets(&self.state, None);
+        let failed_gangs = self.state.index.failed_gangs.iter().filter_map(|&id| self.state.job(id)?.life().run());
+        held.extend(failed_gangs.flat_map(Run::all_nodes));
         let witnesses = needed_witnesses(&self.state);
         // The witnesses of disconnected nodes cannot be let go for now, so they may as well stay in use.
         held.extend(&witnesses.by_disconnected);
@@ -24,6 +27,7 @@ impl Core {
             let nodes = self.state.group(group).nodes.clone();
             for &id in &nodes {
                 self.check_silence(id);
+                forget_old_failures(&mut self.state, &mut self.volatile, self.now, id);
             }
             if self.state.group(group).config().provider.is_some() {
                 let mut done = Vec::new();

@@ -132,7 +132,7 @@ impl Core {
                     "Prolog error: job {job} was not prepared within {}",
                     self.state.config.jobs.prepare_timeout
                 );
-                self.fail_on(id, late.first().copied().unwrap_or(first));
+                self.fail_on(id, late.first().copied().unwrap_or(first), &reason);
                 for node in late {
                     if was_watching && is_answering(&self.state, self.now, self.state.node(node)) {
                         self.blame_failed_launch(id, node, &reason);

@@ -200,7 +200,7 @@ impl Bench {
                 let instances: Vec<Instance> = granted
                     .iter()
                     .map(name)
-                    .map(|node| Instance { id: node.clone(), node, interrupted: false })
+                    .map(|node| Instance { id: node.clone(), node, ..Instance::default() })
                     .collect();
                 self.capacity -= granted.len();
                 self.instances.extend(instances.clone());
@@ -312,6 +312,26 @@ impl Bench {
 
     pub fn update(&mut self, uid: u32, selector: Selector, request: JobRequest) -> Result<(), Refusal> {
         self.try_control(uid, selector, Action::Update(Box::new(JobUpdate { request, ..JobUpdate::default() })))
+    }
+
+    pub fn order_nodes(&mut self, nodes: &str, action: NodeAction) {
+        let reason = (action != NodeAction::Resume).then(|| "broken".into());
+        let update = NodeUpdate { nodes: nodes.into(), action: Some(action), reason, ..NodeUpdate::default() };
+        self.core.update_nodes(&user(0), &update).unwrap();
+        self.settle();
+    }
+
+    /// A job that keeps these nodes for so many minutes.
+    pub fn occupy(&mut self, list: &str, limit: u64) -> JobId {
+        let job = self.submit(Ask { min_nodes: None, nodelist: Some(list.into()), ..nodes(1, limit) });
+        assert_eq!(self.state(job), JobState::Running);
+        job
+    }
+
+    /// What `muster why` says.
+    pub fn why(&mut self, id: JobId) -> String {
+        self.wait(Span(200));
+        self.core.explain(id).unwrap().causes.iter().map(|cause| format!("{cause}\n")).collect()
     }
 
     pub fn job(&self, id: JobId) -> &Job {

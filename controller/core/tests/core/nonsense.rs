@@ -117,7 +117,7 @@ proptest! {
             if let Ok(made) = bench.core.create_step(&user(1), &step, &Launcher { host: None, port: 1, key: 0, submit_line: "srun".into() }) {
                 let own = &bench.job(host).life().run().unwrap().steps[&made[0].1];
                 let tasks: u32 = own.allocations.iter().map(|allocation| allocation.tasks).sum();
-                prop_assert!(tasks > 100 || step[0].ranks(bench.core.state(), own).len() == tasks as usize);
+                prop_assert!(tasks > 100 || step[0].ranks(bench.core.state(), &own.allocations.iter().collect::<Vec<_>>()).len() == tasks as usize);
             }
             let request = JobRequest { ask, ..JobRequest::default() };
             bench.control(last, Action::Update(Box::new(JobUpdate { request: request.clone(), ..JobUpdate::default() })));

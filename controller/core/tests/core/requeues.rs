@@ -48,7 +48,7 @@ fn quick_requeues_and_retries_back_off_until_an_attempt_lasts() {
         match round % 3 {
             0 => drop(bench.control(job, REQUEUE)),
             1 => bench.exit(job, 1),
-            _ => bench.boot(NodeId(0)),
+            _ => bench.boot(bench.job(job).life().run().unwrap().first_node()),
         }
         bench.settle();
         if round == 9 {

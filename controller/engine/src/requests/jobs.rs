@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use muster_core::Refusal;
 use muster_core::domain::{Digest, EndState, Job, JobKind, Past, Target};
-use muster_core::verbs::{Action, Caller, Controlling, Right, Selector, Submission};
+use muster_core::verbs::{Action, Caller, Controlling, JobState, Right, Selector, Submission};
 use muster_model::{JobId, Span};
 use muster_proto::pb;
 use muster_wire::{explain, jobs, request, status};
@@ -196,5 +196,18 @@ impl Query for Explain {
         let id = job.id;
         let state = engine.core.state_of(job);
         Ok(engine.core.explain(id).map(|explanation| explain::explanation(id, state, &explanation)))
+    }
+}
+
+/// For the parts of a job that has left memory, which history has given.
+pub struct ExplainEnded(pub Vec<Job>);
+
+impl Query for ExplainEnded {
+    type Answer = pb::Explanation;
+
+    fn answer(self, engine: &mut Engine) -> Result<Self::Answer, Status> {
+        let explained = self.0.first().and_then(|first| Some((first, engine.core.explain_ended(&self.0)?)));
+        let (job, explanation) = explained.ok_or_else(|| status(Refusal::no_such_job()))?;
+        Ok(explain::explanation(job.id, JobState::of(job.life()), &explanation))
     }
 }

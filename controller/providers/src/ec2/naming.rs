@@ -42,7 +42,7 @@ for _ in $(seq 60); do muster join && break; sleep 5; done
 pub fn instance(own: &aws_sdk_ec2::types::Instance, names: &[String], token: &str) -> Option<Instance> {
     let node = names.get(usize::try_from(own.ami_launch_index()?).ok()?)?.clone();
     let id = own.instance_id()?.into();
-    Some(Instance { node, id, token: Some(token.into()), interrupted: false, failure: failure(own) })
+    Some(Instance { node, id, token: Some(token.into()), failure: failure(own), ..Instance::default() })
 }
 
 /// None while it is booting or running.

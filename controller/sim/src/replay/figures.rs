@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use muster_model::Timestamp;
 use serde::Serialize;
 
-use super::{Execution, Load, Replay};
+use super::outcome::{Execution, Load, Replay, Spread};
 
 /// A job's slowdown counts it as running at least this long, or very short jobs would outweigh all others.
 const SLOWDOWN_BOUND: f64 = 10.0;
@@ -16,6 +16,8 @@ pub struct Figures {
     pub jobs: usize,
     pub refused: u64,
     pub never_started: u64,
+    /// They started, and failures kept them from finishing.
+    pub unfinished: u64,
     pub mean_wait: f64,
     pub median_wait: f64,
     pub p95_wait: f64,
@@ -27,6 +29,18 @@ pub struct Figures {
     pub makespan: f64,
     pub node_hours: f64,
     pub launched_node_hours: f64,
+    /// From 0 to 1: the part of the node-hours that went into work which was kept.
+    pub useful_share: f64,
+    /// Work that had to be done again, or came to nothing.
+    pub lost_node_hours: f64,
+    pub node_failures: u64,
+    /// How often a job of several nodes started again after it had lost one.
+    pub restarts_of_gangs: usize,
+    pub mean_wait_after_failure: f64,
+    /// Of the runs on several nodes, if any node has a known place in the network.
+    pub mean_switches: Option<f64>,
+    /// Beyond the least that each would span on an empty cluster.
+    pub mean_excess_switches: Option<f64>,
     pub groups: Vec<GroupFigures>,
     /// The one that was charged most first.
     pub shares: Vec<ShareFigures>,
@@ -52,15 +66,16 @@ pub struct ShareFigures {
 
 impl Execution {
     pub fn wait(&self) -> f64 {
-        (self.started - self.submitted).secs_f64()
+        (self.started - self.submitted - self.earlier).secs_f64()
     }
 
+    /// With what its checkpoints had saved.
     pub fn length(&self) -> f64 {
-        (self.ended - self.started).secs_f64()
+        (self.ended - self.started + self.saved).secs_f64()
     }
 
     pub fn bounded_slowdown(&self) -> f64 {
-        ((self.wait() + self.length()) / self.length().max(SLOWDOWN_BOUND)).max(1.0)
+        ((self.ended - self.submitted).secs_f64() / self.length().max(SLOWDOWN_BOUND)).max(1.0)
     }
 }
 
@@ -86,10 +101,15 @@ impl Replay {
             name: name.to_string(),
             node_hours: time.secs_f64() / 3600.0,
         };
+        let useful_hours = self.executions.iter().fold(0.0, |sum, job| sum + job.nodes * job.length() / 3600.0);
+        let switches = |count: fn(&Spread) -> usize| {
+            (!self.spreads.is_empty()).then(|| mean(self.spreads.iter().map(|spread| count(spread) as f64)))
+        };
         Figures {
             jobs: waits.len(),
             refused: self.refusals.values().sum(),
             never_started: self.never_started,
+            unfinished: self.unfinished,
             mean_wait: mean(waits.iter().copied()),
             median_wait: quantile(0.5),
             p95_wait: quantile(0.95),
@@ -99,6 +119,13 @@ impl Replay {
             makespan: (end - start).secs_f64(),
             node_hours: hours(false),
             launched_node_hours: hours(true),
+            useful_share: useful_hours / hours(false).max(f64::MIN_POSITIVE),
+            lost_node_hours: self.lost_node_hours,
+            node_failures: self.node_failures,
+            restarts_of_gangs: self.waits_after_failure.len(),
+            mean_wait_after_failure: mean(self.waits_after_failure.iter().map(|wait| wait.secs_f64())),
+            mean_switches: switches(|spread| spread.leaves),
+            mean_excess_switches: switches(|spread| spread.leaves - spread.least),
             groups: self.node_time.iter().map(group).collect(),
             shares: self.shares(),
         }

@@ -7,6 +7,9 @@ use muster_core::verbs::Caller;
 use muster_model::{Memory, Span, Timestamp, Uid};
 use muster_proto::pb::{self, account_edit::Edit};
 
+use super::failures::Failures;
+use super::leaves::Leaves;
+
 /// For a node whose memory is not declared: more than any job asks for.
 const PLENTY: Memory = Memory(1 << 30);
 /// Stand-in nodes send no heartbeats.
@@ -16,6 +19,8 @@ const FOR_EVER: Span = Span::from_days(365_000);
 pub struct Site {
     config: Config,
     accounts: Option<pb::Accounts>,
+    pub(super) failures: Option<Failures>,
+    heeds_topology: bool,
 }
 
 impl Site {
@@ -28,7 +33,11 @@ impl Site {
             .partitions
             .insert("pool".into(), Partition { groups: vec!["pool".into()], default: true, ..Partition::default() });
         config.jobs.schedule_memory = false;
-        Self { config, accounts: None }
+        Self::of(config)
+    }
+
+    fn of(config: Config) -> Self {
+        Self { config, accounts: None, failures: None, heeds_topology: true }
     }
 
     /// What a group does not declare is taken from the running cluster, or else its nodes get `cpus` cores.
@@ -51,7 +60,7 @@ impl Site {
                 group.gres.extend(node.gres.iter().filter(|gres| gres.name == GPU).map(declared));
             }
         }
-        Ok(Self { config, accounts: None })
+        Ok(Self::of(config))
     }
 
     /// Without accounts there are no QOS and no limits but the partitions' own.
@@ -64,6 +73,19 @@ impl Site {
         self
     }
 
+    pub fn with_failures(self, failures: Option<Failures>) -> Self {
+        Self { failures, ..self }
+    }
+
+    /// Jobs are placed as if no node had a known place in the network. The switches that they span are still counted.
+    pub fn ignoring_topology(self) -> Self {
+        Self { heeds_topology: false, ..self }
+    }
+
+    pub(super) fn leaves(&self) -> Option<Leaves> {
+        Leaves::of(Core::recover(self.config.clone().into(), [], Uid::ROOT, Timestamp::default()).state())
+    }
+
     pub fn policy(&self) -> Policy {
         self.config.scheduling.policy
     }
@@ -72,6 +94,10 @@ impl Site {
         let mut config = self.config.clone();
         (config.node_timeout, config.trust_declared, config.jobs.keep_ended) = (FOR_EVER, true, Span::ZERO);
         config.accounting.require_account = false;
+        if !self.heeds_topology {
+            config.topology = Default::default();
+            config.groups.values_mut().for_each(|group| group.topology = None);
+        }
         for partition in config.partitions.values_mut() {
             partition.allow_groups.clear();
             if self.accounts.is_none() {
@@ -85,9 +111,7 @@ impl Site {
                 .chain(all.users.into_iter().map(Edit::PutUser))
                 .chain(all.associations.into_iter().map(Edit::PutAssociation));
             let edits = edits.map(|edit| muster_wire::accounts::edit(pb::AccountEdit { edit: Some(edit) }));
-            let edited = edits
-                .collect::<Result<_, _>>()
-                .and_then(|edits| core.edit_accounts(&caller(&("root".into(), Uid::ROOT)), edits));
+            let edited = edits.collect::<Result<_, _>>().and_then(|edits| core.edit_accounts(&root(), edits));
             edited.map_err(|refusal| format!("the accounts cannot be set up: {refusal}"))?;
         }
         Ok(core)
@@ -104,6 +128,10 @@ impl Site {
             ..ask.clone()
         }
     }
+}
+
+pub(super) fn root() -> Caller {
+    caller(&("root".into(), Uid::ROOT))
 }
 
 pub(super) fn caller((name, uid): &(Name, Uid)) -> Caller {

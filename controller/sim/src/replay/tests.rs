@@ -4,7 +4,7 @@ use muster_conf::Policy;
 use muster_model::{Span, Timestamp};
 use muster_proto::pb;
 
-use super::{Replay, Site, Workload, replay, swf};
+use super::{Failures, Replay, Site, Workload, replay, swf};
 use crate::dice::Dice;
 
 const START: i64 = 1_000_000;
@@ -231,4 +231,58 @@ fn a_user_of_gpus_and_a_user_of_cores_get_equal_dominant_shares() {
     let [of_cores, of_gpus] = shares;
     println!("dominant shares: {of_cores:.4} of the cores, and {of_gpus:.4} of the GPUs");
     assert!(of_cores > 0.45 && (of_cores / of_gpus - 1.0).abs() < 0.05, "{of_cores} and {of_gpus}");
+}
+
+const EIGHT_NODES: &str = r#"
+    groups.g = { nodes = "n[1-8]", cpus = 1 }
+    partitions.p = { groups = ["g"], default = true }
+    topology.nodes = { odd = "n[1,3,5,7]", even = "n[2,4,6,8]" }
+"#;
+const DAY: i64 = 86_400;
+
+/// A job on four of eight nodes, which each fail once in two days.
+fn on_failing_nodes(days: i64, checkpoint_interval: Option<Span>, seed: u64) -> Replay {
+    let failures = Failures { mtbf: Span::from_days(2), repair_time: Span::from_mins(10), seed };
+    let mut workload = workload(&[Job { at: 0, width: 4, runs: days * DAY, limit: days * DAY + 60, user: 0 }]);
+    workload.checkpoint_interval = checkpoint_interval;
+    replay(&site(EIGHT_NODES).with_failures(Some(failures)), &workload, &|| {}).unwrap()
+}
+
+#[test]
+fn a_failure_loses_the_work_since_the_last_checkpoint() {
+    let figures = on_failing_nodes(100, Some(Span::from_mins(60)), 0).figures();
+    let (failures, restarts) = (figures.node_failures as f64, figures.restarts_of_gangs as f64);
+    let days = figures.makespan / DAY as f64;
+    assert!(
+        (0.9..1.1).contains(&(failures / (4.0 * days))) && (0.4..0.6).contains(&(restarts / failures)),
+        "{figures:?}"
+    );
+    assert!((0.4..0.6).contains(&(figures.lost_node_hours / 4.0 / restarts)), "{figures:?}");
+    let waited = figures.mean_wait_after_failure * restarts;
+    assert!((figures.mean_wait - waited).abs() < 1.0, "{figures:?}");
+    assert!(
+        (figures.makespan - waited - figures.lost_node_hours * 900.0 - 100.0 * DAY as f64).abs() < 1.0,
+        "{figures:?}"
+    );
+    assert!((figures.useful_share - 50.0 / days).abs() < 1e-9, "{figures:?}");
+}
+
+#[test]
+fn a_seed_gives_the_same_failures_and_another_gives_others() {
+    let [one, again, other] = [1, 1, 2].map(|seed| on_failing_nodes(10, Some(Span::from_mins(60)), seed).executions);
+    assert!(one == again && one != other);
+}
+
+#[test]
+fn a_job_that_can_never_get_between_two_failures_is_given_up() {
+    let figures = on_failing_nodes(100, None, 0).figures();
+    assert_eq!((figures.jobs, figures.unfinished, figures.never_started), (0, 1, 0));
+}
+
+#[test]
+fn switches_are_counted_where_the_scheduler_is_not_told_of_them() {
+    let job = [Job { at: 0, width: 4, runs: 10, limit: 60, user: 0 }];
+    let spans = |site: Site| Some(run(&site, &job).figures()).map(|f| (f.mean_switches, f.mean_excess_switches));
+    assert_eq!(spans(site(EIGHT_NODES)), Some((Some(1.0), Some(0.0))));
+    assert_eq!(spans(site(EIGHT_NODES).ignoring_topology()), Some((Some(2.0), Some(1.0))));
 }

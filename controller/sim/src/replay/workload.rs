@@ -20,6 +20,8 @@ pub struct Workload {
     pub(super) arrivals: Vec<Arrival>,
     /// Records of the source that were left out.
     pub dropped: u64,
+    /// A job that is requeued goes on from its last checkpoint. Without any it begins again.
+    pub checkpoint_interval: Option<Span>,
     users: BTreeMap<Name, Uid>,
     asks: HashSet<Arc<Ask>>,
 }

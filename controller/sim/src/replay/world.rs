@@ -1,87 +1,66 @@
-//! The loop that stands in for users, nodes and providers.
+//! The loop that stands in for users and nodes.
 
 use std::collections::BTreeMap;
 
-use muster_conf::Provider;
 use muster_core::domain::{
     GPU, Gpu, GroupId, Hardware, Instance, JobKind, JobRequest, Life, Name, NodeId, Place, StepResult,
 };
-use muster_core::verbs::{Hello, LaunchError, RunPhase, RunReport, Submission};
-use muster_core::{Core, Effect, LaunchCall, Notice, Order};
+use muster_core::verbs::{Hello, NodeAction, NodeUpdate, RunPhase, RunReport, Submission};
+use muster_core::{Core, Effect, Notice, Order};
 use muster_model::{Arch, JobId, RunKey, Span, StepId, Timestamp};
 
-use super::site::{Site, caller};
+use super::failures::Failures;
+use super::leaves::Leaves;
+use super::outcome::{Execution, Load, Replay};
+use super::site::{Site, caller, root};
 use super::workload::Workload;
+use crate::dice::Dice;
 
-/// For a provider that does not say.
-const BOOT_TIME: Span = Span::from_mins(2);
 /// When nothing has run for this long and nothing more will come, the jobs that are left will never start.
 const GIVE_UP_AFTER: Span = Span::from_days(2);
 
 /// Of passes at one moment, beyond one for each job.
 const MAX_TURNS: usize = 10_000;
 
-/// A job's last run.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Execution {
-    pub share: Name,
-    pub submitted: Timestamp,
-    pub started: Timestamp,
-    pub ended: Timestamp,
-    pub cpus: u64,
-    /// With shards as fractions.
-    pub gpus: f64,
-    /// The cores that fair share counted it as.
-    pub charge: f64,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Load {
-    /// Of the nodes that are on or booting.
-    pub cpus: u64,
-    pub busy_cpus: u64,
-    pub waiting_jobs: u64,
-}
-
-/// What came of a workload.
-#[derive(Debug, Default)]
-pub struct Replay {
-    /// In order of ending.
-    pub executions: Vec<Execution>,
-    /// For each reason, how many jobs were refused at submission.
-    pub refusals: BTreeMap<String, u64>,
-    pub never_started: u64,
-    /// Each change of the load, in order.
-    pub loads: Vec<(Timestamp, Load)>,
-    /// For each group, the time for which its nodes were on, and whether it has a provider.
-    pub node_time: Vec<(Name, Span, bool)>,
-}
-
-enum Happening {
+pub(super) enum Happening {
     Exit(RunKey),
     Boot(NodeId, Name),
+    Failure(NodeId),
+    Repair(NodeId),
 }
 
-struct Queued {
-    share: Name,
-    submitted: Timestamp,
-    runs_for: Span,
+#[derive(Default)]
+pub(super) struct Queued {
+    pub share: Name,
+    pub submitted: Timestamp,
+    pub runs_for: Span,
     /// While it runs, which has no end yet.
-    running: Option<Execution>,
+    pub running: Option<Execution>,
+    /// As in [`Execution`].
+    pub earlier: Span,
+    pub saved: Span,
+    /// When a node failed under it, until it starts again.
+    pub lost_node: Option<Timestamp>,
+    /// In a row, that a failure ended before their first checkpoint.
+    pub fruitless_runs: u32,
 }
 
-struct World {
-    core: Core,
+pub(super) struct World {
+    pub core: Core,
     /// In order of time, and then of being put here.
     agenda: BTreeMap<(Timestamp, u64), Happening>,
     serial: u64,
-    jobs: BTreeMap<JobId, Queued>,
+    pub jobs: BTreeMap<JobId, Queued>,
+    pub checkpoint_interval: Option<Span>,
+    failures: Option<Failures>,
+    dice: BTreeMap<NodeId, Dice>,
+    pub leaves: Option<Leaves>,
     /// For each launched node, its instance and when that was launched.
-    instances: BTreeMap<NodeId, (Instance, Timestamp)>,
-    load: Load,
-    rented: BTreeMap<GroupId, Span>,
-    last_progress: Timestamp,
-    result: Replay,
+    pub instances: BTreeMap<NodeId, (Instance, Timestamp)>,
+    pub load: Load,
+    pub rented: BTreeMap<GroupId, Span>,
+    pub last_progress: Timestamp,
+    pub result: Replay,
 }
 
 /// `progress` is called once for each job, when it is done with.
@@ -89,7 +68,7 @@ pub fn replay(site: &Site, workload: &Workload, progress: &dyn Fn()) -> Result<R
     let mut arrivals: Vec<_> = workload.arrivals.iter().collect();
     arrivals.sort_by_key(|arrival| arrival.at);
     let Some(start) = arrivals.first().map(|first| first.at) else { return Ok(Replay::default()) };
-    let mut world = World::new(site.start(start)?);
+    let mut world = World::new(site, workload, start)?;
     let mut arrivals = arrivals.into_iter().peekable();
     let mut turns = 0;
     while let Some(now) = world.next_moment(arrivals.peek().map(|arrival| arrival.at)) {
@@ -109,8 +88,10 @@ pub fn replay(site: &Site, workload: &Workload, progress: &dyn Fn()) -> Result<R
             let submission =
                 Submission { key: 0, kind: JobKind::Batch, parts: vec![request], session: 0, history: BTreeMap::new() };
             match world.core.submit(&caller(&arrival.user), &submission) {
-                Ok(accepted) => world
-                    .enqueue(accepted.job, Queued { share, submitted: now, runs_for: arrival.runs_for, running: None }),
+                Ok(accepted) => {
+                    let job = Queued { share, submitted: now, runs_for: arrival.runs_for, ..Queued::default() };
+                    world.enqueue(accepted.job, job);
+                }
                 Err(refusal) => {
                     let message = refusal.to_string();
                     *world.result.refusals.entry(message.split(": ").next().unwrap_or_default().into()).or_default() +=
@@ -130,19 +111,35 @@ pub fn replay(site: &Site, workload: &Workload, progress: &dyn Fn()) -> Result<R
 }
 
 impl World {
-    fn new(core: Core) -> Self {
-        let (agenda, jobs, instances, load, rented, result) = Default::default();
-        let mut world =
-            Self { last_progress: core.now(), core, agenda, serial: 0, jobs, instances, load, rented, result };
+    fn new(site: &Site, workload: &Workload, now: Timestamp) -> Result<Self, String> {
+        let (agenda, jobs, dice, instances, load, rented, result) = Default::default();
+        let mut world = Self {
+            core: site.start(now)?,
+            agenda,
+            serial: 0,
+            jobs,
+            checkpoint_interval: workload.checkpoint_interval.filter(|&every| every > Span::ZERO),
+            failures: site.failures,
+            dice,
+            leaves: site.leaves(),
+            instances,
+            load,
+            rented,
+            last_progress: now,
+            result,
+        };
         let own = world.core.state().nodes().iter().filter(|node| !node.offer.elastic);
         for id in own.map(|node| node.id).collect::<Vec<_>>() {
             world.load.cpus += world.cpus_of(id);
             world.say_hello(id, "own");
         }
-        world
+        for id in (0..world.core.state().nodes().len() as u32).map(NodeId) {
+            world.plan_failure(id);
+        }
+        Ok(world)
     }
 
-    fn cpus_of(&self, node: NodeId) -> u64 {
+    pub fn cpus_of(&self, node: NodeId) -> u64 {
         self.core.state().node(node).offer.capacity.cpus.into()
     }
 
@@ -153,7 +150,8 @@ impl World {
             let kept: u32 =
                 groups.iter().filter(|group| group.config().provider.is_some()).map(|group| group.config().min).sum();
             let openings = groups.iter().map(|group| group.window().0).filter(|_| !self.jobs.is_empty());
-            let is_hopeless = self.core.now() > openings.fold(self.last_progress, Timestamp::max) + GIVE_UP_AFTER;
+            let patience = GIVE_UP_AFTER + self.failures.map_or(Span::ZERO, |failures| failures.repair_time);
+            let is_hopeless = self.core.now() > openings.fold(self.last_progress, Timestamp::max) + patience;
             if is_hopeless || (self.jobs.is_empty() && self.instances.len() <= kept as usize) {
                 return None;
             }
@@ -166,7 +164,7 @@ impl World {
             .map(|at| at.max(self.core.now()))
     }
 
-    fn plan(&mut self, after: Span, happening: Happening) {
+    pub fn plan(&mut self, after: Span, happening: Happening) {
         self.serial += 1;
         self.agenda.insert((self.core.now() + after, self.serial), happening);
     }
@@ -221,6 +219,11 @@ impl World {
                     self.say_hello(node, &instance);
                 }
             }
+            Happening::Failure(node) => self.break_node(node),
+            Happening::Repair(node) => {
+                self.update_node(node, NodeAction::Resume);
+                self.plan_failure(node);
+            }
         }
     }
 
@@ -232,7 +235,7 @@ impl World {
                 match effect {
                     Effect::Order(node, order) => self.carry_out(node, order),
                     Effect::Notice(Notice::JobStarted { job, .. }) => self.started(job),
-                    Effect::Notice(Notice::JobRequeued { job, .. }) => drop(self.stopped(job)),
+                    Effect::Notice(Notice::JobRequeued { job, .. }) => self.requeued(job),
                     Effect::Notice(Notice::JobEnded(job)) => {
                         self.ended(job);
                         progress();
@@ -263,91 +266,37 @@ impl World {
         }
     }
 
-    fn started(&mut self, id: JobId) {
-        let now = self.core.now();
-        let run = self.core.state().job(id).and_then(|job| Some((job.run_key(), job.life().run()?)));
-        let (Some((key, run)), Some(job)) = (run, self.jobs.get_mut(&id)) else { return };
-        let cpus = run.cpus();
-        job.running = Some(Execution {
-            share: job.share.clone(),
-            submitted: job.submitted,
-            started: now,
-            ended: now,
-            cpus,
-            gpus: run.allocations.iter().fold(0.0, |sum, allocation| sum + allocation.gpus_held()),
-            charge: run.charge().millicores as f64 / 1000.0,
-        });
-        let runs_for = job.runs_for;
-        self.load.busy_cpus += cpus;
-        self.load.waiting_jobs -= 1;
-        self.plan(runs_for, Happening::Exit(key));
-    }
-
-    /// The job is waiting again. Returns the run that it had, if any.
-    fn stopped(&mut self, id: JobId) -> Option<Execution> {
-        let run = self.jobs.get_mut(&id)?.running.take()?;
-        self.load.busy_cpus -= run.cpus;
-        self.load.waiting_jobs += 1;
-        self.last_progress = self.core.now();
-        Some(Execution { ended: self.core.now(), ..run })
-    }
-
-    fn ended(&mut self, id: JobId) {
-        let run = self.stopped(id);
-        if self.jobs.remove(&id).is_none() {
-            return;
-        }
-        self.load.waiting_jobs -= 1;
-        match run {
-            Some(run) => self.result.executions.push(run),
-            None => self.result.never_started += 1,
-        }
-    }
-
-    fn instances_of(&self, group: GroupId) -> impl Iterator<Item = &Instance> {
-        let is_its = move |node: NodeId| self.core.state().node(node).record.group == group;
-        self.instances.iter().filter(move |(node, _)| is_its(**node)).map(|(_, (instance, _))| instance)
-    }
-
-    /// Only a `local` provider's capacity is known; any other is taken to give what it is asked for.
-    fn launch(&mut self, call: &LaunchCall) {
-        let (capacity, boot_time) = match self.core.state().group(call.group).config().provider {
-            Some(Provider::Local { capacity, boot_time, .. }) => (capacity, boot_time.unwrap_or_default()),
-            _ => (None, BOOT_TIME),
-        };
-        let room = capacity
-            .map_or(usize::MAX, |capacity| (capacity as usize).saturating_sub(self.instances_of(call.group).count()));
-        if room < call.min as usize {
-            return self
-                .core
-                .on_launched(call, Err(LaunchError::Shortfall(format!("there is capacity for {room} more"))));
-        }
-        let mut given = Vec::new();
-        for &node in call.nodes.iter().take(room) {
-            let name = self.core.state().node(node).name().clone();
-            let instance = Instance { id: format!("{name}-{}", call.token).into(), node: name, interrupted: false };
-            self.plan(boot_time, Happening::Boot(node, instance.id.clone()));
-            self.instances.insert(node, (instance.clone(), self.core.now()));
-            self.load.cpus += self.cpus_of(node);
-            given.push(instance);
-        }
-        self.core.on_launched(call, Ok(given));
-    }
-
-    fn release(&mut self, group: GroupId, instances: &[Instance]) {
-        for instance in instances {
-            let Some(node) = self.core.state().node_named(&instance.node).map(|node| node.id) else { continue };
-            if let Some((_, since)) = self.instances.remove(&node) {
-                self.load.cpus -= self.cpus_of(node);
-                self.charge(group, since);
+    /// The controller knows at once that the node is dead. One that is not launched at the time is passed over.
+    fn break_node(&mut self, id: NodeId) {
+        let Some(failures) = self.failures else { return };
+        if !self.core.state().node(id).is_off() {
+            self.result.node_failures += 1;
+            for occupant in &self.core.state().node(id).occupants {
+                self.jobs.entry(occupant.job).and_modify(|job| job.lost_node = Some(self.core.now()));
             }
+            self.update_node(id, NodeAction::Down);
         }
-        self.core.on_released(group, instances, Ok(()));
+        self.plan(failures.repair_time, Happening::Repair(id));
     }
 
-    fn charge(&mut self, group: GroupId, since: Timestamp) {
-        let rented = self.rented.entry(group).or_default();
-        *rented = *rented + (self.core.now() - since);
+    fn plan_failure(&mut self, id: NodeId) {
+        let Some(failures) = self.failures else { return };
+        let dice = self.dice.entry(id).or_insert_with(|| failures.dice_of(self.core.state().node(id)));
+        let after = failures.time_to_next(dice);
+        self.plan(after, Happening::Failure(id));
+    }
+
+    fn update_node(&mut self, id: NodeId, action: NodeAction) {
+        let nodes = self.core.state().node(id).name().to_string();
+        let reason = (action == NodeAction::Down).then(|| "broken".into());
+        let updated =
+            self.core.update_nodes(&root(), &NodeUpdate { nodes, action: Some(action), reason, ..Default::default() });
+        debug_assert_eq!(updated, Ok(()));
+    }
+
+    /// The job will not run, or not again.
+    pub fn write_off(&mut self, job: &Queued) {
+        *if job.lost_node.is_some() { &mut self.result.unfinished } else { &mut self.result.never_started } += 1;
     }
 
     fn finish(mut self, start: Timestamp) -> Replay {
@@ -361,6 +310,9 @@ impl World {
                 Span((end - start).0.saturating_mul(own)) + self.rented.get(&group.id).copied().unwrap_or_default();
             self.result.node_time.push((group.record.name.clone(), time, group.config().provider.is_some()));
         }
-        Replay { never_started: self.result.never_started + self.jobs.len() as u64, ..self.result }
+        for job in std::mem::take(&mut self.jobs).values() {
+            self.write_off(job);
+        }
+        self.result
     }
 }

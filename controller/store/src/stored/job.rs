@@ -4,7 +4,7 @@ use muster_core::domain::{self, Name};
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::run::{ExitStatus, Run};
+use super::run::{Allocation, ExitStatus, Run};
 use super::{Storable, stored_enum, stored_struct};
 
 stored_struct! {
@@ -24,6 +24,20 @@ stored_struct! {
         "session" => session: u32,
         "member" => member: Member,
         "ticket" => ticket: Option<Ticket>,
+        "failures" => failures: Vec<NodeFailure>,
+    }
+}
+
+stored_struct! {
+    NodeFailure = domain::NodeFailure {
+        "attempt" => attempt: Attempt,
+        "node" => node: u32,
+        "at" => at: Timestamp,
+        "cause" => cause: Name,
+        "ran_for" => ran_for: Span,
+    } optional {
+        "was_sick" => was_sick: bool,
+        "is_repeat" => is_repeat: bool,
     }
 }
 
@@ -86,6 +100,8 @@ stored_struct! {
         "nodes" => nodes: Vec<u32>,
         "since" => since: Timestamp,
         "resting_until" => resting_until: Option<Timestamp>,
+    } optional {
+        "kept" => kept: Option<Vec<Allocation>>,
     }
 }
 

@@ -36,6 +36,7 @@ stored_struct! {
         "lease" => lease: Option<LeaseTerms>,
         "declared_dead" => declared_dead: bool,
         "is_awaited" => is_awaited: bool,
+        "failures" => failures: Vec<Timestamp>,
     }
 }
 
@@ -114,6 +115,7 @@ stored_struct! {
     }
     optional {
         "key" => key: Option<Name>,
+        "switch" => switch: Option<Name>,
     }
 }
 

@@ -97,6 +97,12 @@ stored_struct! {
         "retries" => retries: Option<u32>,
         "retry_exit_codes" => retry_exit_codes: Option<Vec<u32>>,
         "signal" => signal: Option<WarningSignal>,
+        "no_kill" => no_kill: Option<bool>,
+        "switches" => switches: Option<u32>,
+        "switch_wait" => switch_wait: Option<Span>,
+        "segment" => segment: Option<u32>,
+        "consolidate_segments" => consolidate_segments: Option<bool>,
+        "spread_segments" => spread_segments: Option<bool>,
     }
 }
 

@@ -177,6 +177,24 @@ impl Ask {
         Ok(())
     }
 
+    /// Where no time is given, a variable may have it.
+    fn set_switches(&mut self, value: Value) -> Result {
+        for name in ["SLURM_WAIT4SWITCH", "SALLOC_WAIT4SWITCH", "SBATCH_WAIT4SWITCH"] {
+            if let Some(wait) = value.submitter.variable(name)? {
+                self.switch_wait = Some(values::switch_wait(&wait).map_err(|failure| failure.within(name))?);
+            }
+        }
+        self.set_switch_count_and_wait(value.text)
+    }
+
+    /// `2` or `2@10:00`.
+    fn set_switch_count_and_wait(&mut self, text: &str) -> Result {
+        let (count, wait) = text.split_once('@').map_or((text, None), |(count, wait)| (count, Some(wait)));
+        self.switches = Some(values::parse_number("switches", count)?);
+        self.switch_wait = wait.map(values::switch_wait).transpose()?.or(self.switch_wait);
+        Ok(())
+    }
+
     /// `SOCKETS[:CORES[:THREADS]]`, where `*` is any.
     fn set_node_shape(&mut self, value: Value) -> Result {
         let mut parts = value.text.splitn(3, ':').map(|part| value.part(part));

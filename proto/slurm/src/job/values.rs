@@ -146,6 +146,10 @@ pub(super) fn time_limit(value: Value) -> Result<TimeLimit> {
     clock::parse_time_limit(value.text).map_err(|cause| value.invalid(cause))
 }
 
+pub(super) fn switch_wait(text: &str) -> Result<Span> {
+    clock::parse_seconds(text).map(Span::from_secs).map_err(|cause| invalid("switches", cause))
+}
+
 pub(super) fn time(value: Value) -> Result<Timestamp> {
     future_time(value.text, value.submitter).map_err(|cause| value.invalid(cause))
 }
@@ -170,10 +174,12 @@ pub(super) fn priority(value: Value) -> Result<u32> {
 }
 
 pub(super) fn requeue(value: Value) -> Result<bool> {
-    if parse_choice(value.option, value.text, &[("expedite", true), ("1", false), ("yes", false), ("", false)])? {
-        value.submitter.warn("expedite in --requeue has no effect: a requeued job takes its usual turn");
-    }
-    Ok(true)
+    parse_choice(value.option, value.text, &[("expedite", true), ("1", true), ("yes", true), ("", true)])
+}
+
+/// Slurm hands the option on as `set`.
+pub(super) fn no_kill(value: Value) -> Result<bool> {
+    if value.text.eq_ignore_ascii_case("set") { Ok(true) } else { switch(value) }
 }
 
 /// Whether to append.

@@ -67,6 +67,10 @@ impl OnNode<'_> {
         variables.set("SLURM_JOB_GID", job.gid);
         variables.set("MUSTER_NODE_INDEX", job.node_index);
         variables.set("MUSTER_HOSTFILE", self.host_file.display());
+        if !job.topology_address.is_empty() {
+            variables.set("SLURM_TOPOLOGY_ADDR", &job.topology_address);
+            variables.set("SLURM_TOPOLOGY_ADDR_PATTERN", &job.topology_pattern);
+        }
         if self.socket != Path::new(USUAL_SOCKET) {
             variables.set(SOCKET_VARIABLE, self.socket.display());
         }

@@ -19,12 +19,13 @@ pub fn describe_node(
     let is_script = order.launch.is_none();
     environment.unset("AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS");
     environment.unset("SLURM_SHARDS_ON_NODE");
+    // The agent has others for a node whose place is known.
+    environment.set("SLURM_TOPOLOGY_ADDR", &order.node);
+    environment.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     environment.overlay(entries(&order.environment));
     environment.set("SLURM_NODEID", node_index);
     environment.set("SLURM_GTIDS", joined(ranks));
     environment.set("SLURM_CPUS_ON_NODE", order.cores.len());
-    environment.set("SLURM_TOPOLOGY_ADDR", &order.node);
-    environment.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     environment.set("SLURM_PRIO_PROCESS", 0);
     if is_script || environment.get("HOSTNAME").is_some() {
         environment.set("HOSTNAME", host_name.display());

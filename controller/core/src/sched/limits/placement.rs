@@ -10,7 +10,7 @@ use crate::State;
 use crate::domain::{GPU, Gres, LimitScope, Limited, Name};
 use crate::sched::Blocker;
 use crate::sched::fit::{Placement, largest, totals_of};
-use crate::sched::search::Gang;
+use crate::sched::gang::Gang;
 
 /// `None` if a part's partition is gone.
 fn demands<'a>(state: &'a State, gang: &'a Gang, placements: Option<&[Placement]>) -> Option<Vec<Demand<'a>>> {

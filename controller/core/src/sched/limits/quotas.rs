@@ -73,8 +73,7 @@ fn taken(state: &State, now: Timestamp, rule: &Rule, shape: &Shape) -> u64 {
 
 /// How fast the part would use the resource up.
 fn rate(state: &State, limit: &Limit, part: &Demand) -> f64 {
-    let factor = state.site.accounts.qos(part.shape.qos()).map(|qos| qos.usage_factor).unwrap_or_default();
-    part.amount(state, &limit.resource) as f64 * factor.get()
+    part.amount(state, &limit.resource) as f64 * state.usage_factor(part.shape).get()
 }
 
 pub(super) fn check(state: &State, now: Timestamp, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {

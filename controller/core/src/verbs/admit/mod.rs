@@ -3,6 +3,7 @@
 mod access;
 pub(super) mod defaults;
 pub(super) mod limits;
+mod topology;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use muster_model::{TimeLimit, Timestamp};
 
 use self::access::{check_share, fill_account, fill_qos, open_partitions};
 use self::defaults::fill_defaults;
+use self::topology::settle_topology;
 use super::authorize::authorize;
 use super::feasible::{check_names, make_feasible};
 use super::{Caller, Right};
@@ -90,6 +92,7 @@ pub(super) fn admit(
         }
     }
     fill_defaults(state, now, who, &mut ask, &partitions)?;
+    settle_topology(state, who, &mut ask, warnings)?;
     let shape = Shape::new(who.owner.clone(), who.kind, ask)?;
     check_names(state, &shape)?;
     if shape.needs.cpus_per_gpu > 0 && shape.needs.shards().is_some() {

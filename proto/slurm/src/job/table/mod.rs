@@ -132,10 +132,14 @@ job_table! {
         key("Priority") = Assignment::number;
     };
     Ask.requeue: bool, OwnerOrAdministrator {
-        option("--requeue[=expedite]", "queue the job again after a node failure or preemption")
+        option("--requeue[=expedite]", "queue the job again after a node failure or preemption; a gang is always expedited")
             .env("SBATCH_REQUEUE").only(BATCH).carried() = values::requeue;
         option("--no-requeue", "never run the job twice").env("SBATCH_NO_REQUEUE").only(BATCH).carried() = off;
         key("Requeue") = Assignment::flag;
+    };
+    Ask.no_kill: Flag, OwnerOrAdministrator {
+        option("-k, --no-kill[=off]", "go on without a node that fails, unless it has the batch script")
+            .env("*_NO_KILL").carried() = values::no_kill;
     };
     Ask.retries: u32, OwnerOrAdministrator, template(retries: u32) {
         option("--retries=N", "run the job up to N more times if it fails").env("SBATCH_RETRIES").only(BATCH).own() = number;
@@ -382,6 +386,25 @@ job_table! {
     Ask.contiguous: Flag, OwnerOrOperator {
         option("--contiguous", "only nodes that follow one another").job_only() = on;
         key("Contiguous") = Assignment::flag;
+    };
+    Ask.switches: u32, OwnerOrOperator {
+        option("--switches=COUNT[@TIME]", "wait this long for nodes on at most so many leaf switches")
+            .env("*_REQ_SWITCH").job_only() => |options, v| options.request.ask.set_switches(v);
+        key("Switches") => |change, a| change.request.ask.set_switch_count_and_wait(&a.value);
+    };
+    Ask.switch_wait: Span, OwnerOrOperator {
+        key("wait-for-switch") = |a| a.number().map(Span::from_secs);
+    };
+    Ask.segment: u32, OwnerOrOperator, variable("SLURM_JOB_SEGMENT_SIZE") {
+        option("--segment=SIZE", "take nodes in sets of this size, each in one block or on one leaf switch")
+            .job_only() = positive;
+    };
+    Ask.consolidate_segments: Flag, OwnerOrOperator {
+        option("--consolidate-segments", "keep all segments in as small a part of the network as could hold them")
+            .job_only() = on;
+    };
+    Ask.spread_segments: Flag, OwnerOrOperator {
+        option("--spread-segments", "put each segment in a block or on a leaf switch of its own").job_only() = on;
     };
     Ask.spread: Flag, OwnerOrOperator {
         option("--spread-job", "use as many nodes as possible").env("*_SPREAD_JOB").job_only() = on;

@@ -4,7 +4,6 @@ use super::JobOptions;
 use crate::job::{ALLOC, BATCH, RUN};
 use crate::option::{Opt, no_effect, refused};
 
-const NO_TOPOLOGY: &str = "placement does not know the network's topology";
 const NO_BURST_BUFFERS: &str = "there are no burst buffers";
 const NO_CONTAINERS: &str = "start the container in the job, with apptainer or podman";
 const NO_BROADCAST: &str = "programs are not copied to nodes; use a shared file system";
@@ -13,7 +12,6 @@ const NO_OTHER_USER: &str = "a job runs as whoever submits it; use sudo -u";
 
 pub const UNSUPPORTED: &[Opt<JobOptions>] = &[
     no_effect("-s, --oversubscribe, --share", "a core is never given to two jobs"),
-    no_effect("-k, --no-kill[=off]", "a job ends, or is requeued, when any of its nodes fails").env("*_NO_KILL"),
     no_effect("--acctg-freq=LIST", "usage is measured without a setting").env("*_ACCTG_FREQ"),
     no_effect("--profile=TYPES", "no profiles are gathered").env("*_PROFILE"),
     no_effect("--cpu-freq=FREQUENCY", "clock frequencies are left alone").env("SLURM_CPU_FREQ_REQ"),
@@ -21,10 +19,6 @@ pub const UNSUPPORTED: &[Opt<JobOptions>] = &[
     no_effect("--power=FLAGS", "power is not capped").env("*_POWER"),
     no_effect("--gres-flags=FLAGS", "cores near the job's GPUs are always preferred, and never required")
         .env("*_GRES_FLAGS"),
-    no_effect("--switches=COUNT[@TIME]", NO_TOPOLOGY).env("*_REQ_SWITCH"),
-    no_effect("--segment=SIZE", NO_TOPOLOGY),
-    no_effect("--consolidate-segments", NO_TOPOLOGY),
-    no_effect("--spread-segments", NO_TOPOLOGY),
     no_effect("--network=SETTINGS", "the network is not configured for jobs").env("*_NETWORK"),
     no_effect("--delay-boot=MINUTES", "nodes are never rebooted to change their features").env("*_DELAY_BOOT"),
     no_effect("--cluster-constraint=LIST", "there is one cluster"),

@@ -1,0 +1,75 @@
+//! From switches that list their children to the path of each leaf.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+use muster_model::hostlist;
+use muster_model::topology::{self, MAX_DEPTH};
+
+use super::Unit;
+use crate::Error;
+use crate::import::Draft;
+
+/// In a fat tree a switch or a node is below several switches. It is taken to be below the first of them.
+pub(super) fn nodes_by_path(units: &[Unit], draft: &mut Draft) -> Result<IndexMap<String, String>, Error> {
+    let parents = parents(units, draft)?;
+    let mut placed = HashSet::new();
+    let mut lists = IndexMap::new();
+    for unit in units.iter().filter(|unit| unit.nodes.is_some() || unit.children.is_none()) {
+        let names = unit.nodes.as_ref().map(|list| list.hosts()).transpose()?.unwrap_or_default();
+        let (own, repeated): (Vec<String>, Vec<String>) =
+            names.into_iter().partition(|name| placed.insert(name.clone()));
+        if !repeated.is_empty() {
+            draft.note(&unit.name, format!("an earlier line has {}, and the first wins", hostlist::compress(repeated)));
+        }
+        if lists.insert(path_of(unit, &parents, draft)?, hostlist::compress(own)).is_some() {
+            return Err(unit.name.error(format!("{} is too like another name; rename one", unit.name.value)));
+        }
+    }
+    Ok(lists)
+}
+
+fn parents<'a>(units: &'a [Unit], draft: &mut Draft) -> Result<HashMap<String, &'a Unit>, Error> {
+    let mut names = HashSet::new();
+    if let Some(unit) = units.iter().find(|unit| !names.insert(unit.name.value.as_str())) {
+        return Err(unit.name.error(format!("{} is given twice; remove one", unit.name.value)));
+    }
+    let mut parents = HashMap::new();
+    for unit in units {
+        let Some(children) = &unit.children else { continue };
+        let mut repeated = Vec::new();
+        for child in children.hosts()? {
+            if !names.contains(child.as_str()) {
+                return Err(children.error(format!("there is no switch {child}; add it, or take it out of this list")));
+            }
+            match parents.entry(child) {
+                Entry::Occupied(taken) => repeated.push(taken.key().clone()),
+                Entry::Vacant(free) => _ = free.insert(unit),
+            }
+        }
+        if !repeated.is_empty() {
+            draft.note(children, format!("an earlier switch has {}, and the first wins", hostlist::compress(repeated)));
+        }
+    }
+    Ok(parents)
+}
+
+fn path_of(leaf: &Unit, parents: &HashMap<String, &Unit>, draft: &mut Draft) -> Result<String, Error> {
+    let way_up = std::iter::successors(Some(leaf), |unit| parents.get(&unit.name.value).copied());
+    let mut names = Vec::new();
+    for unit in way_up.take(MAX_DEPTH + 1) {
+        let name = unit.name.value.replace(|character| !topology::is_name_character(character), "_");
+        if name != unit.name.value {
+            draft.note(&unit.name, format!("{} is called {name}", unit.name.value));
+        }
+        names.push(name);
+    }
+    if names.len() > MAX_DEPTH {
+        return Err(leaf.name.error(format!("more than {MAX_DEPTH} levels lead to it; is a switch below itself?")));
+    }
+    names.reverse();
+    let path = names.join(".");
+    topology::check_path(&path).map_err(|error| leaf.name.error(error.to_string()))?;
+    Ok(path)
+}
