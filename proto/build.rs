@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // One write set goes to the log and to each follower.
         .bytes(".muster.v1.LogEntry")
         .boxed(".muster.v1.Order.order.prepare")
+        .boxed(".muster.v1.Order.order.launch_step")
         .boxed(".muster.v1.Report.report.hello")
         .boxed(".muster.v1.ControlJobsRequest.action.update")
         .boxed(".muster.v1.JobInfo.run")

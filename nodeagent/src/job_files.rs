@@ -15,6 +15,7 @@ use crate::spool::parse_key;
 
 const SCRIPT: &str = "script";
 const HOSTS: &str = "hosts";
+const NEXT_HOSTS: &str = "next-hosts";
 const NAMES: &str = "names";
 const GPUS: &str = "gpus";
 const METER: &str = "meter";
@@ -132,12 +133,18 @@ impl JobFiles {
         if host_file.exists() {
             return Ok(());
         }
-        let tasks = counts::expand(&job.tasks_per_node).unwrap_or_default().into_iter().chain(std::iter::repeat(1));
-        let nodes = hostlist::expand(&job.nodes).unwrap_or_default();
-        let lines =
-            nodes.iter().zip(tasks).flat_map(|(node, tasks)| std::iter::repeat_n([node, "\n"], tasks.max(1) as usize));
-        let text: String = lines.take(limits::MAX_TASKS as usize).flatten().collect();
-        fs::write(&host_file, text).inspect_err(|_| drop(fs::remove_file(&host_file)))
+        fs::write(&host_file, task_lines(&hosts_of(job))).inspect_err(|_| drop(fs::remove_file(&host_file)))
+    }
+
+    /// Takes the lost nodes out of the job's host file, and returns this node's position among the others.
+    pub fn drop_nodes(&self, run: RunKey, job: &pb::Prepare, lost: &str) -> io::Result<usize> {
+        let lost: HashSet<String> = hostlist::expand(lost).into_iter().flatten().collect();
+        let mut hosts = hosts_of(job);
+        hosts.retain(|(node, _)| !lost.contains(node));
+        // An earlier step may be reading it.
+        let next = self.path(run, NEXT_HOSTS);
+        fs::write(&next, task_lines(&hosts)).and_then(|()| fs::rename(&next, self.host_file(run, job)))?;
+        Ok(hosts.iter().take_while(|(node, _)| *node != self.node).count())
     }
 
     fn is_one_task(&self, job: &pb::Prepare) -> bool {
@@ -151,6 +158,17 @@ impl JobFiles {
     fn path(&self, run: RunKey, kind: &str) -> PathBuf {
         self.folder.join(format!("{run}.{kind}"))
     }
+}
+
+/// In the order of ranks, each with its tasks.
+fn hosts_of(job: &pb::Prepare) -> Vec<(String, u32)> {
+    let tasks = counts::expand(&job.tasks_per_node).unwrap_or_default().into_iter().chain(std::iter::repeat(1));
+    hostlist::expand(&job.nodes).unwrap_or_default().into_iter().zip(tasks).collect()
+}
+
+fn task_lines(hosts: &[(String, u32)]) -> String {
+    let lines = hosts.iter().flat_map(|(node, tasks)| std::iter::repeat_n([node, "\n"], (*tasks).max(1) as usize));
+    lines.take(limits::MAX_TASKS as usize).flatten().collect()
 }
 
 #[cfg(test)]

@@ -144,6 +144,11 @@ impl Jobs {
         let variables = self.variables(launch.run, job);
         let mut environment = if launch.step.is_some() { variables.for_step() } else { variables.for_script() };
         environment.set("SLURM_JOB_USER", &launch.user.name);
+        if let Some(step) = launch.step.as_ref().filter(|step| !step.lost_nodes.is_empty()) {
+            let index = self.files.drop_nodes(launch.run, job, &step.lost_nodes);
+            let failed = |error| fault(FaultKind::Unwell, format!("the job's host file cannot be written: {error}"));
+            environment.set("MUSTER_NODE_INDEX", index.map_err(failed)?);
+        }
         let shards = launch.step.as_ref().map(|step| step.shards).or(job.shards.map(|shards| shards.count));
         environment.if_given("SLURM_SHARDS_ON_NODE", shards.filter(|&count| count > 0));
         let text = |path: Option<&Path>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 from frame import ROOT, Case, in_lab, until
 from test_mpi import TUNING
-from test_outages import GATE, SHORT, await_witnesses, outcomes
+from test_outages import GATE, SHORT, await_witnesses, outcomes, restore
 
 
 def configure(lab, table, line):
@@ -50,15 +50,17 @@ class NodeFailures(Case):
     @in_lab(conf=SHORT)
     def test_a_step_with_no_kill_outlives_a_dead_node(self, lab):
         task = f"echo $SLURMD_NODENAME >>began; {GATE}; echo $SLURMD_NODENAME >>ended"
-        lab.write("job.sh", f"#!/bin/sh\nsrun -k sh -c '{task}'\nsrun hostname >later\n")
-        job = lab.submit("-k -N3 job.sh", user="user1")
+        lab.write("job.sh", f"#!/bin/sh\nsrun -k sh -c '{task}'\nsrun sh -c 'echo $MUSTER_NODE_INDEX $SLURM_CPUS_PER_TASK $(cat $MUSTER_HOSTFILE)' >later\n")
+        job = lab.submit("-k -N3 -n3 -c2 job.sh", user="user1")
         until(lambda: len(lab.read("began").split()), 3)
         await_witnesses(lab, "n2", 3)
         lab.out("ip link set to-n2 down; daemon kill n2")
         until(lambda: lab.out(f"squeue -h -j {job} -o '%T %N'"), "RUNNING n[1,3]")
         lab.write("go", "")
         lab.await_state(job, "COMPLETED")
-        self.assertEqual([sorted(lab.read(name).split()) for name in ["ended", "later"]], [["n1", "n3"]] * 2)
+        self.assertEqual([sorted(lab.read(name).splitlines()) for name in ["ended", "later"]], [["n1", "n3"], ["0 2 n1 n3", "1 2 n1 n3"]])
+        elapsed, cpu_time = map(int, lab.out(f"sacct -a -nPX -j {job} -o ElapsedRaw,CPUTimeRaw").split("|"))
+        self.assertTrue(4 * elapsed < cpu_time <= 6 * elapsed, (elapsed, cpu_time))
 
     @in_lab()
     def test_ranks_follow_the_switches(self, lab):
@@ -69,3 +71,21 @@ class NodeFailures(Case):
         lab.out(f"mpicc.openmpi -o program {ROOT}/tests/clients/lib/ring.c")
         ring = lab.out(f"as-user user1 env {TUNING['openmpi']} srun -N4 ./program")
         self.assertEqual(ring, "size=4 sum=30 ring=1234 n1/1 n3/1 n2/1 n4/1")
+        self.assertEqual(lab.out("srun -N4 --switches=1@0 true 2>&1"), "")
+        # MPICH's launcher must find each of its daemons on the node that it meant.
+        lab.out("salloc -N4 mpiexec.hydra sh -c 'echo $(hostname) $MPIR_CVAR_CH3_INTERFACE_HOSTNAME' >hosts")
+        self.assertEqual(sorted(lab.read("hosts").splitlines()), [f"n{n} n{n}" for n in range(1, 5)])
+
+    @in_lab()
+    def test_a_restore_adopts_a_job_that_has_gone_on_without_a_node_since_the_backup(self, lab):
+        job = lab.submit(f"-k -N3 --wrap '{GATE}'", user="user1")
+        lab.await_state(job, "RUNNING")
+        lab.out("muster backup backup.db; scontrol update NodeName=n2 State=DOWN Reason=broken")
+        until(lambda: lab.out("sinfo -h -n n2 -p batch -o %C"), "0/0/4/4")
+        # The node of the script calls in last.
+        lab.out("daemon kill n1")
+        restore(lab)
+        until(lambda: lab.out(f"squeue -h -j {job} -o %N"), "n[1,3]")
+        lab.out("daemon start n1")
+        lab.write("go", "")
+        lab.await_state(job, "COMPLETED")

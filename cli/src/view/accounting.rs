@@ -34,8 +34,8 @@ pub const FIELDS: &[F] = &[
     F::column("Constraints", 19, |r| r.own(r.job.request().constraint())),
     F::column("ConsumedEnergy", 14, |r| r.joules().map(gpu_usage::energy).into()),
     F::column("ConsumedEnergyRaw", 17, |r| r.joules().into()),
-    F::column("CPUTime", 10, |r| clock::long(r.elapsed() * r.tres().cpus).into()),
-    F::column("CPUTimeRAW", 10, |r| (r.elapsed() * r.tres().cpus).into()),
+    F::column("CPUTime", 10, |r| clock::long(r.cpu_time()).into()),
+    F::column("CPUTimeRAW", 10, |r| r.cpu_time().into()),
     F::column("DerivedExitCode", 15, |r| r.own(exit_text(r.job.run().and_then(|run| run.derived_exit)))),
     F::column("Elapsed", 10, |r| clock::long(r.elapsed()).into()),
     F::column("ElapsedRaw", 10, |r| r.elapsed().into()),
@@ -260,6 +260,12 @@ impl Record {
 
     fn elapsed(&self) -> u64 {
         self.step.as_ref().map_or(self.job.info.elapsed, step_elapsed)
+    }
+
+    /// With that of the nodes which the job has gone on without.
+    fn cpu_time(&self) -> u64 {
+        let failures = self.job.info.failures.iter().filter(|_| self.step.is_none());
+        self.elapsed() * self.tres().cpus + failures.map(|failure| failure.held_for * failure.cpus).sum::<u64>()
     }
 
     fn allocated(&self) -> Option<&pb::Tres> {

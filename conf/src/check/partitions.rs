@@ -57,6 +57,7 @@ fn groups(scope: &Scope, partition: &Partition, config: &Config) -> Outcome {
 fn spares(scope: &Scope, partition: &Partition, config: &Config) -> Outcome {
     let Some(list) = &partition.spares else { return Ok(()) };
     let spares = hostlist::expand(list).map_err(|error| scope.finding("spares", error.to_string()))?;
+    scope.require(!spares.is_empty(), "spares", "names no node; list some, or remove it")?;
     scope.require(partition.keep_nodes, "spares", "no job would use them, since keep_nodes is false; remove one")?;
     let groups = partition.groups.iter().filter_map(|name| config.groups.get_key_value(name));
     let may_join = groups.clone().any(|(_, group)| group.open);

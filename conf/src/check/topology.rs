@@ -19,7 +19,7 @@ pub(super) fn check(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
     block_sizes(&scope, topology)?;
     let is_tree = topology.kind == TopologyKind::Tree;
     scope.require(is_tree || !topology.islands, "islands", "is only for kind = \"tree\"; remove it")?;
-    if topology.is_binding() && config.leaf_switches().is_empty() {
+    if *topology != Topology::default() && config.leaf_switches().is_empty() {
         warnings.push(scope.finding("nodes", "is empty and no group has a `topology`, so [topology] has no effect"));
     }
     nodes(config, warnings)
@@ -48,6 +48,9 @@ fn nodes(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
     for (leaf, list) in &config.topology.nodes {
         path(&scope, leaf, leaf, &config.topology)?;
         let names = hostlist::expand(list).map_err(|error| scope.finding(leaf, error.to_string()))?;
+        if names.is_empty() && config.topology.kind == TopologyKind::Tree {
+            warnings.push(scope.finding(leaf, "has no nodes, so it has no effect"));
+        }
         let unknown = hostlist::compress(names.iter().filter(|name| !may_join && !known.contains(*name)));
         if !unknown.is_empty() {
             warnings.push(scope.finding(leaf, format!("no group has {unknown}, so that has no effect")));

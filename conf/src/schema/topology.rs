@@ -58,7 +58,7 @@ fn flatten(above: &str, table: toml::Table, lists: &mut IndexMap<String, String>
     for (name, value) in table {
         let path = format!("{above}{name}");
         match value {
-            toml::Value::Table(below) => flatten(&format!("{path}."), below, lists)?,
+            toml::Value::Table(below) if !below.is_empty() => flatten(&format!("{path}."), below, lists)?,
             toml::Value::String(_) if lists.contains_key(&path) => {
                 return Err(format!("{path} is given twice; remove one"));
             }

@@ -56,6 +56,20 @@ fn in_a_fat_tree_the_first_parent_counts() {
 }
 
 #[test]
+fn a_switch_that_reaches_every_node_leaves_no_islands_whatever_comes_first() {
+    for more in ["SwitchName=c Nodes=n[5-6]\nSwitchName=all Switches=a,b,c\n", "SwitchName=all Nodes=n[1-6]\n"] {
+        assert!(!tree(&format!("{TREE}{more}")).unwrap().config.topology.islands, "{more}");
+    }
+}
+
+#[test]
+fn what_has_no_nodes_is_reported() {
+    assert!(noted(&tree("").unwrap(), "it has no switch or block with nodes"));
+    assert!(noted(&tree(&format!("{TREE}SwitchName=c\n")).unwrap(), "c has no nodes of its own"));
+    assert!(noted(&import("", "topology.yaml", "- topology: t\n").unwrap(), "has neither tree nor block"));
+}
+
+#[test]
 fn a_tree_that_cannot_be_is_refused_with_its_line() {
     for (text, expected) in [
         ("SwitchName=top Switches=a\n", "topology.conf:1: Switches: there is no switch a"),

@@ -58,6 +58,7 @@ fn cause(finding: &Finding) -> pb::Cause {
             ("nodes", all)
         }
         Finding::Scattered(_) => ("topology", Vec::new()),
+        Finding::CheckingNodes => ("checking_nodes", Vec::new()),
         Finding::NodeFailed(_, failure) => {
             ("node_failed", figures(&[("attempt", u64::from(failure.attempt.0) + 1), ("time", time(failure.at))]))
         }

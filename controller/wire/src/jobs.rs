@@ -312,7 +312,13 @@ impl<'a> Page<'a> {
     }
 
     fn failure(&self, failure: &NodeFailure) -> pb::NodeFailure {
+        let dropped = failure.dropped.unwrap_or_default();
         pb::NodeFailure {
+            held_for: failure.ran_for.secs(),
+            cpus: dropped.cpus,
+            memory: dropped.memory.0,
+            gpus: dropped.milligpus as f64 / 1000.0,
+            charge: dropped.millicores as f64 / 1000.0,
             node: (self.node_name)(failure.node).to_string(),
             time: failure.at.secs(),
             cause: failure.cause.to_string(),

@@ -54,7 +54,7 @@ impl<'a> Orders<'a> {
             Order::Prepare(run) => Wire::Prepare(Box::new(self.prepare(node, run, supplies)?)),
             Order::Start(run) => Wire::Start(self.clock(run)?),
             Order::Adjust(run) => Wire::Adjust(self.clock(run)?),
-            Order::LaunchStep(run, step) => Wire::LaunchStep(self.launch(node, run, step, supplies)?),
+            Order::LaunchStep(run, step) => Wire::LaunchStep(self.launch(node, run, step, supplies)?.into()),
             Order::Signal { run, signal, target, step } => {
                 let target = match target {
                     SignalTarget::Steps => pb::SignalTarget::Steps,
@@ -208,6 +208,7 @@ impl<'a> Orders<'a> {
             cores: allocation.cores.iter().collect(),
             gpus: allocation.gpus.iter().chain(shared_gpu).collect(),
             shards: allocation.shards.into(),
+            lost_nodes: self.core.state().hostlist(job.lost_nodes()),
             memory: if allocation.memory < run.allocation(node)?.memory { allocation.memory.0 } else { 0 },
             time_limit_millis: step.limit.map(|limit| limit.0),
             srun: SocketAddr::new(host, launcher.port).to_string(),

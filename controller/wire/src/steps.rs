@@ -62,7 +62,12 @@ fn node(state: &State, run: &Run, id: NodeId, cpus: u32, tasks: u32) -> pb::Allo
 pub fn layout(state: &State, request: &StepRequest, key: RunKey, id: StepId) -> Option<pb::StepLayout> {
     let run = state.attempt(key)?.life().run()?;
     let step = run.steps.get(&id)?;
-    let ranked = state.in_rank_order(&step.allocations, |allocation| allocation.node);
+    // An MPI library's launcher takes its daemon's SLURM_NODEID for a position in the list of nodes that it gave.
+    let ranked = if request.external_launcher {
+        step.allocations.iter().collect()
+    } else {
+        state.in_rank_order(&step.allocations, |allocation| allocation.node)
+    };
     let nodes = ranked
         .iter()
         .map(|allocation| node(state, run, allocation.node, allocation.cores.len(), allocation.tasks))

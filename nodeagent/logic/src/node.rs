@@ -84,7 +84,7 @@ impl Node {
             }
             Order::Start(clock) => self.with(run_key(clock.run), |run| run.start(clock, now, out)),
             Order::Adjust(clock) => self.with(run_key(clock.run), |run| run.adjust(clock, now, out)),
-            Order::LaunchStep(step) => self.with(run_key(step.run), |run| run.launch_step(step, now, out)),
+            Order::LaunchStep(step) => self.with(run_key(step.run), |run| run.launch_step(*step, now, out)),
             Order::Signal(signal) => self.with(run_key(signal.run), |run| run.signal(&signal, out)),
             Order::Notify(notify) => self.with(run_key(notify.run), |run| run.notify(notify.line, out)),
             Order::Acknowledge(steps) => self.with(run_key(steps.run), |run| run.acknowledge(steps, out)),

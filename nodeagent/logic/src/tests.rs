@@ -137,7 +137,7 @@ fn a_gang_that_has_failed_is_not_reported_gone_until_the_node_has_checked_its_he
 #[test]
 fn repeated_orders_launch_nothing_twice() {
     let mut test = TestNode::running_a_job(None);
-    let step = Order::LaunchStep(pb::LaunchStep { run: wire_key(RUN), ..Default::default() });
+    let step = Order::LaunchStep(pb::LaunchStep { run: wire_key(RUN), ..Default::default() }.into());
     test.feed(Input::Order(step.clone()));
     test.feed(Input::StepEnded(RUN, outcome(StepId(0), StepEnd::Exited, None, test.now)));
     test.feed(Input::Order(Order::Acknowledge(pb::Acknowledge { run: wire_key(RUN), steps: vec![0] })));
@@ -169,7 +169,7 @@ fn a_missing_result_is_never_passed_over() {
 #[test]
 fn a_step_that_cannot_start_does_not_pass_for_a_job_that_never_ran() {
     let mut test = TestNode::running_a_job(None);
-    test.feed(Input::Order(Order::LaunchStep(pb::LaunchStep { run: wire_key(RUN), ..Default::default() })));
+    test.feed(Input::Order(Order::LaunchStep(pb::LaunchStep { run: wire_key(RUN), ..Default::default() }.into())));
     let cause = Some(muster_proto::step::fault(FaultKind::Node, "cannot fork"));
     test.feed(Input::StepEnded(RUN, outcome(StepId(0), StepEnd::Lost, cause, test.now)));
     assert_eq!(test.report().1, Some(FaultKind::Broken));

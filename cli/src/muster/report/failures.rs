@@ -39,7 +39,7 @@ impl FailedNodes {
     }
 
     fn worst_first(self) -> Vec<(String, Failures)> {
-        let mut nodes: Vec<_> = self.0.into_iter().collect();
+        let mut nodes: Vec<_> = self.0.into_iter().filter(|(_, failures)| failures.count > 0).collect();
         nodes.sort_by(|(a, of_a), (b, of_b)| of_b.count.cmp(&of_a.count).then_with(|| hostlist::natural_cmp(a, b)));
         nodes
     }

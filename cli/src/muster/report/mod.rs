@@ -81,7 +81,7 @@ pub fn run(options: &Options) -> Result {
         let end = if job.has_ended() { job.info.end_time } else { moment::now() };
         let Ok(seconds) = u64::try_from(end.min(until) - job.info.start_time.max(from)) else { continue };
         for (grouping, table) in &mut tables {
-            table.add(grouping.of(&job), &job, seconds.min(job.info.elapsed));
+            table.add(grouping.of(&job), &job, from, seconds.min(job.info.elapsed));
         }
         idle.consider(&job);
     }

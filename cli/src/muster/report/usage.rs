@@ -32,7 +32,7 @@ struct Totals {
 
 impl Totals {
     /// What a run's GPUs did is known only for the whole run, so it is spread evenly over its time.
-    fn add(&mut self, job: &Job, seconds: u64) {
+    fn add(&mut self, job: &Job, from: i64, seconds: u64) {
         let Some(run) = job.run() else { return };
         let held = job.tres();
         let hours = seconds as f64 / 3600.0;
@@ -43,6 +43,14 @@ impl Totals {
         self.charged_hours += hours * run.charge.unwrap_or(held.cpus as f64);
         self.gpu_hours += hours * run.gpus;
         self.memory_gib_hours += hours * held.memory as f64 / 1024.0;
+        for lost in &job.info.failures {
+            let in_period = u64::try_from(lost.time - job.info.start_time.max(from)).unwrap_or(0);
+            let hours = in_period.min(lost.held_for).min(seconds) as f64 / 3600.0;
+            self.cpu_hours += hours * lost.cpus as f64;
+            self.charged_hours += hours * lost.charge;
+            self.gpu_hours += hours * lost.gpus;
+            self.memory_gib_hours += hours * lost.memory as f64 / 1024.0;
+        }
         let Some(usage) = job.gpu_usage() else { return };
         if let Some((utilisation, idleness)) = usage.utilisation().zip(usage.idleness()) {
             self.measured_gpu_hours += hours * run.gpus;
@@ -69,8 +77,9 @@ pub struct Table(BTreeMap<String, Totals>);
 
 impl Table {
     /// With so many seconds of the job's run.
-    pub fn add(&mut self, name: &str, job: &Job, seconds: u64) {
-        self.0.entry(name.into()).or_default().add(job, seconds);
+    /// The job ran for so many seconds of the period that begins at `from`.
+    pub fn add(&mut self, name: &str, job: &Job, from: i64, seconds: u64) {
+        self.0.entry(name.into()).or_default().add(job, from, seconds);
     }
 
     fn largest_first(&self) -> Vec<(&String, &Totals)> {

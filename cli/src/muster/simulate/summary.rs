@@ -42,7 +42,7 @@ pub fn rows(runs: &[Run]) -> Vec<Vec<String>> {
     if any(|f| f.node_failures > 0 || f.lost_node_hours > 0.0) {
         rows.extend([
             row("  of them lost", &|f| format!("{:.1}", f.lost_node_hours)),
-            row("  useful share", &|f| format!("{:.1}%", 100.0 * f.useful_share)),
+            row("useful share", &|f| format!("{:.1}%", 100.0 * f.useful_share)),
         ]);
     }
     if any(|f| f.node_failures > 0) {

@@ -45,6 +45,7 @@ pub fn job(job: &Rc<Job>) -> json::Job<Lazy<impl Iterator<Item = json::Step> + u
         constraints: request.constraint().into(),
         derived_exit_code: job.run().and_then(|run| run.derived_exit).into(),
         exit_code: info.exit.into(),
+        failed_node: job.failed_nodes(),
         flags: Vec::new(),
         group: job.group().into(),
         het: json::Het {
@@ -67,6 +68,7 @@ pub fn job(job: &Rc<Job>) -> json::Job<Lazy<impl Iterator<Item = json::Step> + u
         },
         reservation: json::Reservation { id: 0, name: request.reservation().into() },
         restart_cnt: info.restarts,
+        segment_size: request.segment(),
         state: json::State { current: vec![state_name(job.state())], reason: job.reason().into() },
         stderr: pattern(Stream::Error),
         stderr_expanded: job.path(Stream::Error).unwrap_or_default(),

@@ -37,7 +37,9 @@ pub fn topology(session: &Session, wanted: Option<&str>) -> Result {
     let (kind, name) = wanted.map(|wanted| wanted.split_once('=').unwrap_or(("unit", wanted))).unzip();
     let is_wanted: &dyn Fn(&Unit) -> bool = match kind.map(str::to_ascii_lowercase).as_deref() {
         None => &|_| true,
-        Some("unit" | "switch" | "block") => &|unit| Some(unit.name.as_str()) == name,
+        Some("unit" | "switch" | "block") => {
+            &|unit| [Some(unit.name.as_str()), Some(&unit.switch.path)].contains(&name)
+        }
         Some("node") => &|unit| unit.nodes.iter().any(|&node| Some(node) == name),
         Some(other) => return Err(Failure::new(format!("invalid entity:{other}; give switch=, block= or node="))),
     };

@@ -118,13 +118,28 @@ pub fn within_job(
                 ))
             };
             let part = allocation.parts.get(group).ok_or_else(missing)?;
-            // The variables describe the first part, whichever the step is for, and as it was at its start.
-            let has_shrunk = part.job.as_ref().is_some_and(|job| !job.failures.is_empty());
-            let inherits = allocation.parts.len() == 1 && !options.external_launcher && !has_shrunk;
-            step.push(Part::new(options.clone(), part, shape(&options, part, inherits)));
+            // The variables describe the first part, whichever the step is for.
+            let inherits = allocation.parts.len() == 1 && !options.external_launcher;
+            let options = without_outdated_counts(options.clone(), part);
+            let shape = shape(&options, part, inherits);
+            step.push(Part::new(options, part, shape));
         }
     }
     Ok(step)
+}
+
+/// A script's variables still count the nodes that its job has gone on without.
+fn without_outdated_counts(mut options: JobOptions, allocation: &pb::AllocationPart) -> JobOptions {
+    if allocation.job.as_ref().is_none_or(|job| job.failures.is_empty()) {
+        return options;
+    }
+    if !options.is_on_command_line(id::NODES) && options.request.ask.min_nodes > Some(allocation.nodes.len() as u32) {
+        (options.request.ask.min_nodes, options.request.ask.max_nodes) = (None, None);
+    }
+    if !options.is_on_command_line(id::NTASKS) {
+        options.request.ask.tasks.take_if(|tasks| *tasks > allocation.nodes.iter().map(|node| node.tasks).sum());
+    }
+    options
 }
 
 fn shape(options: &JobOptions, allocation: &pb::AllocationPart, inherits: bool) -> pb::StepRequest {

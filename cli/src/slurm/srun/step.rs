@@ -1,14 +1,15 @@
 //! Follows a running step until its last node has finished.
 
+mod losses;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_model::hostlist;
 use muster_proto::pb::to_node::Message as Down;
 use muster_proto::pb::to_srun::Message as Up;
-use muster_proto::pb::{self, Ending, JobState, RankStage, StepEnd};
+use muster_proto::pb::{self, RankStage, StepEnd};
 use muster_proto::step::{FOR_INDEPENDENT_TASKS, shell_status};
 use muster_slurm::Result;
 use muster_slurm::job::JobOptions;
@@ -18,13 +19,13 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::event::{Event, Events};
-use super::exits::{self, Exits};
+use super::exits::Exits;
 use super::fences::{Complete, Fences};
 use super::fetches::Fetches;
 use super::input::Input;
 use super::nodes::{self, Connection, Outbox};
 use super::output::Output;
-use super::plan::{Plan, Supervisor};
+use super::plan::Plan;
 use super::terminal::{self, RawTerminal};
 use super::waiting;
 use crate::allocation::job::{Job, has_stopped};
@@ -40,7 +41,6 @@ const REPORT_DELAY: Duration = Duration::from_millis(50);
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Between two looks at the timers and the signals.
 const EVENTS_AT_ONCE: usize = 256;
-const NODE_FAILED: &str = "the node has failed";
 const FAILURE: pb::ExitStatus = pb::ExitStatus { code: 1, signal: 0 };
 
 #[derive(Debug, Clone, Copy)]
@@ -291,58 +291,6 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn ending(&mut self, supervisor: usize, end: &pb::RunEnd) {
-        // The other nodes of a job with `--no-kill` are told nothing.
-        let Supervisor { node, is_dispensable, .. } = &self.plan.supervisors[supervisor];
-        if *is_dispensable && end.ending() == Ending::NodeFailure && end.detail == *node {
-            return self.lose(&[supervisor], NODE_FAILED);
-        }
-        if *is_dispensable && end.ending() == Ending::Stale && self.unfinished.contains_key(&supervisor) {
-            self.set_timer(Timer::Verdict, VERDICT_TIMEOUT);
-            return self.lose(&[supervisor], &end.detail);
-        }
-        let failed =
-            hostlist::expand(&end.detail).ok().filter(|_| end.ending() == Ending::NodeFailure).unwrap_or_default();
-        let on_failed = failed.iter().filter_map(|node| self.on_node.get(node.as_str())).flatten();
-        let lost: Vec<usize> = on_failed.copied().filter(|&lost| lost != supervisor).collect();
-        if !std::mem::replace(&mut self.aborted, true) && !self.cancelled {
-            self.note(&format!(
-                "Job step aborted: Waiting up to {} seconds for job step to finish.",
-                (self.kill_wait + LAST_WORD).as_secs()
-            ));
-        }
-        self.lose(&lost, NODE_FAILED);
-        if end.ending() == Ending::Stale && !self.job_is_over {
-            self.error(&format!("{}: {}", self.plan.supervisors[supervisor].node, end.detail));
-            self.set_timer(Timer::Verdict, VERDICT_TIMEOUT);
-        }
-        // The other nodes have the same order, and are left to say so in their own words.
-        match end.ending() {
-            Ending::Stale => self.stop(false, false),
-            _ => self.expect_end(self.kill_wait),
-        }
-    }
-
-    fn job_shrank(&mut self, lost_nodes: String) {
-        self.timers.remove(&Timer::Verdict);
-        let names = hostlist::expand(&lost_nodes).unwrap_or_default();
-        let lost: Vec<usize> =
-            names.iter().filter_map(|node| self.on_node.get(node.as_str())).flatten().copied().collect();
-        self.lose(&lost, NODE_FAILED);
-        self.lost_nodes = lost_nodes;
-    }
-
-    fn job_ended(&mut self, news: &pb::JobNews) {
-        self.job_is_over = true;
-        self.timers.remove(&Timer::Verdict);
-        if news.state() == JobState::NodeFail && !self.stopping {
-            self.error(&format!("Node failure: {}", news.detail));
-        } else if news.state() == JobState::Failed && self.options.job_id.is_none() && !self.stopping {
-            self.error(&format!("the job has failed: {}", news.detail));
-        }
-        self.expect_end(self.kill_wait);
-    }
-
     fn signalled(&mut self, signal: Signal) {
         let name = &self.plan.name;
         match signal {
@@ -429,35 +377,6 @@ impl<'a> Step<'a> {
             self.verdict = Some(status);
             self.stop(false, true);
         }
-    }
-
-    fn lose(&mut self, supervisors: &[usize], cause: &str) {
-        let lost: Vec<usize> = supervisors.iter().copied().filter(|lost| self.unfinished.contains_key(lost)).collect();
-        if lost.is_empty() {
-            return;
-        }
-        let nodes = hostlist::compress(lost.iter().map(|&supervisor| &self.plan.supervisors[supervisor].node));
-        let ranks: Vec<u32> =
-            lost.iter().flat_map(|&supervisor| &self.plan.supervisors[supervisor].ranks).copied().collect();
-        let verb = if ranks.len() == 1 { "is" } else { "are" };
-        self.error(&format!("{nodes}: {} {verb} lost: {cause}", exits::tasks(ranks.clone())));
-        for supervisor in lost {
-            self.finish(supervisor);
-        }
-        self.exits.raise(FAILURE);
-        if self.options.request.ask.no_kill == Some(true) {
-            self.go_on_without(ranks);
-        } else {
-            self.stop(false, false);
-        }
-    }
-
-    /// Ranks that wait for these, now or later, would do so for ever.
-    fn go_on_without(&mut self, ranks: Vec<u32>) {
-        for rank in ranks.into_iter().filter(|&rank| self.exits.of(rank).is_none()) {
-            self.fences.note_exit(&pb::TaskExit { rank, stage: RankStage::Initialised.into(), ..Default::default() });
-        }
-        self.fail_if_rank_is_missed();
     }
 
     fn finish(&mut self, supervisor: usize) {

@@ -9,10 +9,16 @@ use muster_model::topology::{self, MAX_DEPTH};
 
 use super::Unit;
 use crate::Error;
+use crate::TopologyKind;
 use crate::import::Draft;
+use crate::import::Setting;
 
 /// In a fat tree a switch or a node is below several switches. It is taken to be below the first of them.
-pub(super) fn nodes_by_path(units: &[Unit], draft: &mut Draft) -> Result<IndexMap<String, String>, Error> {
+pub(super) fn nodes_by_path(
+    kind: TopologyKind,
+    units: &[Unit],
+    draft: &mut Draft,
+) -> Result<IndexMap<String, String>, Error> {
     let parents = parents(units, draft)?;
     let mut placed = HashSet::new();
     let mut lists = IndexMap::new();
@@ -23,11 +29,42 @@ pub(super) fn nodes_by_path(units: &[Unit], draft: &mut Draft) -> Result<IndexMa
         if !repeated.is_empty() {
             draft.note(&unit.name, format!("an earlier line has {}, and the first wins", hostlist::compress(repeated)));
         }
+        if own.is_empty() {
+            draft.note(&unit.name, format!("{} has no nodes of its own", unit.name.value));
+            // A block that is yet to be filled keeps its place in its aggregate.
+            if kind == TopologyKind::Tree {
+                continue;
+            }
+        }
         if lists.insert(path_of(unit, &parents, draft)?, hostlist::compress(own)).is_some() {
             return Err(unit.name.error(format!("{} is too like another name; rename one", unit.name.value)));
         }
     }
     Ok(lists)
+}
+
+/// Whether one switch is above all nodes, by every link that the file has.
+pub(super) fn is_connected(units: &[Unit]) -> Result<bool, Error> {
+    let hosts = |list: &Option<Setting>| list.as_ref().map(Setting::hosts).transpose().map(Option::unwrap_or_default);
+    let mut below: HashMap<&str, (Vec<String>, Vec<String>)> = HashMap::new();
+    for unit in units {
+        below.insert(&unit.name.value, (hosts(&unit.children)?, hosts(&unit.nodes)?));
+    }
+    let nodes_below = |tops: &[&str]| {
+        let mut unseen = tops.to_vec();
+        let mut seen = HashSet::new();
+        let mut nodes: HashSet<&String> = HashSet::new();
+        while let Some(name) = unseen.pop() {
+            if let Some((children, own)) = below.get(name).filter(|_| seen.insert(name)) {
+                unseen.extend(children.iter().map(String::as_str));
+                nodes.extend(own);
+            }
+        }
+        nodes.len()
+    };
+    let all = nodes_below(&Vec::from_iter(below.keys().copied()));
+    let children: HashSet<&str> = below.values().flat_map(|(children, _)| children).map(String::as_str).collect();
+    Ok(below.keys().filter(|name| !children.contains(*name)).any(|top| nodes_below(&[top]) == all))
 }
 
 fn parents<'a>(units: &'a [Unit], draft: &mut Draft) -> Result<HashMap<String, &'a Unit>, Error> {

@@ -57,6 +57,7 @@ pub(super) fn read(path: &Path, draft: &mut Draft) -> Result<Option<Described>, 
     let mut all: Vec<Named> =
         serde_saphyr::from_str(&text).map_err(|error| Error::in_file(&origin, error.without_snippet().to_string()))?;
     if all.is_empty() {
+        draft.leave_out_file(path, "it describes no topology");
         return Ok(None);
     }
     let chosen = all.remove(all.iter().position(|named| named.cluster_default).unwrap_or(0));
@@ -68,7 +69,11 @@ pub(super) fn read(path: &Path, draft: &mut Draft) -> Result<Option<Described>, 
         draft.leave_out_file(path, &format!("{key} in topology {}: Muster knows only tree and block", chosen.topology));
     }
     let (kind, entries, block_sizes) = match (chosen.tree, chosen.block, chosen.flat) {
-        (None, None, _) => return Ok(None),
+        (None, None, true) => return Ok(None),
+        (None, None, false) => {
+            draft.leave_out_file(path, &format!("topology {} has neither tree nor block", chosen.topology));
+            return Ok(None);
+        }
         (Some(tree), None, false) => (TopologyKind::Tree, tree.switches, Vec::new()),
         (None, Some(block), false) => (TopologyKind::Block, block.blocks, block.block_sizes),
         _ => {

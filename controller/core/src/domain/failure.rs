@@ -1,8 +1,8 @@
-//! Nodes that have failed under a job, and what that means for its other nodes.
+//! The record of a node's failure under a job.
 
-use muster_model::{Attempt, Span, Timestamp};
+use muster_model::{Attempt, Memory, Span, Timestamp};
 
-use super::{Afterwards, EndState, Job, Life, Member, Name, NodeId, Outcome, Run};
+use super::{Name, NodeId};
 
 /// A node's failures count against it for this long.
 pub const FAILURE_MEMORY: Span = Span::from_days(7);
@@ -18,40 +18,19 @@ pub struct NodeFailure {
     pub ran_for: Span,
     /// The job failed first, and the node's health check then did.
     pub was_sick: bool,
-    /// Another of the node's jobs has this failure on record, and it counts once.
+    /// It does not count against the node: another of its jobs has it on record, or a restore only suspects it.
     pub is_repeat: bool,
+    /// Once the job has gone on without the node, whose allocation is then no longer part of its run.
+    pub dropped: Option<Dropped>,
 }
 
-impl Job {
-    /// Those under its present attempt.
-    pub fn present_failures(&self) -> &[NodeFailure] {
-        let all = &self.status.failures;
-        &all[all.partition_point(|failure| failure.attempt < self.status.attempt)..]
-    }
-
-    pub fn lost_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
-        self.present_failures().iter().map(|failure| failure.node)
-    }
-
-    pub fn has_lost(&self, node: NodeId) -> bool {
-        self.lost_nodes().any(|lost| lost == node)
-    }
-
-    /// Its run has several nodes, or is one part of several.
-    pub fn is_gang(&self) -> bool {
-        matches!(self.status.member, Member::Part { .. })
-            || self.life().run().is_some_and(|run| run.allocations.len() > 1)
-    }
-
-    /// For a gang that has stopped, and will run again because of a node or may yet be found to.
-    pub fn as_failed_gang(&self) -> Option<(&Run, &Outcome)> {
-        let (run, outcome) = self.life().run().zip(self.life().outcome())?;
-        let may_run_again = match (outcome.state, outcome.then) {
-            (EndState::NodeFail, Afterwards::Requeue(None) | Afterwards::Retry) => true,
-            (EndState::Failed, _) => matches!(self.life(), Life::Completing(..)) && self.shape.may_requeue(),
-            _ => false,
-        };
-        let is_free_to = !run.cancelled && run.eviction.is_none() && self.status.gates.hold.is_none();
-        (may_run_again && is_free_to && self.is_gang()).then_some((run, outcome))
-    }
+/// What a job held on a node until that failed.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Dropped {
+    pub cpus: u64,
+    pub memory: Memory,
+    /// With shards as fractions.
+    pub milligpus: u64,
+    /// What the job was charged for it.
+    pub millicores: u64,
 }

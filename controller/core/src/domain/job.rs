@@ -127,20 +127,30 @@ pub struct Ticket {
     pub since: Timestamp,
     /// After a time-out the job holds nothing until then.
     pub resting_until: Option<Timestamp>,
-    /// If the job is replacing failed nodes: what it had on its others, in order of node id.
-    pub kept: Option<Vec<Allocation>>,
+    /// If the job is replacing failed nodes.
+    pub kept: Option<Kept>,
+}
+
+/// What is left of an attempt that has lost nodes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Kept {
+    /// On the nodes that have not failed, in order of node id.
+    pub allocations: Vec<Allocation>,
+    /// The attempt's size, with what it has lost. Only so much goes ahead of the queue.
+    pub nodes: u32,
+    pub cpus: u64,
 }
 
 /// What a ticket is for, in the order in which they are served.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Errand {
+pub enum TicketKind {
     Replace,
     Gather,
 }
 
 impl Ticket {
-    pub fn errand(&self) -> Errand {
-        if self.kept.is_some() { Errand::Replace } else { Errand::Gather }
+    pub fn kind(&self) -> TicketKind {
+        if self.kept.is_some() { TicketKind::Replace } else { TicketKind::Gather }
     }
 }
 

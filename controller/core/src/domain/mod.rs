@@ -13,6 +13,7 @@ mod group;
 mod host;
 mod ids;
 mod job;
+mod job_failures;
 mod life;
 mod needs;
 mod node;

@@ -145,6 +145,8 @@ pub struct Offer {
     pub weight: u32,
     /// The path of its leaf switch.
     pub switch: Option<Name>,
+    /// The same by the configuration alone, which holds before the node is launched too.
+    pub declared_switch: Option<Name>,
     /// The partitions that keep it for replacing failed nodes.
     pub spare_of: Vec<Name>,
 }

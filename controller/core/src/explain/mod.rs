@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use muster_model::{JobId, Memory, Span, TimeLimit, Timestamp};
 
+use crate::domain::EndState;
 use crate::domain::*;
 pub use crate::sched::fit::Lack;
 use crate::sched::fit::largest;
@@ -16,7 +17,7 @@ use crate::sched::limits::gang_obstacle;
 pub use crate::sched::locality::Closeness;
 use crate::sched::order::Ranking;
 pub use crate::sched::search::Unfit;
-use crate::sched::search::{Reach, Search, in_order};
+use crate::sched::search::{Reach, Search, TopologyUse, in_order};
 use crate::sched::{Blocker, Holding, Promise, Schedule};
 use crate::verbs::{JobState, doubt, state_of};
 use crate::{Core, State};
@@ -51,6 +52,8 @@ pub enum Finding {
     },
     /// Enough nodes are free, and they are too far apart.
     Scattered(Closeness),
+    /// Whether the failure is the job's own is not yet settled.
+    CheckingNodes,
     /// With the node's name.
     NodeFailed(Name, NodeFailure),
     Gathering(Holding),
@@ -109,7 +112,11 @@ impl Core {
 
     pub fn explain(&mut self, id: JobId) -> Option<Explanation> {
         let mut explanation = explain(&self.state, &mut self.schedule, self.now, id)?;
-        explanation.causes.extend(self.failures_under(self.state.parts_of(self.state.job(id)?)));
+        let job = self.state.job(id)?;
+        if job.as_failed_gang().is_some_and(|(_, outcome)| outcome.state == EndState::Failed) {
+            explanation.causes.push(Finding::CheckingNodes);
+        }
+        explanation.causes.extend(self.failures_under(self.state.parts_of(job)));
         Some(explanation)
     }
 
@@ -123,7 +130,9 @@ impl Core {
     /// The last nodes that have failed under these parts of a job, in order of time.
     fn failures_under<'a>(&self, parts: impl Iterator<Item = &'a Job>) -> Vec<Finding> {
         let mut failures: Vec<&NodeFailure> = parts.flat_map(|part| &part.status.failures).collect();
-        failures.sort_by_key(|failure| (failure.attempt, failure.at));
+        failures.sort_by_key(|failure| (failure.attempt, failure.at, failure.node));
+        // Parts may share a node.
+        failures.dedup_by_key(|failure| (failure.attempt, failure.node));
         let last = &failures[failures.len().saturating_sub(MAX_FAILURES_NAMED)..];
         last.iter()
             .map(|&failure| Finding::NodeFailed(self.state.node(failure.node).name().clone(), failure.clone()))
@@ -294,7 +303,7 @@ fn survey(state: &State, schedule: &Schedule, now: Timestamp, gang: &Gang, cause
 fn why_scattered(search: Search, gang: &Gang) -> Option<Closeness> {
     let Search { state, now, .. } = search;
     let fits = |search: Search, gang: &Gang| search.at(gang, now, &in_order).is_some();
-    if fits(search, gang) || !fits(Search { heeds_topology: false, ..search }, gang) {
+    if fits(search, gang) || !fits(Search { topology: TopologyUse::Ignored, ..search }, gang) {
         return None;
     }
     let wish = gang.parts.iter().find_map(|part| gang.switches_wanted(part, now));

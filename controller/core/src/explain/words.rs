@@ -82,7 +82,7 @@ impl Display for Unfit {
             Self::PassedOver => f.write_str("in a group that is backing off"),
             Self::OutsideBlock => f.write_str("in a block that would not last its time limit"),
             Self::Reserved => f.write_str("reserved"),
-            Self::Spare => f.write_str("kept as a spare"),
+            Self::Spare => f.write_str("kept for replacing failed nodes"),
             Self::NotShared => f.write_str("not free of other jobs"),
             Self::Lacks(Lack::Cpus) => f.write_str("short of CPUs"),
             Self::Lacks(Lack::Memory) => f.write_str("short of memory"),
@@ -205,6 +205,7 @@ impl Display for Finding {
             Self::Scattered(closeness) => {
                 write!(f, "enough nodes are free, but not close enough together: {closeness}")
             }
+            Self::CheckingNodes => f.write_str("its nodes are checking their health, and it runs again if one is sick"),
             Self::NodeFailed(node, failure) => write!(
                 f,
                 "in attempt {}, at {}, node {node} {}: {}",

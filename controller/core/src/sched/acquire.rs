@@ -23,6 +23,8 @@ use crate::domain::{GroupId, Job, NodeId, Power, Ticket};
 
 /// After its hold has timed out, a job holds nothing for this part of the time-out, so that others get their turn.
 const REST_DIVISOR: u64 = 2;
+/// Past this many node visits in a pass, a job that waits for busy nodes looks for no better ones.
+const MAX_VISITS: u64 = 50_000;
 
 /// A set that a job could have, and when.
 pub(super) struct Prospect {
@@ -43,10 +45,9 @@ impl Planner<'_> {
         }
         self.pass.lanes[lane].head.get_or_insert(id);
         self.expire_with_switch_waits(&gang);
-        if ticket.kept.is_some() {
-            self.replace_nodes(&gang, lane, ticket.clone())
-        } else {
-            vec![self.go_on_gathering(&gang, lane, ticket.clone())]
+        match &ticket.kept {
+            Some(kept) => self.replace_nodes(&gang, lane, ticket, kept),
+            None => vec![self.go_on_gathering(&gang, lane, ticket.clone())],
         }
     }
 
@@ -80,6 +81,7 @@ impl Planner<'_> {
             return None;
         }
         let gang = Gang::of(self.state, &mut self.schedule.pools, job, &self.state.partitions[lane])?;
+        let gang = ticket.kept.iter().try_fold(gang, Gang::within)?;
         gang_obstacle(self.state, self.now, &gang, None).is_none().then_some((gang, lane))
     }
 
@@ -138,6 +140,13 @@ impl Planner<'_> {
         };
         let search = Search { cost: &cost, ..self.search(Reach::Launchable) };
         let only_held = |pool: &Pool| held.iter().copied().filter(|&id| pool.contains(id)).collect::<Vec<_>>();
+        let earlier_start = self.pass.earlier_holdings.get(&gang.leader).map(|holding| holding.complete);
+        if let Some(start) = earlier_start.filter(|&start| start > self.now)
+            && self.pass.visits.get() >= MAX_VISITS
+            && let Some(placements) = search.at(gang, start, &|pool| Cow::Owned(only_held(pool)))
+        {
+            return Some(Prospect { placements, start, incremental: true });
+        }
         let is_granted = !held.is_empty() && held.iter().all(|&id| !self.state.node(id).is_off());
         let on_held = if is_granted { search.at(gang, self.now, &|pool| Cow::Owned(only_held(pool))) } else { None };
         let at_once = on_held.or_else(|| search.at(gang, self.now, &|pool| Cow::Owned(nearest_first(pool))));
@@ -151,7 +160,7 @@ impl Planner<'_> {
             Some(placements) => (self.now, placements),
             None if incremental => {
                 Search { reach: Reach::Patient, ..search }
-                    .earliest(gang, self.now, None, &|pool| Cow::Owned(nearest_first(pool)))?
+                    .earliest(gang, self.now, earlier_start, &|pool| Cow::Owned(nearest_first(pool)))?
             }
             None => return None,
         };

@@ -8,7 +8,7 @@ use super::fit::PartitionRules;
 use super::pools::{Pool, Pools};
 use super::timeline::Interval;
 use crate::State;
-use crate::domain::{GPU, Job, Name, Needs, NodeId, Partition, Shape};
+use crate::domain::{GPU, Job, Kept, Name, Needs, NodeId, Partition, Shape};
 use crate::state::UNLIMITED;
 
 /// What must start at once: a job, or all parts of a heterogeneous one.
@@ -68,7 +68,7 @@ impl Gang {
         let eligible = state.parts_of(leader).filter_map(|part| part.status.gates.eligible).max();
         let parts = state.parts_of(leader).map(part).collect::<Option<_>>()?;
         let kept = leader.status.ticket.as_ref().and_then(|ticket| ticket.kept.as_ref());
-        let kept = kept.map(|kept| kept.iter().map(|allocation| allocation.node).collect());
+        let kept = kept.map(|kept| kept.allocations.iter().map(|allocation| allocation.node).collect());
         Some(Self { kept, ..Self::new(parts, eligible.unwrap_or(leader.status.submitted)) })
     }
 
@@ -82,6 +82,15 @@ impl Gang {
     /// With each part on at most so many nodes, or on its least if that is more.
     pub fn narrowed(&self, nodes: u32) -> Self {
         self.with_needs(|needs| needs.max_nodes = nodes.min(needs.max_nodes).max(needs.min_nodes))
+    }
+
+    /// No larger than the attempt that lost nodes, or it could take every spare. `None` if an update has made it so.
+    pub fn within(self, kept: &Kept) -> Option<Self> {
+        let least = || self.parts.iter().map(|part| part.shape.needs.least());
+        let fits = least().all(|part| part.nodes <= kept.nodes.into())
+            && least().map(|part| part.cpus).sum::<u64>() <= kept.cpus;
+        let has_range = self.parts.iter().any(|part| part.shape.needs.most_nodes);
+        fits.then(|| if has_range { self.narrowed(kept.nodes) } else { self })
     }
 
     /// With this type of a generic resource wherever it would take any.

@@ -81,6 +81,7 @@ impl Locality<'_> {
             }
         }
         let count = scattered.len() as u32;
+        // Only a rule can refuse the first try. It may be met with dearer nodes, or else by giving up cheap ones.
         let with_dearer = || {
             let all: Vec<&Candidate> = as_cheap.iter().chain(&dearer).copied().collect();
             self.place_from(count, &fixed, &all)
@@ -101,7 +102,20 @@ impl Locality<'_> {
             return (count <= needs.max_nodes).then(|| self.place_count(count, &supply))?;
         }
         let place = |units: u32| self.place_count(units * unit, &supply);
-        place(largest(needs.min_nodes.div_ceil(unit), count / unit, |units| place(units).is_some()))
+        // One unit more may be allowed one more leaf, so only among those on as many leaves is less always easier.
+        let per_leaf = self.segments_per_leaf();
+        let fewest_alike =
+            |units: u32| (units.saturating_sub(1) / per_leaf * per_leaf + 1).max(needs.min_nodes.div_ceil(unit));
+        let mut most = count / unit;
+        while fewest_alike(most) <= most {
+            if place(fewest_alike(most)).is_some() {
+                return place(largest(fewest_alike(most), most, |units| place(units).is_some()));
+            }
+            most = fewest_alike(most) - 1;
+        }
+        // A search that is not eager has asked for the least.
+        let limit = needs.max_nodes.min(supply.count(0..self.network.leaf_count())) / unit;
+        (count / unit + 1..=limit).filter(|&units| !self.eager && fewest_alike(units) == units).find_map(place)
     }
 
     fn segments(&self) -> Segments {
@@ -149,9 +163,12 @@ impl Locality<'_> {
 
     /// Of full leaves.
     fn fewest_leaves(&self, count: u32) -> u32 {
+        (count / self.segments().size).div_ceil(self.segments_per_leaf())
+    }
+
+    fn segments_per_leaf(&self) -> u32 {
         let Segments { size, spread, .. } = self.segments();
-        let on_each = if spread { 1 } else { (self.network.leaf_size / size).max(1) };
-        (count / size).div_ceil(on_each)
+        if spread { 1 } else { (self.network.leaf_size / size).max(1) }
     }
 
     fn allows(&self, leaves: usize, count: u32) -> bool {

@@ -1,13 +1,14 @@
 //! The switches above the cluster's nodes, as placement sees them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use muster_conf::TopologyKind;
 use muster_model::topology::{self, Switch};
 use rustc_hash::FxHashMap;
 
 use crate::State;
-use crate::domain::NodeId;
+use crate::domain::{NodeId, Offer};
 
 #[derive(Debug)]
 pub struct Network {
@@ -30,10 +31,32 @@ pub struct Region {
     pub leaves: Range<usize>,
 }
 
+/// Each is `None` if it has no node's place.
+#[derive(Debug, Clone, Default)]
+pub struct Networks {
+    /// With what providers say of their instances.
+    pub known: Option<Arc<Network>>,
+    /// A rule that can refuse a set goes by this. By the other it might refuse a set that was launched for the job,
+    /// and have one more launched, for ever.
+    pub declared: Option<Arc<Network>>,
+}
+
+impl Networks {
+    pub fn of(state: &State) -> Self {
+        let declared = state.config.leaf_switches().into_iter().collect();
+        let declared = Network::of(state, declared, |offer| offer.declared_switch.as_deref()).map(Arc::new);
+        if state.nodes().iter().all(|node| node.offer.switch == node.offer.declared_switch) {
+            return Self { known: declared.clone(), declared };
+        }
+        Self {
+            known: Network::of(state, state.leaf_switches(), |offer| offer.switch.as_deref()).map(Arc::new),
+            declared,
+        }
+    }
+}
+
 impl Network {
-    /// `None` if no node has a known place.
-    pub fn of(state: &State) -> Option<Self> {
-        let paths = state.leaf_switches();
+    fn of(state: &State, paths: Vec<&str>, switch: fn(&Offer) -> Option<&str>) -> Option<Self> {
         if paths.is_empty() {
             return None;
         }
@@ -44,10 +67,17 @@ impl Network {
         let positions: FxHashMap<&str, u32> =
             switches[..leaves].iter().map(|leaf| leaf.path.as_str()).zip(0..).collect();
         let leaf_of = |path: &str| positions.get(path).copied();
-        let nodes = state.nodes().iter().map(|node| node.offer.switch.as_deref().and_then(leaf_of));
+        let nodes = state.nodes().iter().map(|node| switch(&node.offer).and_then(leaf_of));
         let leaf_of: Vec<u32> = nodes.map(|leaf| leaf.unwrap_or(leaves as u32)).collect();
 
-        Some(Self { switches, leaves, leaf_of, leaf_size: state.leaf_size()?, has_blocks, has_islands: config.islands })
+        Some(Self {
+            switches,
+            leaves,
+            leaf_of,
+            leaf_size: state.leaf_size_by(switch)?,
+            has_blocks,
+            has_islands: config.islands,
+        })
     }
 
     pub fn leaf_of(&self, node: NodeId) -> usize {

@@ -75,6 +75,7 @@ impl Verdict {
 impl Planner<'_> {
     /// The tickets are served next.
     pub fn begin(&mut self) {
+        self.pass.earlier_holdings = std::mem::take(&mut self.schedule.holdings);
         self.pass.earlier_blockers = self.schedule.begin_pass(self.state, self.now);
         self.pass.lanes = vec![Lane::default(); self.state.partitions.len()];
         self.schedule.pools.begin_pass();

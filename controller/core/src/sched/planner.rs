@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use muster_model::{JobId, Timestamp};
 
+use super::Holding;
 use super::allocate;
 use super::fit::Placement;
 use super::gang::Gang;
@@ -31,6 +32,7 @@ pub struct Pass {
     /// Promises of the last pass whose jobs have not come up yet.
     pub(super) kept: BTreeMap<JobId, Promise>,
     pub(super) earlier_blockers: Blockers,
+    pub(super) earlier_holdings: BTreeMap<JobId, Holding>,
     pub(super) visits: Cell<u64>,
     /// Counted apart, so that promises leave backfill its part of the pass.
     pub(super) promise_visits: Cell<u64>,

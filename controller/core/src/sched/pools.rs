@@ -7,7 +7,7 @@ use muster_conf::Choose;
 use muster_model::{Arch, hostlist};
 use rustc_hash::FxHashMap;
 
-use super::network::Network;
+use super::network::Networks;
 use crate::State;
 use crate::domain::{ArchChoice, Features, Name, Node, NodeFilter, NodeId, Partition};
 use crate::state::NodeCost;
@@ -25,16 +25,16 @@ pub struct Pool {
     members: Vec<u64>,
     pub elastic: bool,
     /// The cluster's.
-    pub network: Option<Arc<Network>>,
+    pub networks: Networks,
 }
 
 impl Pool {
-    fn new(state: &State, id: PoolId, nodes: Vec<NodeId>, network: Option<Arc<Network>>) -> Self {
+    fn new(state: &State, id: PoolId, nodes: Vec<NodeId>, networks: Networks) -> Self {
         let mut members = vec![0; state.nodes().len().div_ceil(64)];
         for node in &nodes {
             members[node.0 as usize / 64] |= 1 << (node.0 % 64);
         }
-        Self { id, elastic: nodes.iter().any(|&id| state.node(id).offer.elastic), nodes, members, network }
+        Self { id, elastic: nodes.iter().any(|&id| state.node(id).offer.elastic), nodes, members, networks }
     }
 
     pub fn contains(&self, node: NodeId) -> bool {
@@ -46,7 +46,7 @@ impl Pool {
 #[derive(Debug, Default)]
 pub struct Pools {
     layout_version: u64,
-    network: Option<Arc<Network>>,
+    networks: Networks,
     last_id: PoolId,
     cache: FxHashMap<(Arc<NodeFilter>, Name), Cached>,
     /// The nodes and names that working pools out has gone through.
@@ -69,7 +69,7 @@ impl Pools {
     pub fn get(&mut self, state: &State, filter: &Arc<NodeFilter>, partition: &Partition) -> Arc<[Pool]> {
         if self.layout_version != state.layout_version {
             self.layout_version = state.layout_version;
-            self.network = Network::of(state).map(Arc::new);
+            self.networks = Networks::of(state);
             self.cache.clear();
         }
         let last_user = Arc::downgrade(filter);
@@ -81,7 +81,7 @@ impl Pools {
         let sets = node_sets(state, filter, partition, &mut self.visits);
         let pool = |nodes: Vec<&Node>| {
             self.last_id.0 += 1;
-            Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect(), self.network.clone())
+            Pool::new(state, self.last_id, nodes.iter().map(|node| node.id).collect(), self.networks.clone())
         };
         let pools: Arc<[Pool]> = sets.into_iter().map(pool).collect();
         let key = (Arc::new(NodeFilter::clone(filter)), partition.name.clone());
@@ -124,7 +124,7 @@ pub fn has(node: &Node, features: &Features) -> bool {
 }
 
 /// A node that keeps failing is used after all others. One failure only puts it behind its equals.
-pub(super) fn reluctance(state: &State, choose: Choose, node: &Node) -> (usize, NodeCost) {
+pub(super) fn node_rank(state: &State, choose: Choose, node: &Node) -> (usize, NodeCost) {
     (node.record.failures.len().saturating_sub(1), state.cost_of(node, choose))
 }
 
@@ -155,7 +155,7 @@ fn node_sets<'a>(state: &'a State, filter: &NodeFilter, partition: &Partition, v
     let mut suitable: Vec<&Node> = partition.nodes.iter().map(|&id| state.node(id)).filter(suits).collect();
     if suitable.iter().any(|node| node.is_spare() || !node.record.failures.is_empty()) {
         suitable.sort_by_cached_key(|node| {
-            (node.is_spare(), reluctance(state, partition.config.choose, node), node.record.failures.len())
+            (node.is_spare(), node_rank(state, partition.config.choose, node), node.record.failures.len())
         });
     }
 

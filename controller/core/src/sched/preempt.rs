@@ -12,9 +12,9 @@ use super::gang::Gang;
 use super::limits::place_within_limits;
 use super::pools::Pool;
 use super::search::{Arrange, Cost, Search, in_order};
-use super::spares::{preemption_terms, way_out};
+use super::spares::{eviction_mode, preemption_terms};
 use crate::State;
-use crate::domain::{Eviction, Job, Name, Node, NodeId, Partition};
+use crate::domain::{Eviction, Job, Name, Node, NodeId, Partition, TicketKind};
 
 struct Victim {
     job: JobId,
@@ -38,7 +38,10 @@ pub(super) fn clear_nodes(search: Search, gang: &Gang) -> Option<Clearance> {
         return None;
     }
     search.count_visits(state.index.active.len());
-    clear(search, gang, &state.index.active, |job| as_victim(state, now, job, gang))
+    // A gang that could be preempted if it ran cannot keep its nodes from this one either.
+    let replacing = state.index.tickets.iter().take_while(|((kind, _), _)| *kind == TicketKind::Replace);
+    let among = state.index.active.iter().copied().chain(replacing.map(|&(_, id)| id));
+    clear(search, gang, among, |job| as_victim(state, now, job, gang))
 }
 
 /// For a gang that is replacing failed nodes. `None` if its partitions' spares make no room for it.
@@ -48,10 +51,11 @@ pub(super) fn clear_spares(search: Search, gang: &Gang) -> Option<Clearance> {
     let keepers: Vec<&Partition> = partitions.filter(|partition| partition.config.spares.is_some()).collect();
     let nodes = keepers.iter().flat_map(|keeper| keeper.nodes.iter().map(|&id| (&keeper.name, state.node(id))));
     let spares = nodes.filter(|(keeper, node)| node.offer.spare_of.contains(keeper));
-    let borrowers = spares.flat_map(|(_, node)| &node.occupants).map(|occupant| occupant.job).collect();
-    clear(search, gang, &borrowers, |job| {
+    let borrowers: BTreeSet<JobId> =
+        spares.flat_map(|(_, node)| &node.occupants).map(|occupant| occupant.job).collect();
+    clear(search, gang, borrowers.into_iter(), |job| {
         let partition = state.partition(&job.life().run()?.partition)?;
-        let mode = keepers.iter().find_map(|keeper| way_out(state, &job.shape, partition, keeper))?;
+        let mode = keepers.iter().find_map(|keeper| eviction_mode(state, &job.shape, partition, keeper))?;
         Some(Victim::new(state, now, job, partition, (mode, Span::ZERO)))
     })
 }
@@ -59,20 +63,23 @@ pub(super) fn clear_spares(search: Search, gang: &Gang) -> Option<Clearance> {
 fn clear(
     search: Search,
     gang: &Gang,
-    among: &BTreeSet<JobId>,
+    among: impl Iterator<Item = JobId>,
     as_victim: impl Fn(&Job) -> Option<Victim>,
 ) -> Option<Clearance> {
     let Search { state, now, .. } = search;
     let mut leaving = Vec::new();
     let mut victims = Vec::new();
-    for job in among.iter().filter_map(|&id| state.job(id)) {
-        if is_leaving(job) {
+    for job in among.filter_map(|id| state.job(id)) {
+        if job.is_pending() {
+            victims.extend(as_victim(job));
+        } else if is_leaving(job) {
             leaving.push(job.id);
         // The parts of a heterogeneous job go together, so one that may not be preempted protects the others.
         } else if state.parts_of(job).all(|part| part.id == job.id || as_victim(part).is_some()) {
             victims.extend(as_victim(job));
         }
     }
+    victims.sort_unstable_by_key(|victim| victim.job);
     let place = |search: Search, gang: &Gang, victims: &[Victim], arrange: Arrange| {
         let mut without: Vec<JobId> = leaving.iter().copied().chain(victims.iter().map(|victim| victim.job)).collect();
         without.sort_unstable();
@@ -100,7 +107,8 @@ fn clear(
     let nodes = nodes_of(&placements);
     let chosen = |pool: &Pool| nodes.iter().copied().filter(|&id| pool.contains(id)).collect::<Vec<NodeId>>();
     let is_in_the_way = |job: &Job| {
-        !job.shape.needs.licenses.is_empty()
+        job.is_pending()
+            || !job.shape.needs.licenses.is_empty()
             || job.life().run().is_some_and(|run| nodes.iter().any(|&id| run.allocation(id).is_some()))
     };
     victims.retain(|victim| state.job(victim.job).is_some_and(is_in_the_way));
@@ -142,7 +150,8 @@ fn cost_of_clearing(node: &Node, victims: &[Victim]) -> Cost {
 }
 
 fn as_victim(state: &State, now: Timestamp, job: &Job, gang: &Gang) -> Option<Victim> {
-    let partition = state.partition(&job.life().run()?.partition)?;
+    let of_ticket = job.status.ticket.as_ref().filter(|_| job.id != gang.leader).map(|ticket| &ticket.partition);
+    let partition = state.partition(job.life().run().map(|run| &run.partition).or(of_ticket)?)?;
     let may_preempt = if state.config.scheduling.preempt == Preempt::Qos {
         state.site.accounts.qos(gang.shape().qos())?.preempt.iter().any(|name| &**name == job.shape.qos())
     } else {

@@ -8,6 +8,7 @@ use muster_model::{JobId, Span};
 use super::acquire::{Prospect, holding};
 use super::fit::{Placement, Portion, nodes_of};
 use super::gang::Gang;
+use super::limits::gang_obstacle;
 use super::plan::Plan;
 use super::planner::Planner;
 use super::preempt::{self, Clearance};
@@ -15,7 +16,7 @@ use super::search::Reach;
 use super::timeline::Interval;
 use super::{Blocker, Holding};
 use crate::State;
-use crate::domain::{Allocation, Name, Stage, Ticket};
+use crate::domain::{Allocation, Kept, Name, Stage, Ticket};
 use crate::state::UNLIMITED;
 
 /// A replacement may come at any moment, so no job that runs for longer than this gets the gang's nodes meanwhile.
@@ -32,7 +33,7 @@ impl Planner<'_> {
             if partition.config.keep_nodes && times_out > self.now {
                 let left = run.allocations.iter().filter(|allocation| allocation.stage == Stage::Cleared);
                 let this_instant = Interval { start: self.now, end: self.now + Span(1) };
-                self.schedule.timeline.claim(
+                self.schedule.timeline.claim_nodes(
                     state,
                     job.id,
                     &[placement(state, job.id, &run.partition, left)],
@@ -44,7 +45,7 @@ impl Planner<'_> {
     }
 
     /// For a job that cannot start on the nodes that are free now.
-    pub(super) fn replace_nodes(&mut self, gang: &Gang, lane: usize, ticket: Ticket) -> Vec<Plan> {
+    pub(super) fn replace_nodes(&mut self, gang: &Gang, lane: usize, ticket: &Ticket, kept: &Kept) -> Vec<Plan> {
         let id = gang.leader;
         let times_out = ticket.since + self.state.partitions[lane].config.hold_timeout;
         if times_out > self.now {
@@ -53,15 +54,19 @@ impl Planner<'_> {
             return vec![Plan::DropTicket(id)];
         }
         let mut evictions = Vec::new();
-        let (placements, start) = match self.best_way(gang, lane, &ticket) {
-            Way::Clear(clearance) => {
+        let (placements, start) = match self.best_replacement(gang, lane, ticket) {
+            Replacement::Clear(clearance) => {
                 evictions = clearance.evictions;
                 (clearance.placements, self.now)
             }
-            Way::Wait(prospect) => (prospect.placements, prospect.start),
-            Way::Unknown => {
-                let kept = placement(self.state, id, &ticket.partition, ticket.kept.iter().flatten());
-                (vec![kept], self.now + UNLIMITED)
+            Replacement::Wait(prospect)
+                if gang_obstacle(self.state, self.now, gang, Some(&prospect.placements)).is_some() =>
+            {
+                return vec![Plan::DropTicket(id)];
+            }
+            Replacement::Wait(prospect) => (prospect.placements, prospect.start),
+            Replacement::Unknown => {
+                (vec![placement(self.state, id, &ticket.partition, kept.allocations.iter())], self.now + UNLIMITED)
             }
         };
         let nodes = nodes_of(&placements);
@@ -69,29 +74,30 @@ impl Planner<'_> {
         self.schedule.timeline.claim(self.state, id, &placements, during);
         self.schedule.blockers.of_job.insert(id, Blocker::Replacing(times_out));
         let holding = holding(self.state, &placements, &nodes, start);
-        let least = gang.parts.iter().map(|part| part.shape.needs.min_nodes).max().unwrap_or(0);
+        let least = gang.parts.iter().map(|part| part.shape.needs.min_nodes).sum::<u32>().min(kept.nodes);
         self.schedule.holdings.insert(id, Holding { needed: holding.needed.max(least), ..holding });
         let launches = self.launches(gang, &nodes, true);
-        vec![Plan::Gather { job: id, ticket: Ticket { nodes, ..ticket }, launches }, Plan::Preempt(evictions)]
+        vec![Plan::Gather { job: id, ticket: Ticket { nodes, ..ticket.clone() }, launches }, Plan::Preempt(evictions)]
     }
 
     /// A spare is there at once. As for any job, a launch goes before preemption.
-    fn best_way(&self, gang: &Gang, lane: usize, ticket: &Ticket) -> Way {
+    fn best_replacement(&self, gang: &Gang, lane: usize, ticket: &Ticket) -> Replacement {
         let search = self.search(Reach::Ready);
         if let Some(clearance) = preempt::clear_spares(search, gang) {
-            return Way::Clear(clearance);
+            return Replacement::Clear(clearance);
         }
         match self.prospect(gang, lane, Some(ticket)) {
-            Some(prospect) if prospect.start <= self.now => Way::Wait(prospect),
-            later => {
-                preempt::clear_nodes(search, gang).map(Way::Clear).or(later.map(Way::Wait)).unwrap_or(Way::Unknown)
-            }
+            Some(prospect) if prospect.start <= self.now => Replacement::Wait(prospect),
+            later => preempt::clear_nodes(search, gang)
+                .map(Replacement::Clear)
+                .or(later.map(Replacement::Wait))
+                .unwrap_or(Replacement::Unknown),
         }
     }
 }
 
 /// How a gang comes by what it lacks.
-enum Way {
+enum Replacement {
     Clear(Clearance),
     Wait(Prospect),
     /// The nodes that are in service would not do, and another may yet come back.

@@ -12,7 +12,7 @@ use super::heads::Heads;
 use super::order::Ranking;
 use super::pools::Pools;
 use super::queue::{KeptQueue, Queue};
-use super::search::{Cost, Reach, Search};
+use super::search::{Cost, Reach, Search, TopologyUse};
 use super::timeline::Timeline;
 use super::{Blocker, fair_tree};
 use crate::State;
@@ -97,7 +97,7 @@ impl Schedule {
         state.roll_call_until(now).or(due)
     }
 
-    pub(super) fn expire_at(&mut self, time: Timestamp) {
+    pub(crate) fn expire_at(&mut self, time: Timestamp) {
         self.expires = Some(self.expires.map_or(time, |expires| expires.min(time)));
     }
 
@@ -105,7 +105,6 @@ impl Schedule {
     pub(super) fn begin_pass(&mut self, state: &State, now: Timestamp) -> Blockers {
         self.expires = None;
         self.timeline.clear();
-        self.holdings.clear();
         self.fair_shares.refresh(state, now);
         std::mem::take(&mut self.blockers)
     }
@@ -133,7 +132,7 @@ impl Schedule {
             reach,
             without: &[],
             heeds_reservations: true,
-            heeds_topology: true,
+            topology: TopologyUse::Always,
             cost: &|_| Cost::default(),
             visits,
         }

@@ -9,7 +9,7 @@ use super::fit::{Candidate, Fit, Lack, Placement, Portion};
 use super::gang::{Gang, Part};
 use super::gaps::Gaps;
 use super::locality::Locality;
-use super::pools::{Pool, reluctance};
+use super::pools::{Pool, node_rank};
 use super::spares::may_borrow;
 use super::timeline::{Interval, Timeline, Viewpoint};
 use crate::State;
@@ -29,6 +29,15 @@ pub enum Reach {
     Patient,
 }
 
+/// How much the network counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TopologyUse {
+    Ignored,
+    /// For a part that blocks, islands, `--switches` or `--segment` bind.
+    WhereBinding,
+    Always,
+}
+
 /// Why a node cannot take its part of a job.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unfit {
@@ -45,7 +54,7 @@ pub enum Unfit {
 /// The nodes of a pool that are worth trying, best first.
 pub type Arrange<'a> = &'a dyn for<'p> Fn(&'p Pool) -> Cow<'p, [NodeId]>;
 
-/// What it takes to get a node, beyond what its partition thinks of it. The lesser is better.
+/// What it takes to get a node, by three measures of the search's own, the weightiest first. The lesser is better.
 pub type Cost = [u32; 3];
 
 pub fn in_order(pool: &Pool) -> Cow<'_, [NodeId]> {
@@ -62,8 +71,7 @@ pub struct Search<'a> {
     pub without: &'a [JobId],
     /// Unless others' reservations are thought away too.
     pub heeds_reservations: bool,
-    /// Unless the network is thought away.
-    pub heeds_topology: bool,
+    pub topology: TopologyUse,
     /// Where nodes are arranged by more than their pool's order. A dearer node is not taken just to be closer.
     pub cost: &'a dyn Fn(NodeId) -> Cost,
     /// Counts the nodes looked at, which bounds a pass.
@@ -169,8 +177,14 @@ impl<'a> Search<'a> {
         }
         let mut placed: Vec<Placement> = Vec::with_capacity(gang.parts.len());
         for part in &gang.parts {
-            let portions =
-                part.pools.iter().find_map(|pool| self.in_pool(gang, part, pool, during, &placed, arrange))?;
+            let portions = part.pools.iter().find_map(|pool| self.in_pool(gang, part, pool, during, &placed, arrange));
+            let Some(portions) = portions else {
+                // To be close together, an earlier part may have taken what this one needs.
+                let has_network = part.pools.iter().any(|pool| pool.networks.known.is_some());
+                let may_help = self.topology == TopologyUse::Always && has_network && !placed.is_empty();
+                return may_help
+                    .then(|| Self { topology: TopologyUse::WhereBinding, ..*self }.at(gang, start, arrange))?;
+            };
             placed.push(Placement { job: part.job, partition: part.partition.clone(), portions });
         }
         Some(placed)
@@ -186,7 +200,14 @@ impl<'a> Search<'a> {
         arrange: Arrange,
     ) -> Option<Vec<Portion>> {
         let needs = &part.shape.needs;
-        let assess = |node: &Node| self.assess(gang, part, node, during, earlier).ok();
+        let from = self.viewpoint(gang, part);
+        let assess = |node: &Node| {
+            if Timeline::is_full(node, during.start, from) {
+                self.count_visits(1);
+                return None;
+            }
+            self.assess(gang, part, node, during, earlier).ok()
+        };
         let named = |(name, _): &(Name, _)| assess(self.state.node_named(name).filter(|node| pool.contains(node.id))?);
         let required = needs.required.iter().map(named).collect::<Option<Vec<_>>>()?;
         let is_required = |node: &Node| needs.required.binary_search_by(|(name, _)| name.cmp(node.name())).is_ok();
@@ -199,16 +220,20 @@ impl<'a> Search<'a> {
         let fit = Fit { state: self.state, needs, rules: part.rules };
         let eager = self.reach == Reach::Ready;
         let scattered = fit.choose(required.clone(), others(), eager)?;
-        let Some(network) = pool.network.as_deref().filter(|_| self.heeds_topology && scattered.len() > 1) else {
-            return Some(scattered);
+        let most_leaves = gang.switches_wanted(part, during.start).map(|(count, _)| count);
+        let is_bound = most_leaves.is_some() || needs.segments.is_some() || self.state.config.topology.is_binding();
+        let network = match self.topology {
+            TopologyUse::WhereBinding | TopologyUse::Always if is_bound => pool.networks.declared.as_deref(),
+            TopologyUse::Always => pool.networks.known.as_deref(),
+            _ => None,
         };
+        let Some(network) = network.filter(|_| scattered.len() > 1) else { return Some(scattered) };
         let cost = |id: NodeId| {
             let node = self.state.node(id);
             // To the gang that it is kept for, a spare is as good as any node.
             let is_borrowed = node.is_spare() && gang.kept.is_none();
-            (!gang.keeps(id), (self.cost)(id), is_borrowed, reluctance(self.state, part.rules.choose, node))
+            (!gang.keeps(id), (self.cost)(id), is_borrowed, node_rank(self.state, part.rules.choose, node))
         };
-        let most_leaves = gang.switches_wanted(part, during.start).map(|(count, _)| count);
         let near = earlier.first().and_then(|placement| Some(placement.portions.first()?.node));
         let locality = Locality { network, fit: &fit, eager, most_leaves, near };
         locality.place(&scattered, &required, &others().collect::<Vec<_>>(), cost)
@@ -269,8 +294,10 @@ impl<'a> Search<'a> {
         let mut best = anchors.iter().find_map(attempt)?;
         let mut low = 0;
         let mut high = times.partition_point(|&time| time < best.0);
+        // A hint is mostly still the earliest, and then the time before it settles that.
+        let mut before_hint = high.checked_sub(1).filter(|_| hints.contains(&best.0));
         while low < high {
-            let middle = (low + high) / 2;
+            let middle = before_hint.take().unwrap_or((low + high) / 2);
             match attempt(&times[middle]) {
                 Some(found) => {
                     best = found;

@@ -19,7 +19,12 @@ pub(super) fn preemption_terms(state: &State, shape: &Shape, partition: &Partiti
 }
 
 /// How such a job makes way on a spare of `keeper`. `None` if it would not do so at once.
-pub(super) fn way_out(state: &State, shape: &Shape, partition: &Partition, keeper: &Partition) -> Option<PreemptMode> {
+pub(super) fn eviction_mode(
+    state: &State,
+    shape: &Shape,
+    partition: &Partition,
+    keeper: &Partition,
+) -> Option<PreemptMode> {
     if shape.needs.filter.interruptible {
         return Some(PreemptMode::Requeue);
     }
@@ -35,5 +40,5 @@ pub(super) fn way_out(state: &State, shape: &Shape, partition: &Partition, keepe
 /// For a job that replaces no node. True if the node is no spare.
 pub fn may_borrow(state: &State, shape: &Shape, partition: &Partition, node: &Node) -> bool {
     let mut keepers = node.offer.spare_of.iter().filter_map(|name| state.partition(name));
-    keepers.all(|keeper| way_out(state, shape, partition, keeper).is_some())
+    keepers.all(|keeper| eviction_mode(state, shape, partition, keeper).is_some())
 }

@@ -271,8 +271,9 @@ impl<'a> Layout<'a> {
                 slots.iter().map(|slot| mentions.get(&slot.allocation.node).copied()).collect::<Option<_>>()?,
             );
         }
+        let leaving = self.job.lost_nodes().filter(|&node| self.run.allocation(node).is_some()).count();
         let own = within(slots.iter().map(|slot| slot.allocation.tasks).collect())
-            .filter(|_| slots.len() == self.run.all_nodes().filter(|&node| !self.job.has_lost(node)).count());
+            .filter(|_| slots.len() + leaving == self.run.allocations.len());
         let packs = self.request.distribution.pack;
         match (tasks, self.request.tasks_per_node) {
             (None, Some(each)) => within(vec![each; slots.len()]),

@@ -6,7 +6,7 @@ use muster_model::{JobId, Span, Timestamp, Uid};
 
 use super::fit::Placement;
 use crate::State;
-use crate::domain::{Exclusive, Name, Node, NodeId, Resources, Shape};
+use crate::domain::{Exclusive, Name, Node, NodeId, Occupant, Resources, Shape};
 use crate::state::UNLIMITED;
 
 /// From `start` up to, and not including, `end`.
@@ -64,6 +64,11 @@ pub struct Viewpoint<'a> {
 }
 
 impl Viewpoint<'_> {
+    fn staying(self, node: &Node, time: Timestamp) -> impl Iterator<Item = &Occupant> {
+        let occupants = node.occupants.iter().filter(move |occupant| self.present_until(occupant.until) > time);
+        occupants.filter(move |occupant| self.without.binary_search(&occupant.job).is_err())
+    }
+
     /// A job that is overdue is still there, and may be gone in an instant.
     fn present_until(&self, until: Timestamp) -> Timestamp {
         until.max(self.now + Span(1))
@@ -85,6 +90,15 @@ impl Timeline {
     }
 
     pub fn claim(&mut self, state: &State, job: JobId, gang: &[Placement], during: Interval) {
+        self.claim_nodes(state, job, gang, during);
+        let parts = gang.iter().filter_map(|placement| state.job(placement.job));
+        for (name, count) in parts.flat_map(|part| &part.shape.needs.licenses) {
+            self.licenses.push(LicenseClaim { job, name: name.clone(), count: *count, during });
+        }
+    }
+
+    /// Without its licences.
+    pub fn claim_nodes(&mut self, state: &State, job: JobId, gang: &[Placement], during: Interval) {
         self.unclaim(job);
         self.claims.resize_with(state.nodes().len(), Vec::new);
         for placement in gang {
@@ -99,9 +113,6 @@ impl Timeline {
                 };
                 self.claims[portion.node.0 as usize].push(claim);
                 self.claimed_nodes.entry(job).or_default().push(portion.node);
-            }
-            for (name, count) in &shape.needs.licenses {
-                self.licenses.push(LicenseClaim { job, name: name.clone(), count: *count, during });
             }
         }
     }
@@ -122,14 +133,17 @@ impl Timeline {
         self.claims_on(node).iter().filter(move |claim| claim.during.overlaps(during)).map(|claim| claim.job)
     }
 
+    /// Running jobs have all of its CPUs at that time. This is much quicker to tell than its room.
+    pub fn is_full(node: &Node, time: Timestamp, from: Viewpoint) -> bool {
+        let all = node.offer.capacity.cpus;
+        node.used.cpus >= all && from.staying(node, time).map(|occupant| occupant.resources.cpus).sum::<u32>() >= all
+    }
+
     /// What stays free on a node throughout an interval; `None` if the job may not share it with who is there.
     pub fn room(&self, node: &Node, during: Interval, from: Viewpoint) -> Option<Resources> {
-        let staying = |time: Timestamp| {
-            let occupants = node.occupants.iter().filter(move |occupant| from.present_until(occupant.until) > time);
-            occupants.filter(move |occupant| from.without.binary_search(&occupant.job).is_err())
-        };
-        let claims =
-            || self.claims_on(node.id).iter().filter(|claim| claim.job != from.job && claim.during.overlaps(during));
+        let staying = |time: Timestamp| from.staying(node, time);
+        let counts = |claim: &&Claim| claim.job != from.job && from.without.binary_search(&claim.job).is_err();
+        let claims = || self.claims_on(node.id).iter().filter(|claim| claim.during.overlaps(during)).filter(counts);
         if staying(during.start).any(|occupant| from.clashes(occupant.uid, occupant.exclusive))
             || claims().any(|claim| from.clashes(claim.uid, claim.exclusive))
         {

@@ -1,17 +1,13 @@
 //! The one way in which the state changes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_model::{Attempt, Indices, JobId, StepId, Timestamp};
+use muster_model::{Attempt, Indices, JobId};
 
 use super::bugs::Sign;
 use super::interner::InternedJob;
 use super::{Event, Index, JobChange, LinkChange, Record, State};
 use crate::domain::*;
-
-/// Of a job's earlier attempts. History has each attempt with all of its own.
-const EARLIER_FAILURES_KEPT: usize = 20;
 
 impl State {
     pub fn apply(&mut self, event: Event) {
@@ -236,7 +232,7 @@ impl State {
     }
 
     /// For what no index looks at.
-    fn run_mut(&mut self, id: JobId) -> Option<&mut Run> {
+    pub(super) fn run_mut(&mut self, id: JobId) -> Option<&mut Run> {
         self.changes.jobs.insert(id);
         self.jobs.get_mut(&id)?.job.status.life.run_mut()
     }
@@ -325,82 +321,6 @@ impl State {
             }
             JobChange::StepStarted(step_id, step) => self.start_step(id, step_id, *step),
             JobChange::StepEnded(step, node, result) => self.end_step(id, step, node, &result),
-        }
-    }
-
-    /// The run's allocations change, and with them what it is charged from now on.
-    fn resize(&mut self, id: JobId, at: Timestamp, edit: impl FnOnce(&mut Run)) {
-        self.consume(id, Sign::Minus, at);
-        self.edit_run(id, edit);
-        let job = &self.jobs[&id];
-        let charge = job.life().run().and_then(|run| self.charge_for(&job.shape, run));
-        self.edit_run(id, |run| run.charge = charge);
-        self.consume(id, Sign::Plus, at);
-    }
-
-    /// What the node has counted for against quotas so far stays counted.
-    fn drop_node(&mut self, id: JobId, node: NodeId, at: Timestamp) {
-        let before = self.spending_of(&self.jobs[&id], at);
-        self.resize(id, at, |run| run.allocations.retain(|allocation| allocation.node != node));
-        let after: BTreeMap<_, _> = self.spending_of(&self.jobs[&id], at).into_iter().collect();
-        for (consumer, spent) in before {
-            let on_node = after.get(&consumer).map(|rest| spent.combined(rest, u64::saturating_sub));
-            self.add_spending(consumer, &on_node.unwrap_or(spent), at);
-        }
-    }
-
-    /// No index looks at them.
-    fn add_failure(&mut self, id: JobId, failure: NodeFailure) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        let failures = &mut job.job.status.failures;
-        let earlier = failures.partition_point(|earlier| earlier.attempt < failure.attempt);
-        failures.drain(..earlier.saturating_sub(EARLIER_FAILURES_KEPT));
-        failures.push(failure);
-        self.changes.jobs.insert(id);
-    }
-
-    fn edit_run(&mut self, id: JobId, edit: impl FnOnce(&mut Run)) {
-        self.edit(id, |status| {
-            if let Some(run) = status.life.run_mut() {
-                edit(run);
-            }
-        });
-        self.occupy_nodes(id);
-    }
-
-    fn advance_allocation(&mut self, id: JobId, node: NodeId, stage: Stage) {
-        if let Some(run) = self.run_mut(id)
-            && let Some(at) = run.position(node)
-        {
-            run.allocations[at].stage = run.allocations[at].stage.max(stage);
-        }
-    }
-
-    /// A step leaves its job's row alone where it can, since that lists all of the job's nodes. The store works the next
-    /// step's number out from the steps.
-    fn start_step(&mut self, id: JobId, step_id: StepId, step: Step) {
-        let Some(run) = self.jobs.get_mut(&id).and_then(|job| job.job.status.life.run_mut()) else { return };
-        self.changes.running_steps.insert((id, step_id));
-        run.next_step = run.next_step.max(step_id.0.wrapping_add(1));
-        run.steps.insert(step_id, step);
-    }
-
-    fn end_step(&mut self, id: JobId, step_id: StepId, node: NodeId, result: &StepResult) {
-        let key = self.jobs[&id].run_key();
-        let Some(run) = self.jobs.get_mut(&id).and_then(|job| job.job.status.life.run_mut()) else { return };
-        self.changes.running_steps.insert((id, step_id));
-        let summary = |run: &Run| (run.ran_out_of_memory, run.interrupted, run.derived_exit);
-        let before = summary(run);
-        run.ran_out_of_memory |= result.end == StepEnd::OutOfMemory;
-        run.interrupted |= result.end == StepEnd::Preempted;
-        if let Some(step) = run.steps.end_on(step_id, node, result) {
-            if step_id != StepId::BATCH {
-                run.derived_exit = run.derived_exit.max(step.result.exit);
-            }
-            self.changes.past_steps.push((key, step_id, step));
-        }
-        if summary(run) != before {
-            self.changes.jobs.insert(id);
         }
     }
 

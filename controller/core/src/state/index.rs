@@ -22,7 +22,7 @@ use self::spans::Spans;
 use super::bugs::{Bugs, Sign, compare};
 use super::interner::{InternId, InternedJob};
 use super::tallies::{Contribution, Scope, Tallies, Tally, qos_of};
-use crate::domain::Errand;
+use crate::domain::TicketKind;
 use crate::domain::*;
 
 /// An ended job stays this long after its submission at least, so that a retry of that finds it.
@@ -35,7 +35,7 @@ pub struct Index {
     /// How often a job has been put in the queue.
     pub enqueued: u64,
     /// In the order in which they are served.
-    pub tickets: BTreeSet<((Errand, u64), JobId)>,
+    pub tickets: BTreeSet<((TicketKind, u64), JobId)>,
     /// Those that are completing, and may keep their nodes.
     pub failed_gangs: BTreeSet<JobId>,
     /// The jobs that hold nodes.
@@ -257,7 +257,7 @@ impl Index {
                 }
             }
         } else if let Some(ticket) = &status.ticket {
-            toggle(&mut self.tickets, ((ticket.errand(), ticket.number), id), sign);
+            toggle(&mut self.tickets, ((ticket.kind(), ticket.number), id), sign);
         } else if status.gates.eligible.is_some() && job.leader() == id {
             self.count_in_queue(job, sign);
         }

@@ -17,6 +17,7 @@ mod overrides;
 mod receipts;
 mod recount;
 mod reservations;
+mod run_changes;
 mod shards;
 mod site;
 mod tallies;

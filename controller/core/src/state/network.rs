@@ -7,7 +7,7 @@ use muster_model::topology;
 use rustc_hash::FxHashMap;
 
 use super::State;
-use crate::domain::NodeId;
+use crate::domain::{NodeId, Offer};
 
 impl State {
     /// Their paths: those of the configuration in its order, and then those that providers have named.
@@ -23,8 +23,12 @@ impl State {
     /// The nodes that a leaf is taken to hold: a block's planned size, which is by default the smallest block's, or else
     /// those of the largest leaf switch. `None` if no node has a known place.
     pub fn leaf_size(&self) -> Option<u32> {
+        self.leaf_size_by(|offer| offer.switch.as_deref())
+    }
+
+    pub(crate) fn leaf_size_by(&self, switch: fn(&Offer) -> Option<&str>) -> Option<u32> {
         let mut sizes: FxHashMap<&str, u32> = FxHashMap::default();
-        for path in self.listed_nodes().filter_map(|node| node.offer.switch.as_deref()) {
+        for path in self.listed_nodes().filter_map(|node| switch(&node.offer)) {
             *sizes.entry(path).or_default() += 1;
         }
         let config = &self.config.topology;

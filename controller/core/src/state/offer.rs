@@ -29,11 +29,8 @@ impl NamedNodes {
         named
     }
 
-    /// A provider's word counts only where it cannot rule a launched set out, which would launch another.
-    fn switch_of(&self, node: &Node, group: &GroupConfig, config: &Config) -> Option<Name> {
-        let rental = node.record.rental.as_ref().filter(|_| !config.topology.is_binding());
-        let given = rental.and_then(|rental| rental.switch.as_ref()).or(self.switches.get(&**node.name()));
-        given.cloned().or_else(|| group.topology.as_deref().map(Name::from))
+    fn switch_of(&self, node: &Node, group: &GroupConfig) -> Option<Name> {
+        self.switches.get(&**node.name()).cloned().or_else(|| group.topology.as_deref().map(Name::from))
     }
 }
 
@@ -71,6 +68,8 @@ impl Offer {
         let counts = std::array::from_fn(|slot| gres.get(slot).map_or(0, |gres| gres.count));
 
         let sockets = hardware.map(|hardware| hardware.cores.chunk_by(|a, b| a.socket == b.socket).count() as u32);
+        let declared_switch = named.switch_of(node, group);
+        let rental = node.record.rental.as_ref().filter(|_| !config.topology.is_binding());
         let mut offer = Self {
             listed: node.offer.listed,
             elastic: group.provider.is_some(),
@@ -94,7 +93,8 @@ impl Offer {
                 .clone()
                 .unwrap_or_else(|| group.features.iter().map(|name| name.as_str().into()).collect()),
             weight: node.record.weight.unwrap_or(group.weight),
-            switch: named.switch_of(node, group, config),
+            switch: rental.and_then(|rental| rental.switch.clone()).or_else(|| declared_switch.clone()),
+            declared_switch,
             spare_of: named.spare_of.get(&**node.name()).cloned().unwrap_or_default(),
         };
         offer.divide_gpus(&group.gres);

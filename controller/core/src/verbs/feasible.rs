@@ -83,17 +83,15 @@ pub(super) fn make_feasible(
     if could_run(state, pools, &shape, partitions, Heeding::Everything) {
         return Ok(shape);
     }
-    if could_run(state, pools, &shape, partitions, Heeding::Spares) {
-        let cause = format!(
-            "the nodes that it could have are not close enough together: {}",
-            Closeness::of(state, &shape.needs)
-        );
-        return Err(Refusal::invalid(BAD_TOPOLOGY, cause));
-    }
-    if could_run(state, pools, &shape, partitions, Heeding::Nothing) {
+    if could_run(state, pools, &shape, partitions, Heeding::Topology) {
         let cause = "the job would need a spare node, and those run only jobs that can be preempted at once, \
                      such as with --interruptible";
         return Err(Refusal::invalid(UNAVAILABLE, cause));
+    }
+    if could_run(state, pools, &shape, partitions, Heeding::Nothing) {
+        let closeness = Closeness::of(state, &shape.needs);
+        let cause = format!("the nodes that it could have are not close enough together: {closeness}");
+        return Err(Refusal::invalid(BAD_TOPOLOGY, cause));
     }
     let partition = &state.partitions[partitions[0]];
     let pools = pools.get(state, &shape.needs.filter, partition);
@@ -113,8 +111,8 @@ pub(super) fn make_feasible(
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Heeding {
     Nothing,
-    Spares,
-    /// The topology too.
+    Topology,
+    /// Spares too.
     Everything,
 }
 
@@ -129,7 +127,7 @@ fn could_run(state: &State, pools: &mut Pools, shape: &Shape, partitions: &[usiz
 fn could_run_in(state: &State, shape: &Shape, partition: &Partition, pool: &Pool, heeding: Heeding) -> bool {
     let needs = &shape.needs;
     let fit = Fit { state, needs, rules: PartitionRules::of(partition) };
-    let is_open = |node: &&Node| heeding < Heeding::Spares || may_borrow(state, shape, partition, node);
+    let is_open = |node: &&Node| heeding < Heeding::Everything || may_borrow(state, shape, partition, node);
     let node_in_pool =
         |(name, _): &(Name, _)| state.node_named(name).filter(|node| pool.contains(node.id)).filter(is_open);
     let Some(required) = needs.required.iter().map(node_in_pool).collect::<Option<Vec<&Node>>>() else { return false };
@@ -139,7 +137,7 @@ fn could_run_in(state: &State, shape: &Shape, partition: &Partition, pool: &Pool
     let others = || nodes().filter(|node| !is_required(node)).filter_map(when_empty);
     // A tree that is connected rules no set out, unless the job has segments.
     let has_rules = state.config.topology.is_binding() || needs.segments.is_some();
-    let network = pool.network.as_deref().filter(|_| heeding == Heeding::Everything && has_rules);
+    let network = pool.networks.declared.as_deref().filter(|_| heeding >= Heeding::Topology && has_rules);
     if let Some(required) = required.into_iter().map(when_empty).collect::<Option<Vec<_>>>()
         && let Some(scattered) = fit.choose(required.clone(), others(), false)
         && network.filter(|_| scattered.len() > 1).is_none_or(|network| {

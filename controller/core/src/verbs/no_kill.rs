@@ -3,11 +3,12 @@
 //! The node stays the job's until nothing of the job is left on it, so a later attempt never runs beside this one. What
 //! becomes of the steps that it had is for their `srun`s to decide, which hear of it with the job's news.
 
+use std::collections::BTreeSet;
+
 use muster_model::JobId;
 
 use super::lifecycle::notify;
 use super::node_failures::note_failure;
-use super::restore::is_of_unknown_fate;
 use crate::domain::*;
 use crate::{Core, Order, State};
 
@@ -20,8 +21,9 @@ impl Core {
             return true;
         }
         let has_script = job.runs_script() && run.first_node() == node;
-        let has_another = run.all_nodes().any(|other| other != node && !job.has_lost(other));
-        if has_script || !has_another || is_of_unknown_fate(job) {
+        let lost: BTreeSet<NodeId> = job.lost_nodes().collect();
+        let has_another = run.all_nodes().any(|other| other != node && !lost.contains(&other));
+        if has_script || !has_another {
             return false;
         }
         let key = job.run_key();

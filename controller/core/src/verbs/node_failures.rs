@@ -72,7 +72,7 @@ fn may_make_nodes_sick(state: &State, job: &Job) -> bool {
     (1..=MAX_SICK_ATTEMPTS).all(|ago| job.status.attempt.0.checked_sub(ago).is_some_and(|one| attempts.contains(&one)))
 }
 
-/// On the job's record and the node's. A launch that fails is not among them, nor is what a restore finds missing.
+/// On the job's record and the node's. A launch that fails is not among them.
 pub(super) fn note_failure(
     state: &mut StateWriter,
     volatile: &mut Volatile,
@@ -82,12 +82,19 @@ pub(super) fn note_failure(
     cause: &str,
     was_sick: bool,
 ) {
-    let Some(job) = state.job(id).filter(|job| !job.has_lost(node) && !is_of_unknown_fate(job)) else { return };
+    let Some(job) = state.job(id).filter(|job| !job.has_lost(node)) else { return };
+    // After a restore the job may simply have ended there. One that goes on must still be without the node.
+    let is_doubtful = is_of_unknown_fate(job);
+    if is_doubtful && job.life().alive().is_none() {
+        return;
+    }
     let Some(run) = job.life().active().filter(|run| run.started.is_some() && !run.unlaunched) else { return };
-    let is_repeat = state.node(node).record.failures.last().is_some_and(|&last| last > run.allocated || last == now);
+    let is_repeat =
+        is_doubtful || state.node(node).record.failures.last().is_some_and(|&last| last > run.allocated || last == now);
     let ran_for = job.life().elapsed(now);
     let cause = cause.chars().take(MAX_CAUSE_CHARS).collect::<String>().into();
-    let failure = NodeFailure { attempt: job.status.attempt, node, at: now, cause, ran_for, was_sick, is_repeat };
+    let failure =
+        NodeFailure { attempt: job.status.attempt, node, at: now, cause, ran_for, was_sick, is_repeat, dropped: None };
     state.change(id, JobChange::NodeFailed(Box::new(failure)));
     if !is_repeat {
         state.edit_node(node, |record| {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_conf::Provider;
 use muster_model::{JobId, Span, Timestamp};
 
 use super::boot::note_joined;
-use super::restore::uses_power_scripts;
 use super::volatile::Volatile;
 use super::witnesses::choose_witnesses_soon;
 use crate::domain::*;
@@ -241,4 +241,9 @@ pub(super) fn give_back(state: &mut StateWriter, volatile: &mut Volatile, now: T
 pub(super) fn held_by_tickets(state: &State, except: Option<JobId>) -> BTreeSet<NodeId> {
     let holders = state.index.tickets.iter().map(|&(_, id)| id).filter(|&id| Some(id) != except);
     holders.filter_map(|id| state.job(id)?.status.ticket.as_ref()).flat_map(|ticket| &ticket.nodes).copied().collect()
+}
+
+/// Its provider only switches it on and off, and knows no more than its ledger, which a restore empties.
+pub(super) fn uses_power_scripts(state: &State, id: NodeId) -> bool {
+    matches!(state.group_of(state.node(id)).config().provider, Some(Provider::SlurmPower { .. }))
 }

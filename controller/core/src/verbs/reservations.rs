@@ -187,7 +187,7 @@ fn free_nodes(
     count: u32,
 ) -> Result<Vec<NodeId>, Refusal> {
     offered.retain(|&id| state.node(id).in_service() && check_free(state, now, reservation, state.node(id)).is_ok());
-    offered.sort_by_key(|&id| !reservation.covers(id));
+    offered.sort_by_key(|&id| (!reservation.covers(id), state.node(id).is_spare()));
     if offered.len() < count as usize {
         return Err(Refusal::wrong_state(format!(
             "Requested nodes are busy: only {} are free at that time",

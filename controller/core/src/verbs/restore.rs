@@ -3,13 +3,12 @@
 //! Any job in it may have run since, so each is held, and the hold is lifted only from those that a node shows to be
 //! running. The restore lasts until every node has said what it runs. Nothing starts in its first `node_timeout`.
 
-use muster_conf::Provider;
 use muster_model::{JobId, Span, Timestamp};
 
 use super::boot::void_shared_token;
 use super::dependencies::edit_gates;
 use super::fencing::has_been_reachable_for;
-use super::provider::new_launch_number;
+use super::provider::{new_launch_number, uses_power_scripts};
 use super::volatile::Volatile;
 use crate::domain::*;
 use crate::state::{Counters, Event, JobChange, Restore, SiteChange, StateWriter};
@@ -111,11 +110,6 @@ impl Core {
     pub fn is_catching_up(&self, id: JobId) -> bool {
         is_catching_up(&self.state, self.now, id)
     }
-}
-
-/// Its provider only switches it on and off, and knows no more than its ledger, which a restore empties.
-pub(super) fn uses_power_scripts(state: &State, id: NodeId) -> bool {
-    matches!(state.group_of(state.node(id)).config().provider, Some(Provider::SlurmPower { .. }))
 }
 
 /// An `srun` or `salloc` runs its job once at most, and needs no hold.

@@ -6,7 +6,7 @@ use super::blocks::shorten_to_block;
 use super::provider::give_back;
 use super::split::split_first_task;
 use super::volatile::Volatile;
-use crate::domain::{EndState, Errand, Outcome, Run, Ticket, Transition};
+use crate::domain::{EndState, Outcome, Run, Ticket, TicketKind, Transition};
 use crate::explain::main_cause;
 use crate::sched::{Pass, Plan, Planner};
 use crate::state::{Counters, Event, JobChange, SiteChange, StateWriter};
@@ -24,9 +24,9 @@ impl Core {
         }
         let pass = &mut Pass::default();
         self.planner(pass).begin();
-        self.serve_tickets(pass, Errand::Replace);
+        self.serve_tickets(pass, TicketKind::Replace);
         self.planner(pass).claim_nodes_being_cleared();
-        self.serve_tickets(pass, Errand::Gather);
+        self.serve_tickets(pass, TicketKind::Gather);
         let mut walk = self.planner(pass).begin_walk();
         while let Some(plan) = self.planner(pass).next_plan(&mut walk) {
             self.carry_out(plan);
@@ -36,8 +36,8 @@ impl Core {
         }
     }
 
-    fn serve_tickets(&mut self, pass: &mut Pass, errand: Errand) {
-        let tickets = self.state.index.tickets.iter().filter(|((own, _), _)| *own == errand);
+    fn serve_tickets(&mut self, pass: &mut Pass, kind: TicketKind) {
+        let tickets = self.state.index.tickets.iter().filter(|((own, _), _)| *own == kind);
         for job in tickets.map(|&(_, job)| job).collect::<Vec<_>>() {
             for plan in self.planner(pass).serve_ticket(job) {
                 self.carry_out(plan);
@@ -68,7 +68,13 @@ impl Core {
             Plan::DropTicket(job) => self.drop_ticket(job),
             Plan::Preempt(evictions) => {
                 for (job, eviction) in evictions {
-                    self.preempt(job, eviction);
+                    if self.state.job(job).is_some_and(|job| job.status.ticket.is_some()) {
+                        self.drop_ticket(job);
+                        // Its claim stands in this pass, and keeps lesser jobs off the nodes until the next.
+                        self.schedule.expire_at(self.now);
+                    } else {
+                        self.preempt(job, eviction);
+                    }
                 }
             }
             Plan::ReportBlocked { job, partition } => {

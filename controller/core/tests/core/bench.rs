@@ -32,6 +32,8 @@ pub struct Bench {
     /// How many more instances the provider has to give.
     pub capacity: usize,
     pub instances: Vec<Instance>,
+    /// The provider says that each instance is in a rack of its own.
+    pub has_racks: bool,
     /// Of the nodes that boot from now on.
     pub peer_address: Option<std::net::SocketAddr>,
     /// Every job as it last was, those that have left memory included.
@@ -92,6 +94,7 @@ impl Bench {
             lingering: None,
             capacity: usize::MAX,
             instances: Vec::new(),
+            has_racks: false,
             peer_address: None,
             stored: BTreeMap::new(),
             events_checked: 0,
@@ -200,7 +203,12 @@ impl Bench {
                 let instances: Vec<Instance> = granted
                     .iter()
                     .map(name)
-                    .map(|node| Instance { id: node.clone(), node, ..Instance::default() })
+                    .map(|node| Instance {
+                        id: node.clone(),
+                        switch: self.has_racks.then(|| node.clone()),
+                        node,
+                        interrupted: false,
+                    })
                     .collect();
                 self.capacity -= granted.len();
                 self.instances.extend(instances.clone());

@@ -74,7 +74,7 @@ fn the_check_finds_an_index_that_has_drifted() {
     let drifts: [(&str, Drift); 6] = [
         ("the active jobs", |state| state.index.active.clear()),
         ("the timers", |state| _ = state.index.timers.insert((START, JobId(1)))),
-        ("the tickets", |state| _ = state.index.tickets.insert(((Errand::Gather, 1), JobId(3)))),
+        ("the tickets", |state| _ = state.index.tickets.insert(((TicketKind::Gather, 1), JobId(3)))),
         ("the licences", |state| _ = state.index.licenses_used.insert("matlab".into(), 1)),
         ("the arrays' members", |state| state.index.arrays.get_mut(&JobId(3)).unwrap().pending = 3),
         ("the partitions", |state| state.partitions[0].cpus += 1),

@@ -164,13 +164,58 @@ fn a_gang_and_a_job_that_preempts_do_not_wait_for_each_other() {
     assert_eq!((bench.hosts(gang), bench.state(preemptor)), ("n[1,3,5]".into(), JobState::Pending));
 }
 
+#[test]
+fn a_job_that_could_preempt_the_gang_takes_the_nodes_that_it_keeps() {
+    let mut bench = Bench::new(&site("", "scheduling.preempt = \"partition\""));
+    let gang = bench.submit(nodes(5, 600));
+    bench.order_nodes("n2", NodeAction::Down);
+    let [equal, preemptor] = [nodes(1, 60), urgent(1, 60)].map(|ask| bench.submit(ask));
+    bench.wait(Span::from_secs(1));
+    assert_eq!([preemptor, equal].map(|job| bench.hosts(job)), ["n1", "n3"]);
+    assert_eq!(bench.reason(gang), "ReqNodeNotAvail");
+}
+
+#[test]
+fn a_gang_that_is_made_larger_waits_its_turn() {
+    let (mut bench, [gang, _, rival]) = stricken("");
+    bench.update(1, whole(gang), asking(Ask { min_nodes: Some(4), ..Ask::default() })).unwrap();
+    assert_eq!(bench.hosts(rival), "n[1,3]");
+}
+
+#[test]
+fn a_failed_gangs_licence_counts_once() {
+    let mut bench = Bench::new(&site("", "licenses.tool.count = 2"));
+    let licensed = |count| Ask { licenses: Some("tool".into()), ..nodes(count, 60) };
+    let gang = bench.submit(licensed(2));
+    bench.lingering = Some(Vec::new());
+    bench.exit(gang, 1);
+    let other = bench.submit(licensed(1));
+    assert_eq!(bench.state(other), JobState::Running);
+}
+
+#[test]
+fn a_heterogeneous_job_says_how_many_nodes_it_lacks() {
+    let mut bench = Bench::new(&site("", ""));
+    let first = bench.submit_parts(1, vec![asking(nodes(2, 600)), asking(nodes(3, 600))]).unwrap().job;
+    bench.order_nodes("n3", NodeAction::Down);
+    assert!(bench.why(first).contains("it holds 4 of 5 nodes"), "{}", bench.why(first));
+}
+
+#[test]
+fn a_range_of_nodes_takes_only_the_spares_that_it_has_lost() {
+    let mut bench = Bench::new(&site(", spares = \"n[3-5]\"", ""));
+    let gang = bench.submit(Ask { max_nodes: Some(5), ..nodes(2, 600) });
+    bench.order_nodes("n2", NodeAction::Down);
+    assert_eq!(bench.hosts(gang), "n[1,3]");
+}
+
 const SPARE: &str = ", spares = \"n5\"";
 
 #[test]
 fn a_spare_waits_for_a_failure() {
     let mut bench = Bench::new(&site(SPARE, ""));
     let [gang, small] = [4, 1].map(|count| bench.submit(nodes(count, 600)));
-    assert!(bench.why(small).contains("1 is kept as a spare"), "{}", bench.why(small));
+    assert!(bench.why(small).contains("1 is kept for replacing failed nodes"), "{}", bench.why(small));
     let refusal = bench.try_submit(1, asking(nodes(5, 60))).unwrap_err().to_string();
     assert!(refusal.contains("the job would need a spare node"), "{refusal}");
     bench.order_nodes("n2", NodeAction::Down);

@@ -51,6 +51,7 @@ fn nobody_hears_of_a_failure_until_the_nodes_have_been_checked() {
         bench.lingering = Some(Vec::new());
         bench.exit(job, 1);
         assert_eq!(heard(&bench), (false, false));
+        assert!(bench.why(job).contains("its nodes are checking their health"));
         bench.core.on_health(NodeId(1), problem);
         bench.stop_lingering();
         assert_eq!(heard(&bench), (is_told, is_told));
@@ -101,6 +102,7 @@ fn no_kill_goes_on_without_a_node_which_is_then_free_for_others() {
     bench.boot(NodeId(1));
     bench.settle();
     assert_eq!((bench.hosts(job), attempt(&bench, job)), ("n[1,3]".into(), 0));
+    assert_eq!(bench.job(job).status.failures[0].dropped.map(|held| (held.cpus, held.millicores)), Some((4, 4000)));
     bench.occupy("n2", 10);
     bench.exit(job, 0);
     assert_eq!(bench.state(job), JobState::Ended(EndState::Completed));

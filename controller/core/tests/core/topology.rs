@@ -120,6 +120,39 @@ fn what_the_topology_could_never_hold_is_refused() {
 }
 
 #[test]
+fn being_close_does_not_keep_a_later_part_from_its_nodes() {
+    let mut bench = cluster(TREE, "n[1-3,5-7,9-11,13-14]");
+    let last = Ask { exclude: Some("n[1-12]".into()), ..nodes(2, 10) };
+    let first = bench.submit_parts(1, vec![asking(nodes(2, 10)), asking(last)]).unwrap().job;
+    assert_eq!([first, JobId(first.0 + 1)].map(|part| bench.hosts(part)), ["n[4,8]", "n[15-16]"]);
+}
+
+#[test]
+fn a_range_of_nodes_gets_the_most_that_the_blocks_allow() {
+    let mut bench =
+        Bench::new(&format!("{NODES}partitions.batch2 = {{ groups = ['g'], spares = 'n[4,8,12,16]' }}\n{BLOCKS}"));
+    let refusal = bench.try_submit(1, asking(nodes(4, 10))).unwrap_err().to_string();
+    assert!(refusal.contains("would need a spare"), "{refusal}");
+    let job = bench.submit(Ask { max_nodes: Some(8), ..nodes(4, 10) });
+    assert_eq!(bench.hosts(job), "n[1-3,5-7]");
+}
+
+#[test]
+fn a_providers_word_never_refuses_the_set_that_was_launched() {
+    let site = r#"
+        groups.c = { max = 8, cpus = 4, memory = "8G", provider = { kind = "local" } }
+        partitions.p = { groups = ["c"], default = true }
+    "#;
+    for ask in [in_segments(2, 2), Ask { switches: Some(1), ..nodes(2, 10) }] {
+        let mut bench = Bench { has_racks: true, ..Bench::new(site) };
+        let job = bench.submit(ask);
+        bench.wait(Span::from_secs(1));
+        assert_eq!((bench.state(job), bench.instances.len()), (JobState::Running, 2));
+        assert_eq!(bench.core.state().leaf_switches().len(), 2);
+    }
+}
+
+#[test]
 fn a_replacement_comes_from_the_gangs_own_leaf() {
     let mut bench = cluster(TREE, "n[1-2]");
     let gang = bench.submit(nodes(3, 10));

@@ -1,7 +1,7 @@
 //! What is a job's own, and the array that it may belong to.
 
 use muster_core::domain::{self, Name};
-use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
+use muster_model::{Attempt, Indices, JobId, Memory, RunKey, Span, Timestamp, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::run::{Allocation, ExitStatus, Run};
@@ -38,6 +38,7 @@ stored_struct! {
     } optional {
         "was_sick" => was_sick: bool,
         "is_repeat" => is_repeat: bool,
+        "dropped" => dropped: Option<Dropped>,
     }
 }
 
@@ -101,7 +102,24 @@ stored_struct! {
         "since" => since: Timestamp,
         "resting_until" => resting_until: Option<Timestamp>,
     } optional {
-        "kept" => kept: Option<Vec<Allocation>>,
+        "kept" => kept: Option<Kept>,
+    }
+}
+
+stored_struct! {
+    Kept = domain::Kept {
+        "allocations" => allocations: Vec<Allocation>,
+        "nodes" => nodes: u32,
+        "cpus" => cpus: u64,
+    }
+}
+
+stored_struct! {
+    Dropped = domain::Dropped {
+        "cpus" => cpus: u64,
+        "memory" => memory: Memory,
+        "milligpus" => milligpus: u64,
+        "millicores" => millicores: u64,
     }
 }
 

@@ -11,7 +11,7 @@ pub mod values;
 use std::sync::LazyLock;
 
 use jiff::Zoned;
-use muster_model::hostlist;
+use muster_model::{Span, hostlist};
 
 pub use self::distribution::{Distribution, NodeOrder, SocketOrder};
 pub use self::mail::{MailType, MailTypes};
@@ -191,8 +191,18 @@ impl Ask {
     fn set_switch_count_and_wait(&mut self, text: &str) -> Result {
         let (count, wait) = text.split_once('@').map_or((text, None), |(count, wait)| (count, Some(wait)));
         self.switches = Some(values::parse_number("switches", count)?);
-        self.switch_wait = wait.map(values::switch_wait).transpose()?.or(self.switch_wait);
+        if let Some(wait) = wait.map(values::switch_wait).transpose()?.or(self.switch_wait) {
+            self.set_switch_wait(wait);
+        }
         Ok(())
+    }
+
+    /// Not to wait at all is to have no wish.
+    fn set_switch_wait(&mut self, wait: Span) {
+        self.switch_wait = Some(wait);
+        if wait == Span::ZERO {
+            self.switches = Some(0);
+        }
     }
 
     /// `SOCKETS[:CORES[:THREADS]]`, where `*` is any.

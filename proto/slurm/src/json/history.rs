@@ -6,12 +6,12 @@ objects! {
     /// `Steps` is a list of [`Step`].
     Job<Steps> {
         account: String, allocation_nodes: u64, array: Array, association: AssociationId, cluster: String,
-        comment: Comment, constraints: String, derived_exit_code: ExitCode, exit_code: ExitCode, flags: Flags,
-        group: String, het: Het, hold: bool, job_id: u32, kill_request_user: String, licenses: String, name: String,
-        nodes: String, partition: String, priority: Number, qos: String, required: Required, reservation: Reservation,
-        restart_cnt: u32, state: State, stderr: String, stderr_expanded: String, stdin: String, stdin_expanded: String,
-        stdout: String, stdout_expanded: String, steps: Steps, submit_line: String, time: JobTimes, tres: JobTres,
-        user: String, wckey: Wckey, working_directory: String,
+        comment: Comment, constraints: String, derived_exit_code: ExitCode, exit_code: ExitCode, failed_node: String,
+        flags: Flags, group: String, het: Het, hold: bool, job_id: u32, kill_request_user: String, licenses: String,
+        name: String, nodes: String, partition: String, priority: Number, qos: String, required: Required,
+        reservation: Reservation, restart_cnt: u32, segment_size: u32, state: State, stderr: String,
+        stderr_expanded: String, stdin: String, stdin_expanded: String, stdout: String, stdout_expanded: String,
+        steps: Steps, submit_line: String, time: JobTimes, tres: JobTres, user: String, wckey: Wckey, working_directory: String,
     }
     Array { job_id: u32, limits: ArrayLimits, task_id: Number, task: String }
     ArrayLimits { max: ArrayMaximums }

@@ -14,7 +14,13 @@ pub(super) fn settle_topology(
 ) -> Result<(), Refusal> {
     ask.switches.take_if(|count| *count == 0);
     let longest = state.config.topology.max_switch_wait;
-    match (ask.switches, ask.switch_wait.filter(|wait| wait.0 > 0)) {
+    match (ask.switches, ask.switch_wait) {
+        (None, Some(wait)) if who.earlier.is_some_and(|earlier| earlier.switch_wait != Some(wait)) => {
+            return Err(Refusal::invalid(
+                "Invalid --switches specification",
+                "the job waits for no switches; add Switches=",
+            ));
+        }
         (None, _) => ask.switch_wait = None,
         (Some(_), None) => ask.switch_wait = Some(longest),
         (Some(_), Some(wait))
@@ -35,8 +41,9 @@ pub(super) fn settle_topology(
     }
     let given = [("--switches", ask.switches), ("--segment", ask.segment)];
     for (option, _) in given.into_iter().filter(|(_, value)| value.is_some()) {
-        if state.listed_nodes().all(|node| node.offer.switch.is_none()) {
-            warnings.push(format!("{option} has no effect while no node has a known place in the network"));
+        if state.listed_nodes().all(|node| node.offer.declared_switch.is_none()) {
+            warnings
+                .push(format!("{option} has no effect while the configuration gives no node a place in the network"));
         }
     }
     Ok(())

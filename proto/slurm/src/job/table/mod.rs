@@ -132,7 +132,7 @@ job_table! {
         key("Priority") = Assignment::number;
     };
     Ask.requeue: bool, OwnerOrAdministrator {
-        option("--requeue[=expedite]", "queue the job again after a node failure or preemption; a gang is always expedited")
+        option("--requeue[=expedite]", "queue the job again after a node failure or preemption; expedite is the default for a gang")
             .env("SBATCH_REQUEUE").only(BATCH).carried() = values::requeue;
         option("--no-requeue", "never run the job twice").env("SBATCH_NO_REQUEUE").only(BATCH).carried() = off;
         key("Requeue") = Assignment::flag;
@@ -393,7 +393,8 @@ job_table! {
         key("Switches") => |change, a| change.request.ask.set_switch_count_and_wait(&a.value);
     };
     Ask.switch_wait: Span, OwnerOrOperator {
-        key("wait-for-switch") = |a| a.number().map(Span::from_secs);
+        key("wait-for-switch")
+            => |change, a| a.number().map(|seconds: u32| change.request.ask.set_switch_wait(Span::from_secs(seconds.into())));
     };
     Ask.segment: u32, OwnerOrOperator, variable("SLURM_JOB_SEGMENT_SIZE") {
         option("--segment=SIZE", "take nodes in sets of this size, each in one block or on one leaf switch")
