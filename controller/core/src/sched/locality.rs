@@ -13,6 +13,9 @@ use super::network::{Network, Region};
 use crate::State;
 use crate::domain::{Needs, NodeId, Segments};
 
+/// Where any set that keeps the rules will do, it is first looked for among so many nodes.
+const FIRST_CANDIDATES: usize = 128;
+
 pub struct Locality<'a> {
     pub network: &'a Network,
     pub fit: &'a Fit<'a>,
@@ -90,6 +93,26 @@ impl Locality<'_> {
         self.place_from(count, &fixed, &as_cheap)
             .or_else(|| (!dearer.is_empty()).then(with_dearer)?)
             .or_else(|| (fixed.len() > required.len()).then(without_cheaper)?)
+    }
+
+    /// As [`Self::place`], but among no more of `others` than it takes to keep the rules.
+    pub fn place_anywhere<Cost: Ord>(
+        &self,
+        scattered: &[Portion],
+        required: &[Candidate],
+        mut others: impl Iterator<Item = Candidate>,
+        cost: impl Fn(NodeId) -> Cost,
+    ) -> Option<Vec<Portion>> {
+        let mut seen = Vec::new();
+        let mut wanted = FIRST_CANDIDATES.max(2 * scattered.len());
+        loop {
+            seen.extend(others.by_ref().take(wanted - seen.len()));
+            let placed = self.place(scattered, required, &seen, &cost);
+            if placed.is_some() || seen.len() < wanted {
+                return placed;
+            }
+            wanted *= 4;
+        }
     }
 
     /// A job that takes a range of nodes gets fewer than `count` if it must.

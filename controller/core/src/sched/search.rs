@@ -33,7 +33,7 @@ pub enum Reach {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TopologyUse {
     Ignored,
-    /// For a part that blocks, islands, `--switches` or `--segment` bind.
+    /// Only for a part that blocks, islands, `--switches` or `--segment` bind, and any set that keeps to them will do.
     WhereBinding,
     Always,
 }
@@ -180,14 +180,17 @@ impl<'a> Search<'a> {
             let portions = part.pools.iter().find_map(|pool| self.in_pool(gang, part, pool, during, &placed, arrange));
             let Some(portions) = portions else {
                 // To be close together, an earlier part may have taken what this one needs.
-                let has_network = part.pools.iter().any(|pool| pool.networks.known.is_some());
-                let may_help = self.topology == TopologyUse::Always && has_network && !placed.is_empty();
+                let may_help = self.seeks_closeness(gang) && !placed.is_empty();
                 return may_help
                     .then(|| Self { topology: TopologyUse::WhereBinding, ..*self }.at(gang, start, arrange))?;
             };
             placed.push(Placement { job: part.job, partition: part.partition.clone(), portions });
         }
         Some(placed)
+    }
+
+    fn seeks_closeness(&self, gang: &Gang) -> bool {
+        self.topology == TopologyUse::Always && gang.parts[0].pools.iter().any(|pool| pool.networks.known.is_some())
     }
 
     fn in_pool(
@@ -236,7 +239,12 @@ impl<'a> Search<'a> {
         };
         let near = earlier.first().and_then(|placement| Some(placement.portions.first()?.node));
         let locality = Locality { network, fit: &fit, eager, most_leaves, near };
-        locality.place(&scattered, &required, &others().collect::<Vec<_>>(), cost)
+        if self.topology == TopologyUse::WhereBinding {
+            return locality.place_anywhere(&scattered, &required, others(), cost);
+        }
+        let mut candidates = Vec::with_capacity(nodes.len());
+        candidates.extend(others());
+        locality.place(&scattered, &required, &candidates, cost)
     }
 
     /// The first start after now and not before `from`. It is never later than a `hint` that still holds.
@@ -247,6 +255,12 @@ impl<'a> Search<'a> {
         hint: Option<Timestamp>,
         arrange: Arrange,
     ) -> Option<(Timestamp, Vec<Placement>)> {
+        // The closest set takes a look at every node, so it is chosen only once the time is known.
+        if self.seeks_closeness(gang) {
+            let (start, any) =
+                Self { topology: TopologyUse::WhereBinding, ..*self }.earliest(gang, from, hint, arrange)?;
+            return Some((start, self.at(gang, start, arrange).unwrap_or(any)));
+        }
         let reservations = &self.state.site.reservations;
         let outside = || gang.parts.iter().filter(|part| part.shape.ask.reservation.is_none());
         if reservations.is_empty() || outside().next().is_none() {

@@ -142,7 +142,7 @@ fn could_run_in(state: &State, shape: &Shape, partition: &Partition, pool: &Pool
         && let Some(scattered) = fit.choose(required.clone(), others(), false)
         && network.filter(|_| scattered.len() > 1).is_none_or(|network| {
             let locality = Locality { network, fit: &fit, eager: false, most_leaves: None, near: None };
-            locality.place(&scattered, &required, &others().collect::<Vec<_>>(), |_| ()).is_some()
+            locality.place_anywhere(&scattered, &required, others(), |_| ()).is_some()
         })
     {
         return true;
