@@ -53,7 +53,8 @@ impl World {
             }
             None => true,
         };
-        let is_waiting = ask.switch_wait.is_some_and(|wait| run.allocated < job.status.submitted + wait);
+        let eligible = job.status.gates.eligible.unwrap_or(job.status.submitted);
+        let is_waiting = ask.switch_wait.is_some_and(|wait| run.allocated < eligible + wait);
         let has_its_switches = !is_waiting || ask.switches.is_none_or(|most| leaves <= most);
         self.require(keeps_to_blocks && has_its_switches, || format!("{job} is on the leaves {on_leaf:?}"));
     }
