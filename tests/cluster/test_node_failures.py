@@ -51,7 +51,7 @@ class NodeFailures(Case):
     def test_a_step_with_no_kill_outlives_a_dead_node(self, lab):
         task = f"echo $SLURMD_NODENAME >>began; {GATE}; echo $SLURMD_NODENAME >>ended"
         lab.write("job.sh", f"#!/bin/sh\nsrun -k sh -c '{task}'\nsrun sh -c 'echo $MUSTER_NODE_INDEX $SLURM_CPUS_PER_TASK $(cat $MUSTER_HOSTFILE)' >later\n")
-        job = lab.submit("-k -N3 -n3 -c2 job.sh", user="user1")
+        job = lab.submit("-k -N3 -n3 --ntasks-per-node=2 -c2 job.sh", user="user1")
         until(lambda: len(lab.read("began").split()), 3)
         await_witnesses(lab, "n2", 3)
         lab.out("ip link set to-n2 down; daemon kill n2")

@@ -49,10 +49,18 @@ fn switches_that_nothing_joins_are_islands_unless_slurm_would_span_them() {
 }
 
 #[test]
-fn in_a_fat_tree_the_first_parent_counts() {
+fn in_a_fat_tree_the_first_of_the_widest_parents_counts() {
+    assert_eq!(
+        leaves(&tree(&format!("SwitchName=small Switches=a\n{TREE}")).unwrap()),
+        ["top.b n[1-2]", "top.a n[3-4]"]
+    );
     let imported = tree(&format!("{TREE}SwitchName=other Switches=a,b\n")).unwrap();
     assert_eq!(leaves(&imported), ["top.b n[1-2]", "top.a n[3-4]"]);
-    assert!(noted(&imported, "an earlier switch has a,b") && !imported.config.topology.islands, "{:?}", imported.notes);
+    assert!(
+        noted(&imported, "another switch has a,b too") && !imported.config.topology.islands,
+        "{:?}",
+        imported.notes
+    );
 }
 
 #[test]

@@ -136,8 +136,13 @@ fn without_outdated_counts(mut options: JobOptions, allocation: &pb::AllocationP
     if !options.is_on_command_line(id::NODES) && options.request.ask.min_nodes > Some(allocation.nodes.len() as u32) {
         (options.request.ask.min_nodes, options.request.ask.max_nodes) = (None, None);
     }
-    if !options.is_on_command_line(id::NTASKS) {
-        options.request.ask.tasks.take_if(|tasks| *tasks > allocation.nodes.iter().map(|node| node.tasks).sum());
+    let tasks_left = allocation.nodes.iter().map(|node| node.tasks).sum();
+    if !options.is_on_command_line(id::NTASKS) && options.request.ask.tasks > Some(tasks_left) {
+        options.request.ask.tasks = None;
+        // Beside a count of tasks it was only a maximum.
+        if !options.is_on_command_line(id::NTASKS_PER_NODE) {
+            options.request.ask.tasks_per_node = None;
+        }
     }
     options
 }

@@ -37,14 +37,14 @@ pub(super) fn carry(slurm_conf: &Path, settings: &mut Settings, draft: &mut Draf
     let Some(Described { kind, units, block_sizes }) = described else { return Ok(()) };
 
     let is_optional = super::cluster::options(settings, "topologyparam", "TopoOptional", draft);
-    let nodes = switches::nodes_by_path(kind, &units, draft)?;
+    let reach = switches::Reach::of(&units)?;
+    let nodes = switches::nodes_by_path(kind, &units, &reach, draft)?;
     if nodes.is_empty() {
         draft.leave_out_file(if yaml.exists() { &yaml } else { &conf }, "it has no switch or block with nodes");
         return Ok(());
     }
-    let is_connected = switches::is_connected(&units)?;
     let topology = &mut draft.config.topology;
-    topology.islands = kind == TopologyKind::Tree && !is_connected && !is_optional;
+    topology.islands = kind == TopologyKind::Tree && !reach.has_switch_above_all() && !is_optional;
     topology.kind = kind;
     topology.block_sizes = block_sizes;
     topology.nodes = nodes;

@@ -1,5 +1,6 @@
 //! From switches that list their children to the path of each leaf.
 
+use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
@@ -13,13 +14,14 @@ use crate::TopologyKind;
 use crate::import::Draft;
 use crate::import::Setting;
 
-/// In a fat tree a switch or a node is below several switches. It is taken to be below the first of them.
+/// In a fat tree a switch has several parents, and is taken to be below the first of those that reach the most nodes.
 pub(super) fn nodes_by_path(
     kind: TopologyKind,
     units: &[Unit],
+    reach: &Reach,
     draft: &mut Draft,
 ) -> Result<IndexMap<String, String>, Error> {
-    let parents = parents(units, draft)?;
+    let parents = parents(units, reach, draft)?;
     let mut placed = HashSet::new();
     let mut lists = IndexMap::new();
     for unit in units.iter().filter(|unit| unit.nodes.is_some() || unit.children.is_none()) {
@@ -43,37 +45,50 @@ pub(super) fn nodes_by_path(
     Ok(lists)
 }
 
-/// Whether one switch is above all nodes, by every link that the file has.
-pub(super) fn is_connected(units: &[Unit]) -> Result<bool, Error> {
-    let hosts = |list: &Option<Setting>| list.as_ref().map(Setting::hosts).transpose().map(Option::unwrap_or_default);
-    let mut below: HashMap<&str, (Vec<String>, Vec<String>)> = HashMap::new();
-    for unit in units {
-        below.insert(&unit.name.value, (hosts(&unit.children)?, hosts(&unit.nodes)?));
-    }
-    let nodes_below = |tops: &[&str]| {
-        let mut unseen = tops.to_vec();
-        let mut seen = HashSet::new();
-        let mut nodes: HashSet<&String> = HashSet::new();
-        while let Some(name) = unseen.pop() {
-            if let Some((children, own)) = below.get(name).filter(|_| seen.insert(name)) {
-                unseen.extend(children.iter().map(String::as_str));
-                nodes.extend(own);
-            }
-        }
-        nodes.len()
-    };
-    let all = nodes_below(&Vec::from_iter(below.keys().copied()));
-    let children: HashSet<&str> = below.values().flat_map(|(children, _)| children).map(String::as_str).collect();
-    Ok(below.keys().filter(|name| !children.contains(*name)).any(|top| nodes_below(&[top]) == all))
+/// How many nodes are below each switch, by every link that the file has.
+pub(super) struct Reach<'a> {
+    of_switch: HashMap<&'a str, usize>,
+    all: usize,
 }
 
-fn parents<'a>(units: &'a [Unit], draft: &mut Draft) -> Result<HashMap<String, &'a Unit>, Error> {
+impl<'a> Reach<'a> {
+    pub fn of(units: &'a [Unit]) -> Result<Self, Error> {
+        let hosts =
+            |list: &Option<Setting>| list.as_ref().map(Setting::hosts).transpose().map(Option::unwrap_or_default);
+        let mut below: HashMap<&str, (Vec<String>, Vec<String>)> = HashMap::new();
+        for unit in units {
+            below.insert(&unit.name.value, (hosts(&unit.children)?, hosts(&unit.nodes)?));
+        }
+        let nodes_below = |top: &str| {
+            let mut unseen = vec![(top, 0)];
+            let mut seen = HashSet::new();
+            let mut nodes: HashSet<&String> = HashSet::new();
+            while let Some((name, depth)) = unseen.pop() {
+                if let Some((children, own)) = below.get(name).filter(|_| depth < MAX_DEPTH && seen.insert(name)) {
+                    unseen.extend(children.iter().map(|child| (child.as_str(), depth + 1)));
+                    nodes.extend(own);
+                }
+            }
+            nodes.len()
+        };
+        let all = below.values().flat_map(|(_, nodes)| nodes).collect::<HashSet<_>>().len();
+        Ok(Self { of_switch: below.keys().map(|&name| (name, nodes_below(name))).collect(), all })
+    }
+
+    pub fn has_switch_above_all(&self) -> bool {
+        self.of_switch.values().any(|&nodes| nodes == self.all)
+    }
+}
+
+fn parents<'a>(units: &'a [Unit], reach: &Reach, draft: &mut Draft) -> Result<HashMap<String, &'a Unit>, Error> {
     let mut names = HashSet::new();
     if let Some(unit) = units.iter().find(|unit| !names.insert(unit.name.value.as_str())) {
         return Err(unit.name.error(format!("{} is given twice; remove one", unit.name.value)));
     }
     let mut parents = HashMap::new();
-    for unit in units {
+    let mut widest_first: Vec<&Unit> = units.iter().collect();
+    widest_first.sort_by_key(|unit| Reverse(reach.of_switch[unit.name.value.as_str()]));
+    for unit in widest_first {
         let Some(children) = &unit.children else { continue };
         let mut repeated = Vec::new();
         for child in children.hosts()? {
@@ -86,7 +101,10 @@ fn parents<'a>(units: &'a [Unit], draft: &mut Draft) -> Result<HashMap<String, &
             }
         }
         if !repeated.is_empty() {
-            draft.note(children, format!("an earlier switch has {}, and the first wins", hostlist::compress(repeated)));
+            draft.note(
+                children,
+                format!("another switch has {} too, and the first of the widest wins", hostlist::compress(repeated)),
+            );
         }
     }
     Ok(parents)

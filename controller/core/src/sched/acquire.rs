@@ -23,7 +23,7 @@ use crate::domain::{GroupId, Job, NodeId, Power, Ticket};
 
 /// After its hold has timed out, a job holds nothing for this part of the time-out, so that others get their turn.
 const REST_DIVISOR: u64 = 2;
-/// Past this many node visits in a pass, a job that waits for busy nodes looks for no better ones.
+/// Past this many node visits in a pass, a job that waits for busy nodes, and can launch none, looks for no others.
 const MAX_VISITS: u64 = 50_000;
 
 /// A set that a job could have, and when.
@@ -143,6 +143,7 @@ impl Planner<'_> {
         let earlier_start = self.pass.earlier_holdings.get(&gang.leader).map(|holding| holding.complete);
         if let Some(start) = earlier_start.filter(|&start| start > self.now)
             && self.pass.visits.get() >= MAX_VISITS
+            && !gang.is_elastic()
             && let Some(placements) = search.at(gang, start, &|pool| Cow::Owned(only_held(pool)))
         {
             return Some(Prospect { placements, start, incremental: true });

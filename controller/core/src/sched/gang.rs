@@ -90,7 +90,13 @@ impl Gang {
         let fits = least().all(|part| part.nodes <= kept.nodes.into())
             && least().map(|part| part.cpus).sum::<u64>() <= kept.cpus;
         let has_range = self.parts.iter().any(|part| part.shape.needs.most_nodes);
-        fits.then(|| if has_range { self.narrowed(kept.nodes) } else { self })
+        let beyond_least = kept.nodes.saturating_sub(self.parts.iter().map(|part| part.shape.needs.min_nodes).sum());
+        let narrow = |needs: &mut Needs| {
+            if needs.most_nodes {
+                needs.max_nodes = needs.max_nodes.min(needs.min_nodes + beyond_least);
+            }
+        };
+        fits.then(|| if has_range { self.with_needs(narrow) } else { self })
     }
 
     /// With this type of a generic resource wherever it would take any.

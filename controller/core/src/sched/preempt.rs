@@ -70,9 +70,7 @@ fn clear(
     let mut leaving = Vec::new();
     let mut victims = Vec::new();
     for job in among.filter_map(|id| state.job(id)) {
-        if job.is_pending() {
-            victims.extend(as_victim(job));
-        } else if is_leaving(job) {
+        if !job.is_pending() && is_leaving(job) {
             leaving.push(job.id);
         // The parts of a heterogeneous job go together, so one that may not be preempted protects the others.
         } else if state.parts_of(job).all(|part| part.id == job.id || as_victim(part).is_some()) {
@@ -150,8 +148,13 @@ fn cost_of_clearing(node: &Node, victims: &[Victim]) -> Cost {
 }
 
 fn as_victim(state: &State, now: Timestamp, job: &Job, gang: &Gang) -> Option<Victim> {
-    let of_ticket = job.status.ticket.as_ref().filter(|_| job.id != gang.leader).map(|ticket| &ticket.partition);
-    let partition = state.partition(job.life().run().map(|run| &run.partition).or(of_ticket)?)?;
+    let partition = match (job.life().run(), &job.status.ticket) {
+        (Some(run), _) => &*run.partition,
+        _ if job.leader() == gang.leader => return None,
+        (None, Some(ticket)) => &*ticket.partition,
+        (None, None) => job.shape.partitions().next()?,
+    };
+    let partition = state.partition(partition)?;
     let may_preempt = if state.config.scheduling.preempt == Preempt::Qos {
         state.site.accounts.qos(gang.shape().qos())?.preempt.iter().any(|name| &**name == job.shape.qos())
     } else {

@@ -64,6 +64,10 @@ pub struct Viewpoint<'a> {
 }
 
 impl Viewpoint<'_> {
+    fn heeds_claim_of(self, job: JobId) -> bool {
+        job != self.job && self.without.binary_search(&job).is_err()
+    }
+
     fn staying(self, node: &Node, time: Timestamp) -> impl Iterator<Item = &Occupant> {
         let occupants = node.occupants.iter().filter(move |occupant| self.present_until(occupant.until) > time);
         occupants.filter(move |occupant| self.without.binary_search(&occupant.job).is_err())
@@ -142,7 +146,7 @@ impl Timeline {
     /// What stays free on a node throughout an interval; `None` if the job may not share it with who is there.
     pub fn room(&self, node: &Node, during: Interval, from: Viewpoint) -> Option<Resources> {
         let staying = |time: Timestamp| from.staying(node, time);
-        let counts = |claim: &&Claim| claim.job != from.job && from.without.binary_search(&claim.job).is_err();
+        let counts = |claim: &&Claim| from.heeds_claim_of(claim.job);
         let claims = || self.claims_on(node.id).iter().filter(|claim| claim.during.overlaps(during)).filter(counts);
         if staying(during.start).any(|occupant| from.clashes(occupant.uid, occupant.exclusive))
             || claims().any(|claim| from.clashes(claim.uid, claim.exclusive))
@@ -174,7 +178,7 @@ impl Timeline {
         if state.license_is_used_up(name) {
             return total;
         }
-        let claims = || self.licenses.iter().filter(|claim| claim.job != from.job && &*claim.name == name);
+        let claims = || self.licenses.iter().filter(|claim| from.heeds_claim_of(claim.job) && &*claim.name == name);
         let free_at = |time: Timestamp| {
             let held = if time <= from.now && from.without.is_empty() {
                 state.index.licenses_used.get(name).copied().unwrap_or(0)

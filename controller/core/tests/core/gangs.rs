@@ -176,6 +176,25 @@ fn a_job_that_could_preempt_the_gang_takes_the_nodes_that_it_keeps() {
 }
 
 #[test]
+fn a_preemptor_takes_the_gangs_licence_too_unless_a_part_is_protected() {
+    let more = r#"
+        scheduling.preempt = "partition"
+        licenses.tool.count = 1
+        partitions.safe = { groups = ["g"], preempt_mode = "off" }
+    "#;
+    for (partition, expected) in [("batch", JobState::Running), ("safe", JobState::Pending)] {
+        let mut bench = Bench::new(&site("", more));
+        let first = Ask { licenses: Some("tool".into()), ..nodes(1, 600) };
+        let second = Ask { partition: Some(partition.into()), ..nodes(4, 600) };
+        bench.submit_parts(1, vec![asking(first), asking(second)]).unwrap();
+        bench.order_nodes("n3", NodeAction::Down);
+        let preemptor = bench.submit(Ask { licenses: Some("tool".into()), ..urgent(1, 60) });
+        bench.wait(Span::from_secs(1));
+        assert_eq!(bench.state(preemptor), expected, "{partition}");
+    }
+}
+
+#[test]
 fn a_gang_that_is_made_larger_waits_its_turn() {
     let (mut bench, [gang, _, rival]) = stricken("");
     bench.update(1, whole(gang), asking(Ask { min_nodes: Some(4), ..Ask::default() })).unwrap();
