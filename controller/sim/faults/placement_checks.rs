@@ -24,7 +24,9 @@ impl World {
             self.summary.sick_nodes += u64::from(failure.was_sick);
             self.summary.spares_used += u64::from(has_spare);
         }
-        let may_have_spare = key.attempt > Attempt(0) && job.is_gang() || self.is_preemptible_at_once(job, run);
+        // A gang that counts only its tasks may come back on one node.
+        let may_be_replacing = key.attempt > Attempt(0) && (job.is_gang() || job.shape.ask.tasks > Some(1));
+        let may_have_spare = may_be_replacing || self.is_preemptible_at_once(job, run);
         self.require(!has_spare || may_have_spare, || format!("{key} has the spare"));
         if self.scenario.topology.is_some() && run.allocations.len() > 1 {
             self.summary.gangs_placed += 1;

@@ -36,6 +36,7 @@ const JOB_REQUEST: &[Row<pb::JobRequest>] = rows! {
         gpus_per_task => |request| (request.tasks, request.gpus_per_task) = (Some(1), Some("1".into())),
         tmp_disk = 1u64, gres = "gpu:1", gpus = "1", gpus_per_node = "1", licenses = "l", constraint = "", prefer = "",
         nodelist = "n2", exclude = "n2", exclusive = pb::Exclusive::Node, overcommit = true, contiguous = true,
+        switches = 1u32, switch_wait = 0u64, segment = 1u32, consolidate_segments = true, spread_segments = true,
         spread = true, use_min_nodes = true, arch = "any", acquire = "all", one_group = true, time_limit = 600u64,
         time_min = 60u64, begin = FUTURE, deadline = FUTURE, hold = true, nice = 5, dependency = "singleton",
         kill_on_invalid_dependency = true,
@@ -43,7 +44,7 @@ const JOB_REQUEST: &[Row<pb::JobRequest>] = rows! {
     OwnerOrAdministrator: [
         name = "new", work_dir = "/tmp", stdin = "in", stdout = "out", stderr = "err", append = true,
         mail_user = "someone", mail_type = "END", distribution = "cyclic", interruptible = true, requeue = false,
-        retries = 1u32, signal = pb::WarningSignal { signal: 10, before: 1, batch: true },
+        no_kill = true, retries = 1u32, signal = pb::WarningSignal { signal: 10, before: 1, batch: true },
         retry_exit_codes => |request| request.retry_exit_codes = vec![1],
     ],
     Operator: [priority = 7u32],
