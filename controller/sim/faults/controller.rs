@@ -156,6 +156,7 @@ impl World {
     pub fn move_clock(&mut self, id: ControllerId, by: i64) {
         self.note(format!("the clock of {id} leaps by {by} ms"));
         self.controllers[id.0].skew += by;
+        self.truth.has_clock_leapt = true;
         if let Some(term) = self.term_of(id) {
             self.take_turn(term);
         }

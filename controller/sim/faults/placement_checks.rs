@@ -56,7 +56,9 @@ impl World {
             None => true,
         };
         let eligible = job.status.gates.eligible.unwrap_or(job.status.submitted);
-        let is_waiting = ask.switch_wait.is_some_and(|wait| run.allocated < eligible + wait);
+        // A leap moves the run's times afterwards, and a restore makes an adopted job eligible anew.
+        let are_times_true = !self.truth.has_clock_leapt && eligible <= run.allocated;
+        let is_waiting = are_times_true && ask.switch_wait.is_some_and(|wait| run.allocated < eligible + wait);
         let has_its_switches = !is_waiting || ask.switches.is_none_or(|most| leaves <= most);
         self.require(keeps_to_blocks && has_its_switches, || format!("{job} is on the leaves {on_leaf:?}"));
     }
