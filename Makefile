@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-seeds soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-containers test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -27,10 +27,10 @@ test-unit: tools ## The crates' own tests
 	@$(NEED) python3=python3
 	cargo test --locked
 
-test-cluster: build target/tools/promtool ## Real daemons and commands, under `muster up` and, as root, in the lab
+test-cluster: build target/tools/promtool target/tools/busybox ## Real daemons and commands, under `muster up` and, as root, in the lab
 	@$(NEED) python3=python3
 	@$(NEED) --if-possible ip=iproute2 jq=jq faketime=faketime strace=strace pdsh=pdsh chromium=chromium chromedriver=chromium-driver \
-	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps \
+	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps mksquashfs=squashfs-tools script=bsdutils \
 	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev
 	tests/cluster/run -j 4
 
@@ -38,6 +38,11 @@ test-cluster: build target/tools/promtool ## Real daemons and commands, under `m
 target/tools/promtool:
 	@mkdir -p $(@D)
 	@if command -v promtool >/dev/null; then ln -sf "$$(command -v promtool)" $@; else $(NEED) --if-possible --unpack prometheus usr/bin/promtool $@; fi
+
+# The images of the tests are made of it. Its package would replace the host's own BusyBox.
+target/tools/busybox:
+	@mkdir -p $(@D)
+	@$(NEED) --if-possible --unpack busybox-static bin/busybox $@
 
 test-conformance: build ## Slurm's recorded behaviour; needs root
 ifeq ($(shell id -u),0)
@@ -63,6 +68,11 @@ ifeq ($(shell id -u),0)
 else
 	@echo "Left out, because the lab needs root: the GPU cases."
 endif
+
+test-containers: build ## The --container-* options against a real registry, with MPI in the images; needs root
+	@$(NEED) python3=python3 ip=iproute2 perl=perl ps=procps
+	tests/containers/setup
+	tests/conformance/run -j 2 --cases tests/containers/cases muster
 
 test-vm: build ## SMT, cgroups, device filters and the systemd units, in a virtual machine; needs root
 	@$(NEED) strip=binutils mkfs.ext4=e2fsprogs
@@ -112,6 +122,8 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster muster-three
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
 	MUSTER_BIN=$(TARGET)/release tests/bench/gangs
+	tests/containers/setup
+	MUSTER_BIN=$(TARGET)/release tests/bench/containers
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster
 	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale
 	MUSTER_BIN=$(TARGET)/release tests/bench/growth muster

@@ -27,6 +27,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .boxed(".muster.v1.Report.report.hello")
         .boxed(".muster.v1.ControlJobsRequest.action.update")
         .boxed(".muster.v1.JobInfo.run")
+        .boxed(".muster.v1.UserContext.container")
+        .boxed(".muster.v1.Supervise.containers")
         .boxed(".muster.v1.JobInfo.acquisition")
         .boxed(".muster.v1.RunReport.receipts")
         .boxed(".muster.v1.RunReport.gpus")

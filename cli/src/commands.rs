@@ -67,3 +67,11 @@ pub const SLURM: &[Command] = &[
 pub fn slurm_names() -> impl Iterator<Item = &'static str> {
     SLURM.iter().map(|command| command.name)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_container_gets_every_command() {
+        assert!(super::slurm_names().eq(muster_slurm::COMMANDS));
+    }
+}

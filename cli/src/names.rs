@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use muster_slurm::{Failure, Result};
 use nix::unistd::{Gid, Group, Uid, User};
@@ -11,8 +12,18 @@ thread_local! {
     static GROUPS: RefCell<BTreeMap<u32, &'static str>> = const { RefCell::new(BTreeMap::new()) };
 }
 
+/// As the cluster knows it: the root of a container with one uid is that user.
 pub fn own_uid() -> u32 {
-    Uid::current().as_raw()
+    static OWN: LazyLock<u32> = LazyLock::new(|| {
+        let uid = Uid::current();
+        let map =
+            uid.is_root().then(|| std::fs::read_to_string("/proc/self/uid_map").ok()).flatten().unwrap_or_default();
+        match map.split_whitespace().collect::<Vec<_>>()[..] {
+            ["0", outside, "1"] => outside.parse().unwrap_or(0),
+            _ => uid.as_raw(),
+        }
+    });
+    *OWN
 }
 
 /// The number itself where it has no name.

@@ -87,6 +87,8 @@ struct Agent {
     spool_retry: Option<Timestamp>,
     spare_files_expire: Option<Timestamp>,
     checker: Option<(Checks, JoinHandle<()>)>,
+    /// Keeps room on the disk of the users' images.
+    cache_watcher: Option<JoinHandle<()>>,
     /// Under way while the node has cards or lacks some, and while the user directory is away.
     detector: Option<JoinHandle<()>>,
     directory_wait: Option<JoinHandle<()>>,

@@ -32,8 +32,8 @@ impl Examination for Examinee {
         }
         caller.set_port(u16::try_from(request.callback_port).unwrap_or_default());
         let lookups: Vec<_> = request.users.into_iter().map(|probe| tokio::spawn(user_facts(probe))).collect();
-        let (callback_error, has_pmix, logind_removes_ipc) =
-            tokio::join!(call_back(caller), has_pmix(), logind_removes_ipc());
+        let (callback_error, has_pmix, logind_removes_ipc, container_problem) =
+            tokio::join!(call_back(caller), has_pmix(), logind_removes_ipc(), crate::containers::problem(TIMEOUT));
         let mut users = Vec::new();
         for lookup in lookups {
             users.push(lookup.await.unwrap_or_default());
@@ -48,6 +48,7 @@ impl Examination for Examinee {
             smt_active,
             has_pmix,
             logind_removes_ipc,
+            container_problem,
         }))
     }
 }

@@ -19,7 +19,7 @@ use crate::names::Names;
 use crate::settings::Settings;
 use crate::startup::Startup;
 use crate::users::Users;
-use crate::{health, hooks};
+use crate::{containers, health, hooks};
 
 /// Enough to start a shell.
 const LEAST_MEMORY: Memory = Memory(32);
@@ -151,6 +151,11 @@ impl Jobs {
         }
         let shards = launch.step.as_ref().map(|step| step.shards).or(job.shards.map(|shards| shards.count));
         environment.if_given("SLURM_SHARDS_ON_NODE", shards.filter(|&count| count > 0));
+        let is_plain_script = launch.step.is_none()
+            && job
+                .batch
+                .as_ref()
+                .is_some_and(|batch| batch.container_image.is_empty() && batch.container_name.is_empty());
         let text = |path: Option<&Path>| path.map(|path| path.to_string_lossy().into()).unwrap_or_default();
         Ok(pb::Supervise {
             run: wire_key(launch.run),
@@ -178,6 +183,8 @@ impl Jobs {
             batch: job.batch.clone().filter(|_| launch.step.is_none()),
             script_path: text(Some(&self.files.script(launch.run))),
             hosts_path: text(self.files.provided_names_file(launch.run, job).as_deref()),
+            containers: (!is_plain_script)
+                .then(|| containers::settings(&self.settings.containers, &self.startup).into()),
             launch: launch.step,
         })
     }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod cgroups;
+mod containers;
 mod controllers;
 mod events;
 mod examination;
@@ -9,6 +10,7 @@ mod gpus;
 mod hardware;
 mod health;
 mod hooks;
+mod image_caches;
 mod job_files;
 mod jobs;
 mod leftovers;

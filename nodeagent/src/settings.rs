@@ -1,6 +1,6 @@
 //! What the controller's Configure order means for this node.
 
-use muster_conf::{Config, Hooks};
+use muster_conf::{Config, Containers, Hooks};
 use muster_model::{Memory, Span};
 use muster_proto::pb;
 
@@ -16,6 +16,7 @@ pub struct Settings {
     pub hook_timeout: Span,
     pub sample_interval: Span,
     pub max_supervisor_memory: Memory,
+    pub containers: Containers,
     pub hooks: Hooks,
     pub checks: Checks,
     pub declared: Declared,
@@ -33,6 +34,7 @@ impl Settings {
         if trial {
             config.hooks = Hooks::default();
             config.peer_port = None;
+            config.containers.cache_dir = None;
             group.mounts.clear();
             group.health_check = None;
             group.smt = muster_conf::Smt::Idle;
@@ -44,6 +46,7 @@ impl Settings {
             hook_timeout: config.jobs.prepare_timeout,
             sample_interval: config.accounting.sample_interval,
             max_supervisor_memory: config.jobs.max_supervisor_memory_per_user,
+            containers: config.containers,
             hooks: config.hooks,
             checks: Checks {
                 mounts: group.mounts.clone(),

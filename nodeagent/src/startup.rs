@@ -84,7 +84,7 @@ fn short_host_name() -> Result<String> {
     Ok(name.to_string_lossy().split('.').next().unwrap_or_default().into())
 }
 
-fn folder(pattern: &Path, node: &str) -> Result<PathBuf> {
+pub fn folder(pattern: &Path, node: &str) -> Result<PathBuf> {
     let path = pattern.to_str().map_or_else(|| pattern.into(), |text| PathBuf::from(text.replace("%n", node)));
     std::path::absolute(&path).with_context(|| format!("{} cannot be a folder", path.display()))
 }

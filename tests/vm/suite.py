@@ -124,6 +124,41 @@ class WithNvidiaCards(Node):
             self.assertEqual(self.srun(options, sees).splitlines(), [card, card])
 
 
+class InContainers(Node):
+    OPTIONS = "--container-image=/image --container-mounts=/usr:/usr:ro,.:/work --container-workdir=/work"
+
+    @classmethod
+    def setUpClass(cls):
+        Shell("/").out("mkdir image; ln -s usr/{bin,lib,lib64} image")
+        super().setUpClass()
+
+    def test_a_container_is_held_to_its_cores_memory_and_gpus_and_leaves_nothing(self):
+        mounts = Path("/proc/self/mounts").read_text()
+        script = f"""setsid sleep 600 >/dev/null 2>&1 &
+            {CPUS}; taskset -c 0-7 sh -c '{CPUS}'; ls /dev/stand-in*; cut -d: -f3 /proc/self/cgroup
+            for keeper in $(grep -ls 'keep-containe[r]' /proc/[0-9]*/cmdline | cut -d/ -f3); do
+                cut -d: -f3 /proc/$keeper/cgroup; stat -c %u /proc/$keeper
+            done; id -u"""
+        own, widened, device, task, keeper, keepers_uid, uid = self.srun(f"-c1 --gpus=1 {self.OPTIONS}", script).split()
+        self.assertEqual((len(thread_set(own)), widened, device), (1, own, "/dev/stand-in0"))
+        self.assertEqual((keeper, keepers_uid), (f"{task}.helper", uid))
+
+        for eater in ["python3 -c 'bytearray(b\"x\") * (300 << 20)'", "head -c 300M /dev/zero >/tmp/file"]:
+            self.sh.await_state(self.sbatch(f"--mem=100M {self.OPTIONS}", f"head -c 9M /dev/zero >/large; {eater}"), "OUT_OF_MEMORY")
+        until(lambda: self.sh.run("grep -ls \"^Uid:.$(id -u tester)\" /proc/[0-9]*/status").stdout, "")
+        self.assertEqual(Path("/proc/self/mounts").read_text(), mounts)
+        self.assertEqual(list(Path("/var/spool/muster/containers").glob("*/scratch/*")), [])
+
+    def test_the_doctor_and_a_job_name_the_setting_that_forbids_containers(self):
+        self.assertNotIn("containers cannot run", self.sh.run("muster doctor").stdout)
+        setting = Path("/proc/sys/user/max_user_namespaces")
+        self.addCleanup(setting.write_text, setting.read_text())
+        setting.write_text("0")
+        self.assertIn("containers cannot run: user.max_user_namespaces is 0", self.sh.run("muster doctor").stdout)
+        self.assertIn("user.max_user_namespaces is 0", self.sh.refusal(f"{AS_USER} srun {self.OPTIONS} true"))
+        self.assertEqual(self.reason(), "none")
+
+
 class WithSiblingsIdle(Node):
     def test_each_task_has_one_thread_of_a_core_of_its_own(self):
         self.assert_four_cores(smt_active="1")

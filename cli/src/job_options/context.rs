@@ -9,7 +9,7 @@ use muster_proto::step::PATH_PREFIX_VARIABLE;
 use muster_slurm::Result;
 use muster_slurm::job::{JobOptions, id};
 use muster_slurm::rlimits::LIMITS;
-use muster_slurm::variables::{DEFAULT_PATH, Environment, step_defaults};
+use muster_slurm::variables::{DEFAULT_PATH, Environment, container, step_defaults};
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 
@@ -41,12 +41,16 @@ pub fn for_size_check(options: &JobOptions) -> Result<pb::UserContext> {
     Ok(context(options, exported(options, &own_environment())?))
 }
 
-/// What a batch script inherits.
-pub fn for_batch(options: &JobOptions) -> Result<pb::UserContext> {
+/// What a batch script inherits. It runs in the container of the job's first part.
+pub fn for_batch(options: &JobOptions, container: &pb::ContainerOptions) -> Result<pb::UserContext> {
     let mut own = own_environment();
     own.leave_job_and_its_bindings();
     let mut variables = exported(options, &own)?;
     variables.extend(step_defaults(options).map(|(name, value)| (name.into(), value.into())));
+    if options.request.labels.has_container() {
+        variables.remove(container::USERS_SAVE.as_bytes());
+    }
+    variables.extend(container::for_inner_steps(container).map(|(name, value)| (name.into(), value.into())));
     let complete = |list: &str| split_list(list).any(|item| is_word(item, "ALL") || is_word(item, "NIL"));
     let login_environment = options.login_environment || options.export.as_deref().is_some_and(|list| !complete(list));
     if let Some(names) = beside_slurm::names_in_use() {
@@ -54,6 +58,7 @@ pub fn for_batch(options: &JobOptions) -> Result<pb::UserContext> {
     }
     Ok(pb::UserContext {
         login_environment,
+        container: (*container != Default::default()).then(|| container.clone().into()),
         arguments: options.command.iter().skip(1).map(|argument| argument.clone().into_vec()).collect(),
         ..context(options, variables)
     })

@@ -173,6 +173,7 @@ impl<'a> PartReader<'a> {
         }
         part.reconcile()?;
         describe_origin(&mut part.request.labels)?;
+        part.settle_container()?;
         if let Some(clusters) = &part.clusters {
             rpc::require_own_cluster(clusters)?;
         }
@@ -196,4 +197,14 @@ fn describe_origin(labels: &mut Labels) -> Result {
 fn absolute(base: &Path, path: &str) -> Result<Name> {
     let path: PathBuf = base.join(path).components().collect();
     path.to_str().map(Name::from).ok_or_else(|| Failure::new(format!("the directory {path:?} is not UTF-8 text")))
+}
+
+/// For `sbatch` and `salloc`, whose steps get all but the image and the name from the first part.
+pub fn warn_of_later_container_options(parts: &[JobOptions]) {
+    let is_own = |part: &JobOptions| part.container != Default::default() && part.container != parts[0].container;
+    if parts.iter().skip(1).any(is_own) {
+        output::warn(
+            "in a later part, --container-* options other than the image and the name have no effect; give them to srun",
+        );
+    }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use muster_proto::pb::{self, JobKind, JobState};
 use muster_slurm::job::{JobOptions, id};
-use muster_slurm::variables::{Environment, step_defaults};
+use muster_slurm::variables::{Environment, container, step_defaults};
 use muster_slurm::{Failure, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -31,6 +31,12 @@ pub fn run(args: &[OsString]) -> Result {
 
 async fn allocate(mut parts: Vec<JobOptions>, client: muster_proto::client::Client) -> Result {
     let Some(mut whole) = parts.last().cloned() else { return Ok(()) };
+    job_options::warn_of_later_container_options(&parts);
+    if whole.no_shell && parts.iter().any(|part| part.request.labels.has_container()) {
+        output::warn("the --container-* options have no effect with --no-shell; give them to srun");
+    }
+    whole.container = parts[0].container.clone();
+    whole.request.labels.container_name = parts[0].request.labels.container_name.clone();
     let default_name = match whole.command.first() {
         _ if whole.no_shell => "no-shell".into(),
         Some(program) => base_name(program),
@@ -87,6 +93,9 @@ async fn run_command(
     environment.overlay(allocation.environment.iter().map(String::as_str));
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]).env_clear().envs(environment.pairs()).envs(step_defaults(options));
+    // There is no container but those of its steps, so saving, making and removing are theirs too.
+    command.envs(container::for_steps(&options.container));
+    command.envs(options.request.labels.container_name.as_deref().map(|name| (container::NAME, name)));
     if let Some(folder) = options.request.labels.work_dir.as_deref()
         && options.source(id::CHDIR).is_some()
     {

@@ -6,6 +6,7 @@ use muster_model::pattern::{self, Array};
 use muster_model::{Indices, JobId, StepId, TimeLimit, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
+use muster_slurm::container::Image;
 
 use crate::names;
 
@@ -40,6 +41,13 @@ pub fn exit_text(exit: Option<pb::ExitStatus>) -> String {
 impl Job {
     pub fn request(&self) -> &pb::JobRequest {
         &self.spec.request
+    }
+
+    /// Its own image as it was typed, until that has a digest; and with theirs, those from registries that it has used.
+    pub fn images(&self) -> String {
+        let own =
+            self.request().container_image.as_ref().filter(|own| self.info.images.is_empty() || Image::is_path(own));
+        own.into_iter().chain(&self.info.images).map(String::as_str).collect::<Vec<_>>().join(",")
     }
 
     pub fn state(&self) -> pb::JobState {

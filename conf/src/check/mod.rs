@@ -1,5 +1,6 @@
 //! What the schema's types cannot say: keys that must agree with each other, and keys that would have no effect.
 
+mod containers;
 mod controllers;
 mod groups;
 mod partitions;
@@ -30,6 +31,7 @@ pub(crate) fn run(config: &Config) -> (Outcome, Vec<Finding>) {
     let mut warnings = Vec::new();
     let outcome = cluster(config)
         .and_then(|()| jobs(config))
+        .and_then(|()| containers::check(config))
         .and_then(|()| groups::check(config, &mut warnings))
         .and_then(|()| partitions::check(config, &mut warnings))
         .and_then(|()| topology::check(config, &mut warnings))

@@ -1,6 +1,7 @@
 //! The keys of `muster.toml` and their defaults.
 
 mod billing;
+mod containers;
 mod controllers;
 mod ec2;
 mod group;
@@ -11,6 +12,7 @@ mod topology;
 use std::path::PathBuf;
 
 pub use billing::{Billed, Billing, BillingWeights};
+pub use containers::Containers;
 pub use controllers::{Controllers, FIRST_CONTROLLER};
 pub use ec2::*;
 pub use group::*;
@@ -56,6 +58,7 @@ pub struct Config {
     pub hooks: Hooks,
     pub scheduling: Scheduling,
     pub accounting: Accounting,
+    pub containers: Containers,
     pub web: Option<Web>,
     pub topology: Topology,
     pub groups: IndexMap<String, Group>,
@@ -88,6 +91,7 @@ impl Default for Config {
             hooks: Hooks::default(),
             scheduling: Scheduling::default(),
             accounting: Accounting::default(),
+            containers: Containers::default(),
             web: None,
             topology: Topology::default(),
             groups: IndexMap::new(),

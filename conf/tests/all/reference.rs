@@ -51,6 +51,7 @@ fn every_key_is_documented_with_its_default() {
     compare::<Scheduling>("[scheduling]", "");
     compare::<Weights>("weights =", "");
     compare::<Accounting>("[accounting]", "");
+    compare::<Containers>("[containers]", "");
     compare::<Hooks>("[hooks]", "");
     compare::<Topology>("[topology]", "");
     compare::<Web>("[web]", "");

@@ -21,10 +21,11 @@ pub struct AgentHost {
     pub name: Option<String>,
     /// From which it dials. Behind NAT the controller sees another.
     pub address: Option<IpAddr>,
+    pub runs_containers: bool,
 }
 
 impl AgentHost {
-    const UNKNOWN: Self = Self { name: None, address: None };
+    const UNKNOWN: Self = Self { name: None, address: None, runs_containers: false };
 }
 
 /// Names, each with its address.

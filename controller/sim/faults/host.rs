@@ -199,6 +199,7 @@ impl World {
                     ..Default::default()
                 };
                 let hello = pb::Hello {
+                    runs_containers: true,
                     incarnation: host.boot.to_string(),
                     hardware: Some(hardware),
                     runs,

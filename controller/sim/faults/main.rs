@@ -15,6 +15,7 @@ mod disk;
 mod elections;
 mod format_1;
 mod host;
+mod images;
 mod leadership_checks;
 mod links;
 mod log;

@@ -57,6 +57,8 @@ pub struct Truth {
     pub printed: BTreeMap<JobId, u64>,
     /// The runs that a lost store had begun to stop. Some of their nodes may have been told, and the rest have to follow.
     pub stopped_before_restore: BTreeSet<RunKey>,
+    /// The first that any attempt or task of a family was told for its image.
+    pub digests: BTreeMap<JobId, Option<String>>,
     pub has_clock_leapt: bool,
 }
 

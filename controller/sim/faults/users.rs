@@ -22,7 +22,7 @@ use crate::term::TermId;
 use crate::truth::Truth;
 use crate::world::{TROUBLE, World};
 
-const RETRY: Span = Span(1000);
+pub const RETRY: Span = Span(1000);
 /// No job leaves memory sooner after its submission.
 const FIRST_FORGOTTEN: Span = Span::from_secs(120);
 /// Of a job that comes when its targets are leaving memory.
@@ -145,6 +145,7 @@ impl World {
             retries,
             dependency: dependency.clone().filter(|_| key == LATE_KEY || dice.one_in(3)),
             kill_on_invalid_dependency: Some(true),
+            container_image: key.is_multiple_of(4).then(|| "ubuntu".into()),
             ..Default::default()
         };
         let mut parts = vec![first.clone()];
@@ -276,6 +277,7 @@ impl World {
     /// A script starts a step on all of its job's nodes, and sometimes a second that must wait for the first. Each keeps
     /// asking while the script lives.
     pub fn start_steps(&mut self, host: HostId, run: RunKey) {
+        self.pin_image(host, run);
         for key in 1..=1 + u64::from(self.dice.one_in(4)) {
             self.srun(host, run, key);
         }

@@ -31,6 +31,7 @@ calls! {
     submit(SubmitRequest) -> SubmitReply = jobs;
     watch_job(WatchJobRequest) -> Streamed<JobNews> = jobs;
     finish_job(FinishJobRequest) -> Empty = jobs;
+    pin_image(PinImageRequest) -> PinImageReply = jobs;
     control_jobs(ControlJobsRequest) -> ControlJobsReply = jobs;
     get_script(JobSelector) -> Script = jobs;
     explain(JobSelector) -> Explanation = jobs;

@@ -111,6 +111,14 @@ pub async fn finish_job(shared: &Arc<Shared>, call: Call, request: pb::FinishJob
     shared.engine.command(call.asks(request)).await.map(|()| pb::Empty {})
 }
 
+pub async fn pin_image(
+    shared: &Arc<Shared>,
+    call: Call,
+    request: pb::PinImageRequest,
+) -> Result<pb::PinImageReply, Status> {
+    shared.engine.command(call.asks(request)).await
+}
+
 pub async fn control_jobs(
     shared: &Arc<Shared>,
     call: Call,

@@ -215,6 +215,7 @@ fn status(job: &Job, is_live: bool) -> Bytes {
         ticket: status.ticket.clone(),
         life: status.life.clone(),
         failures: status.failures.clone(),
+        images: status.images.clone(),
         ..*status
     })
 }

@@ -50,7 +50,7 @@ const JOB_REQUEST: &[Row<pb::JobRequest>] = rows! {
     Operator: [priority = 7u32],
     Nobody: [
         array = "1-2", template = "t", command = "/bin/true", submit_line = "x", submit_dir = "/tmp", submit_host = "x",
-        submit_arch = "x86_64",
+        submit_arch = "x86_64", container_image = "ubuntu", container_name = "mine",
     ],
 };
 

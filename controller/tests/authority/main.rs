@@ -32,6 +32,7 @@ const CONTROL: &[(&str, Needs)] = &[
     ("WatchJob", Needs::Reader),
     ("WatchJob attach", Needs::OwnerOrAdministrator),
     ("FinishJob", Needs::OwnerOrOperator),
+    ("PinImage", Needs::OwnerOrAdministrator),
     ("ControlJobs cancel", Needs::OwnerOrOperator),
     ("ControlJobs signal", Needs::OwnerOrOperator),
     ("ControlJobs hold", Needs::OwnerOrOperator),
@@ -150,6 +151,9 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
         "WatchJob" => first(control.watch_job(pb::WatchJobRequest { job, attach: false }).await).await,
         "WatchJob attach" => first(control.watch_job(pb::WatchJobRequest { job, attach: true }).await).await,
         "FinishJob" => control.finish_job(pb::FinishJobRequest { job, ..Default::default() }).await.map(drop),
+        "PinImage" => {
+            control.pin_image(pb::PinImageRequest { job, image: "ubuntu".into(), digest: None }).await.map(drop)
+        }
         "ListJobs" => first(control.list_jobs(pb::ListJobsRequest::default()).await).await,
         "ListHistory" => first(control.list_history(pb::ListHistoryRequest::default()).await).await,
         "GetScript" => control.get_script(selector).await.map(drop),

@@ -10,7 +10,11 @@ pub fn agent_host(hello: &pb::Hello) -> AgentHost {
     let name = &hello.host_name;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     let is_name = (1..=MAX_HOST_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain);
-    AgentHost { name: is_name.then(|| name.clone()), address: hello.own_address.parse().ok() }
+    AgentHost {
+        name: is_name.then(|| name.clone()),
+        address: hello.own_address.parse().ok(),
+        runs_containers: hello.runs_containers,
+    }
 }
 
 pub(crate) fn host_list(list: &HostList<'_>) -> pb::HostList {

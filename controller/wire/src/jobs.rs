@@ -296,6 +296,7 @@ impl<'a> Page<'a> {
             submit_session: status.session,
             detail: outcome.filter(|outcome| outcome.detail.is_some()).map(ToString::to_string).unwrap_or_default(),
             failures: job.present_failures().iter().map(|failure| self.failure(failure)).collect(),
+            images: status.images.iter().map(image_text).collect(),
             ..Default::default()
         };
         match &status.member {
@@ -416,6 +417,10 @@ fn waiting(array: JobId, indices: &Indices, wanted: Option<&Indices>) -> pb::Arr
             ..Default::default()
         },
     }
+}
+
+fn image_text(ImagePin { image, digest }: &ImagePin) -> String {
+    if image.ends_with(&**digest) { image.to_string() } else { format!("{image}@{digest}") }
 }
 
 fn gres_text(gres: &Gres, allocation: &Allocation) -> String {

@@ -11,7 +11,7 @@ use muster_model::signal::SIGTERM;
 use muster_model::{RunKey, StepId};
 use muster_proto::pb;
 use muster_proto::pb::order::Order as Wire;
-use muster_proto::step::wire_key;
+use muster_proto::step::{NO_CONTAINERS_YET, wire_key};
 use muster_slurm::variables;
 use rustc_hash::FxHashMap;
 
@@ -143,11 +143,15 @@ impl<'a> Orders<'a> {
         let array = job.array().and_then(|array| state.array(array)).cloned();
         let receipt = Receipt { parts: common.parts.clone(), array, allocation: allocation.clone() };
         let receipt = supplies.sealed_job(&receipt);
+        let is_too_old = labels.has_container() && supplies.host(node).is_some_and(|host| !host.runs_containers);
+        let refusal = is_too_old.then(|| {
+            format!("#!/bin/sh\necho \"muster: error: $SLURMD_NODENAME: {NO_CONTAINERS_YET}\" >&2\nexit 1\n").into()
+        });
         // Content that the store cannot give is sent empty, and the job fails on its node with a message.
         let mut content =
             |digest: Option<Digest>| digest.and_then(|digest| supplies.content(digest)).unwrap_or_default();
         let batch = (position == 0 && job.runs_script()).then(|| pb::Batch {
-            script: content(labels.script),
+            script: refusal.unwrap_or_else(|| content(labels.script)),
             context: content(labels.context),
             work_dir: text(&labels.work_dir).unwrap_or_else(|| "/".into()),
             stdin: text(&labels.stdin).unwrap_or_default(),
@@ -156,6 +160,8 @@ impl<'a> Orders<'a> {
             stderr: text(&labels.stderr).unwrap_or_default(),
             append: job.appends(),
             job_name: job.name().into(),
+            container_image: text(&labels.container_image).unwrap_or_default(),
+            container_name: text(&labels.container_name).unwrap_or_default(),
             array_job: job.array().map(|array| array.0),
             array_index: if let Member::Task { index, .. } = job.status.member { Some(index) } else { None },
         });

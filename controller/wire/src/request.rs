@@ -9,6 +9,7 @@ use muster_model::limits::MAX_ARRAY_SIZE;
 use muster_model::{JobId, StepId, Uid, hostlist};
 use muster_proto::pb;
 use muster_slurm::Failure;
+use muster_slurm::container::{RegistryImage, is_digest};
 use muster_slurm::job::MAX_SECONDS;
 use muster_slurm::job::values::checked_signal;
 
@@ -18,6 +19,16 @@ pub fn job_request(request: pb::JobRequest) -> Result<JobRequest, Refusal> {
 
 fn refusal(failure: Failure) -> Refusal {
     Refusal::new(RefusalKind::Invalid, failure.message)
+}
+
+/// The image's name in its one spelling, and the digest that is proposed.
+pub fn image_pin(request: &pb::PinImageRequest) -> Result<(Name, Option<Name>), Refusal> {
+    let invalid = |cause: String| Refusal::invalid("Invalid container image", cause);
+    let image: RegistryImage = request.image.parse().map_err(invalid)?;
+    if request.digest.as_deref().is_some_and(|digest| !is_digest(digest)) {
+        return Err(invalid("its digest is not one of SHA-256".into()));
+    }
+    Ok((image.to_string().into(), image.digest.as_deref().or(request.digest.as_deref()).map(Name::from)))
 }
 
 pub fn kind(kind: pb::JobKind) -> JobKind {

@@ -121,6 +121,7 @@ impl Agent {
             boot_time: System::boot_time().cast_signed(),
             agent_start_time: self.started,
             time_millis: Timestamp::from(SystemTime::now()).0,
+            runs_containers: true,
             host_name: System::host_name().unwrap_or_default(),
             own_address: self.link.own_address.map(|address| address.to_string()).unwrap_or_default(),
         })));

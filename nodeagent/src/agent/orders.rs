@@ -13,8 +13,8 @@ use super::Agent;
 use crate::events::StepKey;
 use crate::hardware::{self, Detected};
 use crate::health::Concern;
-use crate::peers;
 use crate::settings::Settings;
+use crate::{containers, image_caches, peers};
 
 impl Agent {
     pub(super) async fn receive(&mut self, order: Order) -> Result<()> {
@@ -69,6 +69,10 @@ impl Agent {
             warn!("{warning}");
         }
         self.is_configured = true;
+        let watcher = tokio::spawn(image_caches::keep_room(containers::cache_dir(&settings.containers, &startup)));
+        if let Some(earlier) = self.cache_watcher.replace(watcher) {
+            earlier.abort();
+        }
         let moved = self.listen_for_peers()?;
         if self.checker.as_ref().map(|(checks, _)| checks) != Some(&settings.checks) {
             if let Some((_, task)) = self.checker.take() {

@@ -87,6 +87,7 @@ impl Agent {
             spool_retry: None,
             spare_files_expire: None,
             checker: None,
+            cache_watcher: None,
             detector: None,
             directory_wait: None,
             check_now: Arc::default(),

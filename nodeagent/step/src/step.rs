@@ -165,6 +165,10 @@ impl StepIo for Step<'_> {
         self.tasks.spared = None;
     }
 
+    fn close_container(&mut self, saves: bool) -> bool {
+        self.tasks.close_container(saves)
+    }
+
     fn remove_pmix_files(&mut self) -> bool {
         let pmix = self.session.as_mut().and_then(|session| session.pmix.take());
         pmix.is_some_and(|pmix| pmix.remove_files(&self.tasks.setup.user))

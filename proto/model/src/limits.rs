@@ -22,6 +22,9 @@ pub const MAX_LIST_ITEMS: usize = 100_000;
 /// Variables, arguments, and changes to accounts.
 pub const MAX_LONG_LIST_ITEMS: usize = 1_000_000;
 
+/// The name of a registry's image, and how many of those one job and its steps use.
+pub const MAX_IMAGE_NAME_BYTES: usize = 512;
+pub const MAX_JOB_IMAGES: usize = 256;
 /// Kinds of generic resource on one node. Each type of GPU is a kind.
 pub const MAX_GRES_KINDS: usize = 9;
 /// A node with more GPUs than this has no shards.

@@ -1,5 +1,6 @@
 //! Slurm's words: job options, their values, a job's variables and the JSON of its commands. No I/O.
 
+pub mod container;
 mod failure;
 pub mod job;
 pub mod json;
@@ -11,6 +12,12 @@ pub mod state;
 pub mod variables;
 
 pub use failure::{Failure, Result};
+
+/// The names under which the program `muster` is one of Slurm's commands.
+pub const COMMANDS: [&str; 13] = [
+    "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr",
+    "sprio", "sshare",
+];
 
 /// Property tests try the same cases in every run.
 #[cfg(test)]

@@ -17,6 +17,15 @@ pub const PIECE_BYTES: usize = 64 << 10;
 pub const INPUT_WINDOW: usize = 16;
 /// The advice that ends each message about a step whose MPI programs cannot be served.
 pub const FOR_INDEPENDENT_TASKS: &str = "if the tasks are not meant to be ranks of one program, use --mpi=none";
+/// With this argument, `muster-step` prints why its user could not start a container.
+pub const CHECK_CONTAINERS_MODE: &str = "--check-containers";
+
+/// With this, a cache of images and a number of seconds, it evicts the layers that have been unused for that long.
+pub const EVICT_IMAGES_MODE: &str = "--evict-images";
+
+/// For a node that is still to be upgraded.
+pub const NO_CONTAINERS_YET: &str = "its musterd is too old to run containers; upgrade it, or use --exclude";
+
 /// This variable names a folder that the node puts before the `PATH` of a script's login environment.
 pub const PATH_PREFIX_VARIABLE: &str = "MUSTER_PATH_PREFIX";
 

@@ -30,8 +30,9 @@ impl Secret {
     }
 
     pub fn knock(&self, job: u32, node: &str) -> io::Result<pb::Knock> {
+        let nonce = nonce()?.into();
         let mut knock =
-            pb::Knock { version: VERSION, job, node: node.into(), nonce: nonce()?.into(), proof: Vec::new() };
+            pb::Knock { version: VERSION, job, node: node.into(), nonce, proof: Vec::new(), runs_containers: true };
         knock.proof = hmac::sign(&self.0, &claim(&knock)).as_ref().into();
         Ok(knock)
     }

@@ -127,6 +127,9 @@ fn from_the_node(
              `systemctl kill --signal=HUP systemd-logind`",
         );
     }
+    if let Some((cause, fix)) = reply.container_problem.split_once("; ") {
+        findings.warning(name, format!("containers cannot run: {cause}"), fix);
+    }
     if !reply.has_pmix {
         findings.warning(
             name,

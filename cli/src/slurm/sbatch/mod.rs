@@ -20,11 +20,12 @@ use crate::{allocation, output};
 
 pub fn run(args: &[OsString]) -> Result {
     let (parts, script) = prepare(args)?;
+    job_options::warn_of_later_container_options(&parts);
     // What concerns the whole job has been handed on to its last part.
-    let Some(whole) = parts.last() else { return Ok(()) };
+    let (Some(first), Some(whole)) = (parts.first(), parts.last()) else { return Ok(()) };
     let request = pb::SubmitRequest {
         script: script.text.into(),
-        context: Some(context::for_batch(whole)?),
+        context: Some(context::for_batch(whole, &first.container)?),
         ..allocation::submit_request(&parts, pb::JobKind::Batch)
     };
     let stage = if whole.test_only { "allocation failure" } else { "Batch job submission failed" };

@@ -198,6 +198,8 @@ fn extras(r: &mut Record, job: &Job) {
         let events = types.expanded();
         put!(r, "MailUser={} MailType={events}", request.mail_user.as_deref().unwrap_or(job.user()));
     }
+    r.optional("Container", job.images());
+    r.optional("ContainerName", request.container_name());
     r.optional("Arch", request.arch());
     r.optional("ShareId", request.share());
     r.optional("Template", request.template());

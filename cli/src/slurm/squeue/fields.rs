@@ -140,7 +140,7 @@ pub const JOB_FIELDS: &[J] = &[
     J::fixed("BurstBuffer", "BURST_BUFFER", NULL),
     J::fixed("BurstBufferState", "BURST_BUFFER_STATE", NULL),
     J::fixed("ClusterFeature", "CLUSTER_FEATURES", NULL),
-    J::fixed("Container", "CONTAINER", NULL),
+    J::new("Container", "CONTAINER", |j| or_null(&j.images()).to_owned().into()),
     J::fixed("ContainerID", "CONTAINER_ID", NULL),
     J::fixed("%X CoreSpec", "CORE_SPEC", "N/A"),
     J::fixed("CronJob", "CRON_JOB", "No"),

@@ -28,7 +28,7 @@ use muster_model::text::shortened;
 use muster_proto::client::{self, Client};
 use muster_proto::limits;
 use muster_proto::pb::{self, JobKind};
-use muster_slurm::job::JobOptions;
+use muster_slurm::job::{JobOptions, id};
 use muster_slurm::{Failure, Result};
 use tonic::Code;
 
@@ -68,6 +68,9 @@ fn check(part: &mut JobOptions) -> Result {
     };
     part.request.labels.name.get_or_insert_with(|| base_name(program));
     part.request.labels.command = Some(shortened(&program.to_string_lossy()).into());
+    if part.request.labels.has_container() && part.is_on_command_line(id::CHDIR) && part.container.work_dir.is_none() {
+        crate::output::warn("--chdir has no effect inside the container; use --container-workdir");
+    }
     limits::check(&part.request.encode()).map_err(Failure::new)?;
     let launch = pb::TaskLaunch {
         context: Some(pb::UserContext { arguments: plan::arguments(part), ..context::for_size_check(part)? }),

@@ -203,9 +203,11 @@ impl Plan {
             environment.leave_job();
         }
         environment.overlay(part.allocation.environment.iter().map(String::as_str));
-        self.describe_step(&mut environment, part, step);
+        context.container = part.container().map(Box::new);
+        self.describe_step(&mut environment, part, step, context.container.as_deref());
         context.arguments = arguments(options);
-        if let Some(program) = context.arguments.first_mut().filter(|_| environment.get("PATH").is_none()) {
+        let lacks_path = environment.get("PATH").is_none() && context.container.is_none();
+        if let Some(program) = context.arguments.first_mut().filter(|_| lacks_path) {
             *program = find_on_path(program).unwrap_or_else(|| program.clone());
         }
         Ok(pb::TaskLaunch {
@@ -218,6 +220,7 @@ impl Plan {
             // One task's lines cannot be mixed with another's, so its prompts and progress bars need not wait.
             whole_lines: !options.unbuffered && !self.terminal && (self.tasks.len() > 1 || options.label),
             unbuffered: options.unbuffered,
+            shows_progress: !options.quiet && std::io::stderr().is_terminal(),
             terminal: self.terminal.then(super::terminal::window_size),
             task_prolog: options.task_prolog.clone().unwrap_or_default(),
             task_epilog: options.task_epilog.clone().unwrap_or_default(),
@@ -226,7 +229,13 @@ impl Plan {
         })
     }
 
-    fn describe_step(&self, environment: &mut Environment, part: &Part, step: u32) {
+    fn describe_step(
+        &self,
+        environment: &mut Environment,
+        part: &Part,
+        step: u32,
+        container: Option<&pb::ContainerOptions>,
+    ) {
         let is_heterogeneous = self.supervisors.iter().any(|supervisor| supervisor.part > 0);
         let step = variables::Step {
             id: step,
@@ -235,6 +244,7 @@ impl Plan {
             tasks: self.supervisors.iter().map(|supervisor| supervisor.ranks.len() as u32).collect(),
             cpus_per_task: part.request.cpus_per_task,
             het_job: self.supervisors.first().filter(|_| is_heterogeneous).map(|first| first.job),
+            container,
         };
         step.describe(environment);
     }
@@ -251,7 +261,13 @@ impl Plan {
     pub fn launch(&self, index: usize) -> pb::TaskLaunch {
         let supervisor = &self.supervisors[index];
         let tasks = self.task_plans(supervisor);
-        pb::TaskLaunch { node_index: index as u32, tasks, ..self.launches[supervisor.part].clone() }
+        let is_first_of_part = index == 0 || self.supervisors[index - 1].part != supervisor.part;
+        pb::TaskLaunch { node_index: index as u32, tasks, is_first_of_part, ..self.launches[supervisor.part].clone() }
+    }
+
+    pub fn has_container(&self, supervisor: usize) -> bool {
+        let launch = &self.launches[self.supervisors[supervisor].part];
+        launch.context.as_ref().is_some_and(|context| context.container.is_some())
     }
 
     pub fn appends(&self) -> bool {

@@ -7,6 +7,7 @@ use muster_model::{Span, TimeLimit, hostlist};
 use muster_proto::pb;
 use muster_slurm::job::{Exclusive, JobOptions, JobRequest, MemoryNeed, Name, Source, id};
 use muster_slurm::option::OptionId;
+use muster_slurm::variables::container::name_for_steps;
 use muster_slurm::{Failure, Result};
 
 use crate::output;
@@ -40,6 +41,28 @@ impl Part {
 
     pub fn job(&self) -> u32 {
         self.request.job
+    }
+
+    /// `None` if its tasks run on the host.
+    pub fn container(&self) -> Option<pb::ContainerOptions> {
+        let labels = &self.options.request.labels;
+        let is_het = self.allocation.job.as_ref().is_some_and(|job| job.het.is_some());
+        // A job of srun's own may have its image from a template, and the variables describe only a job's first part.
+        let choose = |option: OptionId, own: &Option<Name>, of_part: Option<&str>| {
+            let is_inherited = self.options.job_id.is_none() || is_het && !self.options.is_on_command_line(option);
+            of_part.filter(|_| is_inherited).or(own.as_deref()).unwrap_or_default().to_owned()
+        };
+        let job = self.job_request();
+        let image =
+            choose(id::CONTAINER_IMAGE, &labels.container_image, job.and_then(|job| job.container_image.as_deref()));
+        let parts_name = job.and_then(|job| job.container_name.as_deref()).map(name_for_steps);
+        let has_own_image = self.options.job_id.is_none() || self.options.is_on_command_line(id::CONTAINER_IMAGE);
+        let name = choose(id::CONTAINER_NAME, &labels.container_name, parts_name.filter(|_| !has_own_image));
+        (!image.is_empty() || !name.is_empty()).then(|| pb::ContainerOptions {
+            image,
+            name,
+            ..self.options.container.clone()
+        })
     }
 
     pub fn job_request(&self) -> Option<&pb::JobRequest> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use muster_proto::pb::to_node::Message as Down;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, RankStage, StepEnd};
-use muster_proto::step::{FOR_INDEPENDENT_TASKS, shell_status};
+use muster_proto::step::{FOR_INDEPENDENT_TASKS, NO_CONTAINERS_YET, shell_status};
 use muster_slurm::Result;
 use muster_slurm::job::JobOptions;
 use nix::sys::signal::Signal;
@@ -221,6 +221,9 @@ impl<'a> Step<'a> {
     fn admit(&mut self, knock: &pb::Knock, stream: TcpStream) {
         let caller = self.plan.secret.admits(knock).then(|| self.expected.remove(&(knock.job, knock.node.clone())));
         let Some((supervisor, outbox)) = caller.flatten() else { return };
+        if self.plan.has_container(supervisor) && !knock.runs_containers && !self.stopping {
+            self.give_up(&format!("{}: {NO_CONTAINERS_YET}", knock.node));
+        }
         let launch = (!self.stopping).then(|| self.plan.launch(supervisor));
         let connection =
             Connection { supervisor, stream, launch, outbox, output: self.output.clone(), events: self.events.clone() };
@@ -236,6 +239,7 @@ impl<'a> Step<'a> {
             Up::Exit(exit) => self.task_ended(supervisor, &exit),
             Up::Ending(end) => self.ending(supervisor, &end),
             Up::Abort(abort) => self.fail(abort.rank, &abort.cause, pb::ExitStatus { code: abort.code, signal: 0 }),
+            Up::Failed(_) => self.exits.raise(FAILURE),
             Up::Waiting(_) => self.fences.note_waiting(),
             Up::Joined(_) => self.fences.note_joined(),
             Up::Fence(fence) => match self.fences.enter(self.plan, supervisor, fence) {

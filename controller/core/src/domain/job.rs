@@ -38,7 +38,16 @@ pub struct Status {
     pub ticket: Option<Box<Ticket>>,
     /// In order of time: all under this attempt, and the last under earlier ones.
     pub failures: Vec<NodeFailure>,
+    /// They hold for its later attempts too.
+    pub images: Vec<ImagePin>,
     pub life: Life,
+}
+
+/// The digest that the name of a registry's image stands for.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ImagePin {
+    pub image: Name,
+    pub digest: Name,
 }
 
 /// The longest wait between attempts, which is Slurm's wait after every requeue. A requeue that comes sooner than
@@ -272,6 +281,8 @@ pub struct Array {
     pub highest_exit: ExitStatus,
     /// When the last of its tasks so far started, or ended without having run.
     pub latest_start: Option<Timestamp>,
+    /// The first that its tasks have used, which hold for them all.
+    pub images: Vec<ImagePin>,
     /// The rest is for the array's own mail.
     pub lowest_exit: Option<ExitStatus>,
     pub first_started: Option<RunKey>,
@@ -280,6 +291,9 @@ pub struct Array {
 }
 
 impl Array {
+    /// Few, since the record is written at each task's end.
+    pub const MAX_IMAGES: usize = 16;
+
     /// True if the task has started later than any before it.
     pub fn note_start_of(&mut self, task: &Job) -> bool {
         let is_latest = task.life().start() > self.latest_start;

@@ -212,6 +212,7 @@ impl State {
             gates: parent.status.gates.clone(),
             ticket: None,
             failures: Vec::new(),
+            images: Vec::new(),
             life: parent.status.life.clone(),
             ..parent.status
         };
@@ -278,6 +279,7 @@ impl State {
                 status.within_place = within_place;
             }),
             JobChange::Ticket(ticket) => self.edit(id, |status| status.ticket = ticket),
+            JobChange::ImagePinned(pin) => self.edit(id, |status| status.images.push(pin)),
             JobChange::Keyed(key) => self.edit(id, |status| status.last_key = key),
             JobChange::Limit(limit) => self.edit_run(id, |run| run.limit = limit),
             JobChange::Reminded(percent) => self.edit_run(id, |run| run.reminded_at_percent = percent),

@@ -76,6 +76,7 @@ pub enum JobChange {
     /// On a node that it is leaving.
     GpusUsed(Box<GpuUsage>),
     Rerun(Rerun),
+    ImagePinned(ImagePin),
     /// `Cancelled`, `Unlaunched` and `NextAsk` each set the field of that name in the job's [`Run`].
     Cancelled,
     Unlaunched,
@@ -122,6 +123,7 @@ impl JobChange {
             Self::Limit(_)
             | Self::Eviction(_)
             | Self::Reminded(_)
+            | Self::ImagePinned(_)
             | Self::IdleWarning(_)
             | Self::GpusUsed(_)
             | Self::Cancelled
@@ -178,6 +180,7 @@ impl Event {
                 | Self::Job(
                     _,
                     Keyed(_)
+                        | ImagePinned(_)
                         | Reminded(_)
                         | IdleWarning(_)
                         | GpusUsed(_)

@@ -21,7 +21,16 @@ impl State {
             id: part.id,
             shape: part.shape.clone(),
             labels: part.labels.clone(),
-            status: Status { member, gates, rerun, ticket: None, failures: Vec::new(), life: Life::Pending, ..*status },
+            status: Status {
+                member,
+                gates,
+                rerun,
+                ticket: None,
+                failures: Vec::new(),
+                images: status.images.clone(),
+                life: Life::Pending,
+                ..*status
+            },
             partition: run.partition.clone(),
             limit: run.limit,
             allocated: run.allocated,

@@ -36,6 +36,7 @@ mod no_kill;
 mod node_failures;
 mod nodes;
 mod partitions;
+mod pin_image;
 mod provider;
 mod quotas;
 mod reconcile;

@@ -73,6 +73,7 @@ impl Core {
                 failed: 0,
                 highest_exit: ExitStatus::default(),
                 latest_start: None,
+                images: Vec::new(),
                 lowest_exit: None,
                 first_started: None,
                 last_ended: None,
@@ -124,16 +125,15 @@ pub(super) fn check_submission(
     let who = Applicant { caller, owner: &caller.user, kind: submission.kind, earlier: None };
     let mut parts: Vec<(Arc<Shape>, Labels)> = Vec::new();
     let mut warnings = Vec::new();
-    let asks = submission.parts.iter().map(|request| with_template(state, request));
-    let mut asks: Vec<Ask> = asks.collect::<Result<_, _>>()?;
+    let requests = submission.parts.iter().map(|request| with_template(state, request));
+    let (mut asks, labels): (Vec<Ask>, Vec<Labels>) = requests.collect::<Result<_, _>>()?;
     unify(&mut asks, "--requeue", |ask| &mut ask.requeue)?;
     unify(&mut asks, "--retries", |ask| &mut ask.retries)?;
     unify(&mut asks, "--retry-on", |ask| &mut ask.retry_exit_codes)?;
     // Only the first part has the script's files.
     let append = submission.parts.iter().find_map(|request| request.labels.append);
-    for (request, mut ask) in submission.parts.iter().zip(asks) {
+    for (mut ask, mut labels) in asks.into_iter().zip(labels) {
         check_favours(state, caller, &ask)?;
-        let mut labels = Labels::default().patched(&request.labels);
         labels.append = labels.append.or(append);
         labels
             .name

@@ -12,6 +12,7 @@ mod gangs;
 mod gathering;
 mod hosts;
 mod idle_gpus;
+mod images;
 mod invariants;
 mod limits;
 mod node_failures;

@@ -137,6 +137,19 @@ impl Command for By<pb::FinishJobRequest> {
     }
 }
 
+impl Command for By<pb::PinImageRequest> {
+    type Answer = pb::PinImageReply;
+
+    fn act(self, engine: &mut Engine) -> Result<pb::PinImageReply, Status> {
+        let By(caller, request) = self;
+        let id = JobId(request.job);
+        engine.check_ready_for(id)?;
+        let (image, proposed) = request::image_pin(&request).map_err(status)?;
+        let digest = engine.core.pin_image(&caller, id, &image, proposed).map_err(status)?;
+        Ok(pb::PinImageReply { digest: digest.as_deref().map(String::from) })
+    }
+}
+
 pub struct ControlJobs {
     pub filter: request::Filter,
     pub action: Action,

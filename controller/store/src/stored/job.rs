@@ -25,6 +25,14 @@ stored_struct! {
         "member" => member: Member,
         "ticket" => ticket: Option<Ticket>,
         "failures" => failures: Vec<NodeFailure>,
+        "images" => images: Vec<ImagePin>,
+    }
+}
+
+stored_struct! {
+    ImagePin = domain::ImagePin {
+        "image" => image: Name,
+        "digest" => digest: Name,
     }
 }
 
@@ -233,6 +241,7 @@ stored_struct! {
     }
     optional {
         "latest_start" => latest_start: Option<Timestamp>,
+        "images" => images: Vec<ImagePin>,
         "lowest_exit" => lowest_exit: Option<ExitStatus>,
         "first_started" => first_started: Option<RunKey>,
         "last_ended" => last_ended: Option<JobId>,

@@ -119,6 +119,8 @@ stored_struct! {
         "stdout" => stdout: Option<Name>,
         "stderr" => stderr: Option<Name>,
         "append" => append: Option<bool>,
+        "container_image" => container_image: Option<Name>,
+        "container_name" => container_name: Option<Name>,
         "command" => command: Option<Name>,
         "submit_line" => submit_line: Option<Name>,
         "submit_dir" => submit_dir: Option<Name>,

@@ -6,7 +6,7 @@ use muster_proto::pb;
 use muster_proto::pb::supervisor_notice::Notice;
 use muster_proto::pb::to_srun::Message as ToSrun;
 
-use super::{Connection, EndedTask, Input, Reaped, SrunRequest, StepIo, Supervisor};
+use super::{Connection, EndedTask, Input, KeeperEnd, Reaped, SrunRequest, StepIo, Supervisor};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct FakeTask {
@@ -26,6 +26,10 @@ pub struct FakeStep {
     pub is_unkillable: bool,
     pub resident_bytes: u64,
     pub exact_bytes: u64,
+    /// It has a container, whose keeper takes so long once it is told to close it.
+    pub closing_takes: Option<Span>,
+    /// Whether the keeper was told to save.
+    pub saves: Option<bool>,
     pub is_suspended: bool,
     pub signals: Vec<(Timestamp, i32)>,
     /// What the user has been told.
@@ -33,6 +37,7 @@ pub struct FakeStep {
     pub notices: Vec<Notice>,
     /// When and how each running task will end.
     exits: Vec<(Timestamp, pb::ExitStatus)>,
+    keeper_exit: Option<(Timestamp, KeeperEnd)>,
     srun: Connection,
 }
 
@@ -51,7 +56,7 @@ impl FakeStep {
     }
 
     fn next_exit(&self) -> Option<Timestamp> {
-        self.exits.iter().map(|(at, _)| *at).min()
+        self.exits.iter().map(|(at, _)| *at).chain(self.keeper_exit.map(|(at, _)| at)).min()
     }
 }
 
@@ -130,13 +135,17 @@ impl StepIo for FakeStep {
 
     fn kill(&mut self) {
         self.signal(SIGKILL, false);
+        if let Some(exit) = self.keeper_exit.as_mut().filter(|(at, _)| *at > self.now) {
+            *exit = (self.now, KeeperEnd::Killed);
+        }
     }
 
     fn reap(&mut self) -> Reaped {
         let ended = self.exits.extract_if(.., |(at, _)| *at <= self.now);
         let exits = ended.map(|(_, status)| pb::TaskExit { status: Some(status), ..Default::default() });
         let tasks = exits.map(|exit| EndedTask { index: 0, exit }).collect();
-        Reaped { tasks, processes_left: !self.exits.is_empty() }
+        let keeper = self.keeper_exit.take_if(|(at, _)| *at <= self.now).map(|(_, end)| end);
+        Reaped { tasks, processes_left: self.next_exit().is_some(), keeper }
     }
 
     fn take_start_faults(&mut self) -> Vec<pb::Fault> {
@@ -206,6 +215,13 @@ impl StepIo for FakeStep {
     }
 
     fn stop_sparing_pmix(&mut self) {}
+
+    fn close_container(&mut self, saves: bool) -> bool {
+        let Some(takes) = self.closing_takes.take() else { return false };
+        self.saves = Some(saves);
+        self.keeper_exit = Some((self.now + takes, KeeperEnd::Done));
+        true
+    }
 
     fn remove_pmix_files(&mut self) -> bool {
         false

@@ -18,7 +18,7 @@ pub trait StepIo {
     fn tasks_are_over(&self) -> bool;
     fn signal(&mut self, signal: i32, tasks_only: bool);
     fn suspend(&mut self, suspended: bool);
-    /// SIGKILL to every process of the step but the PMIx server.
+    /// SIGKILL to every process of the step but the PMIx server and the container's keeper.
     fn kill(&mut self);
     fn reap(&mut self) -> Reaped;
     /// Why tasks failed before they had an error output to say so.
@@ -53,11 +53,25 @@ pub trait StepIo {
     fn stop_sparing_pmix(&mut self);
     /// Returns whether a process was started for it, which must be reaped.
     fn remove_pmix_files(&mut self) -> bool;
+
+    /// Has the container's keeper save it, if that was asked for, and tidy up. Returns whether it does so now. Until then
+    /// it is spared, and not among the processes that are left; from then on it is like any other.
+    fn close_container(&mut self, saves: bool) -> bool;
 }
 
 pub struct Reaped {
     pub tasks: Vec<EndedTask>,
     pub processes_left: bool,
+    /// The container's keeper has ended.
+    pub keeper: Option<KeeperEnd>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum KeeperEnd {
+    Done,
+    /// It has told the user why.
+    Failed,
+    Killed,
 }
 
 pub struct EndedTask {

@@ -26,6 +26,13 @@ pub fn ended(order: &pb::Supervise, end: &pb::RunEnd, local_time: &str) -> Strin
     error(format_args!("*** {subject} ON {} CANCELLED AT {local_time}{cause} ***", order.node))
 }
 
+pub fn keeper_killed(order: &pb::Supervise) -> String {
+    error(format_args!(
+        "{}: the process that keeps the container has been killed, and has saved nothing; was the job short of memory or time?",
+        order.node
+    ))
+}
+
 pub fn over_footprint(order: &pb::Supervise, limit: Memory) -> String {
     error(format_args!(
         "step {}.{} was ended because the supervisors of your steps on {} held more than {limit} together \

@@ -18,7 +18,7 @@ use muster_proto::pb::to_srun::Message as ToSrun;
 use muster_proto::pb::{self, Ending, FaultKind, StepEnd};
 use muster_proto::step::{fault, run_key, shell_status};
 
-pub use self::io::{Connection, EndedTask, Input, Reaped, SrunRequest, StepIo};
+pub use self::io::{Connection, EndedTask, Input, KeeperEnd, Reaped, SrunRequest, StepIo};
 use self::timers::{Timer, Timers};
 
 /// srun answers only once its request for the step has been answered, which may wait for the controller's restart.
@@ -35,6 +35,8 @@ enum Phase {
     Running,
     /// The tasks are over, and what they started is being killed.
     KillingLeftovers,
+    /// The container is being saved and removed, which may take long.
+    ClosingContainer,
     /// The rest of the output is on its way to srun.
     Draining,
     /// srun has been told all, and closes the connection when it has read it.
@@ -116,7 +118,7 @@ impl<Io: StepIo> Supervisor<Io> {
         if self.phase == Phase::Running && self.io.tasks_are_over() {
             self.on_tasks_over();
         }
-        if self.phase == Phase::KillingLeftovers && !self.processes_left {
+        if matches!(self.phase, Phase::KillingLeftovers | Phase::ClosingContainer) && !self.processes_left {
             self.on_processes_gone();
         }
         if matches!(self.phase, Phase::Draining | Phase::Closing) {
@@ -311,6 +313,35 @@ impl<Io: StepIo> Supervisor<Io> {
             }
             self.io.tell_srun_of_exit(task);
         }
+        if let Some(end) = reaped.keeper {
+            self.on_keeper_ended(end);
+        }
+    }
+
+    fn on_keeper_ended(&mut self, end: KeeperEnd) {
+        // Nothing would keep the container's files from being swept away under the tasks.
+        if self.runs_undisturbed() && self.io.any_task_is_running() {
+            self.tell_user(lines::keeper_killed(&self.order));
+            self.exit.code = 1;
+            return self.stop(StepEnd::Exited, Grace::None);
+        }
+        if self.phase == Phase::ClosingContainer && self.processes_left {
+            self.kill();
+        }
+        if end != KeeperEnd::Done && self.is_worth_saving() {
+            if end == KeeperEnd::Killed {
+                self.tell_user(lines::keeper_killed(&self.order));
+            }
+            if shell_status(self.exit) == 0 {
+                self.exit.code = 1;
+            }
+            self.io.tell_srun(ToSrun::Failed(pb::Empty {}));
+        }
+    }
+
+    /// What a step leaves when it is cancelled or preempted is half done, and must not replace a good file.
+    fn is_worth_saving(&self) -> bool {
+        matches!(self.early_end, None | Some(StepEnd::TimeLimit)) && !self.is_preempted
     }
 
     fn explain_failure(&mut self) {
@@ -440,6 +471,21 @@ impl<Io: StepIo> Supervisor<Io> {
         self.phase = Phase::Draining;
         for timer in [Timer::Kill, Timer::Stuck, Timer::PmixServer, Timer::Sample] {
             self.timers.cancel(timer);
+        }
+        self.close_container();
+    }
+
+    fn close_container(&mut self) {
+        if !self.io.close_container(self.is_worth_saving()) {
+            return;
+        }
+        self.phase = Phase::ClosingContainer;
+        self.processes_left = true;
+        self.first_killed_at = None;
+        if self.is_hurried {
+            let grace =
+                if self.early_end == Some(StepEnd::Lost) { Span::ZERO } else { Span(self.order.kill_wait_millis) };
+            self.timers.set(Timer::Kill, self.io.now() + grace.max(LAST_WORDS_TIMEOUT));
         }
     }
 

@@ -154,3 +154,36 @@ fn tasks_that_sigkill_does_not_end_are_reported_as_stuck() {
     assert_eq!(run_until(&mut supervisor, 60_000), None);
     assert!(is_stuck(&supervisor));
 }
+
+fn in_container(runs_for: u64, closing_takes: u64) -> Supervisor<FakeStep> {
+    let mut io = tasks(&[(runs_for, 0)]);
+    io.closing_takes = Some(Span(closing_takes));
+    Supervisor::start(script(), io)
+}
+
+#[test]
+fn saving_a_container_may_take_long_and_is_not_taken_for_a_stuck_process() {
+    let mut supervisor = in_container(100, 600_000);
+    assert_eq!(finish(&mut supervisor), (StepEnd::Exited, 0, 600_100));
+    assert_eq!(supervisor.io.saves, Some(true));
+    assert!(!supervisor.io.notices.contains(&Notice::Stuck(pb::Empty {})));
+}
+
+#[test]
+fn a_step_whose_saving_is_cut_short_has_failed() {
+    let mut supervisor = in_container(100, FOREVER);
+    order(&mut supervisor, 5000, Order::End(run_end(Ending::Cancelled, "")));
+    assert_eq!(finish(&mut supervisor), (StepEnd::Exited, 1, 5000 + KILL_WAIT as i64));
+    assert_eq!(supervisor.io.lines, [lines::keeper_killed(&script())]);
+}
+
+#[test]
+fn of_the_steps_that_are_ended_only_one_at_its_time_limit_is_saved() {
+    for (ending, saves, at) in
+        [(Ending::TimeLimit, true, 31_000), (Ending::Cancelled, false, 31_000), (Ending::Stale, false, 3000)]
+    {
+        let mut supervisor = in_container(FOREVER, FOREVER);
+        order(&mut supervisor, 1000, Order::End(run_end(ending, "")));
+        assert_eq!((finish(&mut supervisor).2, supervisor.io.saves), (at, Some(saves)));
+    }
+}

@@ -10,6 +10,7 @@ use muster_proto::step::{fault, run_key};
 use muster_slurm::variables::{Environment, TaskEnvironment, describe_node};
 use prost::Message;
 
+use super::container::{self, Occasion};
 use super::placement::Affinity;
 use super::{host_name, node_fault, setup};
 use crate::process::program::Program;
@@ -28,8 +29,13 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
     let mut shared = Environment::from_iter(context.environment);
     shared.leave_job();
     describe_node(&mut shared, order, &host_name(), 0, &[0]);
-    let mut environment = TaskEnvironment::over(Rc::new(shared));
-    environment.describe_task(order, 0, 0, &affinity.gpus);
+    let container =
+        (!batch.container_image.is_empty() || !batch.container_name.is_empty()).then(|| pb::ContainerOptions {
+            image: batch.container_image.clone(),
+            name: batch.container_name.clone(),
+            ..*context.container.unwrap_or_default()
+        });
+    let hides_gpus = container::hides_gpus(container.as_ref());
 
     let fields = Fields {
         job: Some(run_key(order.run).job),
@@ -51,6 +57,12 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
 
     let arguments = Rc::new([order.script_path.clone().into_bytes()].into_iter().chain(context.arguments).collect());
     tasks.confine(order, &[&affinity.cpus]).map_err(node_fault)?;
+    if let Some(options) = container {
+        let occasion = Occasion { is_first_node: true, shows_progress: false, has_commands: true };
+        container::provide(order, options, occasion, &mut shared, tasks)?;
+    }
+    let mut environment = TaskEnvironment::over(Rc::new(shared));
+    environment.describe_task(order, 0, 0, &affinity.gpus, hides_gpus);
     let program = Program { arguments, environment, affinity };
     let memory = Memory(if order.memory == 0 { u64::MAX } else { order.memory });
     let own_errors = (errors != output).then(|| errors.clone());

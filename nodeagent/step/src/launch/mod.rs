@@ -1,6 +1,7 @@
 //! From an order to running tasks: where each runs, with what environment and which files.
 
 pub mod batch;
+mod container;
 pub mod placement;
 pub mod step;
 
@@ -30,6 +31,7 @@ fn setup(order: &pb::Supervise, context: &pb::UserContext, work_dir: PathBuf, ho
         prologs: named([&order.task_prolog, hooks[0]]),
         epilogs: named([hooks[1], &order.task_epilog]),
         namespace: namespace(order).map(Rc::new),
+        container: None,
     })
 }
 

@@ -13,6 +13,7 @@ use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, layout};
 use muster_slurm::variables::{Environment, TaskEnvironment, describe_node};
 
+use super::container::{self, Occasion};
 use super::{host_name, placement, setup};
 use crate::process::program::Program;
 use crate::process::spawn::as_user;
@@ -47,6 +48,15 @@ pub fn start(
 
     let mut shared = Environment::from_iter(context.environment);
     describe_node(&mut shared, order, &host_name(), launch.node_index, &ranks);
+    let hides_gpus = container::hides_gpus(context.container.as_deref());
+    if let Some(options) = context.container {
+        let occasion = Occasion {
+            is_first_node: launch.is_first_of_part,
+            shows_progress: launch.shows_progress,
+            has_commands: launch.terminal.is_some(),
+        };
+        container::provide(order, *options, occasion, &mut shared, tasks)?;
+    }
     if let Some(world) = launch.world.take() {
         let size = layout::size(&world.layout);
         let size = size.ok_or_else(|| refuse("srun sent a layout of ranks that no step has".into()))?;
@@ -71,7 +81,7 @@ pub fn start(
         launch.tasks.into_iter().zip(affinities).zip(common).enumerate()
     {
         let mut environment = TaskEnvironment::over(shared);
-        environment.describe_task(order, task.rank, index, &affinity.gpus);
+        environment.describe_task(order, task.rank, index, &affinity.gpus, hides_gpus);
         let pmi =
             session.pmi.as_mut().map(|pmi| pmi.offer(&mut environment.own)).transpose().map_err(failed)?.flatten();
         if session.pmix.is_some() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use muster_model::{Memory, StepId};
 use muster_proto::pb;
+use muster_slurm::variables::gpus;
 
 use super::devices;
 
@@ -20,9 +21,7 @@ impl Cgroup {
     /// `tasks` holds each task's CPUs.
     pub fn create(order: &pb::Supervise, tasks: &[&[u32]]) -> io::Result<Self> {
         let path = Path::new(&order.cgroup).join(format!("step-{}", StepId(order.step)));
-        let withheld = order.gpus.iter().filter(|gpu| !gpu.granted).flat_map(|gpu| &gpu.files);
-        let granted = |file: &&String| order.gpus.iter().any(|gpu| gpu.granted && gpu.files.contains(file));
-        let mut cgroup = Self::denying(path, withheld.filter(|file| !granted(file)).cloned().collect())?;
+        let mut cgroup = Self::denying(path, gpus::withheld_files(&order.gpus))?;
         let path = &cgroup.path;
         if order.memory > 0 {
             write(path, "memory.max", &Memory(order.memory).bytes().to_string())?;

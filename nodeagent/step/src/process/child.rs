@@ -15,6 +15,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 use muster_agent_logic::supervisor::lines;
+use muster_container::apptainer;
+use muster_container::task::{self, NoEntry};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::fault;
 use muster_slurm::variables::{DEFAULT_PATH, Environment};
@@ -27,7 +29,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, Gid, Pid, Uid, access, execve, geteuid, setgid, setgroups, setpgid, setresuid, setsid};
 
 use super::limits::Limit;
-use super::spec::{LaunchSpec, PMI_FD, Stream};
+use super::spec::{Container, LaunchSpec, PMI_FD, Stream};
 use super::start_faults::StartFaults;
 use super::sys::describe;
 use super::{hooks, sys};
@@ -42,19 +44,34 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
     if spec.controlling_terminal {
         sys::adopt_terminal();
     }
-    enter_work_dir(&setup.work_dir);
+    enter_work_dir(&setup.work_dir, matches!(setup.container, Some(Container::Own(_))));
     let mut environment = program.environment.merged();
     if setup.login_environment {
         environment = hooks::over_login_environment(&environment, &setup.user, print_error);
     }
     environment.set("SLURM_TASK_PID", std::process::id());
-    provide_temporary_folder(&mut environment);
+    if !matches!(setup.container, Some(Container::Own(_))) || !setup.prologs.is_empty() {
+        provide_temporary_folder(&mut environment);
+    }
     let _ = io::stderr().write_all(program.affinity.description.as_bytes());
     for prolog in &setup.prologs {
         if let Err(cause) = hooks::run_prolog(prolog, &mut environment) {
             print_error(format_args!("the task prolog {prolog} failed: {cause}"));
             return 1;
         }
+    }
+    if let Some(Container::Own(link)) = &setup.container {
+        if let Err(NoEntry(cause)) = task::enter(link, &mut environment) {
+            if let Some(cause) = cause {
+                // A script's fault goes on its job's record, and a task's to srun.
+                if spec.is_script {
+                    print_error(&cause);
+                }
+                faults.send(&fault(FaultKind::User, cause));
+            }
+            return 1;
+        }
+        provide_temporary_folder(&mut environment);
     }
     if let Some(socket) = spec.pmi
         && let Err(errno) = sys::hand_down(socket, PMI_FD)
@@ -66,6 +83,9 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
     let arguments: Result<Vec<CString>, _> =
         Rc::unwrap_or_clone(program.arguments).into_iter().map(CString::new).collect();
     let arguments = arguments.unwrap_or_default();
+    if let Some(Container::Apptainer(own)) = &setup.container {
+        return execute_in_apptainer(own, &arguments, &environment, &setup.limits);
+    }
     let errno = execute(&arguments, &environment, &setup.limits);
     let name = arguments.first().map(|name| name.to_string_lossy()).unwrap_or_default();
     print_error(format_args!("execve(): {name}: {}", errno.desc()));
@@ -165,10 +185,13 @@ fn open_output(path: &Path, truncate: bool) -> io::Result<File> {
     }
 }
 
-fn enter_work_dir(folder: &Path) {
+/// A container has a working directory of its own, and the job's may be a folder of another container.
+fn enter_work_dir(folder: &Path, has_container: bool) {
     if let Err(error) = set_current_dir(folder) {
-        let cause = describe(&error);
-        print_error(format_args!("couldn't chdir to `{}': {cause}: going to /tmp instead", folder.display()));
+        if !has_container {
+            let cause = describe(&error);
+            print_error(format_args!("couldn't chdir to `{}': {cause}: going to /tmp instead", folder.display()));
+        }
         // Anywhere but the spool.
         let _ = set_current_dir("/tmp").or_else(|_| set_current_dir("/"));
     }
@@ -186,6 +209,22 @@ fn provide_temporary_folder(environment: &mut Environment) {
         print_error(format_args!("Unable to create TMPDIR [{}]: {cause}. Setting TMPDIR to /tmp", folder.display()));
         environment.set("TMPDIR", "/tmp");
     }
+}
+
+/// Returns only with the status of a failure.
+fn execute_in_apptainer(own: &[String], command: &[CString], environment: &Environment, limits: &[Limit]) -> i32 {
+    for program in apptainer::PROGRAMS {
+        let words = [program].into_iter().chain(own.iter().map(String::as_str));
+        let Ok(mut arguments) = words.map(CString::new).collect::<Result<Vec<_>, _>>() else { break };
+        arguments.extend_from_slice(command);
+        let errno = execute(&arguments, environment, limits);
+        if errno != Errno::ENOENT {
+            print_error(format_args!("execve(): {program}: {}", errno.desc()));
+            return errno as i32;
+        }
+    }
+    print_error(apptainer::MISSING);
+    1
 }
 
 /// Returns only if it fails. A bare name is looked for on the task's PATH, then in its working directory.

@@ -5,6 +5,7 @@ mod child;
 mod devices;
 pub mod family;
 mod hooks;
+mod keeper;
 pub mod limits;
 pub mod mounts;
 mod peak;

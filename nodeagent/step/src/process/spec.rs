@@ -4,6 +4,7 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use muster_container::link::Link;
 use muster_model::Memory;
 use muster_proto::pb;
 
@@ -15,7 +16,7 @@ use super::program::Program;
 pub const PMI_FD: RawFd = 13;
 
 /// What the tasks of a step have in common.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StepSetup {
     pub user: pb::Identity,
     pub umask: u32,
@@ -25,6 +26,15 @@ pub struct StepSetup {
     pub prologs: Vec<String>,
     pub epilogs: Vec<String>,
     pub namespace: Option<Rc<Namespace>>,
+    pub container: Option<Container>,
+}
+
+#[derive(Clone)]
+pub enum Container {
+    /// To its keeper.
+    Own(Rc<Link>),
+    /// The arguments that go before a task's own.
+    Apptainer(Vec<String>),
 }
 
 pub enum Stream<'a> {
@@ -44,6 +54,7 @@ pub struct LaunchSpec<'a> {
     pub cgroup: Option<&'a Path>,
     pub streams: [Stream<'a>; 3],
     pub controlling_terminal: bool,
+    pub is_script: bool,
     pub pmi: Option<BorrowedFd<'a>>,
 }
 

@@ -3,23 +3,28 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::rc::Rc;
 
 use muster_agent_logic::supervisor::{EndedTask, Reaped};
+use muster_container::KEEP_MODE;
+use muster_container::link::{self, Link};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::fault;
-use nix::unistd::Pid;
+use muster_slurm::variables::{Environment, TaskEnvironment};
+use nix::unistd::{Pid, geteuid};
 
 use super::cgroup::Cgroup;
+use super::keeper::{self, Keeper};
 use super::peak::Peak;
 use super::program::Program;
 use super::spawn::spawn;
-use super::spec::{LaunchSpec, Script, StepSetup, Stream};
+use super::spec::{Container, LaunchSpec, Script, StepSetup, Stream};
 use super::start_faults::StartFaults;
 use super::unforked::Unforked;
 use super::{family, sys};
+use crate::launch::placement::Affinity;
 
 struct Task {
     rank: u32,
@@ -40,8 +45,9 @@ pub struct Tasks<'a> {
     tasks: Vec<Task>,
     /// The position of the task that has each process.
     by_pid: HashMap<Pid, usize>,
-    /// A helper, which gets none of the step's signals.
+    /// The PMIx server, which gets none of the step's signals.
     pub spared: Option<Pid>,
+    keeper: Option<Keeper>,
     /// Of the processes that have been reaped.
     used: pb::Usage,
     suspended: bool,
@@ -63,6 +69,7 @@ impl<'a> Tasks<'a> {
             tasks: Vec::new(),
             by_pid: HashMap::new(),
             spared: None,
+            keeper: None,
             used: pb::Usage::default(),
             suspended: false,
             unforked: None,
@@ -88,7 +95,15 @@ impl<'a> Tasks<'a> {
     ) -> io::Result<()> {
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(self.tasks.len()));
         let kept = (!self.setup.epilogs.is_empty()).then(|| program.clone());
-        let spec = LaunchSpec { setup: self.setup.clone(), program, cgroup, streams, controlling_terminal, pmi };
+        let spec = LaunchSpec {
+            setup: self.setup.clone(),
+            program,
+            cgroup,
+            streams,
+            controlling_terminal,
+            is_script: false,
+            pmi,
+        };
         self.add(rank, spawn(spec, self.start_faults)?, kept);
         Ok(())
     }
@@ -122,7 +137,10 @@ impl<'a> Tasks<'a> {
         let streams = [Stream::Read(&input), write(&output), errors.as_deref().map_or(Stream::WithOutput, write)];
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
         let setup = self.setup.clone();
-        spawn(LaunchSpec { setup, program, cgroup, streams, controlling_terminal: false, pmi: None }, self.start_faults)
+        spawn(
+            LaunchSpec { setup, program, cgroup, streams, controlling_terminal: false, is_script: true, pmi: None },
+            self.start_faults,
+        )
     }
 
     /// The script's new process, if the one that has been reaped gave up before it ran the script.
@@ -150,29 +168,102 @@ impl<'a> Tasks<'a> {
         }
     }
 
-    /// Starts a program of Muster's own as the user. It may load the user's code, so it is confined with the job.
+    /// Starts a program of Muster's own as the user.
     pub fn start_helper(&mut self, program: Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
-        let setup =
-            StepSetup { user: self.setup.user.clone(), umask: 0o077, work_dir: "/".into(), ..StepSetup::default() };
-        self.helper_cgroup = self.cgroup.as_ref().map(Cgroup::for_helper).transpose()?;
-        let cgroup = self.helper_cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
-        self.spared = Some(spawn(beside_tasks(setup, program, cgroup, streams), self.start_faults)?);
+        let setup = StepSetup { user: self.setup.user.clone(), umask: 0o077, ..StepSetup::default() };
+        self.spared = Some(self.spawn_helper(setup, program, streams)?);
         Ok(())
+    }
+
+    /// The tasks that start after this enter its container. It has their variables, for proxies, certificates and the like.
+    pub fn start_keeper(
+        &mut self,
+        container: &pb::ContainerSetup,
+        environment: Rc<Environment>,
+        affinity: Affinity,
+    ) -> io::Result<()> {
+        let (link, keepers_end) = Link::pair()?;
+        let description = link::enclose(container)?;
+        let arguments = Rc::new(vec![b"/proc/self/exe".into(), KEEP_MODE.into()]);
+        let program = Program { arguments, environment: TaskEnvironment::over(environment), affinity };
+        let StepSetup { user, umask, login_environment, .. } = &*self.setup;
+        let setup = StepSetup {
+            user: user.clone(),
+            umask: *umask,
+            login_environment: *login_environment,
+            ..StepSetup::default()
+        };
+        let quiet = Stream::Write { path: Path::new("/dev/null"), truncate: false };
+        let pid = self.spawn_helper(
+            setup,
+            program,
+            [Stream::Descriptor(description.as_fd()), Stream::Descriptor(keepers_end.as_fd()), quiet],
+        )?;
+        let link = Rc::new(link);
+        self.keeper = Some(Keeper::new(pid, link.clone()));
+        self.set_container(Container::Own(link));
+        // Without root, that has a user namespace, from which the container's could not be entered.
+        if !geteuid().is_root() {
+            Rc::make_mut(&mut self.setup).namespace = None;
+        }
+        Ok(())
+    }
+
+    pub fn set_container(&mut self, container: Container) {
+        Rc::make_mut(&mut self.setup).container = Some(container);
+    }
+
+    /// Returns whether the keeper is at work on that now.
+    pub fn close_container(&mut self, saves: bool) -> bool {
+        self.keeper.as_mut().is_some_and(|keeper| keeper.close(saves))
+    }
+
+    /// A helper may load the user's code, so it is confined with the job.
+    fn spawn_helper(&mut self, setup: StepSetup, program: Program, streams: [Stream<'_>; 3]) -> io::Result<Pid> {
+        if self.helper_cgroup.is_none() {
+            self.helper_cgroup = self.cgroup.as_ref().map(Cgroup::for_helper).transpose()?;
+        }
+        let cgroup = self.helper_cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
+        spawn(beside_tasks(StepSetup { work_dir: "/".into(), ..setup }, program, cgroup, streams), self.start_faults)
+    }
+
+    /// The helpers that get none of the step's signals.
+    fn helpers(&self) -> Vec<Pid> {
+        self.spared.into_iter().chain(self.keeper.as_ref().and_then(Keeper::spared)).collect()
+    }
+
+    /// The supervisor's children, but for those helpers.
+    fn children(&self) -> Vec<Pid> {
+        let helpers = self.helpers();
+        family::children(Pid::this()).into_iter().filter(|pid| !helpers.contains(pid)).collect()
+    }
+
+    /// When it has some child. An open keeper is not waited for, since it waits for the others.
+    fn has_processes_left(&self) -> bool {
+        let Some(keeper) = self.keeper.as_ref().and_then(Keeper::spared).filter(|_| self.are_over()) else {
+            return true;
+        };
+        family::children(Pid::this()) != [keeper]
     }
 
     pub fn reap(&mut self) -> Reaped {
         let mut tasks = Vec::new();
+        let mut keeper = None;
         loop {
             let child = match sys::reap() {
                 sys::Waited::Child(child) => child,
-                sys::Waited::NoneYet => return Reaped { tasks, processes_left: true },
-                sys::Waited::NoChildren => return Reaped { tasks, processes_left: false },
+                sys::Waited::NoneYet => return Reaped { tasks, processes_left: self.has_processes_left(), keeper },
+                sys::Waited::NoChildren => return Reaped { tasks, processes_left: false, keeper },
             };
             if let Some(pid) = self.fork_script_after_all(child.pid) {
                 self.set_process(0, Some(pid));
                 continue;
             }
-            let is_helper = self.spared.take_if(|pid| *pid == child.pid).is_some();
+            let is_keeper = self.keeper.take_if(|keeper| keeper.pid == child.pid).is_some();
+            if is_keeper {
+                keeper = Some(keeper::end_of(child.status));
+            }
+            let is_helper = is_keeper || self.spared.take_if(|pid| *pid == child.pid).is_some();
             if !is_helper && let [only] = &mut self.tasks[..] {
                 // Also a process that the task did not live to wait for.
                 only.peak.note_exit(child.usage.max_rss_bytes);
@@ -229,9 +320,7 @@ impl<'a> Tasks<'a> {
     }
 
     fn everyone(&self) -> Vec<Pid> {
-        family::with_descendants(
-            family::children(Pid::this()).into_iter().filter(|&pid| Some(pid) != self.spared).collect(),
-        )
+        family::with_descendants(self.children())
     }
 
     pub fn signal(&self, signal: i32, tasks_only: bool) {
@@ -246,7 +335,8 @@ impl<'a> Tasks<'a> {
         if let Some(cgroup) = &self.cgroup {
             cgroup.kill();
         }
-        family::kill_descendants(Pid::this(), &|pid| Some(pid) == self.spared);
+        let helpers = self.helpers();
+        family::kill_descendants(Pid::this(), &|pid| helpers.contains(&pid));
         self.note_if_missed(libc::SIGKILL);
     }
 
@@ -282,7 +372,7 @@ impl<'a> Tasks<'a> {
 
     pub fn sample_memory(&mut self) -> u64 {
         let mut total = 0;
-        for child in family::children(Pid::this()).into_iter().filter(|&pid| Some(pid) != self.spared) {
+        for child in self.children() {
             let branch: Vec<_> = family::with_descendants(vec![child]).into_iter().map(family::resident).collect();
             let bytes: u64 = branch.iter().map(|process| process.held_bytes).sum();
             total += bytes;
@@ -300,7 +390,7 @@ impl<'a> Tasks<'a> {
                 task.peak.note_sample(cgroup.held_bytes(index).unwrap_or(0));
             }
         }
-        let helpers = family::with_descendants(self.spared.into_iter().collect());
+        let helpers = family::with_descendants(self.helpers());
         total + helpers.into_iter().map(|pid| family::resident(pid).held_bytes).sum::<u64>()
     }
 
@@ -342,5 +432,13 @@ fn beside_tasks<'a>(
     cgroup: Option<&'a Path>,
     streams: [Stream<'a>; 3],
 ) -> LaunchSpec<'a> {
-    LaunchSpec { setup: setup.into(), program, cgroup, streams, controlling_terminal: false, pmi: None }
+    LaunchSpec {
+        setup: setup.into(),
+        program,
+        cgroup,
+        streams,
+        controlling_terminal: false,
+        is_script: false,
+        pmi: None,
+    }
 }

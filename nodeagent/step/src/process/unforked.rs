@@ -72,7 +72,13 @@ impl Unforked {
         let runs_hooks = setup.login_environment || !setup.prologs.is_empty();
         let binds_more = !affinity.memory_nodes.is_empty() || !affinity.description.is_empty();
         let is_tight = cgroup.is_some() && script.memory < LEAST_MEMORY;
-        if runs_hooks || binds_more || is_tight || setup.namespace.is_some() || !*MAY_SHARE_MEMORY {
+        if runs_hooks
+            || binds_more
+            || is_tight
+            || setup.namespace.is_some()
+            || setup.container.is_some()
+            || !*MAY_SHARE_MEMORY
+        {
             return None;
         }
         let plan = Rc::new(Plan::new(setup, script, cgroup)?);

@@ -66,6 +66,10 @@ impl Environment {
         self.remove(names::is_of_step);
     }
 
+    pub(super) fn leave_container(&mut self) {
+        self.remove(names::is_of_container);
+    }
+
     /// Removes what an enclosing job has set, if there is one.
     pub fn leave_job(&mut self) {
         if self.is_in_job() {

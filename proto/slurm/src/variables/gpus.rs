@@ -10,6 +10,12 @@ pub fn granted(cards: &[StepGpu]) -> Vec<usize> {
     (0..cards.len()).filter(|&position| cards[position].granted).collect()
 }
 
+/// The device files that only the other cards have.
+pub fn withheld_files(cards: &[StepGpu]) -> Vec<String> {
+    let is_granted = |file: &&String| cards.iter().any(|card| card.granted && card.files.contains(file));
+    cards.iter().flat_map(|card| &card.files).filter(|file| !is_granted(file)).cloned().collect()
+}
+
 /// The variables of a process that has the cards at the positions `own`. `filtered` says that it cannot open those that
 /// are not granted. `None` is a variable that must not be set.
 pub(super) fn variables(cards: &[StepGpu], own: &[usize], filtered: bool) -> Vec<(&'static str, Option<String>)> {

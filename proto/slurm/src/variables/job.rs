@@ -2,7 +2,7 @@
 
 use muster_model::{Attempt, Gid, JobId, Span, Timestamp, Uid, counts};
 
-use super::{Variables, pairs};
+use super::{Variables, container, pairs};
 use crate::job::{Ask, Labels, MemoryNeed};
 
 /// They make MPI launchers start their daemons with `srun`, beside the job's other steps.
@@ -112,6 +112,8 @@ impl Job<'_> {
         variables.set("SLURM_JOB_END_TIME", self.end.unwrap_or(self.start + YEAR).secs());
         variables.if_given("SLURM_SUBMIT_DIR", self.labels.submit_dir.as_ref());
         variables.if_given("SLURM_SUBMIT_HOST", self.labels.submit_host.as_ref());
+        variables.if_given(container::IMAGE, self.labels.container_image.as_ref());
+        variables.if_given(container::NAME, self.labels.container_name.as_deref().map(container::name_for_steps));
         if self.attempt.0 > 0 {
             variables.set("SLURM_RESTART_COUNT", self.attempt.0);
         }

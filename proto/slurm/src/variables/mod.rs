@@ -2,6 +2,7 @@
 //!
 //! The controller sets those in `job`, srun those in `step`, the agent those in `node` and a supervisor those in `task`.
 
+pub mod container;
 mod environment;
 pub mod gpus;
 mod job;
@@ -14,6 +15,7 @@ mod task;
 pub use environment::Environment;
 pub use job::{ArrayTask, Job, Part, for_hooks};
 pub use list::{Variables, entries, get, pairs};
+pub use names::is_of_job;
 pub use node::OnNode;
 pub use step::{Step, step_defaults};
 pub use task::{TaskEnvironment, describe_node};

@@ -21,6 +21,7 @@ const OF_A_JOB: &[&str] = &[
     "OVERCOMMIT*",
     "DISTRIBUTION*",
     "DIST_*",
+    "CONTAINER_*",
 ];
 /// What describes a step or a task, after `SLURM_`.
 const OF_A_STEP: &[&str] = &[
@@ -72,12 +73,16 @@ const BINDINGS: &[&str] = &["CPU_BIND", "MEM_BIND", "GPU_BIND"];
 const ADVICE: &[&str] = &["OMPI_*", "PRTE_*", "HYDRA_*", "I_MPI_*"];
 
 /// A job's variables include its steps'.
-pub(super) fn is_of_job(name: &[u8]) -> bool {
+pub fn is_of_job(name: &[u8]) -> bool {
     is_of_step(name) || matches(OF_A_JOB_UNPREFIXED, name) || matches_slurm(OF_A_JOB, name)
 }
 
 pub(super) fn is_of_step(name: &[u8]) -> bool {
     matches(OF_A_RANK, name) || matches_slurm(OF_A_STEP, name)
+}
+
+pub(super) fn is_of_container(name: &[u8]) -> bool {
+    matches_slurm(&["CONTAINER_*"], name)
 }
 
 pub(super) fn is_binding(name: &[u8]) -> bool {
@@ -133,7 +138,7 @@ mod tests {
             part: part(),
             het: Some((1, vec![part()])),
             array: Some(ArrayTask { array: JobId(1), index: 0, count: 1, first: 0, last: 0, step: 1 }),
-            labels: &Labels { submit_dir: Some("/".into()), ..Labels::default() },
+            labels: &Labels { submit_dir: Some("/".into()), container_image: Some("i".into()), ..Labels::default() },
             cluster: "c",
             user: "u",
             uid: Uid(1),

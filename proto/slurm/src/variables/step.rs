@@ -1,6 +1,8 @@
 //! The variables of a step.
 
-use super::Environment;
+use muster_proto::pb::ContainerOptions;
+
+use super::{Environment, container};
 use crate::job::{JobOptions, id};
 
 /// One part of a step, with the nodes and tasks of all its parts.
@@ -13,6 +15,7 @@ pub struct Step<'a> {
     pub cpus_per_task: Option<u32>,
     /// For a heterogeneous step, the job of its first node.
     pub het_job: Option<u32>,
+    pub container: Option<&'a ContainerOptions>,
 }
 
 impl Step<'_> {
@@ -50,6 +53,18 @@ impl Step<'_> {
         }
         if let Some(cpus) = self.cpus_per_task {
             environment.set("SLURM_CPUS_PER_TASK", cpus);
+        }
+        self.describe_container(environment);
+    }
+
+    fn describe_container(&self, environment: &mut Environment) {
+        environment.leave_container();
+        let Some(options) = self.container else { return };
+        environment.unset(container::USERS_SAVE);
+        environment.set(container::IMAGE, &options.image);
+        environment.set(container::NAME, container::name_for_steps(&options.name));
+        for (name, value) in container::for_inner_steps(options) {
+            environment.set(name, value);
         }
     }
 }

@@ -60,11 +60,19 @@ impl TaskEnvironment {
         Self { shared, ..Self::default() }
     }
 
-    /// `index` is the task's position on the node, and `own_gpus` are positions among the node's cards.
-    pub fn describe_task(&mut self, order: &pb::Supervise, rank: u32, index: usize, own_gpus: &[usize]) {
+    /// `index` is the task's position on the node, and `own_gpus` are positions among the node's cards. With
+    /// `hides_gpus`, it has no device files of the cards that its step lacks.
+    pub fn describe_task(
+        &mut self,
+        order: &pb::Supervise,
+        rank: u32,
+        index: usize,
+        own_gpus: &[usize],
+        hides_gpus: bool,
+    ) {
         self.own.set("SLURM_PROCID", rank);
         self.own.set("SLURM_LOCALID", index);
-        for (name, value) in gpus::variables(&order.gpus, own_gpus, !order.cgroup.is_empty()) {
+        for (name, value) in gpus::variables(&order.gpus, own_gpus, hides_gpus || !order.cgroup.is_empty()) {
             match value {
                 Some(value) => self.own.set(name, value),
                 None => self.unset.push(name),

@@ -56,6 +56,7 @@ impl Sizes {
         if let Member::Waiting { indices, .. } = &job.status.member {
             bytes += indices.heap_bytes();
         }
+        bytes += job.status.images.iter().map(|pin| pin.image.len() + pin.digest.len()).sum::<usize>();
         if bytes <= ORDINARY_BYTES {
             bytes = 0;
         }

@@ -8,16 +8,17 @@ use crate::sched::fit::PartitionRules;
 use crate::sched::limits;
 use crate::{Refusal, State};
 
-pub fn with_template(state: &State, request: &JobRequest) -> Result<Ask, Refusal> {
+pub fn with_template(state: &State, request: &JobRequest) -> Result<(Ask, Labels), Refusal> {
+    let over = |ask: Ask, labels: Labels| (ask.patched(&request.ask), labels.patched(&request.labels));
     let templates = &state.config.templates;
-    let Some(name) = &request.template else { return Ok(Ask::default().patched(&request.ask)) };
+    let Some(name) = &request.template else { return Ok(over(Ask::default(), Labels::default())) };
     let template = templates.get(&**name).ok_or_else(|| {
         Refusal::invalid(
             "Invalid template specified",
             format!("{name:?} is unknown; {}", listing(templates.keys().map(String::as_str))),
         )
     })?;
-    Ok(template.ask().patched(&request.ask))
+    Ok(over(template.ask(), template.labels()))
 }
 
 /// The defaults are those of the first partition.

@@ -13,6 +13,7 @@
 
 #[macro_use]
 mod rows;
+mod container;
 mod unsupported;
 
 use std::time::Duration;
@@ -205,6 +206,20 @@ job_table! {
         option("--propagate[=LIMITS]", "which soft limits the job inherits: ALL, NONE, or names like STACK")
             .only(BATCH | RUN).carried() = values::limit_names;
     };
+
+    // The container.
+    Labels.container_image: Name, Nobody, template(container_image: String) {
+        option CONTAINER_IMAGE("--container-image=[USER@][REGISTRY#]IMAGE[:TAG]|PATH", "run in this image, from a registry, a file or a folder")
+            .env("SLURM_CONTAINER_IMAGE +PYXIS_CONTAINER_IMAGE").own() => container::set_image;
+    };
+    Labels.container_name: Name, Nobody {
+        option CONTAINER_NAME("--container-name=NAME[:MODE]", "keep the container on its node under this name, or use it if it is there")
+            .env("SLURM_CONTAINER_NAME +PYXIS_CONTAINER_NAME").own() => container::set_name;
+    };
+    JobOptions.container: pb::ContainerOptions {};
+    // Those of the container's lists that an option has added to, and not only a variable.
+    JobOptions.lists_given: Vec<&'static str> {};
+    Rows(container::ROWS);
 
     // What the command fills in by itself.
 

@@ -9,7 +9,11 @@ macro_rules! job_table {
             $(, variable($variable:literal))?
             { $($ask_body:tt)* }
         )?
-        $(Labels.$label:ident: $label_type:ty, $label_who:ident { $($label_body:tt)* })?
+        $(
+            Labels.$label:ident: $label_type:ty, $label_who:ident
+            $(, template($label_key:ident: $label_key_type:ty))?
+            { $($label_body:tt)* }
+        )?
         $(JobRequest.$own:ident: $own_type:ty, $own_who:ident { $($own_body:tt)* })?
         $(JobOptions.$local:ident: $local_type:ty { $($local_body:tt)* })?
         $(Other { $($other_body:tt)* })?
@@ -59,6 +63,7 @@ macro_rules! job_table {
         #[serde(default, deny_unknown_fields)]
         pub struct Template {
             $($($($(pub $key: Option<$key_type>,)*)?)?)*
+            $($($(pub $label_key: Option<$label_key_type>,)?)?)*
         }
 
         pub const OPTIONS: &[&[Opt<JobOptions>]] = &[
@@ -150,6 +155,10 @@ macro_rules! job_table {
                     }
                 )*)?)?)*
                 ask
+            }
+
+            pub fn labels(&self) -> Labels {
+                Labels { $($($($label: self.$label_key.clone().map(Into::into),)?)?)* ..Labels::default() }
             }
         }
 

@@ -5,7 +5,7 @@ use crate::job::{ALLOC, BATCH, RUN};
 use crate::option::{Opt, no_effect, refused};
 
 const NO_BURST_BUFFERS: &str = "there are no burst buffers";
-const NO_CONTAINERS: &str = "start the container in the job, with apptainer or podman";
+const NO_CONTAINERS: &str = "OCI bundles are not run; use --container-image";
 const NO_BROADCAST: &str = "programs are not copied to nodes; use a shared file system";
 const NO_SPECIAL_CORES: &str = "a job cannot set cores aside for the system";
 const NO_OTHER_USER: &str = "a job runs as whoever submits it; use sudo -u";
@@ -46,6 +46,7 @@ pub const UNSUPPORTED: &[Opt<JobOptions>] = &[
     refused("--container=BUNDLE", NO_CONTAINERS).env("SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"),
     refused("--container-id=ID", NO_CONTAINERS),
     refused("--container-type=TYPE", NO_CONTAINERS),
+    refused("--container-unshare=LIST", "a container shares the network, IPC and host name of its node").own(),
     refused("-S, --core-spec=N", NO_SPECIAL_CORES).env("*_CORE_SPEC"),
     refused("--thread-spec=N", NO_SPECIAL_CORES).env("*_THREAD_SPEC"),
     refused("--gpus-per-socket=[TYPE:]N", "use --gpus-per-node"),
