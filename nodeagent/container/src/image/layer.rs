@@ -94,10 +94,10 @@ fn add(entry: &mut Entry<'_, impl Read>, path: &Path, buffer: &mut [u8]) -> Resu
     if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT) {
         // Other names with the mark twice are AUFS's own.
         let is_plain = ![&b""[..], b".", b".."].contains(&hidden) && !hidden.starts_with(WHITEOUT);
-        return Ok(if is_plain {
-            white_out(&folder.join(OsStr::from_bytes(hidden)))?
-        } else {
-        });
+        if is_plain {
+            white_out(&folder.join(OsStr::from_bytes(hidden)))?;
+        }
+        return Ok(());
     }
     let permissions = Permissions::from_mode(entry.header().mode().unwrap_or(0o755) & 0o7777);
     let target = || entry.link_name()?.map(|target| target.into_owned()).context("the link leads nowhere");
