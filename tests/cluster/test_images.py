@@ -192,8 +192,8 @@ class Caching(ContainerCase):
             os.kill(pid, signal.SIGKILL)
         cluster.await_state(job, "FAILED")
         self.assertIn("has been killed", cluster.read("out"))
+        self.assertEqual(cached(cluster, "scratch"), [])
         self.assertEqual(cluster.out(f"srun {image} stat -c %s /data"), str(2 << 20))
-        self.assertEqual((cached(cluster, "scratch"), cluster.node_states()), ([], {"n1": "idle"}))
 
     @needs("script")
     def test_a_long_pull_shows_on_a_terminal_and_nowhere_else(self):

@@ -112,7 +112,7 @@ fn is_closed_before_there_is_room(link: &Link) -> bool {
     is_closed(link, PollTimeout::ZERO)
 }
 
-/// What a keeper becomes when its step ends before the container is ready.
+/// What a keeper becomes when its step ends before the container is ready, and what follows one that is killed.
 pub fn sweep(cache: &Path) -> io::Result<()> {
     // Its children, such as unsquashfs and an entrypoint, are in its process group.
     SigSet::from(Signal::SIGTERM).thread_block()?;

@@ -3,6 +3,7 @@
 //! Unlike the node, a supervisor needs most answers at once, such as whether a task still runs. So it calls a
 //! [`StepIo`] instead of returning actions.
 
+mod container;
 pub mod fake;
 mod io;
 pub mod lines;
@@ -318,32 +319,6 @@ impl<Io: StepIo> Supervisor<Io> {
         }
     }
 
-    fn on_keeper_ended(&mut self, end: KeeperEnd) {
-        // Nothing would keep the container's files from being swept away under the tasks.
-        if self.runs_undisturbed() && self.io.any_task_is_running() {
-            self.tell_user(lines::keeper_killed(&self.order));
-            self.exit.code = 1;
-            return self.stop(StepEnd::Exited, Grace::None);
-        }
-        if self.phase == Phase::ClosingContainer && self.processes_left {
-            self.kill();
-        }
-        if end != KeeperEnd::Done && self.is_worth_saving() {
-            if end == KeeperEnd::Killed {
-                self.tell_user(lines::keeper_killed(&self.order));
-            }
-            if shell_status(self.exit) == 0 {
-                self.exit.code = 1;
-            }
-            self.io.tell_srun(ToSrun::Failed(pb::Empty {}));
-        }
-    }
-
-    /// What a step leaves when it is cancelled or preempted is half done, and must not replace a good file.
-    fn is_worth_saving(&self) -> bool {
-        matches!(self.early_end, None | Some(StepEnd::TimeLimit)) && !self.is_preempted
-    }
-
     fn explain_failure(&mut self) {
         for fault in self.io.take_start_faults() {
             if self.is_script() {
@@ -473,20 +448,6 @@ impl<Io: StepIo> Supervisor<Io> {
             self.timers.cancel(timer);
         }
         self.close_container();
-    }
-
-    fn close_container(&mut self) {
-        if !self.io.close_container(self.is_worth_saving()) {
-            return;
-        }
-        self.phase = Phase::ClosingContainer;
-        self.processes_left = true;
-        self.first_killed_at = None;
-        if self.is_hurried {
-            let grace =
-                if self.early_end == Some(StepEnd::Lost) { Span::ZERO } else { Span(self.order.kill_wait_millis) };
-            self.timers.set(Timer::Kill, self.io.now() + grace.max(LAST_WORDS_TIMEOUT));
-        }
     }
 
     fn finish_output(&mut self) {

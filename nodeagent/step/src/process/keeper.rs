@@ -9,13 +9,15 @@ use nix::unistd::Pid;
 
 pub struct Keeper {
     pub pid: Pid,
+    pub cache: String,
     link: Rc<Link>,
     is_closed: bool,
 }
 
 impl Keeper {
-    pub fn new(pid: Pid, link: Rc<Link>) -> Self {
-        Self { pid, link, is_closed: false }
+    pub fn new(pid: Pid, link: Rc<Link>, container: &pb::ContainerSetup) -> Self {
+        let cache = container.settings.as_ref().map(|settings| settings.cache_dir.clone()).unwrap_or_default();
+        Self { pid, cache, link, is_closed: false }
     }
 
     /// While the tasks run, it gets none of the step's signals.

@@ -1,30 +1,28 @@
 //! The tasks of a step on this node, with all that they have started.
 
+mod helpers;
+
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::rc::Rc;
 
 use muster_agent_logic::supervisor::{EndedTask, Reaped};
-use muster_container::KEEP_MODE;
-use muster_container::link::{self, Link};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::fault;
-use muster_slurm::variables::{Environment, TaskEnvironment};
-use nix::unistd::{Pid, geteuid};
+use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
 use super::keeper::{self, Keeper};
 use super::peak::Peak;
 use super::program::Program;
 use super::spawn::spawn;
-use super::spec::{Container, LaunchSpec, Script, StepSetup, Stream};
+use super::spec::{LaunchSpec, Script, StepSetup, Stream};
 use super::start_faults::StartFaults;
 use super::unforked::Unforked;
 use super::{family, sys};
-use crate::launch::placement::Affinity;
 
 struct Task {
     rank: u32,
@@ -48,6 +46,8 @@ pub struct Tasks<'a> {
     /// The PMIx server, which gets none of the step's signals.
     pub spared: Option<Pid>,
     keeper: Option<Keeper>,
+    /// The cache of a keeper that was killed while the tasks ran.
+    unswept: Option<String>,
     /// Of the processes that have been reaped.
     used: pb::Usage,
     suspended: bool,
@@ -70,6 +70,7 @@ impl<'a> Tasks<'a> {
             by_pid: HashMap::new(),
             spared: None,
             keeper: None,
+            unswept: None,
             used: pb::Usage::default(),
             suspended: false,
             unforked: None,
@@ -168,84 +169,6 @@ impl<'a> Tasks<'a> {
         }
     }
 
-    /// Starts a program of Muster's own as the user.
-    pub fn start_helper(&mut self, program: Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
-        let setup = StepSetup { user: self.setup.user.clone(), umask: 0o077, ..StepSetup::default() };
-        self.spared = Some(self.spawn_helper(setup, program, streams)?);
-        Ok(())
-    }
-
-    /// The tasks that start after this enter its container. It has their variables, for proxies, certificates and the like.
-    pub fn start_keeper(
-        &mut self,
-        container: &pb::ContainerSetup,
-        environment: Rc<Environment>,
-        affinity: Affinity,
-    ) -> io::Result<()> {
-        let (link, keepers_end) = Link::pair()?;
-        let description = link::enclose(container)?;
-        let arguments = Rc::new(vec![b"/proc/self/exe".into(), KEEP_MODE.into()]);
-        let program = Program { arguments, environment: TaskEnvironment::over(environment), affinity };
-        let StepSetup { user, umask, login_environment, .. } = &*self.setup;
-        let setup = StepSetup {
-            user: user.clone(),
-            umask: *umask,
-            login_environment: *login_environment,
-            ..StepSetup::default()
-        };
-        let quiet = Stream::Write { path: Path::new("/dev/null"), truncate: false };
-        let pid = self.spawn_helper(
-            setup,
-            program,
-            [Stream::Descriptor(description.as_fd()), Stream::Descriptor(keepers_end.as_fd()), quiet],
-        )?;
-        let link = Rc::new(link);
-        self.keeper = Some(Keeper::new(pid, link.clone()));
-        self.set_container(Container::Own(link));
-        // Without root, that has a user namespace, from which the container's could not be entered.
-        if !geteuid().is_root() {
-            Rc::make_mut(&mut self.setup).namespace = None;
-        }
-        Ok(())
-    }
-
-    pub fn set_container(&mut self, container: Container) {
-        Rc::make_mut(&mut self.setup).container = Some(container);
-    }
-
-    /// Returns whether the keeper is at work on that now.
-    pub fn close_container(&mut self, saves: bool) -> bool {
-        self.keeper.as_mut().is_some_and(|keeper| keeper.close(saves))
-    }
-
-    /// A helper may load the user's code, so it is confined with the job.
-    fn spawn_helper(&mut self, setup: StepSetup, program: Program, streams: [Stream<'_>; 3]) -> io::Result<Pid> {
-        if self.helper_cgroup.is_none() {
-            self.helper_cgroup = self.cgroup.as_ref().map(Cgroup::for_helper).transpose()?;
-        }
-        let cgroup = self.helper_cgroup.as_ref().map(|cgroup| cgroup.of_task(0));
-        spawn(beside_tasks(StepSetup { work_dir: "/".into(), ..setup }, program, cgroup, streams), self.start_faults)
-    }
-
-    /// The helpers that get none of the step's signals.
-    fn helpers(&self) -> Vec<Pid> {
-        self.spared.into_iter().chain(self.keeper.as_ref().and_then(Keeper::spared)).collect()
-    }
-
-    /// The supervisor's children, but for those helpers.
-    fn children(&self) -> Vec<Pid> {
-        let helpers = self.helpers();
-        family::children(Pid::this()).into_iter().filter(|pid| !helpers.contains(pid)).collect()
-    }
-
-    /// When it has some child. An open keeper is not waited for, since it waits for the others.
-    fn has_processes_left(&self) -> bool {
-        let Some(keeper) = self.keeper.as_ref().and_then(Keeper::spared).filter(|_| self.are_over()) else {
-            return true;
-        };
-        family::children(Pid::this()) != [keeper]
-    }
-
     pub fn reap(&mut self) -> Reaped {
         let mut tasks = Vec::new();
         let mut keeper = None;
@@ -259,9 +182,11 @@ impl<'a> Tasks<'a> {
                 self.set_process(0, Some(pid));
                 continue;
             }
-            let is_keeper = self.keeper.take_if(|keeper| keeper.pid == child.pid).is_some();
-            if is_keeper {
+            let ended_keeper = self.keeper.take_if(|keeper| keeper.pid == child.pid);
+            let is_keeper = ended_keeper.is_some();
+            if let Some(ended) = ended_keeper {
                 keeper = Some(keeper::end_of(child.status));
+                self.unswept = ended.spared().map(|_| ended.cache);
             }
             let is_helper = is_keeper || self.spared.take_if(|pid| *pid == child.pid).is_some();
             if !is_helper && let [only] = &mut self.tasks[..] {
@@ -304,10 +229,8 @@ impl<'a> Tasks<'a> {
             namespace: namespace.clone(),
             ..StepSetup::default()
         };
-        let null = Path::new("/dev/null");
-        let streams = [Stream::Read(null), Stream::Write { path: null, truncate: false }, Stream::WithOutput];
         let cgroup = self.cgroup.as_ref().map(|cgroup| cgroup.of_task(index));
-        spawn(beside_tasks(setup, program, cgroup, streams), self.start_faults).ok()
+        spawn(beside_tasks(setup, program, cgroup, no_streams()), self.start_faults).ok()
     }
 
     /// Every task has ended, and so have its epilogs.
@@ -363,7 +286,7 @@ impl<'a> Tasks<'a> {
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
-        self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory)
+        self.cgroup.iter().chain(&self.helper_cgroup).any(Cgroup::ran_out_of_memory)
     }
 
     pub fn has_cgroup(&self) -> bool {
@@ -441,4 +364,9 @@ fn beside_tasks<'a>(
         is_script: false,
         pmi: None,
     }
+}
+
+fn no_streams() -> [Stream<'static>; 3] {
+    let null = Path::new("/dev/null");
+    [Stream::Read(null), Stream::Write { path: null, truncate: false }, Stream::WithOutput]
 }
