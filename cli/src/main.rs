@@ -4,6 +4,7 @@ mod allocation;
 mod beside_slurm;
 mod commands;
 mod console;
+mod enclosing;
 mod exit;
 mod files;
 mod job_options;

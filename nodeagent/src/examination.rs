@@ -1,6 +1,7 @@
 //! Answers `muster doctor`, when it is run by a holder of the cluster's key.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -12,11 +13,17 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 
+use crate::containers;
+
 /// A firewall may drop packets, and a mount may hang.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_USERS: usize = 256;
 
-pub struct Examinee;
+#[derive(Default)]
+pub struct Examinee {
+    pub node: String,
+    pub spool_dir: PathBuf,
+}
 
 #[tonic::async_trait]
 impl Examination for Examinee {
@@ -31,9 +38,10 @@ impl Examination for Examinee {
             return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users at a time")));
         }
         caller.set_port(u16::try_from(request.callback_port).unwrap_or_default());
+        let cache_dir = containers::cache_dir(request.cache_dir.as_deref().map(Path::new), &self.node, &self.spool_dir);
         let lookups: Vec<_> = request.users.into_iter().map(|probe| tokio::spawn(user_facts(probe))).collect();
         let (callback_error, has_pmix, logind_removes_ipc, container_problem) =
-            tokio::join!(call_back(caller), has_pmix(), logind_removes_ipc(), crate::containers::problem(TIMEOUT));
+            tokio::join!(call_back(caller), has_pmix(), logind_removes_ipc(), containers::problem(cache_dir, TIMEOUT));
         let mut users = Vec::new();
         for lookup in lookups {
             users.push(lookup.await.unwrap_or_default());
@@ -104,7 +112,10 @@ mod tests {
             [tls::Identity::Node("n1".into()), tls::Identity::Controller].map(|who| key.credentials(&who).unwrap());
         let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let port = incoming.local_addr().unwrap().port();
-        let router = Server::builder().tls_config(node.server()).unwrap().add_service(ExaminationServer::new(Examinee));
+        let router = Server::builder()
+            .tls_config(node.server())
+            .unwrap()
+            .add_service(ExaminationServer::new(Examinee::default()));
         tokio::spawn(router.serve_with_incoming(incoming));
         for (caller, refusal) in [(node, Some(tonic::Code::PermissionDenied)), (controller, None)] {
             let mut client =

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use muster_model::Span;
 use muster_proto::step::EVICT_IMAGES_MODE;
+use muster_spool::folders::is_agents_own;
 use nix::sys::statvfs::statvfs;
 use nix::unistd::geteuid;
 use tokio::process::Command;
@@ -37,8 +38,8 @@ pub async fn keep_room(folder: PathBuf) {
 }
 
 fn caches_if_short_of_room(folder: &Path) -> Vec<(PathBuf, fs::Metadata)> {
-    let is_own = fs::metadata(folder).is_ok_and(|found| found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0);
-    if !is_own || !statvfs(folder).is_ok_and(|disk| disk.blocks_available() * 100 < disk.blocks() * LEAST_FREE_PERCENT)
+    if !is_agents_own(folder)
+        || !statvfs(folder).is_ok_and(|disk| disk.blocks_available() * 100 < disk.blocks() * LEAST_FREE_PERCENT)
     {
         return Vec::new();
     }

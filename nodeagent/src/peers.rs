@@ -48,7 +48,10 @@ pub fn serve(startup: &Startup, port: u16, events: Events) -> anyhow::Result<u16
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
     let answers = PeersServer::new(Answers { node: startup.node.clone(), events });
     let router = Server::builder().tls_config(startup.credentials.server())?.add_service(answers);
-    let router = router.add_service(pb::examination_server::ExaminationServer::new(crate::examination::Examinee));
+    let router = router.add_service(pb::examination_server::ExaminationServer::new(crate::examination::Examinee {
+        node: startup.node.clone(),
+        spool_dir: startup.spool_dir.clone(),
+    }));
     tokio::spawn(router.serve_with_incoming(incoming));
     Ok(port)
 }

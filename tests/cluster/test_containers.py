@@ -26,6 +26,26 @@ class Options(ContainerCase):
                          (["RUNNING", "2"], ["app", "app", "note", "note"], ["other", "note", "on the host"]))
         until(lambda: cluster.read("next.out"), "next on the host\n")
 
+    def test_a_scripts_folder_and_variables_reach_its_steps_and_the_images_do_not_reach_its_jobs(self):
+        cluster, registry = self.cluster(), self.registry()
+        image = registry.push("app", Env=["CHANGED=image", "LEFT=image", "PATH=/bin"], WorkingDir="/app")
+        cluster.write("data/note", "note")
+        cluster.write("job.sh", """#!/bin/sh
+            sbatch -Q -o first.out --wrap 'echo $PWD $LEFT ${CHANGED-unset} $PATH'
+            srun -o /app/lost.out true
+            export CHANGED=script; cd /work/data
+            srun -o step.out --container-mounts=./note:/note sh -c 'echo $PWD $CHANGED $LEFT $(cat /note)'""")
+        cluster.out(f"LEFT=job sbatch -W -o out {image} --container-mounts=.:/work job.sh")
+        self.assertEqual(cluster.read("data/step.out"), "/work/data script image note\n")
+        self.assertIn("add it to --container-mounts", cluster.read("out"))
+        until(lambda: cluster.read("first.out"), f"{cluster.folder} job unset {cluster.env['PATH']}\n")
+
+    def test_a_program_that_is_only_on_the_node_is_explained(self):
+        cluster, image = self.cluster(), self.registry().push("app")
+        cluster.write("job.sh", "#!/bin/bash\ntrue\n", 0o755)
+        self.assertIn("see --container-workdir", cluster.refusal(f"srun {image} ./job.sh"))
+        self.assertIn("the image has no /bin/bash", cluster.run(f"sbatch -W -o out {image} job.sh; cat out").stdout)
+
     def test_a_variable_stands_in_only_for_an_option_that_is_not_given(self):
         cluster, registry = self.cluster(), self.registry()
         image, other = (registry.push(name, layer({"mark": name})) for name in ["app", "other"])
@@ -115,6 +135,9 @@ class Keeping(ContainerCase):
         self.assertIn("left as it was", cluster.read("log"))
         self.assertEqual(cluster.out(saved), "a b /app first")
 
+        cluster.out(f"chmod 600 out/saved.sqsh; ln -s out/saved.sqsh 7.sqsh; sbatch -W -a 7 -o log {image} --container-save=%a.sqsh --wrap 'echo third >/mark'")
+        self.assertEqual(cluster.out(f"{saved}; stat -c %a out/saved.sqsh"), "a b /app third\n600")
+
         self.assertIn("cannot save the container", cluster.refusal(f"srun {save} {WORK} mv out moved"))
         cluster.await_state(cluster.submit(f"-o log {image} --container-save=moved/b.sqsh {WORK} --wrap 'mv moved gone'"), "FAILED")
 
@@ -129,6 +152,8 @@ class OnHosts(ContainerCase):
         self.assertRegex(lab.out(f"script -qec \"{srun} --pty sh -c 'tty; sinfo -h -n n2 -o %N'\" /dev/null"), r"/dev/pts/\d+\s+n2$")
         self.assertEqual(lab.out(f"{srun} --container-remap-root {WORK} sh -c 'touch made && chown 5:5 made && id -un'; stat -c %U made"),
                          "root\nuser1")
+        lab.out("mkdir -p image/etc/apt/apt.conf.d")
+        self.assertIn("Sandbox::User", lab.out(f"{srun} --container-remap-root sh -c 'cat /etc/apt/apt.conf.d/*'"))
         lab.out("as-user user1 sh -c 'ln -s $PWD/image ~/link'")
         lab.out(f"{srun} --container-mounts=$LAB_DIR/home/user1/link sh -c 'test -x ~/link/bin/sh'; test -L $LAB_DIR/home/user1/link")
         self.assertEqual(lab.out(f"{srun} --container-remap-root /.muster/bin/squeue --me -h -t R -o %U"), lab.out("id -u user1"))

@@ -151,6 +151,8 @@ class InContainers(Node):
 
     def test_the_doctor_and_a_job_name_the_setting_that_forbids_containers(self):
         self.assertNotIn("containers cannot run", self.sh.run("muster doctor").stdout)
+        self.assertIn("other users could change", self.sh.run("""cd /var/spool/muster; mkdir -p containers; chmod 777 containers
+            muster doctor; chmod 711 containers""").stdout)
         setting = Path("/proc/sys/user/max_user_namespaces")
         self.addCleanup(setting.write_text, setting.read_text())
         setting.write_text("0")

@@ -13,7 +13,7 @@ use muster_slurm::variables::{DEFAULT_PATH, Environment, container, step_default
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 
-use crate::{beside_slurm, files, output};
+use crate::{beside_slurm, enclosing, files, output};
 
 type Variables = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -117,7 +117,9 @@ fn keep_on_path(variables: &mut Variables, folder: &[u8], login_environment: boo
 }
 
 fn own_environment() -> Environment {
-    Environment::from_pairs(std::env::vars_os())
+    let mut environment = Environment::from_pairs(std::env::vars_os());
+    enclosing::restore_variables(&mut environment);
+    environment
 }
 
 fn own_umask() -> u32 {

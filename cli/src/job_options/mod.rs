@@ -14,7 +14,7 @@ use muster_slurm::job::{ALLOC, BATCH, Given, JobOptions, Labels, Name, OPTIONS, 
 use muster_slurm::{Failure, Result};
 
 use crate::syntax::{Found, Syntax};
-use crate::{files, moment, names, output, rpc};
+use crate::{enclosing, files, moment, names, output, rpc};
 
 pub static SBATCH: Syntax<JobOptions> = Syntax {
     scope: BATCH,
@@ -174,6 +174,9 @@ impl<'a> PartReader<'a> {
         part.reconcile()?;
         describe_origin(&mut part.request.labels)?;
         part.settle_container()?;
+        if self.syntax.scope == RUN {
+            enclosing::carry_into_step(&mut part);
+        }
         if let Some(clusters) = &part.clusters {
             rpc::require_own_cluster(clusters)?;
         }
@@ -185,6 +188,7 @@ impl<'a> PartReader<'a> {
 fn describe_origin(labels: &mut Labels) -> Result {
     let here = std::env::current_dir()
         .map_err(|cause| Failure::new(format!("cannot tell the current directory: {cause}; change to another")))?;
+    let here = enclosing::folder_on_node(&here);
     labels.work_dir = Some(absolute(&here, labels.work_dir.as_deref().unwrap_or("."))?);
     labels.submit_dir = Some(absolute(&here, ".")?);
     labels.submit_host = Some(names::host().into());

@@ -35,6 +35,11 @@ async fn allocate(mut parts: Vec<JobOptions>, client: muster_proto::client::Clie
     if whole.no_shell && parts.iter().any(|part| part.request.labels.has_container()) {
         output::warn("the --container-* options have no effect with --no-shell; give them to srun");
     }
+    if parts[0].container.save.is_some() && parts[0].request.labels.container_name.is_none() {
+        output::warn(
+            "each step starts from the image, and replaces the file of --container-save; add --container-name",
+        );
+    }
     whole.container = parts[0].container.clone();
     whole.request.labels.container_name = parts[0].request.labels.container_name.clone();
     let default_name = match whole.command.first() {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use muster_model::pattern::{self, Array, Fields};
+use muster_model::{JobId, StepId};
 use muster_proto::pb;
 use muster_slurm::container::{ContainerName, NameMode};
 use nix::mount::{MntFlags, umount2};
@@ -44,7 +46,8 @@ pub struct Container<'a> {
 impl<'a> Container<'a> {
     pub fn new(setup: &'a pb::ContainerSetup) -> Result<Self> {
         let settings = setup.settings.clone().unwrap_or_default();
-        let options = setup.options.clone().unwrap_or_default();
+        let mut options = setup.options.clone().unwrap_or_default();
+        options.save = options.save.map(|file| with_patterns_filled(Path::new(&file), setup));
         root::provide_device_files(setup);
         let cache = Cache::open(Path::new(&settings.cache_dir))?;
         let name = (!options.name.is_empty()).then(|| options.name.parse::<ContainerName>());
@@ -211,4 +214,25 @@ impl<'a> Container<'a> {
     fn stage(&self) -> PathBuf {
         self.cache.path().join("mount")
     }
+}
+
+/// `%j`, `%a` and the like in the file's own name, as in `--output`.
+fn with_patterns_filled(file: &Path, setup: &pb::ContainerSetup) -> String {
+    let variable = |name: &str| std::env::var(name).ok();
+    let number = |name: &str| variable(name)?.parse::<u32>().ok();
+    let array =
+        number("SLURM_ARRAY_JOB_ID").map_or(Array::No, |id| Array::Task(JobId(id), number("SLURM_ARRAY_TASK_ID")));
+    let job_name = variable("SLURM_JOB_NAME");
+    let fields = Fields {
+        job: Some(JobId(setup.job)),
+        array: Some(array),
+        step: Some(number("SLURM_STEP_ID").map_or(StepId::BATCH, StepId)),
+        node_name: Some(&setup.node),
+        user: Some(&setup.user),
+        job_name: job_name.as_deref(),
+        ..Fields::default()
+    };
+    file.with_file_name(pattern::expand(&file.file_name().unwrap_or_default().to_string_lossy(), &fields))
+        .to_string_lossy()
+        .into()
 }

@@ -1,8 +1,10 @@
 //! How a task, which has become the user, gets into its container.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use muster_proto::pb;
 use muster_slurm::variables::{DEFAULT_PATH, Environment};
@@ -39,6 +41,17 @@ pub fn enter(link: &Link, environment: &mut Environment) -> Result<(), NoEntry> 
         seccomp::pretend_to_change_ids()?;
     }
 
+    lay_variables(&entry, environment);
+    // A PMIx library in an image may be older than the node's, and then goes by these alone.
+    for (own, setting) in [("PMIX_SECURITY_MODE", "PMIX_MCA_psec"), ("PMIX_GDS_MODULE", "PMIX_MCA_gds")] {
+        if let Some(value) = environment.get(own).map(|value| String::from_utf8_lossy(value).into_owned()) {
+            environment.suggest(setting, value);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn lay_variables(entry: &pb::ContainerEntry, environment: &mut Environment) {
     let own = environment.pairs().filter(|(name, _)| entry.kept.iter().any(|kept| *name == kept.as_str()));
     let kept: Vec<Vec<u8>> = own.map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'=')).collect();
     for name in &entry.unset {
@@ -51,11 +64,21 @@ pub fn enter(link: &Link, environment: &mut Environment) -> Result<(), NoEntry> 
         let path = environment.get("PATH").unwrap_or(DEFAULT_PATH.as_bytes());
         environment.put(&[b"PATH=", path, b":", folder.as_bytes()].concat());
     }
-    // A PMIx library in an image may be older than the node's, and then goes by these alone.
-    for (own, setting) in [("PMIX_SECURITY_MODE", "PMIX_MCA_psec"), ("PMIX_GDS_MODULE", "PMIX_MCA_gds")] {
-        if let Some(value) = environment.get(own).map(|value| String::from_utf8_lossy(value).into_owned()) {
-            environment.suggest(setting, value);
+}
+
+/// Why a program that is on the node may not be found in the container. Call it in there.
+pub fn explain_missing(program: &Path) -> String {
+    let mut start = Vec::new();
+    let _ = File::open(program).and_then(|file| file.take(256).read_to_end(&mut start));
+    let start = String::from_utf8_lossy(&start);
+    match start.strip_prefix("#!").and_then(|line| line.split_whitespace().next()) {
+        Some(interpreter) => format!("the image has no {interpreter}, which the script's first line names"),
+        None => {
+            let here = std::env::current_dir().unwrap_or_default();
+            format!(
+                "the container's working directory is {}; see --container-workdir and --container-mounts",
+                here.display()
+            )
         }
     }
-    Ok(())
 }

@@ -69,7 +69,8 @@ impl Agent {
             warn!("{warning}");
         }
         self.is_configured = true;
-        let watcher = tokio::spawn(image_caches::keep_room(containers::cache_dir(&settings.containers, &startup)));
+        let caches = containers::cache_dir(settings.containers.cache_dir.as_deref(), &startup.node, &startup.spool_dir);
+        let watcher = tokio::spawn(image_caches::keep_room(caches));
         if let Some(earlier) = self.cache_watcher.replace(watcher) {
             earlier.abort();
         }

@@ -23,6 +23,9 @@ pub const CHECK_CONTAINERS_MODE: &str = "--check-containers";
 /// With this, a cache of images and a number of seconds, it evicts the layers that have been unused for that long.
 pub const EVICT_IMAGES_MODE: &str = "--evict-images";
 
+/// In a container, its `Enclosure`.
+pub const ENCLOSURE_FILE: &str = "/.muster/enclosure";
+
 /// For a node that is still to be upgraded.
 pub const NO_CONTAINERS_YET: &str = "its musterd is too old to run containers; upgrade it, or use --exclude";
 

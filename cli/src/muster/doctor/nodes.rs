@@ -38,6 +38,7 @@ pub async fn examine(
     let request = pb::ExamineRequest {
         users: accounts.iter().map(Account::probe).collect(),
         callback_port: listener.local_addr()?.port().into(),
+        cache_dir: overview.config.containers.cache_dir.as_ref().map(|folder| folder.to_string_lossy().into()),
     };
     let accepting = tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     let turns = Arc::new(Semaphore::new(AT_ONCE));

@@ -21,6 +21,11 @@ use crate::{allocation, output};
 pub fn run(args: &[OsString]) -> Result {
     let (parts, script) = prepare(args)?;
     job_options::warn_of_later_container_options(&parts);
+    let is_saved_by_each_task =
+        |part: &JobOptions| part.container.save.as_ref().is_some_and(|file| !file.contains('%'));
+    if parts.iter().any(|part| part.request.array.is_some() && is_saved_by_each_task(part)) {
+        output::warn("each task of the array will replace the file of --container-save; put %a in its name");
+    }
     // What concerns the whole job has been handed on to its last part.
     let (Some(first), Some(whole)) = (parts.first(), parts.last()) else { return Ok(()) };
     let request = pb::SubmitRequest {

@@ -15,6 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use super::event::{Event, Events};
 use super::plan::Plan;
 use super::routes::Route;
+use crate::enclosing;
 
 const RETRY: Duration = Duration::from_millis(100);
 
@@ -34,9 +35,8 @@ impl Input {
         let (reader, requests) = mpsc::channel();
         if let Some(task) = fed().next() {
             let file = match &task.routes[0] {
-                Route::Here(path) => {
-                    File::open(path).map_err(|cause| format!("Could not open stdin file {}: {cause}", path.display()))
-                }
+                Route::Here(path) => File::open(enclosing::file_in_reach(path).as_ref().unwrap_or(path))
+                    .map_err(|cause| format!("Could not open stdin file {}: {cause}", path.display())),
                 _ => io::stdin()
                     .as_fd()
                     .try_clone_to_owned()

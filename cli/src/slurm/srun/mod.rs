@@ -68,7 +68,8 @@ fn check(part: &mut JobOptions) -> Result {
     };
     part.request.labels.name.get_or_insert_with(|| base_name(program));
     part.request.labels.command = Some(shortened(&program.to_string_lossy()).into());
-    if part.request.labels.has_container() && part.is_on_command_line(id::CHDIR) && part.container.work_dir.is_none() {
+    if part.request.labels.has_container() && part.is_on_command_line(id::CHDIR) && !part.has_typed_container_work_dir()
+    {
         crate::output::warn("--chdir has no effect inside the container; use --container-workdir");
     }
     limits::check(&part.request.encode()).map_err(Failure::new)?;

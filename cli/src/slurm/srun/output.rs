@@ -17,6 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::event::{Event, Events};
 use super::plan::Plan;
 use super::routes::Route;
+use crate::enclosing;
 use crate::output::clean;
 
 /// What may wait for the writer. A piece counts as at least a 4,096th of it, and at most all.
@@ -96,7 +97,8 @@ fn open(route: &Route, append: bool) -> Result<File> {
     match route {
         Route::Own(1) => own(&io::stdout()),
         Route::Own(_) => own(&io::stderr()),
-        Route::Here(path) | Route::There(path) => create(path, append)
+        Route::Here(path) | Route::There(path) => enclosing::file_in_reach(path)
+            .and_then(|path| create(&path, append))
             .map_err(|cause| Failure::new(format!("Could not open output file {}: {cause}", path.display()))),
     }
 }

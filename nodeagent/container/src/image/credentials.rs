@@ -31,7 +31,9 @@ pub fn find(home: &Path, registry: &str, login: Option<&str>) -> Credentials {
         let text = read_text(file).map_err(|error| format!("cannot be read: {error}"));
         match text.and_then(|text| text.map_or(Ok(None), |text| read(&text, registry, login))) {
             Ok(Some((name, password))) => {
-                let advice = format!("check the password of {name} in {}", file.display());
+                let hint =
+                    if password.starts_with('$') { ", where a variable is not replaced by its value" } else { "" };
+                let advice = format!("check the password of {name} in {}{hint}", file.display());
                 return Credentials { auth: RegistryAuth::Basic(name, password), advice };
             }
             Ok(None) => {}

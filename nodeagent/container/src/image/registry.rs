@@ -20,6 +20,7 @@ use super::credentials::{self, Credentials};
 
 const MANIFEST_TYPES: [&str; 4] =
     [IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE];
+const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// Each later pause is twice the last.
@@ -41,6 +42,7 @@ pub struct Registry {
     pub host: String,
     repository: String,
     credentials: Credentials,
+    has_proxy: bool,
     has_token: AtomicBool,
 }
 
@@ -63,6 +65,9 @@ impl Registry {
             Some((host, prefix)) => (host, format!("{prefix}/{}", image.repository)),
             None => (place, image.repository.clone()),
         };
+        if let Some(file) = std::env::var_os("SSL_CERT_FILE").filter(|_| scheme == "https") {
+            std::fs::File::open(&file).with_context(|| format!("SSL_CERT_FILE names {}", file.display()))?;
+        }
         let given = |text: &String| (!text.is_empty()).then(|| text.clone());
         #[allow(deprecated, reason = "the cluster's own TLS uses ring too, and the other provider is slow to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -83,6 +88,8 @@ impl Registry {
             host: host.into(),
             repository,
             credentials: credentials::find(home, host, image.login.as_deref().filter(|_| is_own)),
+            has_proxy: !settings.proxy.is_empty()
+                || PROXY_VARIABLES.iter().any(|name| std::env::var_os(name).is_some()),
             has_token: AtomicBool::new(false),
         })
     }
@@ -194,7 +201,8 @@ impl Registry {
                 } else {
                     ""
                 };
-                format!("cannot connect to {host}: {cause}{fix}")
+                let proxy = if self.has_proxy { ", or to the proxy for it" } else { "" };
+                format!("cannot connect to {host}{proxy}: {cause}{fix}")
             }
             (None, other) => format!("{host}: {other}"),
         }

@@ -4,13 +4,14 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use muster_proto::pb;
 use nix::sys::stat::Mode;
+use nix::unistd::{AccessFlags, access};
 use ring::digest::{SHA256, digest};
 
 use super::allowance::{Allowance, check_disk, with_room};
@@ -86,7 +87,7 @@ fn measure(path: &Path, allowance: &Allowance) -> Result<Size> {
 pub fn check_can_save(file: &Path) -> Result<()> {
     let check = || {
         ensure!(!file.is_dir(), "it is a folder");
-        unsaved_beside(file)?;
+        unsaved_beside(&behind_links(file))?;
         let mut command = Command::new("mksquashfs");
         command.arg("-version").output().map_err(|error| not_run(&command, &error))?;
         Ok(())
@@ -99,6 +100,7 @@ pub fn save(root: &Path, config: Option<&Config>, file: &Path, umask: Mode) -> R
     if let Some(config) = config {
         namespaces::within(root, || enroot_files::write(config))?;
     }
+    let file = &behind_links(file);
     let unsaved = unsaved_beside(file)?;
     let mut command = Command::new("mksquashfs");
     // As enroot compresses. By default it takes a quarter of the node's memory.
@@ -115,14 +117,22 @@ pub fn save(root: &Path, config: Option<&Config>, file: &Path, umask: Mode) -> R
         "64M",
     ]);
     run(command, &[0])?;
-    unsaved.as_file().set_permissions(Permissions::from_mode(0o666 & !umask.bits()))?;
+    // An image may hold keys, so a file that was private stays so.
+    let mode = std::fs::metadata(file).map_or(0o666 & !umask.bits(), |earlier| earlier.mode() & 0o777);
+    unsaved.as_file().set_permissions(Permissions::from_mode(mode))?;
     unsaved.as_file().sync_all()?;
     unsaved.persist(file)?;
     Ok(())
 }
 
+fn behind_links(file: &Path) -> PathBuf {
+    file.canonicalize().unwrap_or_else(|_| file.into())
+}
+
 fn unsaved_beside(file: &Path) -> Result<tempfile::NamedTempFile> {
     let folder = file.parent().unwrap_or(file);
+    access(folder, AccessFlags::W_OK)
+        .map_err(|errno| anyhow!("cannot write in {}: {}", folder.display(), errno.desc()))?;
     // What a keeper has left that was killed. One that is at work writes all the time.
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let is_stale = || Some(entry.metadata().ok()?.modified().ok()?.elapsed().ok()? > ABANDONED_AFTER);
@@ -130,8 +140,7 @@ fn unsaved_beside(file: &Path) -> Result<tempfile::NamedTempFile> {
             let _ = std::fs::remove_file(entry.path());
         }
     }
-    let unsaved = tempfile::Builder::new().prefix(UNSAVED).tempfile_in(folder);
-    unsaved.map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), io::Error::from(error.kind())))
+    Ok(tempfile::Builder::new().prefix(UNSAVED).tempfile_in(folder)?)
 }
 
 fn run(mut command: Command, good_statuses: &[i32]) -> Result<()> {

@@ -9,6 +9,8 @@ use nix::unistd::{getegid, geteuid};
 use super::mounts::{Mount, on_node};
 use crate::read_text;
 
+pub const APT_SETTING: &str = "/etc/apt/apt.conf.d/99muster";
+
 /// Copies of the image's files with the user's lines first. They are mounted, so that a saved image has nobody's name.
 pub fn mounts(user: &str, group: Option<&str>, home: &str, own: &Path) -> Result<Vec<Mount>> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
@@ -31,4 +33,13 @@ pub fn mounts(user: &str, group: Option<&str>, home: &str, own: &Path) -> Result
         mounts.push(Mount::bind(own.join(name), path).if_possible());
     }
     Ok(mounts)
+}
+
+/// Root's apt downloads as a user of its own, and checks that it has become that one, which it cannot here.
+pub fn for_apt(own: &Path) -> Result<Option<Mount>> {
+    if !geteuid().is_root() || !Path::new(APT_SETTING).parent().is_some_and(Path::is_dir) {
+        return Ok(None);
+    }
+    fs::write(on_node(&own.join("apt.conf")), "APT::Sandbox::User \"root\";\n")?;
+    Ok(Some(Mount::bind(own.join("apt.conf"), APT_SETTING).if_possible()))
 }

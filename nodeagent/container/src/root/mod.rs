@@ -7,6 +7,7 @@ mod accounts;
 mod commands;
 mod devices;
 mod drivers;
+mod enclosure;
 mod entrypoint;
 mod mounts;
 pub mod overlay;
@@ -87,9 +88,7 @@ impl<'a> Plan<'a> {
         mounts.extend(for_names.map(Mount::if_possible));
         mounts.extend(commands::mounts(Path::new(&settings.commands), &own)?);
         mounts.extend(drivers.mounts.iter().cloned());
-        // A system account's home may be the root.
-        if options.mount_home != Some(false) && Path::new(&setup.home).parent().is_some() {
-            let home = Mount::bind(&setup.home, home_in_container(setup, options));
+        for home in home_mounts(setup, options).iter().map(Mount::of) {
             mounts.push(if options.mount_home.is_some() { home } else { home.if_source_exists() });
         }
         // The folder, because an agent that restarts replaces its socket.
@@ -113,7 +112,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn targets(&self) -> impl Iterator<Item = &Path> {
-        self.mounts.iter().map(|mount| mount.target.as_path())
+        self.mounts.iter().map(|mount| mount.target.as_path()).chain([Path::new(accounts::APT_SETTING)])
     }
 
     /// With the overlay mounted. `added` gets the mount points that the image did not have.
@@ -143,7 +142,9 @@ impl<'a> Plan<'a> {
         }
         self.drivers.make_links(added);
         let home = home_in_container(self.setup, &self.options);
-        let accounts = accounts::mounts(&self.setup.user, self.group.as_deref(), home, &own_folder_on(&self.stage))?;
+        let own = own_folder_on(&self.stage);
+        let mut accounts = accounts::mounts(&self.setup.user, self.group.as_deref(), home, &own)?;
+        accounts.extend(accounts::for_apt(&own)?);
         accounts.iter().chain(&self.mounts).try_for_each(|mount| mount.attach(added))
     }
 
@@ -171,10 +172,29 @@ impl<'a> Plan<'a> {
         if self.options.entrypoint() && !config.entrypoint.is_empty() {
             environment = entrypoint::run(&config.entrypoint, &environment, self.options.entrypoint_log())?;
         }
-        Ok(variables::for_tasks(environment, &work_dir, &self.options.variables, self.setup.has_commands))
+        let entry = variables::for_tasks(environment, &work_dir, &self.options.variables, self.setup.has_commands);
+        enclosure::write(
+            &self.setup.work_dir,
+            [home_mounts(self.setup, &self.options), self.options.mounts.clone()].concat(),
+            &entry,
+        )?;
+        Ok(entry)
     }
 }
 
 fn home_in_container<'a>(setup: &'a pb::ContainerSetup, options: &pb::ContainerOptions) -> &'a str {
     if options.remap_root() { ROOTS_HOME } else { &setup.home }
+}
+
+/// Root's home is also at its own path, by which the user knows it.
+fn home_mounts(setup: &pb::ContainerSetup, options: &pb::ContainerOptions) -> Vec<pb::ContainerMount> {
+    // A system account's home may be the root.
+    if options.mount_home == Some(false) || Path::new(&setup.home).parent().is_none() {
+        return Vec::new();
+    }
+    let mut targets = vec![setup.home.as_str(), home_in_container(setup, options)];
+    targets.dedup();
+    let mount =
+        |target: &str| pb::ContainerMount { source: setup.home.clone(), target: target.into(), flags: Vec::new() };
+    targets.into_iter().map(mount).collect()
 }

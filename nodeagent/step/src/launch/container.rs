@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -11,10 +11,11 @@ use muster_proto::pb::{self, FaultKind, GpuVendor};
 use muster_proto::step::{fault, run_key};
 use muster_slurm::container::Image;
 use muster_slurm::variables::{Environment, gpus};
+use muster_spool::folders::is_agents_own;
 use nix::unistd::{getegid, geteuid};
 
 use super::placement::Affinity;
-use crate::process::spec::Container;
+use crate::process::spec::{Container, StepSetup};
 use crate::process::sys::describe;
 use crate::process::tasks::Tasks;
 
@@ -44,7 +45,7 @@ pub fn provide(
     tasks: &mut Tasks<'_>,
 ) -> Result<(), pb::Fault> {
     let refuse = |cause: String| fault(FaultKind::User, cause);
-    let mut setup = describe_for_keeper(order, options.clone(), &occasion, &tasks.setup.user);
+    let mut setup = describe_for_keeper(order, options.clone(), &occasion, &tasks.setup);
     if let Some(file) = sif_of(&options) {
         for name in &options.variables {
             if let Some(value) = environment.get(name) {
@@ -72,7 +73,7 @@ fn describe_for_keeper(
     order: &pb::Supervise,
     options: pb::ContainerOptions,
     occasion: &Occasion,
-    user: &pb::Identity,
+    StepSetup { user, work_dir, .. }: &StepSetup,
 ) -> pb::ContainerSetup {
     let granted = || order.gpus.iter().filter(|card| card.granted);
     pb::ContainerSetup {
@@ -82,6 +83,7 @@ fn describe_for_keeper(
         node: order.node.clone(),
         user: user.name.clone(),
         home: user.home.clone(),
+        work_dir: work_dir.to_string_lossy().into(),
         is_first_node: occasion.is_first_node,
         shows_progress: occasion.shows_progress,
         has_commands: occasion.has_commands,
@@ -101,8 +103,7 @@ fn provide_cache(cache: &Path, uid: u32, gid: u32) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o755).create(all)?;
         fs::set_permissions(all, Permissions::from_mode(0o711))?;
     }
-    let found = fs::metadata(all)?;
-    if found.uid() != geteuid().as_raw() || found.mode() & 0o022 != 0 {
+    if !is_agents_own(all) {
         return Err(io::Error::other(
             "other users could change containers.cache_dir; make it the agent's user's own, with mode 711",
         ));

@@ -89,6 +89,9 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
     let errno = execute(&arguments, &environment, &setup.limits);
     let name = arguments.first().map(|name| name.to_string_lossy()).unwrap_or_default();
     print_error(format_args!("execve(): {name}: {}", errno.desc()));
+    if errno == Errno::ENOENT && setup.container.is_some() && name.contains('/') {
+        print_error(task::explain_missing(Path::new(&*name)));
+    }
     errno as i32
 }
 

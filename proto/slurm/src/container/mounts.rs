@@ -42,6 +42,9 @@ fn mount_of(fields: &[String]) -> Result<ContainerMount, String> {
         [source, target, flags] if !target.is_empty() => (source, target.as_str(), flags.as_str()),
         _ => return Err(wrong("is not like /data, /data:/mnt or /data:/mnt:ro")),
     };
+    if FLAGS.contains(&source.as_str()) {
+        return Err(wrong("is a flag, and flags are joined by +, as in ro+nosuid"));
+    }
     if !source.starts_with(['/', '.', '~']) && ![TMPFS, UMOUNT].contains(&source.as_str()) {
         return Err(wrong("has a source that is not tmpfs, umount, or a path that begins with / or ./"));
     }

@@ -100,13 +100,18 @@ fn file_to_save(value: Value) -> Result<Option<String>> {
     if value.text.ends_with('/') {
         return Err(values::invalid(value.option, format_args!("{:?} is a folder; name a file", value.text)));
     }
+    if matches!(value.text.parse(), Ok(Image::Sif(_))) {
+        return Err(values::invalid(
+            value.option,
+            "what is saved is a squashfs file, and no .sif; end its name with .sqsh",
+        ));
+    }
     values::text(value)
 }
 
 fn add_mounts(options: &mut JobOptions, text: &str) -> Result {
     let more = mounts::parse(text).map_err(|cause| values::invalid(long_name(MOUNTS), cause))?;
-    add(options, MOUNTS, |container| &mut container.mounts, more);
-    Ok(())
+    add(options, (MOUNTS, "SLURM_CONTAINER_MOUNTS"), |container| &mut container.mounts, more)
 }
 
 fn add_variables(options: &mut JobOptions, text: &str) -> Result {
@@ -115,25 +120,27 @@ fn add_variables(options: &mut JobOptions, text: &str) -> Result {
         let cause = format_args!("{assignment:?} is more than a name; export the variable, and name it here");
         return Err(values::invalid(long_name(VARIABLES), cause));
     }
-    add(options, VARIABLES, |container| &mut container.variables, names);
-    Ok(())
+    add(options, (VARIABLES, "SLURM_CONTAINER_ENV"), |container| &mut container.variables, names)
 }
 
-/// Options add up, and together replace a variable's list.
-fn add<T>(options: &mut JobOptions, spec: &'static str, list: fn(&mut ContainerOptions) -> &mut Vec<T>, more: Vec<T>) {
-    let is_from_variable = options.source(OptionId(spec)) == Some(Source::Environment);
-    let has_option = options.lists_given.contains(&spec);
-    let list = list(&mut options.container);
-    if options.applying == Source::Environment {
-        if !has_option && !is_from_variable {
-            *list = more;
-        }
-    } else if has_option {
-        list.extend(more);
-    } else {
-        *list = more;
-        options.lists_given.push(spec);
+/// Options add up, and add to the job's list. They replace the list of the user's own variable.
+fn add<T>(
+    options: &mut JobOptions,
+    (spec, jobs_variable): (&'static str, &str),
+    list: fn(&mut ContainerOptions) -> &mut Vec<T>,
+    more: Vec<T>,
+) -> Result {
+    let earlier = options.source(OptionId(spec));
+    if options.applying == Source::Environment && earlier.is_some() {
+        options.lists_from_options.extend((earlier != Some(Source::Environment)).then_some(spec));
+        return Ok(());
     }
+    let is_jobs = options.submitter.variable(jobs_variable)?.is_some();
+    if earlier == Some(Source::Environment) && !is_jobs && !options.lists_from_options.contains(&spec) {
+        list(&mut options.container).clear();
+    }
+    list(&mut options.container).extend(more);
+    Ok(())
 }
 
 impl JobOptions {
@@ -165,6 +172,10 @@ impl JobOptions {
         self.leave_jobs_container()?;
         self.warn_of_idle_container_options();
         Ok(())
+    }
+
+    pub fn has_typed_container_work_dir(&self) -> bool {
+        self.given.iter().any(|given| given.opt.name() == "container-workdir" && given.source == Source::CommandLine)
     }
 
     /// A step that names another image than its job's does not want the job's named container, which would hide it.

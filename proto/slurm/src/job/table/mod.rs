@@ -217,8 +217,8 @@ job_table! {
             .env("SLURM_CONTAINER_NAME +PYXIS_CONTAINER_NAME").own() => container::set_name;
     };
     JobOptions.container: pb::ContainerOptions {};
-    // Those of the container's lists that an option has added to, and not only a variable.
-    JobOptions.lists_given: Vec<&'static str> {};
+    // Those of the container's lists that directives have filled, though a variable has come after them.
+    JobOptions.lists_from_options: Vec<&'static str> {};
     Rows(container::ROWS);
 
     // What the command fills in by itself.
