@@ -46,7 +46,7 @@ pub struct Tasks<'a> {
     /// The PMIx server, which gets none of the step's signals.
     pub spared: Option<Pid>,
     keeper: Option<Keeper>,
-    /// The cache of a keeper that was killed while the tasks ran.
+    /// The cache of a keeper that was killed, or ended while the tasks ran.
     unswept: Option<String>,
     /// Of the processes that have been reaped.
     used: pb::Usage,
@@ -186,7 +186,9 @@ impl<'a> Tasks<'a> {
             let is_keeper = ended_keeper.is_some();
             if let Some(ended) = ended_keeper {
                 keeper = Some(keeper::end_of(child.status));
-                self.unswept = ended.spared().map(|_| ended.cache);
+                // Tasks can end of a keeper's death, and so have it closed, before it is reaped.
+                let has_left_files = ended.spared().is_some() || child.status.signal != 0;
+                self.unswept = has_left_files.then_some(ended.cache);
             }
             let is_helper = is_keeper || self.spared.take_if(|pid| *pid == child.pid).is_some();
             if !is_helper && let [only] = &mut self.tasks[..] {
