@@ -3,7 +3,7 @@
 from frame import in_lab, needs, until
 from registry import ContainerCase, cached, folder_image, layer
 
-WORK = "--container-mounts=.:/work --container-workdir=/work"
+WORK = "--container-mounts=.:/proj --container-workdir=/proj"
 GATE = "touch began; until [ -e go ]; do sleep 0.1; done"
 
 
@@ -33,10 +33,10 @@ class Options(ContainerCase):
         cluster.write("job.sh", """#!/bin/sh
             sbatch -Q -o first.out --wrap 'echo $PWD $LEFT ${CHANGED-unset} $PATH'
             srun -o /app/lost.out true
-            export CHANGED=script; cd /work/data
+            export CHANGED=script; cd /proj/data
             srun -o step.out --container-mounts=./note:/note sh -c 'echo $PWD $CHANGED $LEFT $(cat /note)'""")
-        cluster.out(f"LEFT=job sbatch -W -o out {image} --container-mounts=.:/work job.sh")
-        self.assertEqual(cluster.read("data/step.out"), "/work/data script image note\n")
+        cluster.out(f"LEFT=job sbatch -W -o out {image} --container-mounts=.:/proj job.sh")
+        self.assertEqual(cluster.read("data/step.out"), "/proj/data script image note\n")
         self.assertIn("add it to --container-mounts", cluster.read("out"))
         until(lambda: cluster.read("first.out"), f"{cluster.folder} job unset {cluster.env['PATH']}\n")
 
@@ -108,15 +108,15 @@ class Keeping(ContainerCase):
         cluster.refusal(f"srun {image} --container-name=mine --container-workdir=/absent true")
         job = cluster.submit(f"-o out {image} --container-name=mine:create {WORK} --wrap 'echo first >/tmp/a; {GATE}; cat /b'")
         until((cluster.folder / "began").exists)
-        self.assertEqual(cluster.out("srun --container-name=mine:exec sh -c 'cat /tmp/a; ls /work/began; echo second >/b'"),
-                         "first\n/work/began")
+        self.assertEqual(cluster.out("srun --container-name=mine:exec sh -c 'cat /tmp/a; ls /proj/began; echo second >/b'"),
+                         "first\n/proj/began")
         self.assertIn("exists already", cluster.refusal(f"srun {image} --container-name=mine:create true"))
         self.assertIn("another step is running", cluster.refusal("srun --container-name=mine:remove true"))
         cluster.write("go", "")
         cluster.await_state(job, "COMPLETED")
         self.assertEqual(cluster.read("out"), "second\n")
         self.assertIn("could not be saved", cluster.refusal("srun --container-name=mine:remove --container-save=absent/a.sqsh true"))
-        self.assertEqual(cluster.out("srun --container-name=mine:remove sh -c 'test ! -e /work && cat /b'"), "second")
+        self.assertEqual(cluster.out("srun --container-name=mine:remove sh -c 'test ! -e /proj && cat /b'"), "second")
         self.assertEqual(cached(cluster, "named") + cached(cluster, "scratch"), [])
 
     @needs("mksquashfs")

@@ -160,8 +160,8 @@ class Caching(ContainerCase):
         cluster, registry = self.cluster('[containers]\ncache_size = "14M"'), self.registry()
         layers = {name: layer({"data": noise(3, seed)}) for seed, name in enumerate(["running", "named", "old", "new"])}
         images = {name: registry.push(name, data) for name, data in layers.items()}
-        script = "touch /work/began; until [ -e /work/go ]; do sleep 0.1; done; wc -c </data"
-        job = cluster.submit(f"-o out {images['running']} --container-mounts=.:/work --wrap '{script}'")
+        script = "touch /proj/began; until [ -e /proj/go ]; do sleep 0.1; done; wc -c </data"
+        job = cluster.submit(f"-o out {images['running']} --container-mounts=.:/proj --wrap '{script}'")
         until((cluster.folder / "began").exists)
         cluster.out(f"srun {images['named']} --container-name=mine true; srun {images['old']} true; srun {images['new']} true")
         present = {path.name for path in cached(cluster, "layers")}
