@@ -125,6 +125,8 @@ class Cluster(Shell):
     def __init__(self, folder, options):
         super().__init__(folder)
         self.dir = self.folder / "cluster"
+        # A run that was killed has left its own, which would be taken for this one's being ready.
+        (self.dir / "env").unlink(missing_ok=True)
         with open(self.folder / "up.log", "a") as log:
             self.process = subprocess.Popen([BIN / "muster", "up", "--dir", self.dir, *shlex.split(options)],
                                             cwd=self.folder, env=self.env, stdin=subprocess.DEVNULL, stderr=log)
