@@ -2,6 +2,7 @@
 
 mod check;
 mod error;
+pub mod folders;
 mod import;
 mod nodes;
 mod print;

@@ -1,5 +1,7 @@
 """What tasks find in a container, and how the options get from a job to its steps. `tests/containers` has more."""
 
+from pathlib import Path
+
 from frame import in_lab, needs, until
 from registry import ContainerCase, cached, folder_image, layer
 
@@ -39,6 +41,11 @@ class Options(ContainerCase):
         self.assertEqual(cluster.read("data/step.out"), "/proj/data script image note\n")
         self.assertIn("add it to --container-mounts", cluster.read("out"))
         until(lambda: cluster.read("first.out"), f"{cluster.folder} job unset {cluster.env['PATH']}\n")
+
+    def test_a_mount_above_the_jobs_files_and_the_socket_does_not_hide_them(self):
+        cluster, image = self.cluster(), self.registry().push("app")
+        cluster.out(f"sbatch -W -o out {image} --container-mounts=tmpfs:/tmp --wrap 'cat $MUSTER_HOSTFILE; squeue -ho %T'")
+        self.assertRegex(cluster.read("out"), r"^n1.*\nRUNNING\n$")
 
     def test_a_program_that_is_only_on_the_node_is_explained(self):
         cluster, image = self.cluster(), self.registry().push("app")
@@ -159,6 +166,14 @@ class OnHosts(ContainerCase):
         self.assertEqual(lab.out(f"{srun} --container-remap-root /.muster/bin/squeue --me -h -t R -o %U"), lab.out("id -u user1"))
         lab.out("mkdir -p data/inner; on n2 mount -t tmpfs inner $PWD/data/inner")
         self.assertIn("Read-only file system", lab.refusal(f"{srun} --container-mounts=./data:/data:ro touch /data/inner/new"))
+
+    @needs("mksquashfs")
+    @in_lab("--nodes 1")
+    def test_a_trial_without_root_removes_read_only_folders_of_its_images(self, lab):
+        folder_image(lab.folder / "image")
+        lab.out("chmod 555 image/bin; mksquashfs image app.sqsh -quiet")
+        socket = lab.out("as-user user1 muster up -N1 -- sh -c 'srun --container-image=app.sqsh true && echo $MUSTER_SOCKET'")
+        self.assertFalse(Path(socket).parents[1].exists())
 
     @needs("mksquashfs")
     @in_lab()

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_conf::Config;
+use muster_conf::{Config, folders};
 use muster_model::Span;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::socket::getsockopt;
@@ -125,7 +125,7 @@ impl Local {
 
     /// Each launch is a new machine.
     fn wipe(&self, node: &str) {
-        let _ = fs::remove_dir_all(own_folder(&self.spool_dir, node));
+        let _ = folders::remove(&own_folder(&self.spool_dir, node));
         let _ = fs::remove_dir_all(own_folder(&self.run_dir, node));
         let _ = fs::remove_file(self.interruption(node));
     }

@@ -10,6 +10,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use muster_conf::folders;
 use muster_proto::client::SOCKET_VARIABLE;
 use muster_proto::tls::ClusterKey;
 use nix::unistd::geteuid;
@@ -59,7 +60,7 @@ impl Place {
                 "{} is another user's; choose another folder",
                 short.display()
             );
-            fs::remove_dir_all(&short)?;
+            folders::remove(&short)?;
         }
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(&short)?;
         std::os::unix::fs::symlink(&folder, short.join("dir"))?;
@@ -131,6 +132,6 @@ impl Drop for Place {
             let _ = fs::remove_file(folder.join("env"));
         }
         // This removes the link to a kept folder, and does not follow it.
-        let _ = fs::remove_dir_all(&self.short);
+        let _ = folders::remove(&self.short);
     }
 }

@@ -62,7 +62,7 @@ pub struct Plan<'a> {
     options: pb::ContainerOptions,
     group: Option<String>,
     stage: PathBuf,
-    /// In order. The user's come last, and so beat the others.
+    /// In order. The user's beat the others, but do not hide the job's files or the socket from above.
     mounts: Vec<Mount>,
     drivers: Drivers,
 }
@@ -91,10 +91,15 @@ impl<'a> Plan<'a> {
         for home in home_mounts(setup, options).iter().map(Mount::of) {
             mounts.push(if options.mount_home.is_some() { home } else { home.if_source_exists() });
         }
-        // The folder, because an agent that restarts replaces its socket.
-        mounts.extend(Path::new(&settings.socket).parent().map(|folder| Mount::same(folder).if_possible()));
-        mounts.push(Mount::same(&setup.job_files));
-        mounts.extend(options.mounts.iter().map(Mount::of));
+        // The socket's folder, because an agent that restarts replaces its socket.
+        let socket_folder = Path::new(&settings.socket).parent().map(|folder| Mount::same(folder).if_possible());
+        let for_job: Vec<Mount> = socket_folder.into_iter().chain([Mount::same(&setup.job_files)]).collect();
+        let users: Vec<Mount> = options.mounts.iter().map(Mount::of).collect();
+        let (hidden, shown): (Vec<Mount>, Vec<Mount>) =
+            for_job.into_iter().partition(|mount| users.iter().any(|own| own.is_above(mount)));
+        mounts.extend(shown);
+        mounts.extend(users);
+        mounts.extend(hidden.into_iter().map(Mount::if_possible));
 
         let mounts = mounts.into_iter().filter_map(|mount| mount.resolved().transpose()).collect::<Result<_>>()?;
         Ok(Self {

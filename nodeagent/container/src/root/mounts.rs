@@ -84,6 +84,10 @@ impl Mount {
         Self { need: Need::IfPossible, ..self }
     }
 
+    pub fn is_above(&self, other: &Self) -> bool {
+        other.target.parent().is_some_and(|parent| parent.starts_with(&self.target))
+    }
+
     /// With no links left in its source, since they would be read in the container. `None` if it can be done without.
     pub fn resolved(self) -> Result<Option<Self>> {
         let Source::Path(path) = &self.source else { return Ok(Some(self)) };
