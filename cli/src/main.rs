@@ -10,7 +10,6 @@ mod files;
 mod job_options;
 mod moment;
 mod muster;
-mod names;
 mod output;
 mod prompt;
 mod rpc;
@@ -20,6 +19,7 @@ mod syntax;
 mod table;
 mod view;
 
+use muster_frontend::names;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;

@@ -1,26 +1,9 @@
-//! Points in time, in the local time zone.
+//! Points in time, as commands show them.
 
 use std::sync::OnceLock;
 
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, Zoned};
-use muster_model::ParseError;
-use muster_slurm::moment::Leaning;
-
-pub fn now() -> i64 {
-    Timestamp::now().as_second()
-}
-
-fn zone() -> &'static TimeZone {
-    static ZONE: OnceLock<TimeZone> = OnceLock::new();
-    // Reading the one file is much quicker than jiff's own way, which lists the whole zone database.
-    let local = || TimeZone::tzif("localtime", &std::fs::read("/etc/localtime").ok()?).ok();
-    ZONE.get_or_init(|| std::env::var_os("TZ").is_none().then(local).flatten().unwrap_or_else(TimeZone::system))
-}
-
-pub fn local(seconds: i64) -> Zoned {
-    Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX).to_zoned(zone().clone())
-}
+use jiff::Zoned;
+pub use muster_frontend::moment::{local, now, parse};
 
 /// `2030-01-02T03:04:05`, or as `SLURM_TIME_FORMAT` says. 0 is `Unknown`.
 pub fn show(seconds: i64) -> String {
@@ -58,8 +41,4 @@ fn relative_format(time: &Zoned) -> &'static str {
 /// The line above a long or repeated listing.
 pub fn banner() -> String {
     local(now()).strftime("%a %b %d %H:%M:%S %Y").to_string()
-}
-
-pub fn parse(text: &str, leaning: Leaning) -> Result<i64, ParseError> {
-    muster_slurm::moment::parse(text, leaning, &local(now()))
 }

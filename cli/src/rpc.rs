@@ -3,10 +3,11 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use muster_frontend::accounts::book::Book;
 use muster_proto::client::{self, Client, Control};
 use muster_proto::limits::Described;
-use muster_proto::pb;
 use muster_proto::pb::control_jobs_request::Action;
+use muster_proto::{pb, site};
 use muster_slurm::{Failure, Result};
 use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::Runtime;
@@ -56,6 +57,19 @@ impl Controller {
 
     pub fn ping(&self) -> Result<pb::Pong> {
         Ok(self.call(&pb::Empty {}, async |mut control, request| control.ping(request).await)?)
+    }
+
+    /// Without its reservations, of which there may be very many.
+    pub fn cluster(&self) -> Result<pb::Cluster> {
+        self.part_of_cluster(&pb::ClusterFilter::without_reservations())
+    }
+
+    pub fn part_of_cluster(&self, filter: &pb::ClusterFilter) -> Result<pb::Cluster> {
+        Ok(self.call(filter, site::read_cluster)?)
+    }
+
+    pub fn book(&self, part: &pb::AccountsFilter) -> Result<Book> {
+        Ok(Book::new(self.call(part, site::read_accounts)?))
     }
 
     pub fn cluster_name(&self) -> Result<&'static str> {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use toml::{Table, Value};
 
-use crate::{Config, Group, Partition, Share, Web};
+use crate::{Config, Group, Partition, Rest, Share, Web};
 
 /// Comments by dotted key or table name; the empty name heads the file.
 /// A key with a comment is written even if it has its default value.
@@ -104,7 +104,8 @@ fn sections(config: &Config) -> Vec<Section> {
             _ => {
                 let own = defaults.get(&name).and_then(Value::as_table).cloned();
                 let named = own.is_none();
-                let defaults = own.unwrap_or_else(|| table(&Web::default()));
+                let defaults = own
+                    .unwrap_or_else(|| if name == "rest" { table(&Rest::default()) } else { table(&Web::default()) });
                 let leaves = if name == "topology" { keys.remove("nodes") } else { None };
                 sections.push(Section { path: name.clone(), header: name, named, keys, defaults });
                 if let Some(Value::Table(keys)) = leaves {

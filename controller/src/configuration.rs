@@ -12,6 +12,7 @@ use muster_proto::client::Client;
 use muster_proto::pb::controllers_client::ControllersClient;
 use muster_proto::{MAX_MESSAGE_BYTES, pb, tls};
 use tonic::Status;
+use tonic::transport::Channel;
 
 use crate::daemon::Daemon;
 
@@ -63,6 +64,7 @@ impl Daemon {
             ("state_dir", old.state_dir == new.state_dir),
             ("run_dir", old.run_dir == new.run_dir),
             ("web", old.web == new.web),
+            ("rest", old.rest == new.rest),
         ];
         match fixed.iter().find(|(_, is_same)| !is_same) {
             None => Ok(configuration),
@@ -72,15 +74,19 @@ impl Daemon {
         }
     }
 
+    pub fn other_controller(&self, name: &str) -> Result<ControllersClient<Channel>, String> {
+        let endpoint = tls::endpoint(name, self.initial.port, self.credentials.to_controller());
+        let channel = endpoint.map_err(|error| error.to_string())?.connect_lazy();
+        Ok(ControllersClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
     pub async fn read_file_of(&self, controller: &str) -> Result<Configuration, Status> {
         if controller == self.replication.own_name() {
             return self.read_own_file().await;
         }
         let failed =
             |cause: String| Status::failed_precondition(format!("the file of controller {controller}: {cause}"));
-        let endpoint = tls::endpoint(controller, self.initial.port, self.credentials.to_controller());
-        let channel = endpoint.map_err(|error| failed(error.to_string()))?.connect_lazy();
-        let mut client = ControllersClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = self.other_controller(controller).map_err(failed)?;
         let reply = tokio::time::timeout(READ_TIMEOUT, client.read_file(pb::Empty {})).await;
         let file =
             reply.map_err(|_| failed("it does not answer".into()))?.map_err(|status| failed(tls::explain(&status)))?;

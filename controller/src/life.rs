@@ -7,9 +7,11 @@ use muster_conf::Config;
 use muster_proto::pb;
 use muster_proto::tls::{ClusterKey, Identity};
 use muster_replication::{Departure, Ending, Replication};
+use muster_rest::KeyState;
 use muster_store::{self as store, StateDir, Store};
 use muster_web::Metrics;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 
 use crate::configuration::{self, Configuration};
 use crate::daemon::Daemon;
@@ -68,6 +70,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         config_path,
         initial,
         key,
+        token_key: watch::Sender::new(KeyState::Awaited),
         credentials,
         replication,
         metrics: Metrics::new(),

@@ -1,4 +1,5 @@
-//! The two listeners: a Unix socket for this host's commands, and a TLS port for agents and other controllers.
+//! The listeners: a Unix socket for this host's commands, a TLS port for agents and other controllers, and those that the
+//! configuration asks for.
 
 mod connections;
 
@@ -14,6 +15,7 @@ use muster_proto::pb::agents_server::AgentsServer;
 use muster_proto::pb::control_server::ControlServer;
 use muster_proto::pb::controllers_server::ControllersServer;
 use muster_proto::pb::enrolment_server::EnrolmentServer;
+use muster_rest::ControlService;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio_stream::StreamExt;
@@ -23,6 +25,7 @@ use tonic::transport::Server;
 use self::connections::Connections;
 use crate::front::Front;
 use crate::service::Services;
+use crate::token_key;
 
 /// Room for every agent of a large cluster to dial at once.
 const BACKLOG: u32 = 8192;
@@ -48,6 +51,16 @@ impl Bound {
         if let Some(web) = &config.web {
             let hosts = web.hosts.iter().chain(config.controller.iter()).cloned().collect();
             muster_web::spawn(web.listen, hosts, &socket_path, daemon.metrics.clone())?;
+        }
+        if let Some(rest) = &config.rest {
+            tokio::spawn(token_key::keep(daemon.clone(), rest.key_path(&config.state_dir)));
+            let own = daemon.clone();
+            let controller = muster_rest::Controller {
+                control: ControlService::new(front.before::<ControlServer<Services>>()),
+                list_controllers: Box::new(move || own.replication.list()),
+                key: daemon.token_key.subscribe(),
+            };
+            muster_rest::spawn(rest, controller)?;
         }
         tracing::info!(
             "controller of cluster {} is listening at port {} and {}",

@@ -15,6 +15,7 @@ mod providers;
 mod runner;
 mod service;
 mod serving;
+mod token_key;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;

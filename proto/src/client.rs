@@ -146,25 +146,12 @@ impl Client {
         .await
     }
 
-    /// Repeats `attempt` while it fails in a way that may pass. The patience counts from the first failure.
-    pub async fn retry<T, F>(&self, mut attempt: impl FnMut() -> F) -> Result<T, Status>
+    pub async fn retry<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let mut first_failure = None;
-        let mut pause = FIRST_PAUSE;
-        loop {
-            let status = match attempt().await {
-                Err(status) if is_transient(&status) => status,
-                result => return result,
-            };
-            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
-            if waited >= self.patience || is_hopeless(&status) {
-                return Err(self.unreachable(&status));
-            }
-            tokio::time::sleep(pause.min(self.patience - waited)).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
-        }
+        let outcome = retry_for(self.patience, attempt).await;
+        outcome.map_err(|status| if is_transient(&status) { self.unreachable(&status) } else { status })
     }
 
     fn unreachable(&self, status: &Status) -> Status {
@@ -173,6 +160,27 @@ impl Client {
             None if status.message().starts_with(UNREACHABLE) => status.message().into(),
             None => format!("{UNREACHABLE}: {}", status.message()),
         })
+    }
+}
+
+/// Repeats `attempt` while it fails in a way that may pass. The patience counts from the first failure.
+pub async fn retry_for<T, F>(patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T, Status>
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    let mut first_failure = None;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let status = match attempt().await {
+            Err(status) if is_transient(&status) => status,
+            result => return result,
+        };
+        let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
+        if waited >= patience || is_hopeless(&status) {
+            return Err(status);
+        }
+        tokio::time::sleep(pause.min(patience - waited)).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
     }
 }
 

@@ -1,9 +1,17 @@
 //! Asking for a part of the cluster or of the accounts, and putting together a reply that comes in pages.
 
+use tonic::body::Body;
+use tonic::client::GrpcService;
+use tonic::codegen::StdError;
 use tonic::{Response, Status};
 
-use crate::client::Control;
 use crate::pb;
+use crate::pb::control_client::ControlClient;
+
+/// A socket's channel, or the service itself within the controller.
+pub trait Transport: GrpcService<Body, ResponseBody = Body, Error: Into<StdError>> + Clone {}
+
+impl<T: GrpcService<Body, ResponseBody = Body, Error: Into<StdError>> + Clone> Transport for T {}
 
 impl pb::Selection {
     pub fn of(names: impl IntoIterator<Item = impl Into<String>>) -> Option<Self> {
@@ -29,7 +37,10 @@ impl pb::AccountsFilter {
     }
 }
 
-pub async fn read_cluster(mut control: Control, filter: pb::ClusterFilter) -> Result<Response<pb::Cluster>, Status> {
+pub async fn read_cluster<T: Transport>(
+    mut control: ControlClient<T>,
+    filter: pb::ClusterFilter,
+) -> Result<Response<pb::Cluster>, Status> {
     let mut rest = pb::ClusterFilter { reservations: filter.reservations.clone(), ..pb::ClusterFilter::nothing() };
     let mut cluster = control.get_cluster(filter).await?.into_inner();
     while let Some(last) = cluster.reservations.last().filter(|_| cluster.has_more_reservations) {
@@ -41,7 +52,10 @@ pub async fn read_cluster(mut control: Control, filter: pb::ClusterFilter) -> Re
     Ok(Response::new(cluster))
 }
 
-pub async fn read_accounts(mut control: Control, filter: pb::AccountsFilter) -> Result<Response<pb::Accounts>, Status> {
+pub async fn read_accounts<T: Transport>(
+    mut control: ControlClient<T>,
+    filter: pb::AccountsFilter,
+) -> Result<Response<pb::Accounts>, Status> {
     let mut pages = control.get_accounts(filter).await?.into_inner();
     let mut all = pages.message().await?.unwrap_or_default();
     while let Some(pb::Accounts { cluster: _, accounts, users, associations, qos }) = pages.message().await? {

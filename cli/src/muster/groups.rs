@@ -8,14 +8,13 @@ use super::known;
 use crate::output::{self, Out};
 use crate::rpc::Controller;
 use crate::table::json::pretty;
-use crate::view::node;
 use crate::{moment, table};
 
 const TITLES: [&str; 11] =
     ["GROUP", "PROVIDER", "MIN", "MAX", "UP", "BOOTING", "HELD", "IDLE", "RELEASING", "HOURS_USED", "HOURS_WASTED"];
 
 pub fn run(as_json: bool) -> Result {
-    let groups = node::cluster(&Controller::connect()?)?.groups;
+    let groups = Controller::connect()?.cluster()?.groups;
     if as_json {
         output::say(pretty(&json!({"groups": groups.iter().map(to_json).collect::<Vec<_>>()})));
         return Ok(());

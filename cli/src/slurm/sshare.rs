@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 
+use muster_frontend::json::accounts as json;
+use muster_frontend::json::documents::Shares;
+use muster_frontend::view::shares::{self, Line};
 use muster_model::PARENT_SHARES;
 use muster_proto::pb::{self, FairShare};
-use muster_slurm::json::accounts as json;
 use muster_slurm::option::{Opt, help, no_effect, set, usage, version};
 use muster_slurm::{Failure, Result};
 
@@ -20,18 +22,9 @@ const USUAL: &str = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,Fai
 const LONG: &str =
     "Account,User,RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins";
 
-struct Line {
-    share: FairShare,
-    parent: String,
-    /// The number of listed accounts directly above it.
-    indent: usize,
-}
-
-impl Line {
-    /// A figure that the root account does not have.
-    fn below_root<'a>(&self, figure: impl Into<Cell<'a>>) -> Cell<'a> {
-        if self.parent.is_empty() { Cell::EMPTY } else { figure.into() }
-    }
+/// A figure that the root account does not have.
+fn below_root<'a>(line: &Line, figure: impl Into<Cell<'a>>) -> Cell<'a> {
+    if line.parent.is_empty() { Cell::EMPTY } else { figure.into() }
 }
 
 fn decimal(value: f64) -> Cell<'static> {
@@ -50,14 +43,14 @@ type F = Field<Line>;
 const FIELDS: &[F] = &[
     F::column("Account", -20, |l| format!("{}{}", " ".repeat(l.indent), l.share.account).into()),
     F::column("User", 10, |l| (&l.share.user).into()),
-    F::column("RawShares", 10, |l| l.below_root(view::shares(l.share.raw_shares))),
+    F::column("RawShares", 10, |l| below_root(l, view::shares(l.share.raw_shares))),
     F::column("NormShares", 11, |l| decimal(l.share.normal_shares)),
     F::column("RawUsage", 11, |l| l.share.raw_usage.into()),
-    F::column("NormUsage", 11, |l| l.below_root(decimal(l.share.normal_usage))),
+    F::column("NormUsage", 11, |l| below_root(l, decimal(l.share.normal_usage))),
     F::column("EffectvUsage", 13, |l| decimal(l.share.effective_usage)),
     F::column("FairShare", 10, |l| (!l.share.user.is_empty()).then(|| decimal(l.share.factor)).into()),
     F::column("LevelFS", 10, |l| {
-        if l.share.raw_shares == PARENT_SHARES { Cell::EMPTY } else { l.below_root(decimal(l.share.level)) }
+        if l.share.raw_shares == PARENT_SHARES { Cell::EMPTY } else { below_root(l, decimal(l.share.level)) }
     }),
     F::column("Cluster", 10, |_| rpc::known_cluster_name().into()),
     F::column("GrpTRESMins", 30, |l| {
@@ -107,8 +100,8 @@ const OPTIONS: &[Row] = &[
     Row::works("-n, --noheader", "no header", |o, _| set(&mut o.style.no_header, true)),
     Row::works("-p, --parsable", "a | after each field", |o, _| set(&mut o.style.parsable, Parsable::Terminated)),
     Row::works("-P, --parsable2", "a | between fields", |o, _| set(&mut o.style.parsable, Parsable::Separated)),
-    Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::Json.with_parser(v)?)),
-    Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::Yaml.with_parser(v)?)),
+    Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::JSON.with_parser(v)?)),
+    Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::YAML.with_parser(v)?)),
     Row::works("-M, --clusters=NAME", "must be this cluster", |_, v| rpc::require_own_cluster(v)).env("SLURM_CLUSTERS"),
     no_effect("-m, --partition", "shares are not kept by partition"),
     no_effect("-v, --verbose", "there is nothing more to say"),
@@ -140,11 +133,10 @@ pub fn run(args: &[OsString]) -> Result {
     let cluster = controller.cluster_name()?;
     let pages =
         controller.collect(&pb::Empty {}, async |mut control, request| control.get_fair_shares(request).await)?;
-    let lines = options.lines(pages.into_iter().flat_map(|page| page.rows));
+    let lines = shares::lines(pages.into_iter().flat_map(|page| page.rows), |share| options.is_listed(share));
     match options.notation {
         Some(notation) => {
-            let shares: Vec<_> = lines.iter().map(|line| line_json(line, cluster)).collect();
-            notation.print_value(cluster, "shares", json::Shares { shares });
+            notation.print(cluster, Shares::of(lines.iter().map(|line| json::share(line, cluster)).collect()))
         }
         None => columns.print(lines),
     }
@@ -152,41 +144,9 @@ pub fn run(args: &[OsString]) -> Result {
 }
 
 impl Options {
-    fn lines(&self, rows: impl Iterator<Item = FairShare>) -> Vec<Line> {
-        // The accounts above the current row: each one's depth, its name, and the indent of what it holds.
-        let mut above: Vec<(u32, String, usize)> = Vec::new();
-        let mut lines = Vec::new();
-        for share in rows {
-            above.retain(|(depth, ..)| *depth < share.depth);
-            let (parent, indent) = above.last().map(|(_, name, indent)| (name.clone(), *indent)).unwrap_or_default();
-            let wanted = if share.user.is_empty() {
-                !self.only_users
-            } else {
-                self.all_users || self.users.contains(&share.user)
-            };
-            let listed = wanted && (self.accounts.is_empty() || self.accounts.contains(&share.account));
-            if share.user.is_empty() {
-                above.push((share.depth, share.account.clone(), if listed { indent + 1 } else { 0 }));
-            }
-            lines.extend(listed.then_some(Line { share, parent, indent }));
-        }
-        lines
-    }
-}
-
-fn line_json(Line { share, parent, .. }: &Line, cluster: &str) -> json::Share {
-    let (name, kind) = if share.user.is_empty() { (&share.account, "ASSOCIATION") } else { (&share.user, "USER") };
-    json::Share {
-        cluster: cluster.into(),
-        name: name.clone(),
-        parent: parent.clone(),
-        partition: String::new(),
-        shares: share.raw_shares.into(),
-        shares_normalized: share.normal_shares.into(),
-        usage: share.raw_usage,
-        usage_normalized: share.normal_usage.into(),
-        effective_usage: share.effective_usage.into(),
-        fairshare: json::FairShare { factor: share.factor.into(), level: share.level.into() },
-        r#type: vec![kind],
+    fn is_listed(&self, share: &FairShare) -> bool {
+        let is_wanted =
+            if share.user.is_empty() { !self.only_users } else { self.all_users || self.users.contains(&share.user) };
+        is_wanted && (self.accounts.is_empty() || self.accounts.contains(&share.account))
     }
 }

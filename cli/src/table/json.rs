@@ -1,73 +1,64 @@
-//! `--json` and `--yaml`: documents in the shape of Slurm's data parser v0.0.45.
+//! `--json` and `--yaml`: documents in the shape of Slurm's data parser.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io;
 
-use muster_slurm::json::{Client, Envelope, Lazy, PARSER};
+use muster_frontend::json::Version;
+use muster_frontend::json::documents::{Client, Document, Meta};
 use muster_slurm::{Failure, Result};
 use serde::Serialize;
 use serde_json::Serializer;
 
 use super::yaml::Yaml;
+use crate::names;
 use crate::output::{self, Out};
-use crate::{moment, names};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Notation {
-    Json,
-    Yaml,
+pub struct Notation {
+    is_yaml: bool,
+    pub version: Version,
 }
 
 impl Notation {
+    pub const JSON: Self = Self { is_yaml: false, version: Version::LATEST };
+    pub const YAML: Self = Self { is_yaml: true, ..Self::JSON };
+
     /// Checks the option's value, which may name a parser.
     pub fn with_parser(self, parser: &str) -> Result<Self> {
-        let version = parser.trim_start_matches("data_parser/");
-        match version {
-            "list" => {
-                output::say(PARSER);
+        let all = Version::ALL.map(|version| version.to_string());
+        let name = parser.trim_start_matches("data_parser/");
+        match (name, Version::named(name)) {
+            (_, Some(version)) => return Ok(Self { version, ..self }),
+            ("list", _) => {
+                output::say(all.join("\n"));
                 return Err(Failure::silent(0));
             }
-            "" | "latest" | PARSER => {}
-            _ if version.starts_with("v0.0.") => {
-                output::warn(format_args!("{parser} has no effect: the output follows {PARSER}"))
+            ("" | "latest", _) => {}
+            _ if name.starts_with("v0.0.") => {
+                output::warn(format_args!("{parser} has no effect: the output follows {}", self.version))
             }
-            _ => return Err(Failure::new(format!("there is no data parser {parser}; the only one is {PARSER}"))),
+            _ => return Err(Failure::new(format!("there is no data parser {parser}; there are {}", all.join(", ")))),
         }
         Ok(self)
     }
 
-    /// Prints `{key: items}` in Slurm's envelope. Each item is written as it is made.
-    pub fn print(self, cluster: &str, key: &str, items: impl IntoIterator<Item = impl Serialize>) {
-        self.print_value(cluster, key, Lazy::new(items.into_iter()));
-    }
-
-    pub fn print_value(self, cluster: &str, key: &str, value: impl Serialize) {
-        let document = Document { subject: BTreeMap::from([(key, value)]), envelope: envelope(cluster) };
+    /// In Slurm's envelope. Each item of a list is written as it is made.
+    pub fn print(self, cluster: &str, subject: impl Serialize) {
+        let user = names::user(names::own_uid()).into();
+        let group = names::group(nix::unistd::getgid().as_raw()).into();
+        let mut meta = Meta::new(self.version, cluster, Client { source: String::new(), user, group });
+        meta.command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        let document = Document { subject, meta, errors: Vec::new(), warnings: Vec::new() };
         let mut out = Escaping(Out::default());
-        let written = match self {
-            Self::Json => serde_json::to_writer_pretty(&mut out, &document),
-            Self::Yaml => document.serialize(&mut Serializer::with_formatter(&mut out, Yaml::default())),
+        let written = if self.is_yaml {
+            document.serialize(&mut Serializer::with_formatter(&mut out, Yaml::default()))
+        } else {
+            serde_json::to_writer_pretty(&mut out, &document)
         };
         written.expect("a document's keys are texts, and `Out` does not fail");
         out.0.line("");
     }
-}
-
-#[derive(Serialize)]
-struct Document<'a, T> {
-    #[serde(flatten)]
-    subject: BTreeMap<&'a str, T>,
-    #[serde(flatten)]
-    envelope: Envelope,
-}
-
-fn envelope(cluster: &str) -> Envelope {
-    let user = names::user(names::own_uid()).into();
-    let group = names::group(nix::unistd::getgid().as_raw()).into();
-    let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    Envelope::new(cluster, Client { source: String::new(), user, group }, command, moment::now())
 }
 
 /// For `serde_json`, which writes only whole characters.

@@ -221,10 +221,10 @@ impl Style {
                 set(&mut o.as_mut().interval, interval(v)?)
             }),
             Opt::works("--json[=PARSER]", "print JSON", |o: &mut T, v| {
-                set(&mut o.as_mut().notation, Notation::Json.with_parser(v)?)
+                set(&mut o.as_mut().notation, Notation::JSON.with_parser(v)?)
             }),
             Opt::works("--yaml[=PARSER]", "print YAML", |o: &mut T, v| {
-                set(&mut o.as_mut().notation, Notation::Yaml.with_parser(v)?)
+                set(&mut o.as_mut().notation, Notation::YAML.with_parser(v)?)
             }),
             Opt::works("-M, --clusters=NAME", "must be this cluster, or all", |o: &mut T, v| {
                 o.as_mut().names_cluster = true;

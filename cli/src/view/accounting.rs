@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+pub use muster_frontend::view::accounting::{cpu_micros, end_time, node_list, state_name, step_elapsed, total, waited};
 use muster_model::{Span, StepId, clock};
 use muster_proto::pb::{self, JobState};
-use muster_slurm::{Failure, Result, state};
+use muster_slurm::{Failure, Result};
 
 use crate::table::{Cell, Field, FieldList};
 use crate::view::job::{Job, Stream, exit_text};
@@ -22,6 +23,7 @@ type F = Field<Record>;
 
 pub const FIELDS: &[F] = &[
     F::column("Account", 10, |r| r.job.request().account().into()),
+    F::column("AdminComment", 15, |r| r.own(r.job.request().admin_comment())),
     F::column("AllocCPUS", 10, |r| r.allocated().map_or(0, |tres| tres.cpus).into()),
     F::column("AllocNodes", 10, |r| r.allocated().map_or(0, |tres| tres.nodes).into()),
     F::column("AllocTRES", 10, |r| r.allocated().map(|held| tres::sorted(held, r.step.is_none())).into()),
@@ -123,7 +125,6 @@ pub const FIELDS: &[F] = &[
     F::column("UserCPU", 10, |r| r.cpu(|usage| usage.user_micros)),
     F::column("WCKey", 10, |r| r.own(r.job.request().wckey())),
     F::column("WorkDir", 20, |r| r.own(r.job.request().work_dir())),
-    F::blank("AdminComment", 15),
     F::blank("AssocID", 7),
     F::blank("AveCPUFreq", 10),
     F::blank("AvePages", 10),
@@ -167,43 +168,6 @@ pub const FIELDS: &[F] = &[
     F::blank("TRESUsageOutMinTask", 19),
     F::blank("WCKeyID", 10),
 ];
-
-/// In accounting, a job runs from the moment it has nodes until it has given them back.
-pub fn state_name(state: JobState) -> &'static str {
-    state::name(if matches!(state, JobState::Configuring | JobState::Completing) { JobState::Running } else { state })
-}
-
-pub fn node_list(job: &Job) -> &str {
-    if job.nodes().is_empty() { "None assigned" } else { job.nodes() }
-}
-
-pub fn end_time(job: &Job) -> i64 {
-    if job.has_ended() { job.info.end_time } else { 0 }
-}
-
-pub fn step_elapsed(step: &pb::StepInfo) -> u64 {
-    let end = if step.end_time == 0 { moment::now() } else { step.end_time };
-    if step.start_time == 0 { 0 } else { (end - step.start_time).max(0) as u64 }
-}
-
-pub fn cpu_micros(usage: &pb::Usage) -> u64 {
-    usage.user_micros.saturating_add(usage.system_micros)
-}
-
-/// Adds up a figure over a job's steps.
-pub fn total(job: &Job, figure: fn(&pb::Usage) -> u64) -> u64 {
-    job.steps().iter().filter_map(|step| step.usage.as_ref()).map(figure).fold(0, u64::saturating_add)
-}
-
-/// The seconds between being eligible and starting.
-pub fn waited(job: &Job) -> u64 {
-    let until = match job.run() {
-        Some(_) => job.info.start_time,
-        None if job.has_ended() => job.info.end_time,
-        None => moment::now(),
-    };
-    if job.info.eligible_time == 0 { 0 } else { (until - job.info.eligible_time).max(0) as u64 }
-}
 
 fn usage_in(usage: &pb::Usage, tasks: u64) -> String {
     let cpu = clock::long(cpu_micros(usage) / tasks / 1_000_000);

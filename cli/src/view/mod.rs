@@ -2,16 +2,10 @@
 
 pub mod accounting;
 pub mod controllers;
-pub mod gpu_usage;
-pub mod job;
-pub mod job_json;
-pub mod node;
-pub mod node_json;
 pub mod pages;
-pub mod select;
-pub mod size;
 pub mod step_selection;
-pub mod tres;
+
+pub use muster_frontend::view::{gpu_usage, job, node, select, size, tres};
 
 /// Slurm's word for absent text.
 pub const NULL: &str = "(null)";

@@ -4,6 +4,7 @@ mod containers;
 mod controllers;
 mod groups;
 mod partitions;
+mod rest;
 mod shards;
 mod topology;
 
@@ -110,6 +111,7 @@ fn cluster(config: &Config) -> Outcome {
     if let Some((first, last)) = config.srun_ports {
         top.require(0 < first && first <= last, "srun_ports", "write the lower port first, like [60001, 63000]")?;
     }
+    rest::check(config)?;
     if let Some(web) = &config.web {
         top.require(
             web.listen.port() != config.port,

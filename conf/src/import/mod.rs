@@ -13,6 +13,7 @@ mod nodes;
 mod partitions;
 mod per_cpu;
 mod power;
+mod rest;
 mod settings;
 mod topology;
 
@@ -83,6 +84,7 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     per_cpu::convert(&mut partitions, &nodes, &mut draft);
     power::apply(&mut general, &mut nodes, &sets, &partitions, &mut draft)?;
     cluster::health_check(&mut general, &mut nodes, &mut draft)?;
+    rest::carry(&mut general, &mut draft)?;
     topology::carry(path, &mut general, &mut draft)?;
     groups::form(nodes, partitions, &mut draft);
     dropped::report(general, &mut draft);

@@ -7,6 +7,7 @@ mod ec2;
 mod group;
 mod partition;
 mod policy;
+mod rest;
 mod topology;
 
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use muster_model::{Memory, Span, TimeLimit};
 pub use muster_slurm::job::{Acquire, Template};
 pub use partition::*;
 pub use policy::*;
+pub use rest::Rest;
 use serde::{Deserialize, Serialize};
 pub use topology::{Topology, TopologyKind};
 
@@ -60,6 +62,7 @@ pub struct Config {
     pub accounting: Accounting,
     pub containers: Containers,
     pub web: Option<Web>,
+    pub rest: Option<Rest>,
     pub topology: Topology,
     pub groups: IndexMap<String, Group>,
     pub partitions: IndexMap<String, Partition>,
@@ -93,6 +96,7 @@ impl Default for Config {
             accounting: Accounting::default(),
             containers: Containers::default(),
             web: None,
+            rest: None,
             topology: Topology::default(),
             groups: IndexMap::new(),
             partitions: IndexMap::new(),
@@ -113,6 +117,7 @@ impl Config {
             state_dir: own.state_dir.clone(),
             run_dir: own.run_dir.clone(),
             web: own.web.clone(),
+            rest: own.rest.clone(),
             ..self
         }
     }

@@ -27,8 +27,9 @@ fn compare<T: Serialize + DeserializeOwned>(heading: &str, required: &str) {
     let keys = refusal.message().split('`').skip(3).step_by(2);
     let values: toml::Table = toml::to_string(&toml::from_str::<T>(required).unwrap()).unwrap().parse().unwrap();
     let required: toml::Table = required.parse().unwrap();
-    let is_table =
-        |key: &&str| heading == "top" && (*key == "web" || values.get(*key).is_some_and(toml::Value::is_table));
+    let is_table = |key: &&str| {
+        heading == "top" && (["web", "rest"].contains(key) || values.get(*key).is_some_and(toml::Value::is_table))
+    };
     let default =
         |key| values.get(key).filter(|value| !value.is_table() && !value.is_array() && !required.contains_key(key));
     let schema: BTreeMap<_, _> =
@@ -55,6 +56,7 @@ fn every_key_is_documented_with_its_default() {
     compare::<Hooks>("[hooks]", "");
     compare::<Topology>("[topology]", "");
     compare::<Web>("[web]", "");
+    compare::<Rest>("[rest]", "");
     compare::<License>("[licenses.", "count = 1");
     compare::<Share>("[shares.", "");
     compare::<Template>("[templates.", "");

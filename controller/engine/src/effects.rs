@@ -17,7 +17,7 @@ use muster_wire::{jobs, notices};
 use crate::contents::Contents;
 use crate::links::Links;
 use crate::mail::{self, Mail};
-use crate::{Engine, PurgeId, receipts};
+use crate::{Engine, PurgeId, receipts, statistics};
 
 /// What needs a program, a provider or a clock, and so is left to the engine's owner.
 pub enum Output {
@@ -118,6 +118,7 @@ impl Engine {
         {
             outputs.push(Output::Waited { partition: run.partition.clone(), span: waited });
         }
+        statistics::count(&mut self.statistics, self.core.state(), notice);
         outputs.extend(mail::of(&self.core, notice).into_iter().map(Output::Mail));
         let Some(mut event) = notices::event(&self.core, notice) else { return };
         event.sequence = self.recent_events.next_sequence();

@@ -18,6 +18,7 @@ pub mod requests;
 mod revocations;
 mod settings;
 mod shared_log;
+mod statistics;
 mod turn;
 mod waiting_steps;
 mod watchers;
@@ -86,6 +87,7 @@ pub struct Engine {
     waiting_steps: WaitingSteps<requests::By<CreateStep>>,
     history_reads: HistoryReads,
     recent_events: RecentEvents,
+    statistics: pb::Statistics,
     revocations: Revocations,
     /// Those of this turn's requests.
     replies: Vec<requests::Reply>,
@@ -147,6 +149,7 @@ impl Engine {
             waiting_steps: WaitingSteps::default(),
             history_reads: HistoryReads::default(),
             recent_events: RecentEvents::new(),
+            statistics: pb::Statistics::default(),
             revocations,
             replies: Vec::new(),
             controls: BTreeMap::new(),

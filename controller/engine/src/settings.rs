@@ -36,6 +36,7 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         ("AccountingStorageEnforce", choose(config.accounting.require_account, "associations,limits,qos", "limits")),
         // Tools look for this to tell whether sacct will answer.
         ("AccountingStorageType", "accounting_storage/slurmdbd".into()),
+        ("AuthAltTypes", choose(config.rest.is_some(), "auth/jwt", "(null)")),
         ("ClusterName", config.cluster.clone()),
         ("DependencyParameters", choose(jobs.kill_invalid_dependents, "kill_invalid_depend", "(null)")),
         ("EnforcePartLimits", choose(jobs.enforce_partition_limits, "ANY", "NO")),

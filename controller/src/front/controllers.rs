@@ -5,6 +5,7 @@ use std::pin::Pin;
 use hyper::http::Extensions;
 use muster_proto::pb::{self, controllers_server::Controllers};
 use muster_proto::tls::{Identity, peer_identity};
+use muster_rest::KeyState;
 use nix::unistd::geteuid;
 use tokio_stream::wrappers::WatchStream;
 use tokio_stream::{Stream, StreamExt};
@@ -34,6 +35,14 @@ fn require_member<T>(request: &Request<T>) -> Result<(), Status> {
     }
 }
 
+fn require_controller<T>(request: &Request<T>) -> Result<(), Status> {
+    if peer_identity(request) == Some(Identity::Controller) {
+        Ok(())
+    } else {
+        Err(Status::unauthenticated("only a controller's certificate opens this"))
+    }
+}
+
 #[tonic::async_trait]
 impl Controllers for Front {
     type WatchLeaderStream = Pin<Box<dyn Stream<Item = Result<pb::Leadership, Status>> + Send>>;
@@ -59,10 +68,17 @@ impl Controllers for Front {
     }
 
     async fn read_file(&self, request: Request<pb::Empty>) -> Result<Response<pb::ConfigurationFile>, Status> {
-        if peer_identity(&request) != Some(Identity::Controller) {
-            return Err(Status::unauthenticated("only a controller's certificate opens this"));
-        }
+        require_controller(&request)?;
         Ok(Response::new(pb::ConfigurationFile { text: self.daemon().read_own_file().await?.text }))
+    }
+
+    async fn read_token_key(&self, request: Request<pb::Empty>) -> Result<Response<pb::Chunk>, Status> {
+        require_controller(&request)?;
+        let data = match &*self.daemon().token_key.borrow() {
+            KeyState::Ready(key) => key.bytes().into(),
+            KeyState::Awaited | KeyState::Unusable(_) => Vec::new(),
+        };
+        Ok(Response::new(pb::Chunk { data }))
     }
 
     async fn go_on_alone(

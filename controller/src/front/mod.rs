@@ -21,11 +21,10 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service};
 use tonic::server::NamedService;
-use tonic::transport::server::UdsConnectInfo;
 
 use self::standby::Standby;
 use crate::daemon::Daemon;
-use crate::service::{Services, Shared, intake};
+use crate::service::{Services, Shared, intake, local_caller};
 use crate::serving::Serving;
 
 /// A call waits this long for an election to end, which is sooner than its caller would try again.
@@ -90,10 +89,10 @@ impl Front {
     }
 
     async fn serve<S: Served>(self, request: Request<Body>) -> Response<Body> {
-        let is_from_socket = request.extensions().get::<UdsConnectInfo>().is_some();
+        let is_local = local_caller(request.extensions()).is_some();
         let mut response = match self.route().await {
             Route::Own(shared) => S::serve(shared, request).await,
-            Route::Leader(leader) if is_from_socket || S::NAME == pb::enrolment_server::SERVICE_NAME => {
+            Route::Leader(leader) if is_local || S::NAME == pb::enrolment_server::SERVICE_NAME => {
                 self.0.standby.pass_on(&leader, request).await.unwrap_or_else(Status::into_http)
             }
             Route::Leader(leader) => Status::unavailable(format!("it is a standby, and {leader} leads")).into_http(),

@@ -11,11 +11,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::Channel;
-use tonic::transport::server::UdsConnectInfo;
 
 use super::controllers::require_own_administrator;
 use crate::daemon::Daemon;
-use crate::service::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, stream_backup};
+use crate::service::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, local_caller, stream_backup};
 
 /// Of hosts that enrol through this controller, which are not known to be the cluster's.
 const ENROLMENTS: usize = 256;
@@ -75,16 +74,16 @@ impl Standby {
         })
     }
 
-    /// A call from the socket, or else an enrolment.
+    /// A call from the socket or the REST API, or else an enrolment.
     pub async fn pass_on(&self, leader: &str, mut request: Request<Body>) -> Result<Response<Body>, Status> {
         let link = self.link(leader).await?;
-        let caller = request.extensions().get::<UdsConnectInfo>().and_then(|socket| socket.peer_cred);
-        let place = Arc::new(self.take_place(caller.map(|caller| caller.uid()))?);
+        let caller = local_caller(request.extensions());
+        let place = Arc::new(self.take_place(caller.map(|(uid, _)| uid.0))?);
         let replication = &self.daemon.replication;
         let controller = match caller {
             None => link.enrolments,
-            Some(caller) => {
-                relay::vouch(&mut request, caller.uid(), caller.gid());
+            Some((uid, gid)) => {
+                relay::vouch(&mut request, uid.0, gid.0);
                 let address = link.own_address.map(|address| address.to_string()).unwrap_or_default();
                 for (header, value) in [(STANDBY_HEADER, replication.own_name()), (ADDRESS_HEADER, address)] {
                     let value = value.parse().map_err(|_| Status::internal("this controller's name cannot be sent"))?;

@@ -128,6 +128,7 @@ impl Runner {
             self.engine.run_pass();
             took = clock::processor_time().saturating_sub(before);
             self.metrics.pass(began.elapsed());
+            self.engine.note_pass(began.elapsed());
         }
         self.engine.run_sweep();
         took

@@ -1,6 +1,6 @@
 //! Who is calling, and how much of the controller they may take up.
 //!
-//! On the Unix socket the kernel says who. On the TLS port an agent or a standby shows its certificate, and says
+//! On the Unix socket the kernel says who, and in the REST API a token. On the TLS port an agent or a standby shows its certificate, and says
 //! what its own kernel told it. A launched node is believed only of the users who have a job on it.
 
 use std::collections::HashMap;
@@ -17,11 +17,12 @@ use muster_engine::requests::hosts::Vouch;
 use muster_model::{Gid, Uid};
 use muster_proto::relay::{GID_HEADER, UID_HEADER};
 use muster_proto::tls::{Identity, peer_identity, peer_node};
+use muster_rest::TokenUser;
 use muster_wire::{certificates, status};
 use nix::unistd;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::transport::server::UdsConnectInfo;
-use tonic::{Request, Status};
+use tonic::{Extensions, Request, Status};
 
 use super::Head;
 use super::allowance::Payer;
@@ -69,8 +70,12 @@ struct Claim {
 
 /// The way by which a call came.
 pub enum Origin {
+    /// Or this controller's REST API.
     OwnSocket,
-    Standby { name: String, address: Option<IpAddr> },
+    Standby {
+        name: String,
+        address: Option<IpAddr>,
+    },
     Agent(Option<IpAddr>),
 }
 
@@ -117,11 +122,19 @@ impl Call {
     }
 }
 
+/// The user of a call that has come through this controller's socket or its REST API.
+pub fn local_caller(extensions: &Extensions) -> Option<(Uid, Gid)> {
+    if let Some(user) = extensions.get::<TokenUser>() {
+        return Some((Uid(user.uid), Gid(user.gid)));
+    }
+    let peer = extensions.get::<UdsConnectInfo>()?.peer_cred?;
+    Some((Uid(peer.uid()), Gid(peer.gid())))
+}
+
 fn claim_of<T>(request: &Request<T>) -> Result<Claim, Status> {
     let unknown = || Status::unauthenticated("commands must come through the daemon of their own host");
-    if let Some(local) = request.extensions().get::<UdsConnectInfo>() {
-        let peer = local.peer_cred.ok_or_else(unknown)?;
-        return Ok(Claim { uid: Uid(peer.uid()), gid: Gid(peer.gid()), node: None, origin: Origin::OwnSocket });
+    if let Some((uid, gid)) = local_caller(request.extensions()) {
+        return Ok(Claim { uid, gid, node: None, origin: Origin::OwnSocket });
     }
     let header = |name: &str| request.metadata().get(name)?.to_str().ok();
     let number = |name: &str| header(name)?.parse().ok();

@@ -4,7 +4,7 @@ use muster_proto::pb::control_server::Control;
 use muster_proto::pb::*;
 use tonic::{Request, Response, Status};
 
-use super::{Services, Streamed, admin, jobs, listing, reload, site, steps};
+use super::{Services, Streamed, admin, jobs, listing, reload, site, steps, tokens};
 
 macro_rules! calls {
     ($($name:ident($request:ty) -> $reply:ty = $module:ident;)*) => {
@@ -41,6 +41,7 @@ calls! {
     watch_events(WatchEventsRequest) -> Streamed<ClusterEvent> = listing;
     ping(Empty) -> Pong = listing;
     get_settings(Empty) -> Settings = listing;
+    get_statistics(Empty) -> Statistics = listing;
     get_priorities(JobFilter) -> Streamed<Priorities> = listing;
 
     get_cluster(ClusterFilter) -> Cluster = site;
@@ -60,6 +61,10 @@ calls! {
     update_license(UpdateLicenseRequest) -> Empty = admin;
     edit_accounts(EditAccountsRequest) -> Empty = admin;
     backup(Empty) -> Streamed<Chunk> = admin;
+
+    issue_token(IssueTokenRequest) -> Token = tokens;
+    revoke_tokens(Name) -> Name = tokens;
+    check_token(CheckTokenRequest) -> Name = tokens;
 
     reconfigure(Empty) -> Empty = reload;
     take_over(Name) -> Empty = reload;

@@ -144,6 +144,10 @@ pub async fn get_settings(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Re
     shared.engine.query(GetSettings).await
 }
 
+pub async fn get_statistics(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Statistics, Status> {
+    shared.engine.query(GetStatistics).await
+}
+
 pub async fn get_priorities(
     shared: &Arc<Shared>,
     mut call: Call,

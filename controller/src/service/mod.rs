@@ -12,6 +12,7 @@ mod listing;
 mod reload;
 mod site;
 mod steps;
+mod tokens;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -31,7 +32,7 @@ use tonic::Status;
 pub use self::admin::stream_backup;
 use self::allowance::Allowances;
 use self::callers::Callers;
-pub use self::callers::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER};
+pub use self::callers::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, local_caller};
 use crate::configuration::Configuration;
 use crate::daemon::Daemon;
 use crate::runner::Handle;

@@ -1,6 +1,7 @@
 //! What the store keeps for others than the core, without looking into it.
 
 use bytes::Bytes;
+use muster_model::Uid;
 use rusqlite::{OptionalExtension, params};
 
 use crate::write_set::{Key, Kind, Write, WriteSet};
@@ -14,6 +15,8 @@ pub enum Document {
     Ledger(String),
     /// How far this store has followed the controllers' log. No backup has it.
     Replica,
+    /// The time, in digits, before which this user's tokens for the REST API do not count.
+    RevokedTokens(Uid),
 }
 
 impl Document {
@@ -22,6 +25,7 @@ impl Document {
             Self::Configuration => (Kind::Configuration, Key::Only),
             Self::Ledger(name) => (Kind::Ledger, Key::Text(name.clone())),
             Self::Replica => (Kind::Replica, Key::Only),
+            Self::RevokedTokens(uid) => (Kind::RevokedTokens, Key::Number(uid.0)),
         }
     }
 }

@@ -12,6 +12,7 @@
 --   qos                                                    a number, in order of creation
 --   usage                                                  whose it is, as JSON
 --   token (one that is spent)                              its id
+--   revoked tokens (REST; the second before which)         the uid
 --   counters, configured, restore, backup (when taken)     0
 --   arch (the cluster's architecture)                      0
 --   ledger (what a provider has launched)                  KIND/GROUP

@@ -143,6 +143,7 @@ kinds! {
     Replica = "replica",
     Reservation = "reservation",
     Restore = "restore",
+    RevokedTokens = "revoked tokens",
     Token = "token",
     Usage = "usage",
     User = "user",

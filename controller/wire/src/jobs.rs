@@ -207,6 +207,16 @@ impl<'a> Page<'a> {
             run.gpu_usage = Some(gpus::wire_usage(usage));
             run.gpus_idle_for = core.gpus_idle_for(job).map_or(0, |idle| idle.secs());
         }
+        if let (Some(shown), Some(run)) = (&mut info.run, job.life().run()) {
+            for (share, allocation) in shown.shares.iter_mut().zip(&run.allocations) {
+                let offer = &own.node(allocation.node).offer;
+                (share.node_cores, share.node_sockets) = (offer.capacity.cpus, offer.sockets);
+            }
+        }
+        if let Life::Completing(_, outcome) = job.life() {
+            info.next_state =
+                state(if job.life().is_requeueing() { JobState::Pending } else { JobState::Ended(outcome.state) });
+        }
         if let Some(doubt) = core.doubt_about(job) {
             info.reason = Doubt::REASON.into();
             info.advice = doubt.to_string();
@@ -338,6 +348,9 @@ impl<'a> Page<'a> {
             memory: allocation.memory.0,
             gres: allocation.gres.iter().map(|gres| gres_text(gres, allocation)).collect::<Vec<_>>().join(","),
             tasks: allocation.tasks,
+            // Only a job in memory has its allocations listed, and `add_live` has the nodes.
+            node_cores: 0,
+            node_sockets: 0,
         };
         pb::RunInfo {
             partition: run.partition.to_string(),

@@ -1,9 +1,9 @@
-//! Slurm's words: job options, their values, a job's variables and the JSON of its commands. No I/O.
+//! Slurm's words: job options, their values, a job's variables and error numbers. No I/O.
 
 pub mod container;
+pub mod errors;
 mod failure;
 pub mod job;
-pub mod json;
 pub mod keys;
 pub mod moment;
 pub mod option;

@@ -52,8 +52,7 @@ impl ClusterKey {
                 "the key {name} is open to other users (mode {mode:o}); run `chmod 600 {name}`"
             )));
         }
-        // An editor or a mail program may have touched the ends.
-        let secret = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii();
+        let secret = secret_in(&bytes);
         if secret.len() < KEY_BYTES || bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error(format!(
                 "{name} is not a key, which has {KEY_BYTES} to {MAX_FILE_BYTES} bytes; copy it again, or make one with `muster keygen`"
@@ -64,6 +63,11 @@ impl ClusterKey {
 
     pub fn from_secret(secret: &[u8]) -> Self {
         Self(hkdf::Salt::new(hkdf::HKDF_SHA256, b"muster cluster key v1").extract(secret))
+    }
+
+    /// Whether a file with these bytes would give this key.
+    pub fn is_in_file(&self, bytes: &[u8]) -> bool {
+        self.has_derived("comparison", &[], &Self::from_secret(secret_in(bytes)).derive("comparison", &[]))
     }
 
     /// A secret for one purpose and one subject, from which neither the key nor another such secret follows.
@@ -82,6 +86,11 @@ impl ClusterKey {
         let info = [label.as_bytes()];
         self.0.expand(&info, hmac::HMAC_SHA256).expect("one block is within HKDF's output limit").into()
     }
+}
+
+/// An editor or a mail program may have touched the ends.
+fn secret_in(file: &[u8]) -> &[u8] {
+    file.strip_prefix(b"\xef\xbb\xbf").unwrap_or(file).trim_ascii()
 }
 
 impl std::fmt::Debug for ClusterKey {

@@ -44,7 +44,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     if old.controller.are_several() {
         // Those in the store are of whichever controller's file was last reloaded.
         old = old.with_host_keys_of(&new);
-        print("Not compared, as they are each controller's own: listen, key_file, state_dir, run_dir and web.")?;
+        print("Not compared, as they are each controller's own: listen, key_file, state_dir, run_dir, web and rest.")?;
     }
     print_changes(&old, &new)?;
     if !settings.overrides.is_empty() {
@@ -66,8 +66,8 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
 }
 
 fn print_changes(old: &Config, new: &Config) -> anyhow::Result<()> {
-    let restart = (old.port, old.listen, &old.state_dir, &old.run_dir, &old.key_file, &old.web)
-        != (new.port, new.listen, &new.state_dir, &new.run_dir, &new.key_file, &new.web);
+    let restart = (old.port, old.listen, &old.state_dir, &old.run_dir, &old.key_file, &old.web, &old.rest)
+        != (new.port, new.listen, &new.state_dir, &new.run_dir, &new.key_file, &new.web, &new.rest);
     let changes = muster_conf::changes(old, new);
     if changes.is_empty() {
         return print("A reload would change nothing.");

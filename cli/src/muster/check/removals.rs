@@ -9,13 +9,12 @@ use muster_slurm::{Result, state};
 
 use crate::rpc::Controller;
 use crate::view::job::Job;
-use crate::view::node;
 use crate::view::pages;
 
 const JOBS_NAMED: usize = 5;
 
 pub fn warnings(controller: &Controller, old: &Config, new: &Config) -> Result<Vec<String>> {
-    let cluster = node::cluster(controller)?;
+    let cluster = controller.cluster()?;
     let nodes = removed_nodes(&cluster, old, new);
     let partitions: Vec<&String> = old.partitions.keys().filter(|name| !new.partitions.contains_key(*name)).collect();
     if nodes.is_empty() && partitions.is_empty() {

@@ -84,10 +84,10 @@ fn as_own(Loaded { config, text, .. }: Loaded, name: &str) -> (Config, String) {
     let address = own_host::own_addresses(name).find(|address| !address.is_loopback() || name.parse() == Ok(*address));
     let listen = config.listen.and_then(|listen| if listen.is_unspecified() { Some(listen) } else { address });
     let mut own = Config { key_file: None, listen, ..config.clone() };
-    if let Some(web) =
-        own.web.as_mut().filter(|web| !web.listen.ip().is_loopback() && !web.listen.ip().is_unspecified())
-    {
-        web.listen = SocketAddr::new(address.unwrap_or([127, 0, 0, 1].into()), web.listen.port());
+    let listeners =
+        own.web.iter_mut().map(|web| &mut web.listen).chain(own.rest.iter_mut().map(|rest| &mut rest.listen));
+    for listen in listeners.filter(|listen| !listen.ip().is_loopback() && !listen.ip().is_unspecified()) {
+        *listen = SocketAddr::new(address.unwrap_or([127, 0, 0, 1].into()), listen.port());
     }
     if own == config {
         return (own, text);

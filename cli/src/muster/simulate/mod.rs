@@ -22,7 +22,6 @@ use muster_slurm::{Failure, Result};
 use self::progress::Progress;
 use crate::exit::conclude;
 use crate::rpc::Controller;
-use crate::view::node;
 use crate::view::pages::History;
 use crate::{moment, output};
 
@@ -186,7 +185,7 @@ fn own_history(since: &str) -> Result<(Workload, Live)> {
     }
     history.finish()?;
     let live = Live {
-        cluster: node::cluster(&controller)?,
+        cluster: controller.cluster()?,
         accounts: controller.call(&pb::AccountsFilter::default(), muster_proto::site::read_accounts)?,
         config: controller.call(&pb::Empty {}, async |mut control, request| control.get_settings(request).await)?.text,
     };

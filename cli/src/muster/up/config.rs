@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, ensure};
-use muster_conf::{Config, Controllers, Group, Hooks, Partition, Provider, Smt, Web};
+use muster_conf::{Config, Controllers, Group, Hooks, Partition, Provider, Rest, Smt, Web};
 use muster_model::Span;
 use muster_proto::pb;
 use nix::unistd::{User, geteuid};
@@ -42,13 +42,18 @@ pub fn wanted(options: &Options) -> anyhow::Result<Config> {
 /// What all `count` controllers share. [`ControllerIndex::config`] adds the keys that are each one's own.
 pub fn localise(config: &mut Config, place: &Place, count: usize) -> anyhow::Result<()> {
     // Until the first reload, several controllers tell the nodes that they launch the port that is in their store.
-    let last = muster_conf::load(&place.conf()).ok().filter(|_| count > 1).map(|loaded| loaded.config.port);
-    let (port, _held) = free_port(last, count)?;
-    let (web_port, _) = free_port(None, count)?;
+    let last = muster_conf::load(&place.conf()).ok().map(|loaded| loaded.config);
+    let (port, _held) = free_port(last.as_ref().filter(|_| count > 1).map(|last| last.port), count)?;
+    let (web_port, _also_held) = free_port(None, count)?;
+    // A client that has been given the address finds it again after a restart.
+    let (rest_port, _) = free_port(last.and_then(|last| last.rest).map(|rest| rest.listen.port()), count)?;
     config.controller = Controllers(ControllerIndex::all(count).map(|index| index.address().to_string()).collect());
     config.never_lead.clear();
     config.port = port;
     config.web = Some(Web { listen: (Ipv4Addr::LOCALHOST, web_port).into(), ..config.web.take().unwrap_or_default() });
+    let Rest { requests_per_second, user_tokens, max_token_lifespan, .. } = config.rest.take().unwrap_or_default();
+    let listen = (Ipv4Addr::LOCALHOST, rest_port).into();
+    config.rest = Some(Rest { listen, requests_per_second, user_tokens, max_token_lifespan, ..Rest::default() });
     (config.srun_ports, config.peer_port) = (None, None);
     config.key_file = Some(place.key());
     config.spool_dir = place.files().join("spool/%n");

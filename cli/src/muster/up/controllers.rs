@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use muster_conf::{Config, Web};
+use muster_conf::{Config, Rest, Web};
 use muster_proto::client::Client;
 use muster_proto::pb::{self, ControllerRole};
 
@@ -55,11 +55,13 @@ impl ControllerIndex {
     /// `shared` with this controller's own keys.
     pub fn config(self, shared: &Config, place: &Place) -> Config {
         let web = |web: Web| Web { listen: SocketAddr::new(self.address().into(), web.listen.port()), ..web };
+        let rest = |rest: Rest| Rest { listen: SocketAddr::new(self.address().into(), rest.listen.port()), ..rest };
         Config {
             listen: Some(self.address().into()),
             state_dir: self.state_dir(place),
             run_dir: if shared.controller.are_several() { place.sockets().join(self.name()) } else { place.sockets() },
             web: shared.web.clone().map(web),
+            rest: shared.rest.clone().map(rest),
             ..shared.clone()
         }
     }

@@ -222,6 +222,9 @@ impl Cluster {
             if nodes.is_empty() { "on-demand nodes" } else { &nodes },
             page.unwrap_or_default()
         ));
+        if let Some(rest) = &self.config.rest {
+            tell(format_args!("REST API at {}; `scontrol token` gives a token", rest.url()));
+        }
         let child = match command.split_first() {
             Some((program, arguments)) => match Descendants::spawn(self.user_command(program).args(arguments)) {
                 Ok(pid) => Some(pid),

@@ -1,11 +1,12 @@
 //! `sacct`: past and present jobs, with their steps.
 
-mod json;
-
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use muster_frontend::json::documents::PastJobs;
+use muster_frontend::json::history;
+use muster_frontend::view::accounting;
 use muster_model::clock;
 use muster_proto::pb;
 use muster_slurm::job::values;
@@ -142,8 +143,8 @@ const OPTIONS: &[Row] = &[
     }),
     Row::works("--units=K|M|G|T|P", "the unit of sizes", |_, v| size::choose_unit(v)),
     Row::works("--noconvert", "sizes in the unit in which they are kept", |_, _| size::keep_units()),
-    Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::Json.with_parser(v)?)),
-    Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::Yaml.with_parser(v)?)),
+    Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::JSON.with_parser(v)?)),
+    Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::YAML.with_parser(v)?)),
     Row::works("-M, --clusters=NAME", "must be this cluster, or all", |_, v| rpc::require_own_cluster(v))
         .env("SLURM_CLUSTERS"),
     satisfied("-L, --allclusters", "there is one cluster"),
@@ -202,21 +203,7 @@ impl Options {
         } else if filter.uids.is_empty() && filter.jobs.is_empty() && names::own_uid() != 0 {
             filter.uids.push(names::own_uid());
         }
-        let by_state = !filter.states.is_empty();
-        let from = match self.from {
-            Some(from) => from,
-            None if !filter.jobs.is_empty() => 0,
-            None if by_state => moment::now(),
-            None => time("today")?,
-        };
-        let until = self.until.or(self.from.filter(|_| by_state)).unwrap_or(0);
-        if until != 0 && from > until {
-            return Err(Failure::new(format!(
-                "Start time ({}) requested is after end time ({}).",
-                moment::show(from),
-                moment::show(until)
-            )));
-        }
+        let (from, until) = accounting::window(&filter, self.from, self.until)?;
         Ok(pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates: self.duplicates, skip_steps })
     }
 }
@@ -253,7 +240,10 @@ pub fn run(args: &[OsString]) -> Result {
                 print_script(&controller, &job)?;
             }
         }
-        Some(notation) => notation.print(rpc::known_cluster_name(), "jobs", jobs.map(|job| json::job(&Rc::new(job)))),
+        Some(notation) => {
+            let cluster = rpc::known_cluster_name();
+            notation.print(cluster, PastJobs::of(jobs.map(|job| history::job(job, cluster, notation.version))));
+        }
         None => {
             let selection = StepSelection::of(&options.filter.jobs);
             columns.print(jobs.flat_map(|job| records(Rc::new(job), &selection, &options)));

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use muster_frontend::accounts::book::{AssociationKey, Book, ROOT};
+use muster_frontend::accounts::query::Entity;
+use muster_frontend::accounts::{self, change, limits};
 use muster_model::clock;
 use muster_proto::pb::{self, AdminLevel};
 use muster_slurm::keys::{Assignment, abbreviates};
 use muster_slurm::{Failure, Result};
 
-use super::book::{AssociationKey, Book, ROOT};
-use super::query::Entity;
-use super::{change, fields, limits};
 use crate::prompt::split_quoted;
 use crate::{files, output};
 
@@ -38,7 +38,7 @@ pub fn write(book: &Book, words: &[String]) -> Result {
         }
         let (kind, name, mut settings) = match (user, account) {
             (Some(user), _) => {
-                let level = if user.admin() == AdminLevel::None { "" } else { fields::admin_level(user) };
+                let level = if user.admin() == AdminLevel::None { "" } else { accounts::admin_level(user) };
                 (
                     "User",
                     &user.name,
@@ -68,7 +68,7 @@ fn qos_line(qos: &pb::Qos) -> String {
     let mut settings = vec![
         ("Description", qos.description.clone()),
         ("Priority", qos.priority.to_string()),
-        ("Flags", super::fields::flags(qos).join(",")),
+        ("Flags", accounts::flags(qos).join(",")),
         ("UsageFactor", qos.usage_factor.map(|factor| factor.to_string()).unwrap_or_default()),
         ("Preempt", qos.preempt.join(",")),
         ("PreemptMode", qos.preempt_mode.clone()),

@@ -1,11 +1,12 @@
 //! The columns of `sacctmgr show`.
 
+use muster_frontend::accounts::limits::{self, TRES};
+use muster_frontend::accounts::{admin_level, flags, preempt_mode};
+use muster_frontend::json::Tres;
 use muster_model::clock;
+use muster_proto::pb;
 use muster_proto::pb::LimitScope::{self, Account, Group, Job, Quota, User};
-use muster_proto::pb::{self, AdminLevel};
-use muster_slurm::json::Tres;
 
-use super::limits::{self, TRES};
 use crate::table::{Cell, Field};
 use crate::view;
 
@@ -38,23 +39,6 @@ impl Line {
     fn tres_parts(&self) -> Option<(&str, &str)> {
         self.tres.as_deref().map(|tres| tres.split_once('/').unwrap_or((tres, "")))
     }
-}
-
-pub fn flags(qos: &pb::Qos) -> Vec<String> {
-    let all = [("DenyOnLimit", qos.deny_on_limit), ("NoDecay", qos.no_decay)];
-    all.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.into()).collect()
-}
-
-pub fn admin_level(user: &pb::User) -> &'static str {
-    match user.admin() {
-        AdminLevel::None => "None",
-        AdminLevel::Operator => "Operator",
-        AdminLevel::Administrator => "Administrator",
-    }
-}
-
-pub fn preempt_mode(qos: &pb::Qos) -> &str {
-    if qos.preempt_mode.is_empty() { "cluster" } else { &qos.preempt_mode }
 }
 
 type F = Field<Line>;

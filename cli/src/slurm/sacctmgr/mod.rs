@@ -1,28 +1,23 @@
 //! `sacctmgr`: accounts, users and QOS.
-//!
-//! A change is made to a copy of the part of the controller's book that it is about, and
-//! the difference between the two is sent back as one edit.
 
-mod book;
-mod change;
 mod dump;
 mod fields;
 mod json;
-mod limits;
-mod part;
-mod query;
 mod show;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 
+use muster_frontend::accounts::book::Book;
+use muster_frontend::accounts::part::{self, Verb};
+use muster_frontend::accounts::query::{Entity, Query};
+use muster_frontend::accounts::{change, limits};
 use muster_proto::pb;
 use muster_slurm::keys::abbreviates;
 use muster_slurm::option::{Opt, help, no_effect, set, usage, version};
 use muster_slurm::{Failure, Result};
 
-use self::book::Book;
-use self::part::Verb;
-use self::query::Query;
 use crate::rpc::Controller;
 use crate::syntax::Syntax;
 use crate::syntax::help::VERSION;
@@ -62,8 +57,8 @@ const OPTIONS: &[Row] = &[
     Row::works("-n, --noheader", "no header", |o, _| set(&mut o.style.no_header, true)),
     Row::works("-p, --parsable", "a | after each field", |o, _| set(&mut o.style.parsable, Parsable::Terminated)),
     Row::works("-P, --parsable2", "a | between fields", |o, _| set(&mut o.style.parsable, Parsable::Separated)),
-    Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::Json.with_parser(v)?)),
-    Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::Yaml.with_parser(v)?)),
+    Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::JSON.with_parser(v)?)),
+    Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::YAML.with_parser(v)?)),
     no_effect("-v, --verbose", "there is nothing more to say"),
     help("-h, --help"),
     usage(),
@@ -76,7 +71,15 @@ pub static SYNTAX: Syntax<Options> = Syntax {
 };
 
 pub fn field_lists() -> Vec<FieldList> {
-    std::iter::once(FieldList::of("Fields", fields::FIELDS)).chain(change::keys()).chain([limits::keys()]).collect()
+    vec![
+        FieldList::of("Fields", fields::FIELDS),
+        FieldList::of_keys("Keys of an account", change::ACCOUNT_KEYS),
+        FieldList::of_keys("Keys of a user", change::USER_KEYS),
+        FieldList::of_keys("Keys of either's association", change::ASSOCIATION_KEYS),
+        FieldList::of_keys("Keys of a QOS", change::QOS_KEYS),
+        FieldList { title: "To set usage to 0, with modify", fields: vec![("RawUsage", None)] },
+        FieldList { title: "Limits", fields: limits::KINDS.iter().map(|(names, ..)| (*names, None)).collect() },
+    ]
 }
 
 pub fn run(args: &[OsString]) -> Result {
@@ -95,11 +98,15 @@ fn execute(options: &Options, words: &[String]) -> Result {
     let change = |verb: Verb, nothing: &str, apply: fn(&mut Book, &Query) -> Result<bool>| {
         check_writable(options)?;
         let query = Query::parse(rest)?;
-        edit(options, &part::needed(verb, &query), nothing, |book| apply(book, &query))
+        edit(options, &part::needed(verb, &query), nothing, |book| apply(book, &query))?;
+        if verb == Verb::Add && query.entity == Entity::Cluster {
+            output::warn("add cluster has no effect: the cluster always exists");
+        }
+        Ok(())
     };
     if is("show list") {
         let query = Query::parse(rest)?;
-        show::run(&Book::fetch(&Controller::connect()?, &part::needed(Verb::Show, &query))?, options, query)
+        show::run(&Controller::connect()?.book(&part::needed(Verb::Show, &query))?, options, query)
     } else if is("add create") {
         change(Verb::Add, " Nothing new added.", change::add)
     } else if is("modify update") {
@@ -107,7 +114,7 @@ fn execute(options: &Options, words: &[String]) -> Result {
     } else if is("delete remove") {
         change(Verb::Delete, " Nothing deleted", change::delete)
     } else if is("dump") {
-        dump::write(&Book::fetch(&Controller::connect()?, &pb::AccountsFilter::default())?, rest)
+        dump::write(&Controller::connect()?.book(&pb::AccountsFilter::default())?, rest)
     } else if is("load") {
         check_writable(options)?;
         edit(options, &pb::AccountsFilter::default(), "", |book| dump::load(book, rest))
@@ -135,7 +142,7 @@ fn edit(
     apply: impl FnOnce(&mut Book) -> Result<bool>,
 ) -> Result {
     let controller = Controller::connect()?;
-    let before = Book::fetch(&controller, part)?;
+    let before = controller.book(part)?;
     let mut after = before.clone();
     if !apply(&mut after)? {
         output::say(nothing);
@@ -164,5 +171,8 @@ fn edit(
     if options.immediate && !options.quiet {
         report();
     }
-    limits::warn_of_unknown_resources(&controller, &edits)
+    if limits::names_resources(&edits) {
+        limits::warnings(&edits, &controller.cluster()?).into_iter().for_each(output::warn);
+    }
+    Ok(())
 }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use muster_frontend::accounts::book::{Book, ROOT};
+use muster_frontend::accounts::query::{Entity, Query};
 use muster_proto::pb;
 use muster_slurm::{Failure, Result};
 
-use super::book::{Book, ROOT};
 use super::fields::{FIELDS, Line};
-use super::query::{Entity, Query};
 use super::{Options, json};
 use crate::rpc::Controller;
 use crate::table::columns::Columns;
-use crate::view::{node, tres};
+use crate::view::tres;
 
 fn usual_format(entity: Entity, with_associations: bool) -> &'static str {
     match (entity, with_associations) {
@@ -55,7 +55,7 @@ pub fn run(book: &Book, options: &Options, query: Query) -> Result {
     let lines = lines(book, &query, with_associations && options.notation.is_none())?;
     match options.notation {
         Some(notation) => {
-            json::print(notation, book, query.entity, &lines);
+            json::print(notation, book, query.entity, &lines)?;
         }
         None => columns.print(lines),
     }
@@ -100,12 +100,8 @@ pub fn lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<
             named.map(|qos| Line { qos: Some(qos.clone()), ..Default::default() }).collect()
         }
         Entity::Tres => {
-            let cluster = node::cluster(&Controller::connect()?)?;
-            let all = pb::Tres { cpus: 1, memory: 1, nodes: 1, ..node::tres(&cluster.nodes, false) };
-            tres::amounts(&all)
-                .into_iter()
-                .map(|(name, _)| Line { tres: Some(name.into()), ..Default::default() })
-                .collect()
+            let known = tres::known(&Controller::connect()?.cluster()?);
+            known.into_iter().map(|name| Line { tres: Some(name), ..Default::default() }).collect()
         }
     })
 }

@@ -1,15 +1,14 @@
-//! Finding a batch script, and making it fit to run however it was saved.
+//! Finding and reading a batch script.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use muster_frontend::script::cleaned;
 use muster_model::limits::MAX_SCRIPT_BYTES;
 use muster_slurm::{Failure, Result};
 
 use crate::output;
-
-const NOT_A_SCRIPT: &str = "This does not look like a batch script.";
 
 pub struct Script {
     pub text: Vec<u8>,
@@ -28,7 +27,7 @@ impl Script {
     pub fn from_stdin() -> Result<Self> {
         let text =
             read(std::io::stdin()).map_err(|cause| Failure::new(format!("Unable to read the script: {cause}")))?;
-        Ok(Self { text: cleaned(text)?, name: "sbatch".into(), path: None })
+        Ok(Self { text: cleaned(text, output::warn)?, name: "sbatch".into(), path: None })
     }
 
     pub fn from_file(typed: &OsStr) -> Result<Self> {
@@ -37,7 +36,7 @@ impl Script {
             .and_then(read)
             .map_err(|cause| Failure::new(format!("Unable to open file {}: {cause}", typed.display())))?;
         Ok(Self {
-            text: cleaned(text)?,
+            text: cleaned(text, output::warn)?,
             name: path.file_name().unwrap_or(typed).into(),
             path: std::path::absolute(&path).ok().map(|path| path.to_string_lossy().into_owned()),
         })
@@ -68,46 +67,5 @@ fn locate(typed: &Path) -> PathBuf {
 fn read(source: impl Read) -> std::io::Result<Vec<u8>> {
     let mut text = Vec::new();
     source.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut text)?;
-    Ok(text)
-}
-
-fn cleaned(mut text: Vec<u8>) -> Result<Vec<u8>> {
-    if text.len() > MAX_SCRIPT_BYTES {
-        return Err(Failure::new(format!(
-            "Batch script is larger than the limit of {} MiB; keep its data in a file of its own",
-            MAX_SCRIPT_BYTES >> 20
-        )));
-    }
-    let mut repairs = Vec::new();
-    // A script stays bytes, because its here-documents may be in any encoding.
-    if let Some((encoding, length)) = encoding_rs::Encoding::for_bom(&text) {
-        if encoding != encoding_rs::UTF_8 {
-            return Err(Failure::new(format!("{NOT_A_SCRIPT} It is saved as UTF-16; save it as UTF-8")));
-        }
-        text.drain(..length);
-        repairs.push("a byte-order mark");
-    }
-    if text.windows(2).any(|pair| pair == b"\r\n") {
-        let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-        text = lines.collect::<Vec<_>>().join(&b'\n');
-        repairs.push("DOS line breaks (CR LF)");
-    } else if text.contains(&b'\r') && !text.contains(&b'\n') {
-        text = text.split(|&byte| byte == b'\r').collect::<Vec<_>>().join(&b'\n');
-        repairs.push("bare CR line breaks");
-    }
-    if text.trim_ascii().is_empty() {
-        return Err(Failure::new("Batch script is empty!"));
-    }
-    if !text.starts_with(b"#!") {
-        return Err(Failure::new(format!(
-            "{NOT_A_SCRIPT} Its very first line must name an interpreter, like #!/bin/bash"
-        )));
-    }
-    if text.contains(&0) {
-        return Err(Failure::new("Batch script contains NULL characters; keep binary data in a file of its own"));
-    }
-    if !repairs.is_empty() {
-        output::warn(format_args!("the script has {}; the job runs a clean copy", repairs.join(" and ")));
-    }
     Ok(text)
 }

@@ -1,11 +1,10 @@
 //! `scontrol ping` and `scontrol takeover`.
-//!
-//! As in Slurm, the primary is the first controller of the configuration, whichever leads.
 
 use std::time::{Duration, Instant};
 
-use muster_proto::pb::{self, ControllerRole};
-use muster_slurm::json::cluster::Ping;
+use muster_frontend::json::controllers::{self as json, Ping};
+use muster_frontend::json::documents::Pings;
+use muster_proto::pb;
 use muster_slurm::{Failure, Result};
 
 use super::Session;
@@ -26,7 +25,7 @@ pub fn ping(session: &Session, _: &[String]) -> Result {
     let (controller, list, pong) = match answer {
         Ok(answer) => answer,
         Err(failure) => {
-            print(session, "", vec![Ping { latency, ..line(0, "(unknown)", Some(&failure.message)) }]);
+            print(session, "", vec![Ping { latency, ..Ping::new(0, "(unknown)", Some(&failure.message)) }]);
             return Err(failure);
         }
     };
@@ -45,24 +44,13 @@ pub fn ping(session: &Session, _: &[String]) -> Result {
     Ok(())
 }
 
-fn line(index: usize, host: &str, why_down: Option<&str>) -> Ping {
-    Ping {
-        hostname: host.into(),
-        pinged: if why_down.is_some() { "DOWN" } else { "UP" },
-        responding: why_down.is_none(),
-        status: why_down.unwrap_or("No error").into(),
-        mode: if index == 0 { "primary".into() } else { format!("backup{index}") },
-        primary: index == 0,
-        ..Ping::default()
-    }
-}
-
+/// With Muster's own keys.
 pub fn pings(list: &pb::ControllerList) -> impl Iterator<Item = Ping> {
     let are_several = list.are_several();
-    list.controllers.iter().enumerate().map(move |(index, info)| Ping {
+    json::pings(list).zip(&list.controllers).map(move |(ping, info)| Ping {
         role: are_several.then(|| info.role().name()),
         commits_behind: list.commits_behind(info).filter(|_| are_several),
-        ..line(index, &info.name, (info.role() == ControllerRole::Down).then_some(&info.problem))
+        ..ping
     })
 }
 
@@ -72,7 +60,7 @@ pub fn text(ping: &Ping) -> String {
 
 fn print(session: &Session, cluster: &str, pings: Vec<Ping>) {
     match session.notation {
-        Some(notation) => notation.print(cluster, "pings", pings),
+        Some(notation) => notation.print(cluster, Pings::of(pings.into_iter().map(|ping| notation.version.of(ping)))),
         None => pings.iter().map(text).for_each(output::say),
     }
 }

@@ -6,6 +6,7 @@ mod record;
 mod show;
 mod show_job;
 mod show_topology;
+mod token;
 mod update;
 mod update_job;
 
@@ -15,7 +16,7 @@ use std::ffi::OsString;
 use muster_proto::pb;
 use muster_proto::pb::control_jobs_request::Action;
 use muster_slurm::option::{Opt, help, no_effect, refused, satisfied, set, usage, version};
-use muster_slurm::{Failure, Result, keys};
+use muster_slurm::{Failure, Result, errors, keys};
 
 use crate::rpc::{self, Controller};
 use crate::syntax::Syntax;
@@ -55,8 +56,8 @@ const OPTIONS: &[Row] = &[
     }),
     Row::works("-o, --oneliner", "one line for each record", |s, _| set(&mut s.one_line, true)),
     Row::works("-Q, --quiet", "print no confirmations", |s, _| set(&mut s.quiet, true)),
-    Row::works("--json[=PARSER]", "print JSON", |s, v| set(&mut s.notation, Notation::Json.with_parser(v)?)),
-    Row::works("--yaml[=PARSER]", "print YAML", |s, v| set(&mut s.notation, Notation::Yaml.with_parser(v)?)),
+    Row::works("--json[=PARSER]", "print JSON", |s, v| set(&mut s.notation, Notation::JSON.with_parser(v)?)),
+    Row::works("--yaml[=PARSER]", "print YAML", |s, v| set(&mut s.notation, Notation::YAML.with_parser(v)?)),
     Row::works("-M, --clusters=NAME", "must be this cluster", |_, v| rpc::require_own_cluster(v)).env("SLURM_CLUSTERS"),
     satisfied("--local", "only this cluster is ever shown").env("SCONTROL_LOCAL"),
     satisfied("-F, --future", "nodes that exist only as names are always shown").env("SCONTROL_FUTURE"),
@@ -146,6 +147,18 @@ const VERBS: &[Verb] = &[
         "make a controller lead; by default, the first backup that may",
         controllers::take_over,
     ),
+    verb(
+        "token",
+        3,
+        "[revoke] [KEY=VALUE...]",
+        "make a token for the REST API (lifespan, username), or end a user's",
+        token::run,
+    ),
+    verb("errnumstr", 2, "NUMBER", "say what one of the REST API's error numbers means", |_, words| {
+        let known = words.first().filter(|_| words.len() == 1).and_then(|word| errors::phrase(word.parse().ok()?));
+        say(known
+            .ok_or_else(|| Failure::new("errnumstr takes one of the error numbers that Muster gives, like 2017"))?)
+    }),
     verb("version", 4, "", "show the version", |_, _| say(VERSION)),
     verb("help", 2, "", "show this help", |_, _| say(&SYNTAX.page().help())),
 ];
@@ -156,7 +169,6 @@ pub const REFUSED_VERBS: &[(&str, &str)] = &[
     ("reboot cancel_reboot", "drain the node, and reboot it yourself"),
     ("setdebug setdebugflags schedloglevel fsdampeningfactor", "these settings cannot be changed while running"),
     ("listjobs listpids liststeps pidinfo getaddrs", "use squeue -w NODE, scontrol show node, or ps on the node"),
-    ("token errnumstr", "there is no REST interface, and errors have no numbers"),
 ];
 
 fn say(text: &str) -> Result {

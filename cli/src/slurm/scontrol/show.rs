@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 
+use muster_frontend::json;
+use muster_frontend::json::config::Config;
+use muster_frontend::json::documents::{Licenses, Nodes, Partitions, Reservations};
 use muster_model::{TimeLimit, clock, hostlist};
 use muster_proto::pb;
 use muster_slurm::job::values;
-use muster_slurm::json::cluster::{License, Setting};
 use muster_slurm::{Failure, Result, keys};
-use serde::Serialize;
 
 use super::record::{Record, also, or, put, yes_no};
 use super::{Session, controllers, show_job, show_topology};
 use crate::job_options::ThisProcess;
 use crate::output::{self, Out};
 use crate::table::FieldList;
-use crate::view::{NULL, joined, node, node_json, or_null, select, tres};
+use crate::table::json::Notation;
+use crate::view::{NULL, joined, node, or_null, select, tres};
 use crate::{moment, names};
 
 type Shower = fn(&Session, Option<&str>) -> Result;
@@ -68,17 +70,17 @@ fn typed_hosts(list: Option<&str>) -> Result<Vec<String>> {
 }
 
 /// The things of one kind, and how each is shown.
-struct Kind<'a, T, J> {
-    /// `Node`, for messages; its plural in small letters is the key in JSON.
+struct Kind<'a, T> {
+    /// `Node`, for messages.
     noun: &'static str,
     all: &'a [T],
     name: fn(&T) -> &str,
     record: &'a dyn Fn(&T) -> Record,
-    json: &'a dyn Fn(&T) -> J,
+    print_json: &'a dyn Fn(Notation, &[&T]),
 }
 
-impl<T, J: Serialize> Kind<'_, T, J> {
-    fn show(&self, session: &Session, cluster: &pb::Cluster, wanted: Option<Vec<String>>) -> Result {
+impl<T> Kind<'_, T> {
+    fn show(&self, session: &Session, wanted: Option<Vec<String>>) -> Result {
         let by_name: HashMap<&str, &T> = self.all.iter().map(|item| ((self.name)(item), item)).collect();
         let chosen: Vec<&T> = match &wanted {
             Some(names) => names.iter().filter_map(|name| by_name.get(name.as_str()).copied()).collect(),
@@ -88,7 +90,7 @@ impl<T, J: Serialize> Kind<'_, T, J> {
         let plural = format!("{}s", self.noun.to_lowercase());
         let mut out = Out::default();
         if let Some(notation) = session.notation {
-            notation.print(&cluster.name, &plural, chosen.into_iter().map(self.json));
+            (self.print_json)(notation, &chosen);
             for name in &missing {
                 output::error(format_args!("{} {name} not found", self.noun));
             }
@@ -109,7 +111,7 @@ impl<T, J: Serialize> Kind<'_, T, J> {
 fn fetch_cluster(session: &Session, filter: pb::ClusterFilter, call: &str) -> Result<pb::Cluster> {
     session
         .controller()
-        .and_then(|controller| node::part_of_cluster(controller, &filter))
+        .and_then(|controller| controller.part_of_cluster(&filter))
         .map_err(|failure| failure.of_call(call))
 }
 
@@ -118,24 +120,24 @@ fn nodes(session: &Session, list: Option<&str>) -> Result {
     let nodes = wanted.as_ref().and_then(pb::Selection::of);
     let filter = pb::ClusterFilter { nodes, partitions: None, ..pb::ClusterFilter::nothing() };
     let cluster = fetch_cluster(session, filter, "slurm_load_node error")?;
-    let mut homes: HashMap<&str, Vec<&str>> = HashMap::new();
-    for partition in &cluster.partitions {
-        for node in node::members(&cluster, partition) {
-            homes.entry(&node.name).or_default().push(&partition.name);
-        }
-    }
+    let names = cluster.nodes.iter().map(|node| node.name.as_str());
+    let homes: HashMap<&str, Vec<String>> = names.zip(node::partitions_of_each(&cluster)).collect();
     let partitions = |node: &pb::NodeInfo| homes.get(node.name.as_str()).cloned().unwrap_or_default();
     let kind = Kind {
         noun: "Node",
         all: &cluster.nodes,
         name: |node| &node.name,
         record: &|node| node_record(node, &partitions(node), session.details),
-        json: &|node| node_json::node(node, &partitions(node)),
+        print_json: &|notation, chosen| {
+            let each =
+                chosen.iter().map(|node| json::nodes::node(node, partitions(node), &cluster.name, notation.version));
+            notation.print(&cluster.name, Nodes::of(each));
+        },
     };
-    kind.show(session, &cluster, wanted)
+    kind.show(session, wanted)
 }
 
-fn node_record(info: &pb::NodeInfo, partitions: &[&str], details: bool) -> Record {
+fn node_record(info: &pb::NodeInfo, partitions: &[String], details: bool) -> Record {
     let pb::NodeInfo { name, cpus, allocated_cpus, load, memory, allocated_memory, sockets, tmp_disk, weight, .. } =
         info;
     let features = joined(&info.features, NULL);
@@ -198,9 +200,12 @@ fn partitions(session: &Session, list: Option<&str>) -> Result {
         all: &cluster.partitions,
         name: |partition| &partition.name,
         record: &|partition| partition_record(&cluster, partition),
-        json: &|partition| node_json::partition(&cluster, partition),
+        print_json: &|notation, chosen| {
+            let each = chosen.iter().map(|info| json::partitions::partition(&cluster, info, notation.version));
+            notation.print(&cluster.name, Partitions::of(each));
+        },
     };
-    kind.show(session, &cluster, list.map(select::words))
+    kind.show(session, list.map(select::words))
 }
 
 fn partition_record(cluster: &pb::Cluster, info: &pb::PartitionInfo) -> Record {
@@ -294,9 +299,12 @@ fn reservations(session: &Session, list: Option<&str>) -> Result {
         all: &cluster.reservations,
         name: |info| &info.name,
         record: &record,
-        json: &node_json::reservation,
+        print_json: &|notation, chosen| {
+            notation
+                .print(&cluster.name, Reservations::of(chosen.iter().copied().map(json::reservations::reservation)));
+        },
     };
-    kind.show(session, &cluster, list.map(select::words))
+    kind.show(session, list.map(select::words))
 }
 
 fn licenses(session: &Session, list: Option<&str>) -> Result {
@@ -311,16 +319,18 @@ fn licenses(session: &Session, list: Option<&str>) -> Result {
         put!(r, " Total={} Used={} Free={} Reserved=0 Remote=no{used_up}", info.total, info.used, free(info));
         r
     };
-    let json = |info: &pb::LicenseInfo| License {
-        license_name: info.name.clone(),
-        total: info.total,
-        used: info.used,
-        free: free(info),
-        remote: false,
-        reserved: 0,
+    let print_json = |notation: Notation, chosen: &[&pb::LicenseInfo]| {
+        notation
+            .print(&cluster.name, Licenses::of(chosen.iter().map(|info| json::nodes::license(info, notation.version))));
     };
-    let kind = Kind { noun: "License", all: &cluster.licenses, name: |info| &info.name, record: &record, json: &json };
-    kind.show(session, &cluster, list.map(select::words))
+    let kind = Kind {
+        noun: "License",
+        all: &cluster.licenses,
+        name: |info| &info.name,
+        record: &record,
+        print_json: &print_json,
+    };
+    kind.show(session, list.map(select::words))
 }
 
 fn config(session: &Session, name: Option<&str>) -> Result {
@@ -329,8 +339,7 @@ fn config(session: &Session, name: Option<&str>) -> Result {
         controller.call(&pb::Empty {}, async |mut control, request| control.get_settings(request).await)?.settings;
     settings.retain(|setting| name.is_none_or(|name| setting.name.eq_ignore_ascii_case(name)));
     if let Some(notation) = session.notation {
-        let items = settings.into_iter().map(|pb::Setting { name, value }| Setting { name, value });
-        notation.print(controller.cluster_name()?, "config", items);
+        notation.print(controller.cluster_name()?, Config::new(&settings));
         return Ok(());
     }
     let list = controller.runtime.block_on(crate::view::controllers::list(&controller.client))?;

@@ -1,5 +1,7 @@
 //! `scontrol show job` and `scontrol show step`.
 
+use muster_frontend::json::documents::{Jobs, Steps};
+use muster_frontend::json::queue;
 use muster_model::{TimeLimit, clock, hostlist};
 use muster_proto::pb;
 use muster_proto::pb::job_request::Memory;
@@ -12,7 +14,7 @@ use crate::moment::{show, show_or};
 use crate::output::Out;
 use crate::view::job::{Job, Stream, exit_text, tidy_hosts};
 use crate::view::step_selection::StepSelection;
-use crate::view::{NULL, job_json, node, or_null, pages, select, size, tres};
+use crate::view::{NULL, node, or_null, pages, select, size, tres};
 
 fn fetch(session: &Session, selectors: &[pb::JobSelector], steps: bool) -> Result<Vec<Job>> {
     let jobs = selectors.iter().map(|selector| pb::JobSelector { step: None, ..selector.clone() }).collect();
@@ -34,7 +36,7 @@ pub fn jobs(session: &Session, list: Option<&str>) -> Result {
     let mut out = Out::default();
     if let Some(notation) = session.notation {
         let cluster = session.controller()?.cluster_name()?;
-        notation.print(cluster, "jobs", jobs.iter().map(|job| job_json::job(job, cluster)));
+        notation.print(cluster, Jobs::of(jobs.iter().map(|job| queue::job(job, cluster, notation.version))));
     } else if jobs.is_empty() {
         out.line("No jobs in the system");
     } else {
@@ -170,6 +172,7 @@ fn files(r: &mut Record, job: &Job) {
     let request = job.request();
     put!(r, "Command={}", or_null(request.command()));
     put!(r, "WorkDir={}", request.work_dir());
+    r.optional("AdminComment", request.admin_comment());
     r.optional("SystemComment", &job.info.detail);
     r.optional("Comment", request.comment());
     for (key, stream) in [("StdErr", Stream::Error), ("StdIn", Stream::Input), ("StdOut", Stream::Output)] {
@@ -227,8 +230,7 @@ pub fn steps(session: &Session, list: Option<&str>) -> Result {
     if let Some(notation) = session.notation {
         notation.print(
             session.controller()?.cluster_name()?,
-            "steps",
-            steps.iter().map(|(job, step)| job_json::step(job, step)),
+            Steps::of(steps.iter().map(|(job, step)| queue::step(job, step))),
         );
         return Ok(());
     }

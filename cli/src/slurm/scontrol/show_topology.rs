@@ -10,7 +10,6 @@ use muster_slurm::{Failure, Result};
 use super::Session;
 use super::record::also;
 use crate::output::Out;
-use crate::view::node;
 
 /// A switch or a block, with all that is below it.
 struct Unit<'a> {
@@ -25,7 +24,7 @@ pub fn topology(session: &Session, wanted: Option<&str>) -> Result {
         return Err(Failure::new("the topology is shown only as text; scontrol show nodes has each node's place"));
     }
     let filter = pb::ClusterFilter { nodes: None, ..pb::ClusterFilter::nothing() };
-    let cluster = node::part_of_cluster(session.controller()?, &filter)?;
+    let cluster = session.controller()?.part_of_cluster(&filter)?;
     let Some(network) = &cluster.topology else {
         return Err(Failure::new("No topology information available; muster.toml has no [topology]"));
     };

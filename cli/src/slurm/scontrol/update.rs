@@ -1,132 +1,16 @@
 //! `scontrol update`, `create` and `delete`, for nodes, partitions, reservations and licences.
 
-use std::collections::HashSet;
+use std::rc::Rc;
 
+use muster_frontend::updates::{self, LICENSE_KEYS, NODE_KEYS, PARTITION_KEYS, RESERVATION_KEYS, edits_hosts};
 use muster_model::limits::MAX_TEXT_BYTES;
-use muster_model::{clock, hostlist};
-use muster_proto::pb::{self, Change, NodeAction};
-use muster_slurm::keys::{self, Assignment, Key, Operator, abbreviates};
-use muster_slurm::moment::Leaning;
-use muster_slurm::option::set;
+use muster_proto::pb::{self, Change};
+use muster_slurm::keys::{Assignment, abbreviates};
 use muster_slurm::{Failure, Result};
 
 use super::{Session, update_job};
+use crate::output;
 use crate::table::FieldList;
-use crate::view::{node, select};
-use crate::{moment, output};
-
-type N = Key<pb::UpdateNodesRequest>;
-type P = Key<Edit<pb::UpdatePartitionRequest>>;
-type R = Key<Edit<pb::UpdateReservationRequest>>;
-type L = Key<Edit<pb::UpdateLicenseRequest>>;
-
-/// A request, and how things stand now, from which `+=` and `-=` start.
-struct Edit<T> {
-    request: T,
-    cluster: pb::Cluster,
-}
-
-const NODE_KEYS: &[N] = &[
-    N::new("NodeName", |r, a| set(&mut r.nodes, &a.value)),
-    N::new("State", |r, a| set(&mut r.action, i32::from(node_action(a)?))),
-    N::new("Reason", |r, a| set(&mut r.reason, a.text())),
-    N::new("Weight", |r, a| set(&mut r.weight, a.number::<u32>()?)),
-    N::new("AvailableFeatures ActiveFeatures Features", |r, a| set(&mut r.features, a.text())),
-    N::new("Comment", |r, a| set(&mut r.comment, a.text())),
-];
-
-const PARTITION_KEYS: &[P] = &[
-    P::new("PartitionName", |e, a| set(&mut e.request.name, &a.value)),
-    P::new("State", |e, a| {
-        let state = pb::PartitionState::from_str_name(&format!("PARTITION_STATE_{}", a.value.to_uppercase()));
-        set(&mut e.request.state, i32::from(state.ok_or_else(|| a.wrong("UP, DOWN, DRAIN or INACTIVE"))?))
-    }),
-    P::new("Nodes", |e, a| {
-        let now = e.partition().map(|partition| node::names(node::members(&e.cluster, partition)));
-        set(&mut e.request.nodes, edited_hosts(a, &now.unwrap_or_default())?)
-    })
-    .relative(),
-    P::new("Default", |e, a| set(&mut e.request.default, a.flag()?)),
-    P::new("Hidden", |e, a| set(&mut e.request.hidden, a.flag()?)),
-    P::new("MaxTime", |e, a| set(&mut e.request.max_time, seconds(a)?)),
-    P::new("DefaultTime", |e, a| set(&mut e.request.default_time, seconds(a)?)),
-    P::new("MaxNodes", |e, a| {
-        let unlimited = ["unlimited", "infinite", "-1"].contains(&a.value.to_lowercase().as_str());
-        set(&mut e.request.max_nodes, if unlimited { 0 } else { a.number::<u32>()? })
-    }),
-    P::new("MinNodes", |e, a| set(&mut e.request.min_nodes, a.number::<u32>()?)),
-    P::new("PriorityTier Priority", |e, a| set(&mut e.request.tier, a.number::<u32>()?)),
-    P::new("PriorityJobFactor", |e, a| set(&mut e.request.priority_factor, a.number::<u32>()?)),
-    P::new("AllowGroups", |e, a| {
-        let groups = a.edited(e.partition().map_or(&[], |partition| &partition.allow_groups));
-        set(&mut e.request.allow_groups, groups.join(","))
-    })
-    .relative(),
-    P::new("AllowAccounts", |e, a| {
-        let accounts = a.edited(e.partition().map_or(&[], |partition| &partition.allow_accounts));
-        set(&mut e.request.allow_accounts, accounts.join(","))
-    })
-    .relative(),
-];
-
-const RESERVATION_KEYS: &[R] = &[
-    R::new("ReservationName Name", |e, a| set(&mut e.request.name, &a.value)),
-    R::new("StartTime", |e, a| set(&mut e.request.start_time, moment::parse(&a.value, Leaning::Future)?)),
-    R::new("EndTime", |e, a| set(&mut e.request.end_time, moment::parse(&a.value, Leaning::Future)?)),
-    R::new("Duration", |e, a| {
-        let now = e.reservation().map_or(0, |reservation| reservation.end_time.abs_diff(reservation.start_time));
-        let duration = match a.operator {
-            Operator::Set => seconds(a)?,
-            Operator::Add => now + seconds(a)?,
-            Operator::Remove => {
-                now.checked_sub(seconds(a)?).filter(|&left| left > 0).ok_or_else(|| a.wrong("less than it has"))?
-            }
-        };
-        set(&mut e.request.duration, duration)
-    })
-    .relative(),
-    R::new("Nodes", |e, a| {
-        let nodes = edited_hosts(a, e.reservation().map_or("", |reservation| &reservation.nodes))?;
-        set(&mut e.request.nodes, nodes)
-    })
-    .relative(),
-    R::new("NodeCnt NodeCount", |e, a| set(&mut e.request.node_count, a.number::<u32>()?)),
-    R::new("PartitionName", |e, a| set(&mut e.request.partition, a.text())),
-    R::new("Users", |e, a| {
-        let users = edited_members(a, e.reservation().map_or(&[], |reservation| &reservation.users))?;
-        select::uids(&users)?;
-        set(&mut e.request.users, users)
-    })
-    .relative(),
-    R::new("Accounts", |e, a| {
-        let accounts = edited_members(a, e.reservation().map_or(&[], |reservation| &reservation.accounts))?;
-        set(&mut e.request.accounts, accounts)
-    })
-    .relative(),
-    R::new("Flags", |e, a| {
-        // As in Slurm, `Flags=` adds to those that are set.
-        let operator = if a.operator == Operator::Set { Operator::Add } else { a.operator };
-        let flags =
-            Assignment { operator, ..a.clone() }.edited(e.reservation().map_or(&[], |reservation| &reservation.flags));
-        set(&mut e.request.flags, flags.join(",").to_uppercase())
-    })
-    .relative(),
-];
-
-const LICENSE_KEYS: &[L] = &[
-    L::new("LicenseName", |e, a| set(&mut e.request.name, &a.value)),
-    L::new("Total Count", |e, a| {
-        let now =
-            e.cluster.licenses.iter().find(|license| license.name == e.request.name).map_or(0, |license| license.total);
-        let total = match a.operator {
-            Operator::Set => a.number()?,
-            Operator::Add => now.saturating_add(a.number()?),
-            Operator::Remove => now.saturating_sub(a.number()?),
-        };
-        set(&mut e.request.total, total)
-    })
-    .relative(),
-];
 
 pub fn keys() -> [FieldList; 4] {
     [
@@ -135,66 +19,6 @@ pub fn keys() -> [FieldList; 4] {
         FieldList::of_keys("Keys of a reservation", RESERVATION_KEYS),
         FieldList::of_keys("Keys of a licence", LICENSE_KEYS),
     ]
-}
-
-impl Edit<pb::UpdatePartitionRequest> {
-    fn partition(&self) -> Option<&pb::PartitionInfo> {
-        self.cluster.partitions.iter().find(|partition| partition.name == self.request.name)
-    }
-}
-
-impl Edit<pb::UpdateReservationRequest> {
-    fn reservation(&self) -> Option<&pb::ReservationInfo> {
-        self.cluster.reservations.iter().find(|reservation| reservation.name == self.request.name)
-    }
-}
-
-fn node_action(assignment: &Assignment) -> Result<NodeAction> {
-    const STATES: [(&str, NodeAction); 6] = [
-        ("DRAIN DRAINED FAIL", NodeAction::Drain),
-        ("DOWN", NodeAction::Down),
-        ("RESUME IDLE", NodeAction::Resume),
-        ("UNDRAIN", NodeAction::Undrain),
-        ("POWER_DOWN POWER_DOWN_ASAP", NodeAction::PowerDown),
-        ("POWER_UP", NodeAction::PowerUp),
-    ];
-    let state = keys::find(&STATES, |(names, _)| names, &assignment.value).filter(|_| assignment.value.len() >= 3);
-    state
-        .map(|(_, action)| *action)
-        .ok_or_else(|| assignment.wrong("DRAIN, DOWN, RESUME, UNDRAIN, POWER_UP or POWER_DOWN"))
-}
-
-fn seconds(assignment: &Assignment) -> Result<u64> {
-    Ok(clock::parse_time_limit(&assignment.value)?.secs_or_zero())
-}
-
-/// As opposed to replacing them.
-fn edits_hosts(assignment: &Assignment) -> bool {
-    assignment.operator != Operator::Set || assignment.value.starts_with(['+', '-'])
-}
-
-fn edited_hosts(assignment: &Assignment, now: &str) -> Result<String> {
-    if !edits_hosts(assignment) {
-        return Ok(assignment.value.clone());
-    }
-    let mut hosts: HashSet<String> = hostlist::expand(now)?.into_iter().collect();
-    for host in hostlist::expand(&assignment.value)? {
-        let name = host.trim_start_matches(['+', '-']);
-        if assignment.operator == Operator::Remove || host.starts_with('-') {
-            hosts.remove(name)
-        } else {
-            hosts.insert(name.into())
-        };
-    }
-    Ok(hostlist::compress_sorted(hosts))
-}
-
-/// In Slurm, `Users=-ann` means everyone but Ann.
-fn edited_members(assignment: &Assignment, now: &[String]) -> Result<String> {
-    if assignment.value.split(',').any(|name| name.starts_with('-')) {
-        return Err(assignment.wrong("those who may use it; a list of those who may not is not supported"));
-    }
-    Ok(assignment.edited(now).join(","))
 }
 
 /// Reads `job 12` as `job=12`, and a bare `reservation` or `nice` as a key with no value.
@@ -240,7 +64,7 @@ pub fn run(session: &Session, change: Change, words: &[String]) -> Result {
         ("NodeName", _) => nodes(session, &given),
         ("LicenseName", _) => {
             let filter = pb::ClusterFilter { licenses: named_in(&given), ..pb::ClusterFilter::nothing() };
-            let request = edit(session, LICENSE_KEYS, &given, filter)?;
+            let request = updates::license(&given, &fetch(session, &filter)?)?;
             Ok(session
                 .controller()?
                 .call(&request, async |mut control, request| control.update_license(request).await)
@@ -255,59 +79,18 @@ fn named_in(given: &[Assignment]) -> Option<pb::Selection> {
     pb::Selection::of(given.iter().map(|given| &given.value).filter(|value| value.len() <= MAX_TEXT_BYTES))
 }
 
-/// `filter` is for what the keys may look up.
-fn edit<T: Default>(
-    session: &Session,
-    table: &[Key<Edit<T>>],
-    given: &[Assignment],
-    filter: pb::ClusterFilter,
-) -> Result<T> {
-    let mut edit = Edit { request: T::default(), cluster: node::part_of_cluster(session.controller()?, &filter)? };
-    for assignment in given {
-        Key::apply(table, &mut edit, assignment)?;
-    }
-    Ok(edit.request)
+fn fetch(session: &Session, filter: &pb::ClusterFilter) -> Result<Rc<pb::Cluster>> {
+    session.controller()?.part_of_cluster(filter).map(Rc::new)
 }
 
 fn nodes(session: &Session, given: &[Assignment]) -> Result {
-    let mut request = pb::UpdateNodesRequest::default();
-    for assignment in given {
-        Key::apply(NODE_KEYS, &mut request, assignment)?;
-    }
-    let takes_out = request.action.is_some() && matches!(request.action(), NodeAction::Drain | NodeAction::Down);
-    if takes_out && request.reason().trim().is_empty() {
-        return Err(Failure::new("You must specify a reason when DOWNING or DRAINING a node; add Reason=\"...\""));
-    }
+    let request = updates::nodes(given)?;
     let reply = session.controller()?.call(&request, async |mut control, request| control.update_nodes(request).await);
     reply.map_err(|status| Failure::from(status).of_call("slurm_update error"))?;
-    if request.action.is_none() && !request.reason().trim().is_empty() {
-        warn_of_unused_reason(session, &request.nodes)?;
-    }
-    if request.action.is_some() && matches!(request.action(), NodeAction::Resume | NodeAction::Undrain) {
-        warn_of_sick_nodes(session, &request.nodes)?;
-    }
-    Ok(())
-}
-
-fn nodes_named(session: &Session, list: &str) -> Result<Vec<pb::NodeInfo>> {
-    let nodes = if list.eq_ignore_ascii_case("all") { None } else { pb::Selection::of(hostlist::expand(list)?) };
-    let filter = pb::ClusterFilter { nodes, ..pb::ClusterFilter::nothing() };
-    Ok(node::part_of_cluster(session.controller()?, &filter)?.nodes)
-}
-
-fn warn_of_sick_nodes(session: &Session, list: &str) -> Result {
-    let drained = node::names(nodes_named(session, list)?.iter().filter(|node| node.drain));
-    if !drained.is_empty() {
-        output::warn(format_args!("{drained} stays drained for as long as it is unwell; sinfo -R says why"));
-    }
-    Ok(())
-}
-
-/// A reason alone only rewords the one that a node has.
-fn warn_of_unused_reason(session: &Session, list: &str) -> Result {
-    let in_service = node::names(nodes_named(session, list)?.iter().filter(|node| !node::is_out_of_service(node)));
-    if !in_service.is_empty() {
-        output::warn(format_args!("Reason has no effect on {in_service}, which is in service; add State=DRAIN"));
+    if let Some(filter) = updates::nodes_to_check(&request)?
+        && let Some(remark) = updates::remark_on_nodes(&request, &fetch(session, &filter)?.nodes)
+    {
+        output::warn(remark);
     }
     Ok(())
 }
@@ -336,7 +119,7 @@ fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result 
     if given.iter().any(|given| abbreviates(&given.key, "Nodes", 1) && edits_hosts(given)) {
         filter.nodes = None;
     }
-    let request = pb::UpdatePartitionRequest { change: change.into(), ..edit(session, PARTITION_KEYS, given, filter)? };
+    let request = updates::partition(change, given, &fetch(session, &filter)?)?;
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_partition(request).await);
     reply.map(drop).map_err(|status| Failure::from(status).of_call("slurm_update error"))
@@ -344,11 +127,7 @@ fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result 
 
 fn reservation(session: &Session, change: Change, given: &[Assignment]) -> Result {
     let filter = pb::ClusterFilter { reservations: named_in(given), ..pb::ClusterFilter::nothing() };
-    let request = pb::UpdateReservationRequest {
-        change: change.into(),
-        idempotency_key: muster_proto::client::idempotency_key(),
-        ..edit(session, RESERVATION_KEYS, given, filter)?
-    };
+    let request = updates::reservation(change, given, &fetch(session, &filter)?)?;
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_reservation(request).await)?;
     match change {

@@ -6,20 +6,21 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::rc::Rc;
 
+use muster_frontend::json::documents::{Reservations, Summaries};
+use muster_frontend::json::{Number, Version, nodes as json, partitions, reservations};
 use muster_model::{clock, hostlist};
 use muster_proto::pb;
-use muster_slurm::json::cluster as json;
 use muster_slurm::option::{Opt, no_effect, satisfied, set};
 use muster_slurm::{Failure, Result};
 
 use self::fields::{FIELDS, Line};
+use crate::moment;
 use crate::output::{self, Out};
 use crate::rpc::Controller;
 use crate::syntax::Syntax;
 use crate::table::listing::{self, Format, Listing, Order, Style};
 use crate::table::{Field, FieldList};
-use crate::view::{node, node_json, select};
-use crate::{moment, names};
+use crate::view::{node, select};
 
 /// What sets apart the entries of `--json`.
 const JSON_FORMAT: &str = "%R%T%f%G%E%c%m";
@@ -131,7 +132,7 @@ pub fn run(args: &[OsString]) -> Result {
         pb::ClusterFilter::without_reservations()
     };
     listing::repeat(options.style.interval, || {
-        let cluster = Rc::new(node::part_of_cluster(&controller, &filter).map_err(unanswered)?);
+        let cluster = Rc::new(controller.part_of_cluster(&filter).map_err(unanswered)?);
         if options.reservations {
             show_reservations(&cluster, &options);
             return Ok(());
@@ -139,11 +140,8 @@ pub fn run(args: &[OsString]) -> Result {
         let lines = options.lines(&cluster, &listing.fields().collect::<Vec<_>>());
         let sorted = order.sorted(&lines);
         if let Some(notation) = options.style.notation {
-            notation.print(
-                &cluster.name,
-                "sinfo",
-                sorted.into_iter().filter(|line| !line.nodes.is_empty()).map(line_json),
-            );
+            let with_nodes = sorted.into_iter().filter(|line| !line.nodes.is_empty());
+            notation.print(&cluster.name, Summaries::of(with_nodes.map(|line| line_json(line, notation.version))));
             return Ok(());
         }
         let mut out = Out::default();
@@ -225,15 +223,15 @@ impl Options {
     }
 }
 
-fn line_json(line: &Line) -> json::Summary {
+fn line_json(line: &Line, version: Version) -> json::Summary {
     let range = |figure: fn(&pb::NodeInfo) -> u64| json::Range {
-        minimum: line.members().map(figure).min(),
-        maximum: line.members().map(figure).max(),
+        minimum: line.members().map(figure).min().unwrap_or(0),
+        maximum: line.members().map(figure).max().unwrap_or(0),
     };
     let counts = |[allocated, idle, other, total]: [u64; 4]| json::Counts { allocated, idle, other, total };
     let first = line.members().next().cloned().unwrap_or_default();
     let names: Vec<_> = line.members().map(|node| node.name.clone()).collect();
-    let user = if first.reason.is_empty() { "" } else { names::user(first.reason_uid) };
+    let free = || line.members().filter(|node| node.responding).map(|node| node.free_memory);
     json::Summary {
         cluster: line.cluster.name.clone(),
         cores: range(|node| node::cores_per_socket(node).into()),
@@ -241,6 +239,7 @@ fn line_json(line: &Line) -> json::Summary {
             each: range(|node| node.cpus.into()),
             counts: counts(line.cpu_counts()),
             load: range(|node| (node.load * 100.0) as u64),
+            per_node: json::PerNode { max: Number::INFINITE },
         },
         disk: range(|node| node.tmp_disk),
         features: json::Features { total: first.features.join(","), active: first.features.join(",") },
@@ -248,6 +247,7 @@ fn line_json(line: &Line) -> json::Summary {
         memory: json::SummaryMemory {
             each: range(|node| node.memory),
             allocated: line.members().map(|node| node.allocated_memory).sum(),
+            free: json::FreeMemory { minimum: free().min().into(), maximum: free().max().into() },
         },
         node: json::State { state: node::states(&first) },
         nodes: json::SummaryNodes {
@@ -256,19 +256,22 @@ fn line_json(line: &Line) -> json::Summary {
             hostnames: names,
             addresses: line.members().map(|node| node.address.clone()).collect(),
         },
-        partition: node_json::partition(&line.cluster, line.partition()),
+        partition: partitions::partition(&line.cluster, line.partition(), version),
+        reason_set_by_user: json::reason_user(&first).into(),
         comment: first.comment,
-        reason: json::Reason { description: first.reason, time: first.reason_time, user: user.into() },
+        reason: json::Reason { description: first.reason, time: first.reason_time },
         reservation: first.reservation,
         sockets: range(|node| node.sockets.into()),
         threads: range(|_| 1),
         weight: range(|node| node.weight.into()),
+        ..Default::default()
     }
 }
 
 fn show_reservations(cluster: &pb::Cluster, options: &Options) {
     if let Some(notation) = options.style.notation {
-        return notation.print(&cluster.name, "reservations", cluster.reservations.iter().map(node_json::reservation));
+        return notation
+            .print(&cluster.name, Reservations::of(cluster.reservations.iter().map(reservations::reservation)));
     }
     let mut out = Out::default();
     if cluster.reservations.is_empty() {

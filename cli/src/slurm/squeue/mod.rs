@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
+use muster_frontend::json::documents::{JobStates, Jobs, Steps};
+use muster_frontend::json::queue;
 use muster_model::clock;
 use muster_proto::pb::{self, JobState};
 use muster_slurm::option::{Opt, satisfied, set};
@@ -20,7 +22,7 @@ use crate::table::FieldList;
 use crate::table::listing::{self, Format, Listing, Order, Style};
 use crate::view::job::{self, Job};
 use crate::view::step_selection::StepSelection;
-use crate::view::{job_json, pages, select, size};
+use crate::view::{pages, select, size};
 
 /// Tools tell by this whether a job has gone or the controller is away.
 const LOAD_ERROR: &str = "slurm_load_jobs error";
@@ -280,7 +282,12 @@ fn show_jobs(controller: &Controller, options: &Options) -> Result {
     let cluster = options.cluster_name(controller, &listing)?;
     let sorted = order.sorted(&jobs);
     match options.style.notation {
-        Some(notation) => notation.print(cluster, "jobs", sorted.into_iter().map(|job| job_json::job(job, cluster))),
+        Some(notation) if options.only_state => {
+            notation.print(cluster, JobStates::of(sorted.into_iter().cloned().flat_map(queue::job_states)))
+        }
+        Some(notation) => {
+            notation.print(cluster, Jobs::of(sorted.into_iter().map(|job| queue::job(job, cluster, notation.version))))
+        }
         None => listing.print(&mut options.start_output(cluster), !options.no_header, &sorted),
     }
     // Programs choose their own columns, and some take any error output for a failure.
@@ -315,7 +322,7 @@ fn show_steps(controller: &Controller, options: &Options) -> Result {
     let sorted = order.sorted(&steps);
     match options.style.notation {
         Some(notation) => {
-            notation.print(cluster, "steps", sorted.into_iter().map(|step| job_json::step(&step.job, &step.info)))
+            notation.print(cluster, Steps::of(sorted.into_iter().map(|step| queue::step(&step.job, &step.info))))
         }
         None => listing.print(&mut options.start_output(cluster), !options.no_header, &sorted),
     }

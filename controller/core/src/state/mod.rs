@@ -174,6 +174,12 @@ impl State {
         job.parts().filter_map(|id| self.job(id))
     }
 
+    /// With each waiting task of an array. Whatever holds nodes is running.
+    pub fn pending_and_running(&self) -> (u64, u64) {
+        let running = self.index.active.len() as u64;
+        (self.index.tally(&Scope::Cluster).submitted.saturating_sub(running), running)
+    }
+
     pub fn next_job_id(&self) -> JobId {
         JobId(self.counters.last_job.saturating_add(1).max(self.config.jobs.first_id))
     }

@@ -134,6 +134,9 @@ pub(super) fn check_submission(
     let append = submission.parts.iter().find_map(|request| request.labels.append);
     for (mut ask, mut labels) in asks.into_iter().zip(labels) {
         check_favours(state, caller, &ask)?;
+        if labels.admin_comment.is_some() {
+            authorize(state, caller, Right::Operate)?;
+        }
         labels.append = labels.append.or(append);
         labels
             .name

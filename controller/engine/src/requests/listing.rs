@@ -91,3 +91,13 @@ impl Query for GetSettings {
         Ok(pb::Settings { settings: settings::settings(state), text, overrides: overrides::in_force(state) })
     }
 }
+
+pub struct GetStatistics;
+
+impl Query for GetStatistics {
+    type Answer = pb::Statistics;
+
+    fn answer(self, engine: &mut Engine) -> Result<pb::Statistics, Status> {
+        Ok(engine.statistics())
+    }
+}

@@ -9,6 +9,7 @@ pub mod lookups;
 pub mod queue;
 pub mod site;
 pub mod steps;
+pub mod tokens;
 
 use std::sync::Arc;
 

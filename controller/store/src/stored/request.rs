@@ -119,6 +119,7 @@ stored_struct! {
         "stdout" => stdout: Option<Name>,
         "stderr" => stderr: Option<Name>,
         "append" => append: Option<bool>,
+        "admin_comment" => admin_comment: Option<Name>,
         "container_image" => container_image: Option<Name>,
         "container_name" => container_name: Option<Name>,
         "command" => command: Option<Name>,

@@ -75,6 +75,9 @@ job_table! {
         option("--comment=TEXT", "a note kept with the job").carried().job_only() = name;
         key("Comment") = updates::name;
     };
+    Labels.admin_comment: Name, Operator {
+        key("AdminComment") = updates::name;
+    };
     Labels.wckey: Name, OwnerOrOperator {
         option("--wckey=KEY", "a label kept with the job, for accounting").env("*_WCKEY").carried().job_only() = name;
         key("WCKey") = updates::name;

@@ -1,0 +1,160 @@
+//! Associations: an account's own, and one for each of its users.
+
+use muster_frontend::accounts::book::{AssociationKey, Book};
+use muster_frontend::accounts::change;
+use muster_frontend::accounts::part::{self, Verb};
+use muster_frontend::accounts::query::{Entity, Query};
+use muster_frontend::json::accounts as json;
+use muster_frontend::json::documents::Associations;
+use muster_frontend::objects;
+use muster_proto::pb;
+use muster_slurm::errors;
+use muster_slurm::keys::Assignment;
+
+use super::{Done, book};
+use crate::call::Call;
+use crate::input::Kind::{Flag, Limit, List, Objects, Text, Tres, Whole};
+use crate::input::{Given, Table};
+use crate::problem::{Problem, Result};
+
+/// An empty `user` chooses accounts' own.
+pub const QUERY: Table = &[&[
+    List.at("account").key("Accounts"),
+    List.at("user").key("Users"),
+    List.at("cluster").key("Clusters"),
+    List.at("partition").key("Partitions"),
+    List.at("parent_account").key("Parents"),
+    List.at("qos").key("QOSLevel"),
+    List.at("default_qos").key("DefaultQOS"),
+]];
+
+const ASSOCIATION: Table = &[&[
+    Text.at("account"),
+    Text.at("user"),
+    Text.at("cluster"),
+    Text.at("partition"),
+    Flag.at("is_default"),
+    Text.at("parent_account").key("Parent"),
+    Whole.at("shares_raw").key("Fairshare"),
+    List.at("qos").key("QOSLevel"),
+    Text.at("default/qos").key("DefaultQOS"),
+    Limit.at("max/jobs/per/count").key("GrpJobs"),
+    Limit.at("max/jobs/per/submitted").key("GrpSubmitJobs"),
+    Limit.at("max/jobs/per/wall_clock").key("MaxWallDurationPerJob"),
+    Limit.at("max/jobs/active").key("MaxJobs"),
+    Limit.at("max/jobs/total").key("MaxSubmitJobs"),
+    Tres.at("max/tres/total").key("GrpTRES"),
+    Tres.at("max/tres/group/minutes").key("GrpTRESMins"),
+    Tres.at("max/tres/per/job").key("MaxTRESPerJob"),
+]];
+pub const PUT: Table = &[&[Objects(ASSOCIATION).at("associations")]];
+
+/// The same, as they are named where an account or a user is added.
+pub const SETTINGS: Table = &[&[
+    Text.at("parent").key("Parent"),
+    Whole.at("fairshare").key("Fairshare"),
+    List.at("qoslevel").key("QOSLevel"),
+    Text.at("defaultqos").key("DefaultQOS"),
+    Limit.at("grpjobs").key("GrpJobs"),
+    Limit.at("grpsubmitjobs").key("GrpSubmitJobs"),
+    Limit.at("maxwalldurationperjob").key("MaxWallDurationPerJob"),
+    Limit.at("maxjobs").key("MaxJobs"),
+    Limit.at("maxsubmitjobs").key("MaxSubmitJobs"),
+    Tres.at("grptres").key("GrpTRES"),
+    Tres.at("grptresmins").key("GrpTRESMins"),
+    Tres.at("maxtresperjob").key("MaxTRESPerJob"),
+]];
+
+objects! {
+    AssociationsRemoved { removed_associations: Vec<String> }
+}
+
+fn query(call: &Call) -> Query {
+    let mut query = Query::new(Entity::Association);
+    query.terms = call.query.assignments();
+    query
+}
+
+fn chosen(book: &Book, query: &Query) -> Result<Vec<AssociationKey>> {
+    Ok(query.associations(book)?.into_iter().map(|(_, one)| (one.account.clone(), one.user.clone())).collect())
+}
+
+fn require_at_most_one(chosen: &[AssociationKey]) -> Result<()> {
+    let many = || {
+        Problem::refused(errors::INVALID_QUERY, format!("{} associations match; give account and user", chosen.len()))
+    };
+    if chosen.len() > 1 { Err(many()) } else { Ok(()) }
+}
+
+fn described(call: &Call, check: fn(&[AssociationKey]) -> Result<()>) -> Result<Associations<'static>> {
+    let query = query(call);
+    let book = book::fetch(call, &part::needed(Verb::Show, &query))?;
+    let chosen = chosen(&book, &query)?;
+    check(&chosen)?;
+    let describe = move |at| Some(json::association(&book, &book.resolved(book.associations.get(&at)?)));
+    Ok(Associations::of(chosen.into_iter().filter_map(describe)))
+}
+
+pub fn list(call: &Call) -> Result<Associations<'static>> {
+    described(call, |_| Ok(()))
+}
+
+pub fn show(call: &Call) -> Result<Associations<'static>> {
+    described(call, require_at_most_one)
+}
+
+pub fn put(call: &Call) -> Result<Done> {
+    let all = call.body.required_objects("associations")?;
+    let accounts =
+        all.iter().flat_map(|given| ["account", "parent_account"].map(|field| given.filled(field))).flatten();
+    let part = book::part_with(accounts, all.iter().filter_map(|given| given.filled("user")));
+    book::edit(call, &part, |book| all.iter().try_for_each(|given| put_one(call, book, given)))?;
+    Ok(Done {})
+}
+
+fn put_one(call: &Call, book: &mut Book, given: &Given) -> Result<()> {
+    book::require_own_cluster(call, given, "cluster")?;
+    book::refuse_partition(given, "partition")?;
+    let at = (given.required("account")?.to_lowercase(), given.text("user").unwrap_or_default());
+    change::ensure(book, &at)?;
+    let mut assignments = given.assignments();
+    // A user's parent is their account.
+    assignments.retain(|one| one.key != "Parent" || !(one.value.is_empty() || one.value.eq_ignore_ascii_case(&at.0)));
+    if given.flag("is_default") == Some(true) && !at.1.is_empty() {
+        assignments.push(Assignment::new("DefaultAccount", &at.0));
+    }
+    let set = |assignment| change::set_on(book, &at, assignment);
+    assignments.iter().try_for_each(set).map_err(|failure| Problem::from(failure).at(&given.path_of("account")))
+}
+
+fn remove(call: &Call, check: fn(&[AssociationKey]) -> Result<()>) -> Result<AssociationsRemoved> {
+    let query = query(call);
+    if ["account", "user"].iter().all(|name| call.query.words(name).is_empty()) {
+        return Err(Problem::refused(
+            errors::INVALID_QUERY,
+            "give an account or a user, since this would remove too much",
+        ));
+    }
+    call.refuse_unread_conditions()?;
+    let mut removed = Vec::new();
+    // An account's own association takes all below it along, whatever the conditions.
+    book::edit(call, &pb::AccountsFilter::default(), |book| {
+        let chosen = chosen(book, &query)?;
+        check(&chosen)?;
+        let before: Vec<AssociationKey> = book.associations.keys().cloned().collect();
+        change::remove(book, &chosen.into_iter().collect());
+        let gone = before.into_iter().filter(|at| !book.associations.contains_key(at));
+        removed = gone.map(|(account, user)| format!("C = {} A = {account} U = {user}", book.cluster)).collect();
+        Ok(())
+    })?;
+    book::warn_unless_found(call, !removed.is_empty());
+    Ok(AssociationsRemoved { removed_associations: removed })
+}
+
+pub fn delete(call: &Call) -> Result<AssociationsRemoved> {
+    remove(call, require_at_most_one)
+}
+
+pub fn delete_many(call: &Call) -> Result<AssociationsRemoved> {
+    remove(call, |_| Ok(()))
+}
