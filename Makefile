@@ -3,7 +3,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-containers test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-seeds soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-rest test-rest-fuzz test-containers test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -21,7 +21,7 @@ release: tools ## Build them optimised, in target/release
 demo: build ## Start a cluster, show a gang job waiting and a group growing, and stop
 	@$(MUSTER_BIN)/muster up --config docs/demo/muster.toml -- docs/demo/run
 
-test: test-unit test-cluster test-conformance test-rules test-gpus ## Run every test that needs no virtual machine
+test: test-unit test-cluster test-conformance test-rules test-gpus test-rest ## Run every test that needs no virtual machine
 
 test-unit: tools ## The crates' own tests
 	@$(NEED) python3=python3
@@ -30,7 +30,7 @@ test-unit: tools ## The crates' own tests
 test-cluster: build target/tools/promtool target/tools/busybox ## Real daemons and commands, under `muster up` and, as root, in the lab
 	@$(NEED) python3=python3
 	@$(NEED) --if-possible ip=iproute2 jq=jq faketime=faketime strace=strace pdsh=pdsh chromium=chromium chromedriver=chromium-driver \
-	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps mksquashfs=squashfs-tools script=bsdutils \
+	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps mksquashfs=squashfs-tools script=bsdutils openssl=openssl \
 	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev
 	tests/cluster/run -j 4
 
@@ -68,6 +68,20 @@ ifeq ($(shell id -u),0)
 else
 	@echo "Left out, because the lab needs root: the GPU cases."
 endif
+
+test-rest: build ## The recorded behaviour of Slurm's REST API; needs root
+ifeq ($(shell id -u),0)
+	@$(NEED) python3=python3 ip=iproute2 jq=jq curl=curl openssl=openssl
+	tests/conformance/run -j 4 --cases tests/rest/cases muster
+else
+	@echo "Left out, because the lab needs root: the REST cases."
+endif
+
+test-rest-fuzz: build ## schemathesis against the REST API's own document; needs root
+	@$(NEED) python3=python3 ip=iproute2 /usr/share/doc/python3-venv=python3-venv
+	test -x $(TARGET)/schemathesis/bin/pip || python3 -m venv $(TARGET)/schemathesis
+	$(TARGET)/schemathesis/bin/pip install --quiet --disable-pip-version-check --requirement tests/rest/requirements.txt
+	tests/rest/fuzz $(TARGET)/schemathesis/bin/schemathesis --max-examples 25
 
 test-containers: build ## The --container-* options against a real registry, with MPI in the images; needs root
 	@$(NEED) python3=python3 ip=iproute2 perl=perl ps=procps
@@ -122,6 +136,7 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster muster-three
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
 	MUSTER_BIN=$(TARGET)/release tests/bench/gangs
+	MUSTER_BIN=$(TARGET)/release tests/bench/rest
 	tests/containers/setup
 	MUSTER_BIN=$(TARGET)/release tests/bench/containers
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster

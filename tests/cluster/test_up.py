@@ -26,7 +26,8 @@ class Up(Case):
     def test_it_returns_the_status_of_its_command(self):
         done = self.shell().run("muster up --nodes 2 -- sh -c 'srun -N2 -l printenv SLURMD_NODENAME | sort; exit 7'")
         self.assertEqual((done.returncode, done.stdout), (7, "0: n1\n1: n2\n"))
-        self.assertRegex(done.stderr, r"^muster: up with n\[1-2\]; status page at http://127.0.0.1:\d+/\n$")
+        self.assertRegex(done.stderr, r"^muster: up with n\[1-2\]; status page at http://127.0.0.1:\d+/\n"
+                                      r"muster: REST API at http://127.0.0.1:\d+/; `scontrol token` gives a token\n$")
         self.assertEqual(self.shell().run("muster up -N1 -- no-such-program").returncode, 127)
 
     def test_no_process_or_folder_is_left(self):

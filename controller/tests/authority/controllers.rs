@@ -17,10 +17,11 @@ pub enum Opens {
     None,
 }
 
-pub const CALLS: [(&str, Opens); 9] = [
+pub const CALLS: [(&str, Opens); 10] = [
     ("List", Opens::Any),
     ("WatchLeader", Opens::Any),
     ("ReadFile", Opens::Controllers),
+    ("ReadTokenKey", Opens::Controllers),
     ("GoOnAlone", Opens::None),
     ("GetStatus", Opens::Controllers),
     ("Append", Opens::Controllers),
@@ -37,6 +38,7 @@ async fn call(channel: Channel, name: &str) -> Result<(), Status> {
         "List" => controllers.list(empty).await.map(drop),
         "WatchLeader" => controllers.watch_leader(empty).await.map(drop),
         "ReadFile" => controllers.read_file(empty).await.map(drop),
+        "ReadTokenKey" => controllers.read_token_key(empty).await.map(drop),
         "GoOnAlone" => controllers.go_on_alone(pb::GoOnAloneRequest { is_confirmed: true }).await.map(drop),
         "GetStatus" => replication.get_status(empty).await.map(drop),
         "Append" => replication.append(pb::AppendRequest::default()).await.map(drop),

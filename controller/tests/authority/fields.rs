@@ -47,7 +47,7 @@ const JOB_REQUEST: &[Row<pb::JobRequest>] = rows! {
         no_kill = true, retries = 1u32, signal = pb::WarningSignal { signal: 10, before: 1, batch: true },
         retry_exit_codes => |request| request.retry_exit_codes = vec![1],
     ],
-    Operator: [priority = 7u32],
+    Operator: [priority = 7u32, admin_comment = "seen"],
     Nobody: [
         array = "1-2", template = "t", command = "/bin/true", submit_line = "x", submit_dir = "/tmp", submit_host = "x",
         submit_arch = "x86_64", container_image = "ubuntu", container_name = "mine",

@@ -3,6 +3,7 @@
 mod certificates;
 mod controllers;
 mod fields;
+mod rest;
 mod site;
 
 use std::collections::BTreeSet;
@@ -53,6 +54,10 @@ const CONTROL: &[(&str, Needs)] = &[
     ("StatSteps", Needs::OwnerOrOperator),
     ("GetCluster", Needs::Reader),
     ("GetSettings", Needs::Reader),
+    ("GetStatistics", Needs::Reader),
+    ("IssueToken for another", Needs::Administrator),
+    ("RevokeTokens of another", Needs::Administrator),
+    ("CheckToken for another", Needs::Administrator),
     ("UpdateNodes", Needs::Administrator),
     ("DeleteNodes", Needs::Administrator),
     ("ListHosts", Needs::Administrator),
@@ -166,6 +171,14 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
         "StatSteps" => control.stat_steps(selector).await.map(drop),
         "GetCluster" => control.get_cluster(pb::ClusterFilter::default()).await.map(drop),
         "GetSettings" => control.get_settings(empty).await.map(drop),
+        "GetStatistics" => control.get_statistics(empty).await.map(drop),
+        "IssueToken for another" => {
+            control.issue_token(pb::IssueTokenRequest { user: "nobody".into(), lifespan: None }).await.map(drop)
+        }
+        "RevokeTokens of another" => control.revoke_tokens(pb::Name { name: "nobody".into() }).await.map(drop),
+        "CheckToken for another" => {
+            control.check_token(pb::CheckTokenRequest { issued_at: 0, is_for_other_user: true }).await.map(drop)
+        }
         "UpdateNodes" => {
             let request = pb::UpdateNodesRequest { nodes: "n2".into(), weight: Some(9), ..Default::default() };
             control.update_nodes(request).await.map(drop)

@@ -115,6 +115,7 @@ pub struct Site {
     pub key: ClusterKey,
     pub other_key: ClusterKey,
     pub port: u16,
+    pub rest_port: u16,
     controller: Child,
     folder: TempDir,
     vouching: HashMap<&'static str, Channel>,
@@ -150,10 +151,10 @@ pub fn submission(kind: pb::JobKind, held: bool) -> pb::SubmitRequest {
 }
 
 /// A user whom the host does not know goes by their number.
-pub fn promotion(uid: u32, level: pb::AdminLevel) -> pb::EditAccountsRequest {
-    let user = pb::User { name: uid.to_string(), default_account: "root".into(), admin: level.into() };
-    let association =
-        pb::Association { account: "root".into(), user: uid.to_string(), shares: 1, ..Default::default() };
+pub fn promotion(user: impl ToString, level: pb::AdminLevel) -> pb::EditAccountsRequest {
+    let name = user.to_string();
+    let user = pb::User { name: name.clone(), default_account: "root".into(), admin: level.into() };
+    let association = pb::Association { account: "root".into(), user: name, shares: 1, ..Default::default() };
     let edits = [pb::account_edit::Edit::PutUser(user), pb::account_edit::Edit::PutAssociation(association)];
     pb::EditAccountsRequest { edits: edits.map(|edit| pb::AccountEdit { edit: Some(edit) }).into() }
 }
@@ -175,7 +176,9 @@ impl Site {
         let folder = tempfile::tempdir().unwrap();
         let [key, other_key] =
             ["muster.key", "other.key"].map(|name| ClusterKey::generate(&folder.path().join(name)).unwrap());
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let [port, rest_port] = [(); 2]
+            .map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap())
+            .map(|free| free.local_addr().unwrap().port());
         let path = folder.path();
         let conf = folder.path().join("muster.toml");
         let provider = path.join("provider");
@@ -189,6 +192,7 @@ impl Site {
         };
         let text = format!(
             "listen = '127.0.0.1'\nport = {port}\nstate_dir = {path:?}\nrun_dir = {path:?}\nnode_timeout = '1h'\nlicenses.l.count = 1\n\
+             rest.listen = '127.0.0.1:{rest_port}'\n\
              groups.a = {{ nodes = 'n[1-2]', features = ['fast'] }}\ngroups.b.open = true\n{}\n{}\n\
              partitions.p = {{ groups = ['a', 'cloud'], default = true }}",
             launched("cloud"),
@@ -203,7 +207,7 @@ impl Site {
             .unwrap();
         let login = channel(port, key.credentials(&Identity::Node("login".into())).unwrap().to_controller());
         let vouching = HashMap::from([("login", login)]);
-        let mut site = Self { key, other_key, port, controller, folder, vouching, agents: HashMap::new() };
+        let mut site = Self { key, other_key, port, rest_port, controller, folder, vouching, agents: HashMap::new() };
         until(async || site.local().ping(pb::Empty {}).await.is_ok()).await;
         for node in ["n1", "n2"] {
             let credentials = site.key.credentials(&Identity::Node(node.into())).unwrap();

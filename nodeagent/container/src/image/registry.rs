@@ -4,25 +4,24 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use muster_proto::pb;
 use muster_slurm::container::RegistryImage;
-use oci_client::client::{BlobResponse, ClientConfig, ClientProtocol, SizedStream};
+use oci_client::client::{BlobResponse, SizedStream};
 use oci_client::errors::{OciDistributionError as Failure, OciErrorCode};
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
 };
-use oci_client::{Client, Reference, RegistryOperation};
+use oci_client::{Reference, RegistryOperation};
 use tokio::runtime::Handle;
 use tokio_stream::StreamExt;
 
+use super::clients::Clients;
 use super::credentials::{self, Credentials};
 
 const MANIFEST_TYPES: [&str; 4] =
     [IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE];
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// Each later pause is twice the last.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 /// Half a minute in all for a registry that is busy, and less for one that cannot be reached.
@@ -38,7 +37,7 @@ pub struct RegistryError(pub String);
 
 pub struct Registry {
     runtime: Handle,
-    client: Client,
+    clients: Clients,
     pub host: String,
     repository: String,
     credentials: Credentials,
@@ -65,26 +64,9 @@ impl Registry {
             Some((host, prefix)) => (host, format!("{prefix}/{}", image.repository)),
             None => (place, image.repository.clone()),
         };
-        if let Some(file) = std::env::var_os("SSL_CERT_FILE").filter(|_| scheme == "https") {
-            std::fs::File::open(&file).with_context(|| format!("SSL_CERT_FILE names {}", file.display()))?;
-        }
-        let given = |text: &String| (!text.is_empty()).then(|| text.clone());
-        #[allow(deprecated, reason = "the cluster's own TLS uses ring too, and the other provider is slow to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::try_from(ClientConfig {
-            protocol: if scheme == "http" { ClientProtocol::Http } else { ClientProtocol::Https },
-            connect_timeout: Some(CONNECT_TIMEOUT),
-            read_timeout: Some(READ_TIMEOUT),
-            https_proxy: given(&settings.proxy),
-            http_proxy: given(&settings.proxy),
-            no_proxy: given(&settings.no_proxy),
-            user_agent: concat!("muster/", env!("CARGO_PKG_VERSION")),
-            ..ClientConfig::default()
-        });
         Ok(Self {
             runtime: runtime.clone(),
-            client: client
-                .context("the node's certificates, those of SSL_CERT_FILE, or the proxy's address cannot be used")?,
+            clients: Clients::new(settings, scheme == "http")?,
             host: host.into(),
             repository,
             credentials: credentials::find(home, host, image.login.as_deref().filter(|_| is_own)),
@@ -96,12 +78,16 @@ impl Registry {
 
     pub fn resolve(&self, tag: &str) -> Result<String> {
         let reference = Reference::with_tag(self.host.clone(), self.repository.clone(), tag.into());
-        self.ask(&reference, async || self.client.fetch_manifest_digest(&reference, &self.credentials.auth).await)
+        self.ask(&reference, async || {
+            self.clients.current().fetch_manifest_digest(&reference, &self.credentials.auth).await
+        })
     }
 
     pub fn manifest(&self, digest: &str) -> Result<Vec<u8>> {
         let reference = self.reference(digest);
-        let fetch = async || self.client.pull_manifest_raw(&reference, &self.credentials.auth, &MANIFEST_TYPES).await;
+        let fetch = async || {
+            self.clients.current().pull_manifest_raw(&reference, &self.credentials.auth, &MANIFEST_TYPES).await
+        };
         Ok(self.ask(&reference, fetch)?.0.into())
     }
 
@@ -111,7 +97,7 @@ impl Registry {
         let mut done = 0;
         let mut fruitless = 0;
         while done < size {
-            let open = async || self.client.pull_blob_stream_partial(&reference, digest, done, None).await;
+            let open = async || self.clients.current().pull_blob_stream_partial(&reference, digest, done, None).await;
             let (mut stream, mut position) = match self.ask(&reference, open)? {
                 BlobResponse::Partial(stream) => (stream, done),
                 BlobResponse::Full(stream) => (stream, 0),
@@ -150,6 +136,7 @@ impl Registry {
     fn ask<T>(&self, reference: &Reference, request: impl AsyncFn() -> Result<T, Failure>) -> Result<T> {
         let mut failures = 0;
         loop {
+            let trusted_all = self.clients.trusts_all();
             let had_token = self.has_token.load(Ordering::Relaxed);
             let attempt = async {
                 if !had_token {
@@ -164,6 +151,10 @@ impl Registry {
             if had_token && matches!(failure, Failure::UnauthorizedError { .. }) && failures == 0 {
                 // A token may expire sooner than it says.
                 self.has_token.store(false, Ordering::Relaxed);
+            } else if is_of_certificate(&failure) && !trusted_all {
+                self.clients.trust_all()?;
+                self.has_token.store(false, Ordering::Relaxed);
+                continue;
             } else if failures >= retries_for(&failure) {
                 return Err(RegistryError(self.explain(&failure)).into());
             } else {
@@ -174,7 +165,7 @@ impl Registry {
     }
 
     async fn authenticate(&self, reference: &Reference) -> Result<(), Failure> {
-        let token = self.client.auth(reference, &self.credentials.auth, RegistryOperation::Pull).await?;
+        let token = self.clients.current().auth(reference, &self.credentials.auth, RegistryOperation::Pull).await?;
         // The library would panic over it.
         if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Failure::RegistryTokenDecodeError("it cannot be part of a header".into()));
@@ -196,11 +187,8 @@ impl Registry {
             (None, Failure::RegistryError { envelope, .. }) => format!("{host} refuses: {envelope}"),
             (None, Failure::RequestError(error)) => {
                 let cause = root_cause(error);
-                let fix = if cause.contains("certificate") {
-                    "; SSL_CERT_FILE can name the registry's authority"
-                } else {
-                    ""
-                };
+                let fix =
+                    if is_of_certificate(failure) { "; SSL_CERT_FILE can name the registry's authority" } else { "" };
                 let proxy = if self.has_proxy { ", or to the proxy for it" } else { "" };
                 format!("cannot connect to {host}{proxy}: {cause}{fix}")
             }
@@ -219,6 +207,10 @@ async fn read_piece(stream: &mut SizedStream, most: u64, piece: &mut Vec<u8>) ->
         piece.extend(&bytes[..wanted]);
     }
     Ok(())
+}
+
+fn is_of_certificate(failure: &Failure) -> bool {
+    matches!(failure, Failure::RequestError(error) if root_cause(error).contains("certificate"))
 }
 
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

@@ -21,7 +21,8 @@ pub fn reservation(info: &pb::ReservationInfo) -> Reservation {
         accounts: info.accounts.join(","),
         core_count: info.cpus,
         end_time: info.end_time.into(),
-        flags: info.flags.clone(),
+        // Its nodes are never exchanged for others.
+        flags: info.flags.iter().cloned().chain(["SPEC_NODES".into()]).collect(),
         node_count: info.node_count,
         node_list: info.nodes.clone(),
         partition: info.partition.clone(),
