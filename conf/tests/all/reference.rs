@@ -64,7 +64,12 @@ fn every_key_is_documented_with_its_default() {
 
 #[test]
 fn every_example_is_valid() {
-    for page in [REFERENCE, include_str!("../../../docs/elastic.md"), include_str!("../../../docs/installing.md"), include_str!("../../../docs/rest.md")] {
+    for page in [
+        REFERENCE,
+        include_str!("../../../docs/elastic.md"),
+        include_str!("../../../docs/installing.md"),
+        include_str!("../../../docs/rest.md"),
+    ] {
         for example in page.split("```toml\n").skip(1) {
             parse(example.split("```").next().unwrap(), "example").unwrap();
         }

@@ -20,10 +20,9 @@ use tokio::runtime::Handle;
 use tonic::{Response, Status, Streaming};
 use tower::ServiceExt;
 
-use crate::input::{self, Given};
+use crate::heading::Heading;
+use crate::input::{self, Given, Table};
 use crate::problem::{Problem, Result};
-use crate::reply::Heading;
-use crate::routes::Route;
 use crate::{ControlService, Controller, TokenUser};
 
 /// For which a call is repeated while no controller leads.
@@ -90,10 +89,11 @@ impl Call {
         }
     }
 
-    pub fn read_input(&mut self, route: &Route, query: &str, body: Bytes) -> Result<()> {
+    /// Each with its table.
+    pub fn read_input(&mut self, (parameters, query): (Table, &str), (fields, body): (Table, Bytes)) -> Result<()> {
         let warn = |source: &str, text: &str| self.warn(source, text);
-        let query = input::from_query(route.query, query, &warn)?;
-        let body = input::from_body(route.body, &body, &warn)?;
+        let query = input::from_query(parameters, query, &warn)?;
+        let body = input::from_body(fields, &body, &warn)?;
         (self.query, self.body) = (query, body);
         Ok(())
     }

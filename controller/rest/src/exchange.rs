@@ -15,8 +15,9 @@ use tokio::runtime::Handle;
 
 use crate::admission::{Admission, Turn};
 use crate::call::{Call, Caller};
+use crate::heading::Heading;
 use crate::problem::{Problem, Result};
-use crate::reply::{self, Heading, Outlet, ReplyBody};
+use crate::reply::{self, Outlet, ReplyBody};
 use crate::routes::{self, Found};
 use crate::server::{Connection, InUse};
 use crate::tokens::Verifier;
@@ -51,7 +52,15 @@ impl Api {
     ) -> Response<ReplyBody> {
         let (head, body) = request.into_parts();
         let found = routes::find(&head.method, head.uri.path());
-        let mut heading = Heading::new(&found, Client { source: peer.to_string(), ..Client::default() });
+        let mut heading = Heading::new(Client { source: peer.to_string(), ..Client::default() });
+        if let Found::Route { route, version, .. } = found {
+            heading = Heading {
+                version,
+                is_accounting: route.family() == "slurmdb",
+                blank_reply: route.blank_reply,
+                ..heading
+            };
+        }
         let outcome = match self.admit(&head.headers, connection, &mut heading).await {
             Ok(admitted) => self.work(found, head, body, admitted, heading.clone()).await,
             Err(problem) => Err(problem),
@@ -117,7 +126,7 @@ impl Api {
             let Admitted { caller, _turn, _in_use } = admitted;
             heading.client.group = names::group(caller.user.gid.as_raw()).into();
             let mut call = Call::new(caller, heading, name);
-            match call.read_input(route, head.uri.query().unwrap_or_default(), body) {
+            match call.read_input((route.query, head.uri.query().unwrap_or_default()), (route.body, body)) {
                 Ok(()) => route.answer(&call, outlet),
                 Err(problem) => outlet.refuse(&call, problem),
             }

@@ -6,17 +6,20 @@
 mod admission;
 mod call;
 mod exchange;
+mod heading;
 mod input;
 mod openapi;
 mod problem;
 mod reply;
 mod routes;
+mod schema;
 mod server;
 mod tokens;
 mod watched;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use muster_conf::Rest;
@@ -24,6 +27,9 @@ use muster_proto::pb;
 use tonic::body::Body;
 
 pub use self::tokens::{KeyState, SigningKey};
+
+/// How long a client may take over a handshake, a request's head or its body, or to read the next piece of a reply.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Put on each call to the `Control` service. Nothing from outside the process can have it.
 #[derive(Debug, Clone, Copy)]

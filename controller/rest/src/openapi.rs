@@ -4,34 +4,21 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use muster_frontend::json::Version;
-use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::input::{self, Kind, Table};
 use crate::routes::{ROUTES, Route};
+use crate::{input, schema};
 
 pub fn document() -> Bytes {
     static DOCUMENT: LazyLock<Bytes> = LazyLock::new(|| build().to_string().into());
     DOCUMENT.clone()
 }
 
-/// Everything is in place, since one type may differ from version to version.
-fn generator() -> SchemaGenerator {
-    SchemaSettings::openapi3().for_serialize().with(|settings| settings.inline_subschemas = true).into_generator()
-}
-
-pub fn schema_of<T: JsonSchema>() -> Value {
-    let mut schema = generator().into_root_schema_for::<T>();
-    schema.ensure_object().retain(|key, _| !["$schema", "title", "components"].contains(&key.as_str()));
-    schema.into()
-}
-
 fn build() -> Value {
     let mut paths = Map::new();
     let mut schemas = Map::new();
     for route in ROUTES.iter() {
-        let reply = route.reply_schema();
+        let reply = (route.reply_schema)();
         for version in Version::ALL.into_iter().filter(|version| *version >= route.since) {
             let name = format!("{version}_{}", route.reply_name);
             schemas.entry(&name).or_insert_with(|| {
@@ -78,32 +65,7 @@ fn operation(route: &Route, version: Version, reply: &str) -> Value {
         },
     });
     if !route.body.is_empty() {
-        operation["requestBody"] = json!({ "required": true, "content": content(body_schema(route.body)) });
+        operation["requestBody"] = json!({ "required": true, "content": content(schema::of_table(route.body)) });
     }
     operation
-}
-
-fn body_schema(table: Table) -> Value {
-    let mut schema = json!({ "type": "object" });
-    for field in input::fields(table) {
-        let place = field.path.split('/').fold(&mut schema, |object, key| {
-            object["type"] = "object".into();
-            &mut object["properties"][key]
-        });
-        *place = match field.kind {
-            Kind::Object(table) => body_schema(table),
-            Kind::Objects(table) => json!({ "type": "array", "items": body_schema(table) }),
-            kind => kind.schema(&mut generator()).map(Value::from).map(with_nothing_required).unwrap_or_default(),
-        };
-    }
-    schema
-}
-
-/// A reply has every key of a number or an amount, and a request needs only some.
-fn with_nothing_required(mut schema: Value) -> Value {
-    schema.as_object_mut().map(|object| object.remove("required"));
-    if let Some(items) = schema.get_mut("items") {
-        *items = with_nothing_required(items.take());
-    }
-    schema
 }

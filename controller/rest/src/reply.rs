@@ -7,52 +7,22 @@ use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Response, StatusCode};
-use muster_frontend::json::Version;
-use muster_frontend::json::documents::{Client, Document, Meta, Warning};
+use muster_frontend::json::documents::{Document, Warning};
 use muster_slurm::errors;
 use serde::Serialize;
-use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
+use crate::CLIENT_TIMEOUT;
 use crate::call::Call;
+use crate::heading::Heading;
 use crate::problem::Problem;
-use crate::routes::{Found, Route};
-use crate::server::PATIENCE;
 
 const PIECE_BYTES: usize = 64 << 10;
 
 type Piece = io::Result<Frame<Bytes>>;
 pub type ReplyBody = Either<Full<Bytes>, StreamBody<ReceiverStream<Piece>>>;
-
-/// What is known of a request, for the envelope of its reply.
-#[derive(Clone)]
-pub struct Heading {
-    route: Option<&'static Route>,
-    pub version: Version,
-    /// Empty until the caller is known.
-    pub cluster: String,
-    pub client: Client,
-}
-
-impl Heading {
-    pub fn new(found: &Found, client: Client) -> Self {
-        let (route, version) = match found {
-            Found::Route { route, version, .. } => (Some(*route), *version),
-            _ => (None, Version::LATEST),
-        };
-        Self { route, version, cluster: String::new(), client }
-    }
-
-    fn meta(&self) -> Meta {
-        let mut meta = Meta::new(self.version, &self.cluster, self.client.clone());
-        let is_accounting = self.route.is_some_and(|route| route.family() == "slurmdb");
-        meta.plugin.r#type = if is_accounting { "openapi/slurmdbd" } else { "openapi/slurmctld" }.into();
-        meta.plugin.name = "Muster".into();
-        meta
-    }
-}
 
 pub fn whole(status: StatusCode, body: Bytes) -> Response<ReplyBody> {
     respond(status, Either::Left(Full::new(body)))
@@ -79,7 +49,7 @@ fn respond(status: StatusCode, body: ReplyBody) -> Response<ReplyBody> {
 /// It has the keys of the route's usual reply, since typed clients read it as one.
 pub fn refusal(heading: &Heading, problem: Problem, warnings: Vec<Warning>) -> Response<ReplyBody> {
     let status = problem.status;
-    let subject = heading.route.map_or(Value::Object(Map::new()), Route::blank_reply);
+    let subject = (heading.blank_reply)();
     let document = Document { subject, meta: heading.meta(), errors: vec![problem.into()], warnings };
     whole(status, serde_json::to_vec(&document).unwrap_or_default().into())
 }
@@ -156,7 +126,7 @@ impl Write for Outlet {
         }
         let piece = std::mem::replace(&mut self.buffer, Vec::with_capacity(PIECE_BYTES + 1024));
         let pieces = self.pieces.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
-        let sending = pieces.send_timeout(Ok(Frame::data(piece.into())), PATIENCE);
+        let sending = pieces.send_timeout(Ok(Frame::data(piece.into())), CLIENT_TIMEOUT);
         self.runtime.block_on(sending).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }

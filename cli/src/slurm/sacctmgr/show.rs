@@ -11,7 +11,7 @@ use super::fields::{FIELDS, Line};
 use super::{Options, json};
 use crate::rpc::Controller;
 use crate::table::columns::Columns;
-use crate::view::tres;
+use crate::view::node;
 
 fn usual_format(entity: Entity, with_associations: bool) -> &'static str {
     match (entity, with_associations) {
@@ -100,7 +100,7 @@ pub fn lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<
             named.map(|qos| Line { qos: Some(qos.clone()), ..Default::default() }).collect()
         }
         Entity::Tres => {
-            let known = tres::known(&Controller::connect()?.cluster()?);
+            let known = node::known_tres(&Controller::connect()?.cluster()?);
             known.into_iter().map(|name| Line { tres: Some(name), ..Default::default() }).collect()
         }
     })

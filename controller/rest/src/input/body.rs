@@ -7,8 +7,8 @@ use hyper::body::{Body, Incoming};
 use muster_slurm::errors;
 use serde_json::Value;
 
+use crate::CLIENT_TIMEOUT;
 use crate::problem::{Problem, Result};
-use crate::server::PATIENCE;
 
 /// Room for the largest script and environment, with their escapes.
 const MAX_BYTES: usize = 16 << 20;
@@ -21,12 +21,12 @@ pub async fn read_body(body: Incoming) -> Result<Bytes> {
     if body.size_hint().lower() > MAX_BYTES as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(PATIENCE, Limited::new(body, MAX_BYTES).collect()).await {
+    match tokio::time::timeout(CLIENT_TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => Err(malformed(format!("the body cannot be read: {error}"))),
         Err(_) => {
-            let cause = format!("the body has not come within {} s", PATIENCE.as_secs());
+            let cause = format!("the body has not come within {} s", CLIENT_TIMEOUT.as_secs());
             Err(Problem::new(StatusCode::REQUEST_TIMEOUT, errors::NOT_PARSED, cause))
         }
     }

@@ -28,9 +28,9 @@ use serde_json::Value;
 pub use self::table::ROUTES;
 use crate::call::Call;
 use crate::input::{Field, Kind, Table};
-use crate::openapi;
 use crate::problem::Result;
 use crate::reply::Outlet;
+use crate::schema;
 
 const DESCRIPTIONS: [&str; 3] = ["openapi", "openapi.json", "openapi/v3"];
 
@@ -53,8 +53,8 @@ pub struct Route {
     pub body: Table,
     pub reply_name: String,
     answer: Answer,
-    blank_reply: fn() -> Value,
-    reply_schema: fn() -> Value,
+    pub blank_reply: fn() -> Value,
+    pub reply_schema: fn() -> Value,
 }
 
 impl Route {
@@ -78,7 +78,7 @@ impl Route {
                 Err(problem) => outlet.refuse(call, problem),
             }),
             blank_reply: || serde_json::to_value(T::default()).unwrap_or_default(),
-            reply_schema: openapi::schema_of::<Document<T>>,
+            reply_schema: schema::of_type::<Document<T>>,
         }
     }
 
@@ -96,14 +96,6 @@ impl Route {
 
     pub fn answer(&self, call: &Call, outlet: Outlet) {
         (self.answer)(call, outlet);
-    }
-
-    pub fn blank_reply(&self) -> Value {
-        (self.blank_reply)()
-    }
-
-    pub fn reply_schema(&self) -> Value {
-        (self.reply_schema)()
     }
 
     /// `slurm` or `slurmdb`.

@@ -3,7 +3,7 @@
 use muster_frontend::json::documents::{Licenses, Nodes, TresList};
 use muster_frontend::json::{Tres, nodes};
 use muster_frontend::updates;
-use muster_frontend::view::{node, tres};
+use muster_frontend::view::node;
 use muster_proto::pb;
 use muster_slurm::errors;
 use muster_slurm::keys::Assignment;
@@ -98,6 +98,6 @@ pub fn licenses(call: &Call) -> Result<Licenses<'static>> {
 
 pub fn tres(call: &Call) -> Result<TresList<'static>> {
     let cluster = call.cluster(&pb::ClusterFilter { nodes: None, ..pb::ClusterFilter::nothing() })?;
-    let all: Vec<Tres> = tres::known(&cluster).iter().map(|name| Tres::new(name, 0)).collect();
+    let all: Vec<Tres> = node::known_tres(&cluster).iter().map(|name| Tres::new(name, 0)).collect();
     Ok(TresList::of(all))
 }

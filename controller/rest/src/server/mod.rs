@@ -22,10 +22,9 @@ use tokio_rustls::TlsAcceptor;
 
 use self::connections::Connections;
 pub use self::connections::{Connection, InUse};
+use crate::CLIENT_TIMEOUT;
 use crate::exchange::Api;
 
-/// How long a client may take over a handshake, a request's head or its body, or to read the next piece of a reply.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 32 << 10;
 
 pub struct Server {
@@ -75,9 +74,11 @@ async fn serve(
 ) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     // The kernel ends a connection whose peer reads nothing.
-    setsockopt(&stream, sockopt::TcpUserTimeout, &(PATIENCE.as_millis() as u32))?;
+    setsockopt(&stream, sockopt::TcpUserTimeout, &(CLIENT_TIMEOUT.as_millis() as u32))?;
     match tls {
-        Some(tls) => speak(tokio::time::timeout(PATIENCE, tls.accept(stream)).await??, peer, connection, api).await?,
+        Some(tls) => {
+            speak(tokio::time::timeout(CLIENT_TIMEOUT, tls.accept(stream)).await??, peer, connection, api).await?
+        }
         None => speak(stream, peer, connection, api).await?,
     }
     Ok(())
@@ -94,6 +95,6 @@ async fn speak(
         async { Ok::<_, Infallible>(answering.await) }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     http.serve_connection(TokioIo::new(stream), service).await
 }

@@ -1,6 +1,6 @@
 //! The JSON of `--json` and of the REST API, in the shape of Slurm's data parser. Fields are written in the order declared.
 //!
-//! The types are those of the latest version, and [`versions`] has how the others differ. A key for something that Muster
+//! The types are those of the latest version, and `differences` has how the others differ. A key for something that Muster
 //! lacks is there and unset, as in a Slurm that does not use it.
 
 /// Declares JSON objects: structs with public fields.
@@ -20,6 +20,7 @@ macro_rules! objects {
 pub mod accounts;
 pub mod config;
 pub mod controllers;
+mod differences;
 pub mod documents;
 pub mod history;
 mod list;
@@ -28,7 +29,7 @@ mod number;
 pub mod partitions;
 pub mod queue;
 pub mod reservations;
-pub mod versions;
+mod versions;
 
 use muster_model::signal;
 use muster_proto::pb;

@@ -193,3 +193,9 @@ pub fn tres<'a>(nodes: impl IntoIterator<Item = &'a NodeInfo>, used: bool) -> pb
 pub fn tres_in_use(node: &NodeInfo) -> String {
     super::tres::write(super::tres::amounts(&tres([node], true)).into_iter().filter(|(name, _)| *name != "billing"))
 }
+
+/// The names of the resources that the cluster counts.
+pub fn known_tres(cluster: &pb::Cluster) -> Vec<String> {
+    let all = pb::Tres { cpus: 1, memory: 1, nodes: 1, ..tres(&cluster.nodes, false) };
+    super::tres::amounts(&all).into_iter().map(|(name, _)| name.into()).collect()
+}

@@ -2,7 +2,7 @@
 
 use muster_proto::pb;
 
-use super::{node, size};
+use super::size;
 
 /// Each resource that has an amount, in the controller's order.
 pub fn amounts(tres: &pb::Tres) -> Vec<(&str, u64)> {
@@ -14,12 +14,6 @@ pub fn amounts(tres: &pb::Tres) -> Vec<(&str, u64)> {
     ];
     let others = tres.others.iter().map(|other| (other.name.as_str(), other.count));
     fixed.into_iter().chain(others).filter(|&(_, count)| count > 0).collect()
-}
-
-/// The names of those that the cluster counts.
-pub fn known(cluster: &pb::Cluster) -> Vec<String> {
-    let all = pb::Tres { cpus: 1, memory: 1, nodes: 1, ..node::tres(&cluster.nodes, false) };
-    amounts(&all).into_iter().map(|(name, _)| name.into()).collect()
 }
 
 pub fn write<'a>(amounts: impl IntoIterator<Item = (&'a str, u64)>) -> String {
