@@ -7,6 +7,8 @@ use crate::error::suggest;
 use crate::source::{self, KeyMap};
 use crate::{Config, Error};
 
+const SOCKET_ADDRESS: &str = "an IP address and a port, like \"127.0.0.1:8080\"";
+
 #[derive(Debug, Clone)]
 pub struct Loaded {
     pub config: Config,
@@ -85,6 +87,7 @@ fn reword(error: &toml::de::Error, text: &str, origin: &str) -> Error {
         _ => match source::typographic(line) {
             Some(cause) => format!("this line has {cause}"),
             None if looks_like_slurm(text) => "this is a slurm.conf; convert it with `muster import-slurm`".into(),
+            None if complaint.starts_with("invalid socket address") => format!("write {SOCKET_ADDRESS}"),
             None if complaint.starts_with("duplicate key") => "this is given twice; remove one".into(),
             None if complaint.starts_with("invalid") && complaint.contains("expected") && toml_is_sound(text) => {
                 plain_types(&complaint)
@@ -112,6 +115,7 @@ fn plain_types(complaint: &str) -> String {
         "f64" => "a number, without quotes",
         "a boolean" => "true or false, without quotes",
         "a string" | "path string" => "text in \"quotes\"",
+        "socket address" => SOCKET_ADDRESS,
         "a sequence" => "a list, like [\"a\", \"b\"]",
         "a tuple of size 2" => "a pair, like [60001, 63000]",
         other if other == "a map" || other.starts_with("struct") || other.contains("enum") => {

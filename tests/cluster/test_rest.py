@@ -33,6 +33,7 @@ class Jobs(Case):
             ("-N1-2 -n2 -c2 --mem-per-cpu=100 -t 90 --time-min=5", {
                 "minimum_nodes": 1, "maximum_nodes": 2, "tasks": 2, "cpus_per_task": 2, "memory_per_cpu": number(100),
                 "time_limit": 90, "time_minimum": number(5)}),
+            ("--mem=2G -t 1:30:00", {"memory_per_node": "2G", "time_limit": "1:30:00", "contiguous": ""}),
             ("-G a100:2 --cpus-per-gpu=2 --mem-per-gpu=300", {
                 "tres_per_job": "gres/gpu:a100=2", "cpus_per_tres": "gres/gpu:2", "memory_per_tres": "gres/gpu:300"}),
             ("--gres=gpu:1 --exclusive -C fast -x n2 --contiguous", {
@@ -70,9 +71,13 @@ class Jobs(Case):
             ({"current_working_directory": "here"}, "must start with /"), ({"tres_per_job": "gres/fpga:1"}, "only for GPUs"),
             ({"memory_per_node": 1, "memory_per_cpu": 1}, "mutually exclusive"), ({"group_id": "no-such"}, "not in the group"),
             ({"environment": ["A=\0"]}, "NUL"), ({"tasks": 1, "minimum_cpus": 2}, "more than the tasks have"),
+            ({"minimum_cpus": -4}, "0 or more"), ({"rlimits": {"nofile": -5}}, "0 or more"), ({"begin_time": {"infinite": True}}, "0 or more"),
+            ({"begin_time": 1_900_000_000_000}, "too far ahead"), ({"nodes": "1", "minimum_nodes": 3}, "above the most"),
+            ({"requeue": False, "flags": ["EXPEDITED_REQUEUE"]}, "contradicts"),
         ]:
             status, _, description = api.refusal("POST", "slurm/job/submit", job(cluster, **fields))
             self.assertEqual((status, words in description), (422, True), description)
+        self.assertEqual(api.ok("POST", "slurm/job/submit", job(cluster, flags=["TEST_NOW_ONLY"]))["job_id"], 0)
         self.assertEqual(cluster.out("squeue -h -t all"), "")
         fields = {"network": "x", "flags": ["MAGNETIC"], "shared": ["oversubscribe"], "reboot": False, "extra": ""}
         _, reply = api.send("POST", "slurm/job/submit", job(cluster, **fields))
@@ -90,12 +95,28 @@ class Jobs(Case):
         cluster.kill_controller()
         self.assertEqual(cluster.out(f"sacct -nXP -j {array}_2 -o AdminComment"), "seen")
 
+    def test_an_update_changes_what_it_names_and_no_more(self):
+        cluster = self.up(config=GPUS.replace("n[1-2]", "n[1-4]"))
+        api = Api.of(cluster)
+        route = "slurm/job/" + cluster.submit("-H -N2-3 -n4 -G2 --exclusive --begin=now+1day --deadline=now+2days -t 5 --wrap true")
+        for body, words in [({"minimum_cpus": 8}, "cannot be changed"), ({"current_working_directory": "here"}, "must start with /")]:
+            self.assertIn(words, api.refusal("POST", route, body)[2])
+        _, reply = api.send("POST", route, {"maximum_nodes": 4, "tres_per_job": "", "shared": [], "begin_time": 0, "deadline": 0})
+        self.assertEqual((reply["errors"], [warning["source"] for warning in reply["warnings"]]), ([], ["deadline"]))
+        [shown] = api.get(route)["jobs"]
+        self.assertEqual([shown[key] for key in ["node_count", "max_nodes", "tres_per_job", "shared"]], [number(2), number(4), "", []])
+        api.ok("POST", route, {"hold": False})
+        until(lambda: api.get(route)["jobs"][0]["job_state"], ["COMPLETED"])
+
     def test_many_jobs_are_cancelled_only_by_conditions_that_were_all_read(self):
         cluster = self.up("-N1")
         api = Api.of(cluster)
         first, second = (cluster.submit(f"-H -J {name} --wrap true") for name in ["first", "second"])
-        for body in [{}, {"signal": "KILL"}, {"user_name": USER, "name": "first"}]:
+        for body in [{}, {"signal": "KILL"}, {"user_name": USER, "name": "first"}, {"user_name": USER, "jobs": []},
+                     {"user_name": USER, "partition": " "}, {"user_name": USER, "flags": ["BATCH"]}]:
             self.assertEqual(api.refusal("DELETE", "slurm/jobs", body)[0], 422)
+        for query, body in [("?sig=USR1", None), ("", {"signal": "USR1"})]:
+            self.assertEqual(api.refusal("DELETE", f"slurm/job/{second}{query}", body)[0], 422)
         api.ok("DELETE", "slurm/jobs", {"user_name": USER, "job_state": ["RUNNING"]})
         self.assertEqual(api.ok("DELETE", "slurm/jobs", {"user_name": USER, "job_name": "first"})["status"], [])
         self.assertEqual([cluster.state(first), cluster.state(second)], ["CANCELLED", "PENDING"])
@@ -107,10 +128,11 @@ class Jobs(Case):
         cluster.await_state(id_, "RUNNING")
         api.get(f"slurm/job/{id_}/requeue?SpecialExit")
         until(lambda: api.get(f"slurm/jobs/state?job_id={id_}")["jobs"][0]["state"], ["PENDING", "SPECIAL_EXIT"])
+        self.assertTrue(api.get(f"slurm/job/{id_}")["jobs"][0]["hold"])
         api.ok("POST", f"slurm/job/{id_}", {"hold": False, "begin_time": 1})
         until(lambda: [each["state"]["current"] for each in api.get("slurmdb/jobs?show_duplicates=true")["jobs"]],
               [["REQUEUED"], ["COMPLETED"]])
-        self.assertEqual(api.get("slurmdb/jobs?state=FAILED&start_time=0")["jobs"], [])
+        self.assertEqual(api.get("slurmdb/jobs?state=FAILED&start_time=2020-01-01T00:00:00Z")["jobs"], [])
         self.assertEqual(api.refusal("GET", "slurmdb/jobs?start_time=soon")[0], 422)
 
     def test_the_commands_print_what_the_routes_give_in_every_version(self):
@@ -145,6 +167,7 @@ class Site(Case):
         def read():
             return {key: api.get(f"slurmdb/{key}")[key] for key in ["qos", "accounts", "associations", "users"]}
         before = read()
+        own = cluster.out("sacctmgr -nP show assoc WOPLimits")
         for has_lost_all in [False, True]:
             if has_lost_all:
                 api.ok("DELETE", "slurmdb/account/a")
@@ -154,6 +177,7 @@ class Site(Case):
                 status, reply = api.send("POST", f"slurmdb/{key}", {key: items})
                 self.assertEqual((status, reply["errors"]), (200, []))
             self.assertEqual(read(), before)
+            self.assertEqual(cluster.out("sacctmgr -nP show assoc WOPLimits") == own, not has_lost_all)
             self.assertEqual(cluster.out("sacctmgr -nP show qos low format=PreemptMode"), "cluster" if has_lost_all else "off")
 
     def test_an_edit_takes_effect_whole_and_a_removal_takes_what_it_names(self):
@@ -164,8 +188,12 @@ class Site(Case):
         self.assertEqual(cluster.out("sacctmgr -nP show account format=Account"), "root")
         api.ok("POST", "slurmdb/accounts_association", {"association_condition": {"accounts": ["a", "b"], "association": {"maxjobs": 2}}})
         api.ok("POST", "slurmdb/users_association", {"association_condition": {"users": ["ann", "bo"], "accounts": ["a", "b"]}})
-        for query in ["", "?user=", "?user=ann&acount=a"]:
+        for query in ["", "?user=", "?user=ann&acount=a", "?account=a&user=", "?user=%22%22&parent_account=root", "?account=root"]:
             self.assertEqual(api.refusal("DELETE", f"slurmdb/associations{query}")[0], 422)
+        self.assertEqual(api.refusal("DELETE", "slurmdb/user/ann?account=a")[0], 422)
+        self.assertEqual(api.send("DELETE", "slurmdb/associations?user=ANN")[1]["removed_associations"], [])
+        many = {"users": [f"u{n}" for n in range(400)], "accounts": [f"a{n}" for n in range(400)]}
+        self.assertIn("at most 100000", api.refusal("POST", "slurmdb/users_association", {"association_condition": many})[2])
         self.assertIn("2 associations match", api.refusal("DELETE", "slurmdb/association?user=ann")[2])
         api.ok("DELETE", "slurmdb/association?user=ann&account=a")
         api.ok("DELETE", "slurmdb/user/bo")

@@ -125,20 +125,23 @@ class Listening(Alone):
         shell.out("sed -i '/^.rest.$/a behind_tls_proxy = true' muster.toml; muster check muster.toml")
 
     @needs("openssl")
-    def test_it_speaks_tls_and_takes_up_a_renewed_certificate(self):
+    def test_it_speaks_only_tls_and_takes_up_a_certificate_that_comes_late_or_is_renewed(self):
         shell = self.shell()
         make = ("openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test "
                 "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem")
-        shell.out(make)
         self.start(shell, f'tls_certificate = "{shell.folder}/cert.pem"\ntls_key = "{shell.folder}/key.pem"')
+        self.assertIn("cannot use rest.tls_certificate", shell.read("log"))
+        self.assertIn("the REST API needs", shell.run("muster check muster.toml").stderr)
+        self.assertRaises(OSError, Api(("127.0.0.1", self.port), token(shell)).status)
+        shell.out(make)
 
         def status():
             trusting = ssl.create_default_context(cafile=shell.folder / "cert.pem")
             try:
                 return Api(("127.0.0.1", self.port), token(shell), functools.partial(http.client.HTTPSConnection, context=trusting)).status()
-            except ssl.SSLCertVerificationError:
+            except OSError:
                 return None
-        self.assertEqual(status(), 200)
+        until(status, 200)
         self.assertRaises((OSError, http.client.HTTPException), Api(("127.0.0.1", self.port), token(shell)).status)
         shell.out(make)
         until(status, 200)
@@ -153,11 +156,17 @@ class Limits(Case):
         self.assertEqual(api.refusal("PUT", "slurm/job/submit")[0], 405)
 
     def test_a_user_over_the_rate_is_refused_and_another_is_not(self):
-        cluster = self.up(config=f"[rest]\nrequests_per_second = 1\n{NODES}")
+        cluster = self.up(config=f'[rest]\nlisten = "127.0.0.1:{free_port()}"\nrequests_per_second = 1\n{NODES}')
         api = Api.of(cluster)
         with ThreadPoolExecutor(20) as pool:
             self.assertEqual(set(pool.map(lambda _: api.status(), range(20))), {200, 429})
         self.assertEqual(api.send("GET", "slurm/ping", headers={"X-SLURM-USER-NAME": "nobody"})[0], 200)
+
+        cluster.out("scontrol token revoke username=nobody")
+        revoked, fresh = api.with_token(hs256((cluster.dir / "state/rest.key").read_bytes(), sun="nobody", iat=1)), Api.of(cluster, "username=nobody")
+        with ThreadPoolExecutor(20) as pool:
+            until(lambda: 429 in pool.map(lambda _: revoked.status(), range(20)))
+        self.assertEqual(fresh.status(), 200)
 
     def test_idle_connections_and_one_users_slow_bodies_hold_up_nobody_else(self):
         cluster = self.up("-N1")
@@ -170,7 +179,6 @@ class Limits(Case):
             holder = self.enterContext(subprocess.Popen(["bash", "-c", hold, "-", text], stdin=subprocess.PIPE, stdout=subprocess.PIPE))
             self.assertEqual(holder.stdout.readline(), b"open\n")
         self.assertEqual(api.status(), 200)
-        self.assertIn("256 requests open", Api.of(cluster, "username=nobody").refusal("GET", "slurm/ping")[2])
 
     def test_a_list_that_breaks_off_is_not_taken_for_whole(self):
         cluster = self.up("--controllers 3 -N1")

@@ -28,6 +28,7 @@ class Up(Case):
         self.assertEqual((done.returncode, done.stdout), (7, "0: n1\n1: n2\n"))
         self.assertRegex(done.stderr, r"^muster: up with n\[1-2\]; status page at http://127.0.0.1:\d+/\n"
                                       r"muster: REST API at http://127.0.0.1:\d+/; `scontrol token` gives a token\n$")
+        self.assertRegex(self.shell().out("muster up -N1 -- printenv MUSTER_REST_URL"), r"^http://127.0.0.1:\d+$")
         self.assertEqual(self.shell().run("muster up -N1 -- no-such-program").returncode, 127)
 
     def test_no_process_or_folder_is_left(self):

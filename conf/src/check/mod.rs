@@ -45,6 +45,9 @@ pub(crate) fn home_of(key: &str, here: &[&str]) -> Option<String> {
     if here.iter().any(|known| strsim::damerau_levenshtein(known, key) <= 1) {
         return None;
     }
+    if key == "port" && here.contains(&"listen") {
+        return Some("here the port is part of `listen`".into());
+    }
     let top = table(&Config::default());
     if top.contains_key(key) {
         return Some("it belongs at the top of the file, above the first [table]".into());

@@ -36,6 +36,11 @@ pub(super) fn check(config: &Config) -> Outcome {
     )?;
     let is_too_short = matches!(rest.max_token_lifespan, TimeLimit::Finite(span) if span.secs() == 0);
     scope.require(!is_too_short, "max_token_lifespan", "is too short; write \"1s\" or more")?;
+    scope.require(
+        rest.user_claim.as_deref() != Some(""),
+        "user_claim",
+        "is empty; name a claim, like \"preferred_username\"",
+    )?;
     scope.absolute(&rest.jwks_file, "jwks_file")?;
     for (key, value) in [("issuer", &rest.issuer), ("audience", &rest.audience)] {
         scope.require(

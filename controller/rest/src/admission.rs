@@ -20,8 +20,25 @@ const BURST: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Admission {
-    users: Mutex<HashMap<String, Share>>,
-    per_second: u32,
+    shares: Mutex<HashMap<Payer, Share>>,
+    /// Of one request, at the allowed rate.
+    price: Duration,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Payer {
+    User(u32),
+    /// While it is checked, and for being refused. So a revoked token takes nothing from its user's later ones.
+    Token {
+        user: String,
+        issued_at: i64,
+    },
+}
+
+struct Entered {
+    open: OwnedSemaphorePermit,
+    turns: Arc<Semaphore>,
+    delay: Duration,
 }
 
 struct Share {
@@ -39,46 +56,55 @@ pub struct Turn {
 
 impl Admission {
     pub fn new(per_second: u32) -> Self {
-        Self { users: Mutex::default(), per_second }
+        Self { shares: Mutex::default(), price: Duration::from_secs(1) / per_second }
     }
 
-    /// A request that is not counted still takes a turn.
-    pub async fn turn(&self, user: &str, is_counted: bool) -> Result<Turn> {
-        let (open, turns, start) = self.enter(user, is_counted)?;
-        if let Some(start) = start {
-            tokio::time::sleep_until(start).await;
+    /// Counts the request, and waits until it may be worked on.
+    pub async fn turn(&self, payer: Payer) -> Result<Turn> {
+        self.wait(self.enter(payer, 1)?).await
+    }
+
+    /// The same, but the request counts only if it is [charged](Self::charge) afterwards.
+    pub async fn turn_on_credit(&self, payer: Payer) -> Result<Turn> {
+        self.wait(self.enter(payer, 0)?).await
+    }
+
+    pub fn charge(&self, payer: Payer) {
+        self.with_share(payer, |share, now| share.paid_at = share.paid_at.max(now) + self.price);
+    }
+
+    async fn wait(&self, Entered { open, turns, delay }: Entered) -> Result<Turn> {
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
         }
         Ok(Turn { _open: open, _turn: turns.acquire_owned().await.ok() })
     }
 
-    fn enter(&self, user: &str, is_counted: bool) -> Result<(OwnedSemaphorePermit, Arc<Semaphore>, Option<Instant>)> {
-        let now = Instant::now();
-        let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
-        // Before the table grows, those who have nothing open or unpaid make room.
-        if users.len() == users.capacity() {
-            users.retain(|_, share| Arc::strong_count(&share.open) > 1 || share.paid_at > now);
-        }
-        let share = users.entry(user.into()).or_insert_with(|| Share {
-            open: Arc::new(Semaphore::new(MAX_OPEN)),
-            turns: Arc::new(Semaphore::new(TURNS)),
-            paid_at: now,
-        });
-        let open = share.open.clone().try_acquire_owned();
-        let open = open.map_err(|_| too_many(format!("{user} has {MAX_OPEN} requests open, the most for one user")))?;
-        let mut start = None;
-        if is_counted {
-            let paid_at = share.paid_at.max(now) + Duration::from_secs(1) / self.per_second;
+    fn enter(&self, payer: Payer, requests: u32) -> Result<Entered> {
+        self.with_share(payer, |share, now| {
+            let open = share.open.clone().try_acquire_owned();
+            let open =
+                open.map_err(|_| too_many(format!("this user has {MAX_OPEN} requests open, the most for one")))?;
+            let paid_at = share.paid_at.max(now) + self.price * requests;
             let delay = (paid_at - now).saturating_sub(BURST);
             if delay > LONGEST_DELAY {
-                let most = self.per_second;
-                return Err(too_many(format!(
-                    "{user} makes more than {most} requests a second, rest.requests_per_second"
-                )));
+                return Err(too_many("this user makes more requests than rest.requests_per_second allows".into()));
             }
             share.paid_at = paid_at;
-            start = (!delay.is_zero()).then(|| now + delay);
+            Ok(Entered { open, turns: share.turns.clone(), delay })
+        })
+    }
+
+    fn with_share<T>(&self, payer: Payer, work: impl FnOnce(&mut Share, Instant) -> T) -> T {
+        let now = Instant::now();
+        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        // Before the table grows, those who have nothing open or unpaid make room.
+        if shares.len() == shares.capacity() {
+            shares.retain(|_, share| Arc::strong_count(&share.open) > 1 || share.paid_at > now);
         }
-        Ok((open, share.turns.clone(), start))
+        let fresh =
+            || Share { open: Arc::new(Semaphore::new(MAX_OPEN)), turns: Arc::new(Semaphore::new(TURNS)), paid_at: now };
+        work(shares.entry(payer).or_insert_with(fresh), now)
     }
 }
 

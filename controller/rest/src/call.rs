@@ -51,7 +51,7 @@ impl Caller {
         ControlClient::new(ControlService::new(vouching)).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// Every try sends the same request, with the same idempotency key.
+    /// Every try sends the same request, so one that has an idempotency key takes effect once.
     pub async fn call<Q, T, F>(&self, request: &Q, rpc: impl Fn(Control, Q) -> F) -> std::result::Result<T, Status>
     where
         Q: Clone + Described,
@@ -116,8 +116,8 @@ impl Call {
         warnings.push(Warning { description: shortened(&text).into(), source: shortened(source).into() });
     }
 
-    /// Before a removal by conditions, since to pass over one would remove more than was meant.
-    pub fn refuse_unread_conditions(&self) -> Result<()> {
+    /// Before a removal. To pass over a condition would remove more than was meant, and a misspelt signal would cancel.
+    pub fn refuse_what_was_not_read(&self) -> Result<()> {
         let refusal = |unread: &Warning| {
             let cause = format!("{}, and so nothing was done", unread.description);
             Err(Problem::refused(errors::INVALID_QUERY, cause).at(&unread.source))

@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Request, Response, StatusCode, header};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode, header};
 use muster_frontend::json::documents::Client;
 use muster_frontend::names;
 use muster_proto::pb;
 use muster_slurm::errors;
 use nix::unistd::User;
 use tokio::runtime::Handle;
+use tonic::Code;
 
-use crate::admission::{Admission, Turn};
+use crate::admission::{Admission, Payer, Turn};
 use crate::call::{Call, Caller};
 use crate::heading::Heading;
 use crate::problem::{Problem, Result};
 use crate::reply::{self, Outlet, ReplyBody};
 use crate::routes::{self, Found};
 use crate::server::{Connection, InUse};
-use crate::tokens::Verifier;
+use crate::tokens::{Bearer, Verifier};
 use crate::{Controller, input, openapi};
 
 const TOKEN_HEADER: &str = "x-slurm-user-token";
@@ -70,33 +71,39 @@ impl Api {
 
     async fn admit(&self, headers: &HeaderMap, connection: Arc<Connection>, heading: &mut Heading) -> Result<Admitted> {
         let bearer = self.verifier.verify(token_in(headers)?).await?;
+        let in_use = connection.begin_use();
+        let token = Payer::Token { user: bearer.user.clone(), issued_at: bearer.issued_at };
+        let checking = self.admission.turn_on_credit(token.clone()).await?;
+        let (user, cluster) = self.check(bearer, headers).await.inspect_err(|_| self.admission.charge(token))?;
+        drop(checking);
+        heading.cluster = cluster;
+        heading.client.user.clone_from(&user.name);
+        // A portal's requests for its users count against each of those.
+        let turn = self.admission.turn(Payer::User(user.uid.as_raw())).await?;
+        Ok(Admitted { caller: Caller::new(self.controller.clone(), user), _turn: turn, _in_use: in_use })
+    }
+
+    /// Returns the user to act as, and the cluster's name.
+    async fn check(&self, bearer: Bearer, headers: &HeaderMap) -> Result<(User, String)> {
         let named = headers.get(USER_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()).trim().to_owned());
         let other = named.filter(|name| !name.is_empty() && *name != bearer.user);
-        let in_use = connection.begin_use();
-        // A portal's requests for its users count against each of those.
-        let mut turn = self.admission.turn(&bearer.user, other.is_none()).await?;
-
         let owner = look_up(bearer.user).await?;
-        if bearer.is_from_provider && owner.uid.is_root() {
+        let user = match other {
+            Some(name) => look_up(name).await?,
+            None => owner.clone(),
+        };
+        if bearer.is_from_provider && (owner.uid.is_root() || user.uid.is_root()) {
             return Err(Problem::bad_token("an identity provider cannot vouch for root; use `scontrol token`"));
         }
-        let mut caller = Caller::new(self.controller.clone(), owner);
-        let check = pb::CheckTokenRequest { issued_at: bearer.issued_at, is_for_other_user: other.is_some() };
-        let checked = caller.call(&check, async |mut control, check| control.check_token(check).await).await;
-        heading.cluster = match checked {
-            Ok(cluster) => cluster.name,
-            Err(status) if matches!(status.code(), tonic::Code::Unauthenticated | tonic::Code::PermissionDenied) => {
-                return Err(Problem::bad_token(status.message()));
+        let check = pb::CheckTokenRequest { issued_at: bearer.issued_at, acts_as: user.uid.as_raw() };
+        let caller = Caller::new(self.controller.clone(), owner);
+        match caller.call(&check, async |mut control, check| control.check_token(check).await).await {
+            Ok(cluster) => Ok((user, cluster.name)),
+            Err(status) if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) => {
+                Err(Problem::bad_token(status.message()))
             }
-            Err(status) => return Err(status.into()),
-        };
-        if let Some(other) = other {
-            caller = Caller::new(self.controller.clone(), look_up(other).await?);
-            drop(turn);
-            turn = self.admission.turn(&caller.user.name, true).await?;
+            Err(status) => Err(status.into()),
         }
-        heading.client.user.clone_from(&caller.user.name);
-        Ok(Admitted { caller, _turn: turn, _in_use: in_use })
     }
 
     async fn work(
@@ -126,7 +133,10 @@ impl Api {
             let Admitted { caller, _turn, _in_use } = admitted;
             heading.client.group = names::group(caller.user.gid.as_raw()).into();
             let mut call = Call::new(caller, heading, name);
-            match call.read_input((route.query, head.uri.query().unwrap_or_default()), (route.body, body)) {
+            let read = call.read_input((route.query, head.uri.query().unwrap_or_default()), (route.body, body));
+            match read
+                .and_then(|()| if route.method == Method::DELETE { call.refuse_what_was_not_read() } else { Ok(()) })
+            {
                 Ok(()) => route.answer(&call, outlet),
                 Err(problem) => outlet.refuse(&call, problem),
             }

@@ -8,17 +8,19 @@ use tokio::sync::watch;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// Fails if the first reading does. If a later one fails, as half-way through a renewal, the last good one stays.
+/// `None` until they can be read, since the controller must schedule all the same. If a later reading fails, as half-way
+/// through a renewal, the last good one stays.
 pub fn read<T: Send + Sync + 'static>(
     files: Vec<PathBuf>,
     load: impl Fn() -> anyhow::Result<T> + Send + 'static,
-) -> anyhow::Result<watch::Receiver<T>> {
+) -> anyhow::Result<watch::Receiver<Option<T>>> {
     let stamps = move || -> Vec<_> {
         let all = files.iter().map(|file| file.metadata().ok());
         all.map(|facts| facts.map(|facts| (facts.ino(), facts.size(), facts.ctime(), facts.ctime_nsec()))).collect()
     };
     let mut seen = stamps();
-    let (sender, receiver) = watch::channel(load()?);
+    let load = move || load().inspect_err(|error| tracing::error!("{error:#}; it is read again when it changes")).ok();
+    let (sender, receiver) = watch::channel(load());
     std::thread::Builder::new().name("rest files".into()).spawn(move || {
         while !sender.is_closed() {
             std::thread::sleep(INTERVAL);
@@ -27,9 +29,8 @@ pub fn read<T: Send + Sync + 'static>(
                 continue;
             }
             seen = now;
-            match load() {
-                Ok(new) => drop(sender.send_replace(new)),
-                Err(error) => tracing::error!("{error:#}; what was read before stays in use"),
+            if let Some(new) = load() {
+                sender.send_replace(Some(new));
             }
         }
     })?;

@@ -177,7 +177,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
         }
         "RevokeTokens of another" => control.revoke_tokens(pb::Name { name: "nobody".into() }).await.map(drop),
         "CheckToken for another" => {
-            control.check_token(pb::CheckTokenRequest { issued_at: 0, is_for_other_user: true }).await.map(drop)
+            control.check_token(pb::CheckTokenRequest { issued_at: 0, acts_as: 65_534 }).await.map(drop)
         }
         "UpdateNodes" => {
             let request = pb::UpdateNodesRequest { nodes: "n2".into(), weight: Some(9), ..Default::default() };

@@ -153,6 +153,7 @@ async fn every_route_has_a_row() {
 async fn each_token_may_do_what_its_row_says_and_no_more() {
     let site = Site::start().await;
     site.local().edit_accounts(site::promotion(OPERATOR, pb::AdminLevel::Operator)).await.unwrap();
+    site.local().edit_accounts(site::promotion("sync", pb::AdminLevel::Administrator)).await.unwrap();
     let revoked = Client::of(&site, "root").await;
     site.local().revoke_tokens(pb::Name { name: "root".into() }).await.unwrap();
     let (root, operator, other) =
@@ -164,6 +165,7 @@ async fn each_token_may_do_what_its_row_says_and_no_more() {
         (revoked, 511),
         (other.acting_as("root"), 511),
         (operator.acting_as(OWNER), 511),
+        (Client::of(&site, "sync").await.acting_as("root"), 511),
     ];
     let callers = [
         (root.acting_as(OTHER), Caller::OtherUser),

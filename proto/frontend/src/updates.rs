@@ -1,7 +1,6 @@
 //! The keys by which nodes, partitions, reservations and licences are changed, as requests.
 
 use std::collections::HashSet;
-use std::rc::Rc;
 
 use muster_model::{clock, hostlist};
 use muster_proto::client;
@@ -22,7 +21,7 @@ type L = Key<Edit<pb::UpdateLicenseRequest>>;
 /// A request, and how things stand now, from which `+=` and `-=` start.
 pub struct Edit<T> {
     request: T,
-    cluster: Rc<pb::Cluster>,
+    cluster: pb::Cluster,
 }
 
 pub const NODE_KEYS: &[N] = &[
@@ -188,27 +187,19 @@ fn edited_members(assignment: &Assignment, now: &[String]) -> Result<String> {
 }
 
 /// `cluster` has what the keys may look up.
-fn edit<T: Default>(table: &[Key<Edit<T>>], given: &[Assignment], cluster: &Rc<pb::Cluster>) -> Result<T> {
-    let mut edit = Edit { request: T::default(), cluster: cluster.clone() };
+fn edit<T: Default>(table: &[Key<Edit<T>>], given: &[Assignment], cluster: pb::Cluster) -> Result<T> {
+    let mut edit = Edit { request: T::default(), cluster };
     for assignment in given {
         Key::apply(table, &mut edit, assignment)?;
     }
     Ok(edit.request)
 }
 
-pub fn partition(
-    change: Change,
-    given: &[Assignment],
-    cluster: &Rc<pb::Cluster>,
-) -> Result<pb::UpdatePartitionRequest> {
+pub fn partition(change: Change, given: &[Assignment], cluster: pb::Cluster) -> Result<pb::UpdatePartitionRequest> {
     Ok(pb::UpdatePartitionRequest { change: change.into(), ..edit(PARTITION_KEYS, given, cluster)? })
 }
 
-pub fn reservation(
-    change: Change,
-    given: &[Assignment],
-    cluster: &Rc<pb::Cluster>,
-) -> Result<pb::UpdateReservationRequest> {
+pub fn reservation(change: Change, given: &[Assignment], cluster: pb::Cluster) -> Result<pb::UpdateReservationRequest> {
     let idempotency_key = client::idempotency_key();
     Ok(pb::UpdateReservationRequest {
         change: change.into(),
@@ -217,7 +208,7 @@ pub fn reservation(
     })
 }
 
-pub fn license(given: &[Assignment], cluster: &Rc<pb::Cluster>) -> Result<pb::UpdateLicenseRequest> {
+pub fn license(given: &[Assignment], cluster: pb::Cluster) -> Result<pb::UpdateLicenseRequest> {
     edit(LICENSE_KEYS, given, cluster)
 }
 

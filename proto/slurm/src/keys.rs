@@ -1,5 +1,7 @@
 //! The `Key=Value` words of `scontrol` and `sacctmgr`.
 
+use std::collections::HashSet;
+
 use crate::{Failure, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,15 +64,20 @@ impl Assignment {
     pub fn edited(&self, list: &[String]) -> Vec<String> {
         let items = || self.value.split(',').map(str::trim).filter(|item| !item.is_empty());
         let keeps = self.operator != Operator::Set || items().any(|item| item.starts_with(['+', '-']));
-        let mut edited = if keeps { list.to_vec() } else { Vec::new() };
-        for item in items() {
+        // The last mention of a name decides.
+        let mut mentioned = HashSet::new();
+        let mut added = Vec::new();
+        for item in items().rev() {
             let name = item.trim_start_matches(['+', '-']);
-            edited.retain(|kept| !kept.eq_ignore_ascii_case(name));
-            if self.operator != Operator::Remove && !item.starts_with('-') {
-                edited.push(name.into());
+            if mentioned.insert(name.to_ascii_lowercase())
+                && self.operator != Operator::Remove
+                && !item.starts_with('-')
+            {
+                added.push(name.to_owned());
             }
         }
-        edited
+        let kept = list.iter().filter(|name| keeps && !mentioned.contains(&name.to_ascii_lowercase()));
+        kept.cloned().chain(added.into_iter().rev()).collect()
     }
 }
 

@@ -28,6 +28,11 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     for program in controller_programs(config).filter(|program| access(*program, AccessFlags::X_OK).is_err()) {
         tell(format_args!("warning: the controller needs {}, which this host cannot run", program.display()));
     }
+    let rest_files =
+        config.rest.iter().flat_map(|rest| [&rest.tls_certificate, &rest.tls_key, &rest.jwks_file]).flatten();
+    for file in rest_files.filter(|file| access(*file, AccessFlags::R_OK).is_err()) {
+        tell(format_args!("warning: the REST API needs {}, which this host cannot read", file.display()));
+    }
     let nodes: u32 = config.groups.values().map(muster_conf::Group::size).sum();
     let counts = [(nodes as usize, "node"), (config.groups.len(), "group"), (config.partitions.len(), "partition")];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
@@ -86,7 +91,9 @@ fn print_changes(old: &Config, new: &Config) -> anyhow::Result<()> {
         print("An agent takes on spool_dir when it is restarted while its node has no jobs.")?;
     }
     if restart {
-        print("Addresses, ports, the key and the controller's folders change only when musterctld is restarted.")?;
+        print(
+            "Addresses, ports, the key, the controller's folders, [web] and [rest] change only when musterctld is restarted.",
+        )?;
     }
     Ok(())
 }

@@ -31,6 +31,12 @@ pub fn wanted(options: &Options) -> anyhow::Result<Config> {
         tell(format_args!("warning: {warning}"));
     }
     let mut config = loaded.config;
+    if config.rest.iter().flat_map(|rest| [&rest.tls_certificate, &rest.key_file, &rest.jwks_file]).any(Option::is_some)
+    {
+        tell(
+            "warning: the files of [rest] are not used; a trial has no TLS or identity provider, and a key of its own",
+        );
+    }
     for group in config.groups.values_mut().filter(|group| group.cpus.is_none() && options.cpus.is_some()) {
         (group.cpus, group.sockets) = (options.cpus, None);
     }
@@ -46,7 +52,8 @@ pub fn localise(config: &mut Config, place: &Place, count: usize) -> anyhow::Res
     let (port, _held) = free_port(last.as_ref().filter(|_| count > 1).map(|last| last.port), count)?;
     let (web_port, _also_held) = free_port(None, count)?;
     // A client that has been given the address finds it again after a restart.
-    let (rest_port, _) = free_port(last.and_then(|last| last.rest).map(|rest| rest.listen.port()), count)?;
+    let known = config.rest.clone().or(last.and_then(|last| last.rest));
+    let (rest_port, _) = free_port(known.map(|rest| rest.listen.port()), count)?;
     config.controller = Controllers(ControllerIndex::all(count).map(|index| index.address().to_string()).collect());
     config.never_lead.clear();
     config.port = port;

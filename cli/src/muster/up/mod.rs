@@ -208,7 +208,7 @@ impl Cluster {
     }
 
     async fn serve(&mut self, command: &[OsString]) -> anyhow::Result<ExitCode> {
-        self.place.write_environment()?;
+        self.place.write_environment(&self.rest_url())?;
         let page = self.config.web.as_ref().map(|web| match &self.config.controller[..] {
             [_] => format!("; status page at http://{}/", web.listen),
             _ => format!(
@@ -223,7 +223,8 @@ impl Cluster {
             page.unwrap_or_default()
         ));
         if let Some(rest) = &self.config.rest {
-            tell(format_args!("REST API at {}; `scontrol token` gives a token", rest.url()));
+            let others = if self.config.controller.are_several() { ", and likewise at the others" } else { "" };
+            tell(format_args!("REST API at {}{others}; `scontrol token` gives a token", rest.url()));
         }
         let child = match command.split_first() {
             Some((program, arguments)) => match Descendants::spawn(self.user_command(program).args(arguments)) {
@@ -279,8 +280,13 @@ impl Cluster {
                 command.env_remove(name);
             }
         }
-        command.envs(self.place.environment());
+        command.envs(self.place.environment()).env(place::REST_VARIABLE, self.rest_url());
         command
+    }
+
+    /// Without the last `/`, so that a route can follow.
+    fn rest_url(&self) -> String {
+        self.config.rest.as_ref().map(|rest| rest.url().trim_end_matches('/').into()).unwrap_or_default()
     }
 
     /// The agents go first, so that the controller hears how their jobs ended.

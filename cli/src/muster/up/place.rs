@@ -17,6 +17,8 @@ use nix::unistd::geteuid;
 
 use crate::setup::links;
 
+pub const REST_VARIABLE: &str = "MUSTER_REST_URL";
+
 pub struct Place {
     short: PathBuf,
     /// The folder that the user named, and the lock on it.
@@ -115,12 +117,15 @@ impl Place {
     }
 
     /// The `env` file appears, whole, when the cluster is ready. Its paths are ours and need no quoting.
-    pub fn write_environment(&self) -> anyhow::Result<()> {
+    pub fn write_environment(&self, rest_url: &str) -> anyhow::Result<()> {
         let [bin, socket, conf] = [self.bin(), self.socket(), self.conf()].map(|path| path.display().to_string());
         let draft = self.files().join("env.new");
         fs::write(
             &draft,
-            format!("export PATH={bin}:\"$PATH\"\nexport {SOCKET_VARIABLE}={socket}\nexport MUSTER_CONF={conf}\n"),
+            format!(
+                "export PATH={bin}:\"$PATH\"\nexport {SOCKET_VARIABLE}={socket}\nexport MUSTER_CONF={conf}\n\
+                 export {REST_VARIABLE}={rest_url}\n"
+            ),
         )?;
         Ok(fs::rename(draft, self.environment_file())?)
     }

@@ -35,7 +35,7 @@ pub fn print(notation: Notation, book: &Book, entity: Entity, lines: &[Line]) ->
         }
         Entity::Cluster => {
             let whole = Controller::connect()?.cluster()?;
-            notation.print(cluster, Clusters::of(lines.map(|_| json::cluster(&whole))));
+            notation.print(cluster, Clusters::of(lines.map(|_| json::cluster(&whole, notation.version))));
         }
         Entity::Qos => notation.print(cluster, QosList::of(lines.filter_map(|line| line.qos.as_ref()).map(json::qos))),
         Entity::Tres => {

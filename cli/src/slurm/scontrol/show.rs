@@ -300,8 +300,10 @@ fn reservations(session: &Session, list: Option<&str>) -> Result {
         name: |info| &info.name,
         record: &record,
         print_json: &|notation, chosen| {
-            notation
-                .print(&cluster.name, Reservations::of(chosen.iter().copied().map(json::reservations::reservation)));
+            notation.print(
+                &cluster.name,
+                Reservations::of(chosen.iter().map(|info| json::reservations::reservation(info, notation.version))),
+            );
         },
     };
     kind.show(session, list.map(select::words))

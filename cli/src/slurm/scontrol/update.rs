@@ -1,7 +1,5 @@
 //! `scontrol update`, `create` and `delete`, for nodes, partitions, reservations and licences.
 
-use std::rc::Rc;
-
 use muster_frontend::updates::{self, LICENSE_KEYS, NODE_KEYS, PARTITION_KEYS, RESERVATION_KEYS, edits_hosts};
 use muster_model::limits::MAX_TEXT_BYTES;
 use muster_proto::pb::{self, Change};
@@ -64,7 +62,7 @@ pub fn run(session: &Session, change: Change, words: &[String]) -> Result {
         ("NodeName", _) => nodes(session, &given),
         ("LicenseName", _) => {
             let filter = pb::ClusterFilter { licenses: named_in(&given), ..pb::ClusterFilter::nothing() };
-            let request = updates::license(&given, &fetch(session, &filter)?)?;
+            let request = updates::license(&given, session.controller()?.part_of_cluster(&filter)?)?;
             Ok(session
                 .controller()?
                 .call(&request, async |mut control, request| control.update_license(request).await)
@@ -79,16 +77,12 @@ fn named_in(given: &[Assignment]) -> Option<pb::Selection> {
     pb::Selection::of(given.iter().map(|given| &given.value).filter(|value| value.len() <= MAX_TEXT_BYTES))
 }
 
-fn fetch(session: &Session, filter: &pb::ClusterFilter) -> Result<Rc<pb::Cluster>> {
-    session.controller()?.part_of_cluster(filter).map(Rc::new)
-}
-
 fn nodes(session: &Session, given: &[Assignment]) -> Result {
     let request = updates::nodes(given)?;
     let reply = session.controller()?.call(&request, async |mut control, request| control.update_nodes(request).await);
     reply.map_err(|status| Failure::from(status).of_call("slurm_update error"))?;
     if let Some(filter) = updates::nodes_to_check(&request)?
-        && let Some(remark) = updates::remark_on_nodes(&request, &fetch(session, &filter)?.nodes)
+        && let Some(remark) = updates::remark_on_nodes(&request, &session.controller()?.part_of_cluster(&filter)?.nodes)
     {
         output::warn(remark);
     }
@@ -119,7 +113,7 @@ fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result 
     if given.iter().any(|given| abbreviates(&given.key, "Nodes", 1) && edits_hosts(given)) {
         filter.nodes = None;
     }
-    let request = updates::partition(change, given, &fetch(session, &filter)?)?;
+    let request = updates::partition(change, given, session.controller()?.part_of_cluster(&filter)?)?;
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_partition(request).await);
     reply.map(drop).map_err(|status| Failure::from(status).of_call("slurm_update error"))
@@ -127,7 +121,7 @@ fn partition(session: &Session, change: Change, given: &[Assignment]) -> Result 
 
 fn reservation(session: &Session, change: Change, given: &[Assignment]) -> Result {
     let filter = pb::ClusterFilter { reservations: named_in(given), ..pb::ClusterFilter::nothing() };
-    let request = updates::reservation(change, given, &fetch(session, &filter)?)?;
+    let request = updates::reservation(change, given, session.controller()?.part_of_cluster(&filter)?)?;
     let reply =
         session.controller()?.call(&request, async |mut control, request| control.update_reservation(request).await)?;
     match change {

@@ -270,8 +270,10 @@ fn line_json(line: &Line, version: Version) -> json::Summary {
 
 fn show_reservations(cluster: &pb::Cluster, options: &Options) {
     if let Some(notation) = options.style.notation {
-        return notation
-            .print(&cluster.name, Reservations::of(cluster.reservations.iter().map(reservations::reservation)));
+        return notation.print(
+            &cluster.name,
+            Reservations::of(cluster.reservations.iter().map(|info| reservations::reservation(info, notation.version))),
+        );
     }
     let mut out = Out::default();
     if cluster.reservations.is_empty() {

@@ -135,7 +135,9 @@ pub(super) fn check_submission(
     for (mut ask, mut labels) in asks.into_iter().zip(labels) {
         check_favours(state, caller, &ask)?;
         if labels.admin_comment.is_some() {
-            authorize(state, caller, Right::Operate)?;
+            let named =
+                |refusal: Refusal| Refusal::new(refusal.kind, format!("{refusal} (give a job an admin comment)"));
+            authorize(state, caller, Right::Operate).map_err(named)?;
         }
         labels.append = labels.append.or(append);
         labels

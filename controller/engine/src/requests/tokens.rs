@@ -22,6 +22,10 @@ impl Engine {
         if owner != caller.user.uid && !is_administrator {
             return Err(Status::permission_denied("Invalid user id: only an administrator may name another user"));
         }
+        // An administrator of the cluster need not be one of its hosts.
+        if owner == Uid::ROOT && ![Uid::ROOT, self.setup.own_uid].contains(&caller.user.uid) {
+            return Err(Status::permission_denied("Invalid user id: only root may name root"));
+        }
         Ok(is_administrator)
     }
 
@@ -48,8 +52,14 @@ impl Query for By<AuthorizeToken> {
     fn answer(self, engine: &mut Engine) -> Result<TokenGrant, Status> {
         let By(caller, AuthorizeToken(owner)) = self;
         let is_by_administrator = engine.authorize_for_tokens(&caller, owner)?;
-        // The clock may be behind that of the controller which revoked the earlier ones.
-        let issued_at = engine.core.now().secs().max(engine.first_valid_second(owner)?.unwrap_or(0));
+        let issued_at = engine.core.now().secs();
+        if let Some(first) = engine.first_valid_second(owner)?.filter(|&first| issued_at < first) {
+            // The command tries again by itself.
+            return Err(Status::unavailable(format!(
+                "this user's tokens are revoked for another {} s",
+                first - issued_at
+            )));
+        }
         Ok(TokenGrant { issued_at, is_by_administrator })
     }
 }
@@ -63,7 +73,7 @@ impl Command for By<RevokeTokens> {
         let By(caller, RevokeTokens(owner)) = self;
         engine.authorize_for_tokens(&caller, owner)?;
         engine.check_writable()?;
-        let first = engine.core.now().secs().max(engine.first_valid_second(owner)?.unwrap_or(0)) + 1;
+        let first = (engine.core.now().secs() + 1).max(engine.first_valid_second(owner)?.unwrap_or(0));
         engine.unsaved_documents.push((Document::RevokedTokens(owner), first.to_string().into()));
         Ok(())
     }
@@ -74,15 +84,12 @@ impl Query for By<pb::CheckTokenRequest> {
     type Answer = String;
 
     fn answer(self, engine: &mut Engine) -> Result<String, Status> {
-        let By(caller, pb::CheckTokenRequest { issued_at, is_for_other_user }) = self;
-        let is_administrator = engine.authorize_for_tokens(&caller, caller.user.uid)?;
+        let By(caller, pb::CheckTokenRequest { issued_at, acts_as }) = self;
+        engine.authorize_for_tokens(&caller, Uid(acts_as))?;
         if engine.first_valid_second(caller.user.uid)?.is_some_and(|first| issued_at < first) {
             return Err(Status::unauthenticated(
                 "the token has been revoked, or has no claim iat; `scontrol token` gives another",
             ));
-        }
-        if is_for_other_user && !is_administrator {
-            return Err(Status::permission_denied("only an administrator's token can be used for another user"));
         }
         Ok(engine.setup.config.cluster.clone())
     }

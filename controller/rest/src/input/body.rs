@@ -58,11 +58,13 @@ fn check_shape(bytes: &[u8]) -> Result<()> {
         if depth > MAX_DEPTH {
             return Err(malformed(format!("the body is nested more than {MAX_DEPTH} deep")));
         }
-        if values > MAX_VALUES {
-            return Err(too_large(format!("the body has more than {MAX_VALUES} values")));
-        }
+        check_values(values)?;
     }
     Ok(())
+}
+
+pub fn check_values(count: usize) -> Result<()> {
+    if count > MAX_VALUES { Err(too_large(format!("the request has more than {MAX_VALUES} values"))) } else { Ok(()) }
 }
 
 fn too_large(cause: String) -> Problem {

@@ -12,14 +12,23 @@ const UNLIMITED: &str = "-1";
 /// Slurm's own marks, which clients send too.
 const NO_VALUE: &str = "4294967294";
 const INFINITE: &str = "4294967295";
+const UNITS: [char; 10] = ['K', 'M', 'G', 'T', 'B', 'k', 'm', 'g', 't', 'b'];
 
 #[derive(Clone, Copy)]
 pub enum Kind {
     Text,
+    /// Text that is never taken for a list.
+    Script,
+    /// Not below 0, as are the next four.
     Whole,
-    /// A whole number that may be infinite.
+    /// A whole number that Slurm writes as an object.
+    Amount,
+    /// The same, and it may be infinite.
     Limit,
+    /// A limit in minutes or MiB, or else text with a unit, as its option takes it.
+    Measure,
     Real,
+    Signed,
     Flag,
     List,
     /// `NAME=value`.
@@ -35,9 +44,11 @@ pub struct Mismatch;
 impl Kind {
     pub fn expected(self) -> &'static str {
         match self {
-            Self::Text => "text",
-            Self::Whole | Self::Limit => "a whole number",
-            Self::Real => "a number",
+            Self::Text | Self::Script => "text",
+            Self::Whole | Self::Amount => "a whole number that is 0 or more",
+            Self::Limit | Self::Measure => "a whole number that is 0 or more, or infinite",
+            Self::Real => "a number that is 0 or more",
+            Self::Signed => "a whole number",
             Self::Flag => "true or false",
             Self::List => "a list of texts",
             Self::Variables => "a list like [\"PATH=/usr/bin\"]",
@@ -49,9 +60,9 @@ impl Kind {
     /// The form that Slurm's own document gives it. `None` for objects, whose form is their table's.
     pub fn schema(self, generator: &mut SchemaGenerator) -> Option<Schema> {
         Some(match self {
-            Self::Text => String::json_schema(generator),
-            Self::Whole => i64::json_schema(generator),
-            Self::Limit => Number::<i64>::json_schema(generator),
+            Self::Text | Self::Script => String::json_schema(generator),
+            Self::Whole | Self::Signed => i64::json_schema(generator),
+            Self::Amount | Self::Limit | Self::Measure => Number::<i64>::json_schema(generator),
             Self::Real => Number::<f64>::json_schema(generator),
             Self::Flag => bool::json_schema(generator),
             Self::List | Self::Variables => Vec::<String>::json_schema(generator),
@@ -70,13 +81,15 @@ impl Kind {
                 let each = variables.into_iter().map(|(name, value)| Ok(format!("{name}={}", text(value)?)));
                 return each.collect::<Result<_, _>>().map(Some);
             }
-            (Self::Tres, Value::Array(amounts)) if amounts.is_empty() => None,
             (Self::Tres, Value::Array(amounts)) => {
                 return amounts.into_iter().map(amount).collect::<Result<_, _>>().map(Some);
             }
-            (Self::Text | Self::List, value) => Some(text(value)?),
-            (Self::Whole | Self::Limit | Self::Real, value) => self.number(value)?,
-            (Self::Flag, value) => Some(flag(value)?.into()),
+            (Self::Text | Self::Script | Self::List, value) => Some(text(value)?),
+            (Self::Measure, Value::String(text)) if text.contains([':', '-']) || text.ends_with(UNITS) => Some(text),
+            (Self::Whole | Self::Amount | Self::Limit | Self::Measure | Self::Real | Self::Signed, value) => {
+                self.number(value)?
+            }
+            (Self::Flag, value) => flag(value)?.map(Into::into),
             _ => return Err(Mismatch),
         };
         Ok(one.map(|one| vec![one]))
@@ -95,14 +108,21 @@ impl Kind {
             };
         }
         let digits = text(value)?.trim().to_ascii_lowercase();
-        let real = digits.parse::<f64>().ok().filter(|real| real.is_finite());
-        match (self, digits.as_str()) {
-            (_, "" | NO_VALUE) => Ok(None),
-            (Self::Limit | Self::Real, INFINITE | "infinite" | "infinity" | "unlimited") => Ok(Some(UNLIMITED.into())),
-            (Self::Real, _) if real.is_some() => Ok(Some(digits)),
-            _ => {
-                digits.trim_end_matches(".0").parse::<i64>().map(|whole| Some(whole.to_string())).map_err(|_| Mismatch)
+        let may_be_infinite = matches!(self, Self::Limit | Self::Measure | Self::Real);
+        let is_real = digits.parse::<f64>().is_ok_and(|real| real.is_finite() && real >= 0.0);
+        let whole = digits
+            .trim_end_matches(".0")
+            .parse::<i64>()
+            .ok()
+            .filter(|&whole| whole >= 0 || matches!(self, Self::Signed));
+        match digits.as_str() {
+            "" | NO_VALUE => Ok(None),
+            INFINITE | UNLIMITED | "infinite" | "infinity" | "unlimited" if may_be_infinite => {
+                Ok(Some(UNLIMITED.into()))
             }
+            INFINITE => Err(Mismatch),
+            _ if is_real && matches!(self, Self::Real) => Ok(Some(digits)),
+            _ => whole.map(|whole| Some(whole.to_string())).ok_or(Mismatch),
         }
     }
 }
@@ -116,11 +136,11 @@ fn text(value: Value) -> Result<String, Mismatch> {
     }
 }
 
-/// A parameter with no value is set.
-fn flag(value: Value) -> Result<&'static str, Mismatch> {
+fn flag(value: Value) -> Result<Option<&'static str>, Mismatch> {
     match text(value)?.trim().to_ascii_lowercase().as_str() {
-        "" | "true" | "yes" | "on" | "1" => Ok(YES),
-        "false" | "no" | "off" | "0" => Ok("0"),
+        "" => Ok(None),
+        "true" | "yes" | "on" | "1" => Ok(Some(YES)),
+        "false" | "no" | "off" | "0" => Ok(Some("0")),
         _ => Err(Mismatch),
     }
 }
@@ -128,10 +148,11 @@ fn flag(value: Value) -> Result<&'static str, Mismatch> {
 /// `gres/gpu=2`.
 fn amount(value: Value) -> Result<String, Mismatch> {
     let Value::Object(mut parts) = value else { return Err(Mismatch) };
-    let [kind, name, count] = ["type", "name", "count"].map(|key| parts.remove(key).unwrap_or_default());
+    let [kind, name, count, _id] = ["type", "name", "count", "id"].map(|key| parts.remove(key).unwrap_or_default());
     let count = Kind::Limit.number(count)?.ok_or(Mismatch)?;
-    match name.as_str().unwrap_or_default() {
-        "" => Ok(format!("{}={count}", text(kind)?)),
-        name => Ok(format!("{}/{name}={count}", text(kind)?)),
-    }
+    let resource = match name.as_str().unwrap_or_default() {
+        "" => text(kind)?,
+        name => format!("{}/{name}", text(kind)?),
+    };
+    if resource.contains([',', '=']) || !parts.is_empty() { Err(Mismatch) } else { Ok(format!("{resource}={count}")) }
 }

@@ -5,6 +5,8 @@
 mod body;
 mod kinds;
 
+use std::cell::Cell;
+
 use muster_slurm::errors;
 use muster_slurm::keys::Assignment;
 use serde_json::{Map, Value};
@@ -12,6 +14,9 @@ use serde_json::{Map, Value};
 pub use self::body::{read_body, without_bom};
 pub use self::kinds::Kind;
 use crate::problem::{Problem, Result};
+
+/// Of a key that is in no table, a warning has so many characters.
+const SHOWN_KEY: usize = 64;
 
 pub type Table = &'static [&'static [Field]];
 /// Takes the path of a field, and what there is to say of it.
@@ -58,7 +63,7 @@ pub struct Given {
     items: Vec<(&'static Field, Item)>,
 }
 
-/// A parameter that is repeated makes a list.
+/// A parameter that is repeated makes a list, and a flag with no value is set.
 pub fn from_query(table: Table, query: &str, warn: Warn) -> Result<Given> {
     let mut object = Map::new();
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
@@ -66,23 +71,21 @@ pub fn from_query(table: Table, query: &str, warn: Warn) -> Result<Given> {
             values.push(value.into());
         }
     }
-    for value in object.values_mut().filter(|values| values[1].is_null()) {
-        *value = value[0].take();
-    }
-    // A bare name is a flag, and so is not empty.
-    object.retain(|name, _| {
-        let is_known = fields(table).any(|field| field.path == name);
-        if !is_known {
-            warn(name, &format!("the parameter {name} has no effect"));
+    let mut known = Map::new();
+    for (name, mut values) in object {
+        let value = if values[1].is_null() { values[0].take() } else { values };
+        match fields(table).find(|field| field.path == name) {
+            Some(Field { kind: Kind::Flag, .. }) if value == "" => _ = known.insert(name, true.into()),
+            Some(_) => _ = known.insert(name, value),
+            None => warn(&name, &format!("the parameter {name} has no effect")),
         }
-        is_known
-    });
-    read(table, Value::Object(object), String::new(), warn)
+    }
+    Reader::new(warn).read(table, Value::Object(known), String::new())
 }
 
 pub fn from_body(table: Table, bytes: &[u8], warn: Warn) -> Result<Given> {
     if !table.is_empty() {
-        return read(table, body::parse(bytes)?, String::new(), warn);
+        return Reader::new(warn).read(table, body::parse(bytes)?, String::new());
     }
     if !matches!(bytes.trim_ascii(), b"" | b"{}" | b"null") {
         warn("", "this route takes no body, so it has no effect");
@@ -94,35 +97,58 @@ pub fn fields(table: Table) -> impl Iterator<Item = &'static Field> {
     table.iter().copied().flatten()
 }
 
-fn read(table: Table, mut object: Value, prefix: String, warn: Warn) -> Result<Given> {
-    if !object.is_object() {
-        let name = if prefix.is_empty() { "the body" } else { prefix.trim_end_matches('/') };
-        return Err(Problem::refused(errors::WRONG_TYPE, format!("{name} must be an object")).at(name));
+struct Reader<'a> {
+    warn: Warn<'a>,
+    /// Within texts so far. Each may begin another item of a list.
+    separators: Cell<usize>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(warn: Warn<'a>) -> Self {
+        Self { warn, separators: Cell::new(0) }
     }
-    let mut items = Vec::new();
-    for field in fields(table) {
-        let taken = field.path.split('/').try_fold(&mut object, |value, key| value.get_mut(key)).map(Value::take);
-        let Some(value) = taken.filter(|value| !value.is_null()) else { continue };
-        let path = format!("{prefix}{}", field.path);
-        let item = match (field.kind, value) {
-            (Kind::Objects(table), Value::Array(objects)) => {
-                let each =
-                    objects.into_iter().enumerate().map(|(at, one)| read(table, one, format!("{path}/{at}/"), warn));
-                Some(Item::Objects(each.collect::<Result<_>>()?))
+
+    fn read(&self, table: Table, mut object: Value, prefix: String) -> Result<Given> {
+        if !object.is_object() {
+            let name = if prefix.is_empty() { "the body" } else { prefix.trim_end_matches('/') };
+            return Err(Problem::refused(errors::WRONG_TYPE, format!("{name} must be an object")).at(name));
+        }
+        let mut items = Vec::new();
+        for field in fields(table) {
+            let taken = field.path.split('/').try_fold(&mut object, |value, key| value.get_mut(key)).map(Value::take);
+            if let Some(value) = taken.filter(|value| !value.is_null()) {
+                items.extend(
+                    self.item(field.kind, value, &format!("{prefix}{}", field.path))?.map(|item| (field, item)),
+                );
             }
-            (Kind::Object(table) | Kind::Objects(table), one) => {
-                Some(Item::Objects(vec![read(table, one, format!("{path}/"), warn)?]))
+        }
+        warn_of_rest(&object, prefix.trim_end_matches('/'), self.warn);
+        Ok(Given { table, prefix, items })
+    }
+
+    fn item(&self, kind: Kind, value: Value, path: &str) -> Result<Option<Item>> {
+        let objects = match (kind, value) {
+            (Kind::Objects(table), Value::Array(all)) => {
+                let each = all.into_iter().enumerate().map(|(at, one)| self.read(table, one, format!("{path}/{at}/")));
+                each.collect::<Result<_>>()?
             }
-            (kind, value) => {
-                let wrong =
-                    || Problem::refused(errors::WRONG_TYPE, format!("{path} must be {}", kind.expected())).at(&path);
-                kind.read(value).map_err(|kinds::Mismatch| wrong())?.map(Item::Texts)
-            }
+            (Kind::Object(table) | Kind::Objects(table), one) => vec![self.read(table, one, format!("{path}/"))?],
+            (kind, value) => return Ok(self.texts(kind, value, path)?.map(Item::Texts)),
         };
-        items.extend(item.map(|item| (field, item)));
+        Ok(Some(Item::Objects(objects)))
     }
-    warn_of_rest(&object, prefix.trim_end_matches('/'), warn);
-    Ok(Given { table, prefix, items })
+
+    fn texts(&self, kind: Kind, value: Value, path: &str) -> Result<Option<Vec<String>>> {
+        let wrong = || Problem::refused(errors::WRONG_TYPE, format!("{path} must be {}", kind.expected())).at(path);
+        let texts = kind.read(value).map_err(|kinds::Mismatch| wrong())?;
+        if !matches!(kind, Kind::Script | Kind::Variables) {
+            let separators =
+                texts.iter().flatten().flat_map(|text| text.matches(|c: char| c == ',' || c.is_whitespace()));
+            self.separators.set(self.separators.get() + separators.count());
+            body::check_values(self.separators.get()).map_err(|problem| problem.at(path))?;
+        }
+        Ok(texts)
+    }
 }
 
 fn warn_of_rest(value: &Value, path: &str, warn: Warn) {
@@ -136,6 +162,7 @@ fn warn_of_rest(value: &Value, path: &str, warn: Warn) {
         _ if ["meta", "errors", "warnings"].contains(&path) => {}
         Value::Object(object) if !is_number => {
             for (key, inner) in object {
+                let key: String = key.chars().take(SHOWN_KEY).collect();
                 warn_of_rest(inner, format!("{path}/{key}").trim_start_matches('/'), warn);
             }
         }
@@ -149,9 +176,9 @@ impl Given {
         self.items.iter().find(|(field, _)| field.path == path).map(|(_, item)| item)
     }
 
-    /// For messages: where a field is in the whole body.
+    /// For messages: where a field is in the whole body, or with no path the object itself.
     pub fn path_of(&self, path: &str) -> String {
-        format!("{}{path}", self.prefix)
+        format!("{}{path}", self.prefix).trim_end_matches('/').into()
     }
 
     pub fn list(&self, path: &str) -> Option<&[String]> {
@@ -161,6 +188,10 @@ impl Given {
     /// A list's items have commas between them.
     pub fn text(&self, path: &str) -> Option<String> {
         self.list(path).map(|texts| texts.join(","))
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.item(path).is_some()
     }
 
     /// Unless it is empty.
@@ -263,6 +294,9 @@ mod tests {
             json!({"count": 1.5}),
             json!({"count": {"nmber": 5}}),
             json!({"flag": 2}),
+            json!({"count": -4}),
+            json!({"list": ",".repeat(100_001)}),
+            json!({"items": {"max": {"time": -2}}}),
             json!({"items": [3]}),
             json!([]),
         ] {

@@ -108,7 +108,7 @@ pub fn add(call: &Call) -> Result<AccountsAdded> {
     query.add_names(&body.required("association_condition/accounts")?)?;
     let settings = body.objects("association_condition/association").iter().chain(body.objects("account"));
     query.settings = settings.flat_map(|given| given.assignments()).filter(|given| !given.value.is_empty()).collect();
-    Ok(AccountsAdded { added_accounts: book::add(call, &query)? })
+    Ok(AccountsAdded { added_accounts: book::add(call, &query, query.names.len())? })
 }
 
 pub fn delete(call: &Call) -> Result<AccountsRemoved> {

@@ -7,6 +7,7 @@ use muster_frontend::accounts::query::{Entity, Query};
 use muster_frontend::json::accounts as json;
 use muster_frontend::json::documents::Associations;
 use muster_frontend::objects;
+use muster_frontend::view::select;
 use muster_proto::pb;
 use muster_slurm::errors;
 use muster_slurm::keys::Assignment;
@@ -17,7 +18,7 @@ use crate::input::Kind::{Flag, Limit, List, Objects, Text, Tres, Whole};
 use crate::input::{Given, Table};
 use crate::problem::{Problem, Result};
 
-/// An empty `user` chooses accounts' own.
+/// In a listing, an empty `user` chooses accounts' own.
 pub const QUERY: Table = &[&[
     List.at("account").key("Accounts"),
     List.at("user").key("Users"),
@@ -108,11 +109,36 @@ pub fn put(call: &Call) -> Result<Done> {
     let accounts =
         all.iter().flat_map(|given| ["account", "parent_account"].map(|field| given.filled(field))).flatten();
     let part = book::part_with(accounts, all.iter().filter_map(|given| given.filled("user")));
-    book::edit(call, &part, |book| all.iter().try_for_each(|given| put_one(call, book, given)))?;
+    book::edit(call, &part, |book| {
+        let before = book.clone();
+        let places: Vec<AssociationKey> = all.iter().map(|given| put_one(call, book, given)).collect::<Result<_>>()?;
+        for (given, at) in all.iter().zip(places) {
+            if let Some((old, new)) = before.associations.get(&at).zip(book.associations.get_mut(&at)) {
+                keep_inheriting(new, old, &before.resolved(old));
+            }
+            if given.flag("is_default") == Some(false)
+                && book.users.get(&at.1).is_some_and(|user| user.default_account == at.0)
+            {
+                call.warn(&given.path_of("is_default"), "this stays the user's default until another is made that");
+            }
+        }
+        Ok(())
+    })?;
     Ok(Done {})
 }
 
-fn put_one(call: &Call, book: &mut Book, given: &Given) -> Result<()> {
+/// A listing shows what is inherited too. Sent back as it was `shown`, that must not become the association's own.
+fn keep_inheriting(new: &mut pb::Association, old: &pb::Association, shown: &pb::Association) {
+    new.limits.retain(|limit| old.limits.contains(limit) || !shown.limits.contains(limit));
+    if old.qos.is_empty() && new.qos.len() == shown.qos.len() && new.qos.iter().all(|name| shown.qos.contains(name)) {
+        new.qos.clear();
+    }
+    if old.default_qos.is_empty() && new.default_qos == shown.default_qos {
+        new.default_qos.clear();
+    }
+}
+
+fn put_one(call: &Call, book: &mut Book, given: &Given) -> Result<AssociationKey> {
     book::require_own_cluster(call, given, "cluster")?;
     book::refuse_partition(given, "partition")?;
     let at = (given.required("account")?.to_lowercase(), given.text("user").unwrap_or_default());
@@ -124,27 +150,37 @@ fn put_one(call: &Call, book: &mut Book, given: &Given) -> Result<()> {
         assignments.push(Assignment::new("DefaultAccount", &at.0));
     }
     let set = |assignment| change::set_on(book, &at, assignment);
-    assignments.iter().try_for_each(set).map_err(|failure| Problem::from(failure).at(&given.path_of("account")))
+    assignments.iter().try_for_each(set).map_err(|failure| Problem::from(failure).at(&given.path_of("")))?;
+    Ok(at)
 }
 
 fn remove(call: &Call, check: fn(&[AssociationKey]) -> Result<()>) -> Result<AssociationsRemoved> {
     let query = query(call);
-    if ["account", "user"].iter().all(|name| call.query.words(name).is_empty()) {
-        return Err(Problem::refused(
-            errors::INVALID_QUERY,
-            "give an account or a user, since this would remove too much",
-        ));
+    let refused = |cause: String| Problem::refused(errors::INVALID_QUERY, format!("{cause}; nothing was removed"));
+    // An unset variable in a script must not widen it.
+    if let Some((field, _)) =
+        call.query.texts().find(|(field, text)| field.path != "partition" && select::words(text).is_empty())
+    {
+        return Err(refused(format!("{} is empty", field.path)));
     }
-    call.refuse_unread_conditions()?;
+    if !call.query.has("account") && !call.query.has("user") {
+        return Err(refused("give an account or a user".into()));
+    }
+    let users = select::words(&call.query.text("user").unwrap_or_default());
     let mut removed = Vec::new();
-    // An account's own association takes all below it along, whatever the conditions.
     book::edit(call, &pb::AccountsFilter::default(), |book| {
-        let chosen = chosen(book, &query)?;
+        let mut chosen = chosen(book, &query)?;
+        chosen.retain(|(_, user)| users.is_empty() || users.contains(user));
         check(&chosen)?;
-        let before: Vec<AssociationKey> = book.associations.keys().cloned().collect();
-        change::remove(book, &chosen.into_iter().collect());
-        let gone = before.into_iter().filter(|at| !book.associations.contains_key(at));
-        removed = gone.map(|(account, user)| format!("C = {} A = {account} U = {user}", book.cluster)).collect();
+        let before = book.associations.len();
+        change::remove(book, &chosen.iter().cloned().collect());
+        if before - book.associations.len() > chosen.len() {
+            return Err(refused("an account would go, with more below it; DELETE account/NAME does that".into()));
+        }
+        removed = chosen
+            .into_iter()
+            .map(|(account, user)| format!("C = {} A = {account} U = {user}", book.cluster))
+            .collect();
         Ok(())
     })?;
     book::warn_unless_found(call, !removed.is_empty());

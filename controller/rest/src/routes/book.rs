@@ -4,6 +4,7 @@ use muster_frontend::accounts::book::Book;
 use muster_frontend::accounts::part::{self, Verb};
 use muster_frontend::accounts::query::{Entity, Query};
 use muster_frontend::accounts::{change, limits};
+use muster_model::limits::MAX_LIST_ITEMS;
 use muster_proto::pb::account_edit::Edit;
 use muster_proto::{pb, site};
 use muster_slurm::errors;
@@ -28,15 +29,13 @@ pub fn edit(
     part: &pb::AccountsFilter,
     apply: impl FnOnce(&mut Book) -> Result<()>,
 ) -> Result<(Book, Vec<Edit>)> {
+    // Working the edits out may take long, so whoever may make none is refused first.
+    send(call, &[])?;
     let before = fetch(call, part)?;
     let mut after = before.clone();
     apply(&mut after)?;
     let edits = after.edits_since(&before);
-    // With no edits too, so that whoever may not make any is told so.
-    let request = pb::EditAccountsRequest {
-        edits: edits.iter().map(|edit| pb::AccountEdit { edit: Some(edit.clone()) }).collect(),
-    };
-    call.rpc(&request, async |mut control, request| control.edit_accounts(request).await)?;
+    send(call, &edits)?;
     if limits::names_resources(&edits) {
         let cluster = call.cluster(&pb::ClusterFilter { nodes: None, ..pb::ClusterFilter::nothing() })?;
         for warning in limits::warnings(&edits, &cluster) {
@@ -46,11 +45,22 @@ pub fn edit(
     Ok((before, edits))
 }
 
-/// Returns a line for each edit.
-pub fn add(call: &Call, query: &Query) -> Result<String> {
+fn send(call: &Call, edits: &[Edit]) -> Result<pb::Empty> {
+    let edits = edits.iter().map(|edit| pb::AccountEdit { edit: Some(edit.clone()) }).collect();
+    call.rpc(&pb::EditAccountsRequest { edits }, async |mut control, request| control.edit_accounts(request).await)
+}
+
+/// `count` is how many associations the query names. Returns a line for each edit.
+pub fn add(call: &Call, query: &Query, count: usize) -> Result<String> {
+    if count > MAX_LIST_ITEMS {
+        return Err(Problem::refused(
+            errors::TOO_LARGE,
+            format!("one request adds at most {MAX_LIST_ITEMS} associations"),
+        ));
+    }
     let (before, edits) = edit(call, &part::needed(Verb::Add, query), |book| Ok(change::add(book, query).map(drop)?))?;
-    if edits.is_empty() {
-        call.warn("", "they exist already, and nothing was changed");
+    if edits.iter().filter(|edit| matches!(edit, Edit::PutAssociation(_))).count() < count {
+        call.warn("", "associations that exist already are left as they are; POST associations changes them");
     }
     Ok(edits.iter().map(|edit| before.describe(edit) + "\n").collect())
 }

@@ -45,7 +45,7 @@ pub fn reconfigure(call: &Call) -> Result<Done> {
 
 pub fn clusters(call: &Call) -> Result<Clusters<'static>> {
     let cluster = call.cluster(&pb::ClusterFilter { nodes: None, ..pb::ClusterFilter::nothing() })?;
-    Ok(Clusters::of([accounts::cluster(&cluster)]))
+    Ok(Clusters::of([accounts::cluster(&cluster, call.version())]))
 }
 
 pub fn cluster(call: &Call) -> Result<Clusters<'static>> {

@@ -5,12 +5,12 @@ use std::cell::RefCell;
 
 use muster_frontend::json::queue::MAIL_TYPES;
 use muster_frontend::moment;
-use muster_slurm::job::{self, BATCH, JobChange, JobOptions, KEYS, OPTIONS, Source, Submitter};
+use muster_slurm::job::{self, BATCH, JobChange, JobOptions, KEYS, OPTIONS, Source, Submitter, timestamp_of};
 use muster_slurm::keys::{Assignment, Key};
 use muster_slurm::{Failure, errors};
 
 use crate::call::Call;
-use crate::input::Kind::{self, Flag, Limit, List, Text, Whole};
+use crate::input::Kind::{self, Amount, Flag, Limit, List, Measure, Signed, Text, Whole};
 use crate::input::{Field, Given};
 use crate::problem::{Problem, Result};
 
@@ -24,18 +24,18 @@ pub const FIELDS: &[Field] = &[
     Text.at("comment").option("comment").key("Comment"),
     Text.at("admin_comment").key("AdminComment"),
     Text.at("wckey").option("wckey").key("WCKey"),
-    Limit.at("time_limit").option("time"),
-    Limit.at("time_minimum").option("time-min"),
-    Limit.at("begin_time"),
+    Measure.at("time_limit").option("time"),
+    Measure.at("time_minimum").option("time-min"),
+    Amount.at("begin_time"),
     Whole.at("deadline"),
     Text.at("dependency").option("dependency").key("Dependency"),
     Flag.at("hold"),
-    Whole.at("nice").option("nice"),
+    Signed.at("nice").option("nice"),
     Limit.at("priority"),
     Flag.at("requeue").option("requeue").key("Requeue"),
     Flag.at("kill_on_node_fail"),
     Text.at("kill_warning_signal"),
-    Limit.at("kill_warning_delay"),
+    Amount.at("kill_warning_delay"),
     List.at("kill_warning_flags"),
     List.at("mail_type"),
     Text.at("mail_user").option("mail-user").key("MailUser"),
@@ -60,8 +60,8 @@ pub const FIELDS: &[Field] = &[
     Whole.at("sockets_per_node").option("sockets-per-node"),
     Whole.at("cores_per_socket").option("cores-per-socket"),
     Whole.at("threads_per_core").option("threads-per-core"),
-    Limit.at("memory_per_node").option("mem"),
-    Limit.at("memory_per_cpu").option("mem-per-cpu"),
+    Measure.at("memory_per_node").option("mem"),
+    Measure.at("memory_per_cpu").option("mem-per-cpu"),
     Text.at("memory_per_tres"),
     Whole.at("temporary_disk_per_node").option("tmp"),
     Text.at("tres_per_node"),
@@ -73,13 +73,13 @@ pub const FIELDS: &[Field] = &[
     List.at("required_nodes").option("nodelist").key("ReqNodeList"),
     List.at("excluded_nodes").option("exclude").key("ExcNodeList"),
     List.at("shared"),
-    Flag.at("overcommit").option("overcommit"),
+    Flag.at("overcommit"),
     Flag.at("contiguous").option("contiguous").key("Contiguous"),
-    Limit.at("required_switches"),
+    Amount.at("required_switches"),
     Whole.at("wait_for_switch"),
-    Limit.at("segment_size").option("segment"),
+    Amount.at("segment_size").option("segment"),
     Text.at("distribution"),
-    Limit.at("distribution_plane_size"),
+    Amount.at("distribution_plane_size"),
     // The options' table refuses these.
     Text.at("batch_features").option("batch"),
     Text.at("burst_buffer").option("bb"),
@@ -137,16 +137,17 @@ pub enum Purpose {
 struct Reader<'a> {
     call: &'a Call,
     given: &'a Given,
+    is_update: bool,
     options: JobOptions,
 }
 
 pub fn read(call: &Call, given: &Given, purpose: Purpose) -> Result<JobOptions> {
-    let mut reader = Reader { call, given, options: JobOptions::new(&Remote) };
-    reader.plain_fields(purpose)?;
+    let mut reader = Reader { call, given, is_update: purpose == Purpose::Update, options: JobOptions::new(&Remote) };
+    reader.plain_fields()?;
     reader.timing()?;
     reader.notices()?;
     reader.counts()?;
-    reader.gpus(purpose)?;
+    reader.gpus()?;
     reader.placement()?;
     reader.flags()?;
     if purpose == Purpose::Submission {
@@ -192,18 +193,31 @@ impl Reader<'_> {
         self.call.warn(&self.given.path_of(field), format_args!("the flag {flag} has no effect"));
     }
 
-    /// Unless it is 0, which is how many clients leave a number out.
-    fn amount(&self, field: &str) -> Option<i64> {
-        self.given.number(field).filter(|&amount| amount != 0)
+    /// For a field that is empty or 0, which at a submission is how many clients leave it out.
+    fn warn_if_not_cleared(&self, field: &str) {
+        if self.is_update && self.given.has(field) {
+            self.call.warn(&self.given.path_of(field), format_args!("{field} has no effect: it cannot be taken away"));
+        }
     }
 
-    fn plain_fields(&mut self, purpose: Purpose) -> Result<()> {
+    /// Unless it is 0.
+    fn amount(&self, field: &str) -> Option<i64> {
+        let amount = self.given.number(field).filter(|&amount| amount != 0);
+        if amount.is_none() {
+            self.warn_if_not_cleared(field);
+        }
+        amount
+    }
+
+    fn plain_fields(&mut self) -> Result<()> {
         for (&Field { path, kind, option, key }, text) in self.given.texts() {
             let is_flag = matches!(kind, Kind::Flag);
             let is_off = is_flag && self.given.flag(path) == Some(false);
             if is_off || text.is_empty() {
-                if !key.is_empty() && (is_off || purpose == Purpose::Update) {
+                if !key.is_empty() && (is_off || self.is_update) {
                     self.key(path, key, &text)?;
+                } else if !is_off && !option.is_empty() {
+                    self.warn_if_not_cleared(path);
                 }
             } else if !option.is_empty() {
                 self.option(path, option, if is_flag { "" } else { &text })?;
@@ -215,9 +229,16 @@ impl Reader<'_> {
     }
 
     fn timing(&mut self) -> Result<()> {
-        for (field, option) in [("begin_time", "begin"), ("deadline", "deadline")] {
-            if let Some(time) = self.amount(field) {
-                self.option(field, option, &format!("uts{time}"))?;
+        let begin = self.given.number("begin_time").filter(|&time| time != 0 || self.is_update);
+        for (field, option, time) in [("begin_time", "begin", begin), ("deadline", "deadline", self.amount("deadline"))]
+        {
+            match time {
+                Some(0) => self.option(field, option, "now")?,
+                Some(time) if timestamp_of(time).secs() != time => {
+                    return Err(self.wrong(field, "is too far ahead; give seconds since 1970"));
+                }
+                Some(time) => self.option(field, option, &format!("uts{time}"))?,
+                None => {}
             }
         }
         // A priority of 0 is a hold, and an infinite one a release.
@@ -266,29 +287,10 @@ impl Reader<'_> {
     }
 
     fn counts(&mut self) -> Result<()> {
-        let (least, most) = (self.amount("minimum_nodes"), self.amount("maximum_nodes"));
-        if least.or(most).is_some() {
-            let ask = &self.options.request.ask;
-            let least = least.or(ask.min_nodes.map(i64::from)).unwrap_or(1);
-            let most = most.or(ask.max_nodes.map(i64::from)).unwrap_or(least);
-            self.option("minimum_nodes", "nodes", &format!("{least}-{most}"))?;
-        }
-        // Muster counts tasks, so a number of CPUs is as many tasks as fill them.
-        let ask = &self.options.request.ask;
-        let per_task = ask.cpus_per_task.unwrap_or(1);
-        let tasks = self.amount("minimum_cpus").map(|cpus| cpus.unsigned_abs().div_ceil(per_task.into()));
-        let given = ask
-            .tasks
-            .map(u64::from)
-            .or(ask.tasks_per_node.map(|each| u64::from(each) * u64::from(ask.min_nodes.unwrap_or(1))));
-        match (tasks, given) {
-            (Some(tasks), None) if tasks > ask.min_nodes.unwrap_or(1).into() => {
-                self.option("minimum_cpus", "ntasks", &tasks.to_string())?;
-            }
-            (Some(needed), Some(given)) if needed > given => {
-                return Err(self.wrong("minimum_cpus", "is more than the tasks have; give cpus_per_task instead"));
-            }
-            _ => {}
+        self.node_counts()?;
+        self.options.request.ask.overcommit = self.given.flag("overcommit").filter(|&is_on| is_on || self.is_update);
+        if let Some(cpus) = self.amount("minimum_cpus") {
+            self.cpus_as_tasks(cpus.unsigned_abs())?;
         }
         for (field, option) in [("core_specification", "core-spec"), ("thread_specification", "thread-spec")] {
             if let Some(count) = self.amount(field) {
@@ -298,10 +300,43 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn gpus(&mut self, purpose: Purpose) -> Result<()> {
-        if let Some(gres) =
-            self.given.text("tres_per_node").filter(|gres| !gres.is_empty() || purpose == Purpose::Update)
-        {
+    /// An update leaves the bound that it does not give.
+    fn node_counts(&mut self) -> Result<()> {
+        let bound =
+            |field| self.amount(field).map(u32::try_from).transpose().map_err(|_| self.wrong(field, "is too large"));
+        let (least, most) = (bound("minimum_nodes")?, bound("maximum_nodes")?);
+        let ask = &mut self.options.request.ask;
+        ask.min_nodes = least.or(ask.min_nodes);
+        ask.max_nodes = most.or(ask.max_nodes);
+        if !self.is_update {
+            ask.min_nodes = ask.min_nodes.or(most.map(|_| 1));
+            ask.max_nodes = ask.max_nodes.or(least);
+        }
+        if ask.min_nodes.zip(ask.max_nodes).is_some_and(|(least, most)| least > most) {
+            return Err(self.wrong("minimum_nodes", "is above the most that nodes or maximum_nodes allows"));
+        }
+        Ok(())
+    }
+
+    /// Muster counts tasks, so a number of CPUs is as many tasks as fill them.
+    fn cpus_as_tasks(&mut self, cpus: u64) -> Result<()> {
+        if self.is_update {
+            return Err(self.wrong("minimum_cpus", "cannot be changed; give tasks or cpus_per_task"));
+        }
+        let ask = &self.options.request.ask;
+        let needed = cpus.div_ceil(ask.cpus_per_task.unwrap_or(1).max(1).into());
+        let nodes = u64::from(ask.min_nodes.unwrap_or(1));
+        match ask.tasks.map(u64::from).or(ask.tasks_per_node.map(|each| u64::from(each) * nodes)) {
+            None if needed > nodes => self.option("minimum_cpus", "ntasks", &needed.to_string()),
+            Some(given) if needed > given => {
+                Err(self.wrong("minimum_cpus", "is more than the tasks have; give cpus_per_task instead"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn gpus(&mut self) -> Result<()> {
+        if let Some(gres) = self.given.text("tres_per_node").filter(|gres| !gres.is_empty() || self.is_update) {
             self.key("tres_per_node", "TresPerNode", &gres.replace('=', ":"))?;
         }
         for (field, option) in
@@ -312,12 +347,19 @@ impl Reader<'_> {
             let amounts = amounts.ok_or_else(|| self.wrong(field, "is only for GPUs; write it like gres/gpu:2"))?;
             if !amounts.is_empty() {
                 self.option(field, option, &amounts.join(","))?;
+            } else if field == "tres_per_job" && self.is_update && self.given.has(field) {
+                self.options.request.ask.gpus = Some("".into());
+            } else {
+                self.warn_if_not_cleared(field);
             }
         }
         Ok(())
     }
 
     fn placement(&mut self) -> Result<()> {
+        if self.is_update && self.given.has("shared") {
+            self.key("shared", "OverSubscribe", "yes")?;
+        }
         for word in self.given.words("shared") {
             match word.to_ascii_lowercase().as_str() {
                 "none" => self.option("shared", "exclusive", "")?,
@@ -347,6 +389,9 @@ impl Reader<'_> {
     fn flags(&mut self) -> Result<()> {
         for flag in self.given.words("flags") {
             match FLAGS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&flag)) {
+                Some((name, "requeue", _)) if self.given.flag("requeue") == Some(false) => {
+                    return Err(self.wrong("requeue", &format!("is false, which the flag {name} contradicts")));
+                }
                 Some((_, option, text)) => self.option("flags", option, text)?,
                 None => self.warn_of_flag("flags", &flag),
             }

@@ -76,9 +76,10 @@ pub fn jobs(call: &Call) -> Result<PastJobs<'static>> {
     list(call, pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates, skip_steps })
 }
 
-/// Seconds since 1970, or a time as `sacct` takes it.
+/// Seconds since 1970, a time with its offset from UTC, or one as `sacct` takes it.
 fn time(call: &Call, name: &str) -> Result<Option<i64>> {
     let Some(text) = call.query.filled(name) else { return Ok(None) };
+    let text = text.parse::<jiff::Timestamp>().map_or(text, |time| time.as_second().to_string());
     let text = if text.bytes().all(|byte| byte.is_ascii_digit()) { format!("uts{text}") } else { text };
     let seconds = moment::parse(&text, Leaning::Past).map_err(|cause| Problem::from(cause).at(name))?;
     // 0 would leave the window open, which is right only for its end.

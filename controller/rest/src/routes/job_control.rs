@@ -97,6 +97,10 @@ fn act_on_one(call: &Call, action: Action) -> Result<Vec<Outcome>> {
 pub fn update(call: &Call) -> Result<Updated> {
     let options = description::read(call, &call.body, Purpose::Update)?;
     let request = options.request.encode();
+    if request.work_dir.as_ref().is_some_and(|folder| !folder.starts_with('/')) {
+        let field = "current_working_directory";
+        return Err(Problem::refused(errors::NO_WORKING_DIRECTORY, format!("{field} must start with /")).at(field));
+    }
     if options.test_only {
         return Err(
             Problem::refused(errors::NOT_SUPPORTED, "the flag TEST_NOW_ONLY is only for a submission").at("flags")
@@ -105,7 +109,7 @@ pub fn update(call: &Call) -> Result<Updated> {
     if request == pb::JobRequest::default() {
         return Err(Problem::refused(
             errors::INVALID_QUERY,
-            "the body changes nothing; give a job's fields at its top",
+            "the body changes nothing; it has a job's fields at its top, and `warnings` says what was not read",
         ));
     }
     let update = pb::JobUpdate { request: Some(request), ..Default::default() };
@@ -120,7 +124,13 @@ fn signalling(call: &Call, given: &Given) -> Result<Action> {
             "FULL_JOB" => target = SignalTarget::Full,
             // These say what is done anyway.
             "ARRAY_TASK" | "VERBOSE" => {}
-            _ => call.warn("flags", format_args!("the flag {flag} has no effect")),
+            "HURRY" | "NO_SIBLING_JOBS" | "FEDERATION_REQUEUE" | "CRON_JOBS" => {
+                call.warn("flags", format_args!("the flag {flag} has no effect"))
+            }
+            _ => {
+                let cause = format!("the flag {flag} is not supported; there are BATCH_JOB and FULL_JOB");
+                return Err(Problem::refused(errors::NOT_SUPPORTED, cause).at("flags"));
+            }
         }
     }
     let signal = given.filled("signal").map(|name| signal::parse(&name)).transpose();
@@ -149,6 +159,14 @@ pub fn kill(call: &Call) -> Result<Killed> {
 
 pub fn kill_many(call: &Call) -> Result<Killed> {
     let body = &call.body;
+    // A portal with nothing selected may send an empty list, which must not stand for all.
+    let is_empty = |text: &str| text.chars().all(|c| c.is_whitespace() || ",'\"".contains(c));
+    if let Some((field, _)) =
+        body.texts().find(|(field, text)| is_empty(text) && !["signal", "flags"].contains(&field.path))
+    {
+        return Err(Problem::refused(errors::INVALID_QUERY, format!("{} is empty; nothing was cancelled", field.path))
+            .at(field.path));
+    }
     let text = |name| body.text(name).unwrap_or_default();
     let (by_name, by_id) = (select::uids(&text("user_name"))?, select::uids(&text("user_id"))?);
     let states = state::parse_list(&text("job_state"))?;
@@ -175,7 +193,6 @@ pub fn kill_many(call: &Call) -> Result<Killed> {
             "no jobs are chosen; give jobs, user_name or another condition",
         ));
     }
-    call.refuse_unread_conditions()?;
     control(call, filter, signalling(call, body)?).map(killed)
 }
 

@@ -160,7 +160,7 @@ pub fn find(method: &Method, path: &str) -> Found {
     }
 }
 
-const UPDATE_TIME: Field = Kind::Whole.at("update_time");
+const UPDATE_TIME: Field = Kind::Signed.at("update_time");
 /// The parameters of a listing of jobs, nodes or partitions.
 const LISTING: Table = &[&[UPDATE_TIME, Kind::List.at("flags")]];
 
@@ -169,12 +169,18 @@ fn is_unchanged(call: &Call) -> bool {
     call.query.number("update_time").is_some_and(|time| time > moment::now())
 }
 
-/// Whether what is in hidden partitions is wanted too. Details are always given, and there is one cluster.
-fn wants_hidden(call: &Call) -> bool {
-    let flags = call.query.words("flags");
-    let is = |flag: &String, names: &[&str]| names.iter().any(|name| flag.eq_ignore_ascii_case(name));
-    for flag in flags.iter().filter(|flag| !is(flag, &["ALL", "DETAIL", "MIXED", "LOCAL", "FUTURE"])) {
+/// Details are always given, and there is one cluster.
+fn warn_of_listing_flags(call: &Call) {
+    let is_met = |flag: &&String| {
+        ["ALL", "DETAIL", "MIXED", "LOCAL", "FUTURE"].iter().any(|name| flag.eq_ignore_ascii_case(name))
+    };
+    for flag in call.query.words("flags").iter().filter(|flag| !is_met(flag)) {
         call.warn("flags", format_args!("the flag {flag} has no effect"));
     }
-    call.caller.user.uid.is_root() || flags.iter().any(|flag| is(flag, &["ALL"]))
+}
+
+/// Whether what is in hidden partitions is wanted too.
+fn wants_hidden(call: &Call) -> bool {
+    warn_of_listing_flags(call);
+    call.caller.user.uid.is_root() || call.query.words("flags").iter().any(|flag| flag.eq_ignore_ascii_case("ALL"))
 }

@@ -8,9 +8,9 @@ use muster_proto::pb;
 use muster_slurm::errors;
 use muster_slurm::keys::Assignment;
 
-use super::{Done, is_unchanged, wants_hidden};
+use super::{Done, is_unchanged, warn_of_listing_flags};
 use crate::call::Call;
-use crate::input::Kind::{Limit, List, Text};
+use crate::input::Kind::{Amount, List, Text};
 use crate::input::{Field, Table};
 use crate::problem::{Problem, Result};
 
@@ -20,12 +20,12 @@ pub const UPDATE: &[Field] = &[
     Text.at("comment").key("Comment"),
     List.at("features_act").key("ActiveFeatures"),
     List.at("features").key("AvailableFeatures"),
-    Limit.at("weight").key("Weight"),
+    Amount.at("weight").key("Weight"),
 ];
 pub const UPDATE_MANY: Table = &[&[List.at("name")], UPDATE];
 
 fn described(call: &Call, names: Option<pb::Selection>) -> Result<(usize, Nodes<'static>)> {
-    wants_hidden(call);
+    warn_of_listing_flags(call);
     let cluster =
         call.cluster(&pb::ClusterFilter { nodes: names, partitions: None, ..pb::ClusterFilter::nothing() })?;
     let count = cluster.nodes.len();
@@ -61,6 +61,12 @@ pub fn update_many(call: &Call) -> Result<Done> {
 }
 
 fn change(call: &Call, names: &str) -> Result<Done> {
+    if call.body.has("features")
+        && call.body.has("features_act")
+        && call.body.words("features") != call.body.words("features_act")
+    {
+        return Err(Problem::refused(errors::NOT_SUPPORTED, "all of a node's features are active").at("features_act"));
+    }
     let mut given = call.body.assignments();
     let mut states = call.body.words("state");
     // A drained node's state reads IDLE and DRAIN, and may be sent back so.

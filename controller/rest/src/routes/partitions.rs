@@ -7,7 +7,7 @@ use muster_proto::pb;
 use muster_slurm::errors;
 use muster_slurm::keys::Assignment;
 
-use super::{Done, is_unchanged, wants_hidden};
+use super::{Done, is_unchanged, wants_hidden, warn_of_listing_flags};
 use crate::call::Call;
 use crate::input::Kind::{Limit, List, Objects, Text, Whole};
 use crate::input::{Given, Table};
@@ -48,7 +48,7 @@ pub fn list(call: &Call) -> Result<Partitions<'static>> {
 }
 
 pub fn show(call: &Call) -> Result<Partitions<'static>> {
-    wants_hidden(call);
+    warn_of_listing_flags(call);
     let cluster = fetch(call, pb::Selection::of([&call.name]))?;
     if cluster.partitions.is_empty() {
         return Err(Problem::refused(errors::INVALID_PARTITION, format!("there is no partition {}", call.name)));
@@ -56,21 +56,18 @@ pub fn show(call: &Call) -> Result<Partitions<'static>> {
     Ok(described(call, cluster))
 }
 
-/// All are read before any is sent. One that is refused leaves those before it in force.
+/// One that is refused leaves those before it in force.
 pub fn put(call: &Call) -> Result<Done> {
-    let all = call.body.required_objects("partitions")?;
-    let names: Vec<String> = all.iter().map(|given| given.required("name")).collect::<Result<_>>()?;
-    let cluster = std::rc::Rc::new(fetch(call, pb::Selection::of(&names))?);
-    let read = |(given, name): (&Given, &String)| {
-        let exists = cluster.partitions.iter().any(|partition| partition.name == *name);
-        let change = if exists { pb::Change::Update } else { pb::Change::Create };
-        Ok(updates::partition(change, &assignments(call, given), &cluster)?)
-    };
-    let requests: Vec<_> = all.iter().zip(&names).map(read).collect::<Result<_>>()?;
-    for (given, request) in all.iter().zip(&requests) {
-        send(call, request).map_err(|problem| problem.at(&given.path_of("name")))?;
+    for given in call.body.required_objects("partitions")? {
+        put_one(call, given).map_err(|problem| problem.at(&given.path_of("")))?;
     }
     Ok(Done {})
+}
+
+fn put_one(call: &Call, given: &Given) -> Result<Done> {
+    let cluster = fetch(call, pb::Selection::of([given.required("name")?]))?;
+    let change = if cluster.partitions.is_empty() { pb::Change::Create } else { pb::Change::Update };
+    send(call, &updates::partition(change, &assignments(call, given), cluster)?)
 }
 
 fn assignments(call: &Call, given: &Given) -> Vec<Assignment> {

@@ -7,6 +7,7 @@ use muster_frontend::json::documents::QosList;
 use muster_frontend::objects;
 use muster_proto::pb;
 use muster_proto::pb::account_edit::Edit;
+use muster_slurm::errors;
 use muster_slurm::keys::{Assignment, Operator};
 
 use super::{Done, book};
@@ -71,9 +72,9 @@ pub fn put(call: &Call) -> Result<Done> {
     book::edit(call, &pb::AccountsFilter::all_qos(), |book| {
         for given in all {
             let qos = change::ensure_qos(book, &given.required("name")?.to_lowercase());
-            for assignment in assignments(given, qos) {
+            for assignment in assignments(given, qos)? {
                 change::set_on_qos(qos, &assignment)
-                    .map_err(|failure| Problem::from(failure).at(&given.path_of("name")))?;
+                    .map_err(|failure| Problem::from(failure).at(&given.path_of("")))?;
             }
         }
         Ok(())
@@ -81,7 +82,7 @@ pub fn put(call: &Call) -> Result<Done> {
     Ok(Done {})
 }
 
-fn assignments(given: &Given, qos: &pb::Qos) -> Vec<Assignment> {
+fn assignments(given: &Given, qos: &pb::Qos) -> Result<Vec<Assignment>> {
     let mut assignments = given.assignments();
     if given.list("flags").is_some() {
         let mut operator = Operator::Set;
@@ -91,9 +92,12 @@ fn assignments(given: &Given, qos: &pb::Qos) -> Vec<Assignment> {
                 "ADD" => operator = Operator::Add,
                 "REMOVE" => operator = Operator::Remove,
                 "NOT_SET" => operator = Operator::Add,
-                "DENY_LIMIT" => flags.push("DenyOnLimit".into()),
-                "NO_DECAY" => flags.push("NoDecay".into()),
-                _ => flags.push(flag),
+                "DENY_LIMIT" => flags.push("DenyOnLimit"),
+                "NO_DECAY" => flags.push("NoDecay"),
+                _ => {
+                    let cause = format!("the flag {flag} is not supported; there are DENY_LIMIT and NO_DECAY");
+                    return Err(Problem::refused(errors::NOT_SUPPORTED, cause).at(&given.path_of("flags")));
+                }
             }
         }
         assignments.push(Assignment { operator, ..Assignment::new("Flags", &flags.join(",")) });
@@ -107,7 +111,7 @@ fn assignments(given: &Given, qos: &pb::Qos) -> Vec<Assignment> {
         }
         None => {}
     }
-    assignments
+    Ok(assignments)
 }
 
 pub fn delete(call: &Call) -> Result<QosRemoved> {

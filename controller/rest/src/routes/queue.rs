@@ -8,7 +8,7 @@ use muster_frontend::view::select;
 use muster_proto::pb;
 use muster_slurm::errors;
 
-use super::{is_unchanged, wants_hidden};
+use super::{is_unchanged, wants_hidden, warn_of_listing_flags};
 use crate::call::{Call, Pages};
 use crate::input::{Kind, Table};
 use crate::problem::{Problem, Result};
@@ -35,7 +35,7 @@ pub fn jobs(call: &Call) -> Result<Jobs<'static>> {
 }
 
 pub fn job(call: &Call) -> Result<Jobs<'static>> {
-    wants_hidden(call);
+    warn_of_listing_flags(call);
     let options = pb::ListJobsRequest { details: true, ..Default::default() };
     let mut jobs = list(call, vec![select::job(&call.name)?], options)?.peekable();
     if jobs.peek().is_none() {

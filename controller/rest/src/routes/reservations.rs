@@ -9,17 +9,17 @@ use muster_slurm::keys::{Assignment, Operator};
 
 use super::{Done, is_unchanged};
 use crate::call::Call;
-use crate::input::Kind::{Limit, List, Objects, Text};
+use crate::input::Kind::{Amount, Limit, List, Objects, Text};
 use crate::input::{Given, Table};
 use crate::problem::{Problem, Result};
 
 pub const PUT: Table = &[&[
     Text.at("name").key("ReservationName"),
-    Limit.at("start_time"),
-    Limit.at("end_time"),
+    Amount.at("start_time"),
+    Amount.at("end_time"),
     Limit.at("duration").key("Duration"),
     List.at("node_list").key("Nodes"),
-    Limit.at("node_count").key("NodeCnt"),
+    Amount.at("node_count").key("NodeCnt"),
     Text.at("partition").key("PartitionName"),
     List.at("users").key("Users"),
     List.at("accounts").key("Accounts"),
@@ -41,7 +41,8 @@ fn fetch(call: &Call, names: Option<pb::Selection>) -> Result<pb::Cluster> {
 
 fn described(call: &Call, all: Vec<pb::ReservationInfo>) -> Reservations<'static> {
     let all = if is_unchanged(call) { Vec::new() } else { all };
-    Reservations::of(all.into_iter().map(|info| reservations::reservation(&info)))
+    let version = call.version();
+    Reservations::of(all.into_iter().map(move |info| reservations::reservation(&info, version)))
 }
 
 pub fn list(call: &Call) -> Result<Reservations<'static>> {
@@ -64,22 +65,18 @@ pub fn put_many(call: &Call) -> Result<Reserved> {
     put_all(call, call.body.required_objects("reservations")?)
 }
 
-/// All are read before any is sent. One that is refused leaves those before it in force.
+/// One that is refused leaves those before it in force.
 fn put_all(call: &Call, all: &[Given]) -> Result<Reserved> {
-    let cluster =
-        std::rc::Rc::new(fetch(call, pb::Selection::of(all.iter().filter_map(|given| given.filled("name"))))?);
-    let read = |given: &Given| {
-        let exists = cluster.reservations.iter().any(|known| Some(&known.name) == given.filled("name").as_ref());
-        let change = if exists { pb::Change::Update } else { pb::Change::Create };
-        Ok(updates::reservation(change, &assignments(given), &cluster)?)
-    };
-    let requests: Vec<_> = all.iter().map(read).collect::<Result<_>>()?;
-    let mut names = Vec::new();
-    for (given, request) in all.iter().zip(&requests) {
-        names.push(send(call, request).map_err(|problem| problem.at(&given.path_of("name")))?);
-    }
-    let made = fetch(call, pb::Selection::of(names))?.reservations;
+    let each = all.iter().map(|given| put_one(call, given).map_err(|problem| problem.at(&given.path_of(""))));
+    let made = fetch(call, pb::Selection::of(each.collect::<Result<Vec<String>>>()?))?.reservations;
     Ok(Reserved { reservations: made.into_iter().map(description).collect() })
+}
+
+/// Returns its name, which may have been made up.
+fn put_one(call: &Call, given: &Given) -> Result<String> {
+    let cluster = fetch(call, pb::Selection::of(given.filled("name")))?;
+    let change = if cluster.reservations.is_empty() { pb::Change::Create } else { pb::Change::Update };
+    send(call, &updates::reservation(change, &assignments(given), cluster)?)
 }
 
 fn assignments(given: &Given) -> Vec<Assignment> {

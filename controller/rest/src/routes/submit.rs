@@ -15,7 +15,7 @@ use nix::unistd::{Gid, getgrouplist};
 
 use super::description::{self, Purpose};
 use crate::call::{Call, Caller};
-use crate::input::Kind::{Flag, Limit, List, Object, Objects, Text, Variables};
+use crate::input::Kind::{Flag, Limit, List, Object, Objects, Script, Text, Variables};
 use crate::input::{Field, Given, Table};
 use crate::problem::{Problem, Result};
 
@@ -23,7 +23,7 @@ use crate::problem::{Problem, Result};
 const UMASK: u32 = 0o022;
 
 const AT_SUBMISSION: &[Field] = &[
-    Text.at("script"),
+    Script.at("script"),
     List.at("argv"),
     Variables.at("environment"),
     Text.at("array").option("array"),
@@ -49,7 +49,7 @@ const AT_SUBMISSION: &[Field] = &[
     Text.at("container_workdir").option("container-workdir"),
 ];
 pub const JOB: Table = &[description::FIELDS, AT_SUBMISSION];
-pub const BODY: Table = &[&[Text.at("script"), Object(JOB).at("job"), Objects(JOB).at("jobs")]];
+pub const BODY: Table = &[&[Script.at("script"), Object(JOB).at("job"), Objects(JOB).at("jobs")]];
 
 objects! {
     Submitted { job_id: u32, step_id: &'static str, job_submit_user_msg: String }
@@ -86,6 +86,10 @@ pub fn submit(call: &Call) -> Result<Submitted> {
     for warning in &reply.warnings {
         call.warn("", warning);
     }
+    if let Some(pb::Forecast { start_time, nodes, .. }) = reply.forecast.filter(|_| request.test_only) {
+        let job_submit_user_msg = format!("No job was submitted. It would start at {start_time} on the nodes {nodes}.");
+        return Ok(Submitted { job_id: 0, step_id: "", job_submit_user_msg });
+    }
     Ok(Submitted { job_id: reply.job, step_id: "batch", job_submit_user_msg: String::new() })
 }
 
@@ -106,6 +110,9 @@ fn caller_for(call: &Call, described: &[Given]) -> Result<Caller> {
             );
         }
         if let Some(named) = given.filled("group_id") {
+            if described[0].filled("group_id").as_ref() != Some(&named) {
+                return refused("group_id", errors::INVALID_GROUP, "all parts of a job have the first's group".into());
+            }
             let own = CString::new(user.name.as_str()).ok().and_then(|name| getgrouplist(&name, user.gid).ok());
             match names::gid_of(&named).ok().map(Gid::from_raw).filter(|gid| own.unwrap_or_default().contains(gid)) {
                 Some(gid) => caller.user.gid = gid,

@@ -114,7 +114,8 @@ pub fn add(call: &Call) -> Result<UsersAdded> {
     query.add_names(&body.required("association_condition/users")?)?;
     let settings = std::iter::once(body).chain(body.objects("association_condition/association"));
     query.settings = settings.flat_map(assignments).collect();
-    Ok(UsersAdded { added_users: book::add(call, &query)? })
+    let count = query.names.len() * body.words("association_condition/accounts").len().max(1);
+    Ok(UsersAdded { added_users: book::add(call, &query, count)? })
 }
 
 pub fn delete(call: &Call) -> Result<Done> {

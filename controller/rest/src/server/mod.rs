@@ -29,7 +29,7 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 
 pub struct Server {
     listener: std::net::TcpListener,
-    tls: Option<watch::Receiver<TlsAcceptor>>,
+    tls: Option<watch::Receiver<Option<TlsAcceptor>>>,
 }
 
 impl Server {
@@ -50,8 +50,12 @@ impl Server {
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 continue;
             };
+            let tls = match self.tls.as_ref().map(|acceptor| acceptor.borrow().clone()) {
+                // The certificate cannot be used.
+                Some(None) => continue,
+                tls => tls.flatten(),
+            };
             let Some(connection) = connections.admit() else { continue };
-            let tls = self.tls.as_ref().map(|acceptor| acceptor.borrow().clone());
             let serving = serve(stream, tls, peer, connection.clone(), api.clone());
             tokio::spawn(async move {
                 tokio::select! {

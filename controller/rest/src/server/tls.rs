@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{input, watched};
 
-pub fn acceptor(config: &Rest) -> anyhow::Result<Option<watch::Receiver<TlsAcceptor>>> {
+pub fn acceptor(config: &Rest) -> anyhow::Result<Option<watch::Receiver<Option<TlsAcceptor>>>> {
     let Some((certificate, key)) = config.tls_certificate.clone().zip(config.tls_key.clone()) else { return Ok(None) };
     watched::read(vec![certificate.clone(), key.clone()], move || load(&certificate, &key)).map(Some)
 }

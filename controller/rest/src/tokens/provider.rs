@@ -35,7 +35,7 @@ struct PublicKey {
 }
 
 pub struct Provider {
-    keys: watch::Receiver<Vec<PublicKey>>,
+    keys: watch::Receiver<Option<Vec<PublicKey>>>,
     validation: Validation,
 }
 
@@ -59,6 +59,9 @@ impl Provider {
 
     pub fn verify(&self, token: &str, key_id: Option<&str>) -> Result<Claims, Problem> {
         let keys = self.keys.borrow();
+        let keys = keys
+            .as_ref()
+            .ok_or_else(|| Problem::unavailable("rest.jwks_file cannot be used; the controller's log says why"))?;
         for PublicKey { key, .. } in keys.iter().filter(|key| key_id.is_none() || key.id.as_deref() == key_id) {
             match jsonwebtoken::decode(token, key, &self.validation) {
                 Err(error) if *error.kind() == ErrorKind::InvalidSignature => {}

@@ -18,7 +18,7 @@ pub struct Clients {
     settings: pb::ContainerSettings,
     is_plain_http: bool,
     first: Client,
-    with_all: OnceLock<Client>,
+    with_folder: OnceLock<Client>,
 }
 
 impl Clients {
@@ -28,26 +28,29 @@ impl Clients {
         }
         #[allow(deprecated, reason = "the cluster's own TLS uses ring too, and the other provider is slow to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let bundle = openssl_probe::probe().cert_file.and_then(|file| std::fs::read(file).ok());
+        // A folder that is named alone takes the place of the node's bundle too.
+        let is_set = |name: &str| std::env::var_os(name).is_some();
+        let bundle = openssl_probe::probe().cert_file.filter(|_| is_set("SSL_CERT_FILE") || !is_set("SSL_CERT_DIR"));
+        let bundle = bundle.and_then(|file| std::fs::read(file).ok());
         let first = client(settings, is_plain_http, bundle).or_else(|_| client(settings, is_plain_http, None))?;
-        Ok(Self { settings: settings.clone(), is_plain_http, first, with_all: OnceLock::new() })
+        Ok(Self { settings: settings.clone(), is_plain_http, first, with_folder: OnceLock::new() })
     }
 
     pub fn current(&self) -> &Client {
-        self.with_all.get().unwrap_or(&self.first)
+        self.with_folder.get().unwrap_or(&self.first)
     }
 
-    pub fn trusts_all(&self) -> bool {
-        self.with_all.get().is_some()
+    pub fn has_read_folder(&self) -> bool {
+        self.with_folder.get().is_some()
     }
 
-    pub fn trust_all(&self) -> Result<()> {
-        let _ = self.with_all.set(client(&self.settings, self.is_plain_http, None)?);
+    pub fn read_folder(&self) -> Result<()> {
+        let _ = self.with_folder.set(client(&self.settings, self.is_plain_http, None)?);
         Ok(())
     }
 }
 
-/// With no bundle, it trusts all that the node does.
+/// With no bundle, it has the authorities of the node's folder too.
 fn client(settings: &pb::ContainerSettings, is_plain_http: bool, bundle: Option<Vec<u8>>) -> Result<Client> {
     let given = |text: &String| (!text.is_empty()).then(|| text.clone());
     let client = Client::try_from(ClientConfig {

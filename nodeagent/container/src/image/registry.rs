@@ -136,7 +136,7 @@ impl Registry {
     fn ask<T>(&self, reference: &Reference, request: impl AsyncFn() -> Result<T, Failure>) -> Result<T> {
         let mut failures = 0;
         loop {
-            let trusted_all = self.clients.trusts_all();
+            let had_folder = self.clients.has_read_folder();
             let had_token = self.has_token.load(Ordering::Relaxed);
             let attempt = async {
                 if !had_token {
@@ -151,8 +151,8 @@ impl Registry {
             if had_token && matches!(failure, Failure::UnauthorizedError { .. }) && failures == 0 {
                 // A token may expire sooner than it says.
                 self.has_token.store(false, Ordering::Relaxed);
-            } else if is_of_certificate(&failure) && !trusted_all {
-                self.clients.trust_all()?;
+            } else if is_of_certificate(&failure) && !had_folder {
+                self.clients.read_folder()?;
                 self.has_token.store(false, Ordering::Relaxed);
                 continue;
             } else if failures >= retries_for(&failure) {

@@ -10,7 +10,11 @@ use crate::accounts::{admin_level, limits};
 use crate::view::{node, shares, tres};
 
 objects! {
-    Cluster { name: String, nodes: String, flags: Flags, associations: RootAssociation, tres: Vec<Tres> }
+    Cluster {
+        name: String, nodes: String, flags: Flags, associations: RootAssociation, tres: Vec<Tres>,
+        controller: Controller, rpc_version: u32, select_plugin: String,
+    }
+    Controller { host: String, port: u16 }
     RootAssociation { root: AssociationId }
 
     Account {
@@ -29,8 +33,9 @@ objects! {
     Association {
         #[serde(flatten)] id: AssociationId, parent_account: String, lineage: String, is_default: bool,
         shares_raw: u32, qos: Vec<String>, default: AssociationDefaults, max: AssociationLimits, min: Threshold,
-        priority: Number, comment: String, flags: Flags,
+        priority: Number, comment: String, flags: Flags, accounting: Vec<Accounting>,
     }
+    Accounting { start: i64 }
     AssociationDefaults { qos: String }
     AssociationLimits { jobs: AssociationJobs, tres: AssociationTres, per: PerAccount<WallClock> }
     AssociationJobs { per: GroupJobs, active: Limited, accruing: Limited, total: Limited }
@@ -68,8 +73,10 @@ objects! {
     Share {
         id: u32, cluster: String, name: String, parent: String, partition: String, shares: Number,
         shares_normalized: Number<f64>, usage: u64, usage_normalized: Number<f64>, effective_usage: Number<f64>,
-        fairshare: FairShare, r#type: Flags,
+        fairshare: FairShare, r#type: Flags, tres: ShareTres,
     }
+    ShareTres { run_seconds: Vec<Named<Number>>, group_minutes: Vec<Named<Number>>, usage: Vec<Named<f64>> }
+    Named<T> { name: String, value: T }
     FairShare { factor: Number<f64>, level: Number<f64> }
 }
 
@@ -124,15 +131,15 @@ fn wall_clock(all: &[Limit]) -> Limited {
     Limited(Number::minutes(limits::value(all, LimitScope::Job, "wall").unwrap_or(0)))
 }
 
-pub fn cluster(cluster: &pb::Cluster) -> Cluster {
+pub fn cluster(cluster: &pb::Cluster, version: Version) -> InVersion<Cluster> {
     let total = pb::Tres { nodes: cluster.nodes.len() as u64, ..node::tres(&cluster.nodes, false) };
-    Cluster {
+    version.of(Cluster {
         name: cluster.name.clone(),
         nodes: node::names(&cluster.nodes),
-        flags: Vec::new(),
         associations: RootAssociation { root: AssociationId::new(&cluster.name, ROOT, "") },
         tres: Tres::list(tres::amounts(&total)),
-    }
+        ..Cluster::default()
+    })
 }
 
 pub fn account(account: &pb::Account, associations: Vec<AssociationId>) -> Account {
@@ -238,6 +245,19 @@ pub fn share(shares::Line { share, parent, .. }: &shares::Line, cluster: &str) -
         effective_usage: share.effective_usage.into(),
         fairshare: FairShare { factor: share.factor.into(), level: share.level.into() },
         r#type: vec![kind],
+        tres: ShareTres {
+            run_seconds: named(seconds(share.running_minutes.as_ref()), Into::into),
+            group_minutes: named(limits::amounts(&share.quotas, LimitScope::Quota), Into::into),
+            usage: named(seconds(share.used_minutes.as_ref()), |seconds| seconds as f64),
+        },
         ..Share::default()
     }
+}
+
+fn seconds(minutes: Option<&pb::Tres>) -> Vec<(&str, u64)> {
+    minutes.into_iter().flat_map(tres::amounts).map(|(name, minutes)| (name, minutes.saturating_mul(60))).collect()
+}
+
+fn named<T>(amounts: Vec<(&str, u64)>, value: fn(u64) -> T) -> Vec<Named<T>> {
+    amounts.into_iter().map(|(name, amount)| Named { name: name.into(), value: value(amount) }).collect()
 }

@@ -2,7 +2,7 @@
 
 use muster_proto::pb::{self, ControllerRole};
 
-use super::Number;
+use super::{Flags, Number};
 
 objects! {
     Ping {
@@ -23,6 +23,18 @@ objects! {
         jobs_canceled: u64, jobs_failed: u64, jobs_pending: u64, jobs_running: u64, job_states_ts: Number,
         schedule_cycle_total: u64, schedule_cycle_last: u64, schedule_cycle_max: u64, schedule_cycle_sum: u64,
         schedule_cycle_mean: u64, schedule_cycle_per_minute: u64, schedule_queue_length: u64,
+        #[serde(flatten)] unused: Unused,
+    }
+    /// Figures of Slurm's threads, its queues of messages and its backfill cycle, which Muster does not have. They are 0.
+    Unused {
+        server_thread_count: u32, agent_queue_size: u32, agent_count: u32, agent_thread_count: u32,
+        dbd_agent_queue_size: u32, gettimeofday_latency: u32, schedule_cycle_mean_depth: u32, schedule_cycle_depth: u32,
+        bf_backfilled_jobs: u32, bf_last_backfilled_jobs: u32, bf_backfilled_het_jobs: u32, bf_cycle_counter: u32,
+        bf_cycle_mean: u32, bf_depth_mean: u32, bf_depth_mean_try: u32, bf_cycle_sum: u32, bf_cycle_last: u32,
+        bf_cycle_max: u32, bf_last_depth: u32, bf_last_depth_try: u32, bf_depth_sum: u32, bf_depth_try_sum: u32,
+        bf_queue_len: u32, bf_queue_len_mean: u32, bf_queue_len_sum: u32, bf_table_size: u32, bf_table_size_sum: u32,
+        bf_table_size_mean: u32, bf_when_last_cycle: Number, bf_active: bool, rpcs_by_message_type: Flags,
+        rpcs_by_user: Flags, pending_rpcs: Flags, pending_rpcs_by_hostlist: Flags,
     }
 }
 
@@ -75,6 +87,7 @@ impl From<pb::Statistics> for Diagnostics {
             schedule_cycle_mean: passes.total_micros / passes.count.max(1),
             schedule_cycle_per_minute: passes.count * 60 / figures.time.abs_diff(figures.since).max(60),
             schedule_queue_length: figures.pending,
+            unused: Unused::default(),
         };
         Self { statistics }
     }

@@ -84,13 +84,13 @@ listings! {
     Summaries { sinfo: nodes::Summary }
     Licenses { licenses: InVersion<nodes::License>, last_update }
     Partitions { partitions: InVersion<partitions::Partition>, last_update }
-    Reservations { reservations: reservations::Reservation, last_update }
+    Reservations { reservations: InVersion<reservations::Reservation>, last_update }
     Pings { pings: InVersion<controllers::Ping> }
     AccountingPings { pings: InVersion<controllers::AccountingPing> }
     Accounts { accounts: accounts::Account }
     Associations { associations: accounts::Association }
     Users { users: InVersion<accounts::User> }
     QosList { qos: accounts::Qos }
-    Clusters { clusters: accounts::Cluster }
+    Clusters { clusters: InVersion<accounts::Cluster> }
     TresList { #[serde(rename = "TRES")] tres: Tres }
 }

@@ -41,7 +41,7 @@ objects! {
     Wckey { wckey: String, flags: Flags }
 
     Step {
-        #[serde(rename = "CPU")] cpu: Cpu, exit_code: ExitCode, kill_request_user: String, nodes: StepNodes,
+        #[serde(rename = "CPU")] cpu: Cpu, exit_code: ExitCode, kill_request_user: String, nodes: StepNodes, pid: String,
         state: Flags, statistics: Statistics, step: StepName, submit_line: String, task: Task, tasks: Tasks,
         time: StepTimes, tres: StepTres,
     }
@@ -120,7 +120,7 @@ fn without_steps(job: &view::Job, cluster: &str) -> Job {
         failed_node: job.failed_nodes(),
         group: job.group().into(),
         het: Het { job_id: info.het.map_or(0, |het| het.leader), job_offset: info.het.map(|het| het.offset).into() },
-        hold: job.reason().starts_with("JobHeld"),
+        hold: job.is_held(),
         job_id: info.id,
         kill_request_user: info.cancelled_by.map_or("", names::user).into(),
         licenses: request.licenses().into(),

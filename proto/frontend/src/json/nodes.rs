@@ -20,8 +20,9 @@ objects! {
         resume_after: Number, slurmd_start_time: Number, sockets: u32, specialized_cores: u32,
         specialized_cpus: String, specialized_memory: u64, state: Flags, suspend_time: Number, temporary_disk: u64,
         threads: u32, tls_cert_last_renewal: Number, topology: String, tres: String, tres_used: String,
-        version: String, weight: u32,
+        version: String, weight: u32, power: Empty, external_sensors: Empty, tres_weighted: f64,
     }
+    Empty {}
     Energy {
         average_watts: u32, base_consumed_energy: u64, consumed_energy: u64, current_watts: Number,
         last_collected: i64, previous_consumed_energy: u64,

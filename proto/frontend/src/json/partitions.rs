@@ -18,11 +18,16 @@ objects! {
     Qos { allowed: String, deny: String, assigned: String }
     PartitionTres { billing_weights: String, configured: String }
     PartitionCpus { task_binding: Flags, total: u64 }
-    Defaults { partition_memory_per_cpu: Number, partition_memory_per_node: Number, time: Number, job: String }
+    Defaults {
+        partition_memory_per_cpu: Number, partition_memory_per_node: Number, time: Number, job: String,
+        memory_per_cpu: u64,
+    }
     Maximums {
         partition_memory_per_cpu: Number, partition_memory_per_node: Number, nodes: Number, time: Number,
-        cpus_per_node: Number, cpus_per_socket: Number, over_time_limit: Number,
+        cpus_per_node: Number, cpus_per_socket: Number, over_time_limit: Number, memory_per_cpu: u64, shares: u32,
+        oversubscribe: Oversubscribe,
     }
+    Oversubscribe { jobs: u32, flags: Flags }
     Minimums { nodes: u32 }
     State { state: Flags, exclusive: &'static str, oversubscribe: &'static str }
     Priority { job_factor: u32, tier: u32 }
@@ -53,7 +58,8 @@ pub fn partition(cluster: &pb::Cluster, info: &pb::PartitionInfo, version: Versi
             partition_memory_per_cpu: info.default_memory_per_cpu.into(),
             partition_memory_per_node: info.default_memory_per_node.into(),
             time: info.default_time.map_or(Number::UNSET, Number::minutes),
-            ..Defaults::default()
+            memory_per_cpu: info.default_memory_per_cpu(),
+            job: String::new(),
         },
         grace_time: info.grace_time,
         preempt_mode: preempt_mode(&info.preempt_mode),
@@ -64,7 +70,10 @@ pub fn partition(cluster: &pb::Cluster, info: &pb::PartitionInfo, version: Versi
             time: Number::minutes(info.max_time),
             cpus_per_node: Number::INFINITE,
             cpus_per_socket: Number::INFINITE,
-            ..Maximums::default()
+            memory_per_cpu: info.max_memory_per_cpu(),
+            shares: 1,
+            oversubscribe: Oversubscribe { jobs: 1, flags: Vec::new() },
+            over_time_limit: Number::UNSET,
         },
         minimums: Minimums { nodes: info.min_nodes },
         partition: State {

@@ -29,7 +29,7 @@ objects! {
         mail_user: String, max_cpus: Number, max_nodes: Number, maximum_switch_wait_time: u64, mcs_label: String,
         memory_per_cpu: Number, memory_per_node: Number, memory_per_tres: String, memory_update_delay: u32,
         memory_update_margin: u32, minimum_cpus_per_node: Number, minimum_tmp_disk_per_node: Number, name: String,
-        network: String, nice: i32, node_count: Number, nodes: String, partition: String, pre_sus_time: Number,
+        network: String, nice: i32, node_count: Number, nodes: String, partition: String, power: Power, pre_sus_time: Number,
         preempt_time: Number, preemptable_time: Number, prefer: String, priority: Number,
         priority_by_partition: Vec<PartitionPriority>, profile: Flags, qos: String, reboot: bool, requeue: bool,
         required_nodes: String, required_switches: u32, resize_time: Number, restart_cnt: u32, resv_name: String,
@@ -43,6 +43,7 @@ objects! {
         tres_freq: String, tres_per_job: String, tres_per_node: String, tres_per_socket: String, tres_per_task: String,
         tres_req_str: String, user_id: u32, user_name: String, wckey: String,
     }
+    Power { flags: Flags }
     PartitionPriority { partition: String, priority: u32 }
     StepId { sluid: String, job_id: Number, step_het_component: Number, step_id: String }
 
@@ -131,7 +132,7 @@ pub fn job(job: &view::Job, cluster: &str, version: Version) -> InVersion<Job> {
         het_job_id: het.map_or(0, |het| het.leader).into(),
         het_job_id_set: job.het_ids().unwrap_or_default(),
         het_job_offset: het.map_or(0, |het| het.offset).into(),
-        hold: job.reason().starts_with("JobHeld"),
+        hold: job.is_held(),
         job_id: info.id,
         job_resources: job.run().map(|run| resources(run, request.exclusive())),
         job_state: states(info),

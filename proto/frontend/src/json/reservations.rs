@@ -2,21 +2,21 @@
 
 use muster_proto::pb;
 
-use super::Number;
+use super::{InVersion, Number, Version};
 
 objects! {
     Reservation {
         name: String, accounts: String, burst_buffer: String, core_count: u32, core_specializations: Vec<Cores>,
         end_time: Number, features: String, flags: Vec<String>, groups: String, licenses: String, max_start_delay: u32,
         node_count: u32, node_list: String, partition: String, purge_completed: PurgeCompleted, start_time: Number,
-        tres: String, users: String,
+        tres: String, users: String, watts: Number,
     }
     Cores { node: String, core: String }
     PurgeCompleted { time: Number }
 }
 
-pub fn reservation(info: &pb::ReservationInfo) -> Reservation {
-    Reservation {
+pub fn reservation(info: &pb::ReservationInfo, version: Version) -> InVersion<Reservation> {
+    version.of(Reservation {
         name: info.name.clone(),
         accounts: info.accounts.join(","),
         core_count: info.cpus,
@@ -30,5 +30,5 @@ pub fn reservation(info: &pb::ReservationInfo) -> Reservation {
         tres: format!("cpu={}", info.cpus),
         users: info.users.join(","),
         ..Reservation::default()
-    }
+    })
 }

@@ -58,6 +58,10 @@ impl Job {
         matches!(self.state(), pb::JobState::Pending | pb::JobState::SpecialExit)
     }
 
+    pub fn is_held(&self) -> bool {
+        self.is_pending() && self.reason().to_ascii_lowercase().contains("held")
+    }
+
     pub fn has_ended(&self) -> bool {
         muster_slurm::state::has_ended(self.state())
     }

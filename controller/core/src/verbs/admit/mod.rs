@@ -68,7 +68,8 @@ pub(super) fn check_favours(state: &State, caller: &Caller, ask: &Ask) -> Result
     if ask.nice.is_some_and(|nice| nice < 0) && may.is_err() {
         return Err(Refusal::invalid("Invalid --nice value", "only an operator may give a negative one"));
     }
-    if ask.priority.is_some() { may } else { Ok(()) }
+    let named = |refusal: Refusal| Refusal::new(refusal.kind, format!("{refusal} (set a job's priority)"));
+    if ask.priority.is_some() { may.map_err(named) } else { Ok(()) }
 }
 
 /// For one part of a job. [`limits::check_limits`] follows, for all parts together.
