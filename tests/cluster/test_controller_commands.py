@@ -47,7 +47,7 @@ class OneController(Case):
         done = cluster.run("scontrol ping")
         self.assertEqual((done.returncode, done.stdout, done.stderr), (0, f"Slurmctld(primary) at {A} is UP\n", ""))
         (ping,) = cluster.json("scontrol --json ping")["pings"]
-        self.assertEqual(list(ping), ["hostname", "pinged", "responding", "status", "latency", "mode", "primary"])
+        self.assertEqual(list(ping), ["hostname", "primary", "responding", "status", "latency"])
         self.assertEqual(roles(cluster), {A: "leader"})
         self.assertNotIn("ontroller", cluster.out("muster check 2>&1"))
         self.assertIn("List three or five", cluster.refusal(f"muster token --controller {A}"))
@@ -76,7 +76,7 @@ class Trial(Case):
 
         os.kill(cluster.pid("musterctld-2"), signal.SIGTERM)
         until(lambda: cluster.out("scontrol ping 2>&1"), lambda text: text.endswith(f"{C} leads; {B} does not answer"))
-        pings = cluster.json("scontrol --json ping")["pings"]
+        pings = cluster.json("scontrol --json=v0.0.44 ping")["pings"]
         self.assertEqual([(ping["mode"], ping["pinged"], ping["role"]) for ping in pings],
                          [("primary", "UP", "standby"), ("backup1", "DOWN", "down"), ("backup2", "UP", "leader")])
         self.assertIn("role: leader", cluster.out("scontrol --yaml ping").replace('"', ""))

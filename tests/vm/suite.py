@@ -308,6 +308,13 @@ class WithSiblingsIdle(Node):
         self.assertEqual(self.sh.read("out"), "step\n")
 
 
+class RestApi(Node):
+    def test_the_manuals_first_lines_submit_a_job(self):
+        lines = Path(__file__).with_name("rest.md").read_text().split("```")[1].removeprefix("sh\n")
+        self.assertIn('"job_id"', self.sh.out(f"set -e\n{lines}"))
+        until(lambda: [file.read_text() for file in self.sh.folder.glob("slurm-*.out")], ["vm\n"])
+
+
 class WithSmtOff(Node):
     """Last, by its name: the guest keeps SMT off."""
 
