@@ -19,6 +19,7 @@ use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getpgrp};
 
 use crate::cache::Cache;
 use crate::container::Container;
+use crate::image::authorities;
 use crate::link::{self, Link, Word};
 use crate::root::Entrance;
 use crate::{SWEEP_MODE, named, namespaces, printable, tell};
@@ -28,7 +29,13 @@ const TURN_PAUSE_MILLIS: u16 = 10;
 
 /// Standard input is a file with the `ContainerSetup`, and standard output the link. The status says whether the container
 /// was saved and removed as asked.
-pub fn keep() -> io::Result<ExitCode> {
+///
+/// # Safety
+/// The process must have one thread.
+#[allow(unsafe_code)]
+pub unsafe fn keep() -> io::Result<ExitCode> {
+    // SAFETY: this has started no thread yet.
+    unsafe { authorities::set_folders_aside() };
     let setup: pb::ContainerSetup = link::open(io::stdin().as_fd().try_clone_to_owned()?)?;
     let link = Arc::new(Link::new(io::stdout().as_fd().try_clone_to_owned()?));
     let null = File::options().read(true).write(true).open("/dev/null")?;

@@ -8,6 +8,7 @@ mod cache;
 mod check;
 mod container;
 mod image;
+mod job_variables;
 mod keeper;
 pub mod link;
 mod named;

@@ -1,7 +1,4 @@
-//! The library's client for one registry, and the authorities that it trusts.
-//!
-//! Reading a node's folder of authorities takes longer than all the rest of a container's start, and the bundle beside it
-//! mostly has the same. So the folder is read only when the bundle does not know a registry.
+//! The library's client for one registry. The folders of [authorities] are read only if the bundle does not know it.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -9,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use muster_proto::pb;
 use oci_client::Client;
-use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
+use oci_client::client::{Certificate, ClientConfig, ClientProtocol};
+
+use super::authorities::{self, BUNDLE_VARIABLE};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -23,16 +22,12 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(settings: &pb::ContainerSettings, is_plain_http: bool) -> Result<Self> {
-        if let Some(file) = std::env::var_os("SSL_CERT_FILE").filter(|_| !is_plain_http) {
-            std::fs::File::open(&file).with_context(|| format!("SSL_CERT_FILE names {}", file.display()))?;
+        if let Some(file) = std::env::var_os(BUNDLE_VARIABLE).filter(|_| !is_plain_http) {
+            std::fs::File::open(&file).with_context(|| format!("{BUNDLE_VARIABLE} names {}", file.display()))?;
         }
         #[allow(deprecated, reason = "the cluster's own TLS uses ring too, and the other provider is slow to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        // A folder that is named alone takes the place of the node's bundle too.
-        let is_set = |name: &str| std::env::var_os(name).is_some();
-        let bundle = openssl_probe::probe().cert_file.filter(|_| is_set("SSL_CERT_FILE") || !is_set("SSL_CERT_DIR"));
-        let bundle = bundle.and_then(|file| std::fs::read(file).ok());
-        let first = client(settings, is_plain_http, bundle).or_else(|_| client(settings, is_plain_http, None))?;
+        let first = client(settings, is_plain_http, Vec::new())?;
         Ok(Self { settings: settings.clone(), is_plain_http, first, with_folder: OnceLock::new() })
     }
 
@@ -45,17 +40,20 @@ impl Clients {
     }
 
     pub fn read_folder(&self) -> Result<()> {
-        let _ = self.with_folder.set(client(&self.settings, self.is_plain_http, None)?);
+        let _ = self.with_folder.set(client(&self.settings, self.is_plain_http, authorities::in_folders())?);
         Ok(())
     }
 }
 
-/// With no bundle, it has the authorities of the node's folder too.
-fn client(settings: &pb::ContainerSettings, is_plain_http: bool, bundle: Option<Vec<u8>>) -> Result<Client> {
+fn client(
+    settings: &pb::ContainerSettings,
+    is_plain_http: bool,
+    extra_root_certificates: Vec<Certificate>,
+) -> Result<Client> {
     let given = |text: &String| (!text.is_empty()).then(|| text.clone());
     let client = Client::try_from(ClientConfig {
         protocol: if is_plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
-        tls_certs_only: Vec::from_iter(bundle.map(|data| Certificate { encoding: CertificateEncoding::Pem, data })),
+        extra_root_certificates,
         connect_timeout: Some(CONNECT_TIMEOUT),
         read_timeout: Some(READ_TIMEOUT),
         https_proxy: given(&settings.proxy),

@@ -1,6 +1,7 @@
 //! Images: from a registry, a squashfs file or a folder, to the folders that an overlay is made of.
 
 mod allowance;
+pub mod authorities;
 mod clients;
 mod credentials;
 mod documents;

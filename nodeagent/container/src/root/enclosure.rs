@@ -8,18 +8,18 @@ use muster_proto::step::ENCLOSURE_FILE;
 use muster_slurm::variables::Environment;
 use prost::Message;
 
-use crate::task;
+use crate::{job_variables, task};
 
-/// The thread must be in the container. This process has the variables that the tasks have outside it.
+/// The thread must be in the container.
 pub fn write(work_dir: &str, mounts: Vec<pb::ContainerMount>, entry: &pb::ContainerEntry) -> Result<()> {
-    let mut inside = Environment::from_pairs(std::env::vars_os());
+    let mut inside = Environment::from_pairs(job_variables::all().clone().into_iter());
     task::lay_variables(entry, &mut inside);
     let laid = Environment::from_iter(&entry.variables);
     let names =
         laid.pairs().map(|(name, _)| String::from_utf8_lossy(name.as_bytes()).into_owned()).chain(entry.unset.clone());
     let describe = |name: String| pb::LaidVariable {
         inside: inside.get(&name).map(Vec::from),
-        outside: std::env::var_os(&name).map(OsStringExt::into_vec),
+        outside: job_variables::get(&name).cloned().map(OsStringExt::into_vec),
         name,
     };
     let variables = names.filter(|name| name != "PWD").map(describe).collect();

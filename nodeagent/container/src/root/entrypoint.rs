@@ -11,7 +11,7 @@ use muster_slurm::variables::{Environment, is_of_job};
 use nix::unistd::geteuid;
 
 use super::OWN_FOLDER;
-use crate::seccomp;
+use crate::{job_variables, seccomp};
 
 /// Of its hidden output, shown if it fails.
 const LAST_WORDS_BYTES: usize = 600;
@@ -25,7 +25,7 @@ pub fn run(entrypoint: &[String], environment: &Environment, shows_output: bool)
     }
     let mut command = Command::new(&entrypoint[0]);
     command.args(&entrypoint[1..]).args(["/bin/sh", "-c", "cat /proc/$$/environ >\"$0\""]).arg(&record);
-    let of_job = std::env::vars_os().filter(|(name, _)| is_of_job(name.as_encoded_bytes()));
+    let of_job = job_variables::all().iter().filter(|(name, _)| is_of_job(name.as_encoded_bytes()));
     command.env_clear().envs(environment.pairs()).envs(of_job);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let status = command.status().with_context(|| format!("cannot run the image's entrypoint, {}", entrypoint[0]))?;

@@ -8,6 +8,7 @@ use muster_slurm::variables::{Environment, is_of_job};
 
 use super::commands;
 use crate::image::Config;
+use crate::job_variables;
 
 /// Docker's, for an image that has none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -22,7 +23,8 @@ pub fn of_image(config: &Config, of_drivers: &[String], home: &str, kept: &[Stri
     for variable in config.variables.iter().chain(of_drivers).filter(|variable| variable.contains('=')) {
         environment.put(variable.as_bytes());
     }
-    for (name, value) in std::env::vars_os().filter(|(name, _)| kept.iter().any(|kept| name == kept.as_str())) {
+    for (name, value) in job_variables::all().iter().filter(|(name, _)| kept.iter().any(|kept| *name == kept.as_str()))
+    {
         environment.put(&[name.as_bytes(), value.as_bytes()].join(&b'='));
     }
     environment
