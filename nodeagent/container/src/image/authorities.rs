@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use oci_client::client::{Certificate, CertificateEncoding};
@@ -31,7 +31,7 @@ pub unsafe fn set_folders_aside() {
         (bundle, folders) => (bundle.map(PathBuf::from), folders.into_iter().flat_map(env::split_paths).collect()),
     };
     // The library makes no client that trusts nobody.
-    let Some(bundle) = bundle.filter(|file| CertificateDer::from_pem_file(file).is_ok()) else { return };
+    let Some(bundle) = bundle.filter(|file| has_authority(file)) else { return };
     FOLDERS.get_or_init(|| folders);
     // SAFETY: no other thread reads the environment.
     unsafe {
@@ -40,10 +40,19 @@ pub unsafe fn set_folders_aside() {
     }
 }
 
+/// To read a pipe or a device might never end.
+fn has_authority(file: &Path) -> bool {
+    file.is_file() && CertificateDer::from_pem_file(file).is_ok_and(|first| is_authority(&first))
+}
+
+fn is_authority(certificate: &CertificateDer<'_>) -> bool {
+    RootCertStore::empty().add(certificate.clone()).is_ok()
+}
+
 /// Those that were set aside. A file that is no authority's is passed over, as OpenSSL does.
 pub fn in_folders() -> Vec<Certificate> {
     let folders = FOLDERS.get().into_iter().flatten();
     let all = folders.flat_map(|folder| rustls_native_certs::load_certs_from_paths(None, Some(folder)).certs);
-    let usable = all.filter(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok());
+    let usable = all.filter(is_authority);
     usable.map(|certificate| Certificate { encoding: CertificateEncoding::Der, data: certificate.to_vec() }).collect()
 }

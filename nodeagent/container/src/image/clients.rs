@@ -40,6 +40,8 @@ impl Clients {
     }
 
     pub fn read_folder(&self) -> Result<()> {
+        // With extra authorities, the library panics if the bundle has gone meanwhile. With none, it returns an error.
+        client(&self.settings, self.is_plain_http, Vec::new())?;
         let _ = self.with_folder.set(client(&self.settings, self.is_plain_http, authorities::in_folders())?);
         Ok(())
     }
@@ -62,5 +64,7 @@ fn client(
         user_agent: concat!("muster/", env!("CARGO_PKG_VERSION")),
         ..ClientConfig::default()
     });
-    client.context("the node's certificates, those of SSL_CERT_FILE, or the proxy's address cannot be used")
+    client.context(
+        "the node's certificates, those of SSL_CERT_FILE and SSL_CERT_DIR, or the proxy's address cannot be used",
+    )
 }
