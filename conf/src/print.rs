@@ -100,7 +100,7 @@ fn sections(config: &Config) -> Vec<Section> {
             "partitions" => table(&Partition::default()),
             "shares" => table(&Share::default()),
             "licenses" => Table::from_iter([("used_up".into(), Value::Boolean(false))]),
-            "templates" => Table::new(),
+            "templates" | "rules" => Table::new(),
             _ => {
                 let own = defaults.get(&name).and_then(Value::as_table).cloned();
                 let named = own.is_none();

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use muster_engine::Mail;
 use muster_proto::pb::ClusterEvent;
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
+use crate::program;
 use crate::runner::Handle;
 
 const QUEUE: usize = 10_000;
@@ -86,19 +86,7 @@ impl Hooks {
 }
 
 async fn run(command: &mut Command, input: &str) {
-    let program = command.as_std().get_program().display().to_string();
-    let run = async {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true).spawn()?;
-        if let Some(mut stdin) = child.stdin.take() {
-            // A program need not read it.
-            let _ = stdin.write_all(input.as_bytes()).await;
-        }
-        child.wait().await
-    };
-    match tokio::time::timeout(TIMEOUT, run).await {
-        Ok(Ok(status)) if status.success() => {}
-        Ok(Ok(status)) => tracing::warn!("{program} failed: {status}"),
-        Ok(Err(error)) => tracing::warn!("cannot run {program}: {error}; see [hooks] in the configuration"),
-        Err(_) => tracing::warn!("{program} was killed after {} s", TIMEOUT.as_secs()),
+    if let Err(how) = program::run(command.stdout(Stdio::null()), input.as_bytes(), TIMEOUT).await {
+        tracing::warn!("{} {how}; see [hooks] in the configuration", command.as_std().get_program().display());
     }
 }

@@ -11,6 +11,7 @@ mod front;
 mod hooks;
 mod life;
 mod listeners;
+mod program;
 mod providers;
 mod runner;
 mod service;

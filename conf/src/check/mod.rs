@@ -5,6 +5,7 @@ mod controllers;
 mod groups;
 mod partitions;
 mod rest;
+mod rules;
 mod shards;
 mod topology;
 
@@ -15,7 +16,7 @@ use muster_model::limits::MAX_ARRAY_SIZE;
 
 use crate::error::suggest;
 use crate::print::table;
-use crate::{Config, Group, Order, Partition, Weights};
+use crate::{Config, Group, Order, Partition, Template, Weights};
 
 /// Slurm's tools take job ids to fit in 26 bits.
 const MAX_FIRST_ID: u32 = 67_043_328;
@@ -36,7 +37,8 @@ pub(crate) fn run(config: &Config) -> (Outcome, Vec<Finding>) {
         .and_then(|()| groups::check(config, &mut warnings))
         .and_then(|()| partitions::check(config, &mut warnings))
         .and_then(|()| topology::check(config, &mut warnings))
-        .and_then(|()| policy(config, &mut warnings));
+        .and_then(|()| policy(config, &mut warnings))
+        .and_then(|()| rules::check(config));
     (outcome, warnings)
 }
 
@@ -89,6 +91,21 @@ impl Scope {
         valid_name(name).map_err(|message| self.finding(key, message))
     }
 
+    fn partitions<'a>(&self, config: &Config, names: impl IntoIterator<Item = &'a str>) -> Outcome {
+        let Some(unknown) = names.into_iter().find(|name| !config.partitions.contains_key(*name)) else { return Ok(()) };
+        let fix = suggest(unknown, config.partitions.keys().map(String::as_str));
+        Err(self.finding("partition", format!("there is no partition {unknown:?}; {fix}")))
+    }
+
+    fn template(&self, config: &Config, template: &Template) -> Outcome {
+        self.one_of(("mem", template.mem.is_some()), ("mem_per_cpu", template.mem_per_cpu.is_some()))?;
+        self.positive(template.nodes, "nodes")?;
+        self.positive(template.ntasks, "ntasks")?;
+        self.positive(template.ntasks_per_node, "ntasks_per_node")?;
+        self.positive(template.cpus_per_task, "cpus_per_task")?;
+        self.partitions(config, template.partition.iter().flat_map(|list| list.split(',')))
+    }
+
     fn one_of(&self, first: (&str, bool), second: (&str, bool)) -> Outcome {
         self.require(!(first.1 && second.1), second.0, format!("cannot be given with {}; remove one", first.0))
     }
@@ -137,6 +154,7 @@ fn cluster(config: &Config) -> Outcome {
     scope.absolute(&hooks.task_epilog, "task_epilog")?;
     scope.absolute(&hooks.mail, "mail")?;
     scope.absolute(&hooks.events, "events")?;
+    scope.absolute(&hooks.submit, "submit")?;
     top.absolute(&config.accounting.archive_dir, "accounting.archive_dir")?;
     top.lasting(config.accounting.sample_interval, "accounting.sample_interval")
 }
@@ -159,6 +177,7 @@ fn jobs(config: &Config) -> Outcome {
         scope.require(memory.0 > 0, key, "write a size above 0, like \"1G\"")?;
     }
     scope.lasting(jobs.prepare_timeout, "prepare_timeout")?;
+    scope.lasting(jobs.submit_hook_timeout, "submit_hook_timeout")?;
     scope.one_of(
         ("default_memory_per_cpu", jobs.default_memory_per_cpu.is_some()),
         ("default_memory_per_node", jobs.default_memory_per_node.is_some()),
@@ -184,16 +203,7 @@ fn policy(config: &Config, warnings: &mut Vec<Finding>) -> Outcome {
     for (name, template) in &config.templates {
         let scope = Scope(format!("templates.{name}."));
         scope.name(name, "")?;
-        scope.one_of(("mem", template.mem.is_some()), ("mem_per_cpu", template.mem_per_cpu.is_some()))?;
-        scope.positive(template.nodes, "nodes")?;
-        scope.positive(template.ntasks, "ntasks")?;
-        scope.positive(template.ntasks_per_node, "ntasks_per_node")?;
-        scope.positive(template.cpus_per_task, "cpus_per_task")?;
-        let mut partitions = template.partition.iter().flat_map(|list| list.split(','));
-        if let Some(unknown) = partitions.find(|name| !config.partitions.contains_key(*name)) {
-            let fix = suggest(unknown, config.partitions.keys().map(String::as_str));
-            return Err(scope.finding("partition", format!("there is no partition {unknown:?}; {fix}")));
-        }
+        scope.template(config, template)?;
     }
     Ok(())
 }

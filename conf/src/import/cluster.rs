@@ -159,7 +159,7 @@ fn programs(settings: &mut Settings, draft: &mut Draft) {
         task_prolog: program("taskprolog"),
         task_epilog: program("taskepilog"),
         mail: program("mailprog"),
-        events: None,
+        ..Default::default()
     };
 }
 

@@ -46,9 +46,10 @@ const REASONS: &[(&str, &str)] = &[
         "Slurm has retired it too",
     ),
     (
-        "PluginDir PlugStackConfig SlurmctldPlugstack JobSubmitPlugins CliFilter* PrEp* MCS* NodeFeaturesPlugins BurstBuffer* CoreSpecPlugin JobContainerType NamespaceType Switch* MpiParams",
+        "PluginDir PlugStackConfig SlurmctldPlugstack PrEp* MCS* NodeFeaturesPlugins BurstBuffer* CoreSpecPlugin JobContainerType NamespaceType Switch* MpiParams",
         "Muster has no plugins",
     ),
+    ("JobSubmitPlugins CliFilter*", "write their rules under [rules], or as a program in `hooks.submit`"),
     ("Topology", "Muster has one topology; list the nodes under [topology.nodes]"),
     ("TopologyParam", "there is no topology"),
     ("LinkSpeed", "placement does not look at it, in Slurm or in Muster"),
@@ -89,7 +90,7 @@ const CARRIED: &str = "ClusterName SlurmctldHost NodeName PartitionName Nodes CP
 
 const FILES: [(&str, &str); 4] = [
     ("cgroup.conf", "jobs are confined wherever cgroup v2 allows"),
-    ("job_submit.lua", "Muster has no plugins; see partition limits and [templates]"),
+    ("job_submit.lua", "write its rules under [rules], and any that do not fit as a program in `hooks.submit`"),
     ("plugstack.conf", "Muster has no plugins"),
     ("slurmdbd.conf", "accounting is built in; `accounting.keep_history` says for how long"),
 ];

@@ -1,6 +1,7 @@
 //! The keys of `muster.toml` and their defaults.
 
 mod billing;
+mod bounds;
 mod containers;
 mod controllers;
 mod ec2;
@@ -8,11 +9,13 @@ mod group;
 mod partition;
 mod policy;
 mod rest;
+mod rules;
 mod topology;
 
 use std::path::PathBuf;
 
 pub use billing::{Billed, Billing, BillingWeights};
+pub use bounds::Bounds;
 pub use containers::Containers;
 pub use controllers::{Controllers, FIRST_CONTROLLER};
 pub use ec2::*;
@@ -23,6 +26,7 @@ pub use muster_slurm::job::{Acquire, Template};
 pub use partition::*;
 pub use policy::*;
 pub use rest::Rest;
+pub use rules::*;
 use serde::{Deserialize, Serialize};
 pub use topology::{Topology, TopologyKind};
 
@@ -70,6 +74,8 @@ pub struct Config {
     pub licenses: IndexMap<String, License>,
     pub shares: IndexMap<String, Share>,
     pub templates: IndexMap<String, Template>,
+    /// In the order in which they are applied.
+    pub rules: IndexMap<String, Rule>,
 }
 
 impl Default for Config {
@@ -103,6 +109,7 @@ impl Default for Config {
             licenses: IndexMap::new(),
             shares: IndexMap::new(),
             templates: IndexMap::new(),
+            rules: IndexMap::new(),
         }
     }
 }
@@ -143,6 +150,8 @@ pub struct Jobs {
     pub kill_wait: Span,
     /// How long a node may take to prepare a job, its prolog included.
     pub prepare_timeout: Span,
+    /// How long `hooks.submit` may take over one command.
+    pub submit_hook_timeout: Span,
     /// Without it, memory is neither counted nor enforced.
     pub schedule_memory: bool,
     /// With neither default, a job that names no memory gets its cores' share of the node.
@@ -170,6 +179,7 @@ impl Default for Jobs {
             keep_ended: Span::from_secs(300),
             kill_wait: Span::from_secs(30),
             prepare_timeout: Span::from_secs(300),
+            submit_hook_timeout: Span::from_secs(10),
             schedule_memory: true,
             default_memory_per_cpu: None,
             default_memory_per_node: None,
@@ -204,6 +214,8 @@ pub struct Hooks {
     pub mail: Option<PathBuf>,
     /// On the controller, with events on its standard input, one line of JSON each.
     pub events: Option<PathBuf>,
+    /// On the controller, with a job's request on its standard input. It may change the request, or refuse it.
+    pub submit: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -26,6 +26,8 @@ pub struct Controlled {
     pub changed: u32,
     /// Each with its job, as people write it.
     pub refusals: Vec<(String, Refusal)>,
+    /// Each once, for however many jobs it holds.
+    pub warnings: Vec<String>,
 }
 
 /// To an agent. Whatever else it needs is read from the state when the order is sent.

@@ -39,6 +39,8 @@ const TURNS: usize = 16;
 pub const OPEN_CALLS: usize = 16_384;
 /// So many listings of one user's may be under way; each holds a page or two.
 const LISTINGS: usize = 8;
+/// So many of one user's submissions may be with the site's hook at a time.
+const HOOK_RUNS: u32 = 4;
 /// So many calls from launched nodes are checked at a time, since that takes the engine.
 const LAUNCHED_TURNS: usize = 256;
 
@@ -95,6 +97,7 @@ struct Quota {
     open: Arc<Semaphore>,
     turns: Arc<Semaphore>,
     listings: Arc<Semaphore>,
+    hook_runs: Arc<Semaphore>,
 }
 
 /// One call of one user.
@@ -103,6 +106,7 @@ pub struct Call {
     pub origin: Origin,
     quota: Quota,
     turn: Option<OwnedSemaphorePermit>,
+    hook_runs: Option<OwnedSemaphorePermit>,
     _open: OwnedSemaphorePermit,
 }
 
@@ -119,6 +123,22 @@ impl Call {
     pub async fn begin_listing(&mut self) {
         self.yield_turn();
         self.turn = self.quota.listings.clone().acquire_owned().await.ok();
+    }
+
+    /// Until the call ends.
+    pub async fn share_hook(&mut self) {
+        self.take_hook_runs(1).await;
+    }
+
+    /// No other call of this user's makes or changes a job between the hook's look at it and the end of this call.
+    pub async fn reserve_hook(&mut self) {
+        self.take_hook_runs(HOOK_RUNS).await;
+    }
+
+    async fn take_hook_runs(&mut self, count: u32) {
+        self.yield_turn();
+        self.hook_runs = None;
+        self.hook_runs = self.quota.hook_runs.clone().acquire_many_owned(count).await.ok();
     }
 }
 
@@ -207,7 +227,7 @@ impl Callers {
         let fresh = || {
             let [open, turns, listings] =
                 [OPEN_CALLS, TURNS, LISTINGS].map(|permits| Arc::new(Semaphore::new(permits)));
-            Quota { open, turns, listings }
+            Quota { open, turns, listings, hook_runs: Arc::new(Semaphore::new(HOOK_RUNS as usize)) }
         };
         // A launched node's root must not use up the real root's turns.
         let account = (uid, vouched.as_ref().filter(|_| uid == Uid::ROOT).map(|vouched| vouched.node));
@@ -230,7 +250,7 @@ impl Callers {
         if let Some(vouched) = vouched {
             caller = Arc::new(vouched.caller(&caller, is_own_group).map_err(status)?);
         }
-        Ok((Call { caller, origin, quota, turn, _open: open }, request.into_inner()))
+        Ok((Call { caller, origin, quota, turn, hook_runs: None, _open: open }, request.into_inner()))
     }
 
     /// Whether this host may speak for this user. For a launched node, also how far.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_core::Refusal;
 use muster_core::domain::Job;
-use muster_core::verbs::Selector;
+use muster_core::verbs::{Action, Selector};
 use muster_engine::Input;
 use muster_engine::requests::jobs::{
     AuthorizeScriptRead, ControlJobs, Explain, ExplainEnded, Submit, WatchJob, ending_of,
@@ -18,6 +18,7 @@ use muster_wire::{jobs, request, status};
 use tonic::Status;
 
 use super::callers::{Call, Origin};
+use super::submit_hook::SubmitHook;
 use super::{Shared, Streamed, read_filter, stream};
 
 /// Half of the time for which every job stays in memory after its submission.
@@ -41,11 +42,18 @@ async fn earlier_try(
     Ok(found.map(|job| pb::SubmitReply { job: job.0, cluster, ..Default::default() }))
 }
 
-pub async fn submit(shared: &Arc<Shared>, call: Call, request: pb::SubmitRequest) -> Result<pb::SubmitReply, Status> {
+pub async fn submit(shared: &Arc<Shared>, mut call: Call, request: pb::SubmitRequest) -> Result<pb::SubmitReply, Status> {
     if let Some(reply) = earlier_try(shared, &call, &request).await? {
         return Ok(reply);
     }
-    with_history::<Submit>(shared, &call, Submit::new(request)?).await
+    let script = request.script.clone();
+    let mut submit = Submit::new(request)?;
+    let told = match SubmitHook::of(shared) {
+        Some(hook) => hook.review_submission(shared, &mut call, &mut submit.submission, &script).await?,
+        None => Vec::new(),
+    };
+    let reply = with_history::<Submit>(shared, &call, submit).await?;
+    Ok(pb::SubmitReply { warnings: [told, reply.warnings].concat(), ..reply })
 }
 
 /// Reads what the engine asks for of the jobs that the request depends on.
@@ -121,11 +129,15 @@ pub async fn pin_image(
 
 pub async fn control_jobs(
     shared: &Arc<Shared>,
-    call: Call,
+    mut call: Call,
     request: pb::ControlJobsRequest,
 ) -> Result<pb::ControlJobsReply, Status> {
-    let action = request::action(request.action).map_err(status)?;
+    let mut action = request::action(request.action).map_err(status)?;
     let filter = read_filter(request.filter.unwrap_or_default()).await?;
+    let told = match (&mut action, SubmitHook::of(shared)) {
+        (Action::Update(update), Some(hook)) => hook.review_update(shared, &mut call, &filter, update).await?,
+        _ => Vec::new(),
+    };
     let control = ControlJobs { filter, action, key: request.idempotency_key };
     let shared = shared.clone();
     // It goes on if its caller hangs up, and counts against that user's calls until it is done.
@@ -133,7 +145,11 @@ pub async fn control_jobs(
         let reply = with_history::<ControlJobs>(&shared, &call, control).await?;
         reply.await.map_err(|_| Status::unavailable("the controller has read its state again"))
     });
-    task.await.map_err(|error| Status::internal(error.to_string()))?
+    let mut reply = task.await.map_err(|error| Status::internal(error.to_string()))??;
+    if reply.changed > 0 {
+        reply.warnings.splice(..0, told);
+    }
+    Ok(reply)
 }
 
 pub async fn get_script(shared: &Arc<Shared>, call: Call, request: pb::JobSelector) -> Result<pb::Script, Status> {

@@ -12,6 +12,7 @@ mod listing;
 mod reload;
 mod site;
 mod steps;
+mod submit_hook;
 mod tokens;
 
 use std::net::IpAddr;

@@ -96,7 +96,8 @@ pub fn controlled(result: Controlled) -> pb::ControlJobsReply {
         code: code(&refusal).into(),
         message: refusal.message,
     };
-    pb::ControlJobsReply { changed: result.changed, refusals: result.refusals.into_iter().map(refusal).collect() }
+    let Controlled { changed, refusals, warnings } = result;
+    pb::ControlJobsReply { changed, refusals: refusals.into_iter().map(refusal).collect(), warnings }
 }
 
 pub fn exit(status: ExitStatus) -> pb::ExitStatus {

@@ -90,6 +90,7 @@ const BEGINNINGS: &[(i32, &str)] = &[
     (NOT_SUPPORTED, "Requested operation not supported"),
     (2038, "Invalid dependency"),
     (INVALID_ACCOUNT, "This account"),
+    (2050, "Job violates site policy"),
     (2051, "Requested time limit is invalid"),
     (2051, "Invalid --time"),
     (INVALID_GROUP, "Invalid group"),

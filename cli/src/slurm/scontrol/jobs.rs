@@ -64,6 +64,9 @@ pub fn send(session: &Session, filter: pb::JobFilter, action: Action) -> Result 
         return Err(Failure::new("too few arguments: no job was named"));
     }
     let reply = session.controller()?.control_jobs(filter.clone(), action)?;
+    for warning in &reply.warnings {
+        output::warn(warning);
+    }
     for pb::JobRefusal { job, message, .. } in &reply.refusals {
         let (phrase, cause) = message.split_at(message.find(": ").unwrap_or(message.len()));
         output::error(format_args!("{phrase} for job {job}{cause}"));

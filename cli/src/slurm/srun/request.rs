@@ -91,10 +91,13 @@ fn tasks_that_fit(options: &JobOptions, allocation: &pb::AllocationPart) -> Opti
 pub fn as_whole_job(parts: Vec<JobOptions>, allocation: &pb::Allocation) -> Vec<Part> {
     let whole = |(options, allocation): (JobOptions, &pb::AllocationPart)| {
         let ask = &options.request.ask;
+        let job = allocation.spec.as_ref().and_then(|spec| spec.request.clone()).unwrap_or_default();
+        // The site's rules, or an update while it waited, may have made the job smaller.
+        let granted = |own: Option<u32>, of_job: Option<u32>| Some(own?.min(of_job.unwrap_or(u32::MAX)));
         let shape = pb::StepRequest {
-            tasks: ask.tasks,
-            tasks_per_node: ask.tasks_per_node,
-            cpus_per_task: ask.cpus_per_task,
+            tasks: granted(ask.tasks, job.tasks),
+            tasks_per_node: granted(ask.tasks_per_node, job.tasks_per_node),
+            cpus_per_task: granted(ask.cpus_per_task, job.cpus_per_task),
             nodelist: text(&ask.nodelist).filter(|_| ask.has_arbitrary_distribution()).unwrap_or_default(),
             exact: options.exact,
             gpus_per_task: text(&ask.gpus_per_task),

@@ -21,11 +21,12 @@ pub struct Forecast {
     pub placements: Vec<Placement>,
     pub partition: Name,
     pub cpus: u64,
+    pub warnings: Vec<String>,
 }
 
 impl Core {
     pub fn forecast(&mut self, caller: &Caller, submission: &Submission) -> Result<Forecast, Refusal> {
-        let Checked { parts, gates, .. } =
+        let Checked { parts, gates, warnings, .. } =
             check_submission(&self.state, &mut self.schedule.pools, self.now, caller, submission)?;
         let state = &self.state;
         let id = state.next_job_id();
@@ -68,6 +69,7 @@ impl Core {
             placements,
             partition: partition.unwrap_or_default(),
             cpus: placed.max(parts[0].0.needs.least().cpus),
+            warnings,
         })
     }
 }

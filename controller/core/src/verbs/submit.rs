@@ -48,7 +48,7 @@ pub(super) struct Checked {
     array: Option<ArraySpec>,
     /// One for each part. The job starts when all are open.
     pub gates: Vec<Gates>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Core {

@@ -21,7 +21,8 @@ use crate::state::{Event, JobChange};
 use crate::{Core, Order, Refusal, State};
 
 impl Core {
-    pub(super) fn update_job(&mut self, caller: &Caller, id: JobId, update: &JobUpdate) -> Result<(), Refusal> {
+    /// Returns what the caller should be told.
+    pub(super) fn update_job(&mut self, caller: &Caller, id: JobId, update: &JobUpdate) -> Result<Vec<String>, Refusal> {
         let job = self.state.unfinished(id)?;
         self.authorize_update(caller, job, update)?;
         // Running jobs are few, and an owner's limit stops no operator.
@@ -55,10 +56,8 @@ impl Core {
         let old = next_shape(job);
         let is_requeueing = job.life().is_requeueing();
         let is_running = job.life().alive().is_some();
-        let mut ask = old.ask.patched(&patch);
-        if patch.min_nodes.is_some() && patch.max_nodes.is_none() {
-            ask.max_nodes = None;
-        }
+        let mut ask = updated(&old.ask, &patch);
+        let mut warnings = Vec::new();
         let harmless = Ask { requeue: patch.requeue, nice: patch.nice, priority: patch.priority, ..Ask::default() };
         let shape = if is_running {
             let moves_files = (&labels.work_dir, &labels.stdin, &labels.stdout, &labels.stderr)
@@ -75,7 +74,9 @@ impl Core {
             if ask.arch == labels.submit_arch.map(ArchChoice::Only) && patch.arch.is_none() {
                 ask.arch = None;
             }
-            admit_again(&self.state, &mut self.schedule.pools, self.now, caller, id, ask, &labels)?
+            let shape;
+            (shape, warnings) = admit_again(&self.state, &mut self.schedule.pools, self.now, caller, id, ask, &labels)?;
+            shape
         };
 
         if shape != old {
@@ -115,10 +116,20 @@ impl Core {
         if request.dependency.is_some() {
             self.review_dependency(id, &update.history);
         }
-        Ok(())
+        Ok(warnings)
     }
 }
 
+/// A count of nodes takes the place of a range.
+pub(super) fn updated(ask: &Ask, patch: &Ask) -> Ask {
+    let mut ask = ask.patched(patch);
+    if patch.min_nodes.is_some() && patch.max_nodes.is_none() {
+        ask.max_nodes = None;
+    }
+    ask
+}
+
+/// With admission's warnings.
 fn admit_again(
     state: &State,
     pools: &mut Pools,
@@ -127,7 +138,7 @@ fn admit_again(
     id: JobId,
     ask: Ask,
     labels: &Labels,
-) -> Result<Arc<Shape>, Refusal> {
+) -> Result<(Arc<Shape>, Vec<String>), Refusal> {
     let job = state.job(id).ok_or_else(Refusal::no_such_job)?;
     let old = next_shape(job);
     let leader = job.leader();
@@ -135,7 +146,8 @@ fn admit_again(
     let mut shapes: Vec<Arc<Shape>> = state.parts_of(job).map(next_shape).collect();
 
     let who = Applicant { caller, owner: &old.owner, kind: old.kind, earlier: Some(&old.ask) };
-    let shape = admit(state, pools, now, &who, ask, labels, &mut Vec::new())?;
+    let mut warnings = Vec::new();
+    let shape = admit(state, pools, now, &who, ask, labels, &mut warnings)?;
     if shape.time_limit() > old.time_limit() && authorize(state, caller, Right::Operate).is_err() {
         let partitions = shape.partitions().filter_map(|name| state.partition(name));
         let most = partitions.map(|partition| partition.config.max_time).max().unwrap_or_default();
@@ -147,11 +159,11 @@ fn admit_again(
         *own = shape.clone();
     }
     check_limits(state, now, &who, leader, &mut shapes, jobs, &mut Vec::new())?;
-    Ok(shape)
+    Ok((shape, warnings))
 }
 
 /// Only an operator may give a running job more time than it has.
-fn new_limit(state: &State, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<Option<TimeLimit>, Refusal> {
+pub(super) fn new_limit(state: &State, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<Option<TimeLimit>, Refusal> {
     let current = job.life().alive().map_or_else(|| next_shape(job).time_limit(), |run| run.limit);
     let shifted = |seconds: i64| {
         let limit =

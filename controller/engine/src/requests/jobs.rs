@@ -18,7 +18,7 @@ use super::{By, Command, Query};
 use crate::{Engine, WatcherId};
 
 pub struct Submit {
-    submission: Submission,
+    pub submission: Submission,
     /// The script and the environment.
     contents: Vec<(Digest, Bytes)>,
     is_test: bool,
@@ -97,7 +97,7 @@ fn forecast(engine: &mut Engine, caller: &Caller, submission: &Submission) -> Re
         partition: found.partition.to_string(),
     };
     let cluster = engine.setup.config.cluster.clone();
-    Ok(pb::SubmitReply { job: found.job.0, cluster, forecast: Some(forecast), ..Default::default() })
+    Ok(pb::SubmitReply { job: found.job.0, cluster, forecast: Some(forecast), warnings: found.warnings, allocated: false })
 }
 
 pub struct WatchJob {

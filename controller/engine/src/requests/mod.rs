@@ -6,6 +6,7 @@ pub mod jobs;
 pub mod ledgers;
 pub mod listing;
 pub mod lookups;
+pub mod proposals;
 pub mod queue;
 pub mod site;
 pub mod steps;

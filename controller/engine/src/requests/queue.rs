@@ -23,23 +23,23 @@ const PRIORITIES_PER_PAGE: usize = 4000;
 pub type Paged<P, Next> = (P, Option<Next>);
 
 /// A walk over the jobs that a filter means, in order of id.
-struct Scan {
+pub(super) struct Scan {
     filter: JobFilter,
     selection: Selection,
     /// The records that the filter's ids may name, if it has any.
     candidates: Option<Vec<JobId>>,
-    first: JobId,
+    pub first: JobId,
 }
 
 impl Scan {
-    fn new(core: &Core, filter: Filter) -> Self {
+    pub fn new(core: &Core, filter: Filter) -> Self {
         let (filter, selection) = filter.resolve(core.state());
         let candidates = (!selection.is_everything()).then(|| core.candidates(&selection));
         Self { filter, selection, candidates, first: JobId(0) }
     }
 
     /// Goes on while `take` returns true. The job for which it does not is the first of the next page, and is returned.
-    fn run(&self, core: &Core, mut take: impl FnMut(&Job) -> bool) -> Option<JobId> {
+    pub fn run(&self, core: &Core, mut take: impl FnMut(&Job) -> bool) -> Option<JobId> {
         let jobs: Box<dyn Iterator<Item = &Job>> = match &self.candidates {
             Some(ids) => {
                 let rest = &ids[ids.partition_point(|&id| id < self.first)..];

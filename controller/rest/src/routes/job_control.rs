@@ -82,6 +82,9 @@ fn outcome(label: String, problem: Option<Problem>) -> Outcome {
 /// Refused if nothing could be done. If only some of an array's tasks could be changed, the others are listed.
 fn act_on_one(call: &Call, action: Action) -> Result<Vec<Outcome>> {
     let reply = control(call, only(select::job(&call.name)?), action)?;
+    for warning in &reply.warnings {
+        call.warn("", warning);
+    }
     match reply.refusals.first().map(|refusal| problem_of(refusal).of_update()) {
         None => return Ok(vec![outcome(call.name.clone(), None)]),
         Some(problem) if reply.changed == 0 => return Err(problem),

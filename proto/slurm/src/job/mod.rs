@@ -230,6 +230,20 @@ impl Ask {
     }
 }
 
+/// One key of a [`Template`].
+pub struct Setting {
+    /// As in `partition=gpu`.
+    pub text: String,
+    pub ask: Ask,
+}
+
+impl Setting {
+    /// A count of nodes takes the place of both ends of a range.
+    fn new(text: String, ask: Ask) -> Self {
+        Self { text, ask: Ask { max_nodes: ask.min_nodes, ..ask } }
+    }
+}
+
 /// What the keys of `scontrol update JobId=...` ask for.
 pub struct JobChange {
     pub submitter: &'static dyn Submitter,

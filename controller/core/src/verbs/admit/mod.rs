@@ -2,7 +2,9 @@
 
 mod access;
 pub(super) mod defaults;
+pub(super) mod facts;
 pub(super) mod limits;
+pub(super) mod rules;
 mod topology;
 
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use muster_model::{TimeLimit, Timestamp};
 
 use self::access::{check_share, fill_account, fill_qos, open_partitions};
 use self::defaults::fill_defaults;
+use self::rules::apply_rules;
 use self::topology::settle_topology;
 use super::authorize::authorize;
 use super::feasible::{check_names, make_feasible};
@@ -32,6 +35,11 @@ pub(super) struct Applicant<'a> {
 }
 
 impl Applicant<'_> {
+    /// An operator's update is beyond the site's rules and its hook.
+    pub fn makes_exception(&self, state: &State) -> bool {
+        self.earlier.is_some() && authorize(state, self.caller, Right::Operate).is_ok()
+    }
+
     /// Of the partitions asked for, those that take the job. A new job goes on without the others.
     fn keep_open<'p>(
         &self,
@@ -78,10 +86,11 @@ pub(super) fn admit(
     pools: &mut Pools,
     now: Timestamp,
     who: &Applicant,
-    mut ask: Ask,
+    ask: Ask,
     labels: &Labels,
     warnings: &mut Vec<String>,
 ) -> Result<Arc<Shape>, Refusal> {
+    let mut ask = apply_rules(state, now, who, ask, warnings)?;
     fill_account(state, who, &mut ask)?;
     fill_qos(state, who, &mut ask)?;
     check_share(state, who.owner, &ask)?;

@@ -41,7 +41,7 @@ impl Core {
     pub fn control(&mut self, caller: &Caller, filter: JobFilter, action: Action, key: u64) -> Controlling {
         // Some of them may yet turn out to be running.
         if let Some(refusal) = unfinished_restore(&self.state).filter(|_| filter.held_by_restore) {
-            return Controlling::Done(Controlled { changed: 0, refusals: vec![(String::new(), refusal)] });
+            return Controlling::Done(Controlled { refusals: vec![(String::new(), refusal)], ..Controlled::default() });
         }
         if let Some(result) = self.controls.unclaimed.remove(&(caller.user.uid, key)).filter(|_| key != 0) {
             return Controlling::Done(result);
@@ -225,7 +225,7 @@ impl Core {
             }
             id = split(&mut self.state, id, taken);
         }
-        if let Err(refusal) = self.act(&control.request.caller, id, step, &control.request.action) {
+        if let Err(refusal) = self.act(control, id, step) {
             return control.refuse(name, refusal);
         }
         control.result.changed += 1;
@@ -237,7 +237,8 @@ impl Core {
         }
     }
 
-    fn act(&mut self, caller: &Caller, id: JobId, step: Option<StepId>, action: &Action) -> Result<(), Refusal> {
+    fn act(&mut self, control: &mut Control, id: JobId, step: Option<StepId>) -> Result<(), Refusal> {
+        let ControlRequest { caller, action, .. } = &*control.request.clone();
         let Self { state, outbox, now, .. } = self;
         match (action, step) {
             (Action::Cancel, None) => self.cancel(caller, id),
@@ -250,7 +251,7 @@ impl Core {
             (Action::SpecialExit, _) => self.requeue(caller, id, Some(Hold::SpecialExit)),
             (Action::Suspend, _) => suspend::suspend_or_resume(state, outbox, caller, id, Transition::Suspend(*now)),
             (Action::Resume, _) => suspend::suspend_or_resume(state, outbox, caller, id, Transition::Resume(*now)),
-            (Action::Update(update), _) => self.update_job(caller, id, update),
+            (Action::Update(update), _) => self.update_job(caller, id, update).map(|warnings| control.warn(warnings)),
             (Action::Notify(line), _) => {
                 state.running(id)?;
                 notify(&self.state, &mut self.outbox, id, line.clone());

@@ -12,6 +12,7 @@ use crate::{Controlled, Refusal, RefusalKind, State};
 
 /// A command that reaches more jobs than this lists only so many of its refusals.
 pub(super) const MAX_REFUSALS: usize = 1000;
+const MAX_WARNINGS: usize = 20;
 
 #[derive(Debug)]
 pub(super) struct Control {
@@ -57,7 +58,7 @@ impl Control {
         let ControlProgress { selectors_done, cursor, changed, refusals } = progress;
         let mut control = Self::new(state, request);
         control.is_resumed = true;
-        control.result = Controlled { changed, refusals };
+        control.result = Controlled { changed, refusals, warnings: Vec::new() };
         control.selectors_begun = control.request.filter.jobs.len().min(selectors_done as usize);
         if let Some(cursor) = cursor {
             control.search = Some(Search::resume(control.next_selector(), cursor));
@@ -100,6 +101,14 @@ impl Control {
 
     fn has_come_to(&self, owner: Uid) -> bool {
         self.is_resumed || self.owners.contains(&owner)
+    }
+
+    pub fn warn(&mut self, warnings: Vec<String>) {
+        for warning in warnings {
+            if self.result.warnings.len() < MAX_WARNINGS && !self.result.warnings.contains(&warning) {
+                self.result.warnings.push(warning);
+            }
+        }
     }
 
     /// That a job has ended is news only to whoever has named it.

@@ -26,7 +26,7 @@ use super::field::{self, Field};
 use super::mail::MailTypes;
 use super::types::*;
 use super::values::{self, Value, name, number, off, on, positive, program, size, text};
-use super::{ALLOC, BATCH, Given, JobChange, RUN, Source, Submitter, updates};
+use super::{ALLOC, BATCH, Given, JobChange, RUN, Setting, Source, Submitter, updates};
 use crate::Result;
 use crate::keys::{Assignment, Key};
 use crate::option::{Opt, help, long_name, set, usage, version};

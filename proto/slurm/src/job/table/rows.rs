@@ -124,6 +124,16 @@ macro_rules! job_table {
                 Self { $($($ask: field::patched(&self.$ask, &patch.$ask),)?)* }
             }
 
+            /// This, with what it leaves open from `other`. Blank values stay, so an update's patch still clears.
+            pub fn or(&self, other: &Self) -> Self {
+                Self { $($($ask: self.$ask.as_ref().or(other.$ask.as_ref()).cloned(),)?)* }
+            }
+
+            /// Whether the two differ in a field that this one sets.
+            pub fn sets_a_difference(&self, first: &Self, second: &Self) -> bool {
+                false $($(|| self.$ask.is_some() && first.$ask != second.$ask)?)*
+            }
+
             /// Sets the variables that just repeat a field.
             pub(crate) fn set_variables(&self, variables: &mut Variables) {
                 $($($(variables.if_given($variable, self.$ask.as_ref());)?)?)*
@@ -155,6 +165,19 @@ macro_rules! job_table {
                     }
                 )*)?)?)*
                 ask
+            }
+
+            /// Each of its keys that bears on when and where a job runs.
+            pub fn settings(&self) -> Vec<Setting> {
+                let mut settings = Vec::new();
+                $($($($(
+                    if let Some(value) = self.$key.clone() {
+                        let text = format!("{}={value}", stringify!($key));
+                        $(let value = $convert(value);)?
+                        settings.push(Setting::new(text, Ask { $ask: Some(value.into()), ..Ask::default() }));
+                    }
+                )*)?)?)*
+                settings
             }
 
             pub fn labels(&self) -> Labels {
