@@ -110,6 +110,7 @@ fn looks_like_slurm(text: &str) -> bool {
 fn plain_types(complaint: &str) -> String {
     let Some((found, wanted)) = complaint.rsplit_once(", expected ") else { return complaint.into() };
     let wanted = match wanted {
+        "u8" => "a whole number from 0 to 255",
         "u16" => "a whole number from 0 to 65535",
         "u32" | "u64" => "a whole number that is not negative, without quotes",
         "f64" => "a number, without quotes",

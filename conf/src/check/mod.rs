@@ -155,6 +155,8 @@ fn cluster(config: &Config) -> Outcome {
     scope.absolute(&hooks.mail, "mail")?;
     scope.absolute(&hooks.events, "events")?;
     scope.absolute(&hooks.submit, "submit")?;
+    scope.absolute(&hooks.controller_prolog, "controller_prolog")?;
+    scope.absolute(&hooks.controller_epilog, "controller_epilog")?;
     top.absolute(&config.accounting.archive_dir, "accounting.archive_dir")?;
     top.lasting(config.accounting.sample_interval, "accounting.sample_interval")
 }
@@ -178,6 +180,11 @@ fn jobs(config: &Config) -> Outcome {
     }
     scope.lasting(jobs.prepare_timeout, "prepare_timeout")?;
     scope.lasting(jobs.submit_hook_timeout, "submit_hook_timeout")?;
+    for (codes, key) in
+        [(&jobs.requeue_exit_codes, "requeue_exit_codes"), (&jobs.requeue_hold_exit_codes, "requeue_hold_exit_codes")]
+    {
+        scope.require(!codes.contains(&0), key, "with 0, no job would ever complete; remove it")?;
+    }
     scope.one_of(
         ("default_memory_per_cpu", jobs.default_memory_per_cpu.is_some()),
         ("default_memory_per_node", jobs.default_memory_per_node.is_some()),

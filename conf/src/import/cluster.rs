@@ -105,6 +105,8 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     settings.carry("maxjobcount", Setting::number, &mut jobs.max_count)?;
     settings.carry("killwait", Setting::seconds, &mut jobs.kill_wait)?;
     settings.carry("jobrequeue", Setting::flag, &mut jobs.requeue)?;
+    settings.carry("requeueexit", exit_codes, &mut jobs.requeue_exit_codes)?;
+    settings.carry("requeueexithold", exit_codes, &mut jobs.requeue_hold_exit_codes)?;
     settings.carry(
         "enforcepartlimits",
         |all| Ok(all.is("all") || all.is("any") || all.flag()?),
@@ -143,6 +145,21 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
     Ok(())
 }
 
+/// `75,80-82`.
+fn exit_codes(setting: &Setting) -> Result<Vec<u8>, Error> {
+    let wrong = || setting.error("write exit codes from 1 to 255, like 75,80-82");
+    let mut codes = Vec::new();
+    for word in setting.words() {
+        let (first, last) = word.split_once('-').unwrap_or((word, word));
+        let range = first.parse::<u8>().map_err(|_| wrong())?..=last.parse().map_err(|_| wrong())?;
+        if range.is_empty() || range.contains(&0) {
+            return Err(wrong());
+        }
+        codes.extend(range);
+    }
+    Ok(codes)
+}
+
 fn programs(settings: &mut Settings, draft: &mut Draft) {
     let mut program = |key| {
         let setting = settings.take(key)?;
@@ -159,6 +176,8 @@ fn programs(settings: &mut Settings, draft: &mut Draft) {
         task_prolog: program("taskprolog"),
         task_epilog: program("taskepilog"),
         mail: program("mailprog"),
+        controller_prolog: program("prologslurmctld"),
+        controller_epilog: program("epilogslurmctld"),
         ..Default::default()
     };
 }

@@ -67,7 +67,7 @@ const REASONS: &[(&str, &str)] = &[
         "ResumeRate SuspendRate SuspendTimeout ResumeFailProgram SuspendExcStates",
         "Muster launches a job's nodes together, and suspends those that fail to boot",
     ),
-    ("PrologSlurmctld EpilogSlurmctld ResvProlog ResvEpilog", "use `hooks.events`, which runs on the controller"),
+    ("ResvProlog ResvEpilog", "use `hooks.events`, which runs on the controller"),
     ("SrunProlog SrunEpilog", "give --prolog and --epilog to srun"),
     ("PrivateData", "all users can see all jobs and nodes, but no one else's script or environment"),
     (
@@ -79,7 +79,7 @@ const REASONS: &[(&str, &str)] = &[
     ("ExclusiveUser", "jobs can ask for it with --exclusive=user"),
     ("PropagateResourceLimits*", "jobs choose with --propagate, and the locked-memory limit is always the node's"),
     (
-        "AllocNodes Alternate Bcast* DisableRootJobs Federation* Frontend* HealthCheckNodeState InteractiveStepOptions JobFileAppend KillOnBadExit LaunchParameters LLN MailDomain MaxCPUsPer* MaxJobId MaxBatchRequeue MaxNodeCount MaxStepCount MaxTasksPerNode OverTimeLimit PowerDownOnIdle PrologFlags PropagatePrioProcess RebootProgram ReconfigFlags ReqResv RequeueExit* ResvOverRun ScronParameters SelectTypeParameters SlurmctldParameters TmpFS TrackWCKey UsePAM VSizeFactor WaitTime X11Parameters EpilogTimeout",
+        "AllocNodes Alternate Bcast* DisableRootJobs Federation* Frontend* HealthCheckNodeState InteractiveStepOptions JobFileAppend KillOnBadExit LaunchParameters LLN MailDomain MaxCPUsPer* MaxJobId MaxBatchRequeue MaxNodeCount MaxStepCount MaxTasksPerNode OverTimeLimit PowerDownOnIdle PrologFlags PropagatePrioProcess RebootProgram ReconfigFlags ReqResv ResvOverRun ScronParameters SelectTypeParameters SlurmctldParameters TmpFS TrackWCKey UsePAM VSizeFactor WaitTime X11Parameters EpilogTimeout",
         "Muster has no such setting",
     ),
 ];

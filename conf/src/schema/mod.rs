@@ -159,6 +159,9 @@ pub struct Jobs {
     pub default_memory_per_node: Option<Memory>,
     /// Whether a batch job may be requeued unless it says otherwise.
     pub requeue: bool,
+    /// A script that exits with one of these runs again; with one of the second, once it has been released.
+    pub requeue_exit_codes: Vec<u8>,
+    pub requeue_hold_exit_codes: Vec<u8>,
     /// Cancel jobs whose dependency can never be met.
     pub kill_invalid_dependents: bool,
     /// Refuse a job that exceeds its partition's limits, instead of leaving it pending.
@@ -184,6 +187,8 @@ impl Default for Jobs {
             default_memory_per_cpu: None,
             default_memory_per_node: None,
             requeue: true,
+            requeue_exit_codes: Vec::new(),
+            requeue_hold_exit_codes: Vec::new(),
             kill_invalid_dependents: false,
             enforce_partition_limits: false,
             default_mpi: Mpi::Auto,
@@ -216,6 +221,9 @@ pub struct Hooks {
     pub events: Option<PathBuf>,
     /// On the controller, with a job's request on its standard input. It may change the request, or refuse it.
     pub submit: Option<PathBuf>,
+    /// On the controller, before and after each attempt of a job.
+    pub controller_prolog: Option<PathBuf>,
+    pub controller_epilog: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

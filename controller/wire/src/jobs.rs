@@ -227,6 +227,9 @@ impl<'a> Page<'a> {
             if blocker == Blocker::Held(Hold::Restored) {
                 info.advice = blocker.to_string();
             }
+            if let Blocker::Held(Hold::ExitCode(code)) = blocker {
+                info.exit = Some(exit(ExitStatus { code, signal: 0 }));
+            }
             let start = core.expected_start(job);
             (info.start_time, info.end_time) = (
                 seconds(start),

@@ -72,6 +72,8 @@ pub enum Hold {
     Requeued,
     /// By `scontrol requeuehold State=SpecialExit`.
     SpecialExit,
+    /// Its script has exited with this one of `jobs.requeue_hold_exit_codes`.
+    ExitCode(u32),
     /// It may have run since the backup from which the store was restored.
     Restored,
     /// Nodes could not start it, and are not to blame.

@@ -27,6 +27,9 @@ impl Display for Blocker {
                 "the controller was restored from a backup, and cannot know whether this has run since; \
                  `muster restored --release` runs all such jobs, and `muster restored --cancel` drops them",
             ),
+            Self::Held(Hold::ExitCode(code)) => {
+                write!(f, "it has exited with code {code}, for which the site holds a job; scontrol release runs it again")
+            }
             Self::Held(_) => f.write_str("it is held; scontrol release lets it go"),
             Self::Dependency { hopeless: false } => f.write_str("it waits for other jobs"),
             Self::Dependency { hopeless: true } => {
@@ -151,7 +154,8 @@ impl Display for Outcome {
             (EndState::Preempted, cause) => write!(f, "it lost its nodes: {}", cause.as_deref().unwrap_or("preempted")),
             (EndState::OutOfMemory, _) => f.write_str("it used more memory than it had asked for"),
             (EndState::Deadline, _) => f.write_str("it could no longer end before its deadline"),
-            (EndState::Requeued, _) => f.write_str("it was requeued on request"),
+            (EndState::Requeued, Some(cause)) => write!(f, "it was requeued: {cause}"),
+            (EndState::Requeued, None) => f.write_str("it was requeued on request"),
         }
     }
 }

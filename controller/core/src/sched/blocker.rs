@@ -60,7 +60,7 @@ impl Blocker {
     /// Slurm's word for it.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Held(Hold::User) => "JobHeldUser",
+            Self::Held(Hold::User | Hold::ExitCode(_)) => "JobHeldUser",
             Self::Held(Hold::Restored) => "HeldAfterRestore",
             Self::Held(Hold::LaunchFailed) => "launch failed requeued held",
             Self::Held(Hold::Admin) => "JobHeldAdmin",

@@ -6,6 +6,7 @@ use muster_model::{JobId, StepId};
 use super::drains::set_drain;
 use super::evict::died_of_warning;
 use super::lifecycle::with_retry;
+use super::requeue::requeue_for_exit_code;
 use super::restore::{is_of_unknown_fate, skip_ids_to, stop_awaiting};
 use super::{Fault, FaultKind, RunPhase, RunReport};
 use crate::domain::*;
@@ -150,13 +151,15 @@ impl Core {
         }
         let is_of_unknown_fate = is_of_unknown_fate(job);
         let decided = job.life().outcome().map(|outcome| outcome.state);
+        let for_exit_code = (step == StepId::BATCH).then(|| requeue_for_exit_code(&self.state, job, result)).flatten();
         let end = if died_of_warning(job, result) { StepEnd::Preempted } else { result.end };
         self.state.change(id, JobChange::StepEnded(step, node, Box::new(StepResult { end, ..result.clone() })));
         if step != StepId::BATCH {
             return;
         }
         let own = |state| with_retry(&self.state, id, Outcome { exit: result.exit, ..Outcome::new(state, result.at) });
-        let exited = own(if result.exit.is_success() { EndState::Completed } else { EndState::Failed });
+        let by_status = if result.exit.is_success() { EndState::Completed } else { EndState::Failed };
+        let exited = for_exit_code.unwrap_or_else(|| own(by_status));
         let cause = cause_of(fault);
         match (result.end, decided) {
             // The script had ended by itself before the controller, not knowing that, gave up on it.

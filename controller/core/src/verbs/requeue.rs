@@ -112,6 +112,18 @@ impl Core {
     }
 }
 
+/// The outcome of a script that has exited with a code for which the site runs a job again, if it has and may.
+pub(super) fn requeue_for_exit_code(state: &State, job: &Job, result: &StepResult) -> Option<Outcome> {
+    let jobs = &state.config.jobs;
+    let code = u8::try_from(result.exit.code).ok().filter(|_| result.exit.signal == 0 && state.may_requeue(job))?;
+    let hold = jobs.requeue_hold_exit_codes.contains(&code).then_some(Hold::ExitCode(code.into()));
+    if hold.is_none() && !jobs.requeue_exit_codes.contains(&code) {
+        return None;
+    }
+    let outcome = Outcome::new(EndState::Requeued, result.at).because(format!("it exited with code {code}"));
+    Some(Outcome { exit: result.exit, then: Afterwards::Requeue(hold), ..outcome })
+}
+
 /// A job that has ended counts against the limits on submissions again.
 fn check_return(state: &State, now: Timestamp, caller: &Caller, job: &Job) -> Result<(), Refusal> {
     let shape = &job.shape;
@@ -141,7 +153,8 @@ fn is_unasked(run: &Run, outcome: &Outcome) -> bool {
         Afterwards::Stay => false,
         Afterwards::Retry => true,
         Afterwards::Requeue(_) => {
-            matches!(outcome.state, EndState::NodeFail | EndState::Preempted) || run.eviction.is_some()
+            let is_for_exit_code = outcome.state == EndState::Requeued && !outcome.exit.is_success();
+            matches!(outcome.state, EndState::NodeFail | EndState::Preempted) || run.eviction.is_some() || is_for_exit_code
         }
     }
 }

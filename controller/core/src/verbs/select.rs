@@ -20,7 +20,9 @@ impl Core {
     pub fn listed_state(&self, job: &Job) -> JobState {
         match job.life() {
             Life::Preparing(_) if self.state.config.hooks.prolog.is_some() => JobState::Running,
-            Life::Pending if job.status.gates.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,
+            Life::Pending if matches!(job.status.gates.hold, Some(Hold::SpecialExit | Hold::ExitCode(_))) => {
+                JobState::SpecialExit
+            }
             _ => self.state_of(job),
         }
     }

@@ -85,6 +85,7 @@ stored_enum! {
         "Admin" => Admin,
         "Requeued" => Requeued,
         "SpecialExit" => SpecialExit,
+        "ExitCode" => ExitCode(code: u32),
         "Restored" => Restored,
         "LaunchFailed" => LaunchFailed,
     }
