@@ -1,5 +1,7 @@
 //! The site's mail and event programs. They run one at a time, and one that is slow only makes its own queue overflow.
 
+mod job_hooks;
+
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use muster_proto::pb::ClusterEvent;
 use tokio::process::Command;
 use tokio::sync::mpsc;
 
+use self::job_hooks::JobHooks;
 use crate::program;
 use crate::runner::Handle;
 
@@ -20,6 +23,7 @@ const DEFAULT_MAIL: &str = "/usr/bin/mail";
 
 #[derive(Clone)]
 pub struct Hooks {
+    pub of_jobs: JobHooks,
     gate: Gate,
     mails: mpsc::Sender<(PathBuf, Mail)>,
     events: mpsc::Sender<(PathBuf, String)>,
@@ -61,7 +65,7 @@ impl Hooks {
                 run(&mut command, &batch.drain(..).map(|(_, line)| line).collect::<String>()).await;
             }
         });
-        Self { gate, mails, events }
+        Self { of_jobs: JobHooks::new(gate.clone()), gate, mails, events }
     }
 
     pub fn let_finish(&self) {

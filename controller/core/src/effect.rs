@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use muster_model::{JobId, RunKey, Span, StepId, Timestamp};
 
 use crate::Refusal;
-use crate::domain::{ControlId, Doubt, GroupId, IdleWarning, Instance, LaunchToken, Name, NodeId, SignalTarget, Stop};
+use crate::domain::{ControlId, Doubt, GroupId, IdleWarning, Instance, Job, LaunchToken, Name, NodeId, SignalTarget, Stop};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
@@ -16,6 +16,10 @@ pub enum Effect {
     Release(GroupId, Vec<Instance>),
     List(Listing),
     Notice(Notice),
+    /// To be answered with [`Core::on_prolog`](crate::Core::on_prolog).
+    ControllerProlog(RunKey),
+    /// With the job as its attempt ended, since it may be pending again by now.
+    ControllerEpilog(Box<Job>),
     /// A command that went on over several turns is done.
     Controlled(ControlId, Controlled),
 }

@@ -53,6 +53,7 @@ impl Core {
         core.configure(config);
         core.start_timeouts();
         core.resume_controls();
+        core.repeat_prologs();
         core
     }
 

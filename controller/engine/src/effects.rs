@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use muster_core::addresses::{AgentHost, Connections};
-use muster_core::domain::{Digest, GroupId, Instance, Launcher, Name, NodeId, Receipt, StepReceipt};
-use muster_core::{Effect, LaunchCall, Listing, Notice};
+use muster_core::domain::{Digest, GroupId, Instance, Job, Launcher, Name, NodeId, Receipt, StepReceipt};
+use muster_core::{Core, Effect, LaunchCall, Listing, Notice};
 use muster_model::{RunKey, Span, StepId};
 use muster_proto::pb::ClusterEvent;
 use muster_proto::tls::ClusterKey;
@@ -17,7 +17,7 @@ use muster_wire::{jobs, notices};
 use crate::contents::Contents;
 use crate::links::Links;
 use crate::mail::{self, Mail};
-use crate::{Engine, PurgeId, receipts, statistics};
+use crate::{Engine, PurgeId, job_variables, receipts, statistics};
 
 /// What needs a program, a provider or a clock, and so is left to the engine's owner.
 pub enum Output {
@@ -27,12 +27,27 @@ pub enum Output {
     /// To be answered with [`Input::PurgePlanned`](crate::Input::PurgePlanned).
     PlanPurge(PurgeId, PurgeOrder),
     Mail(Mail),
+    /// To be answered with [`Input::Prolog`](crate::Input::Prolog).
+    Prolog(JobHook),
+    Epilog(JobHook),
     Event(ClusterEvent),
     /// A job has started, after so long a wait.
     Waited {
         partition: Name,
         span: Span,
     },
+}
+
+/// One run of the controller's prolog or epilog.
+pub struct JobHook {
+    pub run: RunKey,
+    pub variables: job_variables::Variables,
+}
+
+impl JobHook {
+    fn of(core: &Core, job: &Job) -> Self {
+        Self { run: job.run_key(), variables: job_variables::of_attempt(core, job) }
+    }
 }
 
 /// Nobody can work it out without the cluster's key.
@@ -99,6 +114,11 @@ impl Engine {
                 Effect::Release(group, instances) => outputs.push(Output::Release(group, instances)),
                 Effect::List(listing) => outputs.push(Output::List(listing)),
                 Effect::Notice(notice) => notices.push(notice),
+                Effect::ControllerProlog(run) => {
+                    let job = self.core.state().attempt(run).filter(|job| job.life().alive().is_some());
+                    outputs.extend(job.map(|job| Output::Prolog(JobHook::of(&self.core, job))));
+                }
+                Effect::ControllerEpilog(job) => outputs.push(Output::Epilog(JobHook::of(&self.core, &job))),
                 Effect::Controlled(id, result) => {
                     if let Some(reply) = self.controls.remove(&id) {
                         let _ = reply.send(jobs::controlled(result));

@@ -3,6 +3,7 @@
 use muster_core::domain::{GroupId, Instance};
 use muster_core::verbs::LaunchError;
 use muster_core::{LaunchCall, Listing};
+use muster_model::RunKey;
 use muster_proto::pb::report::Report;
 use muster_store::Purge;
 
@@ -16,6 +17,8 @@ pub enum Input {
     Unwatched(WatcherId),
     /// To a call that was made in this generation.
     Provider(Generation, ProviderAnswer),
+    /// The controller's prolog has ended. An error says how it failed.
+    Prolog(Generation, RunKey, Result<(), String>),
     PurgePlanned(PurgeId, Result<Purge, String>),
 }
 
@@ -40,6 +43,11 @@ impl Engine {
             Input::Detached(link) => self.detach(link),
             Input::Unwatched(watcher) => self.unwatch(watcher),
             Input::PurgePlanned(order, planned) => self.on_purge_planned(order, planned),
+            Input::Prolog(generation, run, result) => {
+                if generation == self.generation && self.is_writable() {
+                    self.core.on_prolog(run, result);
+                }
+            }
             Input::Provider(generation, answer) => {
                 if generation == self.generation && self.is_writable() {
                     self.on_provider_answer(answer);

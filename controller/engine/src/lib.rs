@@ -8,6 +8,7 @@
 mod contents;
 mod effects;
 mod inputs;
+mod job_variables;
 mod links;
 mod mail;
 mod overrides;
@@ -27,7 +28,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use effects::Output;
+pub use effects::{JobHook, Output};
 pub use inputs::{Input, ListedInstance, ProviderAnswer};
 pub use links::{Connection, LinkId};
 pub use mail::Mail;

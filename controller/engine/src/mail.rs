@@ -3,7 +3,8 @@
 use muster_core::domain::{Array, EndState, ExitStatus, IdleWarning, Job, MailType, Member, Outcome, items};
 use muster_core::{Core, Notice};
 use muster_model::{JobId, Span, clock};
-use muster_proto::pb;
+
+use crate::job_variables::{of_exit, of_job, state_name};
 
 /// The subject and the variables are one line each, so that a job's name cannot add headers.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -137,18 +138,17 @@ impl Writer<'_> {
 
     fn draft_with_result(&self, kind: &str, outcome: &Outcome) -> Draft {
         let mut draft = self.draft_with_run_time(kind);
-        let ExitStatus { code, signal } = outcome.exit;
-        draft.variables.push(("SLURM_JOB_EXIT_CODE", (code << 8 | signal).to_string()));
-        draft.variables.push(("SLURM_JOB_EXIT_CODE2", format!("{code}:{signal}")));
+        let code = outcome.exit.code;
+        draft.variables.extend(of_exit(outcome.exit));
         let Some(array) = self.summary_of else {
-            draft.text += &format!(", {}, ExitCode {code}", self.state());
+            draft.text += &format!(", {}, ExitCode {code}", state_name(self.core, self.job));
             draft.variables.push(("SLURM_JOB_EXIT_CODE_MAX", code.to_string()));
             return draft;
         };
         // A task that failed may have been requeued and completed since.
         let highest = if array.failed == 0 { ExitStatus::default() } else { array.highest_exit };
         let lowest = array.lowest_exit.filter(|_| array.failed == array.count).unwrap_or_default();
-        let state = if array.failed == 0 || array.failed == array.count { self.state() } else { "Mixed" };
+        let state = if array.failed == 0 || array.failed == array.count { state_name(self.core, self.job) } else { "Mixed" };
         if highest.signal > 0 {
             draft.text += &format!(", {state}, MaxSignal [{}]", highest.signal);
             draft.variables.push(("SLURM_JOB_TERM_SIGNAL_MAX", highest.signal.to_string()));
@@ -158,11 +158,6 @@ impl Writer<'_> {
         draft.variables.push(("SLURM_JOB_EXIT_CODE_MIN", lowest.code.to_string()));
         draft.variables.push(("SLURM_JOB_EXIT_CODE_MAX", highest.code.to_string()));
         draft
-    }
-
-    fn state(&self) -> &'static str {
-        let state = pb::JobState::try_from(muster_wire::jobs::state(self.core.state_of(self.job))).unwrap_or_default();
-        state.as_str_name().trim_start_matches("JOB_STATE_")
     }
 
     /// `None` if there is nobody to send it to.
@@ -184,53 +179,11 @@ impl Writer<'_> {
             (None, Member::Alone | Member::Part { .. }) => format!("Job_id={}", job.id),
         };
         let one_line = |text: String| text.replace(char::is_control, " ");
-        let variables = self.job_variables().into_iter().chain(draft.variables);
+        let variables = of_job(self.core, job, self.summary_of.map_or(job.id, |array| array.id)).into_iter().chain(draft.variables);
         Some(Mail {
             subject: one_line(format!("Slurm {which} Name={} {}", job.name(), draft.text)),
             to,
             variables: variables.map(|(name, value)| (name, one_line(value))).collect(),
         })
-    }
-
-    fn job_variables(&self) -> Vec<(&'static str, String)> {
-        let state = self.core.state();
-        let job = self.job;
-        let id = self.summary_of.map_or(job.id, |array| array.id);
-        let owner = &job.shape.owner;
-        let mut variables = vec![
-            ("SLURM_CLUSTER_NAME", state.config.cluster.clone()),
-            ("SLURM_JOB_ID", id.to_string()),
-            ("SLURM_JOBID", id.to_string()),
-            ("SLURM_JOB_NAME", job.name().into()),
-            ("SLURM_JOB_STATE", self.state().into()),
-            ("SLURM_JOB_USER", owner.name.to_string()),
-            ("SLURM_JOB_UID", owner.uid.to_string()),
-            ("SLURM_JOB_GID", owner.gid.to_string()),
-        ];
-        let run = job.life().run();
-        let optional = [
-            ("SLURM_JOB_PARTITION", run.map(|run| &run.partition).or(job.shape.ask.partition.as_ref())),
-            ("SLURM_JOB_ACCOUNT", job.shape.ask.account.as_ref()),
-            ("SLURM_JOB_QOS", job.shape.ask.qos.as_ref()),
-            ("SLURM_JOB_COMMENT", job.labels.comment.as_ref()),
-            ("SLURM_JOB_WORK_DIR", job.labels.work_dir.as_ref()),
-        ];
-        variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))));
-        if let Some(run) = run {
-            variables.push(("SLURM_JOB_NODELIST", state.hostlist(run.all_nodes())));
-        }
-        if let Some(array) = job.array().and_then(|array| state.array(array)) {
-            variables.extend([
-                ("SLURM_ARRAY_JOB_ID", array.id.to_string()),
-                ("SLURM_ARRAY_TASK_COUNT", array.count.to_string()),
-                ("SLURM_ARRAY_TASK_MIN", array.first.to_string()),
-                ("SLURM_ARRAY_TASK_MAX", array.last.to_string()),
-                ("SLURM_ARRAY_TASK_STEP", array.step.to_string()),
-            ]);
-        }
-        if let Member::Task { index, .. } = job.status.member {
-            variables.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
-        }
-        variables
     }
 }

@@ -211,7 +211,8 @@ impl World {
                 let planned = self.disk.history().plan_purge(&order);
                 self.tell(id, Input::PurgePlanned(order_id, planned.map_err(|error| error.to_string())));
             }
-            Output::Mail(_) | Output::Waited { .. } => {}
+            Output::Prolog(hook) => self.run_controller_prolog(id, hook.run),
+            Output::Mail(_) | Output::Epilog(_) | Output::Waited { .. } => {}
         }
     }
 }

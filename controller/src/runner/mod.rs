@@ -158,6 +158,15 @@ impl Runner {
                 purge::plan(&self.handle, muster_store::path_in(&config.state_dir), id, order)
             }
             Output::Mail(mail) => self.hooks.mail(hooks.mail.as_deref(), mail),
+            Output::Prolog(hook) => {
+                let limit = config.jobs.prepare_timeout.into();
+                self.hooks.of_jobs.prolog(hooks.controller_prolog.clone(), hook, limit, self.engine.generation());
+            }
+            Output::Epilog(hook) => {
+                if let Some(program) = &hooks.controller_epilog {
+                    self.hooks.of_jobs.epilog(program.clone(), hook, config.jobs.prepare_timeout.into());
+                }
+            }
             Output::Event(event) => {
                 if let Some(program) = &hooks.events {
                     self.hooks.event(program, &event);

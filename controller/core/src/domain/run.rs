@@ -33,6 +33,8 @@ pub struct Run {
     pub cancelled: bool,
     /// Its first node could not start its script.
     pub unlaunched: bool,
+    /// The controller's prolog has yet to succeed for it.
+    pub awaits_prolog: bool,
     /// The request was changed while this attempt ended, and the next gets this one.
     pub next_ask: Option<Box<Ask>>,
     /// `None` is [`Charge::for_cpus`].

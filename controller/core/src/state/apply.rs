@@ -294,6 +294,7 @@ impl State {
             JobChange::Rerun(rerun) => self.edit(id, |status| status.rerun = rerun),
             JobChange::Cancelled => self.edit_run(id, |run| run.cancelled = true),
             JobChange::Unlaunched => self.edit_run(id, |run| run.unlaunched = true),
+            JobChange::AwaitsProlog(awaits) => self.edit_run(id, |run| run.awaits_prolog = awaits),
             JobChange::NextAsk(ask) => self.edit_run(id, |run| run.next_ask = Some(ask)),
             JobChange::AttemptsSkipped(attempt) => {
                 self.changes.renumbered.push(job.run_key());

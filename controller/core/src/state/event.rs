@@ -77,9 +77,10 @@ pub enum JobChange {
     GpusUsed(Box<GpuUsage>),
     Rerun(Rerun),
     ImagePinned(ImagePin),
-    /// `Cancelled`, `Unlaunched` and `NextAsk` each set the field of that name in the job's [`Run`].
+    /// `Cancelled`, `Unlaunched`, `AwaitsProlog` and `NextAsk` each set the field of that name in the job's [`Run`].
     Cancelled,
     Unlaunched,
+    AwaitsProlog(bool),
     NextAsk(Box<Ask>),
     /// A request with this idempotency key has been carried out.
     Keyed(u64),
@@ -128,6 +129,7 @@ impl JobChange {
             | Self::GpusUsed(_)
             | Self::Cancelled
             | Self::Unlaunched
+            | Self::AwaitsProlog(_)
             | Self::NextAsk(_)
             | Self::StepsSkipped(_)
             | Self::Shifted(_)

@@ -11,7 +11,7 @@ use super::volatile::Volatile;
 use crate::domain::*;
 use crate::outbox::Outbox;
 use crate::state::{JobChange, StateWriter};
-use crate::{Core, Notice, Order, State};
+use crate::{Core, Effect, Notice, Order, State};
 
 impl Core {
     /// The first phase. A batch job of one node with no prolog needs no second: if the node cannot start it, it is
@@ -21,10 +21,14 @@ impl Core {
         let nodes: usize =
             parts.iter().filter_map(|&id| self.state.job(id)?.life().run()).map(|run| run.allocations.len()).sum();
         let is_batch = self.state.job(leader).is_some_and(Job::runs_script);
-        if is_batch && nodes == 1 && self.state.config.hooks.prolog.is_none() {
+        let has_controller_prolog = self.state.config.hooks.controller_prolog.is_some();
+        if is_batch && nodes == 1 && self.state.config.hooks.prolog.is_none() && !has_controller_prolog {
             self.begin(leader);
         }
         for id in parts {
+            if has_controller_prolog {
+                self.run_prolog(id);
+            }
             self.outbox.order_all(&self.state, id, Order::Prepare);
         }
     }
@@ -32,7 +36,7 @@ impl Core {
     pub(super) fn begin_if_prepared(&mut self, id: JobId, node: NodeId) {
         let parts = self.state.part_ids(id);
         let is_prepared = |&id: &JobId| match self.state.job(id).map(Job::life) {
-            Some(Life::Preparing(run)) => run.is_all(Stage::Prepared, node),
+            Some(Life::Preparing(run)) => !run.awaits_prolog && run.is_all(Stage::Prepared, node),
             _ => false,
         };
         if parts.iter().all(is_prepared) {
@@ -150,6 +154,11 @@ impl Core {
             self.state.change(id, JobChange::Life(Transition::Stop(Box::new(outcome))));
         }
         self.state.change(id, JobChange::Life(Transition::Finish));
+        if self.state.config.hooks.controller_epilog.is_some()
+            && let Some(job) = self.state.job(id)
+        {
+            self.outbox.push(Effect::ControllerEpilog(Box::new(job.clone())));
+        }
         self.conclude(id);
     }
 

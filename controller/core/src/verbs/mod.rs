@@ -14,6 +14,7 @@ mod clients;
 mod clock;
 mod configure;
 mod control;
+mod controller_prolog;
 mod create_step;
 mod delete_nodes;
 mod dependencies;

@@ -240,7 +240,8 @@ impl World {
                         self.ended(job);
                         progress();
                     }
-                    Effect::Notice(_) | Effect::Controlled(..) => {}
+                    Effect::ControllerProlog(run) => self.core.on_prolog(run, Ok(())),
+                    Effect::Notice(_) | Effect::Controlled(..) | Effect::ControllerEpilog(_) => {}
                     Effect::Disconnect(node) => self.core.on_disconnect(node),
                     Effect::Launch(call) => self.launch(&call),
                     Effect::Release(group, instances) => self.release(group, &instances),

@@ -27,6 +27,7 @@ stored_struct! {
         "interrupted" => interrupted: bool,
         "cancelled" => cancelled: bool,
         "unlaunched" => unlaunched: bool,
+        "awaits_prolog" => awaits_prolog: bool,
         "next_ask" => next_ask: Option<Ask>,
         "charge" => charge: Option<Charge>,
         "gpu_usage" => gpu_usage: Option<GpuUsage>,
