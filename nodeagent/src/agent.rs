@@ -5,6 +5,7 @@ mod checkups;
 mod concerns;
 mod gpu_usage;
 mod orders;
+mod reboot;
 mod records;
 mod start;
 mod step_news;
@@ -101,6 +102,7 @@ struct Agent {
     /// The controller has sent the configuration at least once.
     is_configured: bool,
     peer_port: Option<u16>,
+    last_reboot_order: Option<i64>,
     started: i64,
 }
 
@@ -207,6 +209,7 @@ impl Agent {
             Event::Controllers(known) => {
                 let _ = self.spool.keep("controllers", &known).map_err(|error| self.spool_failed(&error));
             }
+            Event::RebootFailed(how) => self.on_reboot_failed(&how),
             Event::SpoolFailed(error) => _ = self.spool_failed(&error),
             Event::Unkillable(step, stuck) => self.unkillable(step, stuck),
             Event::PeerProbes(peer, noted) => {

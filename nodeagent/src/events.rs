@@ -29,6 +29,7 @@ pub enum Event {
     DirectoryAwaited(Option<u32>),
     /// To be kept for the next agent.
     Controllers(pb::KnownControllers),
+    RebootFailed(String),
     SpoolFailed(std::io::Error),
     Unkillable(StepKey, bool),
     /// The peer is answered once this has been.

@@ -49,12 +49,16 @@ fn programs(pattern: &Path) -> Result<Vec<PathBuf>, String> {
 
 /// The error says how it failed, with the last line that it printed.
 pub async fn run(program: &Path, variables: &Variables, limit: Span) -> Result<(), String> {
+    run_with(program, &[], variables, limit).await
+}
+
+pub async fn run_with(program: &Path, arguments: &[&str], variables: &Variables, limit: Span) -> Result<(), String> {
     let describe = |error: std::io::Error| format!("{} cannot be run: {error}", program.display());
     // Not a pipe, which a daemon that the program starts would hold open.
     let mut output =
         std::fs::File::from(memfd_create(c"output", MFdFlags::MFD_CLOEXEC).map_err(|errno| describe(errno.into()))?);
     let mut command = Command::new(program);
-    command.env_clear().env("PATH", PATH).envs(pairs(&variables.0));
+    command.args(arguments).env_clear().env("PATH", PATH).envs(pairs(&variables.0));
     command
         .stdin(Stdio::null())
         .stdout(output.try_clone().map_err(describe)?)

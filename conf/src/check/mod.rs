@@ -157,6 +157,7 @@ fn cluster(config: &Config) -> Outcome {
     scope.absolute(&hooks.submit, "submit")?;
     scope.absolute(&hooks.controller_prolog, "controller_prolog")?;
     scope.absolute(&hooks.controller_epilog, "controller_epilog")?;
+    scope.absolute(&hooks.reboot.as_ref().map(Into::into), "reboot")?;
     top.absolute(&config.accounting.archive_dir, "accounting.archive_dir")?;
     top.lasting(config.accounting.sample_interval, "accounting.sample_interval")
 }

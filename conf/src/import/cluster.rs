@@ -180,6 +180,11 @@ fn programs(settings: &mut Settings, draft: &mut Draft) {
         controller_epilog: program("epilogslurmctld"),
         ..Default::default()
     };
+    match settings.take("rebootprogram") {
+        Some(reboot) if reboot.value.starts_with('/') => draft.config.hooks.reboot = Some(reboot.value),
+        Some(reboot) => draft.leave_out(&reboot, "give the program's full path in `hooks.reboot`"),
+        None => {}
+    }
 }
 
 pub(super) fn health_check(

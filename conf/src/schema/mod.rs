@@ -224,6 +224,8 @@ pub struct Hooks {
     /// On the controller, before and after each attempt of a job.
     pub controller_prolog: Option<PathBuf>,
     pub controller_epilog: Option<PathBuf>,
+    /// Run as root on a node for `scontrol reboot`: a program, and any arguments after spaces.
+    pub reboot: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

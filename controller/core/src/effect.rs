@@ -61,6 +61,8 @@ pub enum Order {
     Forget(RunKey),
     /// The node has a problem, and is to look now whether it still does.
     CheckHealth,
+    /// With the time of the order, by which the node knows one that is repeated.
+    Reboot(Timestamp),
     /// The nodes from which it may take its witnesses.
     Candidates(Vec<(NodeId, SocketAddr)>),
     /// The lease's terms with this number are on record.
@@ -105,6 +107,7 @@ pub enum Notice {
     NodeDown(NodeId, String),
     NodeInDoubt(NodeId, Doubt),
     NodeDrained(NodeId, String),
+    NodeRebooting(NodeId),
     NodeLaunched(NodeId),
     NodeReleased(NodeId),
     BlockOpened(GroupId),

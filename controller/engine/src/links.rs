@@ -7,6 +7,7 @@ use muster_core::State;
 use muster_core::addresses::AgentHost;
 use muster_core::domain::{Certificate, NodeId, Usage};
 use muster_core::verbs::{Hello, Receipts};
+use muster_model::text::shortened;
 use muster_model::{RunKey, StepId};
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
@@ -243,6 +244,7 @@ impl Engine {
                 muster_proto::step::run_key(report.run),
                 muster_wire::gpus::report(&report),
             ),
+            Report::RebootTrouble(trouble) => self.core.on_reboot_trouble(node, shortened(&trouble)),
             Report::Health(health) => self.core.on_health(node, reports::problem(&health).as_deref()),
         }
     }

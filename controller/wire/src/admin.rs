@@ -1,9 +1,9 @@
 //! Administrators' changes to nodes, partitions and reservations.
 
-use muster_core::domain::{PartitionEdits, items};
+use muster_core::domain::{NextState, PartitionEdits, items};
 use muster_core::verbs::{Change, NodeAction, NodeUpdate, ReservationUpdate};
 use muster_core::{Core, Refusal};
-use muster_model::Span;
+use muster_model::{Span, TimeLimit};
 use muster_proto::pb;
 use muster_slurm::job::{time_limit_of, timestamp_of};
 
@@ -25,8 +25,18 @@ pub fn node_update(request: pb::UpdateNodesRequest) -> NodeUpdate {
         pb::NodeAction::Undrain => NodeAction::Undrain,
         pb::NodeAction::PowerUp => NodeAction::PowerUp,
         pb::NodeAction::PowerDown => NodeAction::PowerDown,
+        pb::NodeAction::Reboot => NodeAction::Reboot,
+        pb::NodeAction::RebootAsap => NodeAction::RebootAsap,
+        pb::NodeAction::CancelReboot => NodeAction::CancelReboot,
     });
+    let next_state = request.next_state.map(|_| match request.next_state() {
+        pb::NextState::Resume => NextState::Resume,
+        pb::NextState::Down => NextState::Down,
+    });
+    let after = |seconds: i64| u64::try_from(seconds).map_or(TimeLimit::Unlimited, |seconds| TimeLimit::Finite(Span::from_secs(seconds)));
     NodeUpdate {
+        next_state,
+        resume_after: request.resume_after.map(after),
         nodes: request.nodes,
         action,
         reason: request.reason,

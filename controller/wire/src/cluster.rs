@@ -102,6 +102,14 @@ fn page_of_reservations(core: &Core, filter: &pb::ClusterFilter) -> (Vec<pb::Res
     (page, false)
 }
 
+fn reboot_info(reboot: &Reboot) -> pb::RebootInfo {
+    let next_state = reboot.next_state.map(|state| match state {
+        NextState::Resume => pb::NextState::Resume.into(),
+        NextState::Down => pb::NextState::Down.into(),
+    });
+    pb::RebootInfo { issued: reboot.issued.is_some(), next_state }
+}
+
 fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) -> pb::NodeInfo {
     let state = core.state();
     let now = core.now();
@@ -139,7 +147,12 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
             backoff.until - Span(group.config().backoff.0.saturating_mul(Group::PAUSE_IN_BACKOFFS))
         }),
     });
-    let downtime = record.down.as_ref().or(record.drain.as_ref()).or(paused.as_ref());
+    let reboot = record.reboot.as_deref();
+    let for_reboot = reboot
+        .map(|reboot| Downtime { cause: Cause::Admin, reason: reboot.progress().into(), by: reboot.by, at: reboot.asked })
+        .filter(|downtime| !downtime.reason.is_empty());
+    let in_order = [for_reboot.as_ref().filter(|_| node.is_rebooting()), record.down.as_ref(), record.drain.as_ref()];
+    let downtime = in_order.into_iter().flatten().chain(&for_reboot).chain(&paused).next();
     let reserved = || state.site.reservations.overlapping(node.id, now..now + Span(1));
     pb::NodeInfo {
         advice: core.advice_on(node).unwrap_or_default(),
@@ -158,8 +171,10 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
         allocated_memory: node.used.memory.0,
         power: power.into(),
         responding: node.link.connected,
-        down: record.down.is_some() || paused.is_some(),
-        drain: record.drain.is_some() || !offer.listed,
+        down: record.down.is_some() || paused.is_some() || node.is_rebooting(),
+        drain: record.drain.is_some() || !offer.listed || reboot.is_some_and(|reboot| reboot.drains),
+        reboot: reboot.map(reboot_info),
+        resume_time: seconds(record.resume_at),
         completing: !node.link.strays.is_empty() || jobs().any(|job| job.life().outcome().is_some()),
         reservation: reserved().map(|reservation| &*reservation.name).min().map(String::from).unwrap_or_default(),
         maintenance: reserved().any(|reservation| reservation.maintenance),

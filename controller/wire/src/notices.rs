@@ -36,6 +36,7 @@ pub fn event(core: &Core, notice: &Notice) -> Option<pb::ClusterEvent> {
             ("node.in_doubt", node(id), format!("its jobs wait: {}", doubt.advice(state.node(*id).name())))
         }
         Notice::NodeDrained(id, reason) => ("node.drained", node(id), reason.clone()),
+        Notice::NodeRebooting(id) => ("node.rebooting", node(id), String::new()),
         Notice::NodeLaunched(id) => ("node.launched", node(id), String::new()),
         Notice::NodeReleased(id) => ("node.released", node(id), String::new()),
         Notice::BlockOpened(id) => ("block.opened", group(id), String::new()),

@@ -95,6 +95,7 @@ impl<'a> Orders<'a> {
                 steps: steps.iter().map(|step| step.0).collect(),
             }),
             Order::CheckHealth => Wire::CheckHealth(pb::Empty {}),
+            Order::Reboot(issued) => Wire::Reboot(issued.0),
             Order::Forget(run) => Wire::Forget(wire_key(run)?),
             Order::Candidates(candidates) => {
                 let peer =

@@ -103,7 +103,7 @@ impl Node {
                 }
             }
             // These change nothing that is decided here.
-            Order::Configure(_) | Order::Usage(_) | Order::CheckHealth(_) => {}
+            Order::Configure(_) | Order::Usage(_) | Order::CheckHealth(_) | Order::Reboot(_) => {}
         }
     }
 

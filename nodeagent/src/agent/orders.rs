@@ -34,6 +34,7 @@ impl Agent {
                 self.check_now.notify_waiters();
                 self.stop_awaiting_directory();
             }
+            Order::Reboot(issued) => self.reboot(issued),
             Order::Acknowledge(steps) => {
                 self.forget_step_meters(&steps);
                 self.feed(Input::Order(Order::Acknowledge(steps)));

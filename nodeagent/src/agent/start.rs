@@ -96,6 +96,7 @@ impl Agent {
             greeted: false,
             is_configured: false,
             peer_port: None,
+            last_reboot_order: None,
             started: Timestamp::from(SystemTime::now()).secs(),
         };
         // A failure here is found again, and is final, when the controller sends the configuration.

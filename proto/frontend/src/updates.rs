@@ -31,6 +31,7 @@ pub const NODE_KEYS: &[N] = &[
     N::new("Weight", |r, a| set(&mut r.weight, a.number::<u32>()?)),
     N::new("AvailableFeatures ActiveFeatures Features", |r, a| set(&mut r.features, a.text())),
     N::new("Comment", |r, a| set(&mut r.comment, a.text())),
+    N::new("ResumeAfter", |r, a| set(&mut r.resume_after, a.number::<i64>()?)),
 ];
 
 pub const PARTITION_KEYS: &[P] = &[
@@ -139,18 +140,19 @@ impl Edit<pb::UpdateReservationRequest> {
 }
 
 fn node_action(assignment: &Assignment) -> Result<NodeAction> {
-    const STATES: [(&str, NodeAction); 6] = [
+    const STATES: [(&str, NodeAction); 7] = [
         ("DRAIN DRAINED FAIL", NodeAction::Drain),
         ("DOWN", NodeAction::Down),
         ("RESUME IDLE", NodeAction::Resume),
         ("UNDRAIN", NodeAction::Undrain),
         ("POWER_DOWN POWER_DOWN_ASAP", NodeAction::PowerDown),
         ("POWER_UP", NodeAction::PowerUp),
+        ("CANCEL_REBOOT", NodeAction::CancelReboot),
     ];
     let state = keys::find(&STATES, |(names, _)| names, &assignment.value).filter(|_| assignment.value.len() >= 3);
     state
         .map(|(_, action)| *action)
-        .ok_or_else(|| assignment.wrong("DRAIN, DOWN, RESUME, UNDRAIN, POWER_UP or POWER_DOWN"))
+        .ok_or_else(|| assignment.wrong("DRAIN, DOWN, RESUME, UNDRAIN, POWER_UP, POWER_DOWN or CANCEL_REBOOT"))
 }
 
 fn seconds(assignment: &Assignment) -> Result<u64> {
@@ -245,7 +247,7 @@ pub fn remark_on_nodes(request: &pb::UpdateNodesRequest, nodes: &[pb::NodeInfo])
         Some(node::names(nodes.iter().filter(is_meant))).filter(|names| !names.is_empty())
     };
     if resumes(request) {
-        let drained = named(|node| node.drain)?;
+        let drained = named(|node| node.drain && node.reboot.is_none())?;
         return Some(format!("{drained} stays drained for as long as it is unwell; sinfo -R says why"));
     }
     let in_service = named(|node| !node::is_out_of_service(node))?;

@@ -2,6 +2,7 @@
 
 mod controllers;
 mod jobs;
+mod reboot;
 mod record;
 mod show;
 mod show_job;
@@ -134,6 +135,8 @@ const VERBS: &[Verb] = &[
     verb("write", 5, "batch_script JOB [FILE|-]", "save a job's script", jobs::write_script),
     verb("completing", 2, "", "list jobs that are being cleared away", jobs::completing),
     verb("power", 5, "up|down NODES", "launch or release on-demand nodes", update::power),
+    verb("reboot", 3, "[ASAP] NODES|ALL", "reboot nodes when they are empty; also nextstate=, reason=", reboot::request),
+    verb("cancel_reboot", 8, "NODES|ALL", "take that back", reboot::cancel),
     verb("reconfigure", 3, "", "read the configuration again", |s, _| {
         Ok(s.controller()?
             .call(&pb::Empty {}, async |mut control, request| control.reconfigure(request).await)
@@ -166,7 +169,6 @@ const VERBS: &[Verb] = &[
 /// Slurm's commands that Muster lacks, with what to do instead.
 pub const REFUSED_VERBS: &[(&str, &str)] = &[
     ("abort shutdown", "stop and start the daemons with systemctl"),
-    ("reboot cancel_reboot", "drain the node, and reboot it yourself"),
     ("setdebug setdebugflags schedloglevel fsdampeningfactor", "these settings cannot be changed while running"),
     ("listjobs listpids liststeps pidinfo getaddrs", "use squeue -w NODE, scontrol show node, or ps on the node"),
 ];

@@ -161,6 +161,7 @@ fn node_record(info: &pb::NodeInfo, partitions: &[String], details: bool) -> Rec
         "State={} ThreadsPerCore=1 TmpDisk={tmp_disk} Weight={weight} Owner=N/A MCS_label=N/A",
         node::states(info).join("+")
     );
+    r.optional("NextState", node::next_state(info).unwrap_or_default());
     r.optional("Partitions", partitions.join(","));
     put!(
         r,
@@ -168,7 +169,7 @@ fn node_record(info: &pb::NodeInfo, partitions: &[String], details: bool) -> Rec
         moment::show_or(info.boot_time, "None"),
         moment::show_or(info.agent_start_time, "None")
     );
-    put!(r, "LastBusyTime={} ResumeAfterTime=None", moment::show(info.last_busy_time));
+    put!(r, "LastBusyTime={} ResumeAfterTime={}", moment::show(info.last_busy_time), moment::show_or(info.resume_time, "None"));
     put!(r, "CfgTRES={}", tres::text(&pb::Tres { billing: info.billing, ..node::tres([info], false) }));
     put!(r, "AllocTRES={}", node::tres_in_use(info));
     put!(r, "CurrentWatts=0 AveWatts=0");

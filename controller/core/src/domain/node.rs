@@ -8,7 +8,7 @@ use muster_conf::Group as GroupConfig;
 use muster_model::limits::{MAX_GRES_KINDS, MAX_SHARED_GPUS};
 use muster_model::{Arch, JobId, Memory, RunKey, Span, Timestamp, Uid};
 
-use super::{Exclusive, Gres, GroupId, Name, NodeId, Power, Rental, Totals, yield_to_file};
+use super::{Exclusive, Gres, GroupId, Name, NodeId, Power, Reboot, Rental, Totals, yield_to_file};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -44,6 +44,9 @@ pub struct NodeRecord {
     pub is_awaited: bool,
     pub down: Option<Downtime>,
     pub drain: Option<Downtime>,
+    /// When what an administrator has set of those two ends by itself.
+    pub resume_at: Option<Timestamp>,
+    pub reboot: Option<Box<Reboot>>,
     /// Set by an administrator, over the configuration.
     pub weight: Option<u32>,
     pub features: Option<Vec<Name>>,
@@ -285,7 +288,12 @@ impl Node {
     pub fn in_service(&self) -> bool {
         // Launched now, it could be launched twice.
         let may_be_on = self.is_off() && self.record.is_awaited;
-        self.offer.listed && self.record.down.is_none() && self.record.drain.is_none() && !may_be_on
+        let is_to_reboot = self.record.reboot.as_deref().is_some_and(Reboot::keeps_jobs_away);
+        self.offer.listed && self.record.down.is_none() && self.record.drain.is_none() && !may_be_on && !is_to_reboot
+    }
+
+    pub fn is_rebooting(&self) -> bool {
+        self.record.reboot.as_ref().is_some_and(|reboot| reboot.issued.is_some())
     }
 
     /// A job could start on it at once.

@@ -57,7 +57,7 @@ impl Core {
         let is_powered = node.record.rental.as_ref().map_or(!node.offer.elastic, |rental| rental.power == Power::On);
         let is_expected = node.is_present() && is_powered || !node.occupants.is_empty();
         let Some(heard) = node.link.heard.filter(|_| is_expected) else { return };
-        let is_news = node.link.connected || node.record.down.is_none();
+        let is_news = (node.link.connected || node.record.down.is_none()) && !node.is_rebooting();
         if !self.volatile.is_due(self.now, heard + silence_timeout(&self.state, node)) {
             return;
         }

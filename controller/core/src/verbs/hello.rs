@@ -18,7 +18,7 @@ use crate::{Core, Notice, Order};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Hello {
-    /// While it stays the same, the node has forgotten nothing.
+    /// While it stays the same, the node has forgotten nothing. It begins with the id of the host's boot, up to a `/`.
     pub incarnation: String,
     pub hardware: Hardware,
     pub address: Option<IpAddr>,
@@ -34,6 +34,7 @@ impl Core {
         let node = self.state.node(id);
         let was_connected = node.link.connected;
         let has_forgotten = node.record.incarnation != hello.incarnation;
+        let has_rebooted = node.record.incarnation.split('/').next() != hello.incarnation.split('/').next();
         // Before the node counts as connected, so that no order reaches it until all of its runs are on record.
         self.state.change_link(id, LinkChange::Connecting);
         if self.may_adopt_from(id) {
@@ -79,6 +80,7 @@ impl Core {
         if self.state.node(id).link.strays.is_empty() {
             stop_awaiting(&mut self.state, &mut self.volatile, self.now, id);
         }
+        self.settle_reboot(id, has_rebooted);
     }
 
     /// Orders are never queued for a node. They follow from the difference between its state and ours.

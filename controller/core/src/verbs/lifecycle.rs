@@ -215,7 +215,8 @@ pub(super) fn free_allocation(
         state.change(id, JobChange::GpusUsed(Box::new(report.usage)));
     }
     state.change(id, JobChange::NodeCleared(node, now));
-    if state.node(node).offer.elastic {
+    let left = state.node(node);
+    if left.offer.elastic || left.record.reboot.is_some() && left.occupants.is_empty() {
         volatile.sweep_by(now);
     }
 }

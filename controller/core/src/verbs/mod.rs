@@ -41,6 +41,7 @@ mod pin_image;
 mod propose;
 mod provider;
 mod quotas;
+mod reboots;
 mod reconcile;
 mod reports;
 mod requeue;

@@ -1,5 +1,7 @@
 //! Taking nodes out of service and back.
 
+use muster_model::TimeLimit;
+
 use super::drains::follow_resume;
 use super::fencing::declare_dead_if_silent;
 use super::provider::mark_for_release;
@@ -7,6 +9,8 @@ use super::{Caller, Right};
 use crate::domain::*;
 use crate::state::LinkChange;
 use crate::{Core, Notice, Refusal};
+
+pub(super) const BAD_STATE: &str = "Invalid node state specified";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeAction {
@@ -16,6 +20,9 @@ pub enum NodeAction {
     Undrain,
     PowerUp,
     PowerDown,
+    Reboot,
+    RebootAsap,
+    CancelReboot,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,6 +33,10 @@ pub struct NodeUpdate {
     pub weight: Option<u32>,
     pub features: Option<String>,
     pub comment: Option<String>,
+    /// For a reboot.
+    pub next_state: Option<NextState>,
+    /// `Unlimited` takes an earlier one back.
+    pub resume_after: Option<TimeLimit>,
 }
 
 impl Core {
@@ -39,6 +50,25 @@ impl Core {
         let is_own = |own: NodeId| self.nodes_in(&update.nodes).is_ok_and(|nodes| nodes == [own]);
         if !caller.root_of().is_some_and(is_own) {
             self.authorize(caller, Right::Administer)?;
+        }
+        let is_reboot = matches!(update.action, Some(NodeAction::Reboot | NodeAction::RebootAsap));
+        let is_about_reboot = is_reboot || update.action == Some(NodeAction::CancelReboot);
+        let sets_more = update.weight.is_some()
+            || update.features.is_some()
+            || update.comment.is_some()
+            || update.resume_after.is_some();
+        if is_about_reboot && sets_more || !is_reboot && update.next_state.is_some() {
+            return Err(Refusal::invalid(BAD_STATE, "a reboot goes with a reason and a next state, and with nothing else"));
+        }
+        if is_reboot {
+            return self.request_reboots(caller, update);
+        } else if is_about_reboot {
+            return self.cancel_reboots(update);
+        }
+        let takes_out = matches!(update.action, Some(NodeAction::Drain | NodeAction::Down));
+        let resume_at = update.resume_after.and_then(TimeLimit::finite).map(|span| self.now + span);
+        if resume_at.is_some() && !takes_out {
+            return Err(Refusal::invalid(BAD_STATE, "ResumeAfter goes with State=DOWN or State=DRAIN"));
         }
         let nodes = self.nodes_in(&update.nodes)?;
         let downtime = update.reason.as_deref().filter(|reason| !reason.trim().is_empty()).map(|reason| Downtime {
@@ -57,10 +87,7 @@ impl Core {
             Some(NodeAction::PowerUp | NodeAction::PowerDown)
                 if nodes.iter().any(|&id| !self.state.node(id).offer.elastic) =>
             {
-                return Err(Refusal::invalid(
-                    "Invalid node state specified",
-                    "only nodes of a group with a provider can be powered",
-                ));
+                return Err(Refusal::invalid(BAD_STATE, "only nodes of a group with a provider can be powered"));
             }
             _ => {}
         }
@@ -75,13 +102,13 @@ impl Core {
                 if let Some(comment) = &update.comment {
                     record.comment = Some(comment.as_str().into());
                 }
+                if update.action.is_some() || update.resume_after.is_some() {
+                    record.resume_at = resume_at;
+                }
                 match update.action {
                     Some(NodeAction::Drain) => record.drain = downtime.clone(),
                     Some(NodeAction::Down) => record.down = downtime.clone(),
-                    Some(NodeAction::Resume) => {
-                        record.drain = None;
-                        record.down = None;
-                    }
+                    Some(NodeAction::Resume) => _ = record.reboot.take_if(|reboot| reboot.issued.is_some()),
                     Some(NodeAction::Undrain) => record.drain = None,
                     // A reason alone rewords the one that the node has.
                     _ => {
@@ -99,6 +126,36 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn resume_node(&mut self, id: NodeId) {
+        self.state.edit_node(id, |record| {
+            record.drain = None;
+            record.down = None;
+            record.resume_at = None;
+        });
+        self.state.edit_group(self.state.node(id).record.group, |record| {
+            record.backoff = None;
+            record.shortfalls = 0;
+            record.boot_failures = 0;
+        });
+        if self.state.node(id).link.heard.is_none() {
+            self.state.change_link(id, LinkChange::Heard(self.now));
+        }
+        self.volatile.sweep_by(self.now);
+        follow_resume(&mut self.state, &mut self.outbox, self.now, id);
+    }
+
+    /// In each sweep. A fault that has been found since the administrator's order outlasts it.
+    pub(super) fn resume_if_due(&mut self, id: NodeId) {
+        let record = &self.state.node(id).record;
+        if record.resume_at.is_some_and(|at| self.volatile.is_due(self.now, at)) {
+            let fault = record.drain.clone().filter(|drain| matches!(drain.cause, Cause::Fault | Cause::Configuration));
+            self.resume_node(id);
+            if fault.is_some() {
+                self.state.edit_node(id, |record| record.drain = fault);
+            }
+        }
+    }
+
     fn follow_up(&mut self, id: NodeId, update: &NodeUpdate) {
         let reason = update.reason.clone().unwrap_or_default();
         let group = self.state.node(id).record.group;
@@ -114,17 +171,7 @@ impl Core {
                 }
                 mark_for_release(&mut self.state, &mut self.volatile, self.now, id);
             }
-            Some(NodeAction::Resume) => {
-                self.state.edit_group(group, |record| {
-                    record.backoff = None;
-                    record.shortfalls = 0;
-                    record.boot_failures = 0;
-                });
-                if self.state.node(id).link.heard.is_none() {
-                    self.state.change_link(id, LinkChange::Heard(self.now));
-                }
-                follow_resume(&mut self.state, &mut self.outbox, self.now, id);
-            }
+            Some(NodeAction::Resume) => self.resume_node(id),
             Some(NodeAction::Undrain) => follow_resume(&mut self.state, &mut self.outbox, self.now, id),
             Some(NodeAction::PowerUp) if self.state.node(id).is_off() => self.launch(group, vec![id], 1, None),
             Some(NodeAction::PowerDown) => mark_for_release(&mut self.state, &mut self.volatile, self.now, id),

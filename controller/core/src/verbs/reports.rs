@@ -93,6 +93,7 @@ impl Core {
             self.state.change_link(node, LinkChange::StrayGone(report.run));
             if was_known && self.state.node(node).link.strays.is_empty() {
                 self.schedule.mark_stale();
+                self.follow_reboot(node);
                 stop_awaiting(&mut self.state, &mut self.volatile, self.now, node);
             }
             self.outbox.order(&self.state, node, Order::Forget(report.run));

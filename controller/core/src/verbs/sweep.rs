@@ -27,6 +27,8 @@ impl Core {
             let nodes = self.state.group(group).nodes.clone();
             for &id in &nodes {
                 self.check_silence(id);
+                self.resume_if_due(id);
+                self.follow_reboot(id);
                 forget_old_failures(&mut self.state, &mut self.volatile, self.now, id);
             }
             if self.state.group(group).config().provider.is_some() {

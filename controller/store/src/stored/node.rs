@@ -37,6 +37,27 @@ stored_struct! {
         "declared_dead" => declared_dead: bool,
         "is_awaited" => is_awaited: bool,
         "failures" => failures: Vec<Timestamp>,
+        "resume_at" => resume_at: Option<Timestamp>,
+        "reboot" => reboot: Option<Reboot>,
+    }
+}
+
+stored_struct! {
+    Reboot = domain::Reboot {
+        "by" => by: Uid,
+        "asked" => asked: Timestamp,
+        "reason" => reason: Option<Name>,
+        "drains" => drains: bool,
+        "next_state" => next_state: Option<NextState>,
+        "issued" => issued: Option<Timestamp>,
+        "trouble" => trouble: Option<Name>,
+    }
+}
+
+stored_enum! {
+    NextState = domain::NextState {
+        "Resume" => Resume,
+        "Down" => Down,
     }
 }
 

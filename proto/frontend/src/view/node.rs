@@ -44,6 +44,20 @@ fn is_silent(node: &NodeInfo) -> bool {
     node.power() == Power::On && !node.responding
 }
 
+fn is_reboot_issued(node: &NodeInfo) -> bool {
+    node.reboot.is_some_and(|reboot| reboot.issued)
+}
+
+fn is_reboot_requested(node: &NodeInfo) -> bool {
+    node.reboot.is_some_and(|reboot| !reboot.issued)
+}
+
+/// `RESUME` or `DOWN`, if its reboot has one.
+pub fn next_state(node: &NodeInfo) -> Option<&'static str> {
+    let reboot = node.reboot.filter(|reboot| reboot.next_state.is_some())?;
+    Some(reboot.next_state().as_str_name().trim_start_matches("NEXT_STATE_"))
+}
+
 pub fn is_busy(node: &NodeInfo) -> bool {
     node.allocated_cpus > 0 || node.completing
 }
@@ -59,6 +73,8 @@ pub fn states(node: &NodeInfo) -> Vec<&'static str> {
         (node.completing, "COMPLETING"),
         (node.drain, "DRAIN"),
         (node.maintenance, "MAINTENANCE"),
+        (is_reboot_requested(node), "REBOOT_REQUESTED"),
+        (is_reboot_issued(node), "REBOOT_ISSUED"),
         (!node.reservation.is_empty(), "RESERVED"),
         (node.power() == Power::Off, "POWERED_DOWN"),
         (node.power() == Power::Booting, "POWERING_UP"),
@@ -72,6 +88,7 @@ pub fn states(node: &NodeInfo) -> Vec<&'static str> {
 /// The one word of `sinfo`, short and long, and the mark that follows it.
 pub fn summary(node: &NodeInfo) -> (&'static str, &'static str, &'static str) {
     let (short, long) = match base(node) {
+        _ if is_reboot_issued(node) => ("boot", "reboot"),
         _ if node.drain && is_busy(node) => ("drng", "draining"),
         _ if node.drain => ("drain", "drained"),
         "DOWN" => ("down", "down"),
@@ -85,6 +102,8 @@ pub fn summary(node: &NodeInfo) -> (&'static str, &'static str, &'static str) {
     };
     let mark = match node.power() {
         _ if node.maintenance && short != "maint" => "$",
+        _ if is_reboot_issued(node) => "^",
+        _ if is_reboot_requested(node) => "@",
         Power::Off => "~",
         Power::Booting => "#",
         Power::Releasing => "%",
@@ -99,7 +118,7 @@ pub fn summary(node: &NodeInfo) -> (&'static str, &'static str, &'static str) {
 /// Slurm's order of states: any flag outranks every plain state.
 pub fn state_rank(node: &NodeInfo) -> i64 {
     const RISING: &str = "DOWN IDLE ALLOCATED MIXED RESERVED CLOUD DRAIN COMPLETING NOT_RESPONDING POWERED_DOWN \
-        POWERING_UP MAINTENANCE POWERING_DOWN PLANNED";
+        POWERING_UP MAINTENANCE REBOOT_REQUESTED POWERING_DOWN REBOOT_ISSUED PLANNED";
     states(node)
         .iter()
         .filter_map(|state| RISING.split(' ').position(|known| known == *state))
@@ -127,8 +146,11 @@ pub fn state_test(word: &str) -> Result<fn(&NodeInfo) -> bool> {
         "POWERED_DOWN" => |node| node.power() == Power::Off,
         "POWER_UP" | "POWERING_UP" => |node| node.power() == Power::Booting,
         "POWER_DOWN" | "POWERING_DOWN" => |node| node.power() == Power::Releasing,
+        "BOOT" | "REBOOT" => |node| node.reboot.is_some(),
+        "REBOOT_ISSUED" => is_reboot_issued,
+        "REBOOT_REQUESTED" => is_reboot_requested,
         "BLOCKED" | "DYNAMIC" | "ERROR" | "FAIL" | "FAILING" | "FUTR" | "FUTURE" | "INVAL" | "NPC" | "PERFCTRS"
-        | "REBOOT" | "REBOOT_ISSUED" | "REBOOT_REQUESTED" | "UNK" | "UNKNOWN" => |_| false,
+        | "UNK" | "UNKNOWN" => |_| false,
         _ => {
             return Err(Failure::new(format!(
                 "Invalid node state specified: {word}; try idle, mix, alloc, drain or down"
