@@ -51,6 +51,10 @@ fn cause(finding: &Finding) -> pb::Cause {
             jobs.extend(ahead.iter().map(|id| id.0));
             ("jobs_ahead", Vec::new())
         }
+        Finding::Preempting(victims) => {
+            jobs.extend(victims.iter().map(|id| id.0));
+            ("preempting", Vec::new())
+        }
         Finding::Nodes { needed, fit, ruled_out, unfit, .. } => {
             let mut all =
                 figures(&[("needed", (*needed).into()), ("fit", (*fit).into()), ("ruled out", (*ruled_out).into())]);
@@ -90,7 +94,7 @@ fn blocker_kind(blocker: &Blocker) -> &'static str {
         | Blocker::PartitionTime(..)
         | Blocker::PartitionMemory { .. }
         | Blocker::PartitionNodes { .. } => "partition",
-        Blocker::Reservation(_) => "reservation",
+        Blocker::Reservation(_) | Blocker::Maintenance(_) => "reservation",
         Blocker::Priority => "priority",
         Blocker::Replacing(_) => "replacing",
         _ => "resources",

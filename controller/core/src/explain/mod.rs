@@ -42,6 +42,8 @@ pub enum Finding {
     FailedLaunch(Name),
     /// They have been promised nodes that it would use.
     JobsAhead(Vec<JobId>),
+    /// They have been told to make room for it.
+    Preempting(Vec<JobId>),
     /// How the partition's nodes stand for it at this moment.
     Nodes {
         partition: Name,
@@ -199,6 +201,7 @@ fn explain(state: &State, schedule: &mut Schedule, now: Timestamp, id: JobId) ->
     }
     causes.extend(conditions.iter().map(|condition| Finding::Condition(*condition, target_state(condition))));
     causes.extend(schedule.holdings.get(&job.id).cloned().map(Finding::Gathering));
+    causes.extend(preempted_for(state, schedule, job.id).map(Finding::Preempting));
     let expected_start = schedule.expected_start(state, now, job);
     let mut alternatives = Vec::new();
     if matches!(
@@ -206,6 +209,7 @@ fn explain(state: &State, schedule: &mut Schedule, now: Timestamp, id: JobId) ->
         Blocker::Resources
             | Blocker::Priority
             | Blocker::Unavailable
+            | Blocker::Maintenance(_)
             | Blocker::Acquiring
             | Blocker::Replacing(_)
             | Blocker::PartitionTime(..)
@@ -224,6 +228,18 @@ fn explain(state: &State, schedule: &mut Schedule, now: Timestamp, id: JobId) ->
         }
     }
     Some(Explanation { causes, expected_start, alternatives })
+}
+
+/// The jobs that are being taken off the nodes which this one is promised.
+fn preempted_for(state: &State, schedule: &Schedule, id: JobId) -> Option<Vec<JobId>> {
+    let promise = schedule.promises.get(&id).filter(|promise| promise.preempts)?;
+    let is_preempted = |job: &&Job| {
+        job.life().run().is_some_and(|run| run.eviction.is_some())
+            || job.life().outcome().is_some_and(|outcome| outcome.state == EndState::Preempted)
+    };
+    let occupants = promise.nodes().into_iter().flat_map(|node| state.jobs_on(node));
+    let jobs: BTreeSet<JobId> = occupants.filter_map(|id| state.job(id)).filter(is_preempted).map(Job::leader).collect();
+    (!jobs.is_empty()).then(|| jobs.into_iter().take(MAX_JOBS_NAMED).collect())
 }
 
 /// The gang is first in its partition, and waits for nodes.

@@ -67,6 +67,9 @@ impl Display for Blocker {
             Self::Resources => f.write_str("it is first in its partition, and waits for nodes"),
             Self::Priority => f.write_str("other jobs are ahead of it"),
             Self::Unavailable => f.write_str("the nodes that are in service could not hold it, however long it waited"),
+            Self::Maintenance(name) => {
+                write!(f, "with its time limit, it would run into the maintenance of reservation {name}")
+            }
             Self::RollCall(until) => write!(
                 f,
                 "the controller was restored, and starts nothing until every node has said what it runs, or until {}",
@@ -75,6 +78,10 @@ impl Display for Blocker {
             Self::Unseen => f.write_str("the scheduler has not come to it yet"),
         }
     }
+}
+
+fn listed(jobs: &[muster_model::JobId]) -> String {
+    jobs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 impl Display for Unfit {
@@ -188,12 +195,9 @@ impl Display for Finding {
                 f,
                 "it has been requeued {count} times in quick succession, and waits longer each time, up to two minutes"
             ),
-            Self::JobsAhead(jobs) => {
-                write!(
-                    f,
-                    "nodes that it could use are promised to: {}",
-                    jobs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-                )
+            Self::JobsAhead(jobs) => write!(f, "nodes that it could use are promised to: {}", listed(jobs)),
+            Self::Preempting(jobs) => {
+                write!(f, "it is preempting other jobs, and starts when they have gone: {}", listed(jobs))
             }
             Self::Nodes { partition, needed, fit, ruled_out, unfit } => {
                 write!(

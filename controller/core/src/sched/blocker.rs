@@ -50,6 +50,8 @@ pub enum Blocker {
     Priority,
     /// No set of the nodes that are in service would do, however long it waited.
     Unavailable,
+    /// It could not end before this reservation for maintenance begins.
+    Maintenance(Name),
     /// After a restore nothing starts until every node has reported, or until this time.
     RollCall(Timestamp),
     /// No pass has seen it yet.
@@ -84,6 +86,7 @@ impl Blocker {
             Self::Replacing(_) => "ReplacingNode",
             Self::Priority => "Priority",
             Self::Unavailable => "ReqNodeNotAvail",
+            Self::Maintenance(_) => "ReqNodeNotAvail, Reserved for maintenance",
             Self::RollCall(_) => Doubt::REASON,
             Self::Unseen => "",
         }

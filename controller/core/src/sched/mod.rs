@@ -32,6 +32,7 @@ mod gres;
 mod heads;
 pub mod limits;
 pub(crate) mod locality;
+mod maintenance;
 mod network;
 pub mod order;
 mod pass;

@@ -254,9 +254,9 @@ impl Planner<'_> {
         let blocker = match self.make_promise(&gang, lane, kept, preempting) {
             Promising::Done => {
                 self.pass.lanes[lane].blocked |= blocker == Blocker::Resources;
-                return Verdict::Waits(blocker);
+                return Verdict::Waits(if preempting { blocker } else { self.or_maintenance(&gang, blocker) });
             }
-            Promising::NotDue => blocker,
+            Promising::NotDue => self.or_maintenance(&gang, blocker),
             Promising::Impossible if gang.is_elastic() && self.is_any_group_backing_off() => blocker,
             Promising::Impossible if matches!(blocker, Blocker::Licenses { .. }) => blocker,
             Promising::Impossible => Blocker::Unavailable,
@@ -266,6 +266,10 @@ impl Planner<'_> {
             return Verdict::Waits(blocker);
         }
         Verdict::of_shape(&gang, blocker)
+    }
+
+    fn or_maintenance(&self, gang: &Gang, blocker: Blocker) -> Blocker {
+        super::maintenance::in_the_way(self.search(Reach::Ready), gang).map_or(blocker, Blocker::Maintenance)
     }
 
     fn is_any_group_backing_off(&self) -> bool {
