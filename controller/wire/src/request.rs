@@ -147,6 +147,7 @@ pub fn action(action: Option<pb::control_jobs_request::Action>) -> Result<Action
                 request: job_request(update.request.unwrap_or_default())?,
                 time_change: update.time_limit_change.map(|seconds| seconds.min(MAX_SECONDS as i64)),
                 throttle: update.array_throttle,
+                cpus: update.cpus,
                 history: Default::default(),
             })),
         },

@@ -21,7 +21,7 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
     for assignment in assignments {
         Key::apply(&KEYS, &mut change, assignment).map_err(|failure| failure.with_status(1))?;
     }
-    let JobChange { submitter: _, jobs, users, request, time_limit_change, array_throttle, end_time } = change;
+    let JobChange { submitter: _, jobs, users, request, time_limit_change, array_throttle, cpus, end_time } = change;
     let mut request = request.encode();
     let mut filter = pb::JobFilter {
         jobs: jobs.as_deref().map(select::jobs).transpose()?.unwrap_or_default(),
@@ -34,7 +34,7 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
     if let Some(end) = end_time {
         request.time_limit = Some(limit_until(session, &filter, end)?);
     }
-    let update = pb::JobUpdate { request: Some(request), time_limit_change, array_throttle };
+    let update = pb::JobUpdate { request: Some(request), time_limit_change, array_throttle, cpus };
     if update == (pb::JobUpdate { request: Some(pb::JobRequest::default()), ..Default::default() }) {
         return Err(Failure::new("No changes specified"));
     }

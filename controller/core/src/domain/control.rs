@@ -73,6 +73,8 @@ pub struct JobUpdate {
     pub time_change: Option<i64>,
     /// 0 lifts it.
     pub throttle: Option<u32>,
+    /// In all.
+    pub cpus: Option<u32>,
     /// As in a submission.
     pub history: BTreeMap<Target, Past>,
 }

@@ -6,7 +6,7 @@ use super::admit::Applicant;
 use super::admit::defaults::with_template;
 use super::admit::facts::Facts;
 use super::requeue::next_shape;
-use super::update::{new_limit, updated};
+use super::update::{new_limit, updated, with_cpus};
 use super::{Right, Submission};
 use crate::domain::*;
 use crate::{Core, Refusal};
@@ -51,6 +51,7 @@ impl Core {
         }
         let mut patch = update.request.ask.clone();
         patch.time_limit = new_limit(&self.state, caller, job, update).unwrap_or(patch.time_limit);
+        let patch = with_cpus(job, update, patch).ok()?;
         Some(Proposal {
             job: Some(job.id),
             is_running: job.life().alive().is_some(),

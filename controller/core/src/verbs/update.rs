@@ -45,6 +45,7 @@ impl Core {
             return Err(Refusal::invalid("Invalid job array specification", "the job is not an array"));
         }
         patch.time_limit = new_limit(&self.state, caller, job, update)?;
+        let patch = with_cpus(job, update, patch)?;
         let labels = job.labels.patched(&request.labels);
         let asked = admit_gates(&self.state, self.now, request, &update.history)?;
         if let Some(dependency) = &asked.dependency {
@@ -178,4 +179,21 @@ pub(super) fn new_limit(state: &State, caller: &Caller, job: &Job, update: &JobU
         authorize(state, caller, Right::Operate)?;
     }
     Ok(limit)
+}
+
+/// The patch with the update's count of CPUs. As in Slurm, the tasks stay as many as they are if each can get a CPU.
+pub(super) fn with_cpus(job: &Job, update: &JobUpdate, patch: Ask) -> Result<Ask, Refusal> {
+    let Some(cpus) = update.cpus else { return Ok(patch) };
+    let earlier = &next_shape(job).ask;
+    let needs = Needs::of(&updated(earlier, &patch))?;
+    let tasks = needs.least_tasks();
+    let choices = [
+        Ask { cpus_per_task: Some(cpus / tasks), ..Ask::default() },
+        Ask { tasks: Some(cpus / needs.cpus_per_task), ..Ask::default() },
+    ];
+    let gives_them = |patch: &Ask| Needs::of(&updated(earlier, patch)).is_ok_and(|own| own.least().cpus == u64::from(cpus));
+    choices.iter().map(|choice| patch.or(choice)).find(gives_them).ok_or_else(|| {
+        let cause = format!("{cpus} CPUs do not suit the rest of the job's request; change NumTasks and CPUsPerTask");
+        Refusal::invalid("Task count specification invalid", cause)
+    })
 }

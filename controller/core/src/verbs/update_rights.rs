@@ -9,10 +9,11 @@ use crate::{Core, Refusal};
 
 /// The fields that the update sets, each with who may change it.
 fn changed_fields(update: &JobUpdate) -> Vec<(&'static str, Who)> {
-    let JobUpdate { request, time_change, throttle, history: _ } = update;
+    let JobUpdate { request, time_change, throttle, cpus, history: _ } = update;
     let mut fields = Vec::new();
     fields.extend(time_change.map(|_| ("time_change", Who::OwnerOperatorOrItsNode)));
     fields.extend(throttle.map(|_| ("throttle", Who::OwnerOrOperator)));
+    fields.extend(cpus.map(|_| ("cpus", Who::OwnerOrOperator)));
     fields.extend(request.changed_fields());
     fields.extend(free_text(&request.ask));
     fields

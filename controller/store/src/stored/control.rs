@@ -138,6 +138,7 @@ stored_struct! {
     optional {
         "time_change" => time_change: Option<i64>,
         "throttle" => throttle: Option<u32>,
+        "cpus" => cpus: Option<u32>,
         "history" => history: Vec<(Target, Past)>,
     }
 }

@@ -254,6 +254,7 @@ pub struct JobChange {
     /// The seconds to add to the time limit.
     pub time_limit_change: Option<i64>,
     pub array_throttle: Option<u32>,
+    pub cpus: Option<u32>,
     pub end_time: Option<i64>,
 }
 
@@ -266,6 +267,7 @@ impl JobChange {
             request: JobRequest::default(),
             time_limit_change: None,
             array_throttle: None,
+            cpus: None,
             end_time: None,
         }
     }

@@ -299,6 +299,9 @@ job_table! {
             .env("SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK") = positive;
         key("CPUsPerTask") = Assignment::number;
     };
+    Other {
+        key("NumCPUs") => |change, a| set(&mut change.cpus, a.number::<u32>()?);
+    };
     Ask.tasks_per_node: u32, OwnerOrOperator, template(ntasks_per_node: u32), variable("SLURM_NTASKS_PER_NODE") {
         option NTASKS_PER_NODE("--ntasks-per-node, --tasks-per-node=N", "tasks on each node")
             .env("SLURM_NTASKS_PER_NODE") = positive;
