@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use crate::exit::{conclude, conclude_launch};
 use crate::job_options;
 use crate::slurm::{
-    sacct, sacctmgr, salloc, sbatch, scancel, scontrol, seff, sinfo, sprio, squeue, srun, sshare, sstat,
+    sacct, sacctmgr, salloc, sbatch, scancel, scontrol, scrontab, seff, sinfo, sprio, squeue, srun, sshare, sstat,
 };
 use crate::syntax::help::Page;
 use crate::table::FieldList;
@@ -61,6 +61,7 @@ pub const SLURM: &[Command] = &[
     command!(sacctmgr, sacctmgr::field_lists),
     command!(sprio, sprio::field_lists),
     command!(sshare, sshare::field_lists),
+    command!(scrontab, Vec::new),
 ];
 
 /// What `muster link` makes.

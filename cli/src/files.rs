@@ -37,9 +37,14 @@ fn decode(bytes: &[u8]) -> String {
 
 /// As [`read_text`], for a file whose words would be used even if they were garbled.
 pub fn read_exact_text(path: impl AsRef<Path>) -> Result<String> {
-    let text = decode(&read_at_most(&path, MAX_EXACT_TEXT_BYTES)?);
+    exact_text(&read_at_most(&path, MAX_EXACT_TEXT_BYTES)?, path.as_ref().display())
+}
+
+/// As [`read_exact_text`], for bytes that have come from `origin`.
+pub fn exact_text(bytes: &[u8], origin: impl std::fmt::Display) -> Result<String> {
+    let text = decode(bytes);
     if text.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(Failure::new(format!("{} is not UTF-8 text; save it as UTF-8", path.as_ref().display())));
+        return Err(Failure::new(format!("{origin} is not UTF-8 text; save it as UTF-8")));
     }
     Ok(text)
 }

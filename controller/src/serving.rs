@@ -52,6 +52,7 @@ impl Serving {
             key: daemon.key.clone(),
             own_uid: Uid(nix::unistd::geteuid().as_raw()),
             own_arch: Arch::NATIVE,
+            time_zone: muster_engine::TimeZone::system(),
             jobs_per_turn: JOBS_PER_TURN,
             host: daemon.replication.own_name(),
             term,

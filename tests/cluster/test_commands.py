@@ -10,7 +10,7 @@ from pathlib import Path
 
 from frame import Case, in_lab, until
 
-SLURM_NAMES = ["sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr", "sprio", "sshare"]
+SLURM_NAMES = ["scrontab", "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr", "sprio", "sshare"]
 
 
 class WithoutACluster(Case):

@@ -64,6 +64,26 @@ pub fn for_batch(options: &JobOptions, container: &pb::ContainerOptions) -> Resu
     })
 }
 
+/// What a job of `scrontab` gets: its owner's login environment, the variables by which commands find the cluster, and
+/// those of its table.
+pub fn for_cron(options: &JobOptions, of_table: &[(String, String)]) -> pb::UserContext {
+    let own = own_environment();
+    let kept = own.pairs().filter(|(name, _)| ["MUSTER_CONF", "MUSTER_SOCKET"].iter().any(|kept| name == kept));
+    let mut variables: Variables =
+        kept.map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())).collect();
+    variables.extend(step_defaults(options).map(|(name, value)| (name.into(), value.into())));
+    variables.extend(container::for_inner_steps(&options.container).map(|(name, value)| (name.into(), value.into())));
+    variables.extend(of_table.iter().map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())));
+    if let Some(names) = beside_slurm::names_in_use() {
+        keep_on_path(&mut variables, names.as_os_str().as_bytes(), true);
+    }
+    pb::UserContext {
+        login_environment: true,
+        container: (options.container != Default::default()).then(|| options.container.clone().into()),
+        ..context(options, variables)
+    }
+}
+
 fn context(options: &JobOptions, variables: Variables) -> pb::UserContext {
     // Unless it is asked for by name, locked memory stays at the node's own limit, which InfiniBand needs.
     let wanted = |name: &str| options.propagate.as_ref().map_or(name != "MEMLOCK", |names| names.contains(&name));

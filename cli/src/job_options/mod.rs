@@ -134,6 +134,11 @@ impl<'a> PartReader<'a> {
         Self { syntax, environment, carried: Vec::new() }
     }
 
+    /// For a job that does not depend on where it was submitted.
+    pub fn without_environment(syntax: &'a Syntax<JobOptions>) -> Self {
+        Self { syntax, environment: Vec::new(), carried: Vec::new() }
+    }
+
     /// A part that has only what the earlier ones hand on.
     pub fn start(&self) -> Result<JobOptions> {
         let mut part = JobOptions::new(&ThisProcess);

@@ -6,6 +6,7 @@ pub mod salloc;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+pub mod scrontab;
 pub mod seff;
 pub mod sinfo;
 pub mod sprio;

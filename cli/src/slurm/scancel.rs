@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use muster_model::signal;
 use muster_proto::pb::control_jobs_request::Action;
 use muster_proto::pb::{self, SignalTarget};
-use muster_slurm::option::{Opt, help, no_effect, refused, satisfied, set, usage, version};
+use muster_slurm::option::{Opt, help, refused, satisfied, set, usage, version};
 use muster_slurm::{Failure, Result, state};
 use tonic::Code;
 
@@ -23,6 +23,7 @@ pub struct Options {
     signal: Option<i32>,
     target: SignalTarget,
     interactive: bool,
+    includes_cron: bool,
     verbose: bool,
 }
 
@@ -79,7 +80,10 @@ const OPTIONS: &[Row] = &[
         .env("SLURM_CLUSTERS"),
     satisfied("--ctld", "every request goes to the controller").env("SCANCEL_CTLD"),
     satisfied("-H, --hurry", "there is no burst buffer to wait for").env("SCANCEL_HURRY"),
-    no_effect("-c, --cron", "there are no cron jobs"),
+    Row::works("-c, --cron", "jobs of scrontab too, where the site protects them", |o, _| {
+        set(&mut o.includes_cron, true)
+    })
+    .env("SCANCEL_CRON"),
     refused("--sibling=CLUSTER", "there is one cluster"),
     help("--help"),
     usage(),
@@ -128,6 +132,7 @@ pub fn run(args: &[OsString]) -> Result {
         (None, _) | (Some(nix::libc::SIGKILL), SignalTarget::Steps) => Action::Cancel(pb::Empty {}),
         (Some(signal), target) => Action::Signal(pb::SignalAction { signal, target: target.into() }),
     };
+    options.filter.includes_cron = options.includes_cron;
     // A job that is gone needs no cancelling, but a signal for it has been lost.
     let ends_jobs = matches!(action, Action::Cancel(_));
     let mut failed = false;

@@ -92,7 +92,9 @@ impl Scope {
     }
 
     fn partitions<'a>(&self, config: &Config, names: impl IntoIterator<Item = &'a str>) -> Outcome {
-        let Some(unknown) = names.into_iter().find(|name| !config.partitions.contains_key(*name)) else { return Ok(()) };
+        let Some(unknown) = names.into_iter().find(|name| !config.partitions.contains_key(*name)) else {
+            return Ok(());
+        };
         let fix = suggest(unknown, config.partitions.keys().map(String::as_str));
         Err(self.finding("partition", format!("there is no partition {unknown:?}; {fix}")))
     }

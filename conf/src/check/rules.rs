@@ -50,7 +50,8 @@ fn actions(scope: &Scope, rule: &Rule) -> Outcome {
 
 fn conditions(scope: &Scope, config: &Config, given: &Conditions, may_name_any_partition: bool) -> Outcome {
     scope.require(*given != Conditions::default(), "", "is empty; add a condition, or leave it out")?;
-    let lists = [("partition", &given.partition), ("user", &given.user), ("account", &given.account), ("qos", &given.qos)];
+    let lists =
+        [("partition", &given.partition), ("user", &given.user), ("account", &given.account), ("qos", &given.qos)];
     for (key, names) in lists {
         let has_names = |names: &Names| names.iter().count() > 0 && names.iter().all(|name| !name.is_empty());
         scope.require(names.as_ref().is_none_or(has_names), key, "lacks a name; add one, or leave the key out")?;

@@ -7,7 +7,7 @@ use muster_model::{Span, clock};
 use super::lexer::Line;
 use super::nodes::Node;
 use super::{Draft, Setting, Settings, controllers};
-use crate::{Error, License, Mpi, Order, Partition, Policy, Preempt, PreemptMode, Weights};
+use crate::{Error, License, Mpi, Order, Partition, Policy, Preempt, PreemptMode, Scrontab, Weights};
 
 pub(super) fn gather(mut lines: Vec<Line>, draft: &mut Draft) -> Settings {
     let hosts = controllers::take_hosts(&mut lines);
@@ -127,6 +127,11 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
         Some(mpi) if mpi.value.to_ascii_lowercase().starts_with("pmix") => jobs.default_mpi = Mpi::Pmix,
         Some(mpi) => draft.leave_out(&mpi, "srun offers PMI-2 and PMIx unless told otherwise"),
         None => {}
+    }
+    if let Some(parameters) = settings.take("scronparameters").filter(|parameters| parameters.has("enable")) {
+        draft.config.jobs.scrontab =
+            if parameters.has("explicit_scancel") { Scrontab::Protected } else { Scrontab::On };
+        draft.note(&parameters, "users' tables are not in slurm.conf; each has to install theirs again with scrontab");
     }
     match settings.take("minjobage") {
         Some(never) if never.is("0") => draft.leave_out(&never, "ended jobs leave squeue, and stay in sacct"),

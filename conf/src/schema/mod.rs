@@ -168,6 +168,7 @@ pub struct Jobs {
     pub enforce_partition_limits: bool,
     /// What `srun` offers without `--mpi`: "auto", "none", "pmi2" or "pmix".
     pub default_mpi: Mpi,
+    pub scrontab: Scrontab,
 }
 
 impl Default for Jobs {
@@ -192,6 +193,7 @@ impl Default for Jobs {
             kill_invalid_dependents: false,
             enforce_partition_limits: false,
             default_mpi: Mpi::Auto,
+            scrontab: Scrontab::Off,
         }
     }
 }
@@ -203,6 +205,16 @@ pub enum Mpi {
     None,
     Pmi2,
     Pmix,
+}
+
+/// Whether users may have recurring jobs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scrontab {
+    Off,
+    On,
+    /// `scancel` spares them unless it is given `--cron`.
+    Protected,
 }
 
 /// The site's programs.

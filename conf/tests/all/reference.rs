@@ -60,6 +60,9 @@ fn every_key_is_documented_with_its_default() {
     compare::<License>("[licenses.", "count = 1");
     compare::<Share>("[shares.", "");
     compare::<Template>("[templates.", "");
+    compare::<Rule>("[rules.", "");
+    compare::<Conditions>("when =", "");
+    compare::<Caps>("cap =", "");
 }
 
 #[test]

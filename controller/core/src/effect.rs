@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use muster_model::{JobId, RunKey, Span, StepId, Timestamp};
 
 use crate::Refusal;
-use crate::domain::{ControlId, Doubt, GroupId, IdleWarning, Instance, Job, LaunchToken, Name, NodeId, SignalTarget, Stop};
+use crate::domain::{
+    ControlId, Doubt, GroupId, IdleWarning, Instance, Job, LaunchToken, Name, NodeId, SignalTarget, Stop,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {

@@ -30,6 +30,7 @@ pub struct Core {
     reviews: verbs::Reviews,
     controls: verbs::Controls,
     jobs_per_turn: usize,
+    time_zone: jiff::tz::TimeZone,
 }
 
 impl Core {
@@ -49,6 +50,7 @@ impl Core {
             reviews: Default::default(),
             controls: Default::default(),
             jobs_per_turn: verbs::JOBS_PER_TURN,
+            time_zone: jiff::tz::TimeZone::UTC,
         };
         core.configure(config);
         core.start_timeouts();

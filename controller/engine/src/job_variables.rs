@@ -10,41 +10,41 @@ pub type Variables = Vec<(&'static str, String)>;
 /// `id` is the job's own, or its array's where it stands for all of that.
 pub fn of_job(core: &Core, job: &Job, id: JobId) -> Variables {
     let state = core.state();
-        let owner = &job.shape.owner;
-        let mut variables = vec![
-            ("SLURM_CLUSTER_NAME", state.config.cluster.clone()),
-            ("SLURM_JOB_ID", id.to_string()),
-            ("SLURM_JOBID", id.to_string()),
-            ("SLURM_JOB_NAME", job.name().into()),
-            ("SLURM_JOB_STATE", state_name(core, job).into()),
-            ("SLURM_JOB_USER", owner.name.to_string()),
-            ("SLURM_JOB_UID", owner.uid.to_string()),
-            ("SLURM_JOB_GID", owner.gid.to_string()),
-        ];
-        let run = job.life().run();
-        let optional = [
-            ("SLURM_JOB_PARTITION", run.map(|run| &run.partition).or(job.shape.ask.partition.as_ref())),
-            ("SLURM_JOB_ACCOUNT", job.shape.ask.account.as_ref()),
-            ("SLURM_JOB_QOS", job.shape.ask.qos.as_ref()),
-            ("SLURM_JOB_COMMENT", job.labels.comment.as_ref()),
-            ("SLURM_JOB_WORK_DIR", job.labels.work_dir.as_ref()),
-        ];
-        variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))));
-        if let Some(run) = run {
-            variables.push(("SLURM_JOB_NODELIST", state.hostlist(run.all_nodes())));
-        }
-        if let Some(array) = job.array().and_then(|array| state.array(array)) {
-            variables.extend([
-                ("SLURM_ARRAY_JOB_ID", array.id.to_string()),
-                ("SLURM_ARRAY_TASK_COUNT", array.count.to_string()),
-                ("SLURM_ARRAY_TASK_MIN", array.first.to_string()),
-                ("SLURM_ARRAY_TASK_MAX", array.last.to_string()),
-                ("SLURM_ARRAY_TASK_STEP", array.step.to_string()),
-            ]);
-        }
-        if let Member::Task { index, .. } = job.status.member {
-            variables.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
-        }
+    let owner = &job.shape.owner;
+    let mut variables = vec![
+        ("SLURM_CLUSTER_NAME", state.config.cluster.clone()),
+        ("SLURM_JOB_ID", id.to_string()),
+        ("SLURM_JOBID", id.to_string()),
+        ("SLURM_JOB_NAME", job.name().into()),
+        ("SLURM_JOB_STATE", state_name(core, job).into()),
+        ("SLURM_JOB_USER", owner.name.to_string()),
+        ("SLURM_JOB_UID", owner.uid.to_string()),
+        ("SLURM_JOB_GID", owner.gid.to_string()),
+    ];
+    let run = job.life().run();
+    let optional = [
+        ("SLURM_JOB_PARTITION", run.map(|run| &run.partition).or(job.shape.ask.partition.as_ref())),
+        ("SLURM_JOB_ACCOUNT", job.shape.ask.account.as_ref()),
+        ("SLURM_JOB_QOS", job.shape.ask.qos.as_ref()),
+        ("SLURM_JOB_COMMENT", job.labels.comment.as_ref()),
+        ("SLURM_JOB_WORK_DIR", job.labels.work_dir.as_ref()),
+    ];
+    variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))));
+    if let Some(run) = run {
+        variables.push(("SLURM_JOB_NODELIST", state.hostlist(run.all_nodes())));
+    }
+    if let Some(array) = job.array().and_then(|array| state.array(array)) {
+        variables.extend([
+            ("SLURM_ARRAY_JOB_ID", array.id.to_string()),
+            ("SLURM_ARRAY_TASK_COUNT", array.count.to_string()),
+            ("SLURM_ARRAY_TASK_MIN", array.first.to_string()),
+            ("SLURM_ARRAY_TASK_MAX", array.last.to_string()),
+            ("SLURM_ARRAY_TASK_STEP", array.step.to_string()),
+        ]);
+    }
+    if let Member::Task { index, .. } = job.status.member {
+        variables.push(("SLURM_ARRAY_TASK_ID", index.to_string()));
+    }
     variables
 }
 

@@ -30,6 +30,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use effects::{JobHook, Output};
 pub use inputs::{Input, ListedInstance, ProviderAnswer};
+pub use jiff::tz::TimeZone;
 pub use links::{Connection, LinkId};
 pub use mail::Mail;
 use muster_conf::Config;
@@ -65,6 +66,8 @@ pub struct Setup {
     pub own_uid: Uid,
     /// See [`Core::settle_arch`].
     pub own_arch: Arch,
+    /// See [`Core::set_time_zone`].
+    pub time_zone: TimeZone,
     /// See [`Core::set_jobs_per_turn`].
     pub jobs_per_turn: usize,
     /// This controller, as the configuration names it.
@@ -122,6 +125,7 @@ fn recover(store: &Store, setup: &Setup, now: Timestamp) -> Result<(Core, Vec<(D
     let mut core = Core::recover(setup.config.clone(), loaded.records, setup.own_uid, now);
     core.set_jobs_per_turn(setup.jobs_per_turn);
     core.settle_arch(setup.own_arch);
+    core.set_time_zone(setup.time_zone.clone());
     if let Some(taken) = loaded.backup_taken {
         core.catch_up_from_backup(taken);
         documents.extend(requests::ledgers::outdated_by_restore(core.state()));

@@ -148,7 +148,8 @@ impl Writer<'_> {
         // A task that failed may have been requeued and completed since.
         let highest = if array.failed == 0 { ExitStatus::default() } else { array.highest_exit };
         let lowest = array.lowest_exit.filter(|_| array.failed == array.count).unwrap_or_default();
-        let state = if array.failed == 0 || array.failed == array.count { state_name(self.core, self.job) } else { "Mixed" };
+        let state =
+            if array.failed == 0 || array.failed == array.count { state_name(self.core, self.job) } else { "Mixed" };
         if highest.signal > 0 {
             draft.text += &format!(", {state}, MaxSignal [{}]", highest.signal);
             draft.variables.push(("SLURM_JOB_TERM_SIGNAL_MAX", highest.signal.to_string()));
@@ -179,7 +180,8 @@ impl Writer<'_> {
             (None, Member::Alone | Member::Part { .. }) => format!("Job_id={}", job.id),
         };
         let one_line = |text: String| text.replace(char::is_control, " ");
-        let variables = of_job(self.core, job, self.summary_of.map_or(job.id, |array| array.id)).into_iter().chain(draft.variables);
+        let variables =
+            of_job(self.core, job, self.summary_of.map_or(job.id, |array| array.id)).into_iter().chain(draft.variables);
         Some(Mail {
             subject: one_line(format!("Slurm {which} Name={} {}", job.name(), draft.text)),
             to,

@@ -56,6 +56,7 @@ fn elect(cluster: &Arc<Cluster>, own_arch: Arch) -> Engine {
         own_uid: Uid::ROOT,
         own_arch,
         jobs_per_turn: 10,
+        time_zone: muster_engine::TimeZone::UTC,
         host: "head".into(),
         term: None,
         log: Some(Box::new(Term(cluster.clone(), cluster.latest_term.fetch_add(1, Ordering::Relaxed) + 1))),

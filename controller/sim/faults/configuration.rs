@@ -75,6 +75,8 @@ pub fn invent(scenario: Scenario, dice: &mut Dice) -> Config {
     config.scheduling.preempt = if dice.one_in(2) { Preempt::Partition } else { Preempt::Off };
     config.scheduling.grace_time = Span::from_secs(dice.below(2));
     config.accounting.stop_jobs_over_budget = dice.one_in(2);
+    config.hooks.controller_prolog = dice.one_in(5).then(|| "prolog".into());
+    config.hooks.reboot = Some("reboot".into());
     config
 }
 

@@ -310,6 +310,7 @@ impl World {
         let (length, code) = self.users.script_of(run.job, &self.truth, self.scenario);
         let length = if step == StepId::BATCH { length } else { Span(length.0 * 3 / 4) };
         self.check_launch(id, launch);
+        self.check_controller_prolog(run);
         let Some(host) = self.hosts.get_mut(&id) else { return };
         let order = pb::Supervise {
             run: wire_key(run),

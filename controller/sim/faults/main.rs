@@ -19,6 +19,7 @@ mod images;
 mod leadership_checks;
 mod links;
 mod log;
+mod maintenance;
 mod mischief;
 mod network;
 mod placement_checks;

@@ -98,6 +98,7 @@ impl World {
                 self.note(format!("the agent of {name} is killed"));
                 self.kill_agent(host, length.0);
             }
+            12 if self.dice.one_in(2) => self.order_reboot(),
             12 | 13 => self.switch_off(host, length),
             14 => {
                 self.note(format!("the stream of {name} breaks"));

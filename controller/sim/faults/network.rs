@@ -200,6 +200,7 @@ impl World {
                     self.lose_stream(link.host);
                 }
             }
+            Some(Some(Order::Reboot(_))) => self.obey_reboot(link.host),
             Some(Some(order)) => self.feed(link.host, Input::Order(order)),
             Some(None) => self.lose_stream(link.host),
             None => {}

@@ -149,6 +149,7 @@ impl World {
             own_uid: Uid::ROOT,
             own_arch: Arch::ALL[controller.0 % Arch::ALL.len()],
             host: controller.to_string(),
+            time_zone: muster_engine::TimeZone::UTC,
             term,
             log,
             jobs_per_turn: self.scenario.jobs_per_turn,

@@ -41,6 +41,7 @@ pub struct Truth {
     /// Each as it was last committed, with the highest attempt that ever was.
     pub jobs: BTreeMap<JobId, (Job, Attempt)>,
     pub prepared: BTreeMap<RunKey, BTreeSet<HostId>>,
+    pub passed_controller_prolog: BTreeSet<RunKey>,
     pub launched: BTreeSet<(RunKey, StepId, Name)>,
     pub scripts: BTreeMap<RunKey, Script>,
     /// A controller was told that it had completed, before it had started it again.

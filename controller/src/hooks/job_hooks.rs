@@ -35,7 +35,8 @@ pub struct JobHooks {
 impl JobHooks {
     /// On the runtime of the calling thread.
     pub(super) fn new(gate: Gate) -> Self {
-        let [prologs, epilogs, waiting_epilogs] = [MOST_AT_ONCE, MOST_AT_ONCE, QUEUE].map(|count| Arc::new(Semaphore::new(count)));
+        let [prologs, epilogs, waiting_epilogs] =
+            [MOST_AT_ONCE, MOST_AT_ONCE, QUEUE].map(|count| Arc::new(Semaphore::new(count)));
         Self { gate, runtime: runtime::Handle::current(), prologs, epilogs, waiting_epilogs, latest: Arc::default() }
     }
 
@@ -86,7 +87,13 @@ impl JobHooks {
     }
 
     /// `None` if this controller no longer leads.
-    async fn run(&self, turns: &Semaphore, program: PathBuf, hook: JobHook, limit: Duration) -> Option<Result<(), String>> {
+    async fn run(
+        &self,
+        turns: &Semaphore,
+        program: PathBuf,
+        hook: JobHook,
+        limit: Duration,
+    ) -> Option<Result<(), String>> {
         let _turn = turns.acquire().await;
         if !self.gate.is_open().await {
             return None;

@@ -4,7 +4,7 @@ use muster_proto::pb::control_server::Control;
 use muster_proto::pb::*;
 use tonic::{Request, Response, Status};
 
-use super::{Services, Streamed, admin, jobs, listing, reload, site, steps, tokens};
+use super::{Services, Streamed, admin, crontab, jobs, listing, reload, site, steps, tokens};
 
 macro_rules! calls {
     ($($name:ident($request:ty) -> $reply:ty = $module:ident;)*) => {
@@ -35,6 +35,9 @@ calls! {
     control_jobs(ControlJobsRequest) -> ControlJobsReply = jobs;
     get_script(JobSelector) -> Script = jobs;
     explain(JobSelector) -> Explanation = jobs;
+
+    set_crontab(SetCrontabRequest) -> Warnings = crontab;
+    get_crontab(GetCrontabRequest) -> Script = crontab;
 
     list_jobs(ListJobsRequest) -> Streamed<JobPage> = listing;
     list_history(ListHistoryRequest) -> Streamed<JobPage> = listing;

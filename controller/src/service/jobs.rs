@@ -42,7 +42,11 @@ async fn earlier_try(
     Ok(found.map(|job| pb::SubmitReply { job: job.0, cluster, ..Default::default() }))
 }
 
-pub async fn submit(shared: &Arc<Shared>, mut call: Call, request: pb::SubmitRequest) -> Result<pb::SubmitReply, Status> {
+pub async fn submit(
+    shared: &Arc<Shared>,
+    mut call: Call,
+    request: pb::SubmitRequest,
+) -> Result<pb::SubmitReply, Status> {
     if let Some(reply) = earlier_try(shared, &call, &request).await? {
         return Ok(reply);
     }

@@ -5,6 +5,7 @@ mod agents;
 mod allowance;
 mod callers;
 mod control;
+mod crontab;
 mod enrolment;
 pub mod intake;
 mod jobs;

@@ -17,6 +17,8 @@ pub enum Document {
     Replica,
     /// The time, in digits, before which this user's tokens for the REST API do not count.
     RevokedTokens(Uid),
+    /// This user's table of recurring jobs.
+    Crontab(Uid),
 }
 
 impl Document {
@@ -26,6 +28,7 @@ impl Document {
             Self::Ledger(name) => (Kind::Ledger, Key::Text(name.clone())),
             Self::Replica => (Kind::Replica, Key::Only),
             Self::RevokedTokens(uid) => (Kind::RevokedTokens, Key::Number(uid.0)),
+            Self::Crontab(uid) => (Kind::Crontab, Key::Number(uid.0)),
         }
     }
 }

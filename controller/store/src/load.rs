@@ -122,7 +122,7 @@ impl Loader {
             Kind::Configured => site.last_configured = decode_at(row, 2)?,
             Kind::Restore => site.restore = decode_at(row, 2)?,
             Kind::Arch => site.arch = decode_at(row, 2)?,
-            Kind::Configuration | Kind::Ledger | Kind::Replica | Kind::RevokedTokens => {}
+            Kind::Configuration | Kind::Ledger | Kind::Replica | Kind::RevokedTokens | Kind::Crontab => {}
         }
         Ok(())
     }

@@ -515,6 +515,7 @@ fn a_command_that_is_under_way_is_read_back_whole() {
         request: JobRequest { dependency: Some("afterok:1".into()), hold: Some(false), ..JobRequest::default() },
         time_change: Some(-60),
         throttle: Some(0),
+        cpus: Some(2),
         history: [(Target::Job(JobId(1)), Past { failed_tasks: "4".parse().unwrap(), ..Past::default() })].into(),
     };
     let user = Owner { uid: Uid(7), gid: muster_model::Gid(8), name: "user1".into() };

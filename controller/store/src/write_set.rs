@@ -144,6 +144,7 @@ kinds! {
     Reservation = "reservation",
     Restore = "restore",
     RevokedTokens = "revoked tokens",
+    Crontab = "crontab",
     Token = "token",
     Usage = "usage",
     User = "user",

@@ -50,18 +50,25 @@ const JOB_REQUEST: &[Row<pb::JobRequest>] = rows! {
     Operator: [priority = 7u32, admin_comment = "seen"],
     Nobody: [
         array = "1-2", template = "t", command = "/bin/true", submit_line = "x", submit_dir = "/tmp", submit_host = "x",
-        submit_arch = "x86_64", container_image = "ubuntu", container_name = "mine",
+        submit_arch = "x86_64", container_image = "ubuntu", container_name = "mine", cron_times = "@daily",
     ],
 };
 
 const JOB_UPDATE: &[Row<pb::JobUpdate>] = rows! {
-    OwnerOrOperator: [request = pb::JobRequest::default(), time_limit_change = -1i64, array_throttle = 1u32],
+    OwnerOrOperator: [request = pb::JobRequest::default(), time_limit_change = -1i64, array_throttle = 1u32, cpus = 2u32],
 };
 
 /// Of the launched node. `UpdateNodes` in the table of RPCs is of another.
 const NODES: &[Row<pb::UpdateNodesRequest>] = rows! {
-    AdministratorOrItsRoot: [action = pb::NodeAction::Undrain, reason = "why", weight = 3u32, features = "f", comment = "new"],
-    Administrator: [nodes => |request| request.nodes = "cloud-1,n1".into()],
+    AdministratorOrItsRoot: [action = pb::NodeAction::Undrain, reason = "why", weight = 3u32, features = "f", comment = "new", resume_after = -1i64],
+    Administrator: [
+        nodes => |request| request.nodes = "cloud-1,n1".into(),
+        next_state => |request| {
+            request.nodes = "n2".into();
+            request.set_action(pb::NodeAction::Reboot);
+            request.set_next_state(pb::NextState::Resume);
+        },
+    ],
 };
 
 const PARTITION: &[Row<pb::UpdatePartitionRequest>] = rows! {

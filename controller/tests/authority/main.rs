@@ -49,6 +49,8 @@ const CONTROL: &[(&str, Needs)] = &[
     ("ListHistory", Needs::Reader),
     ("GetScript", Needs::OwnerOrAdministrator),
     ("Explain", Needs::Reader),
+    ("SetCrontab of another", Needs::Administrator),
+    ("GetCrontab", Needs::OwnerOrAdministrator),
     ("GetAllocation", Needs::OwnerOrAdministrator),
     ("CreateStep", Needs::OwnerOrAdministrator),
     ("StatSteps", Needs::OwnerOrOperator),
@@ -163,6 +165,10 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
         "ListHistory" => first(control.list_history(pb::ListHistoryRequest::default()).await).await,
         "GetScript" => control.get_script(selector).await.map(drop),
         "Explain" => control.explain(selector).await.map(drop),
+        "SetCrontab of another" => {
+            control.set_crontab(pb::SetCrontabRequest { uid: 65_534, ..Default::default() }).await.map(drop)
+        }
+        "GetCrontab" => control.get_crontab(pb::GetCrontabRequest { uid: OWNER }).await.map(drop),
         "GetAllocation" => control.get_allocation(selector).await.map(drop),
         "CreateStep" => {
             let parts = vec![pb::StepRequest { job, overlap: true, ..Default::default() }];

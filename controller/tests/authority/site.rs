@@ -192,7 +192,7 @@ impl Site {
         };
         let text = format!(
             "listen = '127.0.0.1'\nport = {port}\nstate_dir = {path:?}\nrun_dir = {path:?}\nnode_timeout = '1h'\nlicenses.l.count = 1\n\
-             rest.listen = '127.0.0.1:{rest_port}'\n\
+             hooks.reboot = '/bin/false'\nrest.listen = '127.0.0.1:{rest_port}'\n\
              groups.a = {{ nodes = 'n[1-2]', features = ['fast'] }}\ngroups.b.open = true\n{}\n{}\n\
              partitions.p = {{ groups = ['a', 'cloud'], default = true }}",
             launched("cloud"),

@@ -33,7 +33,9 @@ pub fn node_update(request: pb::UpdateNodesRequest) -> NodeUpdate {
         pb::NextState::Resume => NextState::Resume,
         pb::NextState::Down => NextState::Down,
     });
-    let after = |seconds: i64| u64::try_from(seconds).map_or(TimeLimit::Unlimited, |seconds| TimeLimit::Finite(Span::from_secs(seconds)));
+    let after = |seconds: i64| {
+        u64::try_from(seconds).map_or(TimeLimit::Unlimited, |seconds| TimeLimit::Finite(Span::from_secs(seconds)))
+    };
     NodeUpdate {
         next_state,
         resume_after: request.resume_after.map(after),

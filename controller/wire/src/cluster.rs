@@ -149,7 +149,12 @@ fn node(core: &Core, node: &Node, held_for: Option<&JobId>, link: pb::NodeInfo) 
     });
     let reboot = record.reboot.as_deref();
     let for_reboot = reboot
-        .map(|reboot| Downtime { cause: Cause::Admin, reason: reboot.progress().into(), by: reboot.by, at: reboot.asked })
+        .map(|reboot| Downtime {
+            cause: Cause::Admin,
+            reason: reboot.progress().into(),
+            by: reboot.by,
+            at: reboot.asked,
+        })
         .filter(|downtime| !downtime.reason.is_empty());
     let in_order = [for_reboot.as_ref().filter(|_| node.is_rebooting()), record.down.as_ref(), record.drain.as_ref()];
     let downtime = in_order.into_iter().flatten().chain(&for_reboot).chain(&paused).next();

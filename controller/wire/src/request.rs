@@ -115,6 +115,7 @@ pub fn filter(filter: pb::JobFilter) -> Result<Filter, Refusal> {
         reservations: filter.reservations.into_iter().collect(),
         wckeys: filter.wckeys.into_iter().collect(),
         held_by_restore: filter.held_by_restore,
+        includes_cron: filter.includes_cron,
         nodes: None,
     };
     Ok(Filter { filter, selection, hosts })

@@ -29,3 +29,7 @@ pub const MAX_JOB_IMAGES: usize = 256;
 pub const MAX_GRES_KINDS: usize = 9;
 /// A node with more GPUs than this has no shards.
 pub const MAX_SHARED_GPUS: usize = 16;
+
+/// Each is a job of one part, and one request has at most [`MAX_HET_PARTS`] of those.
+pub const MAX_CRON_ENTRIES: usize = 100;
+pub const MAX_CRONTAB_BYTES: usize = 256 << 10;

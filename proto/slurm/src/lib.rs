@@ -1,6 +1,7 @@
 //! Slurm's words: job options, their values, a job's variables and error numbers. No I/O.
 
 pub mod container;
+pub mod cron;
 pub mod errors;
 mod failure;
 pub mod job;
@@ -14,9 +15,9 @@ pub mod variables;
 pub use failure::{Failure, Result};
 
 /// The names under which the program `muster` is one of Slurm's commands.
-pub const COMMANDS: [&str; 13] = [
+pub const COMMANDS: [&str; 14] = [
     "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr",
-    "sprio", "sshare",
+    "sprio", "sshare", "scrontab",
 ];
 
 /// Property tests try the same cases in every run.

@@ -9,6 +9,7 @@ use crate::step::PIECE_BYTES;
 pub(super) fn max_bytes(field: &Field) -> Option<usize> {
     match field.name {
         "SubmitRequest.script" => Some(MAX_SCRIPT_BYTES),
+        "SetCrontabRequest.text" => Some(MAX_CRONTAB_BYTES),
         "SubmitRequest.context"
         | "TaskLaunch.context"
         | "UserContext.environment"
@@ -43,6 +44,7 @@ pub(super) fn max_items(field: &Field) -> usize {
     match field.name {
         "SubmitRequest.parts" | "CreateStepRequest.parts" => MAX_HET_PARTS,
         "Selection.names" => MAX_HOSTS,
+        "SetCrontabRequest.entries" => MAX_CRON_ENTRIES,
         "TaskLaunch.tasks" => MAX_TASKS_ON_NODE,
         "Fence.ranks" | "IdSet.ids" => MAX_TASKS as usize,
         "UserContext.environment"

@@ -135,7 +135,13 @@ const VERBS: &[Verb] = &[
     verb("write", 5, "batch_script JOB [FILE|-]", "save a job's script", jobs::write_script),
     verb("completing", 2, "", "list jobs that are being cleared away", jobs::completing),
     verb("power", 5, "up|down NODES", "launch or release on-demand nodes", update::power),
-    verb("reboot", 3, "[ASAP] NODES|ALL", "reboot nodes when they are empty; also nextstate=, reason=", reboot::request),
+    verb(
+        "reboot",
+        3,
+        "[ASAP] NODES|ALL",
+        "reboot nodes when they are empty; also nextstate=, reason=",
+        reboot::request,
+    ),
     verb("cancel_reboot", 8, "NODES|ALL", "take that back", reboot::cancel),
     verb("reconfigure", 3, "", "read the configuration again", |s, _| {
         Ok(s.controller()?

@@ -169,7 +169,12 @@ fn node_record(info: &pb::NodeInfo, partitions: &[String], details: bool) -> Rec
         moment::show_or(info.boot_time, "None"),
         moment::show_or(info.agent_start_time, "None")
     );
-    put!(r, "LastBusyTime={} ResumeAfterTime={}", moment::show(info.last_busy_time), moment::show_or(info.resume_time, "None"));
+    put!(
+        r,
+        "LastBusyTime={} ResumeAfterTime={}",
+        moment::show(info.last_busy_time),
+        moment::show_or(info.resume_time, "None")
+    );
     put!(r, "CfgTRES={}", tres::text(&pb::Tres { billing: info.billing, ..node::tres([info], false) }));
     put!(r, "AllocTRES={}", node::tres_in_use(info));
     put!(r, "CurrentWatts=0 AveWatts=0");

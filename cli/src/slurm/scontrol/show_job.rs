@@ -201,6 +201,9 @@ fn extras(r: &mut Record, job: &Job) {
         let events = types.expanded();
         put!(r, "MailUser={} MailType={events}", request.mail_user.as_deref().unwrap_or(job.user()));
     }
+    if let Some(times) = &request.cron_times {
+        put!(r, "CronJob=Yes CrontabSpec=\"{times}\"");
+    }
     r.optional("Container", job.images());
     r.optional("ContainerName", request.container_name());
     r.optional("Arch", request.arch());

@@ -45,6 +45,8 @@ pub struct JobFilter {
     pub wckeys: BTreeSet<String>,
     pub nodes: Option<BTreeSet<NodeId>>,
     pub held_by_restore: bool,
+    /// A cancellation is meant for jobs of `scrontab` too.
+    pub includes_cron: bool,
 }
 
 impl JobFilter {

@@ -249,6 +249,12 @@ impl Job {
         self.dependency().into_iter().flat_map(Dependency::conditions)
     }
 
+    /// It is an entry of its owner's `scrontab`, and waits for its next time when it has run.
+    pub fn recurs(&self) -> bool {
+        let was_dropped = matches!(self.status.life, Life::Ended(None, _));
+        self.labels.cron_times.is_some() && !was_dropped && !self.status.rerun.is_impossible
+    }
+
     pub fn runs_script(&self) -> bool {
         self.shape.kind == JobKind::Batch && self.leader() == self.id
     }

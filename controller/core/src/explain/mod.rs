@@ -238,7 +238,8 @@ fn preempted_for(state: &State, schedule: &Schedule, id: JobId) -> Option<Vec<Jo
             || job.life().outcome().is_some_and(|outcome| outcome.state == EndState::Preempted)
     };
     let occupants = promise.nodes().into_iter().flat_map(|node| state.jobs_on(node));
-    let jobs: BTreeSet<JobId> = occupants.filter_map(|id| state.job(id)).filter(is_preempted).map(Job::leader).collect();
+    let jobs: BTreeSet<JobId> =
+        occupants.filter_map(|id| state.job(id)).filter(is_preempted).map(Job::leader).collect();
     (!jobs.is_empty()).then(|| jobs.into_iter().take(MAX_JOBS_NAMED).collect())
 }
 

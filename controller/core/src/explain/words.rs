@@ -28,7 +28,10 @@ impl Display for Blocker {
                  `muster restored --release` runs all such jobs, and `muster restored --cancel` drops them",
             ),
             Self::Held(Hold::ExitCode(code)) => {
-                write!(f, "it has exited with code {code}, for which the site holds a job; scontrol release runs it again")
+                write!(
+                    f,
+                    "it has exited with code {code}, for which the site holds a job; scontrol release runs it again"
+                )
             }
             Self::Held(_) => f.write_str("it is held; scontrol release lets it go"),
             Self::Dependency { hopeless: false } => f.write_str("it waits for other jobs"),

@@ -292,6 +292,11 @@ impl State {
                 }
             }
             JobChange::Rerun(rerun) => self.edit(id, |status| status.rerun = rerun),
+            JobChange::Renewed => self.edit(id, |status| {
+                status.retries_used = 0;
+                status.rerun = Rerun::default();
+                status.images.clear();
+            }),
             JobChange::Cancelled => self.edit_run(id, |run| run.cancelled = true),
             JobChange::Unlaunched => self.edit_run(id, |run| run.unlaunched = true),
             JobChange::AwaitsProlog(awaits) => self.edit_run(id, |run| run.awaits_prolog = awaits),

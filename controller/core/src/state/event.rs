@@ -76,6 +76,8 @@ pub enum JobChange {
     /// On a node that it is leaving.
     GpusUsed(Box<GpuUsage>),
     Rerun(Rerun),
+    /// A recurring job forgets what its last run has used up and pinned.
+    Renewed,
     ImagePinned(ImagePin),
     /// `Cancelled`, `Unlaunched`, `AwaitsProlog` and `NextAsk` each set the field of that name in the job's [`Run`].
     Cancelled,
@@ -120,6 +122,7 @@ impl JobChange {
             | Self::Place { .. }
             | Self::Ticket(None)
             | Self::Rerun(_)
+            | Self::Renewed
             | Self::Keyed(_) => true,
             Self::Limit(_)
             | Self::Eviction(_)

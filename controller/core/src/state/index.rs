@@ -146,6 +146,7 @@ impl Job {
             }
             Life::Suspended(run, _) => eviction(run),
             Life::Completing(..) => None,
+            Life::Ended(_, outcome) if self.recurs() => Some(outcome.at),
             Life::Ended(_, outcome) => Some((outcome.at + config.jobs.keep_ended).max(status.submitted + RETRY_WINDOW)),
         }
     }

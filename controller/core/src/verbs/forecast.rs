@@ -27,7 +27,7 @@ pub struct Forecast {
 impl Core {
     pub fn forecast(&mut self, caller: &Caller, submission: &Submission) -> Result<Forecast, Refusal> {
         let Checked { parts, gates, warnings, .. } =
-            check_submission(&self.state, &mut self.schedule.pools, self.now, caller, submission)?;
+            check_submission(&self.state, &mut self.schedule.pools, self.now, caller, submission, 1)?;
         let state = &self.state;
         let id = state.next_job_id();
         let visits = Cell::new(0);

@@ -1,4 +1,4 @@
-//! Ended jobs leave memory, once nobody is about to read them from there.
+//! Ended jobs leave memory, or wait for their next time, once nobody is about to read them from there.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +36,11 @@ impl Core {
         let owners = self.state.index.expiries.owners().take_while(|&(first, _)| first <= self.now);
         let due = owners.flat_map(|(_, owner)| self.expiries_of(owner).take_while(|&(at, _)| at <= self.now));
         for (_, id) in due.take(self.jobs_per_turn).collect::<Vec<_>>() {
-            self.state.emit(Event::Forgotten(id));
+            if self.state.job(id).is_some_and(Job::recurs) {
+                self.await_next_time(id);
+            } else {
+                self.state.emit(Event::Forgotten(id));
+            }
         }
     }
 

@@ -47,7 +47,13 @@ impl Core {
     }
 }
 
-pub(super) fn note_failed_launch(state: &mut StateWriter, now: Timestamp, id: JobId, drained: Option<NodeId>, cause: &str) {
+pub(super) fn note_failed_launch(
+    state: &mut StateWriter,
+    now: Timestamp,
+    id: JobId,
+    drained: Option<NodeId>,
+    cause: &str,
+) {
     let Some(job) = state.job(id) else { return };
     let failure = FailedLaunch { attempt: job.status.attempt, drained, cause: cause.into() };
     edit_gates(state, now, job.leader(), |gates| gates.failed_launch = Some(Box::new(failure)));

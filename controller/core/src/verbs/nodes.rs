@@ -58,7 +58,10 @@ impl Core {
             || update.comment.is_some()
             || update.resume_after.is_some();
         if is_about_reboot && sets_more || !is_reboot && update.next_state.is_some() {
-            return Err(Refusal::invalid(BAD_STATE, "a reboot goes with a reason and a next state, and with nothing else"));
+            return Err(Refusal::invalid(
+                BAD_STATE,
+                "a reboot goes with a reason and a next state, and with nothing else",
+            ));
         }
         if is_reboot {
             return self.request_reboots(caller, update);

@@ -86,7 +86,8 @@ impl Core {
             Some(NextState::Resume) => self.resume_node(id),
             Some(NextState::Down) => {
                 let reason = format!("{} : reboot complete", Reboot { trouble: None, ..*reboot.clone() }.progress());
-                let downtime = Downtime { cause: Cause::Admin, reason: reason.as_str().into(), by: reboot.by, at: self.now };
+                let downtime =
+                    Downtime { cause: Cause::Admin, reason: reason.as_str().into(), by: reboot.by, at: self.now };
                 self.state.edit_node(id, |record| record.down = Some(downtime));
                 self.outbox.announce(Notice::NodeDown(id, reason));
             }
@@ -121,7 +122,8 @@ fn nodes_without(
     is_unfit: fn(&Node) -> bool,
     why: &str,
 ) -> Result<Vec<NodeId>, Refusal> {
-    let (unfit, fit): (Vec<NodeId>, _) = state.nodes_in(&update.nodes)?.into_iter().partition(|&id| is_unfit(state.node(id)));
+    let (unfit, fit): (Vec<NodeId>, _) =
+        state.nodes_in(&update.nodes)?.into_iter().partition(|&id| is_unfit(state.node(id)));
     match unfit.first().filter(|_| !update.nodes.eq_ignore_ascii_case("all")) {
         Some(&id) => Err(Refusal::invalid(BAD_STATE, format!("{} {why}", state.node(id).name()))),
         None => Ok(fit),

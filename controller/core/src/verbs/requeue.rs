@@ -154,7 +154,9 @@ fn is_unasked(run: &Run, outcome: &Outcome) -> bool {
         Afterwards::Retry => true,
         Afterwards::Requeue(_) => {
             let is_for_exit_code = outcome.state == EndState::Requeued && !outcome.exit.is_success();
-            matches!(outcome.state, EndState::NodeFail | EndState::Preempted) || run.eviction.is_some() || is_for_exit_code
+            matches!(outcome.state, EndState::NodeFail | EndState::Preempted)
+                || run.eviction.is_some()
+                || is_for_exit_code
         }
     }
 }

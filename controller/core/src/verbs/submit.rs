@@ -56,8 +56,15 @@ impl Core {
         if let Some(&job) = self.state.index.submissions.get(&(caller.user.uid, submission.key)) {
             return Ok(Accepted { job, warnings: Vec::new() });
         }
-        let Checked { parts, array, gates, warnings } =
-            check_submission(&self.state, &mut self.schedule.pools, self.now, caller, submission)?;
+        if submission.parts.iter().any(|part| part.labels.cron_times.is_some()) {
+            return Err(Refusal::invalid("Requested operation not supported", "only scrontab makes a job recur"));
+        }
+        let checked = check_submission(&self.state, &mut self.schedule.pools, self.now, caller, submission, 1)?;
+        Ok(self.enqueue(submission, checked))
+    }
+
+    pub(super) fn enqueue(&mut self, submission: &Submission, checked: Checked) -> Accepted {
+        let Checked { parts, array, gates, warnings } = checked;
         let leader = self.state.next_job_id();
         let size = parts.len() as u32;
         let mut member = if size > 1 { Member::Part { leader, size } } else { Member::Alone };
@@ -104,16 +111,18 @@ impl Core {
         for id in self.state.part_ids(leader) {
             self.review_dependency(id, &submission.history);
         }
-        Ok(Accepted { job: leader, warnings })
+        Accepted { job: leader, warnings }
     }
 }
 
+/// For limits on submissions, it adds `count` jobs to the queue, unless it is an array.
 pub(super) fn check_submission(
     state: &State,
     pools: &mut Pools,
     now: Timestamp,
     caller: &Caller,
     submission: &Submission,
+    count: u32,
 ) -> Result<Checked, Refusal> {
     authorize(state, caller, Right::Submit)?;
     if !(1..=MAX_HET_PARTS).contains(&submission.parts.len()) {
@@ -158,7 +167,7 @@ pub(super) fn check_submission(
         parts.push((shape, labels));
     }
     let (mut shapes, labels): (Vec<Arc<Shape>>, Vec<Labels>) = parts.into_iter().unzip();
-    let jobs = array.as_ref().map_or(1, |array| array.indices.len());
+    let jobs = array.as_ref().map_or(count, |array| array.indices.len());
     check_limits(state, now, &who, state.next_job_id(), &mut shapes, jobs, &mut warnings)?;
     let parts = shapes.into_iter().zip(labels).collect();
     let hold = submission.parts.iter().any(|part| part.hold == Some(true)).then_some(Hold::User);

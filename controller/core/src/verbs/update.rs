@@ -22,7 +22,12 @@ use crate::{Core, Order, Refusal, State};
 
 impl Core {
     /// Returns what the caller should be told.
-    pub(super) fn update_job(&mut self, caller: &Caller, id: JobId, update: &JobUpdate) -> Result<Vec<String>, Refusal> {
+    pub(super) fn update_job(
+        &mut self,
+        caller: &Caller,
+        id: JobId,
+        update: &JobUpdate,
+    ) -> Result<Vec<String>, Refusal> {
         let job = self.state.unfinished(id)?;
         self.authorize_update(caller, job, update)?;
         // Running jobs are few, and an owner's limit stops no operator.
@@ -164,7 +169,12 @@ fn admit_again(
 }
 
 /// Only an operator may give a running job more time than it has.
-pub(super) fn new_limit(state: &State, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<Option<TimeLimit>, Refusal> {
+pub(super) fn new_limit(
+    state: &State,
+    caller: &Caller,
+    job: &Job,
+    update: &JobUpdate,
+) -> Result<Option<TimeLimit>, Refusal> {
     let current = job.life().alive().map_or_else(|| next_shape(job).time_limit(), |run| run.limit);
     let shifted = |seconds: i64| {
         let limit =
@@ -191,7 +201,8 @@ pub(super) fn with_cpus(job: &Job, update: &JobUpdate, patch: Ask) -> Result<Ask
         Ask { cpus_per_task: Some(cpus / tasks), ..Ask::default() },
         Ask { tasks: Some(cpus / needs.cpus_per_task), ..Ask::default() },
     ];
-    let gives_them = |patch: &Ask| Needs::of(&updated(earlier, patch)).is_ok_and(|own| own.least().cpus == u64::from(cpus));
+    let gives_them =
+        |patch: &Ask| Needs::of(&updated(earlier, patch)).is_ok_and(|own| own.least().cpus == u64::from(cpus));
     choices.iter().map(|choice| patch.or(choice)).find(gives_them).ok_or_else(|| {
         let cause = format!("{cpus} CPUs do not suit the rest of the job's request; change NumTasks and CPUsPerTask");
         Refusal::invalid("Task count specification invalid", cause)

@@ -43,6 +43,11 @@ pub struct Bench {
     pub controlled: Option<Controlled>,
     /// The most events that the core has made at one call.
     pub longest_turn: usize,
+    /// The controller's prologs, which a test answers itself, and its epilogs.
+    pub prologs: Vec<RunKey>,
+    pub epilogs: Vec<Job>,
+    /// The nodes that have been ordered to reboot.
+    pub reboots: Vec<NodeId>,
 }
 
 pub fn user(uid: u32) -> Caller {
@@ -100,6 +105,9 @@ impl Bench {
             events_checked: 0,
             controlled: None,
             longest_turn: 0,
+            prologs: Vec::new(),
+            epilogs: Vec::new(),
+            reboots: Vec::new(),
         };
         let fixed: Vec<NodeId> =
             bench.core.state().nodes().iter().filter(|node| !node.offer.elastic).map(|node| node.id).collect();
@@ -225,6 +233,9 @@ impl Bench {
             Effect::List(listing) => self.core.on_listed(&listing, Ok(self.instances.clone())),
             Effect::Notice(notice) => self.notices.push(notice),
             Effect::Controlled(_, result) => self.controlled = Some(result),
+            Effect::ControllerProlog(run) => self.prologs.push(run),
+            Effect::ControllerEpilog(job) => self.epilogs.push(*job),
+            Effect::Order(node, Order::Reboot(_)) => self.reboots.push(node),
             Effect::Order(..) | Effect::Disconnect(_) => {}
         }
     }

@@ -20,7 +20,7 @@ use crate::{Engine, WatcherId};
 pub struct Submit {
     pub submission: Submission,
     /// The script and the environment.
-    contents: Vec<(Digest, Bytes)>,
+    pub(super) contents: Vec<(Digest, Bytes)>,
     is_test: bool,
 }
 
@@ -97,7 +97,13 @@ fn forecast(engine: &mut Engine, caller: &Caller, submission: &Submission) -> Re
         partition: found.partition.to_string(),
     };
     let cluster = engine.setup.config.cluster.clone();
-    Ok(pb::SubmitReply { job: found.job.0, cluster, forecast: Some(forecast), warnings: found.warnings, allocated: false })
+    Ok(pb::SubmitReply {
+        job: found.job.0,
+        cluster,
+        forecast: Some(forecast),
+        warnings: found.warnings,
+        allocated: false,
+    })
 }
 
 pub struct WatchJob {

@@ -1,6 +1,7 @@
 //! What can be asked of the engine. Each request is a type, and every answer waits for its turn's commit.
 
 pub mod admin;
+pub mod crontab;
 pub mod hosts;
 pub mod jobs;
 pub mod ledgers;

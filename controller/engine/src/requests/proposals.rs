@@ -59,7 +59,8 @@ impl Query for By<ProposeUpdate> {
             search.proposals.len() <= MAX_DIFFERENT_JOBS
         });
         if search.proposals.len() > MAX_DIFFERENT_JOBS {
-            let cause = format!("one update may reach {MAX_DIFFERENT_JOBS} jobs that ask for different things; name fewer");
+            let cause =
+                format!("one update may reach {MAX_DIFFERENT_JOBS} jobs that ask for different things; name fewer");
             return Err(status(Refusal::invalid(AGAINST_POLICY, cause)));
         }
         search.is_done = next.is_none();

@@ -76,6 +76,7 @@ stored_struct! {
         "wckeys" => wckeys: Vec<String>,
         "nodes" => nodes: Option<Vec<u32>>,
         "held_by_restore" => held_by_restore: bool,
+        "includes_cron" => includes_cron: bool,
     }
 }
 

@@ -127,6 +127,7 @@ stored_struct! {
         "submit_dir" => submit_dir: Option<Name>,
         "submit_host" => submit_host: Option<Name>,
         "submit_arch" => submit_arch: Option<Arch>,
+        "cron_times" => cron_times: Option<Name>,
         "script" => script: Option<[u64; 2]>,
         "context" => context: Option<[u64; 2]>,
     }

@@ -80,7 +80,8 @@ fn matches(rule: &Rule, who: &Applicant, facts: &Facts) -> bool {
 
 fn all_hold(conditions: &Conditions, who: &Applicant, facts: &Facts, own_partition: &str) -> bool {
     let Conditions { partition, user, account, qos, interactive, gpus, cpus, nodes, time, mem, missing } = conditions;
-    let lists = |names: &Option<Names>, own: &str| names.as_ref().is_none_or(|names| names.iter().any(|name| name == own));
+    let lists =
+        |names: &Option<Names>, own: &str| names.as_ref().is_none_or(|names| names.iter().any(|name| name == own));
     let lists_in_any_case = |names: &Option<Names>, own: &Option<Name>| {
         let own = own.as_deref().unwrap_or_default().to_lowercase();
         names.as_ref().is_none_or(|names| names.iter().any(|name| name.to_lowercase() == own))

@@ -21,6 +21,7 @@ use self::search::Search;
 use super::Right;
 use super::authorize::authorize;
 use super::budget::Budget;
+use super::crontab::check_cancel;
 use super::lifecycle::notify;
 use super::restore::unfinished_restore;
 use super::split::{check_interleaving, split};
@@ -203,6 +204,12 @@ impl Core {
         let owner = job.shape.owner.uid;
         let step = selector.and_then(|selector| selector.step);
         if let Err(refusal) = self.authorize_job(&control.request.caller, job, control.request.action.right()) {
+            return control.refuse(name, refusal);
+        }
+        if control.request.action.cancels()
+            && step.is_none()
+            && let Err(refusal) = check_cancel(&self.state, job, &control.request.filter)
+        {
             return control.refuse(name, refusal);
         }
         control.owners.insert(owner);

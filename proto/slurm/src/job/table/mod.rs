@@ -231,6 +231,8 @@ job_table! {
     Labels.submit_dir: Name, Nobody {};
     Labels.submit_host: Name, Nobody {};
     Labels.submit_arch: Arch, Nobody {};
+    // The times of its `scrontab` entry, for as long as it is to run at them.
+    Labels.cron_times: Name, Nobody {};
 
     // How the command behaves.
 
