@@ -7,6 +7,10 @@ use muster_model::limits::MAX_HOSTS;
 use crate::{Config, Group};
 
 impl Group {
+    pub fn has_private_tmp(&self, config: &Config) -> bool {
+        self.private_tmp.unwrap_or(config.jobs.private_tmp)
+    }
+
     /// Every name that the file gives this group. With a provider, the first `min` are always on.
     pub fn node_names(&self, group: &str) -> Vec<String> {
         let most = self.max.map_or(MAX_HOSTS, |max| MAX_HOSTS.min(max as usize));

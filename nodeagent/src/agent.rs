@@ -4,6 +4,7 @@ mod actions;
 mod checkups;
 mod concerns;
 mod gpu_usage;
+mod logins;
 mod orders;
 mod reboot;
 mod records;
@@ -27,6 +28,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use self::checkups::Checkups;
+use self::logins::Logins;
 use crate::Options;
 use crate::controllers::Controllers;
 use crate::events::Event;
@@ -96,6 +98,7 @@ struct Agent {
     /// Makes the checker and the detector look now.
     check_now: Arc<Notify>,
     checkups: Checkups,
+    logins: Logins,
     /// Hello waits for the first health check, so that a sick node gets no job.
     hello_waits: bool,
     greeted: bool,
@@ -127,6 +130,7 @@ impl Agent {
                 Some(news) = self.link.next() => match news {
                     link::News::Order(order) => self.receive(order).await?,
                     link::News::Broken => self.disconnect(),
+                    link::News::NoNode => self.open_ssh_to_all(),
                 },
                 () = &mut alarm, if alarm_at < Timestamp::NEVER => {
                     alarm_at = Timestamp::NEVER;
@@ -212,6 +216,7 @@ impl Agent {
             Event::RebootFailed(how) => self.on_reboot_failed(&how),
             Event::SpoolFailed(error) => _ = self.spool_failed(&error),
             Event::Unkillable(step, stuck) => self.unkillable(step, stuck),
+            Event::Login(request, reply) => self.on_login(&request, reply),
             Event::PeerProbes(peer, noted) => {
                 self.node.answer_probe(monotonic(), peer);
                 let _ = noted.send(());

@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use muster_model::{Indices, Memory, RunKey};
+use muster_spool::folders::SESSIONS_CGROUP;
 
 use crate::spool::parse_key;
 
@@ -86,6 +87,11 @@ impl Cgroups {
             let _ = write(&job, "cgroup.kill", "1");
             remove_tree(&job)
         }
+    }
+
+    /// For sessions that have lost their supervisor.
+    pub fn kill_sessions(&self, run: RunKey) {
+        let _ = write(&self.of_job(run).join(SESSIONS_CGROUP), "cgroup.kill", "1");
     }
 
     pub fn jobs(&self) -> Vec<RunKey> {

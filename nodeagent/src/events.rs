@@ -2,6 +2,7 @@
 
 use muster_agent_logic::Input;
 use muster_model::{RunKey, StepId};
+use muster_pam::messages::{Answer, Request};
 use muster_proto::pb;
 use muster_proto::pb::supervisor_notice::Notice;
 use tokio::sync::{mpsc, oneshot};
@@ -32,6 +33,7 @@ pub enum Event {
     RebootFailed(String),
     SpoolFailed(std::io::Error),
     Unkillable(StepKey, bool),
+    Login(Request, oneshot::Sender<Answer>),
     /// The peer is answered once this has been.
     PeerProbes(String, oneshot::Sender<()>),
 }

@@ -13,7 +13,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use tonic::{Request, Response, Status};
 
-use crate::containers;
+use crate::{containers, ssh};
 
 /// A firewall may drop packets, and a mount may hang.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,6 +42,7 @@ impl Examination for Examinee {
         let lookups: Vec<_> = request.users.into_iter().map(|probe| tokio::spawn(user_facts(probe))).collect();
         let (callback_error, has_pmix, logind_removes_ipc, container_problem) =
             tokio::join!(call_back(caller), has_pmix(), logind_removes_ipc(), containers::problem(cache_dir, TIMEOUT));
+        let ssh_problem = if request.ssh_requires_job { ssh::setup::problem(TIMEOUT).await } else { String::new() };
         let mut users = Vec::new();
         for lookup in lookups {
             users.push(lookup.await.unwrap_or_default());
@@ -57,6 +58,7 @@ impl Examination for Examinee {
             has_pmix,
             logind_removes_ipc,
             container_problem,
+            ssh_problem,
         }))
     }
 }

@@ -18,6 +18,7 @@ const HOSTS: &str = "hosts";
 const NEXT_HOSTS: &str = "next-hosts";
 const NAMES: &str = "names";
 const GPUS: &str = "gpus";
+const PRIVATE_FOLDERS: &str = "private-folders";
 const METER: &str = "meter";
 
 pub struct JobFiles {
@@ -97,6 +98,11 @@ impl JobFiles {
 
     pub fn provided_names_file(&self, run: RunKey, job: &pb::Prepare) -> Option<PathBuf> {
         (!job.hosts.is_empty()).then(|| self.names_file(run)).filter(|file| file.exists())
+    }
+
+    /// The record of a run that has them. It is removed with them, after the epilog.
+    pub fn private_folders(&self, run: RunKey) -> PathBuf {
+        self.path(run, PRIVATE_FOLDERS)
     }
 
     /// The node's GPUs as they were numbered when the job was given its own.

@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use muster_agent_logic::{Input, Launch};
+use muster_agent_logic::{Input, Launch, SESSIONS};
 use muster_model::{Memory, RunKey, Span, StepId, Timestamp};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, wire_key};
-use muster_slurm::variables::OnNode;
+use muster_slurm::variables::{self, OnNode};
 
 use crate::cgroups::Cgroups;
 use crate::events::{Event, Events};
 use crate::hardware::Offer;
 use crate::job_files::JobFiles;
 use crate::names::Names;
+use crate::private_folders::{OfRun, PrivateFolders};
 use crate::settings::Settings;
 use crate::startup::Startup;
 use crate::users::Users;
@@ -23,6 +24,8 @@ use crate::{containers, health, hooks};
 
 /// Enough to start a shell.
 const LEAST_MEMORY: Memory = Memory(32);
+/// Tells the prolog and the epilog where the job's own `/tmp` is.
+const TMP_VARIABLE: &str = "MUSTER_JOB_TMP";
 
 pub struct Jobs {
     pub startup: Arc<Startup>,
@@ -30,6 +33,7 @@ pub struct Jobs {
     pub offer: Offer,
     pub cgroups: Option<Cgroups>,
     pub files: JobFiles,
+    pub private_folders: PrivateFolders,
     pub users: Users,
     pub names: Names,
     pub events: Events,
@@ -59,7 +63,9 @@ impl Jobs {
         let known = self.users.recall(job.uid, job.gid);
         let prolog = self.settings.hooks.prolog.clone();
         let mounts = self.settings.checks.mounts.clone();
-        if known.is_some() && prolog.is_none() && mounts.is_empty() && job.hosts.is_empty() {
+        let private =
+            self.private_folders.plan(run, &self.settings.private_folders, || self.files.private_folders(run));
+        if known.is_some() && prolog.is_none() && mounts.is_empty() && job.hosts.is_empty() && private.is_none() {
             return Ok(known);
         }
         let mut variables = self.variables(run, job).for_prolog(&self.cards(run, job, &job.gpus));
@@ -69,6 +75,8 @@ impl Jobs {
         let names = self.names.clone();
         let hosts = job.hosts.clone();
         let names_file = self.files.names_file(run);
+        let mut needed = if private.is_some() { self.needed_paths(job) } else { Vec::new() };
+        variables.if_given(TMP_VARIABLE, private.as_ref().and_then(OfRun::tmp));
         let slow_part = async move {
             if let Err(problem) = health::check_mounts(&mounts).await {
                 events.send(Event::Checked(Some(problem.clone())));
@@ -84,10 +92,24 @@ impl Jobs {
                 })?,
             };
             variables.set("SLURM_JOB_USER", &user.name);
+            if let Some(private) = private.clone() {
+                on_disk("making the job's own folders", Span(limit.0 / 2), move || private.create())
+                    .await
+                    .map_err(|cause| fault(FaultKind::Node, cause))?;
+            }
             if let Some(prolog) = prolog {
                 hooks::run_all(&prolog, &variables, limit)
                     .await
                     .map_err(|how| fault(FaultKind::Node, format!("Prolog error: {how}")))?;
+            }
+            // After the prolog, which may make the job's working folder.
+            if let Some(private) = private {
+                needed.push(user.home.clone().into());
+                let record = move || private.record(&needed).map_err(|error| error.to_string());
+                on_disk("recording the job's own folders", Span(limit.0 / 2), record).await.map_err(|cause| {
+                    events.send(Event::SpoolFailed(io::Error::other(cause.clone())));
+                    fault(FaultKind::Unwell, format!("cannot write to the spool: {cause}"))
+                })?;
             }
             // After the prolog, which may add to the host's own file.
             if let Err(error) = names.provide(&hosts, &names_file).await {
@@ -101,6 +123,17 @@ impl Jobs {
         Ok(None)
     }
 
+    /// What a job must find even if it is under the node's `/tmp`.
+    fn needed_paths(&self, job: &pb::Prepare) -> Vec<PathBuf> {
+        let Settings { hooks, containers, .. } = &self.settings;
+        let work_dir = variables::get(&job.hook_environment, "SLURM_JOB_WORK_DIR").map(PathBuf::from);
+        let own = [self.startup.spool_dir.clone(), self.startup.run_dir.clone(), containers::beside_agent("muster")];
+        let cache_dir =
+            containers::cache_dir(containers.cache_dir.as_deref(), &self.startup.node, &self.startup.spool_dir);
+        let optional = [work_dir, Some(cache_dir), hooks.task_prolog.clone(), hooks.task_epilog.clone()];
+        optional.into_iter().flatten().chain(own).collect()
+    }
+
     /// Returns whether it is gone now. Otherwise that comes as an event.
     pub fn clear(&mut self, run: RunKey, job: &pb::Prepare, exit: Option<pb::ExitStatus>) -> bool {
         let occupied = self.cgroups.clone().filter(|cgroups| !cgroups.remove(run));
@@ -109,7 +142,8 @@ impl Jobs {
             (epilog, self.variables(run, job).for_epilog(&cards, exit))
         });
         self.files.remove(run, job);
-        if occupied.is_none() && epilog.is_none() {
+        let private = self.private_folders.take(run);
+        if occupied.is_none() && epilog.is_none() && private.is_none() {
             return true;
         }
         let events = self.events.clone();
@@ -119,10 +153,17 @@ impl Jobs {
             if let Some(cgroups) = occupied {
                 empty(&cgroups, run, &events).await;
             }
-            let Some((epilog, mut variables)) = epilog else { return Input::Cleared(run, None) };
-            variables.if_given("SLURM_JOB_USER", lookup.run(limit).await.ok().map(|user| user.name));
-            let failure = hooks::run_all(&epilog, &variables, limit).await.err();
-            Input::Cleared(run, failure.map(|how| fault(FaultKind::Epilog, format!("Epilog error: {how}"))))
+            let mut failure = None;
+            if let Some((epilog, mut variables)) = epilog {
+                variables.if_given("SLURM_JOB_USER", lookup.run(limit).await.ok().map(|user| user.name));
+                variables.if_given(TMP_VARIABLE, private.as_ref().and_then(OfRun::tmp));
+                failure =
+                    hooks::run_all(&epilog, &variables, limit).await.err().map(|how| format!("Epilog error: {how}"));
+            }
+            if let Some(private) = private {
+                failure = failure.or(on_disk("removing the job's own folders", limit, || private.remove()).await.err());
+            }
+            Input::Cleared(run, failure.map(|cause| fault(FaultKind::Epilog, cause)))
         });
         false
     }
@@ -142,7 +183,8 @@ impl Jobs {
         let job = &launch.job;
         let (cores, granted) = launch.step.as_ref().map_or((&job.cores, &job.gpus), |step| (&step.cores, &step.gpus));
         let variables = self.variables(launch.run, job);
-        let mut environment = if launch.step.is_some() { variables.for_step() } else { variables.for_script() };
+        let is_sruns = ![StepId::BATCH, SESSIONS].contains(&step);
+        let mut environment = if is_sruns { variables.for_step() } else { variables.for_script() };
         environment.set("SLURM_JOB_USER", &launch.user.name);
         if let Some(step) = launch.step.as_ref().filter(|step| !step.lost_nodes.is_empty()) {
             let index = self.files.drop_nodes(launch.run, job, &step.lost_nodes);
@@ -185,6 +227,9 @@ impl Jobs {
             hosts_path: text(self.files.provided_names_file(launch.run, job).as_deref()),
             containers: (!is_plain_script)
                 .then(|| containers::settings(&self.settings.containers, &self.startup).into()),
+            private_folders: self.private_folders.of(launch.run).map_err(|error| {
+                fault(FaultKind::Broken, format!("the spool's record of the job's own folders cannot be read: {error}"))
+            })?,
             launch: launch.step,
         })
     }
@@ -240,6 +285,18 @@ impl Jobs {
 
 pub fn enforced(memory: u64) -> Memory {
     if memory == 0 { Memory::ZERO } else { Memory(memory).max(LEAST_MEMORY) }
+}
+
+/// Off the agent's thread, since the disk may hang.
+async fn on_disk(
+    what: &str,
+    limit: Span,
+    work: impl FnOnce() -> Result<(), String> + Send + 'static,
+) -> Result<(), String> {
+    match tokio::time::timeout(limit.into(), tokio::task::spawn_blocking(work)).await {
+        Ok(Ok(result)) => result,
+        _ => Err(format!("{what} took more than {limit}")),
+    }
 }
 
 /// For a job whose supervisor died. The node is drained for as long as a process holds out.

@@ -26,6 +26,8 @@ const ORDERS_IN_HAND: usize = 256;
 pub enum News {
     Order(pb::order::Order),
     Broken,
+    /// The cluster has no node of this name, so no configuration will come.
+    NoNode,
 }
 
 enum Message {
@@ -114,7 +116,10 @@ async fn keep_attached(controllers: &Controllers, endpoint: Endpoint, agent: &mp
             if std::error::Error::source(&status).is_some() { tls::explain(&status) } else { status.message().into() };
         let is_news = std::mem::replace(&mut last_trouble, trouble) != last_trouble;
         if status.code() == Code::NotFound {
-            is_news.then(|| info!("{last_trouble}; this host only vouches for its users"));
+            if is_news {
+                info!("{last_trouble}; this host only vouches for its users");
+                let _ = agent.send(Message::News(News::NoNode)).await;
+            }
             tokio::time::sleep(LOGIN_HOST_PAUSE).await;
         } else if status.code() == Code::PermissionDenied {
             is_news.then(|| warn!("the controller refuses this host: {last_trouble}"));

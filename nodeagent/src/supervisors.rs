@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use muster_agent_logic::SESSIONS;
 use muster_model::{RunKey, Span, StepId, Timestamp};
 use muster_proto::pb::supervisor_notice::Notice;
 use muster_proto::pb::supervisor_order::Order;
@@ -59,6 +60,7 @@ pub enum News {
     Ended(RunKey, pb::SupervisorEnded),
     Died(StepKey, pb::Fault),
     Measured(StepKey, pb::Usage),
+    Entrance(RunKey, pb::Entrance),
     Stuck(StepKey),
     Resident(StepKey, u64),
     Weight(StepKey, u64),
@@ -215,7 +217,9 @@ impl Supervisors {
     }
 
     pub fn steps_by_pid(&self) -> BTreeMap<u32, StepKey> {
-        self.all.values().filter(|own| own.pid != 0).filter_map(|own| Some((own.pid, own.step?))).collect()
+        let all = self.all.values().filter(|own| own.pid != 0).filter_map(|own| Some((own.pid, own.step?)));
+        // The processes of sessions do not descend from their supervisor.
+        all.filter(|(_, (_, step))| *step != SESSIONS).collect()
     }
 
     /// `None` is the end of the supervisor's connection.
@@ -228,6 +232,7 @@ impl Supervisors {
                 None
             }
             Some(Notice::Usage(usage)) => Some(News::Measured(supervisor.step?, usage)),
+            Some(Notice::Entrance(entrance)) => Some(News::Entrance(supervisor.step?.0, entrance)),
             Some(Notice::Stuck(_)) => Some(News::Stuck(supervisor.step?)),
             Some(Notice::Resident(bytes)) => Some(News::Resident(supervisor.step?, bytes)),
             Some(Notice::Weight(bytes)) => Some(News::Weight(supervisor.step?, bytes)),

@@ -11,8 +11,10 @@ from frame import Shell, until
 CONF = """
 cluster = "vm"
 controller = "localhost"
+{top}
 [jobs]
 kill_wait = "3s"
+{more}
 [groups.all]
 nodes = "vm"
 smt = "{smt}"
@@ -52,11 +54,13 @@ def thread_set(text):
 
 class Node(unittest.TestCase):
     smt = "idle"
+    # Lines for the top of the file, and for the end of [jobs].
+    top = more = ""
     gres = '{ name = "gpu", count = 2, files = ["/dev/stand-in0", "/dev/stand-in1"] }'
 
     @classmethod
     def setUpClass(cls):
-        Path("/etc/muster/muster.toml").write_text(CONF.format(smt=cls.smt, gres=cls.gres))
+        Path("/etc/muster/muster.toml").write_text(CONF.format(smt=cls.smt, gres=cls.gres, top=cls.top, more=cls.more))
         shell = Shell("/tmp")
         shell.env["MUSTER_SOCKET"] = ""
         shell.out("systemctl stop musterd; systemctl restart musterctld musterd")
@@ -313,6 +317,173 @@ class RestApi(Node):
         lines = Path(__file__).with_name("rest.md").read_text().split("```")[1].removeprefix("sh\n")
         self.assertIn('"job_id"', self.sh.out(f"set -e\n{lines}"))
         until(lambda: [file.read_text() for file in self.sh.folder.glob("slurm-*.out")], ["vm\n"])
+
+
+class Logins(Node):
+    """Through the guest's own sshd, with its PAM files as Debian has them."""
+
+    top = 'admins = ["listed"]\nnode_timeout = "40s"'
+    more = "private_tmp = true\n[ssh]\nrequire_job = true"
+    SSH = "ssh -i /root/key -o StrictHostKeyChecking=accept-new -o LogLevel=INFO"
+    STAY = "(trap '' HUP TERM; exec setsid sleep 7002) </dev/null >/dev/null 2>&1 & exec sleep 7002"
+
+    @classmethod
+    def setUpClass(cls):
+        Shell("/root").out("""set -e; [ ! -e key ] || exit 0
+            cp /etc/pam.d/sshd sshd.pam; ssh-keygen -q -t ed25519 -N '' -f key
+            useradd -m other; useradd -m listed; useradd -m promoted; useradd -m -G sudo sudoer
+            for home in /root /home/*; do install -D -m 644 key.pub $home/.ssh/authorized_keys; done""")
+        super().setUpClass()
+
+    def ssh(self, script, user="tester"):
+        return self.sh.out(f"{self.SSH} {user}@vm sh", stdin=script)
+
+    def refusal(self, user="tester"):
+        return self.sh.refusal(f"{self.SSH} {user}@vm true")
+
+    def running(self, options, script=""):
+        job = self.sbatch(options, f"{script}\ntouch up.$SLURM_JOB_ID; {GATE}")
+        until((self.sh.folder / f"up.{job}").exists)
+        return job
+
+    def stay(self):
+        """A session with a terminal, which leaves a process behind."""
+        command = [*self.SSH.split(), "-tt", "tester@vm", self.STAY]
+        session = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+        self.addCleanup(session.kill)
+        until(self.sleepers, 2)
+        return session
+
+    def sleepers(self):
+        return int(self.sh.run("pgrep -cxf 'sleep 7002'").stdout)
+
+    def assert_logged_out(self, session, line):
+        self.assertIn(line, session.communicate(timeout=120)[0])
+        until(self.sleepers, 0)
+
+
+class Ssh(Logins):
+    def test_a_user_without_a_job_is_refused(self):
+        self.assertIn("Access denied: you have no running job on vm.", self.refusal())
+        self.running("")
+        self.assertIn("you have no running job", self.refusal("other"))
+        self.assertIn("Permission denied", self.sh.refusal(
+            f"{AS_USER} python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"/run/muster/vm.logins\")'"))
+
+    def test_a_session_has_its_jobs_cores_memory_gpus_variables_and_tmp(self):
+        mounts = Path("/proc/self/mounts").read_text()
+        mark = "echo $SLURM_JOB_ID | tee /tmp/mark >/dev/shm/mark"
+        older = self.running("--gres=gpu:1 --mem=100M", mark)
+        job = self.running("--gres=gpu:1 --mem=150M -J 'a #b $c'", f"{mark}; {CPUS} >cpus")
+        cpus = self.sh.read("cpus").strip()
+        cgroup = f"/system.slice/muster-jobs.service/node-vm/job-{job}-0/sessions"
+        self.assertEqual(self.ssh(f"""cut -d: -f3 /proc/self/cgroup; taskset -c 0-7 sh -c '{CPUS}'
+            for n in 0 1; do if head -c0 /dev/stand-in$n 2>/dev/null; then echo opens $n; fi; done
+            echo $SLURM_JOB_ID $CUDA_VISIBLE_DEVICES $SLURM_JOB_NAME ${{XDG_SEAT-}}; cat /tmp/mark /dev/shm/mark
+            systemd-run --user true 2>/dev/null || echo no way out
+            /usr/local/bin/srun cat /tmp/mark </dev/null
+            python3 -c 'held = b"x" * 300_000_000'; echo $?""").splitlines(),
+            [cgroup, cpus, "opens 1", f"{job} 0 a #b $c", job, job, "no way out", job, "137"])
+        self.assertEqual(self.sh.out(f"{AS_USER} srun --jobid={older} cat /tmp/mark"), older)
+        self.assertFalse(Path("/tmp/mark").exists())
+        self.sh.out(f"scp -i /root/key cpus tester@vm:/tmp/copy; {AS_USER} srun --jobid={job} cmp cpus /tmp/copy")
+        self.assertIn(f"This session is part of job {job}", self.sh.out(f"{self.SSH} -tt tester@vm", stdin="exit\n"))
+        self.assertEqual(Path("/proc/self/mounts").read_text(), mounts)
+        self.sh.write("go", "")
+        self.sh.await_state(job, "COMPLETED")
+        self.sh.await_state(older, "COMPLETED")
+        self.assertEqual(self.sh.out("find /tmp/muster-jobs.vm /dev/shm/muster-jobs.vm -mindepth 1; ls cpus"), "cpus")
+        self.assertEqual(self.sh.out(f"sacct -nP -j {job} -o JobID").split(), [job, f"{job}.batch", f"{job}.0", f"{job}.1"])
+
+    def test_a_session_is_suspended_and_ends_with_its_job(self):
+        job = self.running("")
+        session = self.stay()
+        self.sh.out(f"systemctl restart musterd; scontrol suspend {job}")
+        until(lambda: "frozen 1" in (JOBS / f"job-{job}-0/sessions/cgroup.events").read_text())
+        self.assertIn(f"your job {job} on vm is suspended", self.refusal())
+        self.sh.out(f"scontrol resume {job}")
+        until(lambda: self.sh.run(f"{self.SSH} tester@vm true").returncode, 0)
+        self.assertEqual(self.sleepers(), 2)
+        self.sh.write("go", "")
+        self.assert_logged_out(session, f"Job {job} has ended, and this session ends with it.")
+        self.assertIn("you have no running job", self.refusal())
+        self.assertEqual(self.sh.out("who"), "")
+
+    def test_an_allocation_without_steps_takes_a_login_at_once(self):
+        self.sh.out("install -o tester -m 600 /root/key key")
+        line = f"{AS_USER} salloc -Q sh -c 'echo $SLURM_JOB_ID; ssh -i key -o StrictHostKeyChecking=no vm printenv SLURM_JOB_ID'"
+        outside, inside = self.sh.out(line).split()
+        self.assertEqual(inside, outside)
+
+    def test_only_administrators_get_in_while_the_agent_is_down_and_sessions_do_not_outlast_the_lease(self):
+        self.assertIn("Access denied", self.refusal("promoted"))
+        self.sh.out("sacctmgr -i add user promoted Account=root AdminLevel=Admin")
+        until(lambda: self.sh.run(f"{self.SSH} promoted@vm true").returncode, 0)
+        self.running("--no-requeue")
+        session = self.stay()
+        self.addCleanup(until, self.sh.node_states, {"vm": "idle"})
+        try:
+            self.sh.out("systemctl stop musterd")
+            for user in ["root", "listed", "promoted", "sudoer"]:
+                self.assertIn("/user.slice/", self.ssh("cat /proc/self/cgroup", user))
+            self.assertIn("musterd does not answer", self.refusal())
+            self.assert_logged_out(session, "")
+        finally:
+            self.sh.out("systemctl start musterd")
+        self.sh.out("sacctmgr -i modify user promoted set AdminLevel=None")
+        until(lambda: self.sh.run(f"{self.SSH} promoted@vm true").returncode, 255)
+
+    def test_a_password_login_is_treated_alike(self):
+        self.sh.write("askpass", "#!/bin/sh\necho secret\n", 0o755)
+        setting = self.sh.write("/etc/ssh/sshd_config.d/test.conf", "KbdInteractiveAuthentication yes\n")
+        self.addCleanup(setting.unlink)
+        self.sh.out("echo tester:secret | chpasswd; systemctl restart ssh")
+        ssh = "SSH_ASKPASS=$PWD/askpass SSH_ASKPASS_REQUIRE=force ssh -o StrictHostKeyChecking=no -o NumberOfPasswordPrompts=1"
+        lines = [f"{ssh} -o PreferredAuthentications={way} tester@vm printenv SLURM_JOB_ID" for way in ["password", "keyboard-interactive"]]
+        for line in lines:
+            self.assertIn("you have no running job", self.sh.refusal(line))
+        job = self.running("")
+        self.assertEqual([self.sh.out(line) for line in lines], [job, job])
+
+    def test_the_key_alone_turns_it_off_and_on_and_the_doctor_sees_what_defeats_it(self):
+        self.assertNotIn("ssh.require_job", self.sh.run("muster doctor").stdout)
+        setting = self.sh.write("/etc/ssh/sshd_config.d/test.conf", "UsePAM no\n")
+        self.assertIn("sshd does not use PAM", self.sh.run("muster doctor").stdout)
+        setting.unlink()
+        self.sh.out("""sed -i '/^require_job/a open_nodes = "vm"' /etc/muster/muster.toml; scontrol reconfigure""")
+        until(lambda: self.sh.run("cmp /etc/pam.d/sshd /root/sshd.pam").returncode, 0)
+        self.assertEqual(self.ssh("echo in"), "in")
+        self.sh.out("sed -i /^open_nodes/d /etc/muster/muster.toml; scontrol reconfigure")
+        until(lambda: self.sh.run(f"{self.SSH} tester@vm true").returncode, 255)
+        self.sh.out("rm /usr/lib/muster/pam_muster.so")
+        self.assertEqual(self.ssh("echo in", "root"), "in")
+        self.assertIn("or its files, are missing", self.sh.run("muster doctor").stdout)
+        self.sh.out("scontrol reconfigure")
+        until(lambda: self.sh.run(f"{self.SSH} tester@vm true").returncode, 255)
+
+    def test_the_cleaner_of_tmp_spares_a_running_jobs_files(self):
+        job = self.running("", "echo old >/tmp/file")
+        control = self.sh.write("/tmp/cleaned/file", "")
+        self.sh.out(f"echo -e 'x {self.sh.folder}\\nx /tmp/muster-names.*\\nx {Path(__file__).parents[2]}\\nd /tmp - - - 0' | systemd-tmpfiles --clean -")
+        self.assertFalse(control.exists())
+        self.assertEqual(self.sh.out(f"{AS_USER} srun --jobid={job} cat /tmp/file"), "old")
+
+
+class SshWithoutCgroups(Logins):
+    more = "[ssh]\nrequire_job = true"
+
+    @classmethod
+    def setUpClass(cls):
+        cls.addClassCleanup(Shell("/").write("/etc/default/musterd", "MUSTER_CGROUP=/none\n").unlink)
+        super().setUpClass()
+
+    def test_a_session_is_pinned_watched_and_ended(self):
+        job = self.running("--mem=100M", f"{CPUS} >cpus")
+        self.assertEqual(self.ssh(f"{CPUS}; echo $SLURM_JOB_ID").split(), [self.sh.read("cpus").strip(), job])
+        self.sh.refusal(f"""{self.SSH} tester@vm "python3 -c 'import time; held = b\\"x\\" * 300_000_000; time.sleep(600)'" """)
+        session = self.stay()
+        self.sh.out(f"scancel {job}")
+        self.assert_logged_out(session, f"Job {job} has been cancelled")
 
 
 class WithSmtOff(Node):

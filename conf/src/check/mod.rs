@@ -4,9 +4,11 @@ mod containers;
 mod controllers;
 mod groups;
 mod partitions;
+mod private_tmp;
 mod rest;
 mod rules;
 mod shards;
+mod ssh;
 mod topology;
 
 use std::path::Path;
@@ -35,6 +37,8 @@ pub(crate) fn run(config: &Config) -> (Outcome, Vec<Finding>) {
         .and_then(|()| jobs(config))
         .and_then(|()| containers::check(config))
         .and_then(|()| groups::check(config, &mut warnings))
+        .and_then(|()| private_tmp::check(config, &mut warnings))
+        .and_then(|()| ssh::check(config, &mut warnings))
         .and_then(|()| partitions::check(config, &mut warnings))
         .and_then(|()| topology::check(config, &mut warnings))
         .and_then(|()| policy(config, &mut warnings))

@@ -29,6 +29,7 @@ pub(super) fn carry(settings: &mut Settings, draft: &mut Draft) -> Result<Partit
     switch_wait(settings, draft)?;
     jobs(settings, draft)?;
     programs(settings, draft);
+    prolog_flags(settings, draft);
     priority(settings, draft)?;
     accounting(settings, draft)?;
     let mut inherited = Partition { exclusive: selection(settings, draft), ..Partition::default() };
@@ -189,6 +190,22 @@ fn programs(settings: &mut Settings, draft: &mut Draft) {
         Some(reboot) if reboot.value.starts_with('/') => draft.config.hooks.reboot = Some(reboot.value),
         Some(reboot) => draft.leave_out(&reboot, "give the program's full path in `hooks.reboot`"),
         None => {}
+    }
+}
+
+fn prolog_flags(settings: &mut Settings, draft: &mut Draft) {
+    let Some(flags) = settings.take("prologflags") else { return };
+    for flag in flags.words() {
+        match flag.to_ascii_lowercase().as_str() {
+            // The prolog always runs when a job gets its nodes.
+            "alloc" => {}
+            // Whether it serves pam_slurm_adopt is written on the nodes, and a guess could lock users out.
+            "contain" => draft.note(
+                &flags,
+                "Contain: if the nodes use pam_slurm_adopt, remove it from /etc/pam.d and set ssh.require_job = true",
+            ),
+            _ => draft.leave_out(&flags, &format!("Muster has no such option as {flag}")),
+        }
     }
 }
 

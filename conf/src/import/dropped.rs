@@ -46,10 +46,11 @@ const REASONS: &[(&str, &str)] = &[
         "Slurm has retired it too",
     ),
     (
-        "PluginDir PlugStackConfig SlurmctldPlugstack PrEp* MCS* NodeFeaturesPlugins BurstBuffer* CoreSpecPlugin JobContainerType NamespaceType Switch* MpiParams",
+        "PluginDir PlugStackConfig SlurmctldPlugstack PrEp* MCS* NodeFeaturesPlugins BurstBuffer* CoreSpecPlugin Switch* MpiParams",
         "Muster has no plugins",
     ),
     ("JobSubmitPlugins CliFilter*", "write their rules under [rules], or as a program in `hooks.submit`"),
+    ("UsePAM", "tasks have no PAM session; to keep users without a job off the nodes, set ssh.require_job"),
     ("Topology", "Muster has one topology; list the nodes under [topology.nodes]"),
     ("TopologyParam", "there is no topology"),
     ("LinkSpeed", "placement does not look at it, in Slurm or in Muster"),
@@ -79,7 +80,7 @@ const REASONS: &[(&str, &str)] = &[
     ("ExclusiveUser", "jobs can ask for it with --exclusive=user"),
     ("PropagateResourceLimits*", "jobs choose with --propagate, and the locked-memory limit is always the node's"),
     (
-        "AllocNodes Alternate Bcast* DisableRootJobs Federation* Frontend* HealthCheckNodeState InteractiveStepOptions JobFileAppend KillOnBadExit LaunchParameters LLN MailDomain MaxCPUsPer* MaxJobId MaxBatchRequeue MaxNodeCount MaxStepCount MaxTasksPerNode OverTimeLimit PowerDownOnIdle PrologFlags PropagatePrioProcess ReconfigFlags ReqResv ResvOverRun SelectTypeParameters SlurmctldParameters TmpFS TrackWCKey UsePAM VSizeFactor WaitTime X11Parameters EpilogTimeout",
+        "AllocNodes Alternate Bcast* DisableRootJobs Federation* Frontend* HealthCheckNodeState InteractiveStepOptions JobFileAppend KillOnBadExit LaunchParameters LLN MailDomain MaxCPUsPer* MaxJobId MaxBatchRequeue MaxNodeCount MaxStepCount MaxTasksPerNode OverTimeLimit PowerDownOnIdle PropagatePrioProcess ReconfigFlags ReqResv ResvOverRun SelectTypeParameters SlurmctldParameters TmpFS TrackWCKey VSizeFactor WaitTime X11Parameters EpilogTimeout",
         "Muster has no such setting",
     ),
 ];

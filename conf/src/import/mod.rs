@@ -13,6 +13,7 @@ mod nodes;
 mod partitions;
 mod per_cpu;
 mod power;
+mod private_tmp;
 mod rest;
 mod settings;
 mod topology;
@@ -84,6 +85,7 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     per_cpu::convert(&mut partitions, &nodes, &mut draft);
     power::apply(&mut general, &mut nodes, &sets, &partitions, &mut draft)?;
     cluster::health_check(&mut general, &mut nodes, &mut draft)?;
+    private_tmp::carry(path, &mut general, &mut nodes, &mut draft)?;
     rest::carry(&mut general, &mut draft)?;
     topology::carry(path, &mut general, &mut draft)?;
     groups::form(nodes, partitions, &mut draft);

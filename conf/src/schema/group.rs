@@ -24,6 +24,12 @@ pub struct Group {
     /// The part of detected memory that is offered to jobs.
     pub memory_percent: u32,
     pub tmp_disk: Option<Memory>,
+    /// In place of `jobs.private_tmp`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private_tmp: Option<bool>,
+    /// Where the files of jobs' private folders are kept. `%n` is the node's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scratch_dir: Option<PathBuf>,
     pub arch: Option<Arch>,
     pub gres: Vec<Gres>,
     pub features: Vec<String>,
@@ -64,6 +70,8 @@ impl Default for Group {
             memory: None,
             memory_percent: 95,
             tmp_disk: None,
+            private_tmp: None,
+            scratch_dir: None,
             arch: None,
             gres: Vec::new(),
             features: Vec::new(),

@@ -10,6 +10,7 @@ mod partition;
 mod policy;
 mod rest;
 mod rules;
+mod ssh;
 mod topology;
 
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ pub use policy::*;
 pub use rest::Rest;
 pub use rules::*;
 use serde::{Deserialize, Serialize};
+pub use ssh::Ssh;
 pub use topology::{Topology, TopologyKind};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +67,7 @@ pub struct Config {
     pub scheduling: Scheduling,
     pub accounting: Accounting,
     pub containers: Containers,
+    pub ssh: Ssh,
     pub web: Option<Web>,
     pub rest: Option<Rest>,
     pub topology: Topology,
@@ -101,6 +104,7 @@ impl Default for Config {
             scheduling: Scheduling::default(),
             accounting: Accounting::default(),
             containers: Containers::default(),
+            ssh: Ssh::default(),
             web: None,
             rest: None,
             topology: Topology::default(),
@@ -169,6 +173,9 @@ pub struct Jobs {
     /// What `srun` offers without `--mpi`: "auto", "none", "pmi2" or "pmix".
     pub default_mpi: Mpi,
     pub scrontab: Scrontab,
+    /// Each job has empty folders of its own in place of `private_dirs`.
+    pub private_tmp: bool,
+    pub private_dirs: Vec<PathBuf>,
 }
 
 impl Default for Jobs {
@@ -194,6 +201,8 @@ impl Default for Jobs {
             enforce_partition_limits: false,
             default_mpi: Mpi::Auto,
             scrontab: Scrontab::Off,
+            private_tmp: false,
+            private_dirs: vec!["/tmp".into(), "/dev/shm".into()],
         }
     }
 }

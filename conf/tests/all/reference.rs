@@ -53,6 +53,7 @@ fn every_key_is_documented_with_its_default() {
     compare::<Weights>("weights =", "");
     compare::<Accounting>("[accounting]", "");
     compare::<Containers>("[containers]", "");
+    compare::<Ssh>("[ssh]", "");
     compare::<Hooks>("[hooks]", "");
     compare::<Topology>("[topology]", "");
     compare::<Web>("[web]", "");

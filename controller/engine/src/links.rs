@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use muster_core::State;
 use muster_core::addresses::AgentHost;
-use muster_core::domain::{Certificate, NodeId, Usage};
+use muster_core::domain::{Certificate, NodeId, Role, Usage};
 use muster_core::verbs::{Hello, Receipts};
 use muster_model::text::shortened;
 use muster_model::{RunKey, StepId};
@@ -106,8 +106,10 @@ impl Links {
     }
 
     pub fn reconfigure(&mut self, state: &State, setup: &Setup) {
+        let administrators = administrators_for_ssh(state, setup);
         for (&node, link) in &self.links {
-            self.deferred.push((LinkId { node, serial: link.serial }, configuration(state, node, setup)));
+            let order = configuration(state, node, setup, administrators.clone());
+            self.deferred.push((LinkId { node, serial: link.serial }, order));
         }
     }
 
@@ -124,8 +126,18 @@ impl Links {
     }
 }
 
-fn configuration(state: &State, node: NodeId, setup: &Setup) -> Order {
+/// Those by `AdminLevel`. Nodes read `admins` in the configuration.
+pub(crate) fn administrators_for_ssh(state: &State, setup: &Setup) -> Vec<String> {
+    if !setup.config.ssh.require_job {
+        return Vec::new();
+    }
+    let users = state.site.accounts.all_users();
+    users.filter(|(_, user)| user.role == Role::Administrator).map(|(name, _)| name.to_string()).collect()
+}
+
+fn configuration(state: &State, node: NodeId, setup: &Setup, administrators: Vec<String>) -> Order {
     Order::Configure(pb::Configure {
+        administrators,
         text: setup.text.clone(),
         term: setup.term,
         group: state.group_of(state.node(node)).record.name.to_string(),
@@ -196,7 +208,10 @@ impl Engine {
         let now = self.core.now();
         let has_greeted = self.core.state().node(node).link.connected;
         match report {
-            Report::Greeting(_) => self.links.deferred.push((id, configuration(self.core.state(), node, &self.setup))),
+            Report::Greeting(_) => {
+                let administrators = administrators_for_ssh(self.core.state(), &self.setup);
+                self.links.deferred.push((id, configuration(self.core.state(), node, &self.setup, administrators)));
+            }
             // Answered here and nowhere else: the agent takes the answer to mean that its silence counts from now.
             Report::Heartbeat(heartbeat) => {
                 (link.info.load, link.info.free_memory) = (heartbeat.load, heartbeat.free_memory);

@@ -1,10 +1,8 @@
 //! How a task, which has become the user, gets into its container.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use muster_proto::pb;
 use muster_slurm::variables::{DEFAULT_PATH, Environment};
@@ -67,18 +65,7 @@ pub(crate) fn lay_variables(entry: &pb::ContainerEntry, environment: &mut Enviro
 }
 
 /// Why a program that is on the node may not be found in the container. Call it in there.
-pub fn explain_missing(program: &Path) -> String {
-    let mut start = Vec::new();
-    let _ = File::open(program).and_then(|file| file.take(256).read_to_end(&mut start));
-    let start = String::from_utf8_lossy(&start);
-    match start.strip_prefix("#!").and_then(|line| line.split_whitespace().next()) {
-        Some(interpreter) => format!("the image has no {interpreter}, which the script's first line names"),
-        None => {
-            let here = std::env::current_dir().unwrap_or_default();
-            format!(
-                "the container's working directory is {}; see --container-workdir and --container-mounts",
-                here.display()
-            )
-        }
-    }
+pub fn explain_missing() -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    format!("the container's working directory is {}; see --container-workdir and --container-mounts", here.display())
 }

@@ -22,6 +22,19 @@ use muster_proto::pb;
 pub use muster_proto::pb::run_entry::Entry;
 pub use node::Node;
 
+/// A job's SSH sessions on this node. They have a supervisor as a step does, from the first login until the job ends,
+/// but the controller never hears of them.
+pub const SESSIONS: StepId = StepId(0xffff_fffc);
+
+/// Whether a job can take an SSH session, from the least to the most fit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reception {
+    Suspended,
+    Starting,
+    /// With the time of its start.
+    Open(Timestamp),
+}
+
 #[derive(Debug, Clone)]
 pub enum Input {
     /// A Configure order has been put into force.
@@ -41,6 +54,8 @@ pub enum Input {
     HealthChecked(RunKey),
     /// The answer to [`Action::Probe`]: the peers that answered.
     Probed(Vec<pb::Peer>),
+    /// Somebody logs in to this run. If it is open, the supervisor of its [`SESSIONS`] is told to admit them.
+    Login(RunKey),
     /// [`Node::next_wake`] has come.
     Tick,
     /// Kill every run, because the node is going away.

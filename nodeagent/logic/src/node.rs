@@ -11,7 +11,7 @@ use crate::contact::Contact;
 use crate::lease::Lease;
 use crate::run::Run;
 use crate::witness::Witness;
-use crate::{Action, Found, Input};
+use crate::{Action, Found, Input, Reception};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -67,6 +67,7 @@ impl Node {
             Input::Cleared(key, fault) => self.with(key, |run| run.cleared(fault, out)),
             Input::HealthChecked(key) => self.with(key, |run| run.health_checked(out)),
             Input::Probed(answered) => self.contact.probed(now, &answered, out),
+            Input::Login(key) => self.with(key, |run| run.admit_session(out)),
             Input::Tick => self.tick(now, out),
             Input::Shutdown => self.abandon_all("the node was stopped", now, out),
         }
@@ -169,6 +170,11 @@ impl Node {
     /// It has started, and is neither suspended nor ending.
     pub fn is_running(&self, run: RunKey) -> bool {
         self.runs.get(&run).is_some_and(|run| run.phase == RunPhase::Started && !run.is_suspended())
+    }
+
+    /// `None` for a run that is ending.
+    pub fn reception(&self, run: RunKey) -> Option<Reception> {
+        self.runs.get(&run)?.reception()
     }
 
     /// For the epilog.

@@ -10,7 +10,7 @@ use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
 use muster_proto::pb::{self, Ending, FaultKind, RunPhase, StepEnd};
 use muster_proto::step::{fault, wire_key};
 
-use crate::{Action, Entry, Found, Launch, outcome};
+use crate::{Action, Entry, Found, Launch, Reception, SESSIONS, outcome};
 
 /// A warning that is due from the start waits this long, so that the job can set up its handler.
 const EARLIEST_WARNING: Span = Span::from_secs(30);
@@ -70,7 +70,7 @@ impl Run {
         for entry in found.entries {
             run.apply(entry);
         }
-        run.launched.extend(&found.live_steps);
+        run.launched.extend(found.live_steps.iter().filter(|&&step| step != SESSIONS));
         run.running.extend(found.live_steps.iter().filter(|step| !run.unacknowledged.contains_key(step)));
         if run.phase == RunPhase::Gone {
             return run;
@@ -116,6 +116,8 @@ impl Run {
                 self.clock = clock;
                 self.phase = RunPhase::Started;
             }
+            Entry::StepStarted(step) if StepId(step) == SESSIONS => _ = self.running.insert(SESSIONS),
+            Entry::StepEnded(outcome) if step_of(&outcome) == SESSIONS => _ = self.running.remove(&SESSIONS),
             Entry::StepStarted(step) => {
                 self.launched.insert(StepId(step));
                 self.running.insert(StepId(step));
@@ -239,9 +241,52 @@ impl Run {
             let receipt = pb::StepReceipt { step: step.step, receipt: std::mem::take(&mut step.receipt) };
             self.record(Entry::StepReceipt(receipt), out);
         }
+        self.start_supervisor(step, out);
+    }
+
+    fn start_supervisor(&mut self, step: Option<pb::LaunchStep>, out: &mut Vec<Action>) {
         let launch = Launch { run: self.key, job: self.job.clone(), user: self.user.clone(), step, clock: self.clock };
         self.record(Entry::StepStarted(launch.step_id().0), out);
         out.push(Action::Launch(launch));
+    }
+
+    pub fn reception(&self) -> Option<Reception> {
+        match self.phase {
+            RunPhase::Preparing | RunPhase::Prepared => Some(Reception::Starting),
+            RunPhase::Started if self.may_be_stale() => Some(Reception::Starting),
+            RunPhase::Started if self.is_suspended() => Some(Reception::Suspended),
+            RunPhase::Started => Some(Reception::Open(Timestamp(self.clock.started.unwrap_or(0)))),
+            RunPhase::Ending | RunPhase::Gone => None,
+        }
+    }
+
+    pub fn admit_session(&mut self, out: &mut Vec<Action>) {
+        if !matches!(self.reception(), Some(Reception::Open(_))) {
+            return;
+        }
+        if !self.running.contains(&SESSIONS) {
+            let pb::Prepare { cores, gpus, shards, .. } = &*self.job;
+            let shards = shards.map_or(0, |shards| shards.count);
+            let step = pb::LaunchStep {
+                step: SESSIONS.0,
+                cores: cores.clone(),
+                gpus: gpus.clone(),
+                shards,
+                ..Default::default()
+            };
+            self.start_supervisor(Some(step), out);
+        }
+        out.push(Action::Tell(self.key, SESSIONS, SupervisorOrder::Admit(pb::Empty {})));
+    }
+
+    /// Those that the controller knows of.
+    fn running_steps(&self) -> impl Iterator<Item = StepId> {
+        self.running.iter().copied().filter(|&step| step != SESSIONS)
+    }
+
+    /// No supervisor's lease shows that it has not been given up.
+    fn may_be_stale(&self) -> bool {
+        self.is_unconfirmed && self.running.is_empty()
     }
 
     fn cancel_unlaunched(&mut self, step: StepId, now: Timestamp, out: &mut Vec<Action>) {
@@ -252,8 +297,10 @@ impl Run {
     pub fn step_ended(&mut self, outcome: pb::StepOutcome, now: Timestamp, out: &mut Vec<Action>) {
         if self.running.contains(&step_of(&outcome)) {
             self.apply(Entry::StepEnded(outcome.clone().into()));
-            self.changed = true;
-            self.follow(&outcome, now, out);
+            if step_of(&outcome) != SESSIONS {
+                self.changed = true;
+                self.follow(&outcome, now, out);
+            }
             self.advance(now, out);
         }
     }
@@ -279,21 +326,21 @@ impl Run {
     pub fn signal(&self, order: &pb::Signal, out: &mut Vec<Action>) {
         use pb::SignalTarget::{Batch, Full, Steps};
         let tasks_only = order.step.map_or(order.target() == Batch, |step| StepId(step) == StepId::BATCH);
-        let chosen = |step: &&StepId| match (order.step, order.target()) {
+        let chosen = |step: &StepId| match (order.step, order.target()) {
             (Some(only), _) => step.0 == only,
-            (None, Steps) => **step != StepId::BATCH,
-            (None, Batch) => **step == StepId::BATCH,
+            (None, Steps) => *step != StepId::BATCH,
+            (None, Batch) => *step == StepId::BATCH,
             (None, Full) => true,
         };
         let supervisor_order =
             SupervisorOrder::Signal(pb::StepSignal { signal: order.signal, tasks_only, preempts: order.preempts });
         out.extend(
-            self.running.iter().filter(chosen).map(|&step| Action::Tell(self.key, step, supervisor_order.clone())),
+            self.running_steps().filter(chosen).map(|step| Action::Tell(self.key, step, supervisor_order.clone())),
         );
     }
 
     pub fn notify(&self, line: String, out: &mut Vec<Action>) {
-        if let Some(&step) = self.running.get(&StepId::BATCH).or(self.running.first()) {
+        if let Some(step) = self.running.get(&StepId::BATCH).copied().or(self.running_steps().next()) {
             out.push(Action::Tell(self.key, step, SupervisorOrder::Notify(line)));
         }
     }
@@ -418,10 +465,10 @@ impl Run {
         let receipts = pb::Receipts {
             job: self.job.receipt.clone(),
             steps: self.receipts.values().cloned().collect(),
-            may_be_stale: self.is_unconfirmed && self.running.is_empty(),
+            may_be_stale: self.may_be_stale(),
             next_step: self.launched.range(..StepId::BATCH).next_back().map_or(0, |last| last.0 + 1),
         };
-        let running_steps = self.running.iter().map(|step| step.0).collect();
+        let running_steps = self.running_steps().map(|step| step.0).collect();
         pb::RunReport { running_steps, clock, receipts: Some(Box::new(receipts)), ..self.report(now) }
     }
 }

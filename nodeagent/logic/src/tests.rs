@@ -238,3 +238,34 @@ fn the_time_limit_holds_without_the_controller() {
     let mut test = TestNode::running_a_job(Some(40_000));
     assert_eq!(test.ended_within_a_minute(), Some((Span(40_000), Ending::TimeLimit)));
 }
+
+#[test]
+fn sessions_share_one_supervisor_of_which_the_controller_hears_nothing() {
+    let mut test = TestNode::running_a_job(None);
+    test.feed(Input::Login(RUN));
+    test.restart(Found { live_steps: vec![StepId::BATCH, SESSIONS], ..Found::default() });
+    test.feed(Input::Login(RUN));
+    assert_eq!(test.launches, 2);
+
+    let mut actions = Vec::new();
+    test.feed(Input::Disconnected);
+    test.node.handle(test.now, Input::Configured { node_timeout: TIMEOUT }, &mut actions);
+    let Some(Action::Hello(runs)) = actions.first() else { panic!("there is no hello") };
+    assert_eq!((&runs[0].running_steps[..], runs[0].receipts.as_ref().unwrap().next_step), (&[StepId::BATCH.0][..], 0));
+
+    test.feed(Input::StepEnded(RUN, outcome(StepId::BATCH, StepEnd::Exited, None, test.now)));
+    assert_eq!(test.report(), (RunPhase::Ending, None, vec![StepEnd::Exited]));
+    test.feed(Input::Login(RUN));
+    test.feed(Input::StepEnded(RUN, outcome(SESSIONS, StepEnd::Exited, None, test.now)));
+    assert_eq!((test.launches, test.report()), (2, (RunPhase::Gone, None, vec![StepEnd::Exited])));
+}
+
+#[test]
+fn a_job_outlives_the_supervisor_of_its_sessions() {
+    let mut test = TestNode::running_a_job(None);
+    test.feed(Input::Login(RUN));
+    test.restart(Found { live_steps: vec![StepId::BATCH], ..Found::default() });
+    assert_eq!(test.report(), (RunPhase::Started, None, vec![]));
+    test.feed(Input::Login(RUN));
+    assert_eq!(test.launches, 3);
+}

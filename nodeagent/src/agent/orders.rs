@@ -1,7 +1,7 @@
 //! The controller's orders, of which the configuration is the first.
 
 use anyhow::{Context, Result};
-use muster_agent_logic::Input;
+use muster_agent_logic::{Input, SESSIONS};
 use muster_conf::Smt;
 use muster_proto::pb::order::Order;
 use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
@@ -21,8 +21,8 @@ impl Agent {
         match order {
             Order::Configure(order) => return self.configure(order).await,
             Order::Usage(query) => {
-                let steps: Vec<StepKey> =
-                    self.supervisors.steps().filter(|(run, _)| *run == run_key(query.run)).collect();
+                let is_asked = |&(run, step): &StepKey| run == run_key(query.run) && step != SESSIONS;
+                let steps: Vec<StepKey> = self.supervisors.steps().filter(is_asked).collect();
                 for &step in &steps {
                     self.supervisors.tell(step, SupervisorOrder::Measure(pb::Empty {}));
                 }
@@ -46,10 +46,12 @@ impl Agent {
 
     async fn configure(&mut self, order: pb::Configure) -> Result<()> {
         let startup = self.jobs.startup.clone();
-        match Settings::parse(&order, startup.trial) {
+        match Settings::parse(&order, &startup) {
             Ok(settings) => {
                 self.jobs.settings = settings;
                 self.concern(Concern::Configuration, None);
+                self.configure_ssh();
+                self.jobs.private_folders.sweep(&self.jobs.settings.private_folders);
                 let _ = self.spool.keep("configure", &order).map_err(|error| self.spool_failed(&error));
             }
             Err(error) => self

@@ -15,6 +15,7 @@ use tracing::info;
 
 use super::Agent;
 use super::checkups::Checkups;
+use super::logins::Logins;
 use crate::cgroups::Cgroups;
 use crate::controllers::Controllers;
 use crate::events::{Events, StepKey};
@@ -27,6 +28,7 @@ use crate::leftovers::Marker;
 use crate::link::Link;
 use crate::memory::Budgets;
 use crate::names::Names;
+use crate::private_folders::PrivateFolders;
 use crate::proxy;
 use crate::settings::Settings;
 use crate::spool::{JOBS, Spool};
@@ -58,13 +60,16 @@ impl Agent {
 
         // Supervisors first: one that is gone by now has written its outcome.
         let live = supervisors.adopt().await.context("cannot look for running steps")?;
-        let settings = spool.kept("configure").and_then(|order| Settings::parse(&order, startup.trial).ok());
-        let settings = settings.unwrap_or_else(|| Settings::new(Config::default(), "", startup.trial));
+        let settings = spool.kept("configure").and_then(|order| Settings::parse(&order, &startup).ok());
+        let settings =
+            settings.unwrap_or_else(|| Settings::new(Config::default(), &pb::Configure::default(), &startup));
         let terms = spool.kept("lease").unwrap_or_default();
         let lease = live.iter().map(|(_, lease)| *lease).max().filter(|&lease| lease > monotonic());
         let offer = Offer::new(&startup.node, &detected, &settings.declared, without_cgroups.as_deref());
         let files = JobFiles::new(spool.path.join(JOBS), startup.node.clone());
         let users = Users::new(spool.kept::<pb::IdSet>("users").unwrap_or_default().ids);
+        let private_folders = PrivateFolders::new(&startup.node)?;
+        let names = Names::default();
         let mut agent = Self {
             node: Node::new(monotonic(), settings.node_timeout, terms, lease),
             events,
@@ -75,7 +80,7 @@ impl Agent {
             meters: BTreeMap::new(),
             sampler: None,
             spool,
-            jobs: Jobs { startup, settings, offer, cgroups, files, users, names: Names::default(), events: sender },
+            jobs: Jobs { startup, settings, offer, cgroups, files, private_folders, users, names, events: sender },
             supervisors,
             detected,
             without_cgroups,
@@ -92,6 +97,7 @@ impl Agent {
             directory_wait: None,
             check_now: Arc::default(),
             checkups: Checkups::default(),
+            logins: Logins::default(),
             hello_waits: false,
             greeted: false,
             is_configured: false,
@@ -102,6 +108,7 @@ impl Agent {
         // A failure here is found again, and is final, when the controller sends the configuration.
         let _ = agent.listen_for_peers();
         agent.recover(live.into_iter().map(|(step, _)| step).collect());
+        agent.listen_for_logins();
         Ok(agent)
     }
 
@@ -123,6 +130,7 @@ impl Agent {
         }
         for (run, job) in self.node.jobs() {
             self.jobs.files.inherit(run, job);
+            self.jobs.private_folders.inherit(run, self.jobs.files.private_folders(run));
         }
         let with_gpus = self.node.jobs().filter(|(_, job)| !job.gpus.is_empty());
         for (run, job) in with_gpus.map(|(run, job)| (run, job.clone())).collect::<Vec<_>>() {

@@ -1,6 +1,6 @@
 //! What supervisors say of their steps.
 
-use muster_agent_logic::{Entry, Input, outcome};
+use muster_agent_logic::{Entry, Input, SESSIONS, outcome};
 use muster_proto::pb::{self, StepEnd};
 use muster_spool::clock::monotonic;
 use tracing::warn;
@@ -18,6 +18,7 @@ impl Agent {
                 self.add_gpu_usage(step, &mut usage);
                 return self.queries.answer(step, Some(&usage));
             }
+            News::Entrance(run, entrance) => return self.on_entrance(run, entrance),
             News::Stuck(step) => return self.unkillable(step, true),
             News::Resident(step, bytes) => {
                 let limit = jobs::enforced(self.node.job(step.0).map_or(0, |job| job.memory));
@@ -45,6 +46,9 @@ impl Agent {
             }
         };
         let step = (run, muster_model::StepId(ended.result.as_ref().map_or(0, |result| result.step)));
+        if step.1 == SESSIONS {
+            self.on_sessions_ended(run, ended.fault.as_ref());
+        }
         self.queries.answer(step, None);
         self.unkillable(step, false);
         self.supervisor_memory.ended(step);

@@ -23,8 +23,10 @@ impl Offer {
         let group = &declared.group;
         let cores = cores(node, detected, declared);
         let gpus = Gpus::new(&detected.gpus, declared);
-        let tmp_disk =
-            nix::sys::statvfs::statvfs("/tmp").map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
+        // The folder is made for the first job.
+        let mut folders = group.scratch_dir.as_deref().unwrap_or("/tmp".as_ref()).ancestors();
+        let disk = folders.find_map(|folder| nix::sys::statvfs::statvfs(folder).ok());
+        let tmp_disk = disk.map_or(0, |disk| (disk.blocks() * disk.fragment_size()) >> 20);
         let believed = |size: Option<muster_model::Memory>| size.filter(|_| declared.believed).map(|size| size.0);
         let hardware = pb::Hardware {
             arch: group.arch.filter(|_| declared.trial).unwrap_or(Arch::NATIVE).to_string(),

@@ -10,6 +10,7 @@ mod launch;
 mod pmi;
 mod pmix;
 mod process;
+mod sessions;
 mod srun;
 mod step;
 mod supervisor;

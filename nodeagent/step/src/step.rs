@@ -171,6 +171,6 @@ impl StepIo for Step<'_> {
 
     fn remove_pmix_files(&mut self) -> bool {
         let pmix = self.session.as_mut().and_then(|session| session.pmix.take());
-        pmix.is_some_and(|pmix| pmix.remove_files(&self.tasks.setup.user))
+        pmix.is_some_and(|pmix| pmix.remove_files(&self.tasks.setup))
     }
 }

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use muster_agent_logic::SESSIONS;
 use muster_agent_logic::supervisor::{Input, SrunRequest, Supervisor};
-use muster_model::{Span, Timestamp};
+use muster_model::{Span, StepId, Timestamp};
 use muster_proto::pb;
 use muster_proto::pb::supervisor_order::Order;
 use muster_spool::clock::monotonic;
@@ -16,12 +17,12 @@ use nix::unistd::Pid;
 
 use crate::agent::Agent;
 use crate::channel::{Source, Watch};
-use crate::log;
 use crate::process::family;
 use crate::process::start_faults::StartFaults;
 use crate::process::tasks::Tasks;
 use crate::srun::Session;
 use crate::step::Step;
+use crate::{log, sessions};
 
 /// From an event until the supervisor looks at its own memory.
 const FOOTPRINT_DELAY: Span = Span(100);
@@ -48,6 +49,10 @@ fn serve_steps(link: OwnedFd, signals: &SignalFd) -> io::Result<()> {
     let mut agent = Agent::greet(link)?;
     while agent.is_needed() {
         match agent.next_order() {
+            Some(Order::Supervise(order)) if StepId(order.step) == SESSIONS => {
+                let outcome = sessions::supervise(*order, &mut agent, signals);
+                agent.report(outcome);
+            }
             Some(Order::Supervise(order)) => {
                 let outcome = supervise(*order, Step::new(&mut agent, Tasks::new(&start_faults)), signals);
                 agent.report(outcome);

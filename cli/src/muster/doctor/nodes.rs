@@ -39,11 +39,15 @@ pub async fn examine(
         users: accounts.iter().map(Account::probe).collect(),
         callback_port: listener.local_addr()?.port().into(),
         cache_dir: overview.config.containers.cache_dir.as_ref().map(|folder| folder.to_string_lossy().into()),
+        ssh_requires_job: false,
     };
     let accepting = tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     let turns = Arc::new(Semaphore::new(AT_ONCE));
-    let visit =
-        |node: &pb::NodeInfo| tokio::spawn(ask(node.clone(), credentials.clone(), request.clone(), Arc::clone(&turns)));
+    let visit = |node: &pb::NodeInfo| {
+        let ssh_requires_job = overview.config.ssh.requires_job_on(&node.name);
+        let request = pb::ExamineRequest { ssh_requires_job, ..request.clone() };
+        tokio::spawn(ask(node.clone(), credentials.clone(), request, Arc::clone(&turns)))
+    };
     let visits: Vec<_> = on.iter().filter(|node| node.responding).map(|node| (node, visit(node))).collect();
     let count = visits.len();
     for (node, visit) in visits {
@@ -130,6 +134,9 @@ fn from_the_node(
     }
     if let Some((cause, fix)) = reply.container_problem.split_once("; ") {
         findings.warning(name, format!("containers cannot run: {cause}"), fix);
+    }
+    if let Some((cause, fix)) = reply.ssh_problem.split_once("; ") {
+        findings.problem(name, format!("ssh.require_job does not work: {cause}"), fix);
     }
     if !reply.has_pmix {
         findings.warning(

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::{Context, ensure};
-use muster_conf::{Config, Controllers, Group, Hooks, Partition, Provider, Rest, Smt, Web};
+use muster_conf::{Config, Controllers, Group, Hooks, Jobs, Partition, Provider, Rest, Smt, Ssh, Web};
 use muster_model::Span;
 use muster_proto::pb;
 use nix::unistd::{User, geteuid};
@@ -67,9 +67,13 @@ pub fn localise(config: &mut Config, place: &Place, count: usize) -> anyhow::Res
     config.admins = User::from_uid(geteuid()).ok().flatten().map(|user| user.name).into_iter().collect();
     config.trust_declared = true;
     config.hooks = Hooks::default();
+    config.ssh = Ssh::default();
+    let usual = Jobs::default();
+    (config.jobs.private_tmp, config.jobs.private_dirs) = (usual.private_tmp, usual.private_dirs);
     config.accounting.archive_dir = None;
     for group in config.groups.values_mut() {
         (group.smt, group.health_check, group.mounts) = (Smt::Idle, None, Vec::new());
+        (group.private_tmp, group.scratch_dir) = (None, None);
         for gres in &mut group.gres {
             gres.files.clear();
         }

@@ -13,6 +13,7 @@ use tonic::Status;
 
 use super::{By, Command, Query};
 use crate::Engine;
+use crate::links::administrators_for_ssh;
 
 impl Engine {
     /// A verb that needs a store which can be written.
@@ -72,7 +73,12 @@ impl Command for By<Vec<AccountEdit>> {
 
     fn act(self, engine: &mut Engine) -> Result<(), Status> {
         let By(caller, edits) = self;
-        engine.change(|core| core.edit_accounts(&caller, edits))
+        let administrators = administrators_for_ssh(engine.core.state(), &engine.setup);
+        engine.change(|core| core.edit_accounts(&caller, edits))?;
+        if administrators != administrators_for_ssh(engine.core.state(), &engine.setup) {
+            engine.links.reconfigure(engine.core.state(), &engine.setup);
+        }
+        Ok(())
     }
 }
 

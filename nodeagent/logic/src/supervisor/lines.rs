@@ -26,6 +26,19 @@ pub fn ended(order: &pb::Supervise, end: &pb::RunEnd, local_time: &str) -> Strin
     error(format_args!("*** {subject} ON {} CANCELLED AT {local_time}{cause} ***", order.node))
 }
 
+/// For the terminals of a job's SSH sessions.
+pub fn sessions_ended(order: &pb::Supervise, ending: Ending) -> String {
+    let what = match ending {
+        Ending::Finished | Ending::Stale => "has ended",
+        Ending::Cancelled => "has been cancelled",
+        Ending::TimeLimit => "has reached its time limit",
+        Ending::NodeFailure => "has lost a node",
+        Ending::Preempted => "has been preempted",
+        Ending::Requeued => "has been requeued",
+    };
+    format!("Job {} {what}, and this session ends with it.", run_key(order.run).job)
+}
+
 pub fn keeper_killed(order: &pb::Supervise) -> String {
     error(format_args!(
         "{}: the process that keeps the container has been killed, and has saved nothing; was the job short of memory or time?",

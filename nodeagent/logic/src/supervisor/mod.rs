@@ -26,7 +26,7 @@ use self::timers::{Timer, Timers};
 const LAUNCH_TIMEOUT: Span = Span::from_secs(120);
 /// How long the output of a step that was ended may take to reach srun, and the PMIx server to tidy up.
 const LAST_WORDS_TIMEOUT: Span = Span::from_secs(2);
-const STUCK_AFTER: Span = Span::from_secs(60);
+pub const STUCK_AFTER: Span = Span::from_secs(60);
 const FIRST_SAMPLE: Span = Span(250);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -227,7 +227,7 @@ impl<Io: StepIo> Supervisor<Io> {
                 self.stop(StepEnd::OutOfMemory, Grace::None);
             }
             Order::Lease(until) => self.timers.set(Timer::Lease, Timestamp(until)),
-            Order::OutOfMemory(_) | Order::Supervise(_) | Order::Release(_) => {}
+            Order::OutOfMemory(_) | Order::Supervise(_) | Order::Release(_) | Order::Admit(_) => {}
         }
     }
 

@@ -23,7 +23,7 @@ pub fn start(order: &pb::Supervise, batch: &pb::Batch, tasks: &mut Tasks<'_>) ->
         .map_err(|error| fault(FaultKind::User, format!("the job's environment cannot be read: {error}")))?;
     // A relative directory would be taken from the spool.
     let work_dir = Path::new("/").join(&batch.work_dir);
-    tasks.setup = setup(order, &context, work_dir.clone(), ["", ""]);
+    tasks.setup = setup(order, &context, work_dir.clone(), ["", ""]).map_err(|cause| fault(FaultKind::Node, cause))?;
 
     let affinity = Affinity::whole(&order.cores, &order.gpus);
     let mut shared = Environment::from_iter(context.environment);

@@ -16,7 +16,7 @@ use muster_slurm::variables::{Environment, TaskEnvironment, describe_node};
 use super::container::{self, Occasion};
 use super::{host_name, placement, setup};
 use crate::process::program::Program;
-use crate::process::spawn::as_user;
+use crate::process::spawn::as_task;
 use crate::process::spec::{StepSetup, Stream};
 use crate::process::sys::describe;
 use crate::process::tasks::Tasks;
@@ -40,7 +40,7 @@ pub fn start(
     }
     let context = launch.context.take().unwrap_or_default();
     let work_dir = Path::new("/").join(OsStr::from_bytes(&launch.work_dir));
-    tasks.setup = setup(order, &context, work_dir, [&launch.task_prolog, &launch.task_epilog]);
+    tasks.setup = setup(order, &context, work_dir, [&launch.task_prolog, &launch.task_epilog]).map_err(refuse)?;
     let ranks: Vec<u32> = launch.tasks.iter().map(|task| task.rank).collect();
     let affinities =
         placement::affinities(order, &launch.placement.take().unwrap_or_default(), &ranks).map_err(refuse)?;
@@ -122,7 +122,7 @@ fn truncate_if_shared(tasks: &[pb::TaskPlan], setup: &StepSetup) -> bool {
     let distinct: HashSet<&Path> = all.iter().copied().collect();
     let shared = distinct.len() < all.len();
     if shared {
-        as_user(&setup.user, Span::from_secs(5), || {
+        as_task(setup, Span::from_secs(5), || {
             for path in distinct.iter().map(|path| setup.work_dir.join(path)).filter(|path| path.is_file()) {
                 let _ = std::fs::OpenOptions::new().write(true).truncate(true).open(path);
             }

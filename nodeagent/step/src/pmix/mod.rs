@@ -32,8 +32,8 @@ use nix::sys::socket::{Backlog, listen};
 use crate::channel::{Channel, Source, Watch};
 use crate::pmi;
 use crate::process::program::Program;
-use crate::process::spawn::as_user;
-use crate::process::spec::Stream;
+use crate::process::spawn::as_task;
+use crate::process::spec::{StepSetup, Stream};
 use crate::process::tasks::Tasks;
 
 pub use self::host::host;
@@ -267,10 +267,10 @@ impl Service {
     }
 
     /// Returns whether that took a process.
-    pub fn remove_files(self, user: &pb::Identity) -> bool {
-        let left = self.unstarted.is_none() && self.folder.symlink_metadata().is_ok();
+    pub fn remove_files(self, setup: &StepSetup) -> bool {
+        let left = self.unstarted.is_none() && (setup.has_private_folders || self.folder.symlink_metadata().is_ok());
         if left {
-            as_user(user, Span::from_secs(2), || drop(std::fs::remove_dir_all(&self.folder)));
+            as_task(setup, Span::from_secs(2), || drop(std::fs::remove_dir_all(&self.folder)));
         }
         left
     }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use muster_model::{Memory, StepId};
 use muster_proto::pb;
 use muster_slurm::variables::gpus;
+use muster_spool::folders::SESSIONS_CGROUP;
+use nix::unistd::Pid;
 
 use super::devices;
 
@@ -40,6 +42,24 @@ impl Cgroup {
             write(cgroup.of_task(index), "cpuset.cpus", &list.join(","))?;
         }
         Ok(cgroup)
+    }
+
+    /// With all of the job's cores, memory and GPUs. One process that runs out of memory takes no other with it.
+    pub fn for_sessions(order: &pb::Supervise) -> io::Result<Self> {
+        let path = Path::new(&order.cgroup).join(SESSIONS_CGROUP);
+        // A supervisor that was killed has left its own.
+        let _ = fs::remove_dir(&path);
+        Self::denying(path, gpus::withheld_files(&order.gpus))
+    }
+
+    pub fn processes(&self) -> Vec<Pid> {
+        let list = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
+        list.lines().filter_map(|pid| pid.parse().ok()).filter(|&pid| pid > 0).map(Pid::from_raw).collect()
+    }
+
+    /// Returns whether it is gone, after which no process can enter it.
+    pub fn remove_if_empty(&self) -> bool {
+        fs::remove_dir(&self.path).is_ok() || !self.path.exists()
     }
 
     /// Within the job's cores and memory and the step's GPUs, but neither killed nor frozen with the tasks.

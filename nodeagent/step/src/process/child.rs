@@ -26,17 +26,21 @@ use nix::sys::prctl;
 use nix::sys::resource::setrlimit;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{AccessFlags, Gid, Pid, Uid, access, execve, geteuid, setgid, setgroups, setpgid, setresuid, setsid};
+use nix::unistd::{
+    AccessFlags, Gid, Pid, Uid, access, execve, fchdir, geteuid, setgid, setgroups, setpgid, setresuid, setsid,
+};
 
 use super::limits::Limit;
 use super::spec::{Container, LaunchSpec, PMI_FD, Stream};
 use super::start_faults::StartFaults;
 use super::sys::describe;
-use super::{hooks, sys};
+use super::{hooks, interpreter, sys};
 
 /// Returns only with the status of a failure.
 pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
-    if let Err(fault) = confine(&spec).and_then(|()| open_streams(&spec.streams)) {
+    // A script's own files are the node's, or output in /tmp would be removed with the job.
+    let node_root = (spec.is_script && spec.setup.has_private_folders).then(|| File::open("/").ok()).flatten();
+    if let Err(fault) = confine(&spec).and_then(|()| open_streams(&spec.streams, node_root)) {
         faults.send(&fault);
         return 1;
     }
@@ -89,8 +93,12 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
     let errno = execute(&arguments, &environment, &setup.limits);
     let name = arguments.first().map(|name| name.to_string_lossy()).unwrap_or_default();
     print_error(format_args!("execve(): {name}: {}", errno.desc()));
-    if errno == Errno::ENOENT && setup.container.is_some() && name.contains('/') {
-        print_error(task::explain_missing(Path::new(&*name)));
+    let place = if setup.container.is_some() { "the image" } else { "this node" };
+    let file = arguments.first().and_then(|name| candidates(name, &environment).find(|file| path(file).is_file()));
+    if let Some(cause) = file.and_then(|file| interpreter::explain(path(&file), errno, place)) {
+        print_error(cause);
+    } else if errno == Errno::ENOENT && setup.container.is_some() && name.contains('/') {
+        print_error(task::explain_missing());
     }
     errno as i32
 }
@@ -151,9 +159,11 @@ pub fn cpu_set(cpus: &[u32]) -> nix::Result<CpuSet> {
     Ok(set)
 }
 
-fn open_streams(streams: &[Stream<'_>; 3]) -> Result<(), pb::Fault> {
+/// Paths are taken from `root`, if there is one. It is then left as the working directory.
+fn open_streams(streams: &[Stream<'_>; 3], root: Option<File>) -> Result<(), pb::Fault> {
+    let is_relative = root.is_some_and(|root| fchdir(root).is_ok());
     for ((stream, name), number) in streams.iter().zip(["stdin", "stdout", "stderr"]).zip(0..) {
-        if let Err(error) = open_stream(stream, number) {
+        if let Err(error) = open_stream(stream, number, is_relative) {
             let path = match stream {
                 Stream::Read(path) | Stream::Write { path, .. } => path,
                 Stream::Descriptor(_) | Stream::WithOutput => Path::new("a pipe"),
@@ -165,12 +175,13 @@ fn open_streams(streams: &[Stream<'_>; 3]) -> Result<(), pb::Fault> {
     Ok(())
 }
 
-fn open_stream(stream: &Stream<'_>, number: RawFd) -> io::Result<()> {
+fn open_stream(stream: &Stream<'_>, number: RawFd, is_relative: bool) -> io::Result<()> {
+    let place = |path| if is_relative { Path::strip_prefix(path, "/").unwrap_or(path) } else { path };
     let file = match *stream {
         Stream::Descriptor(descriptor) => return Ok(sys::hand_down(descriptor, number)?),
         Stream::WithOutput => return Ok(sys::hand_down(io::stdout().as_fd(), number)?),
-        Stream::Read(path) => OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY).open(path)?,
-        Stream::Write { path, truncate } => open_output(path, truncate)?,
+        Stream::Read(path) => OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY).open(place(path))?,
+        Stream::Write { path, truncate } => open_output(place(path), truncate)?,
     };
     Ok(sys::hand_down(file.as_fd(), number)?)
 }
@@ -241,10 +252,8 @@ fn execute(arguments: &[CString], environment: &Environment, limits: &[Limit]) -
         let Err(errno) = execve(name, arguments, &variables);
         return if errno == Errno::ENOTDIR { Errno::ENOENT } else { errno };
     }
-    let folders = environment.get("PATH").unwrap_or(DEFAULT_PATH.as_bytes()).split(|&byte| byte == b':');
     let mut failure = Errno::ENOENT;
-    for folder in folders.filter(|folder| !folder.is_empty()).chain([&b"."[..]]) {
-        let Ok(candidate) = CString::new([folder, b"/", name.as_bytes()].concat()) else { continue };
+    for candidate in candidates(name, environment) {
         let Err(errno) = execve(&candidate, arguments, &variables);
         match errno {
             Errno::ENOENT | Errno::ENOTDIR => {}
@@ -255,6 +264,19 @@ fn execute(arguments: &[CString], environment: &Environment, limits: &[Limit]) -
         }
     }
     failure
+}
+
+/// The files that a program's name may mean, in order.
+fn candidates(name: &CStr, environment: &Environment) -> impl Iterator<Item = CString> {
+    let is_bare = !name.to_bytes().contains(&b'/');
+    let folders = environment.get("PATH").unwrap_or(DEFAULT_PATH.as_bytes()).split(|&byte| byte == b':');
+    let folders = folders.filter(|folder| !folder.is_empty()).chain([&b"."[..]]).filter(move |_| is_bare);
+    let found = folders.filter_map(|folder| CString::new([folder, b"/", name.to_bytes()].concat()).ok());
+    found.chain((!is_bare).then(|| name.into()))
+}
+
+fn path(file: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(file.to_bytes()))
 }
 
 /// In one write, so that the lines of several tasks do not mix.

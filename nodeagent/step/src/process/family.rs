@@ -23,9 +23,13 @@ pub fn children(parent: Pid) -> Vec<Pid> {
 
 /// For kernels built without the lists of children.
 fn children_by_search(parent: Pid) -> Vec<Pid> {
-    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
-    pids.filter(|&pid| stat(pid).is_some_and(|stat| stat.parent == parent)).collect()
+    all().filter(|&pid| stat(pid).is_some_and(|stat| stat.parent == parent)).collect()
+}
+
+/// Every process of the host.
+pub fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
 /// These processes and all that descend from them, parents first.

@@ -1,10 +1,11 @@
 //! A step's processes: starting, confining, measuring and ending them.
 
-mod cgroup;
+pub mod cgroup;
 mod child;
 mod devices;
 pub mod family;
 mod hooks;
+mod interpreter;
 mod keeper;
 pub mod limits;
 pub mod mounts;

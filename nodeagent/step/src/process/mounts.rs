@@ -7,10 +7,10 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
+use nix::fcntl::{OFlag, open, openat};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
@@ -24,6 +24,8 @@ use super::sys;
 pub struct Bind<'a> {
     pub source: &'a Path,
     pub target: &'a Path,
+    /// Folders in the host's own `target` that stay in sight.
+    pub kept: &'a [String],
 }
 
 pub struct Namespace {
@@ -57,6 +59,16 @@ impl Namespace {
         chroot(".")
     }
 
+    /// The paths by which another process of root's can open the namespace and its root, for as long as this lasts.
+    pub fn paths(&self) -> [String; 2] {
+        [&self.mounts, &self.root].map(|file| format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()))
+    }
+
+    /// While it is open, no other namespace gets this one's inode number.
+    pub fn file(&self) -> io::Result<File> {
+        self.mounts.try_clone().map(File::from)
+    }
+
     fn from_child(binds: &[Bind<'_>], propagation: Propagation) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let child = sys::fork(move || match set_up(binds, propagation).and_then(|()| hand_over(&theirs)) {
@@ -85,13 +97,40 @@ fn set_up(binds: &[Bind<'_>], propagation: Propagation) -> io::Result<()> {
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
     }
     unshare(CloneFlags::CLONE_NEWNS)?;
-    binds.iter().try_for_each(|bind| bind_unseen(bind, &host_root, propagation))
+    // All of them first, since one bind may hide the source of another.
+    let sources = binds.iter().map(|bind| Ok(open(bind.source, OFlag::O_PATH, Mode::empty())?));
+    for (bind, source) in binds.iter().zip(sources.collect::<io::Result<Vec<_>>>()?) {
+        let kept = bind.kept.iter().filter_map(|name| Some((name, open_folder(&bind.target.join(name)).ok()?)));
+        let kept: Vec<(&String, OwnedFd)> = kept.collect();
+        bind_unseen(&path_of(&source), bind.target, &host_root, propagation)?;
+        for (name, folder) in kept {
+            keep_in_sight(&folder, &bind.target.join(name))?;
+        }
+    }
+    Ok(())
+}
+
+/// Users can write beside it, so a link is not followed.
+fn open_folder(path: &Path) -> nix::Result<OwnedFd> {
+    open(path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty())
+}
+
+fn path_of(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn keep_in_sight(folder: &OwnedFd, place: &Path) -> io::Result<()> {
+    let none: Option<&Path> = None;
+    // An earlier step has made it, or the job has put something else there.
+    let _ = fs::create_dir(place);
+    let Ok(place) = open_folder(place) else { return Ok(()) };
+    Ok(mount(Some(&path_of(folder)), &path_of(&place), none, MsFlags::MS_BIND | MsFlags::MS_REC, none)?)
 }
 
 /// The mount that holds the target is cut off from the host's meanwhile, or the host would get the bind too.
-fn bind_unseen(bind: &Bind<'_>, host_root: &File, propagation: Propagation) -> io::Result<()> {
+fn bind_unseen(source: &Path, target: &Path, host_root: &File, propagation: Propagation) -> io::Result<()> {
     let none: Option<&Path> = None;
-    let target = bind.target.canonicalize()?;
+    let target = target.canonicalize()?;
     let cut = match propagation {
         Propagation::BothWays => MsFlags::MS_PRIVATE,
         Propagation::FromHost => MsFlags::MS_SLAVE,
@@ -102,7 +141,9 @@ fn bind_unseen(bind: &Bind<'_>, host_root: &File, propagation: Propagation) -> i
         holder = holder.parent().filter(|_| errno == Errno::EINVAL).ok_or(errno)?;
     }
     let ours = File::open(holder)?;
-    mount(Some(bind.source), &target, none, MsFlags::MS_BIND, none)?;
+    mount(Some(source), &target, none, MsFlags::MS_BIND, none)?;
+    // What is mounted inside must not appear in the source, which is deleted when the job ends.
+    mount(none, &target, none, MsFlags::MS_PRIVATE, none)?;
     if let Propagation::BothWays = propagation {
         let relative = Path::new(".").join(holder.strip_prefix("/").unwrap_or(holder));
         let hosts = openat(host_root, &relative, OFlag::O_PATH, Mode::empty())?;

@@ -26,7 +26,16 @@ pub struct StepSetup {
     pub prologs: Vec<String>,
     pub epilogs: Vec<String>,
     pub namespace: Option<Rc<Namespace>>,
+    /// The namespace has the job's own `/tmp` or the like.
+    pub has_private_folders: bool,
     pub container: Option<Container>,
+}
+
+impl StepSetup {
+    /// The namespace, if a process beside the tasks needs it to find their files.
+    pub fn private_namespace(&self) -> Option<Rc<Namespace>> {
+        self.namespace.clone().filter(|_| self.has_private_folders)
+    }
 }
 
 #[derive(Clone)]

@@ -23,7 +23,8 @@ use crate::process::spec::{Container, StepSetup, Stream};
 impl Tasks<'_> {
     /// Starts a program of Muster's own as the user.
     pub fn start_helper(&mut self, program: Program, streams: [Stream<'_>; 3]) -> io::Result<()> {
-        let setup = StepSetup { user: self.setup.user.clone(), umask: 0o077, ..StepSetup::default() };
+        let namespace = self.setup.private_namespace();
+        let setup = StepSetup { user: self.setup.user.clone(), umask: 0o077, namespace, ..StepSetup::default() };
         self.spared = Some(self.spawn_helper(setup, program, streams)?);
         Ok(())
     }
@@ -44,6 +45,7 @@ impl Tasks<'_> {
             user: user.clone(),
             umask: *umask,
             login_environment: *login_environment,
+            namespace: self.setup.private_namespace(),
             ..StepSetup::default()
         };
         let quiet = Stream::Write { path: Path::new("/dev/null"), truncate: false };
@@ -55,8 +57,8 @@ impl Tasks<'_> {
         let link = Rc::new(link);
         self.keeper = Some(Keeper::new(pid, link.clone(), container));
         self.set_container(Container::Own(link));
-        // Without root, that has a user namespace, from which the container's could not be entered.
-        if !geteuid().is_root() {
+        // Without root, that has a user namespace, from which only a container that was made in it could be entered.
+        if !geteuid().is_root() && !self.setup.has_private_folders {
             Rc::make_mut(&mut self.setup).namespace = None;
         }
         Ok(())
