@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use crate::exit::{conclude, conclude_launch};
 use crate::job_options;
 use crate::slurm::{
-    sacct, sacctmgr, salloc, sbatch, scancel, scontrol, scrontab, seff, sinfo, sprio, squeue, srun, sshare, sstat,
+    sacct, sacctmgr, salloc, sbatch, scancel, scontrol, scrontab, sdiag, seff, sinfo, sprio, squeue, sreport, srun,
+    sshare, sstat,
 };
 use crate::syntax::help::Page;
 use crate::table::FieldList;
@@ -62,6 +63,8 @@ pub const SLURM: &[Command] = &[
     command!(sprio, sprio::field_lists),
     command!(sshare, sshare::field_lists),
     command!(scrontab, Vec::new),
+    command!(sreport, sreport::field_lists),
+    command!(sdiag, Vec::new),
 ];
 
 /// What `muster link` makes.

@@ -38,7 +38,19 @@ fn relative_format(time: &Zoned) -> &'static str {
     }
 }
 
+/// From midnight to midnight, in the local time zone.
+pub fn day_before(seconds: i64) -> std::ops::Range<i64> {
+    let midnight = |time: i64| local(time).start_of_day().map_or(time, |start| start.timestamp().as_second());
+    let end = midnight(seconds);
+    midnight(end - 1)..end
+}
+
 /// The line above a long or repeated listing.
 pub fn banner() -> String {
-    local(now()).strftime("%a %b %d %H:%M:%S %Y").to_string()
+    in_full(now())
+}
+
+/// `Wed Jan 02 03:04:05 2030`.
+pub fn in_full(seconds: i64) -> String {
+    local(seconds).strftime("%a %b %d %H:%M:%S %Y").to_string()
 }

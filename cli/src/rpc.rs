@@ -72,6 +72,26 @@ impl Controller {
         Ok(Book::new(self.call(part, site::read_accounts)?))
     }
 
+    pub fn fair_shares(&self) -> Result<Vec<pb::FairShare>> {
+        let pages = self.collect(&pb::Empty {}, async |mut control, request| control.get_fair_shares(request).await)?;
+        Ok(pages.into_iter().flat_map(|page| page.rows).collect())
+    }
+
+    /// With one entry for each resource, there and in each member.
+    pub fn usage_report(&self, request: &pb::UsageReportRequest) -> Result<pb::UsageReport> {
+        let pages = self.collect(request, async |mut control, request| control.get_usage_report(request).await)?;
+        let mut pages = pages.into_iter();
+        let mut report = pages.next().unwrap_or_default();
+        report.members.extend(pages.flat_map(|page| page.members));
+        Ok(report)
+    }
+
+    pub fn node_events(&self, from: i64, until: i64) -> Result<Vec<pb::NodeEvent>> {
+        let request = pb::NodeEventsRequest { from, until };
+        let pages = self.collect(&request, async |mut control, request| control.list_node_events(request).await)?;
+        Ok(pages.into_iter().flat_map(|page| page.events).collect())
+    }
+
     pub fn cluster_name(&self) -> Result<&'static str> {
         if CLUSTER_NAME.get().is_none() {
             let _ = CLUSTER_NAME.set(self.ping()?.cluster);

@@ -38,10 +38,13 @@ const OPTIONS: &[Row] = &[
     Row::works("-f, --full", "signal the batch script and every step", |o, _| set(&mut o.target, SignalTarget::Full))
         .env("SCANCEL_FULL"),
     Row::works("-u, --user=USERS", "only these users' jobs", |o, v| {
-        set(&mut o.filter.uids, select::uids(required("user", v)?)?)
+        select::set_owners(&mut o.filter, required("user", v)?)
     })
     .env("SCANCEL_USER"),
-    Row::works("--me", "only your own jobs", |o, _| set(&mut o.filter.uids, [names::own_uid()])),
+    Row::works("--me", "only your own jobs", |o, _| {
+        o.filter.user_names.clear();
+        set(&mut o.filter.uids, [names::own_uid()])
+    }),
     Row::works("-n, --name, --jobname=NAME", "only jobs with this name", |o, v| {
         set(&mut o.filter.names, [v.to_owned()])
     })
@@ -115,6 +118,13 @@ pub fn run(args: &[OsString]) -> Result {
         return Err(Failure::new("No job identification provided"));
     }
     let controller = Controller::connect()?;
+    for name in &options.filter.user_names {
+        let filter = pb::JobFilter { user_names: vec![name.clone()], ..Default::default() };
+        let theirs = pages::list(&controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
+        if !theirs.iter().any(|job| job.spec.user_name == *name) {
+            return Err(select::unknown_owner(name));
+        }
+    }
     if options.interactive {
         options.filter.jobs = ask(&controller, &options)?;
         if options.filter.jobs.is_empty() {

@@ -65,7 +65,7 @@ const FIELDS: &[F] = &[
     F::column("GrpTRESRaw", 30, |l| minutes(l.share.used_minutes.as_ref())),
     F::column("TRESRunMins", 30, |l| minutes(l.share.running_minutes.as_ref())),
     F::blank("ID", 6),
-    F::blank("Partition", 12),
+    F::column("Partition", 12, |l| (&l.share.partition).into()),
 ];
 
 #[derive(Default)]
@@ -75,6 +75,7 @@ pub struct Options {
     all_users: bool,
     only_users: bool,
     long: bool,
+    partitions: bool,
     format: Option<String>,
     style: Style,
     notation: Option<Notation>,
@@ -103,7 +104,7 @@ const OPTIONS: &[Row] = &[
     Row::works("--json[=PARSER]", "print JSON", |o, v| set(&mut o.notation, Notation::JSON.with_parser(v)?)),
     Row::works("--yaml[=PARSER]", "print YAML", |o, v| set(&mut o.notation, Notation::YAML.with_parser(v)?)),
     Row::works("-M, --clusters=NAME", "must be this cluster", |_, v| rpc::require_own_cluster(v)).env("SLURM_CLUSTERS"),
-    no_effect("-m, --partition", "shares are not kept by partition"),
+    Row::works("-m, --partition", "a column for each association's partition", |o, _| set(&mut o.partitions, true)),
     no_effect("-v, --verbose", "there is nothing more to say"),
     help("-h, --help"),
     usage(),
@@ -124,16 +125,15 @@ pub fn run(args: &[OsString]) -> Result {
     if let Some(operand) = SYNTAX.parse(&mut options, args)?.first() {
         return Err(Failure::new(format!("Unrecognized option: {operand}; see sshare --help")));
     }
-    let format = options.format.as_deref().unwrap_or(if options.long { LONG } else { USUAL });
-    let columns = Columns::parse(FIELDS, format, &options.style)?;
+    let usual = if options.long { LONG } else { USUAL };
+    let usual = if options.partitions { usual.replace("User,", "User,Partition,") } else { usual.into() };
+    let columns = Columns::parse(FIELDS, options.format.as_deref().unwrap_or(&usual), &options.style)?;
     if options.users.is_empty() {
         options.users.push(names::user(names::own_uid()).into());
     }
     let controller = Controller::connect()?;
     let cluster = controller.cluster_name()?;
-    let pages =
-        controller.collect(&pb::Empty {}, async |mut control, request| control.get_fair_shares(request).await)?;
-    let lines = shares::lines(pages.into_iter().flat_map(|page| page.rows), |share| options.is_listed(share));
+    let lines = shares::lines(controller.fair_shares()?.into_iter(), |share| options.is_listed(share));
     match options.notation {
         Some(notation) => {
             notation.print(cluster, Shares::of(lines.iter().map(|line| json::share(line, cluster)).collect()))

@@ -1,4 +1,4 @@
-//! The ruled columns of `sacct`, `sstat`, `sacctmgr` and `sshare`: `JobID,State%-12`.
+//! The ruled columns of `sacct`, `sstat`, `sacctmgr`, `sshare` and `sreport`: `JobID,State%-12`.
 
 use muster_slurm::{Failure, Result};
 
@@ -61,6 +61,14 @@ impl<R> Columns<R> {
     pub fn align_left(&mut self, name: &str, least: i32) {
         for (_, width) in self.columns.iter_mut().filter(|(field, _)| field.is_called(name)) {
             *width = -width.abs().max(least);
+        }
+    }
+
+    /// Widens the chosen columns to `least`, and so far that none of their values is cut.
+    pub fn widen_to_fit(&mut self, rows: &[R], least: usize, is_chosen: impl Fn(&Field<R>) -> bool) {
+        for (field, width) in self.columns.iter_mut().filter(|(field, width)| *width != 0 && is_chosen(field)) {
+            let widest = rows.iter().map(|row| field.get(row).text().len()).fold(least, usize::max);
+            *width = width.signum() * width.abs().max(widest as i32);
         }
     }
 

@@ -85,6 +85,11 @@ impl Links {
         }
     }
 
+    pub fn queued_orders(&self) -> u64 {
+        let queues = self.links.values().map(|link| &link.connection.orders);
+        queues.map(|orders| (orders.max_capacity() - orders.capacity()) as u64).sum()
+    }
+
     pub fn close(&mut self, node: NodeId) {
         self.links.remove(&node);
     }

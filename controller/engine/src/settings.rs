@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use muster_conf::{Order, Policy, Preempt, PreemptMode, TopologyKind};
 use muster_core::State;
-use muster_model::{Span, clock};
+use muster_model::{Span, Timestamp, clock};
 use muster_proto::pb;
 use muster_wire::cluster::preempt_mode_name;
 
-pub fn settings(state: &State) -> Vec<pb::Setting> {
+pub fn settings(state: &State, started: Timestamp) -> Vec<pb::Setting> {
     let config = &state.config;
     let jobs = &config.jobs;
     let scheduling = &config.scheduling;
@@ -20,6 +20,9 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         |path: &Option<PathBuf>| or_null(path.as_ref().map(|path| path.display().to_string()).unwrap_or_default());
     let choose = |condition: bool, yes: &str, no: &str| String::from(if condition { yes } else { no });
     let gres: BTreeSet<&str> = state.nodes().iter().flat_map(|node| &node.offer.gres).map(|gres| &*gres.name).collect();
+    let mut tres: Vec<String> = ["cpu", "mem", "node", "billing"].map(String::from).into();
+    tres.extend(gres.iter().map(|name| format!("gres/{name}")));
+    tres.extend(config.licenses.keys().map(|name| format!("license/{name}")));
     let licenses: Vec<String> =
         config.licenses.keys().map(|name| format!("{name}:{}", state.license_total(name).unwrap_or(0))).collect();
     let preempt = match scheduling.preempt {
@@ -34,9 +37,12 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
     };
     let mut all = vec![
         ("AccountingStorageEnforce", choose(config.accounting.require_account, "associations,limits,qos", "limits")),
+        ("AccountingStorageTRES", tres.join(",")),
         // Tools look for this to tell whether sacct will answer.
         ("AccountingStorageType", "accounting_storage/slurmdbd".into()),
         ("AuthAltTypes", choose(config.rest.is_some(), "auth/jwt", "(null)")),
+        // In seconds since 1970. A command shows it in its own time zone.
+        ("BOOT_TIME", started.secs().to_string()),
         ("ClusterName", config.cluster.clone()),
         ("DependencyParameters", choose(jobs.kill_invalid_dependents, "kill_invalid_depend", "(null)")),
         ("EnforcePartLimits", choose(jobs.enforce_partition_limits, "ANY", "NO")),
@@ -44,6 +50,7 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         ("FirstJobId", jobs.first_id.to_string()),
         ("GresTypes", or_null(gres.into_iter().collect::<Vec<_>>().join(","))),
         ("JobAcctGatherFrequency", config.accounting.sample_interval.secs().to_string()),
+        ("JobAcctGatherType", "jobacct_gather/cgroup".into()),
         ("JobRequeue", u8::from(jobs.requeue).to_string()),
         ("KillWait", secs(jobs.kill_wait)),
         ("Licenses", or_null(licenses.join(","))),
@@ -75,6 +82,7 @@ pub fn settings(state: &State) -> Vec<pb::Setting> {
         ("PriorityWeightJobSize", scheduling.weights.size.to_string()),
         ("PriorityWeightPartition", scheduling.weights.partition.to_string()),
         ("PriorityWeightQOS", scheduling.weights.qos.to_string()),
+        ("PrivateData", "none".into()),
         ("Prolog", path(&hooks.prolog)),
         ("SchedulerType", choose(scheduling.policy == Policy::Fcfs, "sched/builtin", "sched/backfill")),
         ("SelectType", "select/cons_tres".into()),

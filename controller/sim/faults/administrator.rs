@@ -45,7 +45,12 @@ impl World {
         let qos = AccountEdit::PutQos(Qos { name: other.clone(), ..Qos::default() });
         let association =
             Association { shares: self.dice.between(1, 9), qos: vec![other.clone()], ..Default::default() };
-        let guest = AccountEdit::PutAssociation { account: name.clone(), user: Some("guest".into()), association };
+        let guest = AccountEdit::PutAssociation {
+            account: name.clone(),
+            user: Some("guest".into()),
+            partition: None,
+            association,
+        };
         let edits = match self.dice.below(7) {
             0 | 1 => vec![qos, account(&name, None), guest],
             2 | 3 => vec![account(&other, None), account(&name, Some(&other))],

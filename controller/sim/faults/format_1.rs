@@ -11,7 +11,7 @@ pub fn downgrade(connection: &Connection) -> rusqlite::Result<()> {
         connection.execute("UPDATE jobs SET status = ? WHERE key = ?", params![status.to_string().as_bytes(), key])?;
     }
     connection.execute_batch(
-        "DELETE FROM steps WHERE running; ALTER TABLE steps DROP COLUMN running; DROP TABLE conditions;
+        "DELETE FROM steps WHERE running; ALTER TABLE steps DROP COLUMN running; DROP TABLE conditions; DROP TABLE periods;
          PRAGMA user_version = 1",
     )
 }
@@ -28,7 +28,9 @@ fn parse(body: &[u8]) -> Value {
 }
 
 fn join_site(connection: &Connection) -> rusqlite::Result<()> {
-    let kinds = "kind IN ('account', 'association', 'user', 'qos', 'reservation', 'partition', 'license')";
+    // An association for one partition has no place in that record, and keeps its row.
+    let kinds = "kind IN ('account', 'association', 'user', 'qos', 'reservation', 'partition', 'license')
+                 AND key NOT LIKE '[%,%,%]'";
     let parts: Vec<(String, String, Vec<u8>)> = rows(
         connection,
         &format!("SELECT kind, CAST(key AS TEXT), body FROM records WHERE {kinds} ORDER BY kind, key"),

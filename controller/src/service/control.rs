@@ -4,7 +4,7 @@ use muster_proto::pb::control_server::Control;
 use muster_proto::pb::*;
 use tonic::{Request, Response, Status};
 
-use super::{Services, Streamed, admin, crontab, jobs, listing, reload, site, steps, tokens};
+use super::{Services, Streamed, admin, crontab, jobs, listing, reload, reports, site, steps, tokens};
 
 macro_rules! calls {
     ($($name:ident($request:ty) -> $reply:ty = $module:ident;)*) => {
@@ -16,11 +16,15 @@ macro_rules! calls {
             type GetPrioritiesStream = Streamed<Priorities>;
             type GetAccountsStream = Streamed<Accounts>;
             type GetFairSharesStream = Streamed<FairShares>;
+            type GetTalliesStream = Streamed<Tallies>;
+            type GetUsageReportStream = Streamed<UsageReport>;
+            type ListNodeEventsStream = Streamed<NodeEvents>;
             type BackupStream = Streamed<Chunk>;
             type WatchEventsStream = Streamed<ClusterEvent>;
 
             $(async fn $name(&self, request: Request<$request>) -> Result<Response<$reply>, Status> {
                 let (call, request) = self.0.callers.admit(request).await?;
+                let _timing = self.0.call_times.begin(stringify!($name), call.caller.user.uid);
                 $module::$name(&self.0, call, request).await.map(Response::new)
             })*
         }
@@ -50,6 +54,11 @@ calls! {
     get_cluster(ClusterFilter) -> Cluster = site;
     get_accounts(AccountsFilter) -> Streamed<Accounts> = site;
     get_fair_shares(Empty) -> Streamed<FairShares> = site;
+    get_tallies(Empty) -> Streamed<Tallies> = site;
+    reset_statistics(Empty) -> Empty = site;
+
+    get_usage_report(UsageReportRequest) -> Streamed<UsageReport> = reports;
+    list_node_events(NodeEventsRequest) -> Streamed<NodeEvents> = reports;
 
     get_allocation(JobSelector) -> Allocation = steps;
     create_step(CreateStepRequest) -> CreateStepReply = steps;

@@ -7,7 +7,7 @@ use muster_engine::requests::listing::*;
 use muster_engine::requests::queue::{GetPriorities, ListJobs};
 use muster_model::StepId;
 use muster_proto::{FULL_MESSAGE_BYTES, pb};
-use muster_store::History;
+use muster_store::{History, Scan};
 use muster_wire::jobs::Page;
 use prost::Message;
 use tokio::sync::broadcast::error::RecvError;
@@ -58,6 +58,8 @@ struct HistoryPages {
     listing: HistoryListing,
     keys: Vec<i64>,
     keys_done: usize,
+    /// Where more keys come from, if `keys` has only a page of them.
+    scan: Option<Scan>,
     /// Where the last page ended within a job.
     next_step: Option<StepId>,
 }
@@ -81,6 +83,10 @@ impl HistoryPages {
         })?;
         self.keys_done += progress.keys_done;
         self.next_step = progress.next_step;
+        if let Some(scan) = self.scan.as_mut().filter(|_| self.keys_done == self.keys.len()) {
+            self.keys = self.history.next_keys(query, scan, HISTORY_PAGE)?;
+            self.keys_done = 0;
+        }
         Ok(pb::JobPage { last_job_continues: self.next_step.is_some(), ..page.finish() })
     }
 }
@@ -91,11 +97,19 @@ pub async fn list_history(
     mut request: pb::ListHistoryRequest,
 ) -> Result<Streamed<pb::JobPage>, Status> {
     call.begin_listing().await;
+    let by_own_id = request.by_own_id;
+    if by_own_id && (!request.duplicates || request.filter.as_ref().is_some_and(|filter| !filter.jobs.is_empty())) {
+        return Err(Status::invalid_argument("Invalid request: by_own_id needs duplicates, and takes no job ids"));
+    }
     let filter = read_filter(request.filter.take().unwrap_or_default()).await?;
     let listing = shared.engine.query(call.asks(ListHistory(request, filter))).await?;
     let begin = move |history: History| {
-        let keys = history.keys(&listing.query)?;
-        Ok(HistoryPages { history, listing, keys, keys_done: 0, next_step: None })
+        let mut scan = by_own_id.then(|| history.scan(&listing.query)).transpose()?;
+        let keys = match &mut scan {
+            Some(scan) => history.next_keys(&listing.query, scan, HISTORY_PAGE)?,
+            None => history.keys(&listing.query)?,
+        };
+        Ok(HistoryPages { history, listing, keys, keys_done: 0, scan, next_step: None })
     };
     let mut pages = shared.read_history(begin).await?;
     Ok(stream(|outlet| async move {
@@ -141,11 +155,18 @@ pub async fn ping(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb:
 }
 
 pub async fn get_settings(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Settings, Status> {
-    shared.engine.query(GetSettings).await
+    let mut all = shared.engine.query(GetSettings).await?;
+    let path = &shared.daemon.config_path;
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+    all.settings.push(pb::Setting { name: "SLURM_CONF".into(), value: path.display().to_string() });
+    all.settings.sort_by_key(|setting| setting.name.to_lowercase());
+    Ok(all)
 }
 
 pub async fn get_statistics(shared: &Arc<Shared>, _call: Call, _: pb::Empty) -> Result<pb::Statistics, Status> {
-    shared.engine.query(GetStatistics).await
+    let mut statistics = shared.engine.query(GetStatistics).await?;
+    shared.call_times.add_to(&mut statistics);
+    Ok(statistics)
 }
 
 pub async fn get_priorities(

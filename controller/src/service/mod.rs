@@ -3,6 +3,7 @@
 mod admin;
 mod agents;
 mod allowance;
+mod call_times;
 mod callers;
 mod control;
 mod crontab;
@@ -11,6 +12,7 @@ pub mod intake;
 mod jobs;
 mod listing;
 mod reload;
+mod reports;
 mod site;
 mod steps;
 mod submit_hook;
@@ -33,6 +35,7 @@ use tonic::Status;
 
 pub use self::admin::stream_backup;
 use self::allowance::Allowances;
+use self::call_times::CallTimes;
 use self::callers::Callers;
 pub use self::callers::{ADDRESS_HEADER, OPEN_CALLS, STANDBY_HEADER, local_caller};
 use crate::configuration::Configuration;
@@ -47,6 +50,7 @@ pub struct Shared {
     head: Head,
     engine: Handle,
     callers: Callers,
+    call_times: CallTimes,
     allowances: Allowances,
     enrolment_turns: Semaphore,
     reloads: Mutex<()>,
@@ -93,6 +97,7 @@ impl Shared {
             configuration: watch::Sender::new(configuration),
             head,
             callers: Callers::new(engine.clone(), revocations),
+            call_times: CallTimes::default(),
             engine,
             allowances: Allowances::default(),
             enrolment_turns: Semaphore::new(enrolment::TURNS),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use muster_engine::requests::site::{GetAccounts, GetCluster, GetFairShares};
+use muster_engine::requests::site::{GetAccounts, GetCluster, GetFairShares, GetTallies, ResetStatistics};
 use muster_proto::{FULL_MESSAGE_BYTES, pb};
 use muster_wire::accounts;
 use prost::Message;
@@ -45,6 +45,17 @@ pub async fn get_fair_shares(
 ) -> Result<Streamed<pb::FairShares>, Status> {
     let snapshot = shared.engine.query(GetFairShares).await?;
     in_pages(call, move || accounts::fair_shares(&snapshot)).await
+}
+
+pub async fn get_tallies(shared: &Arc<Shared>, call: Call, _: pb::Empty) -> Result<Streamed<pb::Tallies>, Status> {
+    let snapshot = shared.engine.query(GetTallies).await?;
+    in_pages(call, move || snapshot.pages()).await
+}
+
+pub async fn reset_statistics(shared: &Arc<Shared>, call: Call, _: pb::Empty) -> Result<pb::Empty, Status> {
+    shared.engine.query(call.asks(ResetStatistics)).await?;
+    shared.call_times.reset();
+    Ok(pb::Empty {})
 }
 
 /// A reply of one page does not wait behind its user's listings. A longer one does, and is made again afterwards so

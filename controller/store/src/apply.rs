@@ -2,9 +2,9 @@
 
 use muster_model::{Span, Timestamp};
 use rusqlite::types::{ToSqlOutput, ValueRef};
-use rusqlite::{Connection, Params, ToSql, params};
+use rusqlite::{Connection, OptionalExtension, Params, ToSql, params};
 
-use crate::write_set::{JobRow, Key, RowKey, Write, WriteSet};
+use crate::write_set::{JobRow, Key, PeriodRow, RowKey, Write, WriteSet};
 use crate::{Error, NOT_ENDED};
 
 pub(crate) const MARK_CONTENTS: &str =
@@ -17,7 +17,7 @@ pub(crate) fn apply<'a>(
 ) -> Result<(), Error> {
     let transaction = connection.transaction()?;
     for set in sets {
-        let writer = Writer { connection: &transaction, today: day(set.at) };
+        let writer = Writer { connection: &transaction, at: set.at, today: day(set.at) };
         for write in &set.writes {
             writer.write(write)?;
         }
@@ -41,6 +41,7 @@ impl ToSql for Key {
 
 struct Writer<'a> {
     connection: &'a Connection,
+    at: Timestamp,
     today: i64,
 }
 
@@ -99,6 +100,8 @@ impl Writer<'_> {
                 "DELETE FROM contents WHERE digest = ? AND day < ?",
                 params![key, day(*unused_since).min(self.today)],
             ),
+            Write::SetPeriod { subject, next } => self.set_period(subject, next.as_ref()),
+            Write::PurgePeriod(id) => self.run("DELETE FROM periods WHERE id = ? AND ended < ?", [*id, NOT_ENDED]),
             Write::Probe => {
                 self.run("INSERT OR REPLACE INTO records VALUES ('probe', 0, randomblob(262144))", [])?;
                 self.run("DELETE FROM records WHERE kind = 'probe'", [])
@@ -128,6 +131,31 @@ impl Writer<'_> {
             ],
         )?;
         if *is_live { Ok(()) } else { self.mark_contents(*key) }
+    }
+
+    fn set_period(&self, subject: &Key, next: Option<&PeriodRow>) -> Result<(), Error> {
+        let sql = "SELECT id, started, ended, body FROM periods WHERE subject = ? ORDER BY id DESC LIMIT 1";
+        let last: Option<(i64, i64, i64, Vec<u8>)> =
+            self.connection.prepare_cached(sql)?.query_row([subject], |row| row.try_into()).optional()?;
+        // A node's periods do not overlap, even if the clock is set back.
+        let now = match last {
+            Some((_, started, NOT_ENDED, _)) => self.at.0.max(started),
+            _ => self.at.0,
+        };
+        let next = next.map(|PeriodRow { start, end, body }| {
+            (start.map_or(now, |start| start.0.max(now)), end.map_or(NOT_ENDED, |end| end.0), &body[..])
+        });
+        if let Some((id, started, ended, body)) = last.filter(|&(_, _, ended, _)| ended > now) {
+            if next == Some((started.max(now), ended, &body[..])) {
+                return Ok(());
+            } else if started > now {
+                self.run("DELETE FROM periods WHERE id = ?", [id])?;
+            } else {
+                self.run("UPDATE periods SET ended = ? WHERE id = ?", [now, id])?;
+            }
+        }
+        let Some((start, end, body)) = next.filter(|(start, end, _)| start < end) else { return Ok(()) };
+        self.run("INSERT INTO periods VALUES (NULL, ?, ?, ?, ?)", params![subject, start, end, body])
     }
 
     /// History keeps no environment: they are large, and full of secrets.

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use muster_core::domain::{
-    AccountRow, Condition, Dependency, Digest, Gates, Job, Labels, Member, Revision, Shape, Status, Step,
+    AccountRow, Condition, Dependency, Digest, Gates, Job, Labels, Member, Membership, Node, Reservation, Revision,
+    Shape, Status, Step,
 };
 use muster_core::state::{Site, SiteKey};
 use muster_core::{Changes, State};
 use muster_model::{JobId, RunKey, StepId, Timestamp};
 
 use crate::stored::{self, Storable, encode};
-use crate::write_set::{ContentKey, JobRow, Key, Kind, Write, WriteSet};
+use crate::write_set::{ContentKey, JobRow, Key, Kind, PeriodRow, Write, WriteSet};
 use crate::{WAITING_TASKS, content_key, digest, row_key};
 
 impl WriteSet {
@@ -25,6 +26,7 @@ impl WriteSet {
         for key in &changes.site {
             writer.site(&state.site, key);
         }
+        writer.periods(state, changes);
         writer.jobs(state, changes);
         for (id, revision) in changes.revisions.iter().filter(|(id, _)| !changes.dependencies.contains(id)) {
             writer.revision(*id, revision);
@@ -107,11 +109,28 @@ impl<'a> Writer<'a> {
     fn account_row(&mut self, row: AccountRow) {
         match row {
             AccountRow::Account(name, account) => self.record(Kind::Account, text(&name), account.as_ref()),
-            AccountRow::Member(account, user, association) => {
-                self.record(Kind::Association, json_key(&(account, user)), association.as_ref())
+            AccountRow::Member(Membership { account, user, partition }, association) => {
+                let names: Vec<_> = [account, user].into_iter().chain(partition).collect();
+                self.record(Kind::Association, json_key(&names), association.as_ref())
             }
             AccountRow::User(name, user) => self.record(Kind::User, text(&name), user.as_ref()),
             AccountRow::Qos(number, qos) => self.record(Kind::Qos, Key::Number(number), qos.as_ref()),
+        }
+    }
+
+    fn periods(&mut self, state: &State, changes: &Changes) {
+        let reservations = &state.site.reservations;
+        if changes.offers {
+            self.writes.extend(state.nodes().iter().map(|node| node_period(state, node)));
+            let all = reservations.iter().filter(|reservation| reservation.maintenance);
+            self.writes.extend(all.map(|reservation| maintenance_period(&reservation.name, Some(reservation))));
+        } else {
+            self.writes.extend(changes.nodes.iter().map(|&id| node_period(state, state.node(id))));
+        }
+        for key in &changes.site {
+            if let SiteKey::Reservation(name) = key {
+                self.writes.push(maintenance_period(name, reservations.get(name)));
+            }
         }
     }
 
@@ -196,6 +215,21 @@ impl<'a> Writer<'a> {
             self.writes.push(Write::SetConditionFailed { job, condition: condition_key(one), failed: one.failed });
         }
     }
+}
+
+fn node_period(state: &State, node: &Node) -> Write {
+    let next = state.condition_of(node).map(|condition| PeriodRow { start: None, end: None, body: encode(&condition) });
+    Write::SetPeriod { subject: Key::Number(node.id.0), next }
+}
+
+/// A reservation that repeats is changed at the end of each occurrence, so it has a period for each.
+fn maintenance_period(name: &str, reservation: Option<&Reservation>) -> Write {
+    let row = |Reservation { start, end, nodes, .. }: &Reservation| PeriodRow {
+        start: Some(*start),
+        end: Some(*end),
+        body: encode(nodes),
+    };
+    Write::SetPeriod { subject: text(name), next: reservation.filter(|reservation| reservation.maintenance).map(row) }
 }
 
 fn condition_key(condition: &Condition) -> Bytes {

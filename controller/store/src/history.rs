@@ -54,6 +54,13 @@ pub struct Progress {
     pub next_step: Option<StepId>,
 }
 
+/// The rows that are left of a reading in order of id and attempt. Unlike a list of keys, it takes no memory for each job.
+#[derive(Debug, Clone, Copy)]
+pub struct Scan {
+    next: i64,
+    last: i64,
+}
+
 /// A row's family, its position there, and its key: the order in which jobs are listed.
 type Place = (u32, u32, i64);
 
@@ -156,9 +163,9 @@ impl History {
         }
         if query.selection.is_everything() {
             let sql = "SELECT family, position, key FROM jobs INDEXED BY jobs_by_time WHERE ended >= ?1 AND submitted <= ?2 AND (?3 IS NULL OR uid = ?3)";
-            let only_uid = query.filter.uids.first().filter(|_| query.filter.uids.len() == 1).map(|uid| uid.0);
-            let window =
-                params![query.from.map_or(0, |from| from.0), query.until.map_or(NOT_ENDED, |until| until.0), only_uid];
+            let has_one_owner = query.filter.uids.len() == 1 && query.filter.user_names.is_empty();
+            let only_uid = query.filter.uids.first().filter(|_| has_one_owner).map(|uid| uid.0);
+            let window = params![query.start(), query.end(), only_uid];
             places = self.0.prepare(sql)?.query_map(window, |row| Place::try_from(row))?.collect::<Result<_, _>>()?;
         }
         places.sort_unstable();
@@ -169,6 +176,26 @@ impl History {
             .map(|(.., key)| key)
             .filter(|key| query.earlier_attempts || latest[&(key >> 30)] == *key)
             .collect())
+    }
+
+    /// Of every attempt that may be in the query's window.
+    pub fn scan(&self, query: &Query) -> Result<Scan, Error> {
+        let sql = "SELECT coalesce(min(key), 0), coalesce(max(key), -1) FROM jobs INDEXED BY jobs_by_time
+                   WHERE ended >= ? AND submitted <= ?";
+        Ok(self
+            .0
+            .query_row(sql, [query.start(), query.end()], |row| Ok(Scan { next: row.get(0)?, last: row.get(1)? }))?)
+    }
+
+    /// None when the scan is done.
+    pub fn next_keys(&self, query: &Query, scan: &mut Scan, most: usize) -> Result<Vec<i64>, Error> {
+        let sql = "SELECT key FROM jobs NOT INDEXED WHERE key BETWEEN ? AND ? AND ended >= ? AND submitted <= ?
+                   ORDER BY key LIMIT ?";
+        let values = params![scan.next, scan.last, query.start(), query.end(), most];
+        let keys: Vec<i64> =
+            self.0.prepare_cached(sql)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?;
+        scan.next = keys.last().unwrap_or(&scan.last) + 1;
+        Ok(keys)
     }
 
     /// The last attempt of a job, or of each of its tasks or parts.
@@ -255,6 +282,14 @@ impl History {
 impl Query {
     pub fn of(filter: JobFilter) -> Self {
         Self { selection: Selection::of(&filter.jobs), filter, ..Self::default() }
+    }
+
+    fn start(&self) -> i64 {
+        self.from.map_or(0, |from| from.0)
+    }
+
+    fn end(&self) -> i64 {
+        self.until.map_or(NOT_ENDED, |until| until.0)
     }
 
     fn matches(&self, job: &Job) -> bool {

@@ -13,12 +13,14 @@ mod ledger_files;
 mod load;
 mod local_disk;
 mod migrate;
+mod periods;
 mod purge;
 pub mod receipts;
 mod state_dir;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod write_set;
 
 use std::path::{Path, PathBuf};
@@ -26,14 +28,16 @@ use std::path::{Path, PathBuf};
 pub use backup::{back_up, back_up_and_complete, back_up_to, restore};
 use bytes::Bytes;
 pub use documents::Document;
-pub use history::{History, Progress, Query, StoredJob};
+pub use history::{History, Progress, Query, Scan, StoredJob};
 pub use load::Loaded;
 pub use migrate::FORMAT;
 use muster_core::domain::Digest;
 use muster_model::RunKey;
+pub use periods::NodePeriod;
 pub use purge::{Purge, PurgeOrder};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 pub use state_dir::{Scratch, StateDir};
+pub use usage::{Resource, UsageReading, Utilisation};
 pub use write_set::WriteSet;
 
 use self::write_set::{ContentKey, RowKey};
@@ -121,7 +125,7 @@ impl Store {
     }
 
     fn in_folder(mut connection: Connection, state_dir: Option<&Path>) -> Result<Self, Error> {
-        connection.set_prepared_statement_cache_capacity(48);
+        connection.set_prepared_statement_cache_capacity(56);
         match format_of(&connection)? {
             Some(FORMAT) => {}
             Some(older) => migrate::migrate(&mut connection, older, state_dir)?,

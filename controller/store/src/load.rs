@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use muster_core::Record;
 use muster_core::domain::{
-    AccountRow, Array, ControlId, ControlProgress, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Name, NodeId,
-    NodeRecord,
+    AccountRow, Array, ControlId, ControlProgress, ControlRequest, GroupId, GroupRecord, HostRecord, Job, Membership,
+    Name, NodeId, NodeRecord,
 };
 use muster_core::state::{Consumer, Consumption, Counters, Site};
 use muster_model::{JobId, Timestamp};
@@ -109,9 +109,14 @@ impl Loader {
             Kind::ControlProgress => _ = self.control_progress.insert(ControlId(row.get(1)?), decode_at(row, 2)?),
             Kind::Account => accounts.put(AccountRow::Account(name()?, Some(decode_at(row, 2)?))),
             Kind::Association => {
-                let (account, user): (Name, Name) = serde_json::from_slice(bytes_at(row, 1)?)?;
+                let mut names = serde_json::from_slice::<Vec<Name>>(bytes_at(row, 1)?)?.into_iter();
+                let (account, user) =
+                    names.next().zip(names.next()).ok_or_else(|| damaged("an association has no user"))?;
                 accounts.account(&account).ok_or_else(|| damaged("an account is missing"))?;
-                accounts.put(AccountRow::Member(account, user, Some(decode_at(row, 2)?)));
+                accounts.put(AccountRow::Member(
+                    Membership { account, user, partition: names.next() },
+                    Some(decode_at(row, 2)?),
+                ));
             }
             Kind::User => accounts.put(AccountRow::User(name()?, Some(decode_at(row, 2)?))),
             Kind::Qos => accounts.put(AccountRow::Qos(row.get(1)?, Some(decode_at(row, 2)?))),

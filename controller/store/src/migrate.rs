@@ -37,14 +37,18 @@ pub fn migrate(connection: &mut Connection, from: i32, state_dir: Option<&Path>)
 }
 
 /// Format 2 gives rows of their own to the parts of the site's record, to running steps and to dependencies' conditions,
-/// and has the providers' ledgers.
+/// and has the providers' ledgers and the nodes' periods.
 fn from_1(transaction: &Transaction, state_dir: Option<&Path>) -> Result<(), Error> {
     transaction.execute_batch(
         "ALTER TABLE steps ADD COLUMN running INTEGER NOT NULL DEFAULT 0;
          CREATE TABLE conditions (
              job INTEGER NOT NULL, condition BLOB NOT NULL, rank INTEGER NOT NULL, failed INTEGER NOT NULL,
              PRIMARY KEY (job, condition, rank)
-         ) WITHOUT ROWID",
+         ) WITHOUT ROWID;
+         CREATE TABLE periods (
+             id INTEGER PRIMARY KEY, subject NOT NULL, started INTEGER NOT NULL, ended INTEGER NOT NULL, body BLOB NOT NULL
+         );
+         CREATE INDEX periods_by_subject ON periods (subject)",
     )?;
     // A full disk could keep format 1 from deleting what it had written to try the disk.
     transaction.execute("DELETE FROM records WHERE kind = 'probe'", [])?;

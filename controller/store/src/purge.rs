@@ -7,12 +7,13 @@ use std::io::{BufWriter, Write as _};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use muster_core::domain::{Job, Name};
+use muster_core::domain::{Job, Name, NodeCondition, NodeId};
 use muster_model::{StepId, Timestamp, hostlist};
+use rusqlite::params;
 use serde_json::json;
 
 use crate::apply::day;
-use crate::jobs::{JOB_COLUMNS, JobReader, ended_steps, job_id};
+use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
 use crate::stored::{self, Storable};
 use crate::write_set::{Write, WriteSet};
 use crate::{Error, History, row_key};
@@ -21,7 +22,7 @@ use crate::{Error, History, row_key};
 const BATCH: usize = 500;
 
 pub struct PurgeOrder {
-    /// Jobs that ended before this go.
+    /// Jobs and periods that ended before this go.
     pub before: Timestamp,
     pub archive_dir: Option<PathBuf>,
     /// By node id.
@@ -33,7 +34,7 @@ pub struct PurgeOrder {
 pub struct Purge {
     /// Each with the number of rows that it deletes.
     writes: VecDeque<(Write, usize)>,
-    /// It has jobs, so another must follow: the last has none.
+    /// It has jobs or periods, so another must follow: the last has none.
     pub has_more: bool,
 }
 
@@ -53,14 +54,20 @@ impl Purge {
 }
 
 impl History {
-    /// Archives the next batch of jobs, and returns it. When all have gone, it returns the contents that no job uses.
+    /// Archives the next batch of jobs, and returns it. When all have gone it does the same with nodes' periods, and
+    /// then returns the contents that no job uses.
     pub fn plan_purge(&self, order: &PurgeOrder) -> Result<Purge, Error> {
         let jobs = self.jobs_ended_before(order.before)?;
         if jobs.is_empty() {
-            return Ok(Purge { writes: self.unused_contents(order.before)?, has_more: false });
+            let periods = self.old_periods(order)?;
+            let has_more = !periods.is_empty();
+            return Ok(Purge {
+                writes: if has_more { periods } else { self.unused_contents(order.before)? },
+                has_more,
+            });
         }
         if let Some(folder) = &order.archive_dir {
-            self.archive(&jobs, &order.node_names, folder)?;
+            archive(folder, "jobs.jsonl", |file| self.write_lines(file, &order.node_names, &jobs))?;
         }
         let mut writes = VecDeque::new();
         for job in jobs.iter().map(|job| row_key(job.run_key())) {
@@ -112,19 +119,36 @@ impl History {
         Ok(self.0.prepare(&sql)?.query_map([day(before), before.0], write)?.collect::<Result<_, _>>()?)
     }
 
-    /// Comes before the purge is applied: a crash in between repeats lines, and loses none.
-    fn archive(&self, jobs: &[Job], node_names: &[Name], folder: &Path) -> Result<(), Error> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let path = folder.join("jobs.jsonl");
-        let file = OpenOptions::new().create(true).append(true).mode(0o600).open(&path)?;
-        // An earlier purge that hung may wake. Where the folder has no locks, that is risked.
-        let _ = file.lock();
-        let length = length_of_whole_lines(&path)?;
-        if length < file.metadata()?.len() {
-            file.set_len(length)?;
+    /// The next batch, which it archives.
+    fn old_periods(&self, order: &PurgeOrder) -> Result<VecDeque<(Write, usize)>, Error> {
+        let sql = "SELECT id, subject, started, ended, body FROM periods WHERE ended < ? ORDER BY id LIMIT ?";
+        let mut statement = self.0.prepare_cached(sql)?;
+        let mut rows = statement.query(params![order.before.0, BATCH])?;
+        let mut writes = VecDeque::new();
+        let mut lines = String::new();
+        let name = |node: &NodeId| order.node_names.get(node.0 as usize);
+        while let Some(row) = rows.next()? {
+            writes.push_back((Write::PurgePeriod(row.get(0)?), 1));
+            let (start, end): (i64, i64) = (row.get(2)?, row.get(3)?);
+            let line = match row.get::<_, String>(1) {
+                Ok(reservation) => decode_at::<Vec<NodeId>>(row, 4).map(|nodes| {
+                    json!({"maintenance": reservation, "start": start, "end": end, "nodes": hostlist::compress(nodes.iter().filter_map(name))})
+                }),
+                Err(_) => {
+                    let node = name(&NodeId(row.get(1)?));
+                    let line = |condition: NodeCondition| json!({"node": node, "start": start, "end": end, "condition": condition.to_stored()});
+                    decode_at(row, 4).map(line)
+                }
+            };
+            match line {
+                Ok(line) => lines += &format!("{line}\n"),
+                Err(cause) => tracing::error!("a node's period is purged, and not archived: {cause}"),
+            }
         }
-        self.write_lines(&file, node_names, jobs)?;
-        Ok(file.sync_all()?)
+        if let Some(folder) = order.archive_dir.as_ref().filter(|_| !lines.is_empty()) {
+            archive(folder, "nodes.jsonl", |mut file| Ok(file.write_all(lines.as_bytes())?))?;
+        }
+        Ok(writes)
     }
 
     /// A line for each job. Its steps come last, and are read in pieces.
@@ -155,6 +179,21 @@ impl History {
         }
         Ok(out.flush()?)
     }
+}
+
+/// Comes before the purge is applied: a crash in between repeats lines, and loses none.
+fn archive(folder: &Path, name: &str, write: impl FnOnce(&File) -> Result<(), Error>) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let path = folder.join(name);
+    let file = OpenOptions::new().create(true).append(true).mode(0o600).open(&path)?;
+    // An earlier purge that hung may wake. Where the folder has no locks, that is risked.
+    let _ = file.lock();
+    let length = length_of_whole_lines(&path)?;
+    if length < file.metadata()?.len() {
+        file.set_len(length)?;
+    }
+    write(&file)?;
+    Ok(file.sync_all()?)
 }
 
 /// A stop or a full disk may have left half a line, which would spoil the next. Its job is still in the store.

@@ -8,7 +8,7 @@
 --   control progress (how far it has come)                 the same
 --   account, user, reservation, host                       its name
 --   partition, license (what scontrol has set)             its name
---   association                                            ["ACCOUNT","USER"]
+--   association                                            ["ACCOUNT","USER"], or ["ACCOUNT","USER","PARTITION"]
 --   qos                                                    a number, in order of creation
 --   usage                                                  whose it is, as JSON
 --   token (one that is spent)                              its id
@@ -75,3 +75,16 @@ CREATE TABLE conditions (
     failed INTEGER NOT NULL,
     PRIMARY KEY (job, condition, rank)
 ) WITHOUT ROWID;
+
+-- The stretches of time in which a node stayed in one condition, and those of reservations for maintenance.
+CREATE TABLE periods (
+    id INTEGER PRIMARY KEY,
+    -- A node's id, or a reservation's name.
+    subject NOT NULL,
+    started INTEGER NOT NULL,
+    -- For a node, the largest integer until it has.
+    ended INTEGER NOT NULL,
+    -- The node's condition, or the ids of the reservation's nodes.
+    body BLOB NOT NULL
+);
+CREATE INDEX periods_by_subject ON periods (subject);

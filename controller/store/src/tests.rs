@@ -140,7 +140,8 @@ fn forms<'a, T: Storable + 'a>(values: impl IntoIterator<Item = (&'a Name, &'a T
 fn site_in_format_1(site: &muster_core::state::Site) -> Value {
     let mut accounts = forms(site.accounts.all_accounts());
     for (name, _) in site.accounts.all_accounts() {
-        accounts[&**name]["members"] = forms(site.accounts.members_of(name));
+        accounts[&**name]["members"] =
+            site.accounts.members_of(name).map(|(key, own)| (key.user.to_string(), form(own))).collect();
     }
     let qos: Value = site.accounts.all_qos().map(form).collect();
     json!({

@@ -69,6 +69,12 @@ pub(crate) enum Write {
         key: ContentKey,
         unused_since: Timestamp,
     },
+    /// Ends the subject's last period at the time of the set, and adds the next. One that is the same just goes on.
+    SetPeriod {
+        subject: Key,
+        next: Option<PeriodRow>,
+    },
+    PurgePeriod(i64),
     /// Takes some room, and gives it back.
     Probe,
 }
@@ -87,6 +93,14 @@ pub(crate) struct JobRow {
     pub script: Option<ContentKey>,
     pub context: Option<ContentKey>,
     pub status: Bytes,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PeriodRow {
+    /// It never begins before the time of its set.
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub body: Bytes,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

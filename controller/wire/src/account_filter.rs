@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use muster_core::domain::{AccountKey, AccountRow, Accounts, Name, ROOT};
+use muster_core::domain::{AccountKey, AccountRow, Accounts, Membership, Name, ROOT};
 use muster_proto::pb::{self, Reach};
 
 /// Some may not exist. It takes time only for what the filter reaches.
@@ -22,17 +22,17 @@ pub fn rows<'a>(all: &'a Accounts, filter: &pb::AccountsFilter) -> Box<dyn Itera
     if reach == Reach::Dependent {
         keys.extend(qos.iter().flat_map(|name| all.mentions_of(name)).cloned());
         add_descendants(all, &mut accounts);
-        users.extend(accounts.iter().flat_map(|name| all.members_of(name)).map(|(user, _)| user.to_lowercase()));
+        users.extend(accounts.iter().flat_map(|name| all.members_of(name)).map(|(key, _)| key.user.to_lowercase()));
     }
-    for (account, user) in users.iter().flat_map(|name| all.memberships_like(name)) {
-        keys.insert(AccountKey::User(user.clone()));
-        if reach != Reach::Named || accounts.contains(account) {
-            keys.insert(AccountKey::Member(account.clone(), user.clone()));
+    for membership in users.iter().flat_map(|name| all.memberships_like(name)) {
+        keys.insert(AccountKey::User(membership.user.clone()));
+        if reach != Reach::Named || accounts.contains(&membership.account) {
+            keys.insert(AccountKey::Member(membership.clone()));
         }
     }
     for account in accounts {
         if reach == Reach::Associated {
-            keys.extend(all.members_of(&account).map(|(user, _)| AccountKey::Member(account.clone(), user.clone())));
+            keys.extend(all.members_of(&account).map(|(key, _)| AccountKey::Member(key)));
         }
         keys.insert(AccountKey::Account(account));
     }
@@ -51,10 +51,10 @@ fn add_descendants(all: &Accounts, accounts: &mut BTreeSet<Name>) {
 fn add_context(all: &Accounts, keys: &mut BTreeSet<AccountKey>) {
     let mut context = BTreeSet::from([AccountKey::Account(ROOT.into())]);
     for key in keys.iter() {
-        if let AccountKey::Member(_, user) = key {
+        if let AccountKey::Member(Membership { user, .. }) = key {
             context.insert(AccountKey::User(user.clone()));
         }
-        if let AccountKey::Member(account, _) | AccountKey::Account(account) = key {
+        if let AccountKey::Member(Membership { account, .. }) | AccountKey::Account(account) = key {
             context.extend(all.lineage(account).map(|(name, _)| AccountKey::Account(name.clone())));
         }
     }

@@ -10,24 +10,25 @@ use muster_core::sched::limits::{QuotaUsage, quota_usage};
 use muster_core::state::Consumer;
 use muster_core::verbs::{AccountEdit, UsageOf};
 use muster_model::Span;
-use muster_proto::{FULL_MESSAGE_BYTES, pb};
-use prost::Message;
+use muster_proto::pb;
 
 use crate::account_filter;
 use crate::cluster::preempt_mode_name;
-use crate::tres::tres_with_types;
+use crate::pages::Pages;
+use crate::tres::tres_in_minutes;
 
 const ROLES: [(Role, pb::AdminLevel); 3] = [
     (Role::User, pb::AdminLevel::None),
     (Role::Operator, pb::AdminLevel::Operator),
     (Role::Administrator, pb::AdminLevel::Administrator),
 ];
-const SCOPES: [(LimitScope, pb::LimitScope); 5] = [
+const SCOPES: [(LimitScope, pb::LimitScope); 6] = [
     (LimitScope::Group, pb::LimitScope::Group),
     (LimitScope::Job, pb::LimitScope::Job),
     (LimitScope::User, pb::LimitScope::User),
     (LimitScope::Account, pb::LimitScope::Account),
     (LimitScope::Quota, pb::LimitScope::Quota),
+    (LimitScope::Minimum, pb::LimitScope::Minimum),
 ];
 
 fn strings(names: &[Name]) -> Vec<String> {
@@ -55,7 +56,7 @@ fn own_limits(limits: Vec<pb::Limit>) -> Result<Vec<Limit>, Refusal> {
         let scope = SCOPES.iter().find(|(_, wire)| *wire == limit.scope()).map_or(LimitScope::Group, |&(own, _)| own);
         let resource = Limited::named(&limit.resource).filter(|resource| match resource {
             Limited::Wall => scope == LimitScope::Job,
-            Limited::Jobs | Limited::Submitted => scope != LimitScope::Quota,
+            Limited::Jobs | Limited::Submitted => !matches!(scope, LimitScope::Quota | LimitScope::Minimum),
             _ => true,
         });
         let unknown = || {
@@ -72,44 +73,22 @@ fn own_limits(limits: Vec<pb::Limit>) -> Result<Vec<Limit>, Refusal> {
     limits.into_iter().map(limit).collect()
 }
 
-#[derive(Default)]
-struct Pages<T> {
-    full: Vec<T>,
-    last: T,
-    bytes: usize,
-}
-
-impl<T: Default> Pages<T> {
-    /// Adds the item to one of the last page's lists.
-    fn push<I: Message>(&mut self, list: fn(&mut T) -> &mut Vec<I>, item: I) {
-        if self.bytes >= FULL_MESSAGE_BYTES {
-            self.full.push(std::mem::take(&mut self.last));
-            self.bytes = 0;
-        }
-        self.bytes += item.encoded_len();
-        list(&mut self.last).push(item);
-    }
-
-    fn finish(mut self) -> Vec<T> {
-        self.full.push(self.last);
-        self.full
-    }
-}
-
 /// There is at least one page.
 pub fn accounts(cluster: &str, all: &Accounts, filter: &pb::AccountsFilter) -> Vec<pb::Accounts> {
     let mut pages = Pages::<pb::Accounts>::default();
     pages.last.cluster = cluster.into();
     for row in account_filter::rows(all, filter) {
         match row {
-            AccountRow::Account(name, Some(Account { description, organization, parent, own })) => {
+            AccountRow::Account(name, Some(Account { description, organization, parent, own, coordinators })) => {
                 let parent = parent.as_deref().unwrap_or_default().into();
-                let account = pb::Account { name: name.to_string(), description, organization, parent };
+                let coordinators = coordinators.iter().map(ToString::to_string).collect();
+                let account = pb::Account { name: name.to_string(), description, organization, parent, coordinators };
                 pages.push(|page| &mut page.accounts, account);
-                pages.push(|page| &mut page.associations, wire_association(&name, "", &own));
+                pages.push(|page| &mut page.associations, wire_association(&name, "", "", &own));
             }
-            AccountRow::Member(account, user, Some(level)) => {
-                pages.push(|page| &mut page.associations, wire_association(&account, &user, &level))
+            AccountRow::Member(Membership { account, user, partition }, Some(level)) => {
+                let association = wire_association(&account, &user, &partition.unwrap_or_default(), &level);
+                pages.push(|page| &mut page.associations, association)
             }
             AccountRow::User(name, Some(user)) => pages.push(|page| &mut page.users, wire_user(&name, &user)),
             AccountRow::Qos(_, Some(qos)) => pages.push(|page| &mut page.qos, wire_qos(qos)),
@@ -119,10 +98,11 @@ pub fn accounts(cluster: &str, all: &Accounts, filter: &pb::AccountsFilter) -> V
     pages.finish()
 }
 
-fn wire_association(account: &str, user: &str, level: &Association) -> pb::Association {
+fn wire_association(account: &str, user: &str, partition: &str, level: &Association) -> pb::Association {
     pb::Association {
         account: account.into(),
         user: user.into(),
+        partition: partition.into(),
         shares: level.shares,
         qos: strings(&level.qos),
         default_qos: level.default_qos.as_deref().unwrap_or_default().into(),
@@ -172,6 +152,7 @@ pub fn edit(edit: pb::AccountEdit) -> Result<AccountEdit, Refusal> {
             Edit::PutAssociation(level) => AccountEdit::PutAssociation {
                 account: level.account.into(),
                 user: given(level.user),
+                partition: given(level.partition.to_lowercase()),
                 association: Association {
                     shares: level.shares,
                     qos: names(level.qos),
@@ -179,9 +160,15 @@ pub fn edit(edit: pb::AccountEdit) -> Result<AccountEdit, Refusal> {
                     limits: own_limits(level.limits)?,
                 },
             },
-            Edit::DeleteAssociation(level) if level.user.is_empty() => AccountEdit::DeleteAccount(level.account.into()),
-            Edit::DeleteAssociation(level) => {
-                AccountEdit::DeleteAssociation { account: level.account.into(), user: level.user.into() }
+            Edit::DeleteAssociation(level) => match membership(&level) {
+                Some(membership) => AccountEdit::DeleteAssociation(membership),
+                None => AccountEdit::DeleteAccount(level.account.into()),
+            },
+            Edit::AddCoordinator(pb::Coordinator { account, user }) => {
+                AccountEdit::AddCoordinator { account: account.into(), user: user.into() }
+            }
+            Edit::RemoveCoordinator(pb::Coordinator { account, user }) => {
+                AccountEdit::RemoveCoordinator { account: account.into(), user: user.into() }
             }
             Edit::PutQos(qos) => AccountEdit::PutQos(Qos {
                 preempt_mode: given(qos.preempt_mode).map(|word| preempt_mode(&word)).transpose()?,
@@ -200,14 +187,20 @@ pub fn edit(edit: pb::AccountEdit) -> Result<AccountEdit, Refusal> {
                 })?,
                 no_decay: qos.no_decay,
             }),
-            Edit::ResetAssociationUsage(level) => AccountEdit::ResetUsage(match given(level.user) {
-                Some(user) => UsageOf::Member { account: level.account.into(), user },
+            Edit::ResetAssociationUsage(level) => AccountEdit::ResetUsage(match membership(&level) {
+                Some(membership) => UsageOf::Member(membership),
                 None => UsageOf::Account(level.account.into()),
             }),
             Edit::ResetQosUsage(name) => AccountEdit::ResetUsage(UsageOf::Qos(name.into())),
             Edit::DeleteQos(name) => AccountEdit::DeleteQos(name.into()),
         },
     )
+}
+
+/// `None` for an account's own association.
+fn membership(level: &pb::Association) -> Option<Membership> {
+    let partition = given(level.partition.to_lowercase());
+    Some(Membership { account: level.account.as_str().into(), user: given(level.user.clone())?, partition })
 }
 
 fn preempt_mode(word: &str) -> Result<PreemptMode, Refusal> {
@@ -232,8 +225,8 @@ impl SharesSnapshot {
     }
 
     fn quotas(&self, row: &fair_tree::Row) -> Vec<pb::Limit> {
-        let level = match &row.user {
-            Some(user) => self.accounts.member(&row.account, user),
+        let level = match row.membership() {
+            Some(membership) => self.accounts.member(&membership),
             None => self.accounts.account(&row.account).map(|account| &account.own),
         };
         let mut limits = level.map(|level| wire_limits(&level.limits)).unwrap_or_default();
@@ -245,17 +238,14 @@ impl SharesSnapshot {
 pub fn fair_shares(snapshot: &SharesSnapshot) -> Vec<pb::FairShares> {
     let rows = snapshot.inputs.rows();
     let minutes = |row: &fair_tree::Row, part: fn(&QuotaUsage) -> &Totals| {
-        let consumer = match row.user.clone() {
-            Some(user) => Consumer::Member(row.account.clone(), user),
-            None => Consumer::Account(row.account.clone()),
-        };
-        let millis = part(snapshot.usage.get(&consumer)?);
-        Some(tres_with_types(&millis.combined(millis, |amount, _| amount / Span::from_mins(1).0)))
+        let consumer = row.membership().map_or_else(|| Consumer::Account(row.account.clone()), Consumer::from);
+        Some(tres_in_minutes(part(snapshot.usage.get(&consumer)?)))
     };
     let total = rows.first().map_or(0.0, |root| root.core_seconds).max(f64::MIN_POSITIVE);
     let row = |row: &fair_tree::Row| pb::FairShare {
         account: if row.account.is_empty() { ROOT } else { &row.account }.into(),
         user: row.user.as_deref().unwrap_or_default().into(),
+        partition: row.partition.as_deref().unwrap_or_default().into(),
         depth: row.depth,
         raw_shares: row.shares,
         normal_shares: row.normal_shares,

@@ -81,6 +81,7 @@ pub fn reservation_update(request: pb::UpdateReservationRequest) -> ReservationU
         node_count: request.node_count,
         partition: request.partition,
         users: request.users,
+        groups: request.groups,
         accounts: request.accounts,
         flags: request.flags,
         key: request.idempotency_key,

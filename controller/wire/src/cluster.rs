@@ -319,6 +319,7 @@ fn reservation(core: &Core, reservation: &Reservation) -> pb::ReservationInfo {
         node_count: reservation.nodes.len() as u32,
         cpus: reservation.nodes.iter().map(|&id| core.state().node(id).offer.capacity.cpus).sum(),
         users: reservation.users.clone(),
+        groups: reservation.groups.clone(),
         accounts: reservation.accounts.clone(),
         flags: flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.into()).collect(),
         partition: reservation.partition.as_deref().unwrap_or_default().into(),

@@ -129,6 +129,7 @@ fn spec(config: &Config, job: &Job, command_lines: CommandLines, hosts: &Cell<us
         }),
         uid: shape.owner.uid.0,
         gid: shape.owner.gid.0,
+        user_name: shape.owner.name.to_string(),
         kind: kind.into(),
         requested: Some(tres(&least, &needs.licenses)),
         tasks: needs.least_tasks(),

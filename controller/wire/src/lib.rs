@@ -13,11 +13,13 @@ pub mod hosts;
 pub mod jobs;
 pub mod notices;
 pub mod orders;
+pub mod pages;
 pub mod priorities;
 pub mod reports;
 pub mod request;
 pub mod steps;
-mod tres;
+pub mod tallies;
+pub mod tres;
 
 use muster_core::{Refusal, RefusalKind};
 use muster_model::Timestamp;

@@ -107,6 +107,7 @@ pub fn filter(filter: pb::JobFilter) -> Result<Filter, Refusal> {
     let filter = JobFilter {
         jobs,
         uids: filter.uids.into_iter().map(Uid).collect(),
+        user_names: filter.user_names.into_iter().collect(),
         states: BTreeSet::from_iter(filter.states).iter().map(own).collect::<Result<_, _>>()?,
         names: filter.names.into_iter().collect(),
         partitions: filter.partitions.into_iter().collect(),

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use muster_core::domain::{Name, Totals};
+use muster_model::Span;
 use muster_proto::pb;
 
 /// Generic resources are added up over their types.
-pub(crate) fn tres(totals: &Totals, licenses: &[(Name, u32)]) -> pb::Tres {
+pub fn tres(totals: &Totals, licenses: &[(Name, u32)]) -> pb::Tres {
     let mut others: BTreeMap<String, u64> = BTreeMap::new();
     for gres in &totals.gres {
         let total = others.entry(format!("gres/{}", gres.name)).or_default();
@@ -30,4 +31,9 @@ pub(crate) fn tres_with_types(totals: &Totals) -> pb::Tres {
         all.others.extend(name.map(|name| pb::Amount { name, count: gres.count }));
     }
     all
+}
+
+/// From amounts times milliseconds.
+pub(crate) fn tres_in_minutes(millis: &Totals) -> pb::Tres {
+    tres_with_types(&millis.combined(millis, |amount, _| amount / Span::from_mins(1).0))
 }

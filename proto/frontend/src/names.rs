@@ -51,6 +51,17 @@ pub fn user(uid: u32) -> &'static str {
     USERS.name(uid, || Some(User::from_uid(Uid::from_raw(uid)).ok()??.name))
 }
 
+/// As [`user`], with the name that is on record for one whom this host does not know.
+pub fn user_or(uid: u32, recorded: &str) -> &'static str {
+    let on_record = || (!recorded.is_empty()).then(|| recorded.into());
+    USERS.name(uid, || User::from_uid(Uid::from_raw(uid)).ok().flatten().map(|user| user.name).or_else(on_record))
+}
+
+/// The first part of the comment in `passwd`.
+pub fn full_name(user: &str) -> Option<String> {
+    Some(User::from_name(user).ok()??.gecos.to_string_lossy().split(',').next()?.into())
+}
+
 pub fn group(gid: u32) -> &'static str {
     GROUPS.name(gid, || Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name))
 }

@@ -10,8 +10,8 @@ use muster_slurm::moment::Leaning;
 use muster_slurm::option::set;
 use muster_slurm::{Failure, Result};
 
-use crate::moment;
 use crate::view::{node, select};
+use crate::{moment, names};
 
 type N = Key<pb::UpdateNodesRequest>;
 type P = Key<Edit<pb::UpdatePartitionRequest>>;
@@ -95,6 +95,12 @@ pub const RESERVATION_KEYS: &[R] = &[
         let users = edited_members(a, e.reservation().map_or(&[], |reservation| &reservation.users))?;
         select::uids(&users)?;
         set(&mut e.request.users, users)
+    })
+    .relative(),
+    R::new("Groups", |e, a| {
+        let given = Assignment { value: group_names(a)?, ..a.clone() };
+        let groups = edited_members(&given, e.reservation().map_or(&[], |reservation| &reservation.groups))?;
+        set(&mut e.request.groups, groups)
     })
     .relative(),
     R::new("Accounts", |e, a| {
@@ -186,6 +192,22 @@ fn edited_members(assignment: &Assignment, now: &[String]) -> Result<String> {
         return Err(assignment.wrong("those who may use it; a list of those who may not is not supported"));
     }
     Ok(assignment.edited(now).join(","))
+}
+
+/// The controller knows a caller's groups by name. One that is taken off a list need not exist any more.
+fn group_names(assignment: &Assignment) -> Result<String> {
+    let name = |word: String| {
+        if assignment.operator == Operator::Remove || word.starts_with('-') {
+            return Ok(word);
+        }
+        let (sign, group) = word.split_at(usize::from(word.starts_with('+')));
+        let name = names::gid_of(group.trim()).map(names::group).ok().filter(|name| name.parse::<u32>().is_err());
+        Ok(format!(
+            "{sign}{}",
+            name.ok_or_else(|| Failure::new(format!("Invalid group id: there is no group {group}")))?
+        ))
+    };
+    Ok(select::words(&assignment.value).into_iter().map(name).collect::<Result<Vec<_>>>()?.join(","))
 }
 
 /// `cluster` has what the keys may look up.

@@ -32,6 +32,7 @@ pub(super) fn max_bytes(field: &Field) -> Option<usize> {
         | "UpdatePartitionRequest.allow_accounts"
         | "UpdateReservationRequest.nodes"
         | "UpdateReservationRequest.users"
+        | "UpdateReservationRequest.groups"
         | "UpdateReservationRequest.accounts" => Some(MAX_LIST_BYTES),
         "ToNode.input" | "RankAbort.cause" | "Lookup.key" => Some(PIECE_BYTES),
         "Fence.data" | "Fetch.data" | "Lookup.everything" => None,
@@ -45,6 +46,7 @@ pub(super) fn max_items(field: &Field) -> usize {
         "SubmitRequest.parts" | "CreateStepRequest.parts" => MAX_HET_PARTS,
         "Selection.names" => MAX_HOSTS,
         "SetCrontabRequest.entries" => MAX_CRON_ENTRIES,
+        "UsageReportRequest.resources" => 64,
         "TaskLaunch.tasks" => MAX_TASKS_ON_NODE,
         "Fence.ranks" | "IdSet.ids" => MAX_TASKS as usize,
         "UserContext.environment"
@@ -75,7 +77,7 @@ pub(super) fn value_name(field: &Field) -> String {
         (_, "mail_user") => "mail address",
         (_, "prefer") => "preference",
         (_, "names") => "name",
-        (_, list @ ("features" | "flags" | "licenses" | "users" | "accounts" | "indices")) => {
+        (_, list @ ("features" | "flags" | "licenses" | "users" | "groups" | "accounts" | "indices")) => {
             return format!("list of {list}");
         }
         (_, other) => other,

@@ -1,6 +1,8 @@
-//! `muster report`: the resources that jobs held during a period, the jobs that left their GPUs idle, and the
-//! nodes that failed.
+//! `muster report`: the resources that jobs held during a period and those that there were, the jobs that left their GPUs
+//! idle, and the nodes that were down or failed.
 
+mod capacity;
+mod csv;
 mod failures;
 mod idle;
 mod usage;
@@ -12,6 +14,7 @@ use muster_slurm::moment::Leaning;
 use muster_slurm::{Failure, Result};
 use serde_json::json;
 
+use self::capacity::{CAPACITY_COLUMNS, Capacity, DOWN_COLUMNS, DownNodes};
 use self::failures::FailedNodes;
 use self::idle::IdleJobs;
 use self::usage::Table;
@@ -36,6 +39,16 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print one table as CSV
+    #[arg(long, value_name = "TABLE", num_args = 0..=1, default_missing_value = "usage", conflicts_with = "json")]
+    csv: Option<CsvTable>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum CsvTable {
+    Usage,
+    Capacity,
+    Down,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -68,10 +81,19 @@ pub fn run(options: &Options) -> Result {
         return Err(Failure::new("the period ends before it starts; check --start and --end"));
     }
     let controller = Controller::connect()?;
-    let request =
-        pb::ListHistoryRequest { filter: Some(Default::default()), from, until, duplicates: true, skip_steps: true };
-    let mut running = running_with_gpus(&controller)?;
-    let mut history = History::open(&controller, &request)?;
+    match options.csv {
+        Some(CsvTable::Capacity) => csv::print(&CAPACITY_COLUMNS, Capacity::fetch(&controller, from, until)?.rows()),
+        Some(CsvTable::Down) => csv::print(&DOWN_COLUMNS, DownNodes::fetch(&controller, from, until)?.rows()),
+        Some(CsvTable::Usage) | None => report_jobs(&controller, options, from, until)?,
+    }
+    Ok(())
+}
+
+fn report_jobs(controller: &Controller, options: &Options, from: i64, until: i64) -> Result {
+    let filter = Some(Default::default());
+    let request = pb::ListHistoryRequest { filter, from, until, duplicates: true, skip_steps: true, by_own_id: true };
+    let mut running = running_with_gpus(controller)?;
+    let mut history = History::open(controller, &request)?;
     let mut tables: Vec<(Grouping, Table)> = options.by.iter().map(|&grouping| (grouping, Table::default())).collect();
     let mut idle = IdleJobs::default();
     let mut failed = FailedNodes::default();
@@ -86,11 +108,25 @@ pub fn run(options: &Options) -> Result {
         idle.consider(&job);
     }
     history.finish()?;
+    if options.csv.is_some() {
+        let rows = tables.iter().flat_map(|(grouping, table)| {
+            table.rows().into_iter().map(|mut row| {
+                row["by"] = grouping.name().into();
+                row
+            })
+        });
+        csv::print(&usage::COLUMNS, rows);
+        return Ok(());
+    }
+    let capacity = Capacity::fetch(controller, from, until)?;
+    let down = DownNodes::fetch(controller, from, until)?;
     if options.json {
         let mut document = json!({"start": from, "end": until});
         for (grouping, table) in &tables {
-            document[format!("by_{}", grouping.name())] = table.to_json();
+            document[format!("by_{}", grouping.name())] = table.rows().into();
         }
+        document["capacity"] = capacity.rows().collect();
+        document["down_nodes"] = down.rows().collect();
         document["idle_gpus"] = idle.into_json();
         document["failed_nodes"] = failed.into_json();
         output::say(pretty(&document));
@@ -102,6 +138,8 @@ pub fn run(options: &Options) -> Result {
         out.line("");
         table.print(&mut out, &grouping.name().to_uppercase());
     }
+    capacity.print(&mut out);
+    down.print(&mut out);
     idle.print(&mut out);
     failed.print(&mut out);
     Ok(())

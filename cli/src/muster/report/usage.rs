@@ -1,6 +1,6 @@
 //! A table of what jobs held, were charged, and did with their GPUs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use muster_model::clock;
 use serde_json::{Value, json};
@@ -11,10 +11,26 @@ use crate::view::accounting::waited;
 use crate::view::gpu_usage;
 use crate::view::job::Job;
 
+/// `by` says which table a row is of.
+pub const COLUMNS: [&str; 11] = [
+    "by",
+    "name",
+    "jobs",
+    "cpu_hours",
+    "gpu_hours",
+    "memory_gib_hours",
+    "mean_wait_seconds",
+    "charged_hours",
+    "gpu_utilisation",
+    "idle_gpu_hours",
+    "gpu_kilowatt_hours",
+];
+
 #[derive(Default)]
 struct Totals {
-    /// A job that ran twice counts once.
-    jobs: HashSet<u32>,
+    /// A job that ran twice counts once. Its attempts come one after the other.
+    jobs: u64,
+    last_job: u32,
     runs: u64,
     waited: u64,
     cpu_hours: f64,
@@ -36,7 +52,8 @@ impl Totals {
         let Some(run) = job.run() else { return };
         let held = job.tres();
         let hours = seconds as f64 / 3600.0;
-        self.jobs.insert(job.info.id);
+        self.jobs += u64::from(self.last_job != job.info.id);
+        self.last_job = job.info.id;
         self.runs += 1;
         self.waited += waited(job);
         self.cpu_hours += hours * held.cpus as f64;
@@ -76,7 +93,6 @@ impl Totals {
 pub struct Table(BTreeMap<String, Totals>);
 
 impl Table {
-    /// With so many seconds of the job's run.
     /// The job ran for so many seconds of the period that begins at `from`.
     pub fn add(&mut self, name: &str, job: &Job, from: i64, seconds: u64) {
         self.0.entry(name.into()).or_default().add(job, from, seconds);
@@ -88,12 +104,12 @@ impl Table {
         rows
     }
 
-    pub fn to_json(&self) -> Value {
+    pub fn rows(&self) -> Vec<Value> {
         let row = |(name, totals): (&String, &Totals)| {
             let Totals { cpu_hours, charged_hours, gpu_hours, memory_gib_hours, gpu_kilowatt_hours, .. } = totals;
             let utilisation = totals.gpu_utilisation();
             json!({
-                "name": name, "jobs": totals.jobs.len(), "cpu_hours": cpu_hours, "gpu_hours": gpu_hours,
+                "name": name, "jobs": totals.jobs, "cpu_hours": cpu_hours, "gpu_hours": gpu_hours,
                 "memory_gib_hours": memory_gib_hours, "mean_wait_seconds": totals.mean_wait(),
                 "charged_hours": charged_hours, "gpu_utilisation": utilisation,
                 "idle_gpu_hours": utilisation.map(|_| totals.idle_gpu_hours), "gpu_kilowatt_hours": gpu_kilowatt_hours,
@@ -114,7 +130,7 @@ impl Table {
             let utilisation = totals.gpu_utilisation();
             let mut cells = vec![
                 if name.is_empty() { "(none)".into() } else { name.clone() },
-                totals.jobs.len().to_string(),
+                totals.jobs.to_string(),
                 format!("{:.2}", totals.cpu_hours),
                 format!("{:.1}%", 100.0 * totals.cpu_hours / all),
                 format!("{:.2}", totals.gpu_hours),

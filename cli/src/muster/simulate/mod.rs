@@ -168,8 +168,13 @@ fn open(path: &Path) -> Result<Box<dyn BufRead>> {
 fn own_history(since: &str) -> Result<(Workload, Live)> {
     let from = moment::parse(since, Leaning::Past)?;
     let controller = Controller::connect()?;
-    let request =
-        pb::ListHistoryRequest { filter: Some(Default::default()), from, duplicates: true, skip_steps: true, until: 0 };
+    let request = pb::ListHistoryRequest {
+        filter: Some(Default::default()),
+        from,
+        duplicates: true,
+        skip_steps: true,
+        ..Default::default()
+    };
     let mut history = History::open(&controller, &request)?;
     let mut workload = Workload::default();
     for job in history.by_ref() {

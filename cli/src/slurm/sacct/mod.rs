@@ -75,7 +75,7 @@ const OPTIONS: &[Row] = &[
         if states.is_empty() { o.require(|_| false) } else { Ok(()) }
     }),
     Row::works("-u, --user, --uid=USERS", "only these users' jobs (your own)", |o, v| {
-        if v == "-1" { set(&mut o.all_users, true) } else { select::add(&mut o.filter.uids, select::uids(v)?) }
+        if v == "-1" { set(&mut o.all_users, true) } else { select::add_owners(&mut o.filter, v) }
     }),
     Row::works("-a, --allusers", "everyone's jobs", |o, _| set(&mut o.all_users, true)),
     Row::works("-g, --group, --gid=GROUPS", "only these groups' jobs", |o, v| {
@@ -200,11 +200,19 @@ impl Options {
         }
         if self.all_users {
             filter.uids.clear();
+            filter.user_names.clear();
         } else if filter.uids.is_empty() && filter.jobs.is_empty() && names::own_uid() != 0 {
             filter.uids.push(names::own_uid());
         }
         let (from, until) = accounting::window(&filter, self.from, self.until)?;
-        Ok(pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates: self.duplicates, skip_steps })
+        Ok(pb::ListHistoryRequest {
+            filter: Some(filter),
+            from,
+            until,
+            duplicates: self.duplicates,
+            skip_steps,
+            by_own_id: false,
+        })
     }
 }
 
@@ -230,7 +238,9 @@ pub fn run(args: &[OsString]) -> Result {
         controller.cluster_name()?;
     }
     let mut history = History::open(&controller, &request)?;
-    let jobs = history.by_ref().filter(|job| options.tests.iter().all(|test| test(job)));
+    let mut unseen_owners = request.filter.as_ref().map(|filter| filter.user_names.clone()).unwrap_or_default();
+    let jobs = history.by_ref().inspect(|job| unseen_owners.retain(|name| *name != job.spec.user_name));
+    let jobs = jobs.filter(|job| options.tests.iter().all(|test| test(job)));
     let jobs = jobs.map(|job| if options.truncate { truncated(job, request.from, request.until) } else { job });
     let jobs: Box<dyn Iterator<Item = Job>> =
         if options.each_task { Box::new(jobs.flat_map(Job::into_tasks)) } else { Box::new(jobs) };
@@ -249,7 +259,8 @@ pub fn run(args: &[OsString]) -> Result {
             columns.print(jobs.flat_map(|job| records(Rc::new(job), &selection, &options)));
         }
     }
-    history.finish()
+    history.finish()?;
+    unseen_owners.first().map_or(Ok(()), |name| Err(select::unknown_owner(name)))
 }
 
 fn records(job: Rc<Job>, selection: &StepSelection, options: &Options) -> Vec<Record> {

@@ -1,23 +1,17 @@
-//! `sacctmgr dump` and `load`, in the file format of Slurm's, so that a site can bring its accounts along.
+//! `sacctmgr dump`, in the file format of Slurm's. `load` makes the same accounts of it again.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use muster_frontend::accounts::book::{AssociationKey, Book, ROOT};
-use muster_frontend::accounts::query::Entity;
-use muster_frontend::accounts::{self, change, limits};
-use muster_model::clock;
-use muster_proto::pb::{self, AdminLevel};
-use muster_slurm::keys::{Assignment, abbreviates};
+use muster_frontend::accounts::{self, limits};
+use muster_proto::pb::{self, AdminLevel, LimitScope};
 use muster_slurm::{Failure, Result};
 
-use crate::prompt::split_quoted;
-use crate::{files, output};
+use super::load::{ESCAPED, split_words};
+use crate::table::json;
+use crate::{output, view};
 
-/// The value of `File=`, and the words that are not that.
-fn split_words(words: &[String]) -> (Option<String>, Vec<&String>) {
-    let file = |word: &String| Assignment::parse(word).filter(|given| abbreviates(&given.key, "File", 1));
-    (words.iter().find_map(file).map(|given| given.value), words.iter().filter(|word| file(word).is_none()).collect())
-}
+const ROOT_DESCRIPTION: &str = "default root account";
 
 pub fn write(book: &Book, words: &[String]) -> Result {
     let (file, rest) = split_words(words);
@@ -26,175 +20,135 @@ pub fn write(book: &Book, words: &[String]) -> Result {
     {
         return Err(Failure::new(format!("Cluster {other} doesn't exist: the only one is {}", book.cluster)));
     }
-    let mut lines: Vec<String> = book.qos.iter().map(qos_line).collect();
-    let mut parent = "";
-    for (_, one) in book.tree() {
-        let account = book.accounts.get(&one.account);
-        let user = book.users.get(&one.user);
-        let above = if user.is_some() { &one.account } else { account.map_or(ROOT, |account| &account.parent) };
-        if above != parent {
-            parent = above;
-            lines.push(line("Parent", parent, Vec::new()));
-        }
-        let (kind, name, mut settings) = match (user, account) {
-            (Some(user), _) => {
-                let level = if user.admin() == AdminLevel::None { "" } else { accounts::admin_level(user) };
-                (
-                    "User",
-                    &user.name,
-                    vec![("DefaultAccount", user.default_account.clone()), ("AdminLevel", level.into())],
-                )
-            }
-            (None, Some(account)) if account.name != ROOT => (
-                "Account",
-                &account.name,
-                vec![("Description", account.description.clone()), ("Organization", account.organization.clone())],
-            ),
-            _ => ("Cluster", &book.cluster, Vec::new()),
-        };
-        settings.extend([
-            ("Fairshare", one.shares.to_string()),
-            ("QOS", one.qos.join(",")),
-            ("DefaultQOS", one.default_qos.clone()),
-        ]);
-        settings.extend(limit_settings(&one.limits));
-        lines.push(line(kind, name, settings));
-    }
     let path = file.unwrap_or_else(|| format!("{}.cfg", book.cluster));
-    std::fs::write(&path, lines.concat()).map_err(|cause| Failure::new(format!("cannot write {path}: {cause}")))
+    std::fs::write(&path, text(book)).map_err(|cause| Failure::new(format!("cannot write {path}: {cause}")))
+}
+
+/// The QOS, the cluster, and then what is directly below each account: its users and its accounts.
+pub fn text(book: &Book) -> String {
+    let mut coordinated: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for account in book.accounts.values() {
+        for user in &account.coordinators {
+            coordinated.entry(user).or_default().push(&account.name);
+        }
+    }
+    let tree = book.tree();
+    let mut below: BTreeMap<&str, String> = BTreeMap::new();
+    for (_, one) in &tree {
+        let (parent, line) = match (book.users.get(&one.user), book.accounts.get(&one.account)) {
+            (Some(user), _) => (&one.account, user_line(user, one, coordinated.get(user.name.as_str()))),
+            (None, Some(account)) if account.name != ROOT => (&account.parent, account_line(account, one)),
+            _ => continue,
+        };
+        *below.entry(parent).or_default() += &line;
+    }
+    let mut text: String = book.qos.iter().map(qos_line).collect();
+    text += &cluster_line(book);
+    for (_, one) in tree {
+        if let Some(lines) = below.remove(one.account.as_str()) {
+            text += &line("Parent", &one.account, Vec::new());
+            text += &lines;
+        }
+    }
+    text
+}
+
+fn cluster_line(book: &Book) -> String {
+    let mut settings = Vec::new();
+    if let Some(root) = book.accounts.get(ROOT) {
+        settings.extend((root.description != ROOT_DESCRIPTION).then(|| free_text("Description", &root.description)));
+        settings.extend((root.organization != ROOT).then(|| free_text("Organization", &root.organization)));
+    }
+    if let Some(own) = book.associations.get(&AssociationKey::of_account(ROOT)) {
+        settings.extend(association_settings(own));
+        // A new cluster has a list, so an empty one is a change.
+        settings.extend(own.qos.is_empty().then(|| "QOS=''".into()));
+    }
+    line("Cluster", &book.cluster, settings)
+}
+
+fn account_line(account: &pb::Account, own: &pb::Association) -> String {
+    let texts = [free_text("Description", &account.description), free_text("Organization", &account.organization)];
+    line("Account", &account.name, texts.into_iter().chain(association_settings(own)).collect())
+}
+
+fn user_line(user: &pb::User, own: &pb::Association, coordinated: Option<&Vec<&str>>) -> String {
+    let has_usual_level = user.admin() == AdminLevel::None && user.name != ROOT;
+    let settings = [
+        word("Partition", &own.partition),
+        word("DefaultAccount", &user.default_account),
+        word("AdminLevel", if has_usual_level { "" } else { accounts::admin_level(user) }),
+        coordinated.and_then(|accounts| word("Coordinator", &accounts.join(","))),
+    ];
+    line("User", &user.name, settings.into_iter().flatten().chain(association_settings(own)).collect())
+}
+
+fn association_settings(own: &pb::Association) -> Vec<String> {
+    let mut qos = own.qos.clone();
+    qos.sort();
+    let mut settings = limit_settings(&own.limits, "");
+    settings.push(format!("Fairshare={}", view::shares(own.shares)));
+    settings.extend([word("QOS", &qos.join(",")), word("DefaultQOS", &own.default_qos)].into_iter().flatten());
+    settings.sort();
+    settings
 }
 
 fn qos_line(qos: &pb::Qos) -> String {
-    let mut settings = vec![
-        ("Description", qos.description.clone()),
-        ("Priority", qos.priority.to_string()),
-        ("Flags", accounts::flags(qos).join(",")),
-        ("UsageFactor", qos.usage_factor.map(|factor| factor.to_string()).unwrap_or_default()),
-        ("Preempt", qos.preempt.join(",")),
-        ("PreemptMode", qos.preempt_mode.clone()),
-        ("GraceTime", if qos.grace_time == 0 { String::new() } else { clock::long(qos.grace_time) }),
+    let mut settings = limit_settings(&qos.limits, "PerUser");
+    let others = [
+        Some(free_text("Description", &qos.description)),
+        (qos.priority > 0).then(|| format!("Priority={}", qos.priority)),
+        word("Flags", &accounts::flags(qos).join(",")),
+        qos.usage_factor.map(|factor| format!("UsageFactor={factor}")),
+        word("Preempt", &qos.preempt.join(",")),
+        word("PreemptMode", &qos.preempt_mode),
+        (qos.grace_time > 0).then(|| format!("GraceTime={}", qos.grace_time)),
     ];
-    settings.extend(limit_settings(&qos.limits));
+    settings.extend(others.into_iter().flatten());
+    settings.sort();
     line("QOS", &qos.name, settings)
 }
 
-fn limit_settings(all: &[pb::Limit]) -> impl Iterator<Item = (&'static str, String)> {
-    // The limits on one kind of resource are part of the TRES lists.
-    let kinds = limits::KINDS.iter().filter(|(.., resource)| !["cpu", "mem", "node"].contains(resource));
-    kinds
-        .map(|&(names, scope, resource)| (names.split(' ').next().unwrap_or(names), limits::text(all, scope, resource)))
-}
-
-fn line(kind: &str, name: &str, settings: Vec<(&str, String)>) -> String {
-    let quoted = |text: &str| format!("'{}'", output::clean(text).replace('\'', "'\"'\"'"));
-    let settings =
-        settings.iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!(":{key}={}", quoted(value)));
-    format!("{kind} - {}{}\n", quoted(name), settings.collect::<String>())
-}
-
-/// Adds what the file has to the book. What Muster lacks is left out, with a warning.
-pub fn load(book: &mut Book, words: &[String]) -> Result<bool> {
-    let path = match split_words(words) {
-        (Some(path), rest) if rest.is_empty() => path,
-        (None, rest) if rest.len() == 1 => rest[0].clone(),
-        _ => return Err(Failure::new("load takes one file, and only ever adds to what there is")),
+/// Times are in minutes and memory in MiB. `per_user` ends the names of the limits on a user's number of jobs.
+fn limit_settings(all: &[pb::Limit], per_user: &str) -> Vec<String> {
+    let setting = |&(names, scope, resource): &limits::Kind| {
+        let key = names.split(' ').next()?;
+        match resource {
+            limits::TRES => {
+                let amounts = limits::amounts(all, scope).into_iter().map(|(name, count)| format!("{name}={count}"));
+                let list = amounts.collect::<Vec<_>>().join(",");
+                if list.is_empty() || list.contains(':') { word(key, &list) } else { Some(format!("{key}={list}")) }
+            }
+            "wall" => Some(format!("{key}={}", limits::value(all, scope, resource)?.div_ceil(60))),
+            "jobs" | "submitted" => {
+                let ending = if scope == LimitScope::User { per_user } else { "" };
+                Some(format!("{key}{ending}={}", limits::value(all, scope, resource)?))
+            }
+            // A limit on one kind of resource is part of a list.
+            _ => None,
+        }
     };
-    let text = files::read_exact_text(&path)?;
-    let placed = |number: usize, failure: Failure| failure.within(format_args!("{path}:{number}"));
-    let mut parent = ROOT.to_owned();
-    let mut entries = Vec::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        if !line.is_empty() && !line.starts_with('#') {
-            let entry = parse_line(&mut parent, line).map_err(|failure| placed(number, failure))?;
-            entries.extend(entry.map(|entry| (number, entry)));
-        }
-    }
-    if entries.is_empty() {
-        return Err(Failure::new(format!("{path} has no Cluster, Account, User or QOS line; dump it again")));
-    }
-    // A user has one association in an account. One for a single partition counts only where the file has no other.
-    entries.sort_by_key(|(_, entry)| entry.partition().is_some());
-    let mut loaded = BTreeSet::new();
-    for (number, entry) in entries {
-        let is_first = loaded.insert(entry.at.clone());
-        match entry.partition() {
-            Some(partition) if !is_first => output::warn(format_args!(
-                "the association of {} for partition {partition} is left out: a user has one in each account",
-                entry.name
-            )),
-            _ => entry.add_to(book).map_err(|failure| placed(number, failure))?,
-        }
-    }
-    Ok(true)
+    limits::KINDS.iter().filter_map(setting).collect()
 }
 
-/// A line about a cluster, an account, a user or a QOS.
-struct Entry {
-    entity: Entity,
-    name: String,
-    at: AssociationKey,
-    settings: Vec<Assignment>,
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "'\"'\"'"))
 }
 
-impl Entry {
-    fn partition(&self) -> Option<&str> {
-        let given = self.settings.iter().find(|given| abbreviates(&given.key, "Partition", 4));
-        given.map(|given| given.value.as_str())
-    }
-
-    fn add_to(self, book: &mut Book) -> Result {
-        let Self { entity, name, at, mut settings } = self;
-        settings.retain(|given| {
-            let supported = change::is_supported(entity, &given.key);
-            if !supported {
-                output::warn(format_args!("{}={} of {name} is left out: it is not supported", given.key, given.value));
-            }
-            supported
-        });
-        if entity == Entity::Qos {
-            let qos = change::ensure_qos(book, &name.to_lowercase());
-            for given in &settings {
-                change::set_on_qos(qos, given)?;
-            }
-        } else {
-            change::ensure(book, &at)?;
-            for given in &settings {
-                change::set_on(book, &at, given)?;
-            }
-        }
-        Ok(())
-    }
+/// `None` for one that is not set.
+fn word(key: &str, value: &str) -> Option<String> {
+    (!value.is_empty()).then(|| format!("{key}={}", quoted(value)))
 }
 
-/// A `Parent` line only changes `parent`.
-fn parse_line(parent: &mut String, line: &str) -> Result<Option<Entry>> {
-    let wrong = || Failure::new("a line is Cluster, Parent, Account, User or QOS, then \" - \" and a name");
-    let (kind, rest) = line.split_once('-').ok_or_else(wrong)?;
-    let items = split_quoted(rest.trim_start(), |c| c == ':');
-    let (name, items) = items.split_first().ok_or_else(wrong)?;
-    let mut settings: Vec<Assignment> = Vec::new();
-    for item in items {
-        match (Assignment::parse(item), settings.last_mut()) {
-            (Some(given), _) => settings.push(given),
-            // The colons of a time that has no quotes.
-            (None, Some(last)) => last.value = format!("{}:{item}", last.value),
-            (None, None) => return Err(wrong()),
-        }
+/// The format has no way to write a line break or another control, so such a text is written as in JSON.
+fn free_text(key: &str, text: &str) -> String {
+    if !text.chars().any(|c| output::is_unsafe(c) || c == char::REPLACEMENT_CHARACTER) {
+        return format!("{key}={}", quoted(text));
     }
-    let lower = name.to_lowercase();
-    let (entity, at) = match kind.trim().to_lowercase().as_str() {
-        "parent" => {
-            *parent = lower;
-            return Ok(None);
-        }
-        "cluster" => (Entity::Cluster, (ROOT.into(), String::new())),
-        "account" | "project" => (Entity::Account, (lower, String::new())),
-        "user" => (Entity::User, (parent.clone(), name.clone())),
-        "qos" => (Entity::Qos, Default::default()),
-        _ => return Err(wrong()),
-    };
-    if entity == Entity::Account {
-        settings.push(Assignment::new("Parent", parent));
-    }
-    Ok(Some(Entry { entity, name: name.clone(), at, settings }))
+    format!("{key}{ESCAPED}={}", quoted(&json::pretty(&text).replace(char::REPLACEMENT_CHARACTER, "\\ufffd")))
+}
+
+fn line(kind: &str, name: &str, settings: Vec<String>) -> String {
+    let settings: String = settings.iter().map(|setting| format!(":{setting}")).collect();
+    format!("{kind} - {}{settings}\n", quoted(&output::clean(name)))
 }

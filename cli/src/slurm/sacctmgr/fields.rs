@@ -5,7 +5,7 @@ use muster_frontend::accounts::{admin_level, flags, preempt_mode};
 use muster_frontend::json::Tres;
 use muster_model::clock;
 use muster_proto::pb;
-use muster_proto::pb::LimitScope::{self, Account, Group, Job, Quota, User};
+use muster_proto::pb::LimitScope::{self, Account, Group, Job, Minimum, Quota, User};
 
 use crate::table::{Cell, Field};
 use crate::view;
@@ -20,6 +20,8 @@ pub struct Line {
     pub qos: Option<pb::Qos>,
     /// `cpu` or `gres/gpu`.
     pub tres: Option<String>,
+    /// Of an account its coordinators, and of a user the accounts that they coordinate.
+    pub coordinations: String,
     pub indent: usize,
 }
 
@@ -49,6 +51,7 @@ pub const FIELDS: &[F] = &[
     }),
     F::new("AdminLevel", "Admin", |l| l.user.as_ref().map(admin_level).into()).wide(9),
     F::column("Cluster", 10, |l| (&l.cluster).into()),
+    F::new("Coordinators", "Coord Accounts", |l| (&l.coordinations).into()).wide(20),
     F::new("DefaultAccount", "Def Acct", |l| l.user.as_ref().map(|user| &user.default_account).into()),
     F::new("DefaultQOS", "Def QOS", |l| l.association.as_ref().map(|one| &one.default_qos).into()).wide(9),
     F::new("Description", "Descr", |l| {
@@ -82,6 +85,8 @@ pub const FIELDS: &[F] = &[
     F::new("MaxTRESPerUser MaxTRESPU", "MaxTRESPU", |l| l.limit(User, TRES)).wide(13),
     F::new("MaxTRESPerAccount MaxTRESPA", "MaxTRESPA", |l| l.limit(Account, TRES)).wide(13),
     F::new("MaxWallDurationPerJob", "MaxWall", |l| l.limit(Job, "wall")).wide(11),
+    F::new("MinCPUsPerJob", "MinCPUs", |l| l.limit(Minimum, "cpu")).wide(8),
+    F::new("MinTRESPerJob MinTRESPJ", "MinTRES", |l| l.limit(Minimum, TRES)).wide(13),
     F::column("Name", 10, |l| {
         let names = [
             l.qos.as_ref().map(|qos| &qos.name),
@@ -94,6 +99,7 @@ pub const FIELDS: &[F] = &[
     F::column("ParentName", 10, |l| {
         l.account.as_ref().filter(|_| l.user.is_none()).map(|account| &account.parent).into()
     }),
+    F::column("Partition", 10, |l| l.association.as_ref().map(|one| &one.partition).into()),
     F::column("Preempt", 10, |l| l.qos.as_ref().map(|qos| qos.preempt.join(",")).into()),
     F::column("PreemptMode", 11, |l| l.qos.as_ref().map(preempt_mode).into()),
     F::column("Priority", 10, |l| l.qos.as_ref().map(|qos| qos.priority).into()),
@@ -106,7 +112,6 @@ pub const FIELDS: &[F] = &[
     F::blank("Comment", 20),
     F::blank("ControlHost", 15),
     F::blank("ControlPort", 12),
-    F::fixed("Coordinators", "Coord Accounts", "").wide(20),
     F::fixed("DefaultWCKey", "Def WCKey", ""),
     F::blank("GrpJobsAccrue", 13),
     F::blank("GrpTRESRunMins", 13),
@@ -116,9 +121,7 @@ pub const FIELDS: &[F] = &[
     F::fixed("MaxTRESMinsPerJob", "MaxTRESMins", "").wide(13),
     F::blank("MaxTRESPerNode", 14),
     F::blank("MinPrioThreshold", 12),
-    F::fixed("MinTRESPerJob", "MinTRES", "").wide(13),
     F::blank("ParentID", 6),
-    F::blank("Partition", 10),
     F::blank("PreemptExemptTime", 19),
     F::blank("RPC", 5),
     F::blank("UsageThreshold", 10),

@@ -1,8 +1,10 @@
 //! `sacctmgr`: accounts, users and QOS.
 
 mod dump;
+mod events;
 mod fields;
 mod json;
+mod load;
 mod show;
 #[cfg(test)]
 mod tests;
@@ -28,8 +30,11 @@ use crate::{output, prompt};
 
 const COMMANDS: &str = "Commands:
   show account|association|user|qos|cluster|tres [NAMES] [where KEY=VALUE...] [format=FIELDS]
-       [WithAssoc] [WithSubAccounts] [Tree] [OnlyDefaults] [WOPLimits]
+       [WithAssoc] [WithCoord] [WithSubAccounts] [Tree] [OnlyDefaults] [WOPLimits]
+  show event [where Nodes=|States=|Reason=|User=|Start=|End=|CondFlags=Open] [All_Time] [format=FIELDS]
   add account|user|qos NAMES [KEY=VALUE...]
+  add user NAMES Account=NAMES [Partition=NAMES] [KEY=VALUE...]
+  add|delete coordinator Account=NAMES Names=USERS
   modify account|user|qos|cluster [NAMES] [where KEY=VALUE...] set KEY=VALUE...
   delete account|user|qos NAMES [where KEY=VALUE...]
   dump [CLUSTER] [File=FILE]
@@ -73,6 +78,7 @@ pub static SYNTAX: Syntax<Options> = Syntax {
 pub fn field_lists() -> Vec<FieldList> {
     vec![
         FieldList::of("Fields", fields::FIELDS),
+        FieldList::of("Fields of an event", events::FIELDS),
         FieldList::of_keys("Keys of an account", change::ACCOUNT_KEYS),
         FieldList::of_keys("Keys of a user", change::USER_KEYS),
         FieldList::of_keys("Keys of either's association", change::ASSOCIATION_KEYS),
@@ -104,7 +110,9 @@ fn execute(options: &Options, words: &[String]) -> Result {
         }
         Ok(())
     };
-    if is("show list") {
+    if is("show list") && rest.first().is_some_and(|entity| abbreviates(entity, "Events", 1)) {
+        events::show(options, &rest[1..])
+    } else if is("show list") {
         let query = Query::parse(rest)?;
         show::run(&Controller::connect()?.book(&part::needed(Verb::Show, &query))?, options, query)
     } else if is("add create") {
@@ -117,7 +125,10 @@ fn execute(options: &Options, words: &[String]) -> Result {
         dump::write(&Controller::connect()?.book(&pb::AccountsFilter::default())?, rest)
     } else if is("load") {
         check_writable(options)?;
-        edit(options, &pb::AccountsFilter::default(), "", |book| dump::load(book, rest))
+        edit(options, &pb::AccountsFilter::default(), "", |book| load::run(book, rest))
+    } else if is("rollup") {
+        output::warn("rollup has no effect: reports are added up when they are asked for");
+        Ok(())
     } else if is("help version") {
         output::say(if is("help") { SYNTAX.page().help() } else { VERSION.into() });
         Ok(())

@@ -25,7 +25,7 @@ fn usual_format(entity: Entity, with_associations: bool) -> &'static str {
             "User,DefaultAccount,Admin,Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,\
              MaxCPUMins,QOS,DefaultQOS"
         }
-        (Entity::Association, _) => {
+        (Entity::Association | Entity::Coordinator, _) => {
             "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,MaxJobs,MaxTRES,\
              MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins"
         }
@@ -44,7 +44,8 @@ fn usual_format(entity: Entity, with_associations: bool) -> &'static str {
 pub fn run(book: &Book, options: &Options, query: Query) -> Result {
     let with_associations = options.with_associations || query.has("WithAssoc");
     let format = if query.format.is_empty() {
-        usual_format(query.entity, with_associations).into()
+        let coordinators = if query.has("WithCoord") && query.entity != Entity::Qos { ",Coordinators" } else { "" };
+        format!("{}{coordinators}", usual_format(query.entity, with_associations))
     } else {
         query.format.join(",")
     };
@@ -55,7 +56,7 @@ pub fn run(book: &Book, options: &Options, query: Query) -> Result {
     let lines = lines(book, &query, with_associations && options.notation.is_none())?;
     match options.notation {
         Some(notation) => {
-            json::print(notation, book, query.entity, &lines)?;
+            json::print(notation, book, &query, &lines)?;
         }
         None => columns.print(lines),
     }
@@ -63,6 +64,22 @@ pub fn run(book: &Book, options: &Options, query: Query) -> Result {
 }
 
 pub fn lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<Line>> {
+    let mut lines = plain_lines(book, query, with_associations)?;
+    if query.has("WithCoord") {
+        let coordinated = book.coordinated_accounts();
+        for line in &mut lines {
+            let all = match (query.entity, &line.user, &line.account) {
+                (Entity::User, Some(user), _) => coordinated.get(user.name.as_str()).cloned().unwrap_or_default(),
+                (_, _, Some(account)) => book.coordinators_of(&account.name),
+                _ => continue,
+            };
+            line.coordinations = all.into_keys().collect::<Vec<_>>().join(",");
+        }
+    }
+    Ok(lines)
+}
+
+fn plain_lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<Line>> {
     if let (Entity::Qos | Entity::Tres, Some(term)) = (query.entity, query.terms.first()) {
         return Err(Failure::new(format!("Unknown condition: {}={}", term.key, term.value)));
     }
@@ -76,6 +93,7 @@ pub fn lines(book: &Book, query: &Query, with_associations: bool) -> Result<Vec<
     };
     let mut rows = query.associations(book)?;
     Ok(match query.entity {
+        Entity::Coordinator => return Err(Failure::new("to list coordinators, write show account WithCoord")),
         Entity::Association => rows.into_iter().map(line).collect(),
         Entity::Cluster => {
             rows.into_iter().filter(|(_, one)| one.account == ROOT && one.user.is_empty()).map(line).collect()

@@ -29,13 +29,23 @@ fn accounts() -> Accounts {
             organization,
             parent: Some(parent.into()),
         });
-        edits.push(AccountEdit::PutAssociation { account: name.into(), user: None, association: level(qos) });
+        edits.push(AccountEdit::PutAssociation {
+            account: name.into(),
+            user: None,
+            partition: None,
+            association: level(qos),
+        });
     }
     for (user, account, qos) in
         [("ann", "a", ""), ("ann", "c", "low"), ("ann", "d", ""), ("Ann", "b", ""), ("bo", "c", ""), ("cy", "d", "")]
     {
         let association = level(qos);
-        edits.push(AccountEdit::PutAssociation { account: account.into(), user: Some(user.into()), association });
+        edits.push(AccountEdit::PutAssociation {
+            account: account.into(),
+            user: Some(user.into()),
+            partition: None,
+            association,
+        });
     }
     let mut core = muster_core::Core::recover(Default::default(), [], Uid::ROOT, Timestamp(0));
     let user = muster_core::domain::Owner { uid: Uid::ROOT, gid: Default::default(), name: "root".into() };

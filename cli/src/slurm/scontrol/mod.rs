@@ -5,6 +5,7 @@ mod jobs;
 mod reboot;
 mod record;
 mod show;
+mod show_associations;
 mod show_job;
 mod show_topology;
 mod token;

@@ -11,7 +11,7 @@ use muster_slurm::job::values;
 use muster_slurm::{Failure, Result, keys};
 
 use super::record::{Record, also, or, put, yes_no};
-use super::{Session, controllers, show_job, show_topology};
+use super::{Session, controllers, show_associations, show_job, show_topology};
 use crate::job_options::ThisProcess;
 use crate::output::{self, Out};
 use crate::table::FieldList;
@@ -45,11 +45,20 @@ const SUBJECTS: &[(&str, Shower)] = &[
     ("hostlistsorted", |_, list| super::say(&hostlist::compress_sorted(typed_hosts(list)?))),
 ];
 
+/// It takes several words, where the others take a name.
+const ASSOCIATION_MANAGER: &str = "assoc_mgr cache";
+
 pub fn subjects() -> FieldList {
-    FieldList { title: "Subjects of show", fields: SUBJECTS.iter().map(|(names, _)| (*names, None)).collect() }
+    let names = SUBJECTS.iter().map(|(names, _)| *names).chain([ASSOCIATION_MANAGER]);
+    FieldList { title: "Subjects of show", fields: names.map(|names| (names, None)).collect() }
 }
 
 pub fn run(session: &Session, words: &[String]) -> Result {
+    if let Some((subject, rest)) = words.split_first()
+        && ASSOCIATION_MANAGER.split(' ').any(|name| keys::abbreviates(subject, name, 2))
+    {
+        return show_associations::run(session, rest);
+    }
     let (subject, name) = match words {
         [word] => word.split_once('=').map_or((word.as_str(), None), |(subject, name)| (subject, Some(name))),
         [subject, name] => (subject.as_str(), Some(name.as_str())),
@@ -57,8 +66,9 @@ pub fn run(session: &Session, words: &[String]) -> Result {
         _ => return Err(Failure::new("too many arguments for keyword:show; put commas between names")),
     };
     let known = || SUBJECTS.iter().filter_map(|(names, _)| names.split(' ').next()).collect::<Vec<_>>().join(", ");
-    let (_, show) = keys::find(SUBJECTS, |(names, _)| names, subject)
-        .ok_or_else(|| Failure::new(format!("invalid entity:{subject} for keyword:show; there are {}", known())))?;
+    let (_, show) = keys::find(SUBJECTS, |(names, _)| names, subject).ok_or_else(|| {
+        Failure::new(format!("invalid entity:{subject} for keyword:show; there are {}, assoc_mgr", known()))
+    })?;
     show(session, name.filter(|name| !name.is_empty()))
 }
 
@@ -282,6 +292,7 @@ fn reservations(session: &Session, list: Option<&str>) -> Result {
         let partition = or_null(&info.partition);
         let flags = info.flags.join(",");
         let users = joined(&info.users, NULL);
+        let groups = joined(&info.groups, NULL);
         let accounts = joined(&info.accounts, NULL);
         let state = if info.active { "ACTIVE" } else { "INACTIVE" };
         let mut r = Record::default();
@@ -296,7 +307,7 @@ fn reservations(session: &Session, list: Option<&str>) -> Result {
             "Nodes={nodes} NodeCnt={node_count} CoreCnt={cpus} Features=(null) PartitionName={partition} Flags={flags}"
         );
         put!(r, "TRES=cpu={cpus}");
-        put!(r, "Users={users} Groups=(null) Accounts={accounts} Licenses=(null) State={state} BurstBuffer=(null)");
+        put!(r, "Users={users} Groups={groups} Accounts={accounts} Licenses=(null) State={state} BurstBuffer=(null)");
         put!(r, "MaxStartDelay=(null)");
         r
     };
@@ -354,7 +365,8 @@ fn config(session: &Session, name: Option<&str>) -> Result {
     let mut out = Out::default();
     out.line(format_args!("Configuration data as of {}", moment::show(moment::now())));
     for pb::Setting { name, value } in &settings {
-        out.line(format_args!("{name:23} = {value}"));
+        let time = value.parse().ok().filter(|_| name == "BOOT_TIME").map(moment::show);
+        out.line(format_args!("{name:23} = {}", time.as_ref().unwrap_or(value)));
     }
     out.line("");
     for ping in controllers::pings(&list) {

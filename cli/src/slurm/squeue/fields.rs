@@ -134,7 +134,7 @@ pub const JOB_FIELDS: &[J] = &[
     J::new("%u UserName", "USER", |j| j.user().into()),
     J::new("%w WCKey", "WCKEY", |j| Cell::or(&j.request().wckey, NULL)),
     J::new("%Z WorkDir", "WORK_DIR", |j| j.request().work_dir().into()),
-    J::fixed("admin_comment", "ADMIN_COMMENT", NULL),
+    J::new("admin_comment", "ADMIN_COMMENT", |j| Cell::or(&j.request().admin_comment, NULL)),
     J::fixed("AssocID", "ASSOC_ID", "0"),
     J::fixed("BoardsPerNode", "BOARDS_PER_NODE", "0"),
     J::fixed("BurstBuffer", "BURST_BUFFER", NULL),

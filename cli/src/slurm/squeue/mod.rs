@@ -72,9 +72,12 @@ const OPTIONS: &[Row] = &[
         o.takes_ids = true;
         select::add(&mut o.filter.jobs, select::jobs(v)?)
     }),
-    Row::works("-u, --user, --users=USERS", "only these users' jobs", |o, v| set(&mut o.filter.uids, select::uids(v)?))
+    Row::works("-u, --user, --users=USERS", "only these users' jobs", |o, v| select::set_owners(&mut o.filter, v))
         .env("SQUEUE_USERS"),
-    Row::works("--me", "only your own jobs", |o, _| set(&mut o.filter.uids, [names::own_uid()])),
+    Row::works("--me", "only your own jobs", |o, _| {
+        o.filter.user_names.clear();
+        set(&mut o.filter.uids, [names::own_uid()])
+    }),
     Row::works("--notme", "only other users' jobs", |o, _| set(&mut o.not_mine, true)),
     Row::works("--running-over=TIME", "only jobs that have run for at least this long", |o, v| {
         set(&mut o.running_over, clock::parse_seconds(v)?)
@@ -206,6 +209,11 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
         skip_hidden: !(options.all || is_named || names::own_uid() == 0),
     };
     let mut jobs = pages::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
+    if let Some(name) =
+        options.filter.user_names.iter().find(|name| !jobs.iter().any(|job| job.spec.user_name == **name))
+    {
+        return Err(select::unknown_owner(name));
+    }
     if options.not_mine {
         let own = names::own_uid();
         jobs.retain(|job| job.spec.uid != own);
@@ -235,7 +243,12 @@ fn for_each_partition(job: Job, wanted: &[String]) -> Vec<Job> {
         let request = pb::JobRequest { partition: Some(partition), ..job.request().clone() };
         Job {
             info: job.info.clone(),
-            spec: Rc::new(job::Spec { request, requested: job.spec.requested.clone(), ..*job.spec }),
+            spec: Rc::new(job::Spec {
+                request,
+                requested: job.spec.requested.clone(),
+                user_name: job.spec.user_name.clone(),
+                ..*job.spec
+            }),
         }
     };
     select::words(job.partition())

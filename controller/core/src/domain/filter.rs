@@ -36,6 +36,8 @@ impl JobState {
 pub struct JobFilter {
     pub jobs: Vec<Selector>,
     pub uids: BTreeSet<Uid>,
+    /// Owners who count beside `uids`, by the names that they had when they submitted.
+    pub user_names: BTreeSet<String>,
     pub states: Vec<JobState>,
     pub names: BTreeSet<String>,
     pub partitions: BTreeSet<String>,
@@ -55,10 +57,13 @@ impl JobFilter {
         let lists = |list: &BTreeSet<String>, value: &Option<Name>| {
             list.is_empty() || value.as_deref().is_some_and(|value| list.contains(value))
         };
+        let owner = &job.shape.owner;
         let ask = &job.shape.ask;
         let run = job.life().run();
         let is_wanted = |name: &str| self.partitions.contains(name);
-        (self.uids.is_empty() || self.uids.contains(&job.shape.owner.uid))
+        (self.uids.is_empty() && self.user_names.is_empty()
+            || self.uids.contains(&owner.uid)
+            || self.user_names.contains(&*owner.name))
             && (!self.held_by_restore || job.is_pending() && job.status.gates.hold == Some(Hold::Restored))
             && lists(&self.names, &job.labels.name)
             && lists(&self.wckeys, &job.labels.wckey)

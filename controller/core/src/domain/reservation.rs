@@ -15,6 +15,8 @@ pub struct Reservation {
     pub nodes: Vec<NodeId>,
     /// A name with a leading `-` is kept out, and then all others are let in.
     pub users: Vec<String>,
+    /// Unix groups, in place of users.
+    pub groups: Vec<String>,
     pub accounts: Vec<String>,
     pub partition: Option<Name>,
     pub maintenance: bool,
@@ -60,6 +62,7 @@ impl Reservation {
         first.into_iter().chain(second).any(|(start, end)| frequent.overlaps(&(start..end)))
     }
 
+    /// By its users and accounts.
     pub fn admits(&self, shape: &Shape) -> bool {
         let admits = |list: &[String], name: &str| {
             let barred = list.iter().any(|entry| entry.strip_prefix('-') == Some(name));

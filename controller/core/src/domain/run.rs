@@ -54,6 +54,8 @@ pub struct Charge {
     pub usage_factor: UsageFactor,
     /// It counts against this QOS as well as its own.
     pub partition_qos: Option<Name>,
+    /// It counts against its owner's association for this partition.
+    pub member_partition: Option<Name>,
 }
 
 impl Charge {
@@ -61,7 +63,13 @@ impl Charge {
     pub const MAX_MILLICORES: u64 = 1 << 42;
 
     pub fn for_cpus(cpus: u64) -> Self {
-        Self { billing: cpus, millicores: cpus * 1000, usage_factor: UsageFactor::default(), partition_qos: None }
+        Self {
+            billing: cpus,
+            millicores: cpus * 1000,
+            usage_factor: UsageFactor::default(),
+            partition_qos: None,
+            member_partition: None,
+        }
     }
 }
 

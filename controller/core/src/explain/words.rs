@@ -50,7 +50,10 @@ impl Display for Blocker {
                 write!(f, "{asked} was asked for, and partition {partition} allows {allowed} on each node")
             }
             Self::ForeignAccount(name) => {
-                write!(f, "its owner does not belong to account {name}; give it another with scontrol update")
+                write!(
+                    f,
+                    "its owner does not belong to account {name}, or not in its partition; give it another with scontrol update"
+                )
             }
             Self::Limit(hit) => hit.fmt(f),
             Self::Reservation(name) => write!(f, "reservation {name} is not in force"),

@@ -8,7 +8,7 @@ use muster_model::{PARENT_SHARES, Span, Timestamp};
 use rustc_hash::FxHashMap;
 
 use crate::State;
-use crate::domain::{Accounts, Name, ROOT};
+use crate::domain::{Accounts, Membership, Name, ROOT};
 use crate::state::Consumer;
 
 /// An account, or with `user` one of its members.
@@ -16,6 +16,8 @@ use crate::state::Consumer;
 pub struct Row {
     pub account: Name,
     pub user: Option<Name>,
+    /// Of a member's association that is for one.
+    pub partition: Option<Name>,
     pub depth: u32,
     pub shares: u32,
     /// Its part of its siblings' shares, and of their usage.
@@ -32,6 +34,7 @@ impl Row {
         Self {
             account: account.clone(),
             user: user.cloned(),
+            partition: None,
             depth,
             shares,
             normal_shares: 0.0,
@@ -40,6 +43,11 @@ impl Row {
             factor: 0.0,
             children: Vec::new(),
         }
+    }
+
+    /// `None` for an account.
+    pub fn membership(&self) -> Option<Membership> {
+        Some(Membership { account: self.account.clone(), user: self.user.clone()?, partition: self.partition.clone() })
     }
 
     pub fn level(&self) -> f64 {
@@ -119,17 +127,18 @@ impl Row {
 /// All that the rows follow from. It is quick to take, and the rows can then be worked out off the engine.
 pub struct Inputs {
     accounts: Accounts,
-    /// Core-seconds, in order of account and user.
-    usage: Vec<(Name, Name, f64)>,
+    /// Core-seconds, in order of consumer.
+    usage: Vec<(Consumer, f64)>,
 }
 
 impl Inputs {
     pub fn of(state: &State, now: Timestamp) -> Self {
         let half_life = state.config.scheduling.half_life;
-        let usage = state.consumption.iter().filter_map(|(consumer, used)| match consumer {
-            Consumer::Member(account, user) => Some((account.clone(), user.clone(), used.core_seconds(now, half_life))),
-            Consumer::Share(_) | Consumer::Qos(_) | Consumer::Account(_) => None,
-        });
+        let members = state
+            .consumption
+            .iter()
+            .filter(|(key, _)| matches!(key, Consumer::Member(..) | Consumer::PartitionMember(..)));
+        let usage = members.map(|(member, used)| (member.clone(), used.core_seconds(now, half_life)));
         Self { accounts: state.site.accounts.clone(), usage: usage.collect() }
     }
 
@@ -144,20 +153,19 @@ impl Inputs {
         rows
     }
 
-    fn usage_in(&self, account: &str) -> &[(Name, Name, f64)] {
-        let rest = &self.usage[self.usage.partition_point(|(other, ..)| **other < *account)..];
-        &rest[..rest.partition_point(|(other, ..)| **other == *account)]
-    }
-
     fn account_row(&self, name: &Name, depth: u32) -> Row {
-        let usage = self.usage_in(name);
         let mut children = Vec::new();
-        for (user, own) in self.accounts.members_of(name) {
-            let used = usage.binary_search_by(|(_, other, _)| other.cmp(user)).map_or(0.0, |at| usage[at].2);
-            children.push(Row::new(name, Some(user), depth + 1, own.shares, used));
+        for (membership, own) in self.accounts.members_of(name) {
+            let member = Consumer::from(membership.clone());
+            let used = self.usage.binary_search_by(|(other, _)| other.cmp(&member)).map_or(0.0, |at| self.usage[at].1);
+            let row = Row::new(name, Some(&membership.user), depth + 1, own.shares, used);
+            children.push(Row { partition: membership.partition, ..row });
         }
         if depth == 0 {
-            children.extend(self.usage_in("").iter().map(|(none, user, used)| Row::new(none, Some(user), 1, 1, *used)));
+            children.extend(self.usage.iter().map_while(|(member, used)| match member {
+                Consumer::Member(none, user) if none.is_empty() => Some(Row::new(none, Some(user), 1, 1, *used)),
+                _ => None,
+            }));
         }
         children.extend(self.accounts.children_of(name).map(|child| self.account_row(child, depth + 1)));
         let all_usage = children.iter().fold(0.0, |sum, child| sum + child.core_seconds);
@@ -182,7 +190,7 @@ impl Cache {
         let lifetime = Self::LEAST_LIFETIME.max(Span(self.factors.len() as u64 * Self::MILLIS_PER_MEMBER));
         let is_fresh = !self.factors.is_empty() && (self.at..self.at + lifetime).contains(&now);
         if state.config.scheduling.weights.fair_share > 0 && !is_fresh {
-            let factor = |row: Row| Some((Consumer::Member(row.account, row.user?), row.factor));
+            let factor = |row: Row| Some((row.membership()?.into(), row.factor));
             *self = Self { at: now, factors: Inputs::of(state, now).rows().into_iter().filter_map(factor).collect() };
         }
     }

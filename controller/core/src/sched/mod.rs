@@ -53,6 +53,7 @@ mod vacancies;
 pub use blocker::Blocker;
 pub use fit::{Placement, Portion};
 pub(crate) use plan::Plan;
+pub use planner::PassCounts;
 pub(crate) use planner::{Pass, Planner};
 pub use schedule::{Holding, Promise};
 pub(crate) use schedule::{Schedule, estimate};

@@ -98,7 +98,9 @@ impl<'a> Ranking<'a> {
         let weights = scheduling.weights;
         Factors {
             age: part((self.now - eligible).secs_f64(), scheduling.max_age.secs_f64()),
-            fair_share: weighted(weights.fair_share, &|| self.fair_shares.factor(&Consumer::member(shape))),
+            fair_share: weighted(weights.fair_share, &|| {
+                self.fair_shares.factor(&Consumer::member_in(shape, state.member_partition(shape, &partition.name)))
+            }),
             size: weighted(weights.size, &|| {
                 let size = part(shape.needs.least().cpus as f64, partition.cpus as f64);
                 if scheduling.favor_small { 1.0 - size } else { size }

@@ -177,6 +177,9 @@ impl Planner<'_> {
     fn consider(&mut self, entry: Entry) -> Verdict {
         let id = entry.key.job;
         let lane = entry.partition;
+        let is_backfill = self.pass.lanes[lane].blocked;
+        self.pass.counts.considered += 1;
+        self.pass.counts.backfill_considered += u64::from(is_backfill);
         let Some(job) = self.state.job(id) else { return Verdict::Waits(Blocker::Unseen) };
         if let Some(gate) = gate(self.state, self.now, job) {
             return Verdict::Waits(gate);
@@ -200,11 +203,15 @@ impl Planner<'_> {
         };
         self.count_new_pools();
         self.pass.lanes[lane].searches += 1;
+        self.pass.counts.backfill_searched += u64::from(is_backfill);
         let kept = self.take_kept_promise(&gang, lane);
 
         let gang = match self.place_now(&gang) {
             Some(Ok(placements)) => {
                 self.pass.nodes_allocated += placements.iter().map(|placement| placement.portions.len()).sum::<usize>();
+                if is_backfill {
+                    self.pass.counts.count_backfilled(&gang);
+                }
                 return Verdict::Pause(self.start(&gang, placements), Resume::LeftQueue);
             }
             // It waits for a type of GPU that it may have, like a job that has named it.

@@ -33,6 +33,7 @@ pub struct Schedule {
     pub(super) heads: Heads,
     pub timeline: Timeline,
     pub pools: Pools,
+    pub last_pass: super::PassCounts,
     fair_shares: fair_tree::Cache,
     kept_queue: KeptQueue,
 }

@@ -64,6 +64,7 @@ impl State {
             millicores: (cores * usage_factor.get() * 1000.0).min(Charge::MAX_MILLICORES as f64).round() as u64,
             usage_factor,
             partition_qos: partition_qos.filter(|name| &**name != shape.qos()),
+            member_partition: self.member_partition(shape, &run.partition),
         };
         (charge != Charge::for_cpus(totals.cpus)).then(|| Box::new(charge))
     }
@@ -103,6 +104,13 @@ impl State {
         let (elapsed, has_cpus) = (job.life().elapsed(at), run.cpus() > 0);
         for (consumer, spent) in self.spending_of(job, at) {
             let remembers_runs = matches!(consumer, Consumer::Member(..)) && has_cpus;
+            // Run times are remembered by account and user, whatever the partition.
+            if let Consumer::PartitionMember(account, user, _) = &consumer
+                && has_cpus
+            {
+                self.add_spending(Consumer::Member(account.clone(), user.clone()), &Totals::default(), at)
+                    .remember_run(elapsed);
+            }
             let consumption = self.add_spending(consumer, &spent, at);
             if remembers_runs {
                 consumption.remember_run(elapsed);

@@ -157,6 +157,11 @@ impl Index {
         self.tallies.of_scope.get(scope).cloned().unwrap_or_default()
     }
 
+    /// Those that have jobs, in no order.
+    pub fn all_tallies(&self) -> impl Iterator<Item = (&Scope, &Tally)> {
+        self.tallies.of_scope.iter()
+    }
+
     /// What the long texts and lists of the user's jobs take, those that have ended included.
     pub fn bytes_of(&self, uid: Uid) -> usize {
         self.sizes.of(uid)

@@ -15,6 +15,7 @@ impl State {
         let config = self.config.clone();
         let earlier = self.groups_so_far();
         self.named_nodes = NamedNodes::of(&config);
+        self.changes.offers = true;
         for node in &mut self.nodes {
             node.offer = Offer::default();
         }

@@ -5,6 +5,7 @@ mod bugs;
 mod charges;
 mod check;
 mod clock;
+mod conditions;
 mod event;
 mod index;
 mod interner;
@@ -110,6 +111,8 @@ pub struct Changes {
     /// Those, and the ones that have come further.
     pub control_progress: BTreeSet<ControlId>,
     pub nodes: BTreeSet<NodeId>,
+    /// A configuration has been taken on, so what any node offers may have changed.
+    pub offers: bool,
     pub groups: BTreeSet<GroupId>,
     pub hosts: BTreeSet<Name>,
     pub consumers: BTreeSet<Consumer>,
@@ -133,6 +136,7 @@ impl Changes {
             && self.control_progress.is_empty()
             && self.arrays.is_empty()
             && self.nodes.is_empty()
+            && !self.offers
             && self.groups.is_empty()
             && self.hosts.is_empty()
             && self.consumers.is_empty()

@@ -21,6 +21,8 @@ pub enum Scope {
     /// The accounts below it, at any depth. The root has none of this kind.
     Below(Name),
     Member(Name, Uid),
+    /// An account, a user and a partition. A job that waits for several partitions counts in the first.
+    PartitionMember(Name, Uid, Name),
     /// The jobs that have this QOS, and those in partitions that name it.
     Qos(Name),
     QosUser(Name, Uid),
@@ -134,11 +136,14 @@ impl Contribution {
             }
         };
         add_qos(&mut scopes, shape.ask.qos.clone().unwrap_or_default());
-        for name in items(&self.partitions) {
+        for (position, name) in items(&self.partitions).enumerate() {
             if let Some(qos) = config.partitions.get(name).and_then(qos_of) {
                 add_qos(&mut scopes, qos);
             }
             let partition = if name == &*self.partitions { self.partitions.clone() } else { name.into() };
+            if position == 0 && !account.is_empty() {
+                scopes.push(Scope::PartitionMember(account.clone(), uid, partition.clone()));
+            }
             scopes.push(Scope::PartitionUser(partition.clone(), uid));
             scopes.push(Scope::PartitionShare(partition.clone(), shape.share().clone()));
             scopes.push(Scope::Partition(partition));

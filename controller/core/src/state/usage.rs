@@ -5,13 +5,15 @@ use std::f64::consts::LN_2;
 use muster_model::{Span, Timestamp};
 
 use super::State;
-use crate::domain::{Job, Name, ROOT, Run, Shape, Totals};
+use crate::domain::{Job, Membership, Name, ROOT, Run, Shape, Totals};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Consumer {
     Share(Name),
     /// An account, which may be empty, and a user.
     Member(Name, Name),
+    /// An account, a user, and a partition for which they have an association.
+    PartitionMember(Name, Name, Name),
     Qos(Name),
     /// Only for quotas. It keeps what was spent below it, whatever has since been moved or deleted.
     Account(Name),
@@ -19,13 +21,39 @@ pub enum Consumer {
 
 impl Consumer {
     pub fn member(shape: &Shape) -> Self {
-        Self::Member(shape.ask.account.clone().unwrap_or_default(), shape.owner.name.clone())
+        Self::member_in(shape, None)
+    }
+
+    /// Under the association that names this partition, or none.
+    pub fn member_in(shape: &Shape, partition: Option<Name>) -> Self {
+        let account = shape.ask.account.clone().unwrap_or_default();
+        Membership { account, user: shape.owner.name.clone(), partition }.into()
+    }
+
+    pub fn membership(&self) -> Option<Membership> {
+        match self.clone() {
+            Self::Member(account, user) => Some(Membership { account, user, partition: None }),
+            Self::PartitionMember(account, user, partition) => {
+                Some(Membership { account, user, partition: Some(partition) })
+            }
+            Self::Share(_) | Self::Qos(_) | Self::Account(_) => None,
+        }
     }
 
     pub fn of(shape: &Shape, run: &Run) -> impl Iterator<Item = Self> + use<> {
+        let member = Self::member_in(shape, run.charge.as_ref().and_then(|charge| charge.member_partition.clone()));
         let partition_qos = run.charge.as_ref().and_then(|charge| charge.partition_qos.clone());
         let qos = shape.ask.qos.clone().into_iter().chain(partition_qos).map(Self::Qos);
-        [Self::Share(shape.share().clone()), Self::member(shape)].into_iter().chain(qos)
+        [Self::Share(shape.share().clone()), member].into_iter().chain(qos)
+    }
+}
+
+impl From<Membership> for Consumer {
+    fn from(Membership { account, user, partition }: Membership) -> Self {
+        match partition {
+            Some(partition) => Self::PartitionMember(account, user, partition),
+            None => Self::Member(account, user),
+        }
     }
 }
 
@@ -100,6 +128,11 @@ impl State {
         }
     }
 
+    /// The partition of the association under which a job of this shape would run in this one.
+    pub(crate) fn member_partition(&self, shape: &Shape, partition: &str) -> Option<Name> {
+        self.site.accounts.member_in(shape.account(), &shape.owner.name, partition)?.0.clone()
+    }
+
     pub fn spent_by(&self, consumer: &Consumer, now: Timestamp) -> Totals {
         let left = |used: &Consumption| used.spent.times(1.0 - used.faded(now, self.half_life_of(consumer)));
         self.consumption.get(consumer).map(left).unwrap_or_default()
@@ -136,6 +169,11 @@ impl State {
             let is_its = |consumer: &&Consumer| matches!(consumer, Consumer::Member(own, _) if own == account);
             consumers.push(Consumer::Account(account.clone()));
             consumers.extend(members_from(account).take_while(is_its).cloned());
+            let by_partition =
+                self.consumption.range(Consumer::PartitionMember(account.clone(), Name::default(), Name::default())..);
+            let is_its =
+                |consumer: &&Consumer| matches!(consumer, Consumer::PartitionMember(own, ..) if own == account);
+            consumers.extend(by_partition.map(|(key, _)| key).take_while(is_its).cloned());
             accounts.extend(self.site.accounts.children_of(account));
         }
         if &**account == ROOT {

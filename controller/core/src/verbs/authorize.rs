@@ -22,7 +22,8 @@ impl Core {
         authorize(&self.state, caller, right)
     }
 
-    /// As [`Self::authorize`], but root's own job on a launched node may start its steps and end itself from there.
+    /// As [`Self::authorize`], but root's own job on a launched node may start its steps and end itself from there, and
+    /// a coordinator may manage the jobs of their accounts.
     pub fn authorize_job(&self, caller: &Caller, job: &Job, right: fn(Uid) -> Right) -> Result<(), Refusal> {
         let owner = job.shape.owner.uid;
         if let Some(node) = caller.root_of()
@@ -31,8 +32,26 @@ impl Core {
         {
             return Ok(());
         }
-        self.authorize(caller, right(owner))
+        authorize_on_job(&self.state, caller, job, right(owner))
     }
+}
+
+pub(super) fn authorize_on_job(state: &State, caller: &Caller, job: &Job, right: Right) -> Result<(), Refusal> {
+    match authorize(state, caller, right) {
+        Err(_) if matches!(right, Right::Manage(_)) && coordinates(state, caller, job) => Ok(()),
+        answer => answer,
+    }
+}
+
+/// Over their own jobs a coordinator has only an owner's rights.
+pub(super) fn coordinates(state: &State, caller: &Caller, job: &Job) -> bool {
+    caller.launched_node.is_none()
+        && job.shape.owner.uid != caller.user.uid
+        && state.site.accounts.highest_coordinated(job.shape.account(), &caller.user.name).is_some()
+}
+
+pub(super) fn is_any_coordinator(state: &State, caller: &Caller) -> bool {
+    caller.launched_node.is_none() && state.site.accounts.coordinated_by(&caller.user.name).next().is_some()
 }
 
 pub(super) fn role(state: &State, caller: &Caller) -> Role {

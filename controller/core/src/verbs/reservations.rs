@@ -23,6 +23,7 @@ pub struct ReservationUpdate {
     pub node_count: Option<u32>,
     pub partition: Option<String>,
     pub users: Option<String>,
+    pub groups: Option<String>,
     pub accounts: Option<String>,
     pub flags: Option<String>,
     /// A creation that is repeated with the same key gives the same reservation. 0 is none.
@@ -112,7 +113,7 @@ fn free_name(state: &State, stem: &str) -> String {
 fn reservation_name(state: &State, update: &ReservationUpdate) -> Result<Name, Refusal> {
     let mut name = update.name.clone();
     if name.is_empty() {
-        let mut whom = update.accounts.iter().chain(&update.users).flat_map(|list| items(list));
+        let mut whom = update.accounts.iter().chain(&update.users).chain(&update.groups).flat_map(|list| items(list));
         let stem = whom.next().unwrap_or("resv").trim_start_matches('-');
         name = free_name(state, stem);
     }
@@ -146,8 +147,12 @@ fn amended(
     };
     new.users = names(&update.users, new.users);
     new.accounts = names(&update.accounts, new.accounts);
-    if new.users.is_empty() && new.accounts.is_empty() {
-        return Err(Refusal::invalid(INVALID, "say whom it is for, with Users= or Accounts="));
+    new.groups = names(&update.groups, new.groups);
+    if new.users.is_empty() && new.groups.is_empty() && new.accounts.is_empty() {
+        return Err(Refusal::invalid(INVALID, "say whom it is for, with Users=, Groups= or Accounts="));
+    }
+    if !new.users.is_empty() && !new.groups.is_empty() {
+        return Err(Refusal::invalid("Users and Groups are mutually exclusive", "give one of them an empty value"));
     }
     if let Some(flags) = &update.flags {
         set_flags(&mut new, flags)?;

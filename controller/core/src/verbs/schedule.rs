@@ -8,7 +8,7 @@ use super::split::split_first_task;
 use super::volatile::Volatile;
 use crate::domain::{EndState, Outcome, Run, Ticket, TicketKind, Transition};
 use crate::explain::main_cause;
-use crate::sched::{Pass, Plan, Planner};
+use crate::sched::{Pass, PassCounts, Plan, Planner};
 use crate::state::{Counters, Event, JobChange, SiteChange, StateWriter};
 use crate::{Core, Notice};
 
@@ -34,6 +34,11 @@ impl Core {
         for plan in self.planner(pass).finish(walk) {
             self.carry_out(plan);
         }
+        self.schedule.last_pass = PassCounts { promises: self.schedule.promises.len() as u64, ..pass.counts };
+    }
+
+    pub fn last_pass(&self) -> PassCounts {
+        self.schedule.last_pass
     }
 
     fn serve_tickets(&mut self, pass: &mut Pass, kind: TicketKind) {

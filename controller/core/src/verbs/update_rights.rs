@@ -2,6 +2,7 @@
 
 use muster_slurm::job::Who;
 
+use super::authorize::authorize_on_job;
 use super::partitions::{is_like_path_or_option, is_plain_name};
 use super::{Caller, JobUpdate, Right};
 use crate::domain::{Ask, Job};
@@ -34,7 +35,7 @@ impl Core {
             let field = field.replace('_', " ");
             let allowed = match who {
                 Who::OwnerOperatorOrItsNode => self.authorize_job(caller, job, Right::Manage),
-                Who::OwnerOrOperator => self.authorize(caller, Right::Manage(job.shape.owner.uid)),
+                Who::OwnerOrOperator => authorize_on_job(&self.state, caller, job, Right::Manage(job.shape.owner.uid)),
                 Who::OwnerOrAdministrator => self.authorize(caller, Right::Enter(job.shape.owner.uid)),
                 Who::Operator => self.authorize(caller, Right::Operate),
                 Who::Nobody => {

@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use muster_model::{Span, Timestamp};
 
-use crate::domain::{Name, Totals};
+use crate::domain::{Membership, Name, Totals};
 use crate::state::{Consumer, Consumption, Event};
 use crate::{Core, State};
 
@@ -17,10 +17,7 @@ const KEPT: Span = Span::from_days(30);
 pub enum UsageOf {
     /// With the accounts below it.
     Account(Name),
-    Member {
-        account: Name,
-        user: Name,
-    },
+    Member(Membership),
     Qos(Name),
 }
 
@@ -30,9 +27,9 @@ impl Core {
         let state = &self.state;
         let (consumers, above): (Vec<Consumer>, Vec<Consumer>) = match whose {
             UsageOf::Account(name) => (state.consumers_below(&name), state.accounts_from(&name).skip(1).collect()),
-            UsageOf::Member { account, user } => {
-                let above = state.accounts_from(&account).collect();
-                (vec![Consumer::Member(account, user)], above)
+            UsageOf::Member(membership) => {
+                let above = state.accounts_from(&membership.account).collect();
+                (vec![membership.into()], above)
             }
             UsageOf::Qos(name) => (vec![Consumer::Qos(name)], Vec::new()),
         };
@@ -43,10 +40,7 @@ impl Core {
             let lessened = Consumption { spent, at: self.now, ..earlier.clone() };
             self.state.emit(Event::UsagePut(consumer, Some(lessened)));
         }
-        let own_share = |consumer: &Consumer| match consumer {
-            Consumer::Member(_, user) => Some(Consumer::Share(user.clone())),
-            _ => None,
-        };
+        let own_share = |consumer: &Consumer| Some(Consumer::Share(consumer.membership()?.user));
         for consumer in consumers.iter().filter_map(own_share).chain(consumers.iter().cloned()) {
             // An account has no record until a job below it has stopped.
             let fresh = matches!(consumer, Consumer::Account(_)).then(Consumption::default);
@@ -90,7 +84,9 @@ impl Core {
 /// Nothing of it runs, and it has faded away or is of an association that does not exist.
 fn is_obsolete(state: &State, now: Timestamp, consumer: &Consumer, used: &Consumption) -> bool {
     let is_gone = match consumer {
-        Consumer::Member(account, user) => !account.is_empty() && state.site.accounts.member(account, user).is_none(),
+        Consumer::Member(account, _) | Consumer::PartitionMember(account, ..) => {
+            !account.is_empty() && consumer.membership().is_some_and(|key| state.site.accounts.member(&key).is_none())
+        }
         Consumer::Qos(name) => state.site.accounts.qos(name).is_none(),
         Consumer::Account(name) => state.site.accounts.account(name).is_none(),
         Consumer::Share(_) => false,

@@ -15,7 +15,12 @@ fn account(name: &str, parent: &str) -> AccountEdit {
 }
 
 fn member(account: &str, user: &str) -> AccountEdit {
-    AccountEdit::PutAssociation { account: account.into(), user: Some(user.into()), association: Default::default() }
+    AccountEdit::PutAssociation {
+        account: account.into(),
+        user: Some(user.into()),
+        partition: None,
+        association: Default::default(),
+    }
 }
 
 fn edit(bench: &mut Bench, edits: Vec<AccountEdit>) -> Result<(), String> {
@@ -41,7 +46,7 @@ fn any_edit() -> impl Strategy<Value = AccountEdit> {
             .prop_map(|(name, default)| AccountEdit::PutUser(name, User { default_account: default.into(), role: Role::User })),
         1 => user().prop_map(AccountEdit::DeleteUser),
         4 => (account_name(), prop::option::of(user()), association)
-            .prop_map(|(account, user, association)| AccountEdit::PutAssociation { account: account.into(), user, association }),
+            .prop_map(|(account, user, association)| AccountEdit::PutAssociation { account: account.into(), user, partition: None, association }),
         1 => (account_name(), user()).prop_map(|(account, user)| AccountEdit::DeleteAssociation { account: account.into(), user }),
         3 => (qos(), some_qos(), 0..3u32)
             .prop_map(|(name, preempt, priority)| AccountEdit::PutQos(Qos { name, preempt, priority, ..Qos::default() })),

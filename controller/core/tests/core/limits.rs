@@ -28,7 +28,7 @@ fn join(bench: &mut Bench, name: &str, account: &str) {
     let association = Association::default();
     bench.edit_accounts(vec![
         put,
-        AccountEdit::PutAssociation { account: account.into(), user: Some(name.into()), association },
+        AccountEdit::PutAssociation { account: account.into(), user: Some(name.into()), partition: None, association },
     ]);
 }
 
@@ -195,7 +195,12 @@ fn the_root_accounts_limits_hold_for_any_account() {
     let mut bench = with("");
     let limits = vec![limit(EachUser, Limited::Jobs, 1), limit(Group, Limited::Cpus, 2)];
     let association = Association { limits, ..Association::default() };
-    bench.edit_accounts(vec![AccountEdit::PutAssociation { account: ROOT.into(), user: None, association }]);
+    bench.edit_accounts(vec![AccountEdit::PutAssociation {
+        account: ROOT.into(),
+        user: None,
+        partition: None,
+        association,
+    }]);
     bench.submit(Ask::default());
     let made_up = bench.submit(Ask { account: Some("typo".into()), ..Ask::default() });
     let others = bench.try_submit(2, asking(cpus(2))).unwrap();

@@ -88,7 +88,11 @@ impl Query for GetSettings {
     fn answer(self, engine: &mut Engine) -> Result<pb::Settings, Status> {
         let state = engine.core.state();
         let text = engine.setup.text.clone();
-        Ok(pb::Settings { settings: settings::settings(state), text, overrides: overrides::in_force(state) })
+        Ok(pb::Settings {
+            settings: settings::settings(state, engine.started),
+            text,
+            overrides: overrides::in_force(state),
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Accounts, and their fair shares.
 
+use muster_frontend::accounts::book::{AssociationKey, Book};
 use muster_frontend::accounts::change;
 use muster_frontend::accounts::part::{self, Verb};
 use muster_frontend::accounts::query::{Entity, Query};
@@ -14,17 +15,18 @@ use tonic::Response;
 use super::{Done, associations, book};
 use crate::call::Call;
 use crate::input::Kind::{Flag, List, Object, Objects, Text};
-use crate::input::{Field, Table};
+use crate::input::{Field, Given, Table};
 use crate::problem::Result;
 
 const DETAILS: &[Field] = &[Text.at("description").key("Description"), Text.at("organization").key("Organization")];
 
 pub const SHARES: Table = &[&[List.at("accounts"), List.at("users")]];
-// Nobody is a coordinator, and nothing that is deleted is kept, so those flags are met.
+// Nothing that is deleted is kept, so that flag is met.
 pub const LIST: Table =
     &[&[List.at("description"), Flag.at("WithAssociations"), Flag.at("WithCoordinators"), Flag.at("DELETED")]];
 pub const SHOW: Table = &[&[Flag.at("with_assocs"), Flag.at("with_coords"), Flag.at("with_deleted")]];
-pub const PUT: Table = &[&[Objects(&[&[Text.at("name")], DETAILS]).at("accounts")]];
+const COORDINATORS: Field = Objects(&[&[Text.at("name"), Flag.at("direct")]]).at("coordinators");
+pub const PUT: Table = &[&[Objects(&[&[Text.at("name"), COORDINATORS], DETAILS]).at("accounts")]];
 pub const ADD: Table = &[&[
     List.at("association_condition/accounts"),
     List.at("association_condition/clusters"),
@@ -60,7 +62,7 @@ fn described(
     call: &Call,
     query: &Query,
     descriptions: &[String],
-    with_associations: bool,
+    [with_associations, with_coordinators]: [bool; 2],
 ) -> Result<Vec<json::Account>> {
     let book = book::fetch(call, &part::needed(Verb::Show, query))?;
     let memberships = Memberships::of_accounts(&book);
@@ -70,35 +72,55 @@ fn described(
                 || descriptions.iter().any(|wanted| wanted.eq_ignore_ascii_case(&account.description)))
     };
     let describe = |account: &pb::Account| {
-        json::account(account, if with_associations { memberships.of(&account.name) } else { Vec::new() })
+        let coordinators = if with_coordinators { book.coordinators_of(&account.name) } else { Default::default() };
+        json::account(
+            account,
+            if with_associations { memberships.of(&account.name) } else { Vec::new() },
+            &coordinators,
+        )
     };
     Ok(book.accounts.values().filter(is_wanted).map(describe).collect())
 }
 
 pub fn list(call: &Call) -> Result<Accounts<'static>> {
-    let with_associations = call.query.flag("WithAssociations") == Some(true);
-    described(call, &Query::new(Entity::Account), &call.query.words("description"), with_associations).map(Accounts::of)
+    let details = ["WithAssociations", "WithCoordinators"].map(|flag| call.query.flag(flag) == Some(true));
+    described(call, &Query::new(Entity::Account), &call.query.words("description"), details).map(Accounts::of)
 }
 
 pub fn show(call: &Call) -> Result<Accounts<'static>> {
-    let found =
-        described(call, &book::named(call, Entity::Account), &[], call.query.flag("with_assocs") == Some(true))?;
+    let details = ["with_assocs", "with_coords"].map(|flag| call.query.flag(flag) == Some(true));
+    let found = described(call, &book::named(call, Entity::Account), &[], details)?;
     book::warn_unless_found(call, !found.is_empty());
     Ok(Accounts::of(found))
 }
 
 pub fn put(call: &Call) -> Result<Done> {
     let all = call.body.required_objects("accounts")?;
-    let part = book::part_with(all.iter().filter_map(|given| given.filled("name")), std::iter::empty());
+    let part = book::part_with(all.iter().filter_map(|given| given.filled("name")), all.iter().flat_map(coordinators));
     book::edit(call, &part, |book| {
         for given in all {
-            let at = (given.required("name")?.to_lowercase(), String::new());
+            let at = AssociationKey::new(&given.required("name")?, "", "");
             change::ensure(book, &at)?;
             given.assignments().iter().try_for_each(|assignment| change::set_on(book, &at, assignment))?;
+            put_coordinators(book, &at.account, &coordinators(given))?;
         }
         Ok(())
     })?;
     Ok(Done {})
+}
+
+/// Without those that a listing shows as inherited.
+fn coordinators(account: &Given) -> Vec<String> {
+    let direct = account.objects("coordinators").iter().filter(|one| one.flag("direct") != Some(false));
+    direct.filter_map(|one| one.filled("name")).collect()
+}
+
+/// An empty list changes nothing, since a listing has one unless it was asked for coordinators.
+fn put_coordinators(book: &mut Book, account: &str, users: &[String]) -> Result<()> {
+    if let Some(account) = book.accounts.get_mut(account).filter(|_| !users.is_empty()) {
+        account.coordinators.clear();
+    }
+    Ok(users.iter().try_for_each(|user| change::add_coordinator(book, account, user).map(drop))?)
 }
 
 pub fn add(call: &Call) -> Result<AccountsAdded> {

@@ -77,12 +77,15 @@ fn query(call: &Call) -> Query {
 }
 
 fn chosen(book: &Book, query: &Query) -> Result<Vec<AssociationKey>> {
-    Ok(query.associations(book)?.into_iter().map(|(_, one)| (one.account.clone(), one.user.clone())).collect())
+    Ok(query.associations(book)?.into_iter().map(|(_, one)| AssociationKey::of(one)).collect())
 }
 
 fn require_at_most_one(chosen: &[AssociationKey]) -> Result<()> {
     let many = || {
-        Problem::refused(errors::INVALID_QUERY, format!("{} associations match; give account and user", chosen.len()))
+        Problem::refused(
+            errors::INVALID_QUERY,
+            format!("{} associations match; give account, user and partition", chosen.len()),
+        )
     };
     if chosen.len() > 1 { Err(many()) } else { Ok(()) }
 }
@@ -117,7 +120,7 @@ pub fn put(call: &Call) -> Result<Done> {
                 keep_inheriting(new, old, &before.resolved(old));
             }
             if given.flag("is_default") == Some(false)
-                && book.users.get(&at.1).is_some_and(|user| user.default_account == at.0)
+                && book.users.get(&at.user).is_some_and(|user| user.default_account == at.account)
             {
                 call.warn(&given.path_of("is_default"), "this stays the user's default until another is made that");
             }
@@ -140,14 +143,15 @@ fn keep_inheriting(new: &mut pb::Association, old: &pb::Association, shown: &pb:
 
 fn put_one(call: &Call, book: &mut Book, given: &Given) -> Result<AssociationKey> {
     book::require_own_cluster(call, given, "cluster")?;
-    book::refuse_partition(given, "partition")?;
-    let at = (given.required("account")?.to_lowercase(), given.text("user").unwrap_or_default());
+    let [user, partition] = ["user", "partition"].map(|field| given.text(field).unwrap_or_default());
+    let at = AssociationKey::new(&given.required("account")?, &user, &partition);
     change::ensure(book, &at)?;
     let mut assignments = given.assignments();
     // A user's parent is their account.
-    assignments.retain(|one| one.key != "Parent" || !(one.value.is_empty() || one.value.eq_ignore_ascii_case(&at.0)));
-    if given.flag("is_default") == Some(true) && !at.1.is_empty() {
-        assignments.push(Assignment::new("DefaultAccount", &at.0));
+    assignments
+        .retain(|one| one.key != "Parent" || !(one.value.is_empty() || one.value.eq_ignore_ascii_case(&at.account)));
+    if given.flag("is_default") == Some(true) && !at.user.is_empty() {
+        assignments.push(Assignment::new("DefaultAccount", &at.account));
     }
     let set = |assignment| change::set_on(book, &at, assignment);
     assignments.iter().try_for_each(set).map_err(|failure| Problem::from(failure).at(&given.path_of("")))?;
@@ -170,17 +174,14 @@ fn remove(call: &Call, check: fn(&[AssociationKey]) -> Result<()>) -> Result<Ass
     let mut removed = Vec::new();
     book::edit(call, &pb::AccountsFilter::default(), |book| {
         let mut chosen = chosen(book, &query)?;
-        chosen.retain(|(_, user)| users.is_empty() || users.contains(user));
+        chosen.retain(|at| users.is_empty() || users.contains(&at.user));
         check(&chosen)?;
         let before = book.associations.len();
         change::remove(book, &chosen.iter().cloned().collect());
         if before - book.associations.len() > chosen.len() {
             return Err(refused("an account would go, with more below it; DELETE account/NAME does that".into()));
         }
-        removed = chosen
-            .into_iter()
-            .map(|(account, user)| format!("C = {} A = {account} U = {user}", book.cluster))
-            .collect();
+        removed = chosen.into_iter().map(|at| format!("C = {} {at}", book.cluster)).collect();
         Ok(())
     })?;
     book::warn_unless_found(call, !removed.is_empty());

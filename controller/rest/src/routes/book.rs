@@ -37,7 +37,8 @@ pub fn edit(
     let edits = after.edits_since(&before);
     send(call, &edits)?;
     if limits::names_resources(&edits) {
-        let cluster = call.cluster(&pb::ClusterFilter { nodes: None, ..pb::ClusterFilter::nothing() })?;
+        let cluster =
+            call.cluster(&pb::ClusterFilter { nodes: None, partitions: None, ..pb::ClusterFilter::nothing() })?;
         for warning in limits::warnings(&edits, &cluster) {
             call.warn("", warning);
         }
@@ -94,12 +95,4 @@ pub fn require_own_cluster(call: &Call, given: &Given, field: &str) -> Result<()
         }
         None => Ok(()),
     }
-}
-
-/// To go on without it would give the user every partition.
-pub fn refuse_partition(given: &Given, field: &str) -> Result<()> {
-    let cause = "an association cannot be for one partition; use the partition's allow_accounts";
-    given
-        .filled(field)
-        .map_or(Ok(()), |_| Err(Problem::refused(errors::NOT_SUPPORTED, cause).at(&given.path_of(field))))
 }

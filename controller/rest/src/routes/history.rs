@@ -50,9 +50,8 @@ pub fn job(call: &Call) -> Result<PastJobs<'static>> {
 pub fn jobs(call: &Call) -> Result<PastJobs<'static>> {
     let query = &call.query;
     let text = |name| query.text(name).unwrap_or_default();
-    let filter = pb::JobFilter {
+    let mut filter = pb::JobFilter {
         jobs: select::jobs(&text("step"))?,
-        uids: select::uids(&text("users"))?,
         states: state::to_wire(&state::parse_list(&text("state"))?),
         names: query.words("job_name"),
         partitions: query.words("partition"),
@@ -61,8 +60,15 @@ pub fn jobs(call: &Call) -> Result<PastJobs<'static>> {
         reservations: query.words("reservation"),
         wckeys: query.words("wckey"),
         nodes: text("node"),
-        held_by_restore: false,
+        ..Default::default()
     };
+    select::add_owners(&mut filter, &text("users"))?;
+    for name in &filter.user_names {
+        call.warn(
+            "users",
+            format_args!("{name} is not a user here, so only jobs that were submitted under that name match"),
+        );
+    }
     let clusters = query.words("cluster");
     let is_elsewhere =
         !clusters.is_empty() && !clusters.iter().any(|name| name.eq_ignore_ascii_case(call.cluster_name()));
@@ -73,7 +79,7 @@ pub fn jobs(call: &Call) -> Result<PastJobs<'static>> {
     let (from, until) = accounting::window(&filter, time(call, "start_time")?, time(call, "end_time")?)?;
     let is_set = |name| query.flag(name).unwrap_or(false);
     let (duplicates, skip_steps) = (is_set("show_duplicates"), is_set("skip_steps"));
-    list(call, pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates, skip_steps })
+    list(call, pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates, skip_steps, by_own_id: false })
 }
 
 /// Seconds since 1970, a time with its offset from UTC, or one as `sacct` takes it.

@@ -39,6 +39,7 @@ const QOS: Table = &[&[
     Tres.at("limits/max/tres/per/account").key("MaxTRESPerAccount"),
     Tres.at("limits/max/tres/per/job").key("MaxTRESPerJob"),
     Tres.at("limits/max/tres/per/user").key("MaxTRESPerUser"),
+    Tres.at("limits/min/tres/per/job").key("MinTRESPerJob"),
 ]];
 pub const PUT: Table = &[&[Objects(QOS).at("qos")]];
 

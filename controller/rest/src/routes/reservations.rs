@@ -22,6 +22,7 @@ pub const PUT: Table = &[&[
     Amount.at("node_count").key("NodeCnt"),
     Text.at("partition").key("PartitionName"),
     List.at("users").key("Users"),
+    List.at("groups").key("Groups"),
     List.at("accounts").key("Accounts"),
     List.at("flags"),
 ]];
@@ -31,7 +32,8 @@ objects! {
     Reserved { reservations: Vec<Description> }
     Description {
         name: String, start_time: Number, end_time: Number, duration: Number, node_list: Vec<String>,
-        node_count: Number, partition: String, users: Vec<String>, accounts: Vec<String>, flags: Vec<String>,
+        node_count: Number, partition: String, users: Vec<String>, groups: Vec<String>, accounts: Vec<String>,
+        flags: Vec<String>,
     }
 }
 
@@ -81,8 +83,9 @@ fn put_one(call: &Call, given: &Given) -> Result<String> {
 
 fn assignments(given: &Given) -> Vec<Assignment> {
     let mut assignments = given.assignments();
-    // Empty users or accounts take those away, and any other empty field says nothing.
-    assignments.retain(|given| !given.value.is_empty() || ["Users", "Accounts"].contains(&given.key.as_str()));
+    // Empty users, groups or accounts take those away, and any other empty field says nothing.
+    assignments
+        .retain(|given| !given.value.is_empty() || ["Users", "Groups", "Accounts"].contains(&given.key.as_str()));
     for (field, key) in [("start_time", "StartTime"), ("end_time", "EndTime")] {
         let time = given.number(field).filter(|&time| time != 0);
         assignments.extend(time.map(|time| Assignment::new(key, &format!("uts{time}"))));
@@ -106,6 +109,7 @@ fn description(info: pb::ReservationInfo) -> Description {
         node_count: info.node_count.into(),
         partition: info.partition,
         users: info.users,
+        groups: info.groups,
         accounts: info.accounts,
         flags: info.flags,
     }

@@ -67,6 +67,7 @@ stored_struct! {
     optional {
         "jobs" => jobs: Vec<Selector>,
         "uids" => uids: Vec<Uid>,
+        "user_names" => user_names: Vec<String>,
         "states" => states: Vec<JobState>,
         "names" => names: Vec<String>,
         "partitions" => partitions: Vec<String>,

@@ -7,6 +7,7 @@
 pub mod control;
 pub mod job;
 pub mod node;
+pub mod period;
 pub mod request;
 pub mod run;
 pub mod site;

@@ -86,6 +86,7 @@ stored_struct! {
     optional {
         "usage_factor" => usage_factor: Option<u64>,
         "partition_qos" => partition_qos: Option<Name>,
+        "member_partition" => member_partition: Option<Name>,
     }
 }
 

@@ -24,6 +24,9 @@ stored_struct! {
         "parent" => parent: Option<Name>,
         "own" => own: Association,
     }
+    optional {
+        "coordinators" => coordinators: Vec<Name>,
+    }
 }
 
 stored_struct! {
@@ -82,6 +85,7 @@ stored_enum! {
         "User" => User,
         "Account" => Account,
         "Quota" => Quota,
+        "Minimum" => Minimum,
     }
 }
 
@@ -115,6 +119,7 @@ stored_struct! {
     }
     optional {
         "key" => key: u64,
+        "groups" => groups: Vec<String>,
     }
 }
 
@@ -155,6 +160,7 @@ stored_enum! {
     Consumer = state::Consumer {
         "Share" => Share(share: Name),
         "Member" => Member(account: Name, user: Name),
+        "PartitionMember" => PartitionMember(account: Name, user: Name, partition: Name),
         "Qos" => Qos(name: Name),
         "Account" => Account(name: Name),
     }

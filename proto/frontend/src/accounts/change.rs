@@ -104,7 +104,7 @@ fn unknown(given: &Assignment) -> Failure {
 /// Whether `Key` is one that `entity` itself or its association has.
 pub fn is_supported(entity: Entity, key: &str) -> bool {
     let own = match entity {
-        Entity::Account => keys::find(ACCOUNT_KEYS, |row| row.names, key).is_some(),
+        Entity::Account | Entity::Cluster => keys::find(ACCOUNT_KEYS, |row| row.names, key).is_some(),
         Entity::User => keys::find(USER_KEYS, |row| row.names, key).is_some(),
         Entity::Qos => return keys::find(QOS_KEYS, |row| row.names, key).is_some() || limits::kind(key).is_some(),
         _ => false,
@@ -122,7 +122,7 @@ pub fn set_on_qos(qos: &mut pb::Qos, given: &Assignment) -> Result {
 
 /// Sets a key of an association, or of the account or user whose it is.
 pub fn set_on(book: &mut Book, at: &AssociationKey, given: &Assignment) -> Result {
-    let (account, user) = at;
+    let AssociationKey { account, user, .. } = at;
     if let (Some(key), Some(own)) = (keys::find(USER_KEYS, |key| key.names, &given.key), book.users.get_mut(user)) {
         return key.assign(own, given);
     }
@@ -138,13 +138,21 @@ pub fn set_on(book: &mut Book, at: &AssociationKey, given: &Assignment) -> Resul
             }
             key.assign(own, given)
         }
-        (None, Some(kind)) if kind.1 != LimitScope::Account => limits::assign(&mut own.limits, kind, given),
+        (None, Some(kind)) if !matches!(kind.1, LimitScope::Account | LimitScope::Minimum) => {
+            limits::assign(&mut own.limits, kind, given)
+        }
         _ => Err(unknown(given)),
     }
 }
 
 /// Makes the association, and its account or user, where they do not exist. Says whether it was new.
-pub fn ensure(book: &mut Book, (account, user): &AssociationKey) -> Result<bool> {
+pub fn ensure(book: &mut Book, at: &AssociationKey) -> Result<bool> {
+    let AssociationKey { account, user, partition } = at;
+    if user.is_empty() && !partition.is_empty() {
+        return Err(Failure::new(
+            "only a user's association can be for one partition; use the partition's allow_accounts",
+        ));
+    }
     if user.is_empty() {
         let name = account.clone();
         let description = account.clone();
@@ -154,6 +162,7 @@ pub fn ensure(book: &mut Book, (account, user): &AssociationKey) -> Result<bool>
             description,
             organization,
             parent: ROOT.into(),
+            coordinators: Vec::new(),
         });
     } else if book.accounts.contains_key(account) {
         book.users.entry(user.clone()).or_insert(pb::User {
@@ -162,12 +171,84 @@ pub fn ensure(book: &mut Book, (account, user): &AssociationKey) -> Result<bool>
             ..Default::default()
         });
     } else {
-        return Err(Failure::new(format!("This account '{account}' doesn't exist; add it first")));
+        return Err(no_such_account(account));
     }
     let before = book.associations.len();
-    let fresh = pb::Association { account: account.clone(), user: user.clone(), shares: 1, ..Default::default() };
-    book.associations.entry((account.clone(), user.clone())).or_insert(fresh);
+    book.associations.entry(at.clone()).or_insert(at.association());
     Ok(book.associations.len() > before)
+}
+
+fn no_such_account(account: &str) -> Failure {
+    Failure::new(format!("This account '{account}' doesn't exist; add it first"))
+}
+
+/// For an association that [`ensure`] has just made. A new account is of its parent's organization, by that one's name.
+pub fn set_on_new<'a>(
+    book: &mut Book,
+    at: &AssociationKey,
+    settings: impl IntoIterator<Item = &'a Assignment>,
+) -> Result {
+    let mut has_organization = false;
+    for given in settings {
+        set_on(book, at, given)?;
+        has_organization |= abbreviates(&given.key, "Organization", 1);
+    }
+    if let Some(account) = book.accounts.get_mut(&at.account).filter(|_| at.user.is_empty() && !has_organization)
+        && ![ROOT, ""].contains(&account.parent.as_str())
+    {
+        account.organization.clone_from(&account.parent);
+    }
+    Ok(())
+}
+
+/// Says whether they were none before.
+pub fn add_coordinator(book: &mut Book, account: &str, user: &str) -> Result<bool> {
+    if !book.users.contains_key(user) {
+        return Err(Failure::new(format!("This user '{user}' doesn't exist; add them to an account first")));
+    }
+    let coordinators = &mut book.accounts.get_mut(account).ok_or_else(|| no_such_account(account))?.coordinators;
+    let Err(position) = coordinators.binary_search_by(|other| other.as_str().cmp(user)) else { return Ok(false) };
+    coordinators.insert(position, user.into());
+    Ok(true)
+}
+
+/// The accounts that a command on coordinators names.
+fn coordinated(query: &Query) -> Result<Vec<String>> {
+    let mut accounts = Vec::new();
+    for given in query.terms.iter().chain(&query.settings) {
+        let names = select::lower_words(&given.value);
+        if !abbreviates(&given.key, "Accounts", 1) && !abbreviates(&given.key, "Acct", 4) {
+            return Err(unknown(given));
+        } else if names.is_empty() {
+            return Err(Failure::new("a name is empty"));
+        }
+        accounts.extend(names);
+    }
+    Ok(accounts)
+}
+
+fn add_coordinators(book: &mut Book, query: &Query) -> Result<bool> {
+    let accounts = coordinated(query)?;
+    if accounts.is_empty() {
+        return Err(Failure::new("You need to specify an account list here; write Account=NAME"));
+    }
+    let mut added = false;
+    for account in &accounts {
+        for user in &query.names {
+            added |= add_coordinator(book, account, user)?;
+        }
+    }
+    Ok(added)
+}
+
+fn delete_coordinators(book: &mut Book, query: &Query) -> Result<bool> {
+    let accounts = coordinated(query)?;
+    let mut deleted = false;
+    for account in book.accounts.values_mut().filter(|account| accounts.is_empty() || accounts.contains(&account.name))
+    {
+        deleted |= account.coordinators.extract_if(.., |user| query.names_include(user)).count() > 0;
+    }
+    Ok(deleted)
 }
 
 pub fn ensure_qos<'a>(book: &'a mut Book, name: &str) -> &'a mut pb::Qos {
@@ -191,8 +272,12 @@ pub fn add(book: &mut Book, query: &Query) -> Result<bool> {
     if query.names.is_empty() {
         return Err(Failure::new("Need a name to add"));
     }
+    if query.entity == Entity::Coordinator {
+        return add_coordinators(book, query);
+    }
     let mut settings = Vec::new();
     let mut accounts = Vec::new();
+    let mut partitions = Vec::new();
     for given in query.terms.iter().chain(&query.settings) {
         if abbreviates(&given.key, "Clusters", 1) {
             require_own_cluster(book, &select::words(&given.value))?;
@@ -200,6 +285,8 @@ pub fn add(book: &mut Book, query: &Query) -> Result<bool> {
             && (abbreviates(&given.key, "Accounts", 2) || abbreviates(&given.key, "Acct", 4))
         {
             accounts.extend(select::lower_words(&given.value));
+        } else if query.entity == Entity::User && abbreviates(&given.key, "Partitions", 4) {
+            partitions.extend(select::words(&given.value));
         } else {
             settings.push(given);
         }
@@ -212,13 +299,19 @@ pub fn add(book: &mut Book, query: &Query) -> Result<bool> {
                 .map(|given| given.value.to_lowercase()),
         );
     }
+    if partitions.is_empty() {
+        partitions.push(String::new());
+    }
     let wanted: Vec<AssociationKey> = match query.entity {
-        Entity::Account => query.names.iter().map(|name| (name.clone(), String::new())).collect(),
+        Entity::Account => query.names.iter().map(|name| AssociationKey::of_account(name)).collect(),
         Entity::User if accounts.is_empty() => {
             return Err(Failure::new("Need name of account to add user to; write Account=NAME"));
         }
         Entity::User => {
-            query.names.iter().flat_map(|user| accounts.iter().map(|account| (account.clone(), user.clone()))).collect()
+            let pairs = query.names.iter().flat_map(|user| accounts.iter().map(move |account| (account, user)));
+            pairs
+                .flat_map(|(account, user)| partitions.iter().map(|own| AssociationKey::new(account, user, own)))
+                .collect()
         }
         Entity::Qos => {
             let new: Vec<_> =
@@ -235,15 +328,13 @@ pub fn add(book: &mut Book, query: &Query) -> Result<bool> {
             require_own_cluster(book, &query.names)?;
             return Ok(true);
         }
-        _ => return Err(Failure::new("only an account, a user or a qos can be added")),
+        _ => return Err(Failure::new("only an account, a user, a coordinator or a qos can be added")),
     };
     let mut added = false;
     for at in &wanted {
         if ensure(book, at)? {
             added = true;
-            for given in &settings {
-                set_on(book, at, given)?;
-            }
+            set_on_new(book, at, settings.iter().copied())?;
         }
     }
     Ok(added)
@@ -257,7 +348,7 @@ fn chosen(book: &Book, query: &Query) -> Result<Vec<AssociationKey>> {
         _ => true,
     };
     let rows = query.associations(book)?.into_iter().filter(|(_, one)| wanted(one));
-    Ok(rows.map(|(_, one)| (one.account.clone(), one.user.clone())).collect())
+    Ok(rows.map(|(_, one)| AssociationKey::of(one)).collect())
 }
 
 fn refuse_qos_conditions(query: &Query) -> Result {
@@ -269,6 +360,9 @@ fn refuse_qos_conditions(query: &Query) -> Result {
 pub fn modify(book: &mut Book, query: &Query) -> Result<bool> {
     if query.settings.is_empty() {
         return Err(Failure::new("You didn't give me anything to set; write set KEY=VALUE"));
+    }
+    if query.entity == Entity::Coordinator {
+        return Err(Failure::new("a coordinator can only be added or deleted"));
     }
     let (resets, settings): (Vec<_>, Vec<_>) =
         query.settings.iter().partition(|given| abbreviates(&given.key, "RawUsage", 4));
@@ -290,8 +384,7 @@ pub fn modify(book: &mut Book, query: &Query) -> Result<bool> {
         for given in &settings {
             set_on(book, at, given)?;
         }
-        let level = pb::Association { account: at.0.clone(), user: at.1.clone(), ..Default::default() };
-        book.resets.extend(resets.first().map(|_| Edit::ResetAssociationUsage(level)));
+        book.resets.extend(resets.first().map(|_| Edit::ResetAssociationUsage(at.association())));
     }
     Ok(!chosen.is_empty())
 }
@@ -313,30 +406,31 @@ pub fn delete(book: &mut Book, query: &Query) -> Result<bool> {
             }
             Ok(book.qos.len() < before)
         }
+        Entity::Coordinator => delete_coordinators(book, query),
         Entity::Account | Entity::User => {
             let chosen: BTreeSet<_> = chosen(book, query)?.into_iter().collect();
             remove(book, &chosen);
             Ok(!chosen.is_empty())
         }
-        _ => Err(Failure::new("only an account, a user or a qos can be deleted")),
+        _ => Err(Failure::new("only an account, a user, a coordinator or a qos can be deleted")),
     }
 }
 
 /// An account takes all that is below it along, and a user goes with their last association.
 pub fn remove(book: &mut Book, chosen: &BTreeSet<AssociationKey>) {
     let is_doomed =
-        |name: &String| book.lineage(name).any(|above| chosen.contains(&(above.name.clone(), String::new())));
+        |name: &String| book.lineage(name).any(|above| chosen.contains(&AssociationKey::of_account(&above.name)));
     let doomed: BTreeSet<String> = book.accounts.keys().filter(|name| is_doomed(name)).cloned().collect();
     book.accounts.retain(|name, _| !doomed.contains(name));
-    book.associations.retain(|at, _| !chosen.contains(at) && !doomed.contains(&at.0));
-    let mut first_accounts: BTreeMap<&String, &String> = BTreeMap::new();
-    for (account, user) in book.associations.keys() {
-        first_accounts.entry(user).or_insert(account);
+    book.associations.retain(|at, _| !chosen.contains(at) && !doomed.contains(&at.account));
+    let mut accounts_of: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
+    for at in book.associations.keys() {
+        accounts_of.entry(&at.user).or_default().push(&at.account);
     }
     book.users.retain(|name, user| {
-        let Some(&first) = first_accounts.get(name) else { return false };
-        if !book.associations.contains_key(&(user.default_account.clone(), name.clone())) {
-            user.default_account.clone_from(first);
+        let Some(own) = accounts_of.get(name) else { return false };
+        if !own.contains(&&user.default_account) {
+            user.default_account.clone_from(own[0]);
         }
         true
     });

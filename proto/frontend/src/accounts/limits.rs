@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_model::{Memory, clock};
-use muster_proto::pb::LimitScope::{self, Account, Group, Job, Quota, User};
+use muster_proto::pb::LimitScope::{self, Account, Group, Job, Minimum, Quota, User};
 use muster_proto::pb::account_edit::Edit;
 use muster_proto::pb::{self, Limit};
 use muster_slurm::Result;
@@ -38,6 +38,8 @@ pub const KINDS: &[Kind] = &[
     ("MaxJobsPerAccount MaxJobsPA", Account, "jobs"),
     ("MaxSubmitJobsPerAccount MaxSubmitJobsPA MaxSubmitPA", Account, "submitted"),
     ("MaxTRESPerAccount MaxTRESPA", Account, TRES),
+    ("MinTRESPerJob MinTRES MinTRESPJ", Minimum, TRES),
+    ("MinCPUsPerJob", Minimum, "cpu"),
 ];
 
 pub fn kind(key: &str) -> Option<&'static Kind> {
@@ -111,18 +113,39 @@ fn named_resources(edits: &[Edit]) -> BTreeSet<&str> {
     limits.filter_map(|limit| limit.resource.strip_prefix("gres/")).filter(|&name| name != "gpu").collect()
 }
 
-/// Whether there may be [`warnings`].
-pub fn names_resources(edits: &[Edit]) -> bool {
-    !named_resources(edits).is_empty()
+fn named_partitions(edits: &[Edit]) -> BTreeSet<&str> {
+    let associations =
+        edits.iter().filter_map(|edit| if let Edit::PutAssociation(one) = edit { Some(one) } else { None });
+    associations.map(|one| one.partition.as_str()).filter(|name| !name.is_empty()).collect()
 }
 
-/// Nodes that have it may yet come, so a limit on what no node has is kept.
+/// Whether there may be [`warnings`].
+pub fn names_resources(edits: &[Edit]) -> bool {
+    !named_resources(edits).is_empty() || !named_partitions(edits).is_empty()
+}
+
+/// Nodes that have it may yet come, so a limit on what no node has is kept. So is an association for a partition that
+/// there is not.
 pub fn warnings(edits: &[Edit], cluster: &pb::Cluster) -> Vec<String> {
     let names =
         |gres: &pb::GresInfo| [gres.name.to_lowercase(), format!("{}:{}", gres.name, gres.r#type).to_lowercase()];
     let offered: BTreeSet<String> = cluster.nodes.iter().flat_map(|node| &node.gres).flat_map(names).collect();
     let unknown = named_resources(edits).into_iter().filter(|&name| !offered.contains(name));
-    unknown
-        .map(|name| format!("no node has {name}, so a limit on it has no effect; sinfo -o %G lists what they have"))
+    let of_limits = unknown.map(|name| {
+        let is_minimum = |edit: &Edit| {
+            let Edit::PutQos(qos) = edit else { return false };
+            value(&qos.limits, Minimum, &format!("gres/{name}")).is_some()
+        };
+        let effect = if edits.iter().any(is_minimum) {
+            "no job can meet a minimum of it"
+        } else {
+            "a limit on it has no effect"
+        };
+        format!("no node has {name}, so {effect}; sinfo -o %G lists what they have")
+    });
+    let is_known = |name: &&str| cluster.partitions.iter().any(|partition| partition.name.eq_ignore_ascii_case(name));
+    let missing = named_partitions(edits).into_iter().filter(|name| !is_known(name));
+    of_limits
+        .chain(missing.map(|name| format!("there is no partition {name}, so no job can use an association for it")))
         .collect()
 }

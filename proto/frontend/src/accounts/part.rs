@@ -22,6 +22,11 @@ pub fn needed(verb: Verb, query: &Query) -> AccountsFilter {
         }
         // Every part has the root account.
         Entity::Cluster | Entity::Tres => part(Reach::Named, [], []),
+        Entity::Coordinator if verb == Verb::Add => {
+            part(Reach::Named, values(query, &["Accounts", "Acct"]), query.names.clone())
+        }
+        Entity::Coordinator => AccountsFilter::default(),
+        Entity::User if verb == Verb::Show && query.has("WithCoord") => AccountsFilter::default(),
         Entity::User if verb == Verb::Add => {
             part(Reach::Named, values(query, &["Accounts", "Acct", "DefaultAccount"]), query.names.clone())
         }

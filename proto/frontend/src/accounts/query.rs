@@ -14,15 +14,17 @@ pub enum Entity {
     Account,
     Association,
     Cluster,
+    Coordinator,
     Qos,
     Tres,
     User,
 }
 
-const ENTITIES: [(&str, Entity); 6] = [
+const ENTITIES: [(&str, Entity); 7] = [
     ("accounts acct", Entity::Account),
     ("associations", Entity::Association),
     ("clusters", Entity::Cluster),
+    ("coordinators", Entity::Coordinator),
     ("qos", Entity::Qos),
     ("tres", Entity::Tres),
     ("users", Entity::User),
@@ -35,10 +37,10 @@ const FLAGS: [(&str, usize); 10] = [
     ("WithSubAccounts", 5),
     ("Tree", 4),
     ("OnlyDefaults", 5),
+    ("WithCoord", 5),
     ("WOPLimits", 4),
     ("WOLimits", 3),
     ("WOPInfo", 4),
-    ("WithCoord", 5),
     ("WithDeleted", 5),
     ("WithRawQOSLevel", 5),
 ];
@@ -69,7 +71,7 @@ impl Query {
         let word = words.first().map_or("", String::as_str);
         let (own_names, entity) = keys::find(&ENTITIES, |(names, _)| names, word).ok_or_else(|| {
             Failure::new(format!(
-                "No valid entity {word:?}: there are account, association, user, qos, cluster and tres"
+                "No valid entity {word:?}: there are account, association, user, coordinator, qos, cluster, tres and event"
             ))
         })?;
         let mut query = Self::new(*entity);
@@ -80,7 +82,9 @@ impl Query {
                 Some(given) if is(&given.key, "Format") => query.format.push(given.value),
                 Some(given) if setting => query.settings.push(given),
                 Some(given)
-                    if is(&given.key, "Names") || (is(&given.key, own_names) && *entity != Entity::Association) =>
+                    if is(&given.key, "Names")
+                        || (is(&given.key, own_names) && *entity != Entity::Association)
+                        || (is(&given.key, "Users") && *entity == Entity::Coordinator) =>
                 {
                     query.add_names(&given.value)?;
                 }
@@ -96,12 +100,24 @@ impl Query {
                 },
             }
         }
+        let mut columns = query.format.iter().flat_map(|format| format.split([',', '%']));
+        if columns.any(|column| keys::abbreviates(column.trim(), "Coordinators", 3)) {
+            query.ask_for_coordinators();
+        }
         Ok(query)
+    }
+
+    pub fn ask_for_coordinators(&mut self) {
+        self.flags.push("WithCoord");
     }
 
     /// An empty name is refused, since it would widen a change to everything.
     pub fn add_names(&mut self, list: &str) -> Result {
-        let names = if self.entity == Entity::User { select::words(list) } else { select::lower_words(list) };
+        let names = if matches!(self.entity, Entity::User | Entity::Coordinator) {
+            select::words(list)
+        } else {
+            select::lower_words(list)
+        };
         if names.is_empty() { Err(Failure::new("a name is empty")) } else { select::add(&mut self.names, names) }
     }
 
@@ -166,7 +182,7 @@ const CONDITIONS: &[(&str, Values)] = &[
     ("Parents", |book, row| {
         book.accounts.get(&row.account).map(|account| account.parent.clone()).into_iter().collect()
     }),
-    ("Partitions", |_, _| vec![String::new()]),
+    ("Partitions", |_, row| vec![row.partition.clone()]),
     ("QOSLevel", |book, row| book.resolved(row).qos),
     ("DefaultAccount", |book, row| {
         book.users.get(&row.user).map(|user| user.default_account.clone()).into_iter().collect()

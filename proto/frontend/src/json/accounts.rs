@@ -1,6 +1,6 @@
 //! Accounts, users, associations, QOS and shares. Muster knows them by their names, so every `id` is 0.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use muster_proto::pb::{self, Limit, LimitScope};
 
@@ -115,7 +115,7 @@ impl<'a> Memberships<'a> {
 
     pub fn of(&self, owner: &str) -> Vec<AssociationId> {
         let own = self.by_owner.get(owner).into_iter().flatten();
-        own.map(|association| AssociationId::new(self.cluster, &association.account, &association.user)).collect()
+        own.map(|association| AssociationId::of(self.cluster, association)).collect()
     }
 }
 
@@ -142,15 +142,28 @@ pub fn cluster(cluster: &pb::Cluster, version: Version) -> InVersion<Cluster> {
     })
 }
 
-pub fn account(account: &pb::Account, associations: Vec<AssociationId>) -> Account {
-    let pb::Account { name, description, organization, .. } = account.clone();
-    Account { name, description, organization, associations, ..Account::default() }
+/// Users or accounts, each with whether it is named directly.
+pub type Coordinations<'a> = BTreeMap<&'a str, bool>;
+
+fn coordinators(all: &Coordinations) -> Vec<Coordinator> {
+    all.iter().map(|(&name, &direct)| Coordinator { name: name.into(), direct }).collect()
 }
 
-pub fn user(user: &pb::User, associations: Vec<AssociationId>, version: Version) -> InVersion<User> {
+pub fn account(account: &pb::Account, associations: Vec<AssociationId>, users: &Coordinations) -> Account {
+    let pb::Account { name, description, organization, .. } = account.clone();
+    Account { name, description, organization, associations, coordinators: coordinators(users), ..Account::default() }
+}
+
+pub fn user(
+    user: &pb::User,
+    associations: Vec<AssociationId>,
+    accounts: Option<&Coordinations>,
+    version: Version,
+) -> InVersion<User> {
     version.of(User {
         name: user.name.clone(),
         administrator_level: vec![admin_level(user)],
+        coordinators: accounts.map(coordinators).unwrap_or_default(),
         associations,
         default: UserDefaults { account: user.default_account.clone(), ..UserDefaults::default() },
         ..User::default()
@@ -158,7 +171,7 @@ pub fn user(user: &pb::User, associations: Vec<AssociationId>, version: Version)
 }
 
 pub fn association(book: &Book, association: &pb::Association) -> Association {
-    let pb::Association { account, user, shares, qos, default_qos, limits } = association.clone();
+    let pb::Association { account, user, shares, qos, default_qos, limits, partition } = association.clone();
     let jobs = AssociationJobs {
         per: GroupJobs {
             count: count(&limits, LimitScope::Group, "jobs"),
@@ -178,10 +191,11 @@ pub fn association(book: &Book, association: &pb::Association) -> Association {
     };
     let above: Vec<&pb::Account> = book.lineage(&account).filter(|above| above.name != ROOT).collect();
     let users_part = (!user.is_empty()).then(|| format!("0-{user}/"));
-    let lineage = above.iter().rev().map(|above| format!("{}/", above.name)).chain(users_part);
+    let partitions_part = (!partition.is_empty()).then(|| format!("{partition}/"));
+    let lineage = above.iter().rev().map(|above| format!("{}/", above.name)).chain(users_part).chain(partitions_part);
     let parent = book.accounts.get(&account).filter(|_| user.is_empty()).map(|account| account.parent.clone());
     Association {
-        id: AssociationId::new(&book.cluster, &account, &user),
+        id: AssociationId::of(&book.cluster, association),
         parent_account: parent.unwrap_or_default(),
         lineage: format!("/{}", lineage.collect::<String>()),
         is_default: book.users.get(&user).is_some_and(|user| user.default_account == account),
@@ -220,6 +234,10 @@ pub fn qos(qos: &pb::Qos) -> Qos {
         wall_clock: Per { per: QosWallClock { job: wall_clock(limits), ..QosWallClock::default() } },
         ..QosMaximums::default()
     };
+    let min = QosMinimums {
+        tres: Per { per: PerJob { job: amounts(limits, LimitScope::Minimum) } },
+        ..QosMinimums::default()
+    };
     Qos {
         name: qos.name.clone(),
         description: qos.description.clone(),
@@ -227,7 +245,7 @@ pub fn qos(qos: &pb::Qos) -> Qos {
         flags: flags([(qos.deny_on_limit, "DENY_LIMIT"), (qos.no_decay, "NO_DECAY")]),
         preempt: Preempt { list: qos.preempt.clone(), mode: preempt_mode(&qos.preempt_mode), ..Preempt::default() },
         usage_factor: qos.usage_factor.unwrap_or(1.0).into(),
-        limits: QosLimits { grace_time: qos.grace_time, max, ..QosLimits::default() },
+        limits: QosLimits { grace_time: qos.grace_time, max, min, ..QosLimits::default() },
         ..Qos::default()
     }
 }
@@ -238,6 +256,7 @@ pub fn share(shares::Line { share, parent, .. }: &shares::Line, cluster: &str) -
         cluster: cluster.into(),
         name: name.clone(),
         parent: parent.clone(),
+        partition: share.partition.clone(),
         shares: share.raw_shares.into(),
         shares_normalized: share.normal_shares.into(),
         usage: share.raw_usage,

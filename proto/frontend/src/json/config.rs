@@ -21,11 +21,12 @@ macro_rules! settings {
 }
 
 settings!(Settings {
-    String = text => AccountingStorageType ClusterName MailProg MpiDefault PreemptType
+    String = text => AccountingStorageType ClusterName JobAcctGatherType MailProg MpiDefault PreemptType
         PriorityDecayHalfLife PriorityMaxAge PriorityType SchedulerType SelectType SlurmdSpoolDir StateSaveLocation
         TaskEpilog TaskProlog TopologyPlugin;
-    Vec<String> = list => AccountingStorageEnforce AuthAltTypes DependencyParameters EnforcePartLimits Epilog GresTypes
+    Vec<String> = list => AccountingStorageEnforce AccountingStorageTRES AuthAltTypes DependencyParameters EnforcePartLimits Epilog GresTypes
         JobAcctGatherFrequency Licenses Prolog SelectTypeParameters;
+    Vec<String> = |word| list(if word == "none" { "" } else { word }) => PrivateData;
     Vec<&'static str> = |mode| Some(preempt_mode(mode)) => PreemptMode;
     u64 = whole => FirstJobId KillWait MaxArraySize MaxJobCount MinJobAge PriorityWeightAge PriorityWeightFairshare
         PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS SlurmctldPort SlurmdTimeout;
@@ -36,7 +37,8 @@ settings!(Settings {
 
 settings!(About {
     Number = number => NEXT_JOB_ID;
-    String = text => SLURM_VERSION;
+    u64 = whole => BOOT_TIME;
+    String = text => SLURM_CONF SLURM_VERSION;
 });
 
 objects! {

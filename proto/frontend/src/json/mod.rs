@@ -111,4 +111,8 @@ impl AssociationId {
     pub fn new(cluster: &str, account: &str, user: &str) -> Self {
         Self { account: account.into(), cluster: cluster.into(), user: user.into(), ..Self::default() }
     }
+
+    pub fn of(cluster: &str, association: &muster_proto::pb::Association) -> Self {
+        Self { partition: association.partition.clone(), ..Self::new(cluster, &association.account, &association.user) }
+    }
 }

@@ -23,6 +23,7 @@ pub fn reservation(info: &pb::ReservationInfo, version: Version) -> InVersion<Re
         end_time: info.end_time.into(),
         // Its nodes are never exchanged for others.
         flags: info.flags.iter().cloned().chain(["SPEC_NODES".into()]).collect(),
+        groups: info.groups.join(","),
         node_count: info.node_count,
         node_list: info.nodes.clone(),
         partition: info.partition.clone(),

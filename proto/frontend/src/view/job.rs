@@ -14,6 +14,8 @@ pub struct Spec {
     pub request: pb::JobRequest,
     pub uid: u32,
     pub gid: u32,
+    /// When the job was submitted.
+    pub user_name: String,
     pub kind: pb::JobKind,
     pub requested: pb::Tres,
     pub tasks: u32,
@@ -138,7 +140,7 @@ impl Job {
     }
 
     pub fn user(&self) -> &'static str {
-        names::user(self.spec.uid)
+        names::user_or(self.spec.uid, &self.spec.user_name)
     }
 
     pub fn group(&self) -> &'static str {

@@ -46,9 +46,9 @@ impl Joiner {
 fn unpack(page: pb::JobPage) -> impl Iterator<Item = Job> {
     let share = |spec: pb::JobSpec| {
         let kind = spec.kind();
-        let pb::JobSpec { request, uid, gid, requested, tasks, .. } = spec;
+        let pb::JobSpec { request, uid, gid, user_name, requested, tasks, .. } = spec;
         let request = request.unwrap_or_default();
-        Rc::new(Spec { request, uid, gid, kind, requested: requested.unwrap_or_default(), tasks })
+        Rc::new(Spec { request, uid, gid, user_name, kind, requested: requested.unwrap_or_default(), tasks })
     };
     let specs: Vec<_> = page.specs.into_iter().map(share).collect();
     page.jobs.into_iter().filter_map(move |info| Some(Job { spec: specs.get(info.spec as usize)?.clone(), info }))

@@ -8,6 +8,7 @@ use crate::names;
 
 /// A step that Slurm has and Muster does not, and that therefore matches none.
 const NO_SUCH_STEP: u32 = u32::MAX - 3;
+const NO_SUCH_UID: u32 = u32::MAX;
 
 /// `12`, `12_3`, `12_[3-5]`, `12_*` or `12+1`, each with or without `.0` or `.batch`.
 pub fn job(text: &str) -> Result<pb::JobSelector> {
@@ -63,6 +64,28 @@ pub fn lower_words(list: &str) -> Vec<String> {
 
 pub fn uids(list: &str) -> Result<Vec<u32>> {
     words(list).iter().map(|user| names::uid_of(user.trim())).collect()
+}
+
+/// A name that this host does not know may be that of somebody who has left, so it is looked for among jobs' owners.
+pub fn add_owners(filter: &mut pb::JobFilter, list: &str) -> Result {
+    for user in words(list) {
+        let uid = names::uid_of(user.trim());
+        filter.user_names.extend(uid.is_err().then(|| user.trim().into()));
+        // A controller of an earlier release sees only the uids, and would take none for everybody's.
+        filter.uids.push(uid.unwrap_or(NO_SUCH_UID));
+    }
+    Ok(())
+}
+
+pub fn set_owners(filter: &mut pb::JobFilter, list: &str) -> Result {
+    filter.uids.clear();
+    filter.user_names.clear();
+    add_owners(filter, list)
+}
+
+/// For a name that neither this host nor any of the jobs has.
+pub fn unknown_owner(name: &str) -> Failure {
+    Failure::new(format!("Invalid user: {name}; this host has no such user, and no job that matches is theirs"))
 }
 
 /// Adds to a list, for options that may be repeated.

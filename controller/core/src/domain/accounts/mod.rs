@@ -3,6 +3,7 @@
 mod nested;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use muster_conf::PreemptMode;
@@ -20,6 +21,17 @@ pub struct Account {
     pub organization: String,
     pub parent: Option<Name>,
     pub own: Association,
+    /// The users who may manage it and the accounts below it.
+    pub coordinators: BTreeSet<Name>,
+}
+
+/// Names one of a user's associations.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Membership {
+    pub account: Name,
+    pub user: Name,
+    /// In lower case. Without one, it is for every partition in which the user has no other.
+    pub partition: Option<Name>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -105,6 +117,8 @@ pub enum LimitScope {
     Account,
     /// As `Group`, but on the resource times the minutes for which it has been used.
     Quota,
+    /// The least that each job of a QOS must ask for.
+    Minimum,
 }
 
 impl LimitScope {

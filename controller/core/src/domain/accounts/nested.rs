@@ -31,8 +31,8 @@ impl<K: Ord, V> Nested<K, V> {
         self.0.get(name).into_iter().flat_map(Map::iter)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, &K, &V)> {
-        self.0.iter().flat_map(|(name, inner)| inner.iter().map(move |(key, value)| (name, key, value)))
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.0.keys()
     }
 
     /// `None` removes the entry.

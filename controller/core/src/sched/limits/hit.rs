@@ -8,7 +8,8 @@ use crate::domain::{Limit, LimitScope, Limited, Name};
 pub enum Source {
     Qos(Name),
     Account(Name),
-    Member(Name),
+    /// An account, and the partition that the association is for.
+    Member(Name, Option<Name>),
     Partition(Name),
 }
 
@@ -21,9 +22,9 @@ pub struct LimitHit {
 }
 
 impl LimitHit {
-    /// The job exceeds it even with nothing else running.
+    /// The job breaks it even with nothing else running.
     pub fn is_permanent(&self) -> bool {
-        self.asked > self.limit.value
+        self.asked > self.limit.value || self.limit.scope == LimitScope::Minimum
     }
 
     /// Slurm's word for it.
@@ -31,6 +32,7 @@ impl LimitHit {
         #[rustfmt::skip]
         let words = match (&self.source, self.limit.scope) {
             (Source::Partition(_), _) => ["PartitionMaxJobsPerUser", "", "", "PartitionMaxCpuPerUser", "", "", "PartitionMaxGRESPerUser", ""],
+            (_, LimitScope::Minimum) => ["", "", "", "QOSMinCpuNotSatisfied", "QOSMinMemory", "QOSMinNode", "QOSMinGRES", "QOSMinBilling"],
             (Source::Qos(_), LimitScope::Group) => ["QOSGrpJobsLimit", "QOSGrpSubmitJobsLimit", "QOSGrpWallLimit", "QOSGrpCpuLimit", "QOSGrpMemLimit", "QOSGrpNodeLimit", "QOSGrpGRES", "QOSGrpBilling"],
             (Source::Qos(_), LimitScope::Job) => ["", "", "QOSMaxWallDurationPerJobLimit", "QOSMaxCpuPerJobLimit", "QOSMaxMemoryPerJob", "QOSMaxNodePerJobLimit", "QOSMaxGRESPerJob", "QOSMaxBillingPerJob"],
             (Source::Qos(_), LimitScope::User) => ["QOSMaxJobsPerUserLimit", "QOSMaxSubmitJobPerUserLimit", "", "QOSMaxCpuPerUserLimit", "QOSMaxMemoryPerUser", "QOSMaxNodePerUserLimit", "QOSMaxGRESPerUser", "QOSMaxBillingPerUser"],
@@ -59,7 +61,10 @@ impl fmt::Display for LimitHit {
         match &self.source {
             Source::Qos(name) => write!(f, "QOS {name}")?,
             Source::Account(name) => write!(f, "account {name}")?,
-            Source::Member(name) => write!(f, "the user's membership of account {name}")?,
+            Source::Member(name, None) => write!(f, "the user's membership of account {name}")?,
+            Source::Member(name, Some(partition)) => {
+                write!(f, "the user's membership of account {name} in partition {partition}")?
+            }
             Source::Partition(name) => write!(f, "partition {name}")?,
         }
         let unit = match self.limit.resource {
@@ -79,6 +84,13 @@ impl fmt::Display for LimitHit {
             LimitScope::User => "for each user",
             LimitScope::Account => "for each account",
             LimitScope::Quota => return self.write_quota(f),
+            LimitScope::Minimum => {
+                return write!(
+                    f,
+                    " takes only jobs of at least {} {unit}; the job asks for {}",
+                    self.limit.value, self.asked
+                );
+            }
         };
         write!(f, " allows {} {unit} {scope}; ", self.limit.value)?;
         match (self.used, self.asked) {

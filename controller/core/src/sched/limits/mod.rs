@@ -19,7 +19,7 @@ use rules::{Rule, rules};
 
 use super::Blocker;
 use crate::State;
-use crate::domain::{Ask, Job, LimitScope, Limited, MemoryNeed, Needs, Owner, Partition, Shape};
+use crate::domain::{Ask, Job, LimitScope, Limited, MemoryNeed, Needs, Owner, Partition};
 use crate::state::{Scope, Tally};
 
 /// Why the job may not start now.
@@ -30,7 +30,7 @@ pub fn obstacle(state: &State, parts: &[Demand], now: Timestamp) -> Option<Block
             return Some(Blocker::PartitionClosed(partition.name.clone(), partition.config.state));
         }
     }
-    if let Some(blocker) = parts.iter().find_map(|part| foreign_account(state, part.shape)) {
+    if let Some(blocker) = parts.iter().find_map(|part| foreign_account(state, part)) {
         return Some(blocker);
     }
     if let Some(blocker) = partition_bounds(parts) {
@@ -54,9 +54,9 @@ pub fn is_bound_to_associations(state: &State, owner: &Owner) -> bool {
 }
 
 /// The owner's associations may have changed since the submission. Outside them, the job would escape their limits.
-fn foreign_account(state: &State, shape: &Shape) -> Option<Blocker> {
+fn foreign_account(state: &State, Demand { shape, partition, .. }: &Demand) -> Option<Blocker> {
     let account = shape.ask.account.as_ref()?;
-    let is_own = state.site.accounts.member(account, &shape.owner.name).is_some();
+    let is_own = state.site.accounts.member_in(account, &shape.owner.name, &partition.name).is_some();
     (!is_own && is_bound_to_associations(state, &shape.owner)).then(|| Blocker::ForeignAccount(account.clone()))
 }
 
@@ -115,6 +115,7 @@ pub fn first_hit(
 ) -> Option<LimitHit> {
     let hit = |(rule, parts): (Rule, Vec<&Demand>)| match rule.limit.scope {
         LimitScope::Quota => quotas::check(state, now, rule, &parts),
+        LimitScope::Minimum => check_minimum(state, rule, &parts),
         _ => check(state, rule, &parts),
     };
     rules_with_parts(state, parts).into_iter().filter_map(hit).find(matter)
@@ -153,6 +154,11 @@ fn check(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
     let used = amount_used(resource, &all.minus(&own).unwrap_or_default());
     let is_over = used.saturating_add(asked) > rule.limit.value;
     is_over.then_some(LimitHit { source: rule.source, limit: rule.limit, used, asked })
+}
+
+fn check_minimum(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
+    let asked = parts.iter().map(|part| part.amount(state, &rule.limit.resource)).fold(0, u64::saturating_add);
+    (asked < rule.limit.value).then_some(LimitHit { source: rule.source, limit: rule.limit, used: 0, asked })
 }
 
 /// A pending job counts as submitted, and as running while it gathers nodes.

@@ -54,7 +54,7 @@ fn running_usage(state: &State, now: Timestamp) -> BTreeMap<Consumer, QuotaUsage
 fn consumer(source: &Source, shape: &Shape) -> Option<Consumer> {
     match source {
         Source::Qos(name) => Some(Consumer::Qos(name.clone())),
-        Source::Member(_) => Some(Consumer::member(shape)),
+        Source::Member(_, partition) => Some(Consumer::member_in(shape, partition.clone())),
         Source::Account(name) => Some(Consumer::Account(name.clone())),
         Source::Partition(_) => None,
     }

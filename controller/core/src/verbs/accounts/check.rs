@@ -12,12 +12,17 @@ fn refuse(message: String) -> Result<(), Refusal> {
 }
 
 pub(super) fn check_rows(before: &Accounts, after: &Accounts, rows: &[AccountRow]) -> Result<(), Refusal> {
-    if after.member(ROOT, ROOT).is_none() || after.qos(NORMAL_QOS).is_none() {
+    if !after.associations_of(ROOT, ROOT).any(|(partition, _)| partition.is_none()) || after.qos(NORMAL_QOS).is_none() {
         return refuse("the account root, its user root and the QOS normal cannot be removed".into());
     }
     for row in rows {
         check_name(before, row)?;
         check_parent(after, row)?;
+        if let AccountRow::Account(_, Some(Account { own: level, .. })) | AccountRow::Member(_, Some(level)) = row
+            && level.limits.iter().any(|limit| limit.scope == LimitScope::Minimum)
+        {
+            return refuse("only a QOS can have MinTRESPerJob".into());
+        }
     }
     for row in rows {
         if let AccountRow::Account(name, Some(account)) = row
@@ -43,7 +48,9 @@ fn check_name(before: &Accounts, row: &AccountRow) -> Result<(), Refusal> {
     let (name, is_new_label) = match row {
         AccountRow::Account(name, Some(_)) => (name, before.account(name).is_none()),
         AccountRow::Qos(_, Some(qos)) => (&qos.name, before.qos(&qos.name).is_none()),
-        AccountRow::User(name, Some(_)) => (name, false),
+        AccountRow::User(name, Some(_)) | AccountRow::Member(Membership { partition: Some(name), .. }, Some(_)) => {
+            (name, false)
+        }
         _ => return Ok(()),
     };
     if !is_plain_name(name) {

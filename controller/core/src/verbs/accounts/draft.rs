@@ -21,9 +21,16 @@ pub enum AccountEdit {
     PutAssociation {
         account: Name,
         user: Option<Name>,
+        /// Only a user's can have one.
+        partition: Option<Name>,
         association: Association,
     },
-    DeleteAssociation {
+    DeleteAssociation(Membership),
+    AddCoordinator {
+        account: Name,
+        user: Name,
+    },
+    RemoveCoordinator {
         account: Name,
         user: Name,
     },
@@ -62,37 +69,56 @@ impl<'a> Draft<'a> {
         self.accounts.account(account).ok_or_else(unknown)
     }
 
+    fn edit_account(&mut self, name: Name, edit: impl FnOnce(&mut Account)) -> Result<(), Refusal> {
+        let mut account = self.existing(&name)?.clone();
+        edit(&mut account);
+        self.put(AccountRow::Account(name, Some(account)));
+        Ok(())
+    }
+
     pub fn apply(&mut self, edit: AccountEdit) -> Result<(), Refusal> {
         match edit {
             AccountEdit::ResetUsage(whose) => self.resets.push(whose),
             AccountEdit::PutAccount { name, description, organization, parent } => {
                 let parent = (&*name != ROOT).then(|| parent.unwrap_or_else(|| ROOT.into()));
-                let own = self.accounts.account(&name).map(|earlier| earlier.own.clone()).unwrap_or_default();
-                self.put(AccountRow::Account(name, Some(Account { description, organization, parent, own })));
+                let earlier = self.accounts.account(&name).cloned().unwrap_or_default();
+                self.put(AccountRow::Account(name, Some(Account { description, organization, parent, ..earlier })));
             }
             AccountEdit::DeleteAccount(name) => {
-                for user in self.accounts.members_of(&name).map(|(user, _)| user.clone()).collect::<Vec<_>>() {
-                    self.put(AccountRow::Member(name.clone(), user, None));
+                for membership in self.accounts.members_of(&name).map(|(key, _)| key).collect::<Vec<_>>() {
+                    self.put(AccountRow::Member(membership, None));
                 }
                 self.put(AccountRow::Account(name, None));
             }
             AccountEdit::PutUser(name, user) => self.put(AccountRow::User(name, Some(user))),
             AccountEdit::DeleteUser(name) => {
-                for account in self.accounts.accounts_of(&name).cloned().collect::<Vec<_>>() {
-                    self.put(AccountRow::Member(account, name.clone(), None));
+                for membership in self.accounts.memberships_of(&name).cloned().collect::<Vec<_>>() {
+                    self.put(AccountRow::Member(membership, None));
                 }
             }
-            AccountEdit::PutAssociation { account, user: Some(user), association } => {
+            AccountEdit::PutAssociation { account, user: Some(user), partition, association } => {
                 self.existing(&account)?;
-                self.put(AccountRow::Member(account, user, Some(association)));
+                self.put(AccountRow::Member(Membership { account, user, partition }, Some(association)));
             }
-            AccountEdit::PutAssociation { account, user: None, association } => {
-                let changed = Account { own: association, ..self.existing(&account)?.clone() };
-                self.put(AccountRow::Account(account, Some(changed)));
+            AccountEdit::PutAssociation { account, user: None, partition: None, association } => {
+                self.edit_account(account, |account| account.own = association)?
             }
-            AccountEdit::DeleteAssociation { account, user } => {
-                self.existing(&account)?;
-                self.put(AccountRow::Member(account, user, None));
+            AccountEdit::PutAssociation { user: None, partition: Some(_), .. } => {
+                return Err(Refusal::invalid("Invalid association", "only a user's can be for one partition"));
+            }
+            AccountEdit::DeleteAssociation(membership) => {
+                self.existing(&membership.account)?;
+                self.put(AccountRow::Member(membership, None));
+            }
+            AccountEdit::AddCoordinator { account, user } => {
+                if self.accounts.memberships_of(&user).next().is_none() {
+                    let message = format!("This user '{user}' doesn't exist: add them to an account first");
+                    return Err(Refusal::new(RefusalKind::Invalid, message));
+                }
+                self.edit_account(account, |account| _ = account.coordinators.insert(user))?
+            }
+            AccountEdit::RemoveCoordinator { account, user } => {
+                self.edit_account(account, |account| _ = account.coordinators.remove(&user))?
             }
             AccountEdit::PutQos(qos) => {
                 let known = self.accounts.qos_number(&qos.name).or(self.before.qos_number(&qos.name));
@@ -111,7 +137,7 @@ impl<'a> Draft<'a> {
         }
         for mut row in self.accounts.mentions_of(name).map(|key| self.accounts.row(key)).collect::<Vec<_>>() {
             match &mut row {
-                AccountRow::Account(_, Some(Account { own: level, .. })) | AccountRow::Member(_, _, Some(level)) => {
+                AccountRow::Account(_, Some(Account { own: level, .. })) | AccountRow::Member(_, Some(level)) => {
                     level.qos.retain(|other| other != name)
                 }
                 AccountRow::Qos(_, Some(qos)) => qos.preempt.retain(|other| other != name),
@@ -124,14 +150,14 @@ impl<'a> Draft<'a> {
     /// The users are those who belong somewhere, and each has a default account that they belong to.
     fn settle_users(&mut self) {
         let user = |key: &AccountKey| match key {
-            AccountKey::Member(_, user) | AccountKey::User(user) => Some(user.clone()),
+            AccountKey::Member(Membership { user, .. }) | AccountKey::User(user) => Some(user.clone()),
             _ => None,
         };
         for name in self.touched.iter().filter_map(user).collect::<BTreeSet<_>>() {
             let mut user = self.accounts.user(&name).cloned().unwrap_or_default();
-            if self.accounts.member(&user.default_account, &name).is_none() {
-                let Some(first) = self.accounts.accounts_of(&name).next().cloned() else {
-                    self.put(AccountRow::User(name, None));
+            if !self.accounts.belongs_to(&user.default_account, &name) {
+                let Some(first) = self.accounts.memberships_of(&name).next().map(|key| key.account.clone()) else {
+                    self.remove_user(name);
                     continue;
                 };
                 user.default_account = first;
@@ -140,6 +166,16 @@ impl<'a> Draft<'a> {
             }
             self.put(AccountRow::User(name, Some(user)));
         }
+    }
+
+    /// They stop being a coordinator, or whoever is added under that name later would be one.
+    fn remove_user(&mut self, user: Name) {
+        for name in self.accounts.coordinated_by(&user).cloned().collect::<Vec<_>>() {
+            let mut account = self.accounts.account(&name).cloned().unwrap_or_default();
+            account.coordinators.remove(&user);
+            self.put(AccountRow::Account(name, Some(account)));
+        }
+        self.put(AccountRow::User(user, None));
     }
 
     /// The accounts as they would be, and the rows in which they differ.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use muster_model::{TimeLimit, Timestamp};
 
-use self::access::{check_share, fill_account, fill_qos, open_partitions};
+use self::access::{check_share, fill_account, fill_qos, is_in_groups, open_partitions};
 use self::defaults::fill_defaults;
 use self::rules::apply_rules;
 use self::topology::settle_topology;
@@ -109,7 +109,7 @@ pub(super) fn admit(
         warnings.push("--cpus-per-gpu has no effect on shards; use --cpus-per-task".into());
     }
     check_time(now, &shape)?;
-    check_reservation(state, &shape)?;
+    check_reservation(state, who, &shape)?;
     limits::check_memory(&shape, &partitions)?;
     let position = |name: &str| state.partitions.iter().position(|partition| &*partition.name == name);
     let partitions: Vec<usize> = shape.partitions().filter_map(position).collect();
@@ -130,7 +130,7 @@ fn check_time(now: Timestamp, shape: &Shape) -> Result<(), Refusal> {
     }
 }
 
-fn check_reservation(state: &State, shape: &Shape) -> Result<(), Refusal> {
+fn check_reservation(state: &State, who: &Applicant, shape: &Shape) -> Result<(), Refusal> {
     let Some(name) = &shape.ask.reservation else { return Ok(()) };
     let all = &state.site.reservations;
     let unknown = || {
@@ -139,8 +139,12 @@ fn check_reservation(state: &State, shape: &Shape) -> Result<(), Refusal> {
             format!("{name:?} is unknown; {}", listing(all.iter().map(|reservation| &*reservation.name))),
         )
     };
-    if all.get(name).ok_or_else(unknown)?.admits(shape) {
+    let reservation = all.get(name).ok_or_else(unknown)?;
+    if reservation.admits(shape) && is_in_groups(state, who, reservation) {
         return Ok(());
     }
-    Err(Refusal::invalid("Access denied to requested reservation", format!("{name} is for other users or accounts")))
+    Err(Refusal::invalid(
+        "Access denied to requested reservation",
+        format!("{name} is for other users, groups or accounts"),
+    ))
 }

@@ -3,7 +3,7 @@
 use muster_model::JobId;
 
 use crate::domain::{Afterwards, Hold, Job, Outcome};
-use crate::verbs::authorize::authorize;
+use crate::verbs::authorize::{authorize, coordinates};
 use crate::verbs::dependencies::edit_gates;
 use crate::verbs::restore::check_restored;
 use crate::verbs::{Caller, Right};
@@ -28,7 +28,7 @@ impl Core {
 pub fn check_release(state: &State, caller: &Caller, job: &Job) -> Result<(), Refusal> {
     check_restored(state, job)?;
     let is_coming = job.life().outcome().is_some_and(|end| end.then == Afterwards::Requeue(Some(Hold::Admin)));
-    if is_coming || job.status.gates.hold == Some(Hold::Admin) {
+    if (is_coming || job.status.gates.hold == Some(Hold::Admin)) && !coordinates(state, caller, job) {
         authorize(state, caller, Right::Operate)?;
     }
     Ok(())
