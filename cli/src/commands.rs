@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use crate::exit::{conclude, conclude_launch};
 use crate::job_options;
 use crate::slurm::{
-    sacct, sacctmgr, salloc, sbatch, scancel, scontrol, scrontab, sdiag, seff, sinfo, sprio, squeue, sreport, srun,
-    sshare, sstat,
+    sacct, sacctmgr, salloc, sattach, sbatch, sbcast, scancel, scontrol, scrontab, sdiag, seff, sinfo, sprio, squeue,
+    sreport, srun, sshare, sstat,
 };
 use crate::syntax::help::Page;
 use crate::table::FieldList;
@@ -65,6 +65,8 @@ pub const SLURM: &[Command] = &[
     command!(scrontab, Vec::new),
     command!(sreport, sreport::field_lists),
     command!(sdiag, Vec::new),
+    command!(sbcast, Vec::new),
+    command!(sattach, Vec::new),
 ];
 
 /// What `muster link` makes.

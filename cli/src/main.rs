@@ -15,6 +15,7 @@ mod prompt;
 mod rpc;
 mod setup;
 mod slurm;
+mod steps;
 mod syntax;
 mod table;
 mod view;

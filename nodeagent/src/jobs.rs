@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use muster_agent_logic::{Input, Launch, SESSIONS};
+use muster_agent_logic::{Input, Launch};
 use muster_model::{Memory, RunKey, Span, StepId, Timestamp};
 use muster_proto::pb::{self, FaultKind};
 use muster_proto::step::{fault, wire_key};
@@ -183,7 +183,7 @@ impl Jobs {
         let job = &launch.job;
         let (cores, granted) = launch.step.as_ref().map_or((&job.cores, &job.gpus), |step| (&step.cores, &step.gpus));
         let variables = self.variables(launch.run, job);
-        let is_sruns = ![StepId::BATCH, SESSIONS].contains(&step);
+        let is_sruns = ![StepId::BATCH, StepId::SESSIONS].contains(&step);
         let mut environment = if is_sruns { variables.for_step() } else { variables.for_script() };
         environment.set("SLURM_JOB_USER", &launch.user.name);
         if let Some(step) = launch.step.as_ref().filter(|step| !step.lost_nodes.is_empty()) {

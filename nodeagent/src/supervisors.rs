@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use muster_agent_logic::SESSIONS;
 use muster_model::{RunKey, Span, StepId, Timestamp};
 use muster_proto::pb::supervisor_notice::Notice;
 use muster_proto::pb::supervisor_order::Order;
@@ -59,6 +58,7 @@ struct Supervisor {
 pub enum News {
     Ended(RunKey, pb::SupervisorEnded),
     Died(StepKey, pb::Fault),
+    Listed(StepKey, pb::StepProcesses),
     Measured(StepKey, pb::Usage),
     Entrance(RunKey, pb::Entrance),
     Stuck(StepKey),
@@ -219,7 +219,7 @@ impl Supervisors {
     pub fn steps_by_pid(&self) -> BTreeMap<u32, StepKey> {
         let all = self.all.values().filter(|own| own.pid != 0).filter_map(|own| Some((own.pid, own.step?)));
         // The processes of sessions do not descend from their supervisor.
-        all.filter(|(_, (_, step))| *step != SESSIONS).collect()
+        all.filter(|(_, (_, step))| *step != StepId::SESSIONS).collect()
     }
 
     /// `None` is the end of the supervisor's connection.
@@ -231,6 +231,7 @@ impl Supervisors {
                 supervisor.pid = hello.pid;
                 None
             }
+            Some(Notice::Processes(processes)) => Some(News::Listed(supervisor.step?, processes)),
             Some(Notice::Usage(usage)) => Some(News::Measured(supervisor.step?, usage)),
             Some(Notice::Entrance(entrance)) => Some(News::Entrance(supervisor.step?.0, entrance)),
             Some(Notice::Stuck(_)) => Some(News::Stuck(supervisor.step?)),

@@ -8,21 +8,35 @@ use crate::events::StepKey;
 const MAX_OPEN: usize = 256;
 
 #[derive(Default)]
-pub struct Queries(Vec<(pb::UsageReply, Vec<StepKey>)>);
+pub struct Queries(Vec<Query>);
+
+struct Query {
+    reply: pb::UsageReply,
+    awaited: Vec<StepKey>,
+    lists_processes: bool,
+}
 
 impl Queries {
-    pub fn open(&mut self, query: u64, steps: Vec<StepKey>) {
+    pub fn open(&mut self, query: &pb::UsageQuery, awaited: Vec<StepKey>) {
         if self.0.len() == MAX_OPEN {
             self.0.remove(0);
         }
-        self.0.push((pb::UsageReply { query, steps: Vec::new() }, steps));
+        let reply = pb::UsageReply { query: query.query, ..Default::default() };
+        self.0.push(Query { reply, awaited, lists_processes: query.lists_processes });
+    }
+
+    /// A step's usage follows.
+    pub fn list(&mut self, step: StepKey, processes: &pb::StepProcesses) {
+        for query in self.0.iter_mut().filter(|query| query.lists_processes && query.awaited.contains(&step)) {
+            query.reply.processes.push(processes.clone());
+        }
     }
 
     /// `None` for a step that has ended meanwhile.
     pub fn answer(&mut self, step: StepKey, usage: Option<&pb::Usage>) {
-        for (reply, awaited) in self.0.iter_mut().filter(|(_, awaited)| awaited.contains(&step)) {
-            awaited.retain(|other| *other != step);
-            reply.steps.extend(usage.map(|usage| pb::StepResult {
+        for query in self.0.iter_mut().filter(|query| query.awaited.contains(&step)) {
+            query.awaited.retain(|other| *other != step);
+            query.reply.steps.extend(usage.map(|usage| pb::StepResult {
                 step: step.1.0,
                 usage: Some(usage.clone()),
                 ..Default::default()
@@ -31,6 +45,6 @@ impl Queries {
     }
 
     pub fn complete(&mut self) -> impl Iterator<Item = pb::UsageReply> + '_ {
-        self.0.extract_if(.., |(_, awaited)| awaited.is_empty()).map(|(reply, _)| reply)
+        self.0.extract_if(.., |query| query.awaited.is_empty()).map(|query| query.reply)
     }
 }

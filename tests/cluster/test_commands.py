@@ -10,7 +10,8 @@ from pathlib import Path
 
 from frame import Case, in_lab, until
 
-SLURM_NAMES = ["scrontab", "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr", "sprio", "sshare"]
+SLURM_NAMES = ["scrontab", "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr", "sprio", "sshare",
+               "sreport", "sdiag", "sbcast", "sattach"]
 
 
 class WithoutACluster(Case):

@@ -150,7 +150,7 @@ class Steps(Case):
 
     def test_a_step_with_more_nodes_than_srun_may_have_files_is_refused(self):
         cluster = self.up("--nodes 2")
-        self.assertIn("srun needs 34 open files", cluster.refusal("ulimit -n 33; srun -N2 true"))
+        self.assertIn("it needs 34 open files", cluster.refusal("ulimit -n 33; srun -N2 true"))
         cluster.out("ulimit -n 34; srun -N2 true")
 
     def test_a_job_submitted_from_a_step_inherits_none_of_its_description(self):

@@ -21,6 +21,7 @@ use crate::output;
 use crate::rpc::Controller;
 
 const REFUSED: &str = "Job submit/allocate failed";
+const OWN_PROGRAM: &str = "/proc/self/exe";
 const BELL_AFTER: Duration = Duration::from_secs(10);
 
 pub fn run(args: &[OsString]) -> Result {
@@ -47,7 +48,8 @@ async fn allocate(mut parts: Vec<JobOptions>, client: muster_proto::client::Clie
         Some(program) => base_name(program),
         None => "interactive".into(),
     };
-    if whole.command.is_empty() {
+    let opens_shell = whole.command.is_empty();
+    if opens_shell {
         whole
             .command
             .push(std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into()));
@@ -79,12 +81,22 @@ async fn allocate(mut parts: Vec<JobOptions>, client: muster_proto::client::Clie
     if whole.no_shell {
         return Ok(());
     }
+    if opens_shell && allocation.has_interactive_step {
+        whole.command = on_first_node(&whole.command);
+    }
     let outcome = run_command(&whole, &allocation, &mut job, &mut signals).await;
     if !job.is_over() {
         note(format!("Relinquishing job allocation {}", job.id));
     }
     job.finish(*outcome.as_ref().unwrap_or(&pb::ExitStatus { code: 1, signal: 0 }), false).await;
     exit_with(outcome?)
+}
+
+/// As a step that has all of the job's share of the node, and keeps no other step from any of it.
+fn on_first_node(shell: &[OsString]) -> Vec<OsString> {
+    let options = "srun --job-name=interactive --external-launcher --nodes=1 --ntasks=1 --relative=0 --preserve-env";
+    let words = options.split(' ').chain(std::io::stdin().is_terminal().then_some("--pty")).map(OsString::from);
+    std::iter::once(OWN_PROGRAM.into()).chain(words).chain(shell.iter().cloned()).collect()
 }
 
 async fn run_command(

@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use muster_model::StepId;
 use muster_proto::pb;
-use muster_slurm::option::{Opt, help, no_effect, refused, set, usage, version};
+use muster_slurm::option::{Opt, help, no_effect, set, usage, version};
 use muster_slurm::{Failure, Result};
 
 use crate::output;
 use crate::rpc::Controller;
 use crate::syntax::Syntax;
+use crate::table::Field;
 use crate::table::columns::{Columns, Parsable, Style};
 use crate::view::accounting::{FIELDS, Record, print_field_names};
-use crate::view::{pages, select, size};
+use crate::view::{pages, processes, select, size};
 
 const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,\
     MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,\
@@ -22,10 +23,24 @@ const USUAL: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRS
     TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutAve,TRESUsageOutMax,TRESUsageOutMaxNode,\
     TRESUsageOutMaxTask,TRESUsageOutMin,TRESUsageOutMinNode,TRESUsageOutMinTask,TRESUsageOutTot";
 
+/// One step on one node.
+struct Pids {
+    step: String,
+    node: String,
+    pids: String,
+}
+
+const PID_FIELDS: &[Field<Pids>] = &[
+    Field::column("JobID", -12, |row| row.step.as_str().into()),
+    Field::column("Nodelist", 20, |row| row.node.as_str().into()),
+    Field::column("Pids", 20, |row| row.pids.as_str().into()),
+];
+
 #[derive(Default)]
 pub struct Options {
     jobs: Vec<pb::JobSelector>,
     all_steps: bool,
+    pids: bool,
     format: Vec<String>,
     style: Style,
 }
@@ -40,13 +55,13 @@ const OPTIONS: &[Row] = &[
     Row::works("-o, --format, --fields=FIELDS", "columns, as for sacct", |o, v| {
         select::add(&mut o.format, vec![v.into()])
     }),
+    Row::works("-i, --pidformat", "each step's process ids, with a line for each node", |o, _| set(&mut o.pids, true)),
     Row::works("-e, --helpformat", "list the fields", |_, _| print_field_names()),
     Row::works("-n, --noheader", "no header", |o, _| set(&mut o.style.no_header, true)),
     Row::works("-p, --parsable", "a | after each field", |o, _| set(&mut o.style.parsable, Parsable::Terminated)),
     Row::works("-P, --parsable2", "a | between fields", |o, _| set(&mut o.style.parsable, Parsable::Separated)),
     Row::works("--noconvert", "sizes in bytes", |_, _| size::keep_units()),
     no_effect("-v, --verbose", "there is nothing more to say"),
-    refused("-i, --pidformat", "process ids are not reported; use ps on the node"),
     help("-h, --help"),
     usage(),
     version(),
@@ -60,25 +75,55 @@ pub fn run(args: &[OsString]) -> Result {
     for operand in SYNTAX.parse(&mut options, args)? {
         options.jobs.extend(select::jobs(&operand)?);
     }
-    let format = if options.format.is_empty() { USUAL.into() } else { options.format.join(",") };
-    let columns = Columns::parse(FIELDS, &format, &options.style)?;
-    if options.jobs.is_empty() {
-        return Err(Failure::new("You didn't give me any jobs to stat; name them with -j"));
+    let format = |usual: &str| if options.format.is_empty() { usual.into() } else { options.format.join(",") };
+    if options.pids {
+        let mut columns = Columns::parse(PID_FIELDS, &format("JobID,Nodelist,Pids"), &options.style)
+            .map_err(|failure| failure.within("-i has the fields JobID, Nodelist and Pids"))?;
+        let controller = Controller::connect()?;
+        let rows = pids(&controller, &records(&controller, &options)?)?;
+        // A list that is cut short would name other processes.
+        columns.widen_to_fit(&rows, 0, |field| field.is_called("Pids"));
+        columns.print(rows);
+        return Ok(());
     }
+    let columns = Columns::parse(FIELDS, &format(USUAL), &options.style)?;
     let controller = Controller::connect()?;
     if columns.fields().any(|field| field.is_called("Cluster")) {
         controller.cluster_name()?;
     }
+    columns.print(records(&controller, &options)?);
+    Ok(())
+}
+
+fn records(controller: &Controller, options: &Options) -> Result<Vec<Record>> {
+    if options.jobs.is_empty() {
+        return Err(Failure::new("You didn't give me any jobs to stat; name them with -j"));
+    }
     let mut records = Vec::new();
     for selector in &options.jobs {
-        let found = measure(&controller, selector, options.all_steps)?;
+        let found = measure(controller, selector, options.all_steps)?;
         if found.is_empty() {
             output::error(format_args!("no steps running for job {}", select::label(selector)));
         }
         records.extend(found);
     }
-    columns.print(records);
-    Ok(())
+    Ok(records)
+}
+
+fn pids(controller: &Controller, records: &[Record]) -> Result<Vec<Pids>> {
+    let mut rows = Vec::new();
+    for of_job in records.chunk_by(|a, b| a.job.info.id == b.job.info.id) {
+        let job = &of_job[0].job;
+        let nodes = processes::list(controller, job.info.id, "")?;
+        for step in of_job.iter().filter_map(|record| record.step.as_ref()) {
+            for node in &nodes {
+                let Some(found) = node.steps.iter().find(|found| found.step == step.id) else { continue };
+                let pids: Vec<String> = found.processes.iter().map(|process| process.pid.to_string()).collect();
+                rows.push(Pids { step: job.step_label(step), node: node.node.clone(), pids: pids.join(",") });
+            }
+        }
+    }
+    Ok(rows)
 }
 
 fn measure(controller: &Controller, selector: &pb::JobSelector, all_steps: bool) -> Result<Vec<Record>> {

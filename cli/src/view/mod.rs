@@ -3,6 +3,7 @@
 pub mod accounting;
 pub mod controllers;
 pub mod pages;
+pub mod processes;
 pub mod step_selection;
 
 pub use muster_frontend::view::{gpu_usage, job, node, select, size, tres};

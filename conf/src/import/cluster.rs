@@ -134,6 +134,14 @@ fn jobs(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
             if parameters.has("explicit_scancel") { Scrontab::Protected } else { Scrontab::On };
         draft.note(&parameters, "users' tables are not in slurm.conf; each has to install theirs again with scrontab");
     }
+    if let Some(parameters) = settings.take("launchparameters") {
+        draft.config.jobs.interactive_step = parameters.has("use_interactive_step");
+        let others: Vec<&str> =
+            parameters.words().filter(|word| !word.eq_ignore_ascii_case("use_interactive_step")).collect();
+        if !others.is_empty() {
+            draft.leave_out(&Setting { value: others.join(","), ..parameters.clone() }, "Muster has no such setting");
+        }
+    }
     match settings.take("minjobage") {
         Some(never) if never.is("0") => draft.leave_out(&never, "ended jobs leave squeue, and stay in sacct"),
         Some(age) => draft.config.jobs.keep_ended = age.seconds()?,

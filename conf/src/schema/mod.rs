@@ -172,6 +172,8 @@ pub struct Jobs {
     pub enforce_partition_limits: bool,
     /// What `srun` offers without `--mpi`: "auto", "none", "pmi2" or "pmix".
     pub default_mpi: Mpi,
+    /// `salloc` without a command opens its shell on the job's first node.
+    pub interactive_step: bool,
     pub scrontab: Scrontab,
     /// Each job has empty folders of its own in place of `private_dirs`.
     pub private_tmp: bool,
@@ -200,6 +202,7 @@ impl Default for Jobs {
             kill_invalid_dependents: false,
             enforce_partition_limits: false,
             default_mpi: Mpi::Auto,
+            interactive_step: false,
             scrontab: Scrontab::Off,
             private_tmp: false,
             private_dirs: vec!["/tmp".into(), "/dev/shm".into()],

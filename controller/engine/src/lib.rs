@@ -89,6 +89,8 @@ pub struct Engine {
     links: Links,
     watchers: Watchers,
     waiting_steps: WaitingSteps<requests::By<CreateStep>>,
+    /// Numbers the files that nodes are sent.
+    last_copy: u64,
     history_reads: HistoryReads,
     recent_events: RecentEvents,
     statistics: pb::Statistics,
@@ -152,6 +154,7 @@ impl Engine {
             links: Links::default(),
             watchers: Watchers::default(),
             waiting_steps: WaitingSteps::default(),
+            last_copy: 0,
             history_reads: HistoryReads::default(),
             recent_events: RecentEvents::new(),
             statistics: pb::Statistics::default(),

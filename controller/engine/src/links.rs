@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use muster_core::State;
 use muster_core::addresses::AgentHost;
-use muster_core::domain::{Certificate, NodeId, Role, Usage};
+use muster_core::domain::{Certificate, NodeId, Role};
 use muster_core::verbs::{Hello, Receipts};
+use muster_model::RunKey;
 use muster_model::text::shortened;
-use muster_model::{RunKey, StepId};
 use muster_proto::pb::order::Order;
 use muster_proto::pb::report::Report;
 use muster_proto::pb::{self, NodeInfo};
@@ -53,7 +53,7 @@ struct Link {
     host: AgentHost,
 }
 
-pub type UsageSender = mpsc::UnboundedSender<Vec<(StepId, Usage)>>;
+pub type UsageSender = mpsc::UnboundedSender<(NodeId, pb::UsageReply)>;
 
 #[derive(Default)]
 pub struct Links {
@@ -102,6 +102,12 @@ impl Links {
         self.links.get(&node).and_then(|link| link.connection.local).unwrap_or(Ipv4Addr::LOCALHOST.into())
     }
 
+    /// One that other hosts can call, if any agent has. These nodes are asked first.
+    pub fn own_outer_address(&self, nodes: impl Iterator<Item = NodeId>) -> IpAddr {
+        let mut addresses = nodes.chain(self.links.keys().copied()).map(|node| self.own_address(node));
+        addresses.find(|address| !address.is_loopback()).unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
+
     pub fn host(&self, node: NodeId) -> Option<&AgentHost> {
         self.links.get(&node).map(|link| &link.host)
     }
@@ -119,13 +125,16 @@ impl Links {
     }
 
     /// The answers come on `answers`, which closes when the query is dropped.
-    pub fn ask_usage(&mut self, run: RunKey, nodes: &[NodeId], answers: UsageSender) -> usize {
+    pub fn ask_usage(&mut self, run: RunKey, nodes: &[NodeId], lists_processes: bool, answers: UsageSender) -> usize {
         self.usage_queries.retain(|_, (answers, _)| !answers.is_closed());
         self.last_serial += 1;
         let query = self.last_serial;
         self.usage_queries.insert(query, (answers, nodes.iter().copied().collect()));
         for &node in nodes {
-            self.send(node, Order::Usage(pb::UsageQuery { query, run: muster_proto::step::wire_key(run) }));
+            self.send(
+                node,
+                Order::Usage(pb::UsageQuery { query, run: muster_proto::step::wire_key(run), lists_processes }),
+            );
         }
         nodes.iter().filter(|node| self.links.contains_key(node)).count()
     }
@@ -227,8 +236,7 @@ impl Engine {
                 if let Some((answers, asked)) = self.links.usage_queries.get_mut(&reply.query)
                     && asked.remove(&node)
                 {
-                    let steps = reply.steps.iter().map(|step| (StepId(step.step), reports::usage(step, node)));
-                    let _ = answers.send(steps.collect());
+                    let _ = answers.send((node, reply));
                 }
             }
             // The agent keeps it, and says it again when the store is well.
@@ -241,9 +249,10 @@ impl Engine {
                     report.receipts = receipts_of(&hello, &self.setup.key, &self.store);
                 }
                 link.host = agent_host(&hello);
-                let pb::Hello { hardware, version, os, peer_port, boot_time, agent_start_time, .. } = *hello;
+                let pb::Hello { hardware, version, os, peer_port, boot_time, agent_start_time, host_name, .. } = *hello;
                 let pb::Hardware { smt, not_enforced, .. } = hardware.unwrap_or_default();
                 link.info = NodeInfo {
+                    host_name: shortened(&host_name).into(),
                     version,
                     os,
                     peer_port,

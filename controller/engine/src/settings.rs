@@ -53,6 +53,7 @@ pub fn settings(state: &State, started: Timestamp) -> Vec<pb::Setting> {
         ("JobAcctGatherType", "jobacct_gather/cgroup".into()),
         ("JobRequeue", u8::from(jobs.requeue).to_string()),
         ("KillWait", secs(jobs.kill_wait)),
+        ("LaunchParameters", choose(jobs.interactive_step, "use_interactive_step", "(null)")),
         ("Licenses", or_null(licenses.join(","))),
         ("MailProg", path(&hooks.mail)),
         ("MaxArraySize", jobs.max_array_size.to_string()),

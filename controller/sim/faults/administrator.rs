@@ -48,14 +48,16 @@ impl World {
         let guest = AccountEdit::PutAssociation {
             account: name.clone(),
             user: Some("guest".into()),
-            partition: None,
+            partition: self.dice.one_in(3).then(|| "both".into()),
             association,
         };
-        let edits = match self.dice.below(7) {
+        let edits = match self.dice.below(9) {
             0 | 1 => vec![qos, account(&name, None), guest],
             2 | 3 => vec![account(&other, None), account(&name, Some(&other))],
             4 => vec![AccountEdit::DeleteAccount(name)],
             5 => vec![AccountEdit::DeleteQos(name)],
+            6 => vec![AccountEdit::AddCoordinator { account: name, user: "guest".into() }],
+            7 => vec![AccountEdit::RemoveCoordinator { account: name, user: "guest".into() }],
             _ => vec![AccountEdit::DeleteUser("guest".into())],
         };
         self.command(by_root(edits), |_, _| {});

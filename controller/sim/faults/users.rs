@@ -295,7 +295,9 @@ impl World {
             return self.after(RETRY, again);
         }
         let launcher = Launcher { host: None, port: 1, key, submit_line: "srun".into() };
-        let parts = [StepRequest { job: run.job, ..StepRequest::default() }].into();
+        // The second step of every other job is heterogeneous, which a job of one node refuses.
+        let count = if key == 2 && run.job.0.is_multiple_of(2) { 2 } else { 1 };
+        let parts = vec![StepRequest { job: run.job, ..StepRequest::default() }; count].into();
         let request = by_root(CreateStep { parts, launcher, is_immediate: false });
         self.command_to(self.term_of(controller), request, move |world, answer| match answer {
             Ok(StepAnswer::Waiting(later)) => world.await_reply(later, move |world, reply| {

@@ -19,6 +19,7 @@ macro_rules! calls {
             type GetTalliesStream = Streamed<Tallies>;
             type GetUsageReportStream = Streamed<UsageReport>;
             type ListNodeEventsStream = Streamed<NodeEvents>;
+            type ListProcessesStream = Streamed<NodeProcesses>;
             type BackupStream = Streamed<Chunk>;
             type WatchEventsStream = Streamed<ClusterEvent>;
 
@@ -63,6 +64,9 @@ calls! {
     get_allocation(JobSelector) -> Allocation = steps;
     create_step(CreateStepRequest) -> CreateStepReply = steps;
     stat_steps(JobSelector) -> StepStats = steps;
+    list_processes(ListProcessesRequest) -> Streamed<NodeProcesses> = steps;
+    locate_step(JobSelector) -> StepLocation = steps;
+    start_copy(StartCopyRequest) -> StartCopyReply = steps;
 
     update_nodes(UpdateNodesRequest) -> Empty = admin;
     delete_nodes(Name) -> Empty = admin;

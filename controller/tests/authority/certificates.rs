@@ -189,7 +189,9 @@ async fn a_launched_nodes_root_reaches_only_roots_jobs_that_are_on_that_node() {
     let request = pb::JobRequest { name: Some("new".into()), ..Default::default() };
     let update = Action::Update(Box::new(pb::JobUpdate { request: Some(request), ..Default::default() }));
     assert_eq!(control_job(&mut root(), here, update).await.unwrap_err().code(), Code::PermissionDenied);
-    for row in ["GetAllocation", "CreateStep", "GetScript", "StatSteps", "ControlJobs cancel"] {
+    for row in
+        ["GetAllocation", "CreateStep", "GetScript", "StatSteps", "LocateStep", "StartCopy", "ControlJobs cancel"]
+    {
         for job in [elsewhere, of_a_user] {
             assert_eq!(call(root(), row, job).await.unwrap_err().code(), Code::PermissionDenied, "{row}");
         }

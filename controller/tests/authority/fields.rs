@@ -87,7 +87,7 @@ const RESERVATION: &[Row<pb::UpdateReservationRequest>] = rows! {
         change => |request| request.set_change(pb::Change::Delete),
         idempotency_key => |request| request.idempotency_key = 7,
         start_time = FUTURE + 1, end_time = FUTURE + 600, duration = 600u64, nodes = "n1", node_count = 1u32,
-        partition = "p", users = "root", accounts = "root", flags = "MAINT",
+        partition = "p", users = "root", groups = "", accounts = "root", flags = "MAINT",
     ],
 };
 
@@ -100,6 +100,8 @@ const ACCOUNT_EDIT: &[Row<pb::AccountEdit>] = rows! {
         put_account => |edit| edit.edit = Some(Edit::PutAccount(pb::Account { name: "new".into(), ..Default::default() })),
         delete_account => |edit| edit.edit = Some(Edit::DeleteAccount("new".into())),
         put_user => |edit| edit.edit = Some(Edit::PutUser(member())),
+        add_coordinator => |edit| edit.edit = Some(Edit::AddCoordinator(coordinator())),
+        remove_coordinator => |edit| edit.edit = Some(Edit::RemoveCoordinator(coordinator())),
         delete_user => |edit| edit.edit = Some(Edit::DeleteUser(member().name)),
         put_association => |edit| edit.edit = Some(Edit::PutAssociation(membership())),
         delete_association => |edit| edit.edit = Some(Edit::DeleteAssociation(membership())),
@@ -119,6 +121,10 @@ const MEMBER: u32 = 54_009;
 
 fn member() -> pb::User {
     pb::User { name: MEMBER.to_string(), ..Default::default() }
+}
+
+fn coordinator() -> pb::Coordinator {
+    pb::Coordinator { account: "root".into(), user: MEMBER.to_string() }
 }
 
 fn membership() -> pb::Association {

@@ -54,9 +54,13 @@ const CONTROL: &[(&str, Needs)] = &[
     ("GetAllocation", Needs::OwnerOrAdministrator),
     ("CreateStep", Needs::OwnerOrAdministrator),
     ("StatSteps", Needs::OwnerOrOperator),
+    ("ListProcesses", Needs::OwnerOrOperator),
+    ("LocateStep", Needs::OwnerOrAdministrator),
+    ("StartCopy", Needs::OwnerOrAdministrator),
     ("GetCluster", Needs::Reader),
     ("GetSettings", Needs::Reader),
     ("GetStatistics", Needs::Reader),
+    ("ResetStatistics", Needs::Operator),
     ("IssueToken for another", Needs::Administrator),
     ("RevokeTokens of another", Needs::Administrator),
     ("CheckToken for another", Needs::Administrator),
@@ -76,6 +80,9 @@ const CONTROL: &[(&str, Needs)] = &[
     ("EditAccounts promote", Needs::Administrator),
     ("GetFairShares", Needs::Reader),
     ("GetPriorities", Needs::Reader),
+    ("GetTallies", Needs::Reader),
+    ("GetUsageReport", Needs::Reader),
+    ("ListNodeEvents", Needs::Reader),
 ];
 
 /// The first two have tests of their own here, and the others in the agent.
@@ -175,6 +182,19 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
             control.create_step(pb::CreateStepRequest { parts, port: 1, ..Default::default() }).await.map(drop)
         }
         "StatSteps" => control.stat_steps(selector).await.map(drop),
+        "ListProcesses" => {
+            first(control.list_processes(pb::ListProcessesRequest { job, ..Default::default() }).await).await
+        }
+        "LocateStep" => {
+            // Whoever may not make the step must be refused before it is looked for.
+            let _ = Box::pin(call(control.clone(), "CreateStep", job)).await;
+            control.locate_step(pb::JobSelector { step: Some(0), ..selector }).await.map(drop)
+        }
+        "StartCopy" => control.start_copy(pb::StartCopyRequest { job, port: 1, ..Default::default() }).await.map(drop),
+        "ResetStatistics" => control.reset_statistics(empty).await.map(drop),
+        "GetTallies" => first(control.get_tallies(empty).await).await,
+        "GetUsageReport" => first(control.get_usage_report(pb::UsageReportRequest::default()).await).await,
+        "ListNodeEvents" => first(control.list_node_events(pb::NodeEventsRequest::default()).await).await,
         "GetCluster" => control.get_cluster(pb::ClusterFilter::default()).await.map(drop),
         "GetSettings" => control.get_settings(empty).await.map(drop),
         "GetStatistics" => control.get_statistics(empty).await.map(drop),

@@ -374,7 +374,7 @@ impl Site {
                         ..Default::default()
                     })),
                     Some(Order::Usage(query)) => {
-                        Some(Report::Usage(pb::UsageReply { query: query.query, steps: Vec::new() }))
+                        Some(Report::Usage(pb::UsageReply { query: query.query, ..Default::default() }))
                     }
                     _ => None,
                 };

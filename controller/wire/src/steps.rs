@@ -43,9 +43,12 @@ pub fn request(request: &pb::StepRequest) -> Result<StepRequest, Refusal> {
     })
 }
 
+pub fn port(number: u32) -> Result<u16, Refusal> {
+    u16::try_from(number).map_err(|_| Refusal::invalid("Invalid request", format!("{number} is not a port")))
+}
+
 pub fn launcher(request: &pb::CreateStepRequest, host: Option<std::net::IpAddr>) -> Result<Launcher, Refusal> {
-    let port = u16::try_from(request.port)
-        .map_err(|_| Refusal::invalid("Invalid request", format!("{} is not a port", request.port)))?;
+    let port = port(request.port)?;
     let submit_line = request.parts.first().map_or("", |part| &part.submit_line).into();
     Ok(Launcher { host, port, key: request.idempotency_key, submit_line })
 }
@@ -59,15 +62,25 @@ fn node(state: &State, run: &Run, id: NodeId, cpus: u32, tasks: u32) -> pb::Allo
     }
 }
 
-pub fn layout(state: &State, request: &StepRequest, key: RunKey, id: StepId) -> Option<pb::StepLayout> {
+/// Of the part at this position among the requests.
+pub fn layout(
+    state: &State,
+    parts: &[StepRequest],
+    position: usize,
+    key: RunKey,
+    id: StepId,
+) -> Option<pb::StepLayout> {
     let run = state.attempt(key)?.life().run()?;
-    let step = run.steps.get(&id)?;
+    let request = parts.get(position)?;
+    let in_job = parts[..position].iter().filter(|earlier| earlier.job == request.job).count();
+    let allocations = &run.steps.get(&id)?.allocations;
     // An MPI library's launcher takes its daemon's SLURM_NODEID for a position in the list of nodes that it gave.
-    let ranked = if request.external_launcher {
-        step.allocations.iter().collect()
+    let mut ranked: Vec<&StepAllocation> = if request.external_launcher {
+        allocations.iter().collect()
     } else {
-        state.in_rank_order(&step.allocations, |allocation| allocation.node)
+        state.in_rank_order(allocations, |allocation| allocation.node)
     };
+    ranked.retain(|allocation| usize::from(allocation.part) == in_job);
     let nodes = ranked
         .iter()
         .map(|allocation| node(state, run, allocation.node, allocation.cores.len(), allocation.tasks))
@@ -123,5 +136,6 @@ pub fn allocation(core: &Core, job: &Job) -> Option<pb::Allocation> {
         last_port: last_port.into(),
         default_mpi: default_mpi.into(),
         kill_wait: config.jobs.kill_wait.secs(),
+        has_interactive_step: config.jobs.interactive_step,
     })
 }

@@ -22,10 +22,6 @@ use muster_proto::pb;
 pub use muster_proto::pb::run_entry::Entry;
 pub use node::Node;
 
-/// A job's SSH sessions on this node. They have a supervisor as a step does, from the first login until the job ends,
-/// but the controller never hears of them.
-pub const SESSIONS: StepId = StepId(0xffff_fffc);
-
 /// Whether a job can take an SSH session, from the least to the most fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reception {
@@ -54,7 +50,7 @@ pub enum Input {
     HealthChecked(RunKey),
     /// The answer to [`Action::Probe`]: the peers that answered.
     Probed(Vec<pb::Peer>),
-    /// Somebody logs in to this run. If it is open, the supervisor of its [`SESSIONS`] is told to admit them.
+    /// Somebody logs in to this run. If it is open, the supervisor of its [`StepId::SESSIONS`] is told to admit them.
     Login(RunKey),
     /// [`Node::next_wake`] has come.
     Tick,

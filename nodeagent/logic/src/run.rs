@@ -10,10 +10,12 @@ use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
 use muster_proto::pb::{self, Ending, FaultKind, RunPhase, StepEnd};
 use muster_proto::step::{fault, wire_key};
 
-use crate::{Action, Entry, Found, Launch, Reception, SESSIONS, outcome};
+use crate::{Action, Entry, Found, Launch, Reception, outcome};
 
 /// A warning that is due from the start waits this long, so that the job can set up its handler.
 const EARLIEST_WARNING: Span = Span::from_secs(30);
+/// The files that one job may be receiving at once.
+const MAX_COPIES: usize = 1024;
 const SIGKILL: i32 = 9;
 
 #[derive(Debug, Clone, Default)]
@@ -70,7 +72,7 @@ impl Run {
         for entry in found.entries {
             run.apply(entry);
         }
-        run.launched.extend(found.live_steps.iter().filter(|&&step| step != SESSIONS));
+        run.launched.extend(found.live_steps.iter().filter(|&&step| step != StepId::SESSIONS));
         run.running.extend(found.live_steps.iter().filter(|step| !run.unacknowledged.contains_key(step)));
         if run.phase == RunPhase::Gone {
             return run;
@@ -116,8 +118,10 @@ impl Run {
                 self.clock = clock;
                 self.phase = RunPhase::Started;
             }
-            Entry::StepStarted(step) if StepId(step) == SESSIONS => _ = self.running.insert(SESSIONS),
-            Entry::StepEnded(outcome) if step_of(&outcome) == SESSIONS => _ = self.running.remove(&SESSIONS),
+            Entry::StepStarted(step) if StepId(step) == StepId::SESSIONS => _ = self.running.insert(StepId::SESSIONS),
+            Entry::StepEnded(outcome) if step_of(&outcome) == StepId::SESSIONS => {
+                _ = self.running.remove(&StepId::SESSIONS)
+            }
             Entry::StepStarted(step) => {
                 self.launched.insert(StepId(step));
                 self.running.insert(StepId(step));
@@ -229,6 +233,11 @@ impl Run {
         if self.launched.contains(&id) {
             return;
         }
+        // The controller counts a job's steps, but not these.
+        let copies = || self.running.range(StepId(StepId::COPIES.start)..StepId(StepId::COPIES.end)).count();
+        if id.is_copy() && copies() + self.early_steps.len() >= MAX_COPIES {
+            return;
+        }
         match self.phase {
             RunPhase::Preparing | RunPhase::Prepared => self.early_steps.push(step),
             RunPhase::Started => self.launch(Some(step), out),
@@ -264,11 +273,11 @@ impl Run {
         if !matches!(self.reception(), Some(Reception::Open(_))) {
             return;
         }
-        if !self.running.contains(&SESSIONS) {
+        if !self.running.contains(&StepId::SESSIONS) {
             let pb::Prepare { cores, gpus, shards, .. } = &*self.job;
             let shards = shards.map_or(0, |shards| shards.count);
             let step = pb::LaunchStep {
-                step: SESSIONS.0,
+                step: StepId::SESSIONS.0,
                 cores: cores.clone(),
                 gpus: gpus.clone(),
                 shards,
@@ -276,12 +285,12 @@ impl Run {
             };
             self.start_supervisor(Some(step), out);
         }
-        out.push(Action::Tell(self.key, SESSIONS, SupervisorOrder::Admit(pb::Empty {})));
+        out.push(Action::Tell(self.key, StepId::SESSIONS, SupervisorOrder::Admit(pb::Empty {})));
     }
 
     /// Those that the controller knows of.
     fn running_steps(&self) -> impl Iterator<Item = StepId> {
-        self.running.iter().copied().filter(|&step| step != SESSIONS)
+        self.running.iter().copied().filter(|&step| step != StepId::SESSIONS && !step.is_copy())
     }
 
     /// No supervisor's lease shows that it has not been given up.
@@ -297,7 +306,7 @@ impl Run {
     pub fn step_ended(&mut self, outcome: pb::StepOutcome, now: Timestamp, out: &mut Vec<Action>) {
         if self.running.contains(&step_of(&outcome)) {
             self.apply(Entry::StepEnded(outcome.clone().into()));
-            if step_of(&outcome) != SESSIONS {
+            if step_of(&outcome) != StepId::SESSIONS {
                 self.changed = true;
                 self.follow(&outcome, now, out);
             }
@@ -466,7 +475,7 @@ impl Run {
             job: self.job.receipt.clone(),
             steps: self.receipts.values().cloned().collect(),
             may_be_stale: self.may_be_stale(),
-            next_step: self.launched.range(..StepId::BATCH).next_back().map_or(0, |last| last.0 + 1),
+            next_step: self.launched.range(..StepId(StepId::COPIES.start)).next_back().map_or(0, |last| last.0 + 1),
         };
         let running_steps = self.running_steps().map(|step| step.0).collect();
         pb::RunReport { running_steps, clock, receipts: Some(Box::new(receipts)), ..self.report(now) }

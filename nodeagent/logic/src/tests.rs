@@ -243,7 +243,7 @@ fn the_time_limit_holds_without_the_controller() {
 fn sessions_share_one_supervisor_of_which_the_controller_hears_nothing() {
     let mut test = TestNode::running_a_job(None);
     test.feed(Input::Login(RUN));
-    test.restart(Found { live_steps: vec![StepId::BATCH, SESSIONS], ..Found::default() });
+    test.restart(Found { live_steps: vec![StepId::BATCH, StepId::SESSIONS], ..Found::default() });
     test.feed(Input::Login(RUN));
     assert_eq!(test.launches, 2);
 
@@ -256,7 +256,7 @@ fn sessions_share_one_supervisor_of_which_the_controller_hears_nothing() {
     test.feed(Input::StepEnded(RUN, outcome(StepId::BATCH, StepEnd::Exited, None, test.now)));
     assert_eq!(test.report(), (RunPhase::Ending, None, vec![StepEnd::Exited]));
     test.feed(Input::Login(RUN));
-    test.feed(Input::StepEnded(RUN, outcome(SESSIONS, StepEnd::Exited, None, test.now)));
+    test.feed(Input::StepEnded(RUN, outcome(StepId::SESSIONS, StepEnd::Exited, None, test.now)));
     assert_eq!((test.launches, test.report()), (2, (RunPhase::Gone, None, vec![StepEnd::Exited])));
 }
 

@@ -12,7 +12,7 @@ pub struct Request {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     Allowed,
-    Enter(Entrance),
+    Enter(Box<Entrance>),
     Refused(String),
     /// A refusal that may soon be out of date.
     NotYet(String),
@@ -48,7 +48,8 @@ impl Answer {
             Self::Allowed => joined(["allowed"]),
             Self::Refused(line) => joined(["refused", line]),
             Self::NotYet(line) => joined(["not-yet", line]),
-            Self::Enter(Entrance { welcome, cgroup, namespace, root, cpus, variables }) => {
+            Self::Enter(entrance) => {
+                let Entrance { welcome, cgroup, namespace, root, cpus, variables } = &**entrance;
                 let cpus = cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
                 let head = ["enter", welcome, cgroup, namespace, root, &cpus];
                 joined(head.into_iter().chain(variables.iter().map(String::as_str)))
@@ -61,14 +62,16 @@ impl Answer {
             ["allowed"] => Some(Self::Allowed),
             ["refused", line] => Some(Self::Refused(line.into())),
             ["not-yet", line] => Some(Self::NotYet(line.into())),
-            ["enter", welcome, cgroup, namespace, root, cpus, ref variables @ ..] => Some(Self::Enter(Entrance {
-                welcome: welcome.into(),
-                cgroup: cgroup.into(),
-                namespace: namespace.into(),
-                root: root.into(),
-                cpus: cpus.split_terminator(',').map(str::parse).collect::<Result<_, _>>().ok()?,
-                variables: variables.iter().map(|variable| variable.to_string()).collect(),
-            })),
+            ["enter", welcome, cgroup, namespace, root, cpus, ref variables @ ..] => {
+                Some(Self::Enter(Box::new(Entrance {
+                    welcome: welcome.into(),
+                    cgroup: cgroup.into(),
+                    namespace: namespace.into(),
+                    root: root.into(),
+                    cpus: cpus.split_terminator(',').map(str::parse).collect::<Result<_, _>>().ok()?,
+                    variables: variables.iter().map(|variable| variable.to_string()).collect(),
+                })))
+            }
             _ => None,
         }
     }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use muster_agent_logic::{Action, Input, Launch, SESSIONS};
+use muster_agent_logic::{Action, Input, Launch};
+use muster_model::StepId;
 use muster_model::{RunKey, Timestamp};
 use muster_proto::pb::report::Report;
 use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
@@ -142,7 +143,7 @@ impl Agent {
 
     fn launch(&mut self, launch: Launch) -> Result<(), pb::Fault> {
         self.require_record(launch.run)?;
-        if let Some(meter) = self.meters.get_mut(&launch.run).filter(|_| launch.step_id() != SESSIONS) {
+        if let Some(meter) = self.meters.get_mut(&launch.run).filter(|_| launch.step_id() != StepId::SESSIONS) {
             meter.add_step(launch.step_id(), launch.step.as_ref().map_or(&launch.job.gpus, |step| &step.gpus));
         }
         let order = self.jobs.supervise(launch, self.node.lease())?;

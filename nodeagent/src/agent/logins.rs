@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use muster_agent_logic::{Input, SESSIONS};
-use muster_model::RunKey;
+use muster_agent_logic::Input;
+use muster_model::{RunKey, StepId};
 use muster_pam::messages::{Answer, Entrance, Request};
 use muster_pam::policy::Policy;
 use muster_proto::pb;
@@ -65,7 +65,7 @@ impl Agent {
         };
         self.logins.waiting.entry(run).or_default().push(reply);
         self.feed(Input::Login(run));
-        if !self.supervisors.steps().any(|step| step == (run, SESSIONS)) {
+        if !self.supervisors.steps().any(|step| step == (run, StepId::SESSIONS)) {
             self.on_sessions_ended(run, None);
         }
     }
@@ -73,7 +73,7 @@ impl Agent {
     pub(super) fn on_entrance(&mut self, run: RunKey, entrance: pb::Entrance) {
         let pb::Entrance { cgroup, namespace, root, cpus, variables } = entrance;
         let welcome = format!("This session is part of job {}, and ends with it.", run.job);
-        self.answer_logins(run, &Answer::Enter(Entrance { welcome, cgroup, namespace, root, cpus, variables }));
+        self.answer_logins(run, &Answer::Enter(Entrance { welcome, cgroup, namespace, root, cpus, variables }.into()));
     }
 
     /// With a fault if their supervisor has died, or could not begin.

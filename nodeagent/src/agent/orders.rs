@@ -1,8 +1,9 @@
 //! The controller's orders, of which the configuration is the first.
 
 use anyhow::{Context, Result};
-use muster_agent_logic::{Input, SESSIONS};
+use muster_agent_logic::Input;
 use muster_conf::Smt;
+use muster_model::StepId;
 use muster_proto::pb::order::Order;
 use muster_proto::pb::supervisor_order::Order as SupervisorOrder;
 use muster_proto::pb::{self};
@@ -21,12 +22,14 @@ impl Agent {
         match order {
             Order::Configure(order) => return self.configure(order).await,
             Order::Usage(query) => {
-                let is_asked = |&(run, step): &StepKey| run == run_key(query.run) && step != SESSIONS;
+                let is_asked = |&(run, step): &StepKey| {
+                    run == run_key(query.run) && !step.is_copy() && (step != StepId::SESSIONS || query.lists_processes)
+                };
                 let steps: Vec<StepKey> = self.supervisors.steps().filter(is_asked).collect();
                 for &step in &steps {
                     self.supervisors.tell(step, SupervisorOrder::Measure(pb::Empty {}));
                 }
-                self.queries.open(query.query, steps);
+                self.queries.open(&query, steps);
             }
             Order::CheckHealth(_) => {
                 // Whoever resumes the node accepts the cards that it has.

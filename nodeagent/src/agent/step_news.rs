@@ -1,6 +1,7 @@
 //! What supervisors say of their steps.
 
-use muster_agent_logic::{Entry, Input, SESSIONS, outcome};
+use muster_agent_logic::{Entry, Input, outcome};
+use muster_model::StepId;
 use muster_proto::pb::{self, StepEnd};
 use muster_spool::clock::monotonic;
 use tracing::warn;
@@ -14,6 +15,7 @@ use crate::supervisors::News;
 impl Agent {
     pub(super) fn on_supervisor_news(&mut self, news: News) {
         let (run, ended) = match news {
+            News::Listed(step, processes) => return self.queries.list(step, &processes),
             News::Measured(step, mut usage) => {
                 self.add_gpu_usage(step, &mut usage);
                 return self.queries.answer(step, Some(&usage));
@@ -45,8 +47,8 @@ impl Agent {
                 (run, ended.outcome.unwrap_or_default())
             }
         };
-        let step = (run, muster_model::StepId(ended.result.as_ref().map_or(0, |result| result.step)));
-        if step.1 == SESSIONS {
+        let step = (run, StepId(ended.result.as_ref().map_or(0, |result| result.step)));
+        if step.1 == StepId::SESSIONS {
             self.on_sessions_ended(run, ended.fault.as_ref());
         }
         self.queries.answer(step, None);

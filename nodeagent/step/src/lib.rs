@@ -10,6 +10,7 @@ mod launch;
 mod pmi;
 mod pmix;
 mod process;
+mod receive;
 mod sessions;
 mod srun;
 mod step;
@@ -19,6 +20,7 @@ use std::io::Write;
 
 pub use self::forkserver::serve;
 pub use self::pmix::{HOST_MODE, host};
+pub use self::receive::{RECEIVE_MODE, receive};
 // For the benchmark of large steps, whose nodes have these and no processes.
 pub use self::pmi::{Member, Programs};
 pub use self::srun::Link;

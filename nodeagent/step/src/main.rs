@@ -11,6 +11,7 @@ fn main() -> ExitCode {
     let result = match std::env::args_os().nth(1).as_ref().and_then(|mode| mode.to_str()) {
         Some("--serve") => muster_step::serve(),
         Some(muster_step::HOST_MODE) => muster_step::host(),
+        Some(muster_step::RECEIVE_MODE) => return muster_step::receive(),
         // SAFETY: no thread has been started.
         #[allow(unsafe_code)]
         Some(muster_container::KEEP_MODE) => match unsafe { muster_container::keep() } {

@@ -118,6 +118,10 @@ impl StepIo for Step<'_> {
         self.tasks.usage(node)
     }
 
+    fn processes(&self) -> Vec<pb::Process> {
+        self.tasks.processes()
+    }
+
     fn connect_to_srun(&mut self, order: &pb::Supervise, launch: &pb::LaunchStep) -> Result<(), String> {
         self.session = Some(Session::dial(order, launch).map_err(|error| error.to_string())?);
         Ok(())

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use muster_agent_logic::SESSIONS;
 use muster_agent_logic::supervisor::{Input, SrunRequest, Supervisor};
 use muster_model::{Span, StepId, Timestamp};
 use muster_proto::pb;
@@ -49,7 +48,7 @@ fn serve_steps(link: OwnedFd, signals: &SignalFd) -> io::Result<()> {
     let mut agent = Agent::greet(link)?;
     while agent.is_needed() {
         match agent.next_order() {
-            Some(Order::Supervise(order)) if StepId(order.step) == SESSIONS => {
+            Some(Order::Supervise(order)) if StepId(order.step) == StepId::SESSIONS => {
                 let outcome = sessions::supervise(*order, &mut agent, signals);
                 agent.report(outcome);
             }

@@ -1,6 +1,7 @@
 //! Identifiers.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,11 +39,25 @@ pub struct StepId(pub u32);
 
 impl StepId {
     pub const BATCH: Self = Self(u32::MAX);
+    /// A job's SSH sessions on a node. They have a supervisor as a step does, from the first login until the job ends,
+    /// but the controller keeps no record of them.
+    pub const SESSIONS: Self = Self(0xffff_fffc);
+    /// A node receives a file in a step with one of these ids, of which it keeps none either.
+    pub const COPIES: Range<u32> = 0x8000_0000..0xf000_0000;
+
+    pub fn is_copy(self) -> bool {
+        Self::COPIES.contains(&self.0)
+    }
 }
 
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if *self == Self::BATCH { f.pad("batch") } else { self.0.fmt(f) }
+        match *self {
+            Self::BATCH => f.pad("batch"),
+            Self::SESSIONS => f.pad("extern"),
+            copy if copy.is_copy() => f.pad("sbcast"),
+            Self(number) => number.fmt(f),
+        }
     }
 }
 

@@ -15,9 +15,9 @@ pub mod variables;
 pub use failure::{Failure, Result};
 
 /// The names under which the program `muster` is one of Slurm's commands.
-pub const COMMANDS: [&str; 16] = [
+pub const COMMANDS: [&str; 18] = [
     "sbatch", "srun", "salloc", "squeue", "sinfo", "scancel", "scontrol", "sacct", "sstat", "seff", "sacctmgr",
-    "sprio", "sshare", "scrontab", "sreport", "sdiag",
+    "sprio", "sshare", "scrontab", "sreport", "sdiag", "sbcast", "sattach",
 ];
 
 /// Property tests try the same cases in every run.

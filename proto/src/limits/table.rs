@@ -23,6 +23,8 @@ pub(super) fn max_bytes(field: &Field) -> Option<usize> {
         | "JobFilter.nodes"
         | "StepRequest.nodelist"
         | "StepRequest.exclude"
+        | "ListProcessesRequest.nodes"
+        | "StartCopyRequest.nodes"
         | "World.nodes"
         // The request of DeleteNodes.
         | "Name.name"

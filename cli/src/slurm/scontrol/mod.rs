@@ -2,6 +2,7 @@
 
 mod controllers;
 mod jobs;
+mod processes;
 mod reboot;
 mod record;
 mod show;
@@ -135,6 +136,8 @@ const VERBS: &[Verb] = &[
     verb("wait_job", 2, "JOB", "wait until a job has its nodes", jobs::wait),
     verb("write", 5, "batch_script JOB [FILE|-]", "save a job's script", jobs::write_script),
     verb("completing", 2, "", "list jobs that are being cleared away", jobs::completing),
+    verb("listpids", 5, "[JOB[.STEP]] [NODE]", "list the processes of jobs on this node", processes::list),
+    verb("pidinfo", 3, "PID", "say which job one of them is in", processes::describe),
     verb("power", 5, "up|down NODES", "launch or release on-demand nodes", update::power),
     verb(
         "reboot",
@@ -177,7 +180,7 @@ const VERBS: &[Verb] = &[
 pub const REFUSED_VERBS: &[(&str, &str)] = &[
     ("abort shutdown", "stop and start the daemons with systemctl"),
     ("setdebug setdebugflags schedloglevel fsdampeningfactor", "these settings cannot be changed while running"),
-    ("listjobs listpids liststeps pidinfo getaddrs", "use squeue -w NODE, scontrol show node, or ps on the node"),
+    ("listjobs liststeps getaddrs", "use squeue -w NODE, scontrol listpids, or scontrol show node"),
 ];
 
 fn say(text: &str) -> Result {

@@ -68,9 +68,12 @@ pub fn account_tree(book: &Book, usage: &pb::UsageReport, conditions: &Condition
     tree.into_iter().map(member).collect()
 }
 
+/// Accounts, and what was used in them.
+type Sum<'a> = (BTreeSet<&'a str>, Vec<u64>);
+
 /// By the first resource.
 pub fn heaviest_first(book: &Book, usage: &pb::UsageReport, conditions: &Conditions) -> Vec<Member> {
-    let mut users: BTreeMap<(&str, &str), (BTreeSet<&str>, Vec<u64>)> = BTreeMap::new();
+    let mut users: BTreeMap<(&str, &str), Sum<'_>> = BTreeMap::new();
     for (path, member) in chosen(book, usage, conditions) {
         let account = path.last().unwrap_or(&ROOT);
         let (accounts, used) =
@@ -78,7 +81,7 @@ pub fn heaviest_first(book: &Book, usage: &pb::UsageReport, conditions: &Conditi
         accounts.insert(account);
         add(used, &member.used);
     }
-    let member = |((user, _), (accounts, used)): ((&str, _), (BTreeSet<&str>, _))| Member {
+    let member = |((user, _), (accounts, used)): ((&str, _), Sum<'_>)| Member {
         account: Vec::from_iter(accounts).join(","),
         user: user.into(),
         used,

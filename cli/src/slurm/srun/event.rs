@@ -5,7 +5,7 @@ use std::io;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::pb::{self, StepEnd};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 pub enum Event {
     Knocked(pb::Knock, TcpStream),
@@ -13,6 +13,9 @@ pub enum Event {
     Closed(usize, io::Result<StepEnd>),
     Input(Vec<u8>),
     InputFailed(io::Error),
+    /// From an `sattach`, which waits for the other end to be dropped before it sends more.
+    Typed(Vec<u8>, oneshot::Sender<()>),
+    Resized(pb::WindowSize),
     OutputFailed(io::Error),
     Flushed,
 }

@@ -1,6 +1,6 @@
 //! Reads `srun`'s input no faster than the slowest node takes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
@@ -11,6 +11,7 @@ use muster_proto::step::{INPUT_WINDOW, PIECE_BYTES};
 use muster_slurm::{Failure, Result};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal};
+use tokio::sync::oneshot;
 
 use super::event::{Event, Events};
 use super::plan::Plan;
@@ -27,6 +28,9 @@ pub struct Input {
     /// Each message lets the reader read once.
     reader: mpsc::Sender<()>,
     reading: bool,
+    has_ended: bool,
+    /// What `sattach` has sent, each with the token that holds its sender back.
+    typed: VecDeque<(Vec<u8>, oneshot::Sender<()>)>,
 }
 
 impl Input {
@@ -48,15 +52,35 @@ impl Input {
             let started = std::thread::Builder::new().spawn(move || read(&file, is_named, requests, events));
             started.map_err(|cause| Failure::new(format!("cannot start a thread: {cause}")))?;
         }
-        let mut input =
-            Self { behind: fed().map(|task| (task.supervisor, 0)).collect(), full: 0, reader, reading: false };
+        let behind = fed().map(|task| (task.supervisor, 0)).collect();
+        let mut input = Self { behind, full: 0, reader, reading: false, has_ended: false, typed: VecDeque::new() };
         input.read_on();
         Ok(input)
     }
 
     /// A piece has been read. Returns the supervisors that get it.
-    pub fn distribute(&mut self) -> Vec<usize> {
+    pub fn distribute(&mut self, piece: &[u8]) -> Vec<usize> {
         self.reading = false;
+        self.has_ended |= piece.is_empty();
+        self.count_piece()
+    }
+
+    pub fn queue_typed(&mut self, piece: Vec<u8>, token: oneshot::Sender<()>) {
+        self.typed.push_back((piece, token));
+    }
+
+    /// A piece of `sattach`'s, with the supervisors that get it. It leaves room for the one that may be being read.
+    pub fn next_typed(&mut self) -> Option<(Vec<u8>, Vec<usize>)> {
+        if self.has_ended {
+            self.typed.clear();
+        }
+        if self.typed.is_empty() || self.behind.values().any(|pieces| pieces + 1 >= INPUT_WINDOW) {
+            return None;
+        }
+        self.typed.pop_front().map(|(piece, _)| (piece, self.count_piece()))
+    }
+
+    fn count_piece(&mut self) -> Vec<usize> {
         for pieces in self.behind.values_mut() {
             *pieces += 1;
             self.full += usize::from(*pieces == INPUT_WINDOW);

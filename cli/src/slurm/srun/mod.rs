@@ -3,6 +3,8 @@
 //! The controller only lays the step out. Each node's supervisor then calls `srun`, and all else passes over those
 //! connections, so a running step does not depend on any daemon.
 
+mod attached;
+mod bcast;
 mod binding;
 mod event;
 mod exits;
@@ -17,7 +19,6 @@ mod plan;
 mod request;
 mod routes;
 mod step;
-mod terminal;
 mod waiting;
 
 use std::ffi::OsString;
@@ -40,6 +41,7 @@ use crate::allocation::{base_name, exit_with};
 use crate::job_options::{self, SRUN, context};
 use crate::output::{note, say};
 use crate::rpc::Controller;
+use crate::steps::link;
 
 const NO_RESOURCES: &str = "Unable to allocate resources";
 /// How long a step waits for busy cores before that is worth a line.
@@ -66,6 +68,12 @@ fn check(part: &mut JobOptions) -> Result {
     let Some(program) = part.command.first() else {
         return if part.test_only { Ok(()) } else { Err(Failure::new("No command given to execute.")) };
     };
+    if part.bcast.is_some() {
+        if part.multi_prog {
+            return Err(Failure::new("--bcast copies one program, and --multi-prog has several; use sbcast for each"));
+        }
+        bcast::open(program)?;
+    }
     part.request.labels.name.get_or_insert_with(|| base_name(program));
     part.request.labels.command = Some(shortened(&program.to_string_lossy()).into());
     if part.request.labels.has_container() && part.is_on_command_line(id::CHDIR) && !part.has_typed_container_work_dir()
@@ -115,7 +123,7 @@ async fn launch(parts: Vec<JobOptions>, whole: JobOptions, client: Client) -> Re
 }
 
 async fn run_step(
-    parts: Vec<request::Part>,
+    mut parts: Vec<request::Part>,
     whole: &JobOptions,
     allocation: &pb::Allocation,
     client: &Client,
@@ -125,7 +133,10 @@ async fn run_step(
     let protocols = Protocols::choose(whole, &allocation.default_mpi)?;
     // Before the limit on open files is raised for srun's own sake.
     let contexts = parts.iter().map(|part| context::for_step(&part.options)).collect::<Result<Vec<_>>>()?;
-    let (listener, port) = nodes::listen(allocation)?;
+    for part in parts.iter_mut().filter(|part| part.options.bcast.is_some()) {
+        waiting::interruptibly(bcast::copy_program(part, allocation, &for_a_step(client, whole)), job, signals).await?;
+    }
+    let (listener, port) = link::listen(allocation)?;
     let request = pb::CreateStepRequest {
         idempotency_key: client::idempotency_key(),
         parts: parts.iter().map(|part| part.request.clone()).collect(),
@@ -154,7 +165,7 @@ async fn run_step(
         true => waiting::interruptibly(waiting::on_a_thread(make_plan), job, signals).await?,
         false => make_plan()?,
     };
-    nodes::check_open_files(plan.supervisors.len()).map_err(refused)?;
+    link::check_open_files(plan.supervisors.len()).map_err(refused)?;
     let prolog = run_hook(whole.prolog.as_deref(), &plan, whole, "prolog_srun");
     waiting::interruptibly(
         async {

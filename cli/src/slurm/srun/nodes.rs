@@ -1,31 +1,23 @@
 //! The connections from the step's supervisors.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use muster_proto::pb;
 use muster_proto::pb::to_node::Message as Down;
 use muster_proto::pb::to_srun::Message as Up;
 use muster_proto::step::frame;
-use muster_proto::step::seal::{self, Cipher, MAX_KNOCK_BYTES, Secret};
-use muster_slurm::{Failure, Result};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::socket::{setsockopt, sockopt};
+use muster_proto::step::seal::{Cipher, Secret};
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use super::event::{Event, Events};
 use super::output::Output;
+use crate::steps::link::{self, read_frame};
 
-const KNOCK_TIMEOUT: Duration = Duration::from_secs(30);
-/// For `srun`'s own streams, its runtime and its call to the controller.
-const OWN_FILES: u64 = 32;
 /// Messages for one node are written together, up to this size.
 const BATCH_BYTES: usize = 64 << 10;
 /// A launch or a fence goes to every node, and each needs its own encrypted copy. The large ones share this many bytes.
@@ -35,66 +27,6 @@ const LARGE_BYTES: usize = 128 << 10;
 const MOST_COUNTED_BYTES: usize = 16 << 20;
 
 pub type Outbox = mpsc::UnboundedReceiver<Arc<pb::ToNode>>;
-
-pub fn listen(allocation: &pb::Allocation) -> Result<(TcpListener, u16)> {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    }
-    let first = allocation.first_port;
-    let count = allocation.last_port.saturating_sub(allocation.first_port) + 1;
-    let start = RandomState::new().hash_one(first) as u32 % count;
-    let mut cause = io::ErrorKind::AddrInUse.into();
-    for port in (0..count).filter_map(|offset| u16::try_from(first + (start + offset) % count).ok()) {
-        match bind((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into())) {
-            Ok(bound) => return Ok(bound),
-            Err(error) => cause = error,
-        }
-    }
-    Err(Failure::new(format!(
-        "cannot listen for the step's nodes: {cause}; srun_ports in muster.toml says which ports may be used"
-    )))
-}
-
-/// Nodes that `srun` has no descriptor for would go unanswered.
-pub fn check_open_files(supervisors: usize) -> Result {
-    let needed = supervisors as u64 + OWN_FILES;
-    match getrlimit(Resource::RLIMIT_NOFILE) {
-        Ok((most, _)) if most < needed => Err(Failure::new(format!(
-            "srun needs {needed} open files for this step, and may have {most}; raise the hard limit, which ulimit -Hn shows"
-        ))),
-        _ => Ok(()),
-    }
-}
-
-fn bind(address: SocketAddr) -> io::Result<(TcpListener, u16)> {
-    let socket = if address.is_ipv6() { TcpSocket::new_v6()? } else { TcpSocket::new_v4()? };
-    if address.is_ipv6() {
-        setsockopt(&socket, sockopt::Ipv6V6Only, &false)?;
-    }
-    socket.set_reuseaddr(address.port() != 0)?;
-    // Connections inherit these two.
-    socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    let port = socket.local_addr()?.port();
-    Ok((socket.listen(u16::MAX.into())?, port))
-}
-
-/// Passes on each caller that knocks. Whether it may come in is for the step to say.
-pub async fn accept(listener: TcpListener, events: Events) {
-    loop {
-        let Ok((mut stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let events = events.clone();
-        tokio::spawn(tokio::time::timeout(KNOCK_TIMEOUT, async move {
-            let knock = frame::decode(&read_frame(&mut stream, MAX_KNOCK_BYTES).await?)?;
-            events.send(Event::Knocked(knock, stream));
-            Ok::<_, io::Error>(())
-        }));
-    }
-}
 
 pub struct Connection {
     pub supervisor: usize,
@@ -108,9 +40,7 @@ pub struct Connection {
 impl Connection {
     pub fn serve(self, secret: &Secret, knock: &pb::Knock) -> io::Result<()> {
         let Self { supervisor, stream, launch, outbox, output, events } = self;
-        let nonce = seal::nonce()?;
-        let (to_node, from_node) = secret.ciphers(knock, &nonce)?;
-        let greeting = frame::encoded(&pb::Chunk { data: nonce.into() });
+        let (greeting, to_node, from_node) = link::greet(secret, knock)?;
         let launch = launch.map(|launch| Arc::new(pb::ToNode { message: Some(Down::Launch(launch.into())) }));
         let (reader, mut writer) = stream.into_split();
         tokio::spawn(async move {
@@ -175,18 +105,4 @@ async fn room_for(bytes: usize) -> Option<SemaphorePermit<'static>> {
         return None;
     }
     LARGE_WRITES.acquire_many(bytes.min(MOST_COUNTED_BYTES) as u32).await.ok()
-}
-
-async fn read_frame(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Vec<u8>> {
-    let mut header = [0; frame::HEADER_BYTES];
-    from.read_exact(&mut header).await?;
-    let length = frame::length(header, limit)?;
-    let mut content = Vec::with_capacity(length);
-    let mut rest = from.take(length as u64);
-    while content.len() < length {
-        if rest.read_buf(&mut content).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    Ok(content)
 }

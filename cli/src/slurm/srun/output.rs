@@ -14,11 +14,13 @@ use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::attached::Attached;
 use super::event::{Event, Events};
 use super::plan::Plan;
 use super::routes::Route;
 use crate::enclosing;
 use crate::output::clean;
+use crate::steps::labels;
 
 /// What may wait for the writer. A piece counts as at least a 4,096th of it, and at most all.
 const BYTES_IN_HAND: usize = 1 << 20;
@@ -36,6 +38,7 @@ pub struct Output {
     items: mpsc::Sender<Item>,
     room: Arc<Semaphore>,
     line_end: &'static str,
+    pub attached: Attached,
 }
 
 impl Output {
@@ -54,7 +57,7 @@ impl Output {
         for task in &plan.tasks {
             sink_of.push([sink(&task.routes[1])?, sink(&task.routes[2])?]);
         }
-        let label_width = (label && !plan.terminal).then(|| plan.tasks.len().saturating_sub(1).to_string().len());
+        let label_width = (label && !plan.terminal).then(|| labels::width(plan.tasks.len()));
         let (items, queue) = mpsc::channel();
         let writer = Writer { sinks, sink_of, own_errors, label_width, events, batch: Vec::new(), batch_sink: 0 };
         std::thread::Builder::new()
@@ -65,10 +68,12 @@ impl Output {
             items,
             room: Arc::new(Semaphore::new(BYTES_IN_HAND)),
             line_end: if plan.terminal { "\r\n" } else { "\n" },
+            attached: Attached::default(),
         })
     }
 
     pub async fn write(&self, piece: pb::TaskOutput) {
+        self.attached.show(&piece);
         let bytes = piece.data.len().clamp(BYTES_IN_HAND / 4096, BYTES_IN_HAND);
         if let Ok(permit) = self.room.clone().acquire_many_owned(bytes as u32).await {
             let _ = self.items.send(Item::Piece(piece, permit));
@@ -77,6 +82,7 @@ impl Output {
 
     /// On `srun`'s own error output, after the output that came before it.
     pub fn line(&self, text: &str) {
+        self.attached.tell(text);
         let _ = self.items.send(Item::Line(format!("{}{}", clean(text), self.line_end)));
     }
 
@@ -160,7 +166,7 @@ impl Writer {
         match (sink, self.label_width) {
             (Some(sink), Some(width)) => {
                 self.turn_to(sink);
-                label(piece, width, &mut self.sinks[sink].mid_line, &mut self.batch);
+                labels::label(piece, width, &mut self.sinks[sink].mid_line, &mut self.batch);
             }
             (Some(sink), None) => self.add(sink, &piece.data),
             (None, _) => {}
@@ -202,28 +208,6 @@ impl Sink {
             self.file = None;
             events.send(Event::OutputFailed(cause));
         }
-    }
-}
-
-/// A line that another rank left unfinished is ended first, so that no text stands under the wrong label.
-fn label(piece: &pb::TaskOutput, width: usize, mid_line: &mut Option<u32>, text: &mut Vec<u8>) {
-    let label = format!("{:width$}: ", piece.rank);
-    if mid_line.take_if(|rank| *rank != piece.rank).is_some() {
-        text.push(b'\n');
-    }
-    let mut start = 0;
-    for end in memchr::memchr_iter(b'\n', &piece.data) {
-        if mid_line.take().is_none() {
-            text.extend_from_slice(label.as_bytes());
-        }
-        text.extend_from_slice(&piece.data[start..=end]);
-        start = end + 1;
-    }
-    if start < piece.data.len() {
-        if mid_line.replace(piece.rank).is_none() {
-            text.extend_from_slice(label.as_bytes());
-        }
-        text.extend_from_slice(&piece.data[start..]);
     }
 }
 

@@ -20,6 +20,7 @@ use prost::Message;
 use super::request::Part;
 use super::routes::{Route, routes};
 use super::{binding, multiprog};
+use crate::steps::terminal;
 use crate::{names, output};
 
 const PMIX_BROADCAST_VARIABLE: &str = "MUSTER_PMIX_BROADCAST_LIMIT";
@@ -187,8 +188,8 @@ impl Plan {
         let secret = u128::from_le_bytes(seal::nonce().map_err(Failure::new)?);
         Ok((pmi || pmix).then(|| pb::World {
             name: format!("muster.{}.{secret:032x}", self.name),
-            nodes: hostlist::compress(self.supervisors.iter().map(|supervisor| &supervisor.node)),
-            layout: layout::compress(&self.tasks.iter().map(|task| task.supervisor as u32).collect::<Vec<_>>()),
+            nodes: self.nodelist(),
+            layout: self.layout(),
             application: 0,
             pmi,
             pmix,
@@ -221,7 +222,7 @@ impl Plan {
             whole_lines: !options.unbuffered && !self.terminal && (self.tasks.len() > 1 || options.label),
             unbuffered: options.unbuffered,
             shows_progress: !options.quiet && std::io::stderr().is_terminal(),
-            terminal: self.terminal.then(super::terminal::window_size),
+            terminal: self.terminal.then(terminal::window_size),
             task_prolog: options.task_prolog.clone().unwrap_or_default(),
             task_epilog: options.task_epilog.clone().unwrap_or_default(),
             placement: Some(binding::placement(options, Some(part))?),
@@ -240,7 +241,7 @@ impl Plan {
         let step = variables::Step {
             id: step,
             options: &part.options,
-            nodelist: hostlist::compress(self.supervisors.iter().map(|supervisor| &supervisor.node)),
+            nodelist: self.nodelist(),
             tasks: self.supervisors.iter().map(|supervisor| supervisor.ranks.len() as u32).collect(),
             cpus_per_task: part.request.cpus_per_task,
             het_job: self.supervisors.first().filter(|_| is_heterogeneous).map(|first| first.job),
@@ -270,6 +271,14 @@ impl Plan {
         launch.context.as_ref().is_some_and(|context| context.container.is_some())
     }
 
+    pub fn nodelist(&self) -> String {
+        hostlist::compress(self.supervisors.iter().map(|supervisor| &supervisor.node))
+    }
+
+    pub fn layout(&self) -> Vec<pb::RankRun> {
+        layout::compress(&self.tasks.iter().map(|task| task.supervisor as u32).collect::<Vec<_>>())
+    }
+
     pub fn appends(&self) -> bool {
         self.launches.iter().any(|launch| launch.append)
     }
@@ -289,7 +298,7 @@ pub fn arguments(options: &JobOptions) -> Vec<Vec<u8>> {
 }
 
 /// Looks a program up on `srun`'s PATH, for tasks that get none of their own.
-fn find_on_path(program: &[u8]) -> Option<Vec<u8>> {
+pub fn find_on_path(program: &[u8]) -> Option<Vec<u8>> {
     let path = std::env::var_os("PATH").filter(|_| !program.contains(&b'/'))?;
     let mut candidates = std::env::split_paths(&path).map(|folder| folder.join(OsStr::from_bytes(program)));
     Some(candidates.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())?.into_os_string().into_vec())

@@ -131,7 +131,7 @@ pub fn within_job(
             }
         }
         let groups: Vec<usize> = match &options.het_groups[..] {
-            [] if ordinary => vec![named],
+            [] if ordinary || allocation.parts.len() == 1 => vec![named],
             [] => vec![position],
             groups => groups.iter().map(|&group| group as usize).collect(),
         };
@@ -145,7 +145,7 @@ pub fn within_job(
             };
             let part = allocation.parts.get(group).ok_or_else(missing)?;
             // The variables describe the first part, whichever the step is for.
-            let inherits = allocation.parts.len() == 1 && !options.external_launcher;
+            let inherits = ordinary && allocation.parts.len() == 1 && !options.external_launcher;
             let options = without_outdated_counts(options.clone(), part);
             let shape = shape(&options, part, inherits);
             step.push(Part::new(options, part, shape));

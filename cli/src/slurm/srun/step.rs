@@ -23,13 +23,14 @@ use super::exits::Exits;
 use super::fences::{Complete, Fences};
 use super::fetches::Fetches;
 use super::input::Input;
-use super::nodes::{self, Connection, Outbox};
+use super::nodes::{Connection, Outbox};
 use super::output::Output;
 use super::plan::Plan;
-use super::terminal::{self, RawTerminal};
 use super::waiting;
 use crate::allocation::job::{Job, has_stopped};
 use crate::allocation::signals::Signals;
+use crate::steps::link::{self, NO_CALL};
+use crate::steps::terminal::{self, RawTerminal};
 
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a node has to say that it has finished, beyond the time that its tasks have to die.
@@ -82,7 +83,7 @@ pub async fn run(
     let (input, output) = waiting::interruptibly(waiting::on_a_thread(open), job, signals).await?;
     let mut step = Step::new(plan, options, kill_wait, sender.clone(), input, output);
     let _terminal = plan.terminal.then(|| signals.follow_window().map(|()| RawTerminal::enter())).transpose()?;
-    let door = tokio::spawn(nodes::accept(listener, sender));
+    let door = tokio::spawn(link::accept(listener, move |knock, stream| sender.send(Event::Knocked(knock, stream))));
     let mut arrived = Vec::new();
     while !step.unfinished.is_empty() || step.timers.contains_key(&Timer::Verdict) {
         let next = step.timers.iter().min_by_key(|(_, at)| **at).map(|(&timer, &at)| (timer, at));
@@ -93,6 +94,9 @@ pub async fn run(
                 if has_stopped(&news) { step.job_ended(&news) } else { step.job_shrank(news.lost_nodes) }
             }
             Some(timer) = async { let (timer, at) = next?; sleep_until(at).await; Some(timer) } => step.ring(timer),
+        }
+        while let Some((piece, supervisors)) = step.input.next_typed() {
+            step.send(supervisors, Down::Input(piece));
         }
     }
     door.abort();
@@ -111,7 +115,9 @@ pub async fn run(
             () = &mut patience, if step.cancelled => break,
         }
     }
-    Ok(Outcome { exit: step.verdict.unwrap_or(step.exits.highest), cancelled: step.cancelled })
+    let exit = step.verdict.unwrap_or(step.exits.highest);
+    let _ = tokio::time::timeout(LAST_WORD, step.output.attached.close(exit)).await;
+    Ok(Outcome { exit, cancelled: step.cancelled })
 }
 
 struct Step<'a> {
@@ -188,6 +194,9 @@ impl<'a> Step<'a> {
 
     fn happen(&mut self, event: Event) {
         match event {
+            Event::Knocked(knock, stream) if knock.node.is_empty() => {
+                self.output.attached.admit(self.plan, &knock, stream, self.events.clone());
+            }
             Event::Knocked(knock, stream) => self.admit(&knock, stream),
             // A lost node may still say how its tasks died, which must not end those of a step with `--no-kill`.
             Event::Heard(supervisor, Up::Exit(_)) if !self.unfinished.contains_key(&supervisor) && !self.stopping => {}
@@ -209,9 +218,11 @@ impl<'a> Step<'a> {
                 self.lose(&[supervisor], &cause);
             }
             Event::Input(piece) => {
-                let supervisors = self.input.distribute();
+                let supervisors = self.input.distribute(&piece);
                 self.send(supervisors, Down::Input(piece));
             }
+            Event::Typed(piece, token) => self.input.queue_typed(piece, token),
+            Event::Resized(size) => self.send_all(Down::Resize(size)),
             Event::InputFailed(cause) => self.give_up(&format!("cannot read the tasks' input: {cause}")),
             Event::OutputFailed(cause) => self.output_failed(&cause),
             Event::Closed(..) | Event::Flushed => {}
@@ -336,7 +347,7 @@ impl<'a> Step<'a> {
             Timer::Launch => {
                 let mut silent: Vec<usize> = self.expected.drain().map(|(_, (supervisor, _))| supervisor).collect();
                 silent.sort_unstable();
-                self.lose(&silent, "no call came; can the node reach this host, at the ports in srun_ports?");
+                self.lose(&silent, NO_CALL);
             }
             Timer::Stragglers => {
                 self.error(&format!(

@@ -35,6 +35,8 @@ pub struct Launcher {
 #[derive(Debug, Clone, PartialEq)]
 pub struct StepAllocation {
     pub node: NodeId,
+    /// Which of the step's parts in this job has the node.
+    pub part: u16,
     pub tasks: u32,
     pub cores: Indices,
     pub gpus: Indices,

@@ -17,7 +17,7 @@
 //! | `acquire`, `preempt` | Can nodes be launched, held or cleared for it? |
 //! | `replace`, `spares` | How does a gang that has lost a node get another? |
 //! | `promises` | If it must wait, until when? |
-//! | `steps` | Which part of its job does a step get? |
+//! | `steps`, `step_parts` | Which part of its job does a step get? |
 
 mod acquire;
 mod allocate;
@@ -46,6 +46,7 @@ mod replace;
 mod schedule;
 pub(crate) mod search;
 pub(crate) mod spares;
+pub(crate) mod step_parts;
 pub(crate) mod steps;
 pub(crate) mod timeline;
 mod vacancies;

@@ -41,7 +41,16 @@ pub struct StepRequest {
 }
 
 impl StepRequest {
-    fn listed(state: &State, list: &str) -> Result<Vec<NodeId>, Refusal> {
+    pub fn overlaps(&self) -> bool {
+        self.overlap || self.external_launcher
+    }
+
+    /// It asks for no GPUs or shards, and so sees the job's.
+    pub fn inherits_gpus(&self, job: &Job) -> bool {
+        self.gpus.is_none() && self.shards.is_none() && job.shape.needs.gpus.per_task == 0
+    }
+
+    pub(super) fn listed(state: &State, list: &str) -> Result<Vec<NodeId>, Refusal> {
         if list.is_empty() { Ok(Vec::new()) } else { state.nodes_named(list) }
     }
 
@@ -128,7 +137,7 @@ impl<'a> Layout<'a> {
             );
             return Err(Refusal::invalid("Memory required by task is not available", cause));
         }
-        if self.request.overlap || self.request.external_launcher || !self.run.steps.hold_anything() {
+        if self.request.overlaps() || !self.run.steps.hold_anything() {
             return Ok(unhindered);
         }
         self.lay_out(&self.run.steps).map_err(|_| busy())
@@ -315,6 +324,7 @@ impl<'a> Layout<'a> {
         };
         StepAllocation {
             node: node.id,
+            part: 0,
             tasks,
             cores,
             gpus,

@@ -53,7 +53,7 @@ impl State {
         }
     }
 
-    pub(crate) fn running(&self, id: JobId) -> Result<(&Job, &Run), Refusal> {
+    pub fn running(&self, id: JobId) -> Result<(&Job, &Run), Refusal> {
         let job = self.unended(id)?;
         match job.life().run() {
             Some(run) if run.started.is_some() => Ok((job, run)),

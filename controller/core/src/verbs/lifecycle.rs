@@ -64,6 +64,7 @@ impl Core {
             if let Some(first) = run.allocations.first().filter(|_| job.runs_script()) {
                 let allocation = StepAllocation {
                     node: first.node,
+                    part: 0,
                     tasks: 1,
                     cores: first.cores.clone(),
                     gpus: first.gpus.clone(),

@@ -33,6 +33,7 @@ fn any_edit() -> impl Strategy<Value = AccountEdit> {
     let account_name = || select(&["root", "a", "a", "b", "b", "c", "c"][..]);
     let user = || select(&["ann", "Ann", "bo", "root"][..]).prop_map(Name::from);
     let qos = || select(&["normal", "low", "low", "high", "high"][..]).prop_map(Name::from);
+    let partition = || prop::option::weighted(0.2, select(&["short", "long"][..]).prop_map(Name::from));
     let some_qos = move || prop::collection::vec(qos(), 0..2);
     let association = (some_qos(), prop::option::weighted(0.1, qos())).prop_map(|(qos, default_qos)| Association {
         qos,
@@ -45,9 +46,10 @@ fn any_edit() -> impl Strategy<Value = AccountEdit> {
         1 => (user(), account_name())
             .prop_map(|(name, default)| AccountEdit::PutUser(name, User { default_account: default.into(), role: Role::User })),
         1 => user().prop_map(AccountEdit::DeleteUser),
-        4 => (account_name(), prop::option::of(user()), association)
-            .prop_map(|(account, user, association)| AccountEdit::PutAssociation { account: account.into(), user, partition: None, association }),
-        1 => (account_name(), user()).prop_map(|(account, user)| AccountEdit::DeleteAssociation { account: account.into(), user }),
+        4 => (account_name(), prop::option::of(user()), partition(), association)
+            .prop_map(|(account, user, partition, association)| AccountEdit::PutAssociation { account: account.into(), user, partition, association }),
+        1 => (account_name(), user(), partition())
+            .prop_map(|(account, user, partition)| AccountEdit::DeleteAssociation(Membership { account: account.into(), user, partition })),
         3 => (qos(), some_qos(), 0..3u32)
             .prop_map(|(name, preempt, priority)| AccountEdit::PutQos(Qos { name, preempt, priority, ..Qos::default() })),
         1 => qos().prop_map(AccountEdit::DeleteQos),
@@ -56,16 +58,21 @@ fn any_edit() -> impl Strategy<Value = AccountEdit> {
 
 /// All the rules, by looking at every row.
 fn assert_in_order(all: &Accounts) {
-    assert!(all.member(ROOT, ROOT).is_some() && all.qos(NORMAL_QOS).is_some());
+    let is_member = |account: &str, user: &str| {
+        all.rows().any(
+            |row| matches!(row, AccountRow::Member(member, _) if *member.account == *account && *member.user == *user),
+        )
+    };
+    assert!(is_member(ROOT, ROOT) && all.qos(NORMAL_QOS).is_some());
     for row in all.rows() {
         assert!(row.named_qos().all(|name| all.all_qos().any(|qos| qos.name == *name)), "{row:?}");
         match &row {
             AccountRow::Account(name, _) => assert!(all.lineage(name).any(|(above, _)| &**above == ROOT), "{row:?}"),
-            AccountRow::Member(account, user, _) => {
+            AccountRow::Member(Membership { account, user, .. }, _) => {
                 assert!(all.account(account).and(all.user(user)).is_some(), "{row:?}")
             }
             AccountRow::User(name, user) => {
-                assert!(all.member(&user.as_ref().unwrap().default_account, name).is_some())
+                assert!(is_member(&user.as_ref().unwrap().default_account, name))
             }
             AccountRow::Qos(_, qos) => assert_eq!(all.qos(&qos.as_ref().unwrap().name), qos.as_ref()),
         }

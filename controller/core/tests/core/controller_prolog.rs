@@ -1,7 +1,6 @@
 //! The controller's prolog and epilog, and the exit codes for which a site runs a job again.
 
 use muster_core::domain::*;
-use muster_core::verbs::*;
 use muster_model::Span;
 
 use crate::bench::*;

@@ -13,6 +13,7 @@ fn tree(accounts: &[(&str, &str, u32)], members: &[(u32, &str, u32, u64)]) -> Ve
     let association = |account: &str, user: Option<Name>, shares| AccountEdit::PutAssociation {
         account: account.into(),
         user,
+        partition: None,
         association: Association { shares, ..Association::default() },
     };
     let mut edits = Vec::new();

@@ -178,7 +178,11 @@ fn a_queued_job_waits_while_its_account_is_not_its_owners() {
     join(&mut bench, "user1", "lab");
     join(&mut bench, "user1", "former");
     let in_former = held(&mut bench, in_account("former"));
-    bench.edit_accounts(vec![AccountEdit::DeleteAssociation { account: "former".into(), user: "user1".into() }]);
+    bench.edit_accounts(vec![AccountEdit::DeleteAssociation(Membership {
+        account: "former".into(),
+        user: "user1".into(),
+        partition: None,
+    })]);
     for job in [without_account, made_up, in_former] {
         bench.control(job, Action::Release);
     }

@@ -1,7 +1,6 @@
 //! The site's rules, at submission and in updates.
 
 use muster_core::domain::*;
-use muster_core::verbs::*;
 use muster_model::{JobId, Memory};
 
 use crate::bench::*;

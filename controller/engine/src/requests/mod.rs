@@ -9,6 +9,7 @@ pub mod listing;
 pub mod lookups;
 pub mod proposals;
 pub mod queue;
+pub mod running;
 pub mod site;
 pub mod steps;
 pub mod tokens;

@@ -26,7 +26,7 @@ pub enum Try<T> {
     Later(oneshot::Receiver<()>),
 }
 
-fn permitted<'a>(
+pub(super) fn permitted<'a>(
     core: &'a Core,
     caller: &Caller,
     selector: &Selector,
@@ -59,7 +59,7 @@ impl Query for By<GetAllocation> {
 
 #[derive(Clone)]
 pub struct CreateStep {
-    /// More than one makes a step across the parts of a heterogeneous job.
+    /// More than one makes a heterogeneous step.
     pub parts: Arc<[StepRequest]>,
     pub launcher: Launcher,
     /// Fail instead of waiting for CPUs.
@@ -121,7 +121,7 @@ fn create_step(core: &mut Core, key: &ClusterKey, request: &By<CreateStep>) -> O
     };
     let state = core.state();
     let reply = || {
-        let layouts = parts.iter().zip(&made).map(|(part, &(run, step))| steps::layout(state, part, run, step));
+        let layouts = made.iter().enumerate().map(|(at, &(run, step))| steps::layout(state, parts, at, run, step));
         let &(run, step) = made.first()?;
         let leader = RunKey { job: state.job(run.job)?.leader(), ..run };
         let credential = step_credential(key, leader, step, launcher);
@@ -153,7 +153,7 @@ impl Query for By<AskUsage> {
         let By(caller, AskUsage { job, answers }) = self;
         let job = permitted(&engine.core, &caller, &job, Right::Manage)?;
         let nodes: Vec<NodeId> = job.life().active().into_iter().flat_map(|run| run.nodes()).collect();
-        Ok((job.run_key(), engine.links.ask_usage(job.run_key(), &nodes, answers)))
+        Ok((job.run_key(), engine.links.ask_usage(job.run_key(), &nodes, false, answers)))
     }
 }
 

@@ -127,11 +127,13 @@ fn signalling(call: &Call, given: &Given) -> Result<Action> {
             "FULL_JOB" => target = SignalTarget::Full,
             // These say what is done anyway.
             "ARRAY_TASK" | "VERBOSE" => {}
-            "HURRY" | "NO_SIBLING_JOBS" | "FEDERATION_REQUEUE" | "CRON_JOBS" => {
+            // It is for the filter.
+            "CRON_JOBS" => {}
+            "HURRY" | "NO_SIBLING_JOBS" | "FEDERATION_REQUEUE" => {
                 call.warn("flags", format_args!("the flag {flag} has no effect"))
             }
             _ => {
-                let cause = format!("the flag {flag} is not supported; there are BATCH_JOB and FULL_JOB");
+                let cause = format!("the flag {flag} is not supported; there are BATCH_JOB, FULL_JOB and CRON_JOBS");
                 return Err(Problem::refused(errors::NOT_SUPPORTED, cause).at("flags"));
             }
         }
@@ -156,8 +158,13 @@ fn killed(reply: pb::ControlJobsReply) -> Killed {
     Killed { status: reply.refusals.into_iter().map(describe).collect() }
 }
 
+fn end_or_signal(call: &Call, filter: pb::JobFilter, given: &Given) -> Result<Killed> {
+    let includes_cron = given.words("flags").iter().any(|flag| flag.eq_ignore_ascii_case("CRON_JOBS"));
+    control(call, pb::JobFilter { includes_cron, ..filter }, signalling(call, given)?).map(killed)
+}
+
 pub fn kill(call: &Call) -> Result<Killed> {
-    control(call, only(select::job(&call.name)?), signalling(call, &call.query)?).map(killed)
+    end_or_signal(call, only(select::job(&call.name)?), &call.query)
 }
 
 pub fn kill_many(call: &Call) -> Result<Killed> {
@@ -188,7 +195,7 @@ pub fn kill_many(call: &Call) -> Result<Killed> {
         reservations: body.words("reservation"),
         wckeys: body.words("wckey"),
         nodes: text("nodes"),
-        held_by_restore: false,
+        ..Default::default()
     };
     if filter == pb::JobFilter::default() {
         return Err(Problem::refused(
@@ -196,7 +203,7 @@ pub fn kill_many(call: &Call) -> Result<Killed> {
             "no jobs are chosen; give jobs, user_name or another condition",
         ));
     }
-    control(call, filter, signalling(call, body)?).map(killed)
+    end_or_signal(call, filter, body)
 }
 
 fn requeueing(is_held: bool, is_special_exit: bool) -> Action {

@@ -191,6 +191,7 @@ stored_struct! {
     optional {
         "gpus" => gpus: Indices,
         "shards" => shards: u16,
+        "part" => part: u16,
     }
 }
 

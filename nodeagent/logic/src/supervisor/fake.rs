@@ -177,6 +177,10 @@ impl StepIo for FakeStep {
         pb::Usage::default()
     }
 
+    fn processes(&self) -> Vec<pb::Process> {
+        Vec::new()
+    }
+
     fn connect_to_srun(&mut self, _: &pb::Supervise, _: &pb::LaunchStep) -> Result<(), String> {
         self.srun = Connection::Unanswered;
         Ok(())

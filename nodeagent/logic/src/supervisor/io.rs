@@ -33,6 +33,7 @@ pub trait StepIo {
     /// The bytes that all the processes hold, with each shared page counted once. Slow.
     fn exact_memory(&self) -> u64;
     fn usage(&self, node: &str) -> pb::Usage;
+    fn processes(&self) -> Vec<pb::Process>;
 
     fn connect_to_srun(&mut self, order: &pb::Supervise, launch: &pb::LaunchStep) -> Result<(), String>;
     fn srun_connection(&self) -> Connection;

@@ -213,6 +213,8 @@ impl<Io: StepIo> Supervisor<Io> {
             Order::Notify(line) => self.tell_user(line),
             Order::Measure(_) => {
                 self.io.sample_memory();
+                let processes = pb::StepProcesses { step: self.order.step, processes: self.io.processes() };
+                self.io.tell_agent(Notice::Processes(processes));
                 self.io.tell_agent(Notice::Usage(self.io.usage(&self.order.node)));
             }
             Order::Weigh(_) => self.io.tell_agent(Notice::Weight(self.io.exact_memory())),

@@ -96,7 +96,7 @@ fn ask(pam: &Pam, enters: bool) -> Result<Option<Entrance>, String> {
         return Ok(None);
     }
     match agent::ask(&policy.socket, &Request { uid: user.uid, enters, origin: pam.origin() }) {
-        Answer::Enter(entrance) => Ok(Some(entrance)),
+        Answer::Enter(entrance) => Ok(Some(*entrance)),
         Answer::Allowed if !enters => Ok(None),
         Answer::Allowed => Err("this node's musterd did not say which job is yours".into()),
         Answer::Refused(line) | Answer::NotYet(line) => Err(line),

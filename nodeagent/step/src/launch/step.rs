@@ -20,6 +20,7 @@ use crate::process::spawn::as_task;
 use crate::process::spec::{StepSetup, Stream};
 use crate::process::sys::describe;
 use crate::process::tasks::Tasks;
+use crate::receive::RECEIVE_MODE;
 use crate::srun::Session;
 use crate::srun::streams::Streams;
 use crate::{pmi, pmix};
@@ -38,9 +39,16 @@ pub fn start(
     {
         return Err(refuse(format!("srun sent {} tasks, and the step has {granted} here", launch.tasks.len())));
     }
-    let context = launch.context.take().unwrap_or_default();
+    let mut context = launch.context.take().unwrap_or_default();
     let work_dir = Path::new("/").join(OsStr::from_bytes(&launch.work_dir));
     tasks.setup = setup(order, &context, work_dir, [&launch.task_prolog, &launch.task_epilog]).map_err(refuse)?;
+    if launch.receives_file {
+        // The site's task hooks are for the user's programs.
+        let setup = Rc::make_mut(&mut tasks.setup);
+        (setup.prologs, setup.epilogs) = Default::default();
+        context =
+            pb::UserContext { arguments: vec![b"/proc/self/exe".into(), RECEIVE_MODE.into()], ..Default::default() };
+    }
     let ranks: Vec<u32> = launch.tasks.iter().map(|task| task.rank).collect();
     let affinities =
         placement::affinities(order, &launch.placement.take().unwrap_or_default(), &ranks).map_err(refuse)?;
@@ -97,7 +105,8 @@ pub fn start(
             (None, Some(path)) if number == 1 || files[1] != files[2] => Stream::Write { path, truncate },
             (None, _) => Stream::WithOutput,
         });
-        let arguments = if task.arguments.is_empty() { arguments } else { Rc::new(task.arguments) };
+        let arguments =
+            if task.arguments.is_empty() || launch.receives_file { arguments } else { Rc::new(task.arguments) };
         let program = Program { arguments, environment, affinity };
         tasks.start(task.rank, program, streams, terminal.is_some(), pmi.as_ref().map(AsFd::as_fd)).map_err(failed)?;
     }

@@ -248,6 +248,18 @@ impl<'a> Tasks<'a> {
         family::with_descendants(self.children())
     }
 
+    pub fn processes(&self) -> Vec<pb::Process> {
+        let describe = |pid: Pid| {
+            let index = self.by_pid.get(&pid).copied().filter(|&index| !self.tasks[index].exited);
+            pb::Process {
+                pid: pid.as_raw().unsigned_abs(),
+                local_rank: index.map(|index| index as u32),
+                rank: index.map(|index| self.tasks[index].rank),
+            }
+        };
+        self.everyone().into_iter().map(describe).collect()
+    }
+
     pub fn signal(&self, signal: i32, tasks_only: bool) {
         let tasks = self.tasks.iter().filter(|task| !task.exited).filter_map(|task| task.pid);
         for pid in if tasks_only { tasks.collect() } else { self.everyone() } {

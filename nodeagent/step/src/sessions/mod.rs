@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use muster_agent_logic::outcome;
 use muster_agent_logic::supervisor::{STUCK_AFTER, lines};
-use muster_agent_logic::{SESSIONS, outcome};
+use muster_model::StepId;
 use muster_model::{Memory, Span, Timestamp};
 use muster_proto::pb::supervisor_notice::Notice;
 use muster_proto::pb::supervisor_order::Order;
@@ -55,7 +56,9 @@ pub fn supervise(mut order: pb::Supervise, agent: &mut Agent, signals: &SignalFd
     order.launch = None;
     let members = match Members::new(&order) {
         Ok(members) => members,
-        Err(cause) => return outcome(SESSIONS, StepEnd::Exited, Some(fault(FaultKind::User, cause)), monotonic()),
+        Err(cause) => {
+            return outcome(StepId::SESSIONS, StepEnd::Exited, Some(fault(FaultKind::User, cause)), monotonic());
+        }
     };
     let next_sample = order.cgroup.is_empty().then(monotonic);
     let mut sessions = Sessions { order, agent, members, next_sample, kill_at: None, is_stuck: false };
@@ -64,7 +67,7 @@ pub fn supervise(mut order: pb::Supervise, agent: &mut Agent, signals: &SignalFd
             sessions.on_order(order);
         }
         if sessions.advance() {
-            return outcome(SESSIONS, StepEnd::Exited, None, monotonic());
+            return outcome(StepId::SESSIONS, StepEnd::Exited, None, monotonic());
         }
         let mut watch = Watch::default();
         watch.add(Source::Signals, signals, PollFlags::POLLIN);
@@ -94,6 +97,12 @@ impl Sessions<'_> {
             }
             Order::Lease(until) => self.order.lease = until,
             Order::End(end) => self.end(end.ending()),
+            Order::Measure(_) => {
+                let describe = |pid: Pid| pb::Process { pid: pid.as_raw().unsigned_abs(), ..Default::default() };
+                let processes = self.members.processes().into_iter().map(describe).collect();
+                self.agent.tell(Notice::Processes(pb::StepProcesses { step: self.order.step, processes }));
+                self.agent.tell(Notice::Usage(pb::Usage::default()));
+            }
             Order::Weigh(_) => self.agent.tell(Notice::Weight(self.members.exact_memory())),
             Order::OutOfMemory(_) => self.members.kill(),
             _ => {}

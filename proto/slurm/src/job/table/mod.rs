@@ -497,6 +497,10 @@ job_table! {
             .env("*_GPU_BIND") = text;
         option("--tres-bind=gres/gpu:TYPE", "as --gpu-bind").env("*_TRES_BIND") = values::tres_binding;
     };
+    JobOptions.bcast: Option<String> {
+        option("--bcast[=PATH]", "copy the program to the job's nodes and run it there; a PATH that ends in / is a folder")
+            .env("SLURM_BCAST").only(RUN) = |v| Ok(v.text.to_owned());
+    };
     JobOptions.label: bool {
         option("-l, --label", "start each line of output with its task's rank").env("SLURM_LABELIO").only(RUN).carried() = on;
     };

@@ -6,7 +6,7 @@ use crate::option::{Opt, no_effect, refused};
 
 const NO_BURST_BUFFERS: &str = "there are no burst buffers";
 const NO_CONTAINERS: &str = "OCI bundles are not run; use --container-image";
-const NO_BROADCAST: &str = "programs are not copied to nodes; use a shared file system";
+const NO_LIBRARIES: &str = "only the program itself is copied, without its libraries";
 const NO_SPECIAL_CORES: &str = "a job cannot set cores aside for the system";
 const NO_OTHER_USER: &str = "a job runs as whoever submits it; use sudo -u";
 
@@ -33,10 +33,9 @@ pub const UNSUPPORTED: &[Opt<JobOptions>] = &[
     no_effect("-T, --threads=N", "srun needs no threads to launch tasks").env("SLURM_THREADS").only(RUN),
     no_effect("--parsable", "it belongs to --async").only(RUN).carried(),
     no_effect("--wait-for-children", "a task ends when its first process does").only(RUN),
-    no_effect("--compress[=TYPE]", NO_BROADCAST).env("SLURM_COMPRESS").only(RUN),
-    no_effect("--bcast-exclude=PATHS", NO_BROADCAST).env("SLURM_BCAST_EXCLUDE").only(RUN),
-    no_effect("--send-libs[=yes|no]", NO_BROADCAST).env("SLURM_SEND_LIBS").only(RUN),
-    refused("--bcast[=PATH]", NO_BROADCAST).env("SLURM_BCAST").only(RUN),
+    no_effect("--compress[=TYPE]", "the program is sent as it is").env("SLURM_COMPRESS").only(RUN),
+    no_effect("--bcast-exclude=PATHS", NO_LIBRARIES).env("SLURM_BCAST_EXCLUDE").only(RUN),
+    no_effect("--send-libs[=yes|no]", NO_LIBRARIES).env("SLURM_SEND_LIBS").only(RUN),
     refused("--async", "put srun in the background, or use a job array").only(RUN),
     refused("-Z, --no-allocate", "tasks run only inside a job").only(RUN),
     refused("--batch=FEATURES", "the script always runs on the job's first node").env("SBATCH_BATCH").only(BATCH),

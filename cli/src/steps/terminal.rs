@@ -1,4 +1,4 @@
-//! `srun`'s own terminal, under `--pty`.
+//! The command's own terminal, under `--pty`.
 
 use std::io;
 
