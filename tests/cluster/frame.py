@@ -114,6 +114,13 @@ class Shell:
     def await_state(self, job, state):
         until(lambda: self.state(job), state)
 
+    def add_to_configuration(self, tables):
+        """In the lab. The keys go into the first of these tables if the file has it already."""
+        path = Path(self.env["MUSTER_CONF"])
+        text, header = path.read_text(), tables.split("\n")[0] + "\n"
+        path.write_text(text.replace(header, tables) if header in text else f"{text}\n{tables}")
+        self.out("muster check && scontrol reconfigure")
+
     def node_states(self):
         """As sinfo shows them: {"n1": "idle", "burst-1": "idle~"}."""
         return dict(line.split() for line in self.out("sinfo -a -h -N -o '%N %t'").splitlines())

@@ -73,7 +73,7 @@ class Minimums(Case):
         admin(lab, "add qos gpus MinTRESPerJob=gres/gpu=1", "add account ml QOS=gpus", "add user user1 Account=ml")
         small = lab.submit("--wrap true", "user1")
         until(lambda: reason(lab, small), "QOSMinGRES")
-        self.assertIn("gres/gpu", lab.out(f"muster why {small}"))
+        self.assertIn("at least 1 GPU", lab.out(f"muster why {small}"))
         lab.out(f"as-user user1 scontrol update JobId={small} Gres=gpu:1")
         lab.await_state(small, "COMPLETED")
         admin(lab, "modify qos gpus set Flags=DenyOnLimit")

@@ -14,10 +14,10 @@ class Interpreters(Case):
             (f"#!{cluster.folder}/text", "/text, which is not a program that you may run"),
             (f"#!{cluster.folder}/nested", f"has no /no/such/shell, which the first line of {cluster.folder}/nested names"),
         ]:
-            cluster.write("bin/script", f"{line}\ntrue\n", 0o755)
-            cluster.refusal("sbatch -W -o out bin/script")
+            cluster.write("bin/prog", f"{line}\ntrue\n", 0o755)
+            cluster.refusal("sbatch -W -o out bin/prog")
             self.assertIn(cause, cluster.read("out"))
-            self.assertIn(cause, cluster.refusal("PATH=$PWD/bin:$PATH srun script"))
+            self.assertIn(cause, cluster.refusal("PATH=$PWD/bin:$PATH srun prog"))
         self.assertNotIn("first line", cluster.refusal("srun ./missing"))
 
     def test_dos_line_breaks_are_mended_by_sbatch_and_named_by_srun(self):

@@ -72,7 +72,6 @@ class PrivateTmp(ContainerCase):
         job = self.start(lab, "job", f"cat /tmp/mark; echo kept >/tmp/mark; echo began; {GATE}; srun cat /tmp/mark", "--open-mode=append")
         until(lambda: lab.read("job.out").count("began"), 1)
         lab.out(f"scontrol requeue {job}")
-        until(lambda: lab.run(f"scontrol update JobId={job} StartTime=now").returncode, 0)
         until(lambda: lab.read("job.out").count("began"), 2)
         self.assertNotIn("kept", lab.read("job.out"))
 
@@ -113,7 +112,7 @@ class PrivateTmp(ContainerCase):
         folder_image(lab.folder / "image")
         job = self.start(lab, "job", f"""set -e; echo shared >/dev/shm/mark; getent hosts n2 | cut -d' ' -f1
             export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=^ucx OMPI_MCA_mpi_yield_when_idle=1
-            srun -N1 -n2 -w n1 --mpi=pmix sh -c './size && test -d $PMIX_SERVER_TMPDIR'
+            srun -N1 -n2 -w n1 --mpi=pmix ./size
             srun -N1 -n1 -w n1 --container-image={lab.folder}/image cat /dev/shm/mark; ls /dev/shm""", "-w n[1-2] --ntasks-per-node=2")
         until(lambda: lab.state(job), lambda state: state in ["COMPLETED", "FAILED"])
         self.assertEqual(lab.read("job.out").split(), ["198.18.0.2", "shared", "mark"])

@@ -29,11 +29,6 @@ def edit(lab, change):
     lab.out("muster check; scontrol reconfigure")
 
 
-def with_table(text, table):
-    header = table.split("\n")[0] + "\n"
-    return text.replace(header, table) if header in text else f"{text}\n{table}"
-
-
 class Recipes(Case):
     @in_lab()
     def test_accounts_reports_and_running_jobs(self, lab):
@@ -54,7 +49,7 @@ class Recipes(Case):
         # SSH would change this machine's PAM, so the virtual machine's tests have that.
         for table in blocks("Set the site's policy", "toml"):
             if not table.startswith("[ssh]"):
-                edit(lab, lambda text, table=table: with_table(text, table.replace("/etc/muster", str(lab.folder))))
+                lab.add_to_configuration(table.replace("/etc/muster", str(lab.folder)))
         self.assertIn("Give a time limit", lab.refusal("as-user user1 sbatch -t 0 --wrap true"))
         job = lab.submit("-t 5 -w n1 --wrap 'touch /dev/shm/mine; [ -n \"$SLURM_RESTART_COUNT\" ] || exit 75'", "user1")
         lab.await_state(job, "COMPLETED")

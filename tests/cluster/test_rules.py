@@ -1,9 +1,7 @@
 """Site rules and the submit hook, through each front end."""
 
-import os
 import re
 import subprocess
-from pathlib import Path
 
 from frame import ROOT, Case, in_lab, processes_with, until
 from rest import Api, job, token
@@ -14,12 +12,6 @@ HOOK = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[0]
 REST = "AuthAltTypes=auth/jwt"
 
 
-def add_to_configuration(lab, text):
-    with Path(os.environ["MUSTER_CONF"]).open("a") as file:
-        file.write(f"\n{text}\n")
-    lab.out("scontrol reconfigure")
-
-
 def shown(lab, number, *keys):
     record = dict(word.split("=", 1) for word in lab.out(f"scontrol -o show job {number}").split() if "=" in word)
     return " ".join(record[key] for key in keys)
@@ -28,7 +20,7 @@ def shown(lab, number, *keys):
 class Rules(Case):
     @in_lab(conf=REST)
     def test_the_manuals_five_rules_hold_for_sbatch_srun_rest_and_updates(self, lab):
-        add_to_configuration(lab, RULES)
+        lab.add_to_configuration(RULES)
         api = Api(("127.0.0.1", 6820), token(lab, "username=user1"))
         user = lambda line: lab.run(f"as-user user1 {line}")
         post = lambda **fields: api.send("POST", "slurm/job/submit", job(lab, hold=True, **fields))[1]
@@ -84,10 +76,9 @@ class Rules(Case):
 class Hook(Case):
     @staticmethod
     def install(lab, text, timeout="60s"):
-        conf = Path(os.environ["MUSTER_CONF"])
         hook = lab.write("hook", text, 0o755)
-        conf.write_text(conf.read_text().replace("[jobs]\n", f'[jobs]\nsubmit_hook_timeout = "{timeout}"\n'))
-        add_to_configuration(lab, f'[hooks]\nsubmit = "{hook}"')
+        lab.add_to_configuration(f'[jobs]\nsubmit_hook_timeout = "{timeout}"\n')
+        lab.add_to_configuration(f'[hooks]\nsubmit = "{hook}"\n')
 
     @in_lab(conf=f"{REST}\nScronParameters=enable")
     def test_the_manuals_hook_sees_submissions_tables_and_updates(self, lab):

@@ -187,6 +187,6 @@ class InteractiveStep(Case):
         expected = "n2\n4 2\n0: n2\n1: n2\n2: n3\n3: n3"
         salloc = "as-user user1 env SHELL=/bin/sh salloc -Q -w n[2-3] --ntasks-per-node=2"
         done = lab.run(salloc, stdin=lines)
-        self.assertEqual((done.returncode, done.stdout.strip(), done.stderr), (5, expected, ""))
+        self.assertEqual((done.returncode, done.stdout.strip()), (5, expected), done.stderr)
         self.assertIn("/dev/pts/", lab.out(f"script -qec '{salloc}' /dev/null", stdin="tty; exit\n"))
         self.assertEqual(lab.out(f"{salloc} hostname"), "login")

@@ -100,7 +100,7 @@ mod tests {
         let variables = vec!["A=b\nc".into(), "EMPTY=".into()];
         let entrance = Entrance { cgroup: "/job".into(), cpus: vec![0, 2], variables, ..Entrance::default() };
         let answers = [Answer::Allowed, Answer::Refused("no".into()), Answer::NotYet(String::new())];
-        for answer in answers.into_iter().chain([entrance, Entrance::default()].map(Answer::Enter)) {
+        for answer in answers.into_iter().chain([entrance, Entrance::default()].map(Box::new).map(Answer::Enter)) {
             let text = answer.encode();
             assert!((0..text.len()).all(|cut| Answer::decode(&text[..cut]).is_none()), "{text:?}");
             assert_eq!(Answer::decode(&text), Some(answer));

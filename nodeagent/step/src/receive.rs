@@ -18,7 +18,7 @@ use crate::process::sys::describe;
 pub const RECEIVE_MODE: &str = "--receive";
 
 pub fn receive() -> ExitCode {
-    // The input ends as well when the step is stopped, and the part that has come is then removed.
+    // Neither may end it before it has removed the part that has come.
     let _ = SigSet::from_iter([Signal::SIGTERM, Signal::SIGXFSZ]).thread_block();
     let mut input = io::stdin().lock();
     let outcome = frame::read(&mut input).map_err(|error| describe(&error)).and_then(|header: pb::FileHeader| {
@@ -55,6 +55,7 @@ fn write(header: &pb::FileHeader, path: &Path, input: impl Read) -> io::Result<(
     // The error of the next call would have the temporary name in it.
     nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK)?;
     let mut partial = tempfile::Builder::new().prefix(".sbcast").tempfile_in(folder)?;
+    remove_when_stopped(partial.path().into())?;
     let file = partial.as_file_mut();
     if io::copy(&mut input.take(header.size), file)? < header.size {
         return Err(io::Error::other("the sender has stopped"));
@@ -67,6 +68,15 @@ fn write(header: &pb::FileHeader, path: &Path, input: impl Read) -> io::Result<(
     file.sync_data()?;
     let persisted = if header.replaces { partial.persist(path) } else { partial.persist_noclobber(path) };
     persisted.map(drop).map_err(|failure| failure.error)
+}
+
+fn remove_when_stopped(partial: PathBuf) -> io::Result<()> {
+    let waiter = std::thread::Builder::new().spawn(move || {
+        let _ = SigSet::from(Signal::SIGTERM).wait();
+        let _ = std::fs::remove_file(partial);
+        std::process::exit(1);
+    });
+    waiter.map(drop)
 }
 
 fn moment(nanos: i64) -> SystemTime {

@@ -41,7 +41,7 @@ proptest! {
                 match &made {
                     Ok(made) => {
                         let step = &bench.job(job).life().run().unwrap().steps[&made[0].1];
-                        let of_part = |part| step.allocations.iter().filter(|own| own.part == part).map(|own| own.tasks).sum();
+                        let of_part = |part| step.allocations.iter().filter(|own| own.part == part).map(|own| own.tasks).sum::<u32>();
                         prop_assert_eq!([0, 1].map(of_part), [tasks, more]);
                         prop_assert!(step.allocations.is_sorted_by(|a, b| a.node < b.node));
                     }
