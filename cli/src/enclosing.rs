@@ -20,6 +20,12 @@ pub fn folder_on_node(folder: &Path) -> PathBuf {
     through_mounts(enclosure, folder).unwrap_or_else(|| enclosure.work_dir.clone().into())
 }
 
+/// `None` for one of the image's own.
+pub fn file_on_node(file: &Path) -> Option<PathBuf> {
+    let Some(enclosure) = &*ENCLOSURE else { return Some(file.into()) };
+    through_mounts(enclosure, file).or_else(|| file.starts_with("/dev/shm").then(|| file.into()))
+}
+
 fn through_mounts(enclosure: &pb::Enclosure, folder: &Path) -> Option<PathBuf> {
     let on_node =
         |mount: &pb::ContainerMount| Some(Path::new(&mount.source).join(folder.strip_prefix(&mount.target).ok()?));

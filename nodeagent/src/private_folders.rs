@@ -1,7 +1,8 @@
 //! Each job's own `/tmp` and `/dev/shm`: makes the folders that supervisors mount there, and removes them.
 //!
 //! They are `muster-jobs.NODE/RUN.MARK.INDEX`, in the node's own `/tmp` and `/dev/shm` or in `scratch_dir`. Only root can
-//! enter the first part. The mark is one agent's, so that a sweep never takes what is just being made.
+//! enter the first part. The mark is one agent's, so that a sweep never takes what is just being made. It begins with
+//! a sum of the spool's path, so that neither does it take what another cluster has under the same node's name.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -23,6 +24,7 @@ use crate::spool::parse_key;
 /// Programs count on its being in memory, so it never goes to `scratch_dir`.
 const SHARED_MEMORY: &str = "/dev/shm";
 const STICKY: u32 = 0o1000;
+const SPOOL_DIGITS: usize = 8;
 /// A user can take the name of the jobs' folder before the agent does, and try again each time that it is freed.
 const MAX_TRIES: usize = 100;
 
@@ -55,8 +57,8 @@ pub struct OfRun {
 }
 
 impl PrivateFolders {
-    pub fn new(node: &str) -> io::Result<Self> {
-        let mark = new_mark()?;
+    pub fn new(node: &str, spool_dir: &Path) -> io::Result<Self> {
+        let mark = new_mark(spool_dir)?;
         Ok(Self { node: node.into(), mark, locks: Locks::default(), runs: HashMap::new(), swept: Wanted::default() })
     }
 
@@ -104,7 +106,11 @@ impl PrivateFolders {
         let known: HashSet<RunKey> = self.runs.keys().copied().collect();
         let mark = self.mark.clone();
         let is_stale = move |name: &str| match name.split('.').collect::<Vec<_>>()[..] {
-            [run, maker, _] => maker != mark && parse_key(run).is_some_and(|run| !known.contains(&run)),
+            [run, maker, _] => {
+                maker != mark
+                    && maker.starts_with(&mark[..SPOOL_DIGITS])
+                    && parse_key(run).is_some_and(|run| !known.contains(&run))
+            }
             _ => false,
         };
         tokio::task::spawn_blocking(move || {
@@ -185,8 +191,9 @@ impl Locks {
     }
 }
 
-fn new_mark() -> io::Result<String> {
-    Ok(format!("{:08x}", u128::from_le_bytes(seal::nonce()?) as u32))
+fn new_mark(spool_dir: &Path) -> io::Result<String> {
+    let spool = crc32fast::hash(spool_dir.as_os_str().as_encoded_bytes());
+    Ok(format!("{spool:0SPOOL_DIGITS$x}{:08x}", u128::from_le_bytes(seal::nonce()?) as u32))
 }
 
 fn read(record: &Path) -> io::Result<Vec<PrivateFolder>> {
@@ -220,7 +227,7 @@ fn provide_parent(parent: &Path) -> io::Result<()> {
         if found.is_dir() && found.uid() == geteuid().as_raw() {
             return fs::set_permissions(parent, Permissions::from_mode(0o700));
         }
-        let aside = format!("{}.not-roots.{}", parent.display(), new_mark()?);
+        let aside = format!("{}.not-roots.{}", parent.display(), new_mark(parent)?);
         warn!("uid {} has taken the name {}; moving that to {aside}", found.uid(), parent.display());
         let _ = fs::rename(parent, aside);
     }

@@ -30,7 +30,7 @@ class Coordinators(Case):
         for line in ["modify account phys set MaxJobs=9", "modify user user2 set MaxJobs=6", "modify user user2 set QOS+=high",
                      "add user user2 Account=bio", "modify account astro set Parent=bio", "modify account bio set Parent=phys",
                      "add qos mine", "modify user user1 set AdminLevel=Operator", "modify account astro set RawUsage=0",
-                     "add coordinator Account=bio Names=user1", "delete account bio", "add account top"]:
+                     "modify user user2 set DefaultQOS=high", "add coordinator Account=bio Names=user1", "delete account bio", "add account top"]:
             self.assertIn("denied", lab.refusal(f"as-user user1 sacctmgr -i {line}"), line)
         self.assertEqual(lab.out("sacctmgr dump lab file=/dev/stdout"), before)
 
@@ -38,7 +38,7 @@ class Coordinators(Case):
         inside, outside = (lab.submit(f"-H -A {account} --wrap true", "user2") for account in ["astro", "bio"])
         lab.out(f"as-user user1 scontrol update JobId={inside} Comment=seen")
         for line in [f"scancel {outside}", f"scontrol write batch_script {inside} -", f"scontrol update JobId={inside} StdOut=/tmp/x",
-                     f"scontrol update JobId={inside} Priority=999999"]:
+                     f"scontrol update JobId={inside} Priority=999999", f"scontrol update JobId={inside} Account=bio"]:
             self.assertRegex(lab.refusal(f"as-user user1 {line}"), "(?i)denied|permission", line)
         lab.out(f"as-user user1 scancel {inside}")
         self.assertEqual([lab.state(inside), lab.state(outside)], ["CANCELLED", "PENDING"])
@@ -65,6 +65,18 @@ class Partitions(Case):
         lab.out(f"scancel {either}")
         lab.await_state(in_gpu, "COMPLETED")
         self.assertEqual(lab.state(f"{array}_2"), "PENDING")
+
+
+class Lists(Case):
+    @in_lab(conf="PartitionName=closed Nodes=n1 DenyAccounts=phys\nPartitionName=own Nodes=n1 AllowAccounts=phys\nPartitionName=top Nodes=n1 AllowAccounts=root")
+    def test_an_account_in_a_list_stands_for_those_below_it(self, lab):
+        admin(lab, "add account phys", "add account astro Parent=phys", "add user user1 Account=astro")
+        lab.add_to_configuration('[rules.short]\nwhen = { account = "phys", time = ">2h" }\nrefuse = "Too long."\n')
+        lab.out("as-user user1 srun -p own -t 5 true")
+        for options, words in [("-p closed -t 5", "closed to"), ("-p top -t 5", "closed to"), ("-t 180", "Too long")]:
+            self.assertIn(words, lab.refusal(f"as-user user1 srun {options} true"))
+        self.assertIn("add user1 to account phys", lab.refusal("sacctmgr -i modify user user1 set DefaultAccount=phys"))
+        self.assertIn("MaxSubmitJobs=0", lab.refusal("sacctmgr -i modify user user1 set QOS-=normal"))
 
 
 class Minimums(Case):

@@ -76,9 +76,11 @@ class PrivateTmp(ContainerCase):
         self.assertNotIn("kept", lab.read("job.out"))
 
         # As after a reboot that has lost the spool's last records.
-        stale = lab.write("scratch/n1/muster-jobs.n1/999-0.00000000.0/file", "")
+        spool = lab.out("ls scratch/n1/muster-jobs.n1").split(".")[1][:8]
+        stale, of_another_cluster = (lab.write(f"scratch/n1/muster-jobs.n1/999-0.{own}00000000.0/file", "") for own in [spool, "00000000"])
         lab.out("daemon kill n1; daemon start n1")
         until(lambda: not stale.parent.exists())
+        lab.out(f"rm {of_another_cluster} && rmdir {of_another_cluster.parent}")
         self.configure(lab, lambda text: re.sub("(private_tmp|scratch_dir) = .*", "", text))
         self.assertEqual(lab.out("srun -Q -w n1 --mem=100 stat -c %i /tmp"), lab.out("stat -c %i /tmp"))
         lab.write("go", "")

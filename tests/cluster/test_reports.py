@@ -44,6 +44,14 @@ class Reports(Case):
         capacity = {row["resource"]: row for row in cluster.json("muster report --json")["capacity"]}
         self.assertEqual((capacity["cpu"]["count"], round(capacity["cpu"]["down_hours"] * 3600)), (8, 4 * seconds(start, end)))
 
+    def test_maintenance_is_planned_down_and_purged_history_is_told(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("scontrol create reservation StartTime=now Duration=60 Nodes=ALL Users=root Flags=MAINT")
+        until(lambda: int(cluster.out(f"sreport -nP -t seconds cluster utilization {PERIOD} format=PlannedDown")))
+        cluster.reconfigure(lambda text: text + '\n[accounting]\nkeep_history = "10m"\n')
+        for line in [f"sreport cluster utilization {PERIOD}", "muster report", "muster report --csv capacity"]:
+            self.assertIn("history is kept only from", cluster.run(line).stderr, line)
+
     def test_no_name_in_the_csv_is_a_formula(self):
         cluster = self.up("--nodes 1")
         cluster.out("srun -A '@sum(a1)' sleep 1")
@@ -59,5 +67,6 @@ class Reports(Case):
         self.assertEqual(lab.out("sacct -nPX -u user2 -o User").split(), ["user2", "user2"])
         lab.out("scancel -u user2")
         self.assertEqual(lab.state(held), "CANCELLED")
+        self.assertEqual(lab.out("squeue -h -u user2; sacct -n -u user2 -S 2020-01-01 -E 2020-01-02"), "")
         for command in ["squeue", "sacct"]:
             self.assertIn("Invalid user", lab.refusal(f"{command} -u user3"))

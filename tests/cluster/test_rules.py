@@ -73,6 +73,22 @@ class Rules(Case):
                 self.assertRegex(shell.refusal("MUSTER_CONF=muster.toml muster check"), rf"muster.toml:[123]\b.*{cause}")
 
 
+class Amounts(Case):
+    @in_lab()
+    def test_each_way_of_asking_meets_the_same_rule(self, lab):
+        lab.add_to_configuration("""[rules.defaults]
+            when = { partition = "gpu" }
+            default = { gres = "gpu:1", time = "1h" }
+            [rules.one]
+            when = { user = "user2" }
+            set = { gres = "gpu:1" }
+            cap = { mem = "2G", cpus_per_task = 2 }""")
+        show = "sh -c 'squeue -h -j $SLURM_JOB_ID -o \"%D %l\"; echo $SLURM_GPUS_ON_NODE $SLURM_MEM_PER_CPU'"
+        for user, options, expected in [("user1", "-t 0", "1 1:00:00 1 500"), ("user1", "--gpus=2", "1 1:00:00 2 500"),
+                                        ("user2", "--gpus-per-node=2 -c4 --mem-per-cpu=1500", "1 1:00:00 1 1024")]:
+            self.assertEqual(lab.out(f"as-user {user} srun -p gpu {options} {show}").split(), expected.split(), options)
+
+
 class Hook(Case):
     @staticmethod
     def install(lab, text, timeout="60s"):
@@ -98,6 +114,15 @@ class Hook(Case):
         self.assertIn("partition=debug", lab.run(f"as-user user1 scontrol update JobId={plain} JobName=test-2").stderr)
         self.assertEqual(shown(lab, plain, "Partition", "JobName"), "debug test-2")
         lab.out(f"scontrol update JobId={plain} Comment=none")
+
+    @in_lab()
+    def test_neither_a_rule_nor_another_job_leads_a_job_past_the_hook(self, lab):
+        self.install(lab, """#!/bin/sh
+            jq -c 'select(.partition == "gpu" and .comment != "granted") | {refuse: "Not granted."}'""")
+        lab.add_to_configuration(RULES)
+        self.assertIn("Not granted", lab.refusal("as-user user1 sbatch -t 5 --gpus=1 --wrap true"))
+        jobs = [lab.submit(f"-H -t 5 --comment={comment} --wrap true", "user1") for comment in ["granted", "other"]]
+        self.assertIn("Not granted", lab.refusal(f"as-user user1 scontrol update JobId={','.join(jobs)} Partition=gpu"))
 
     @in_lab()
     def test_a_hook_that_hangs_or_prints_nonsense_refuses_that_job_and_holds_up_nobody_else(self, lab):

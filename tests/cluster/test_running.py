@@ -77,6 +77,16 @@ class Copies(Case):
                             (f"-j {job}+0.9 data x", "no running step 9"), (f"-j {job} data /no/x", "No such file")]:
             self.assertIn(words, lab.refusal(f"sbcast {line}"))
 
+    @in_lab()
+    def test_each_part_runs_its_own_program_and_only_its_own_nodes_are_needed(self, lab):
+        job = sleeper(lab, "-w n[1-3]")
+        for name in "ab":
+            lab.write(name, f"#!/bin/sh\necho {name}", 0o755)
+        lab.out("daemon kill n3")
+        self.assertEqual(lab.out(f"srun --jobid={job} -l -n1 --bcast=/dev/shm/p ./a : -n1 --bcast=/dev/shm/p ./b | sort"), "0: a\n1: b")
+        self.assertEqual(lab.refusal(f"sbcast -t 1 -j {job} a /dev/shm"), "sbcast: error: the agent of node n3 is not connected")
+        self.assertIn("how long", lab.refusal(f"sbcast -j {job} /proc/cpuinfo /dev/shm"))
+
     def test_a_sender_that_dies_leaves_nothing_behind(self):
         cluster = self.up("--nodes 1")
         job = sleeper(cluster)
@@ -120,6 +130,9 @@ class Attaching(Case):
         until(lambda: cluster.read("notes"), lambda notes: "bytes of output are left out" in notes)
         follower.send_signal(signal.SIGINT)
         follower.wait()
+        typist = background(self, cluster, f"sattach {job}.0 <task >/dev/null 2>warning")
+        until(lambda: cluster.read("warning"), lambda warning: "input has ended" in warning)
+        typist.kill()
         self.assertIn("output file", cluster.refusal(f"sattach {job}.batch"))
         self.assertIn("--pty needs", cluster.refusal(f"sattach --pty {job}.0"))
         self.assertIn("name one step", cluster.refusal(f"sattach {job}"))
@@ -183,9 +196,9 @@ class HeterogeneousSteps(Case):
 class InteractiveStep(Case):
     @in_lab(conf="LaunchParameters=use_interactive_step")
     def test_the_shell_is_on_the_first_node_and_leaves_the_job_to_other_steps(self, lab):
-        lines = "hostname; echo $SLURM_NTASKS $SLURM_JOB_NUM_NODES; srun -l hostname </dev/null | sort; exit 5"
-        expected = "n2\n4 2\n0: n2\n1: n2\n2: n3\n3: n3"
-        salloc = "as-user user1 env SHELL=/bin/sh salloc -Q -w n[2-3] --ntasks-per-node=2"
+        lines = "hostname; echo $SLURM_NTASKS $SLURM_JOB_NUM_NODES $SLURM_JOB_NAME; srun -l hostname </dev/null | sort; exit 5"
+        expected = "n2\n4 2 mine\n0: n2\n1: n2\n2: n3\n3: n3"
+        salloc = "as-user user1 env SHELL=/bin/sh salloc -Q -J mine -w n[2-3] --ntasks-per-node=2"
         done = lab.run(salloc, stdin=lines)
         self.assertEqual((done.returncode, done.stdout.strip()), (5, expected), done.stderr)
         self.assertIn("/dev/pts/", lab.out(f"script -qec '{salloc}' /dev/null", stdin="tty; exit\n"))

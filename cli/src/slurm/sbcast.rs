@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use muster_slurm::option::{Opt, help, no_effect, refused, set, usage, version};
 use muster_slurm::{Failure, Result};
 
 use crate::allocation::job::Job;
+use crate::enclosing;
 use crate::rpc::Controller;
 use crate::steps::broadcast::{Broadcast, Source, USUAL_PATIENCE};
 use crate::syntax::Syntax;
@@ -43,11 +44,16 @@ const OPTIONS: &[Row] = &[
     Row::works("-f, --force", "replace a file that is there", |o, _| set(&mut o.force, true)).env("SBCAST_FORCE"),
     Row::works("-p, --preserve", "keep the file's times as well as its mode", |o, _| set(&mut o.preserve, true))
         .env("SBCAST_PRESERVE"),
-    Row::works("-t, --timeout=SECONDS", "give up on a node that is silent for so long; 60 by default", |o, v| {
-        let seconds = v.parse().ok().filter(|&seconds| seconds > 0);
-        let seconds = seconds.ok_or_else(|| Failure::new(format!("--timeout takes a number of seconds, not {v}")))?;
-        set(&mut o.patience, Duration::from_secs(seconds))
-    })
+    Row::works(
+        "-t, --timeout=SECONDS",
+        "give up on a node that is silent for so long (60), or for ten times that at the end",
+        |o, v| {
+            let seconds = v.parse().ok().filter(|&seconds| seconds > 0);
+            let seconds =
+                seconds.ok_or_else(|| Failure::new(format!("--timeout takes a number of seconds, not {v}")))?;
+            set(&mut o.patience, Duration::from_secs(seconds))
+        },
+    )
     .env("SBCAST_TIMEOUT"),
     no_effect("-C, --compress[=LIBRARY]", "the file is sent as it is").env("SBCAST_COMPRESS"),
     no_effect("-s, --size=BYTES", "the file is streamed").env("SBCAST_SIZE"),
@@ -74,9 +80,22 @@ pub fn run(args: &[OsString]) -> Result {
         Failure::new("Need a job id to run this command. Run it inside a job, or name one with --jobid")
     })?;
     let source = Source::open(Path::new(source))?;
-    let header = pb::FileHeader { replaces: options.force, ..source.header(Path::new(destination), options.preserve)? };
+    let header = pb::FileHeader { replaces: options.force, ..source.header(&on_nodes(destination)?, options.preserve) };
     let Controller { client, runtime } = Controller::connect()?;
     runtime.block_on(send(&client, &selector, &options, source, header))
+}
+
+fn on_nodes(destination: &str) -> Result<PathBuf> {
+    let here = std::path::absolute(destination).map_err(|cause| Failure::new(format!("{destination:?}: {cause}")))?;
+    let mut path = enclosing::file_on_node(&here).ok_or_else(|| {
+        Failure::new(format!("{destination} is only in this container; name a folder of --container-mounts"))
+    })?;
+    // The way through a mount can add or lose the slash that makes it a folder.
+    path = path.components().collect();
+    if destination.ends_with('/') {
+        path.push("");
+    }
+    Ok(path)
 }
 
 async fn send(

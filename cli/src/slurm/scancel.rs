@@ -12,7 +12,7 @@ use tonic::Code;
 use crate::rpc::{self, Controller};
 use crate::syntax::Syntax;
 use crate::view::step_selection::StepSelection;
-use crate::view::{pages, select};
+use crate::view::{owners, pages, select};
 use crate::{names, output};
 
 #[derive(Default)]
@@ -119,11 +119,7 @@ pub fn run(args: &[OsString]) -> Result {
     }
     let controller = Controller::connect()?;
     for name in &options.filter.user_names {
-        let filter = pb::JobFilter { user_names: vec![name.clone()], ..Default::default() };
-        let theirs = pages::list(&controller, &pb::ListJobsRequest { filter: Some(filter), ..Default::default() })?;
-        if !theirs.iter().any(|job| job.spec.user_name == *name) {
-            return Err(select::unknown_owner(name));
-        }
+        owners::check(&controller, name)?;
     }
     if options.interactive {
         options.filter.jobs = ask(&controller, &options)?;

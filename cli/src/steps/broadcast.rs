@@ -19,11 +19,14 @@ use muster_proto::step::{INPUT_WINDOW, PIECE_BYTES, frame};
 use muster_slurm::{Failure, Result};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
+use tonic::Code;
 
 use super::link::{self, NO_CALL, Receiver, Sender};
-use crate::enclosing;
 
 pub const USUAL_PATIENCE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_millis(200);
+/// A node that has all of the file says nothing while its disk syncs, and gets so many times as long.
+const SYNC_FACTOR: u32 = 10;
 
 pub struct Source {
     path: PathBuf,
@@ -42,19 +45,18 @@ impl Source {
             )));
         }
         let file = File::open(path).map_err(failed)?;
-        Ok(Self { path: path.into(), found: file.metadata().map_err(failed)?, file })
+        let found = file.metadata().map_err(failed)?;
+        if found.len() == 0 && file.read_at(&mut [0], 0).map_err(failed)? > 0 {
+            return Err(Failure::new(format!("{} does not say how long it is; copy it with cp first", path.display())));
+        }
+        Ok(Self { path: path.into(), found, file })
     }
 
-    /// A relative destination starts at the working directory.
-    pub fn header(&self, destination: &Path, keeps_times: bool) -> Result<pb::FileHeader> {
-        let here = || std::env::current_dir().map(|here| enclosing::folder_on_node(&here));
-        let path = match destination.is_absolute() {
-            true => destination.into(),
-            false => here().map_err(|cause| Failure::new(format!("no working directory: {cause}")))?.join(destination),
-        };
+    /// `path` is as the nodes have it.
+    pub fn header(&self, path: &Path, keeps_times: bool) -> pb::FileHeader {
         let found = &self.found;
         let nanos = |seconds: i64, rest: i64| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
-        Ok(pb::FileHeader {
+        pb::FileHeader {
             path: path.as_os_str().as_bytes().into(),
             name: self.path.file_name().unwrap_or_default().as_bytes().into(),
             size: found.len(),
@@ -64,7 +66,7 @@ impl Source {
                 accessed: nanos(found.atime(), found.atime_nsec()),
                 modified: nanos(found.mtime(), found.mtime_nsec()),
             }),
-        })
+        }
     }
 
     /// The last piece is kept back from a file that has changed, so that no node takes a mixture for the whole.
@@ -97,7 +99,7 @@ impl Broadcast<'_> {
     pub async fn send(&mut self, request: pb::StartCopyRequest) -> Result {
         let (listener, port) = link::listen(self.allocation)?;
         let request = pb::StartCopyRequest { port: port.into(), ..request };
-        let reply = self.client.call(&request, async |mut control, request| control.start_copy(request).await).await?;
+        let reply = self.start(&request).await?;
         link::check_open_files(reply.nodes.len())?;
         let secret = Secret::new(&reply.credential);
         let (knocked, mut knocks) = mpsc::unbounded_channel();
@@ -137,6 +139,20 @@ impl Broadcast<'_> {
         let lines: Vec<String> =
             failures.iter().map(|(cause, nodes)| format!("{}: {cause}", in_order(nodes))).collect();
         if lines.is_empty() { Ok(()) } else { Err(Failure::new(lines.join("; "))) }
+    }
+
+    /// Waits for agents that are restarting.
+    async fn start(&self, request: &pb::StartCopyRequest) -> Result<pb::StartCopyReply> {
+        let mut patience = std::pin::pin!(silence(self.patience));
+        loop {
+            match self.client.call(request, async |mut control, request| control.start_copy(request).await).await {
+                Err(status) if status.code() == Code::ResourceExhausted => tokio::select! {
+                    () = &mut patience => return Err(status.into()),
+                    () = tokio::time::sleep(RETRY) => {}
+                },
+                reply => return Ok(reply?),
+            }
+        }
     }
 }
 
@@ -189,10 +205,10 @@ async fn hear(mut receiver: Receiver, size: u64, window: &Semaphore, patience: D
     let mut is_written = false;
     let mut pieces_left = size.div_ceil(PIECE_BYTES as u64) + 1;
     loop {
+        let patience = if pieces_left == 0 { patience.saturating_mul(SYNC_FACTOR) } else { patience };
         let message: pb::ToSrun = tokio::select! {
             message = receiver.next(frame::MAX_FRAME_BYTES) => message?,
-            // With all of the file, a slow disk may need any time to sync it.
-            () = silence(patience), if pieces_left > 0 => {
+            () = silence(patience) => {
                 return Err(io::Error::other(format!("no progress for {} seconds", patience.as_secs())));
             }
         };

@@ -2,6 +2,7 @@
 
 pub mod accounting;
 pub mod controllers;
+pub mod owners;
 pub mod pages;
 pub mod processes;
 pub mod step_selection;
@@ -23,4 +24,11 @@ pub fn joined(items: &[String], absent: &str) -> String {
 /// An association's shares.
 pub fn shares(count: u32) -> String {
     if count == muster_model::PARENT_SHARES { "parent".into() } else { count.to_string() }
+}
+
+pub fn warn_if_purged(report: &muster_proto::pb::UsageReport) {
+    if report.kept_from > 0 {
+        let start = crate::moment::show(report.kept_from);
+        crate::output::warn(format_args!("history is kept only from {start}, so the report begins there"));
+    }
 }

@@ -15,7 +15,7 @@ pub(super) fn check(config: &Config) -> Outcome {
             if let Some(given) = given {
                 // A rule may send the jobs that name a former partition to another.
                 let routes = key == "when" && rule.set.as_ref().is_some_and(|set| set.partition.is_some());
-                conditions(&inner(key), config, given, routes || rule.refuse.is_some() && key == "when")?;
+                conditions(&inner(key), config, given, routes)?;
             }
         }
         for (key, given) in [("default", &rule.default), ("set", &rule.set)] {

@@ -28,13 +28,23 @@ struct Bound<T> {
     amount: T,
 }
 
+impl<T: Ord> Bound<T> {
+    fn contradicts(&self, upper: &Self) -> bool {
+        match self.amount.cmp(&upper.amount) {
+            Ordering::Less => !self.allowed.contains(&Ordering::Greater) && !upper.allowed.contains(&Ordering::Less),
+            Ordering::Equal => !self.allowed.iter().any(|side| upper.allowed.contains(side)),
+            Ordering::Greater => false,
+        }
+    }
+}
+
 impl<T: Ord> Bounds<T> {
     pub fn contain(&self, amount: T) -> bool {
         self.0.iter().all(|bound| bound.allowed.contains(&amount.cmp(&bound.amount)))
     }
 }
 
-impl<T: FromStr<Err = ParseError>> FromStr for Bounds<T> {
+impl<T: FromStr<Err = ParseError> + Ord> FromStr for Bounds<T> {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -44,6 +54,9 @@ impl<T: FromStr<Err = ParseError>> FromStr for Bounds<T> {
             let (sign, allowed, amount) = signed.unwrap_or(("", &[], item));
             let with_signs = |ParseError(cause)| ParseError(format!("{cause}, after one of > >= < <= or alone"));
             bounds.push(Bound { sign, allowed, amount: amount.parse().map_err(with_signs)? });
+        }
+        if bounds.iter().any(|lower| bounds.iter().any(|upper| lower.contradicts(upper))) {
+            return Err(ParseError(format!("nothing is {text:?}, since all must hold; write a rule for each")));
         }
         Ok(Self(bounds))
     }
@@ -56,7 +69,7 @@ impl<T: fmt::Display> Serialize for Bounds<T> {
     }
 }
 
-impl<'de, T: FromStr<Err = ParseError>> Deserialize<'de> for Bounds<T> {
+impl<'de, T: FromStr<Err = ParseError> + Ord> Deserialize<'de> for Bounds<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(text) => text.parse().map_err(D::Error::custom),
@@ -82,7 +95,7 @@ mod tests {
         assert_eq!(allowed("> 2"), [3, 4]);
         assert_eq!(allowed("<=1"), [0, 1]);
         assert_eq!(allowed(">=1, <3"), [1, 2]);
-        for wrong in ["", ">", "=>2", "1-3", "2,"] {
+        for wrong in ["", ">", "=>2", "1-3", "2,", "1,2", ">8, <2", ">2, <=2"] {
             assert!(wrong.parse::<Bounds<Count>>().is_err(), "{wrong}");
         }
     }

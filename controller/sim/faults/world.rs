@@ -244,7 +244,7 @@ mod tests {
     #[test]
     fn a_fixed_set_of_seeds_keeps_every_promise() {
         let summaries: Vec<_> =
-            (0..400).map(|seed| run(seed, None).unwrap_or_else(|failure| panic!("{failure}"))).collect();
+            (0..480).map(|seed| run(seed, None).unwrap_or_else(|failure| panic!("{failure}"))).collect();
         let total = |count: fn(&Summary) -> u64| summaries.iter().map(count).sum::<u64>();
         // Or the seeds would prove little.
         assert!(total(|summary| summary.crashes) > 100);

@@ -25,6 +25,9 @@ impl Agent {
     pub(super) fn configure_ssh(&mut self) {
         let Some(exempt) = self.jobs.settings.ssh.clone() else { return self.open_ssh_to_all() };
         self.listen_for_logins();
+        if !self.logins.is_listening {
+            return;
+        }
         match setup::install(&Policy { socket: self.login_socket(), users: exempt.users, groups: exempt.groups }) {
             Ok(true) => info!("SSH logins now need a job on this node"),
             Ok(false) => {}

@@ -68,7 +68,7 @@ impl Agent {
         let offer = Offer::new(&startup.node, &detected, &settings.declared, without_cgroups.as_deref());
         let files = JobFiles::new(spool.path.join(JOBS), startup.node.clone());
         let users = Users::new(spool.kept::<pb::IdSet>("users").unwrap_or_default().ids);
-        let private_folders = PrivateFolders::new(&startup.node)?;
+        let private_folders = PrivateFolders::new(&startup.node, &startup.spool_dir)?;
         let names = Names::default();
         let mut agent = Self {
             node: Node::new(monotonic(), settings.node_timeout, terms, lease),

@@ -131,6 +131,10 @@ impl StepIo for Step<'_> {
         self.session.as_ref().map_or(Connection::Closed, Session::connection)
     }
 
+    fn has_reached_srun(&self) -> bool {
+        self.session.as_ref().is_some_and(Session::is_connected)
+    }
+
     fn tell_srun(&mut self, message: pb::to_srun::Message) {
         if let Some(session) = &mut self.session {
             session.tell(message);

@@ -64,7 +64,7 @@ impl Field {
     fn read(&self, text: &str) -> Result<Numbers> {
         let Self { name, first, last, .. } = *self;
         let wrong =
-            || Failure::new(format!("{text:?} is not a {name}; write {first} to {last}, a range, a list, * or */N"));
+            || Failure::new(format!("{text:?} is no {name}; write {first} to {last}, a range, a list, * or */N"));
         let mut bits = 0;
         for item in text.split(',') {
             let (range, step) = item.split_once('/').map_or((item, None), |(range, step)| (range, Some(step)));

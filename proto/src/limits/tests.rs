@@ -35,7 +35,12 @@ fn every_text_of_every_request_has_a_limit() {
                 return;
             }
             let most = table::max_bytes(field).unwrap();
-            assert!([MAX_TEXT_BYTES, MAX_LIST_BYTES, MAX_CONTEXT_BYTES].contains(&most), "{}", field.name);
+            assert!(
+                [MAX_TEXT_BYTES, muster_model::limits::MAX_CRONTAB_BYTES, MAX_LIST_BYTES, MAX_CONTEXT_BYTES]
+                    .contains(&most),
+                "{}",
+                field.name
+            );
             let with = |bytes| check_encoded(schema, &wrapped(delimited(field.number, &vec![b'x'; bytes]), outer));
             assert!(with(most.min(MAX_LIST_BYTES)).is_ok(), "{}", field.name);
             assert!(matches!(with(most + 1), Err(Excess::Bytes { .. })), "{}", field.name);

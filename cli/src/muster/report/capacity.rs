@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::output::Out;
 use crate::rpc::Controller;
-use crate::{moment, table};
+use crate::{moment, table, view};
 
 /// Each with its name here, and how much of it makes one.
 const RESOURCES: [(&str, &str, f64); 3] =
@@ -26,7 +26,9 @@ pub struct Capacity(Vec<pb::Utilisation>);
 impl Capacity {
     pub fn fetch(controller: &Controller, from: i64, until: i64) -> Result<Self> {
         let resources = RESOURCES.map(|(name, ..)| name.into()).into();
-        Ok(Self(controller.usage_report(&pb::UsageReportRequest { from, until, resources })?.resources))
+        let report = controller.usage_report(&pb::UsageReportRequest { from, until, resources })?;
+        view::warn_if_purged(&report);
+        Ok(Self(report.resources))
     }
 
     /// Of what the nodes had any of.

@@ -24,7 +24,7 @@ use crate::view::accounting::{FIELDS, Record, print_field_names};
 use crate::view::job::Job;
 use crate::view::pages::History;
 use crate::view::step_selection::StepSelection;
-use crate::view::{select, size};
+use crate::view::{owners, select, size};
 use crate::{moment, names};
 
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
@@ -260,7 +260,7 @@ pub fn run(args: &[OsString]) -> Result {
         }
     }
     history.finish()?;
-    unseen_owners.first().map_or(Ok(()), |name| Err(select::unknown_owner(name)))
+    unseen_owners.iter().try_for_each(|name| owners::check(&controller, name))
 }
 
 fn records(job: Rc<Job>, selection: &StepSelection, options: &Options) -> Vec<Record> {

@@ -6,7 +6,6 @@ use muster_frontend::accounts::query::Entity;
 use muster_slurm::keys::{Assignment, abbreviates};
 use muster_slurm::{Failure, Result};
 
-use crate::prompt::split_quoted;
 use crate::view::select;
 use crate::{files, output};
 
@@ -42,6 +41,12 @@ pub fn add_text(book: &mut Book, path: &str, text: &str) -> Result {
     }
     if entries.is_empty() {
         return Err(Failure::new(format!("{path} has no Cluster, Account, User or QOS line; dump it again")));
+    }
+    let mut clusters = entries.iter().filter(|(_, entry)| entry.entity == Entity::Cluster);
+    if let Some((_, first)) = clusters.next()
+        && let Some((number, _)) = clusters.find(|(_, other)| other.name != first.name)
+    {
+        return Err(placed(*number, Failure::new("a file is of one cluster; take the others out")));
     }
     for (number, entry) in &entries {
         entry.add_to(book).map_err(|failure| placed(*number, failure))?;
@@ -90,7 +95,7 @@ fn wrong_line() -> Failure {
 /// A `Parent` line only changes `parent`.
 fn parse_line(parent: &mut String, line: &str) -> Result<Option<Entry>> {
     let (kind, rest) = line.split_once('-').ok_or_else(wrong_line)?;
-    let items = split_quoted(rest.trim_start(), |c| c == ':');
+    let items = split_items(rest.trim_start())?;
     let (name, items) = items.split_first().ok_or_else(wrong_line)?;
     let name = name.trim();
     let mut settings = parse_settings(items)?;
@@ -100,12 +105,18 @@ fn parse_line(parent: &mut String, line: &str) -> Result<Option<Entry>> {
     };
     let mut coordinated = Vec::new();
     let (entity, at) = match kind.trim().to_lowercase().as_str() {
+        "parent" if !items.is_empty() => {
+            return Err(Failure::new("a Parent line has only a name; put the settings on that account's own line"));
+        }
         "parent" => {
             *parent = name.to_lowercase();
             return Ok(None);
         }
         "cluster" => (Entity::Cluster, AssociationKey::of_account(ROOT)),
         "account" | "project" => {
+            if let Some(other) = take("Parent").iter().find(|named| *named != parent) {
+                return Err(Failure::new(format!("this is below Parent - {parent}; put it below Parent - {other}")));
+            }
             settings.push(Assignment::new("Parent", parent));
             (Entity::Account, AssociationKey::new(name, "", ""))
         }
@@ -123,19 +134,58 @@ fn parse_line(parent: &mut String, line: &str) -> Result<Option<Entry>> {
     Ok(Some(Entry { entity, name: name.into(), at, settings, coordinated }))
 }
 
+/// Splits at the colons outside quotes. Slurm writes an apostrophe as it is, so a quote counts only round a whole value,
+/// or next to another.
+fn split_items(text: &str) -> Result<Vec<String>> {
+    let mut items = Vec::new();
+    let mut item = String::new();
+    let mut quote = None;
+    let mut may_open = true;
+    for (at, c) in text.char_indices() {
+        let rest = &text[at + c.len_utf8()..];
+        let ends_item = || rest.trim_start().chars().next().is_none_or(|next| next == ':');
+        match (quote, c) {
+            (Some(open), _) if c == open && (rest.starts_with(['\'', '"']) || ends_item()) => {
+                (quote, may_open) = (None, true)
+            }
+            (Some(_), _) => item.push(c),
+            (None, '\'' | '"') if may_open => quote = Some(c),
+            (None, ':') => {
+                items.push(std::mem::take(&mut item));
+                may_open = true;
+            }
+            (None, _) if may_open && c.is_whitespace() => {}
+            (None, _) => {
+                may_open = c == '=' && !item.contains('=');
+                item.push(c);
+            }
+        }
+    }
+    if quote.is_some() {
+        return Err(Failure::new("a quote is not closed before a colon or the end of the line"));
+    }
+    items.push(item);
+    items.retain(|item| !item.trim().is_empty());
+    Ok(items)
+}
+
 /// `items` have lost their quotes.
 fn parse_settings(items: &[String]) -> Result<Vec<Assignment>> {
     let mut settings: Vec<Assignment> = Vec::new();
-    for item in items.iter().filter(|item| !item.trim().is_empty()) {
+    for item in items {
         match (item.split_once('='), settings.last_mut()) {
             // The colon of a time or of a type of GPU that has no quotes.
-            (None, Some(last)) => last.value = format!("{}:{item}", last.value),
-            (Some(_), Some(last)) if ends_in_a_resource(last) => last.value = format!("{}:{item}", last.value),
+            (None, Some(last)) if item.trim().bytes().all(|byte| byte.is_ascii_digit()) => {
+                last.value = format!("{}:{item}", last.value)
+            }
+            (_, Some(last)) if ends_in_a_resource(last) => last.value = format!("{}:{item}", last.value),
             (Some((key, value)), _) => {
                 let given = Assignment::parse(&format!("{}=", key.trim())).ok_or_else(wrong_line)?;
                 settings.push(Assignment { value: value.into(), ..given });
             }
-            (None, None) => return Err(wrong_line()),
+            (None, _) => {
+                return Err(Failure::new(format!("{item:?} is not KEY=VALUE; put a value that has a colon in quotes")));
+            }
         }
     }
     for given in &mut settings {

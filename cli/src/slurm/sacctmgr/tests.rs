@@ -139,3 +139,35 @@ fn a_command_on_one_thing_fetches_only_that_and_what_is_above_it() {
         assert_eq!(found.join(" "), expected, "{line}");
     }
 }
+
+#[test]
+fn a_line_that_could_be_read_in_two_ways_is_refused() {
+    let load = |text: &str| {
+        let mut book = super::Book::new(Default::default());
+        muster_frontend::accounts::change::ensure(
+            &mut book,
+            &muster_frontend::accounts::book::AssociationKey::of_account("root"),
+        )
+        .ok();
+        super::load::add_text(&mut book, "file", text)
+            .map(|()| super::dump::text(&book))
+            .map_err(|failure| failure.message)
+    };
+    for line in [
+        "Account - x:Description=Bob's lab:MaxJobs=3:Organization=Al's",
+        "Account - 'x':Description='Bob's lab':MaxJobs=3",
+    ] {
+        let dump = load(line).unwrap();
+        assert!(dump.contains(r#"Description='Bob'"'"'s lab'"#) && dump.contains("MaxJobs=3"), "{dump}");
+    }
+    for (text, cause) in [
+        ("Account - x:Description='it:MaxJobs=3", "not closed"),
+        ("Account - x:Description=lab:MaxJobs 3", "not KEY=VALUE"),
+        ("Account - x\nParent - x:MaxJobs=3", "only a name"),
+        ("Account - x\nAccount - y:Parent=x", "below Parent - x"),
+        ("Cluster - a\nCluster - b", "one cluster"),
+        ("Account - x:QOS=normal\nAccount - x:QOS=-normal", "no QOS"),
+    ] {
+        assert!(load(text).unwrap_err().contains(cause), "{text}");
+    }
+}

@@ -42,7 +42,13 @@ pub fn list(session: &Session, words: &[String]) -> Result {
     }
     if rows.is_empty() {
         let whose = if selector.is_some() { format!(" of {job}") } else { String::new() };
-        return Err(Failure::new(format!("No job steps{whose} exist on {nodes}")));
+        let known = session.controller()?.cluster()?.nodes;
+        return Err(Failure::new(
+            match known.iter().any(|known| Some(known.name.as_str()) == node) || node.is_none() {
+                true => format!("No job steps{whose} exist on {nodes}"),
+                false => format!("Invalid node name specified: {nodes}"),
+            },
+        ));
     }
     let mut out = Out::default();
     out.line("PID      JOBID    STEPID   LOCALID GLOBALID");

@@ -8,13 +8,20 @@ use muster_slurm::cron::Times;
 use muster_slurm::job::{JobOptions, Source};
 use muster_slurm::{Failure, Result};
 
-use crate::allocation;
 use crate::job_options::{PartReader, SBATCH, Scanned, context};
+use crate::{allocation, output};
 
 const OPTIONS_MARK: &str = "#SCRON";
 /// They are about one run of `sbatch`, or take the place of what a table says in its own way.
 const NOT_FOR_ENTRIES: [&str; 8] =
     ["wrap", "wait", "test-only", "parsable", "quiet", "export", "export-file", "ignore-pbs"];
+
+/// Variables on which cron itself acts.
+const ONLY_FOR_CRON: [(&str, &str); 3] = [
+    ("CRON_TZ", "times are in the controller's time zone"),
+    ("SHELL", "a command runs in /bin/sh"),
+    ("MAILTO", "for mail, use #SCRON --mail-type and --mail-user"),
+];
 
 /// What the lines so far have said of the next entry.
 #[derive(Default)]
@@ -44,9 +51,13 @@ impl Reader {
         if let Some(text) = line.strip_prefix(OPTIONS_MARK) {
             self.options.extend(scan_options(text)?);
             self.lines.push(number);
-        } else if line.starts_with("#SBATCH") {
-            return Err(Failure::new(format!("a table gives options with {OPTIONS_MARK}, and not with #SBATCH")));
+        } else if let Some(mark) = ["#SBATCH", "#scron -"].into_iter().find(|mark| line.starts_with(mark)) {
+            let mark = mark.trim_end_matches([' ', '-']);
+            return Err(Failure::new(format!("a table gives options with {OPTIONS_MARK}, and not with {mark}")));
         } else if let Some(variable) = as_variable(line) {
+            if let Some((name, instead)) = ONLY_FOR_CRON.iter().find(|(name, _)| *name == variable.0) {
+                output::warn(format_args!("{name} on line {number} is only a variable of the jobs here: {instead}"));
+            }
             self.variables.push(variable);
         } else if !line.is_empty() && !line.starts_with('#') {
             self.lines.push(number);

@@ -143,7 +143,7 @@ pub const JOB_FIELDS: &[J] = &[
     J::new("Container", "CONTAINER", |j| or_null(&j.images()).to_owned().into()),
     J::fixed("ContainerID", "CONTAINER_ID", NULL),
     J::fixed("%X CoreSpec", "CORE_SPEC", "N/A"),
-    J::fixed("CronJob", "CRON_JOB", "No"),
+    J::new("CronJob", "CRON_JOB", |j| if j.request().cron_times.is_some() { "Yes" } else { "No" }.into()),
     J::fixed("DelayBoot", "DELAY_BOOT", "0:00"),
     J::fixed("LastSchedEval", "LAST_SCHED_EVAL", "N/A"),
     J::fixed("MCSLabel", "MCSLABEL", NULL),

@@ -22,7 +22,7 @@ use crate::table::FieldList;
 use crate::table::listing::{self, Format, Listing, Order, Style};
 use crate::view::job::{self, Job};
 use crate::view::step_selection::StepSelection;
-use crate::view::{pages, select, size};
+use crate::view::{owners, pages, select, size};
 
 /// Tools tell by this whether a job has gone or the controller is away.
 const LOAD_ERROR: &str = "slurm_load_jobs error";
@@ -209,10 +209,8 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
         skip_hidden: !(options.all || is_named || names::own_uid() == 0),
     };
     let mut jobs = pages::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
-    if let Some(name) =
-        options.filter.user_names.iter().find(|name| !jobs.iter().any(|job| job.spec.user_name == **name))
-    {
-        return Err(select::unknown_owner(name));
+    for name in options.filter.user_names.iter().filter(|name| !jobs.iter().any(|job| job.spec.user_name == **name)) {
+        owners::check(controller, name)?;
     }
     if options.not_mine {
         let own = names::own_uid();

@@ -20,7 +20,7 @@ use crate::syntax::Syntax;
 use crate::syntax::help::VERSION;
 use crate::table::FieldList;
 use crate::table::columns::{Columns, Parsable, Style};
-use crate::view::{node, select};
+use crate::view::{self, node, select};
 use crate::{moment, prompt};
 
 const COMMANDS: &str = "Reports:
@@ -209,11 +209,8 @@ fn print(options: &Options, report: Report, conditions: &Conditions) -> Result {
     let resources = shown.iter().cloned().chain(["energy".into()]).collect();
     let usage =
         controller.usage_report(&pb::UsageReportRequest { from: period.start, until: period.end, resources })?;
-    if usage.kept_from > 0 && !options.quiet {
-        output::warn(format_args!(
-            "history is kept only from {}, so the report begins there",
-            moment::show(usage.kept_from)
-        ));
+    if !options.quiet {
+        view::warn_if_purged(&usage);
     }
     let totals = lines::totals(&usage);
     for (name, _) in shown.iter().zip(&totals).filter(|(name, total)| name.contains('/') && **total == 0) {

@@ -87,17 +87,18 @@ impl Attached {
         tokio::spawn(async move {
             let (mut sender, mut receiver) = link::answer(stream, greeting).await?;
             tokio::time::timeout(KNOCK_TIMEOUT, receiver.next::<pb::Empty>(MAX_KNOCK_BYTES)).await??;
-            let items = attached.join();
+            let (own, items) = attached.join();
             sender.send(&attachment).await?;
             tokio::select! {
                 result = speak(sender, items) => result,
-                result = hear(receiver, &events) => result,
+                result = hear(receiver, &events, own) => result,
             }
         });
     }
 
-    fn join(&self) -> mpsc::UnboundedReceiver<Item> {
+    fn join(&self) -> (mpsc::UnboundedSender<Item>, mpsc::UnboundedReceiver<Item>) {
         let (items, queue) = mpsc::unbounded_channel();
+        let own = items.clone();
         let mut follower = Follower { items, room: Arc::new(Semaphore::new(BACKLOG_BYTES)), missed_bytes: 0 };
         let mut followers = self.followers();
         if followers.len() < MAX_FOLLOWERS {
@@ -108,7 +109,7 @@ impl Attached {
             let status = Some(pb::ExitStatus { code: 1, signal: 0 });
             follower.push(Up::Exit(pb::TaskExit { status, ..Default::default() }), None);
         }
-        queue
+        (own, queue)
     }
 }
 
@@ -120,14 +121,19 @@ async fn speak(mut sender: Sender, mut items: mpsc::UnboundedReceiver<Item>) -> 
     std::future::pending().await
 }
 
-async fn hear(mut receiver: Receiver, events: &Events) -> io::Result<()> {
+async fn hear(mut receiver: Receiver, events: &Events, own: mpsc::UnboundedSender<Item>) -> io::Result<()> {
+    let mut warning = Some("sattach: warning: the tasks' input has ended, so they get none from here");
     loop {
         match receiver.next::<pb::ToNode>(PIECE_BYTES + MAX_KNOCK_BYTES).await?.message {
             // The end of the tasks' input is for srun alone to send.
             Some(Down::Input(piece)) if (1..=PIECE_BYTES).contains(&piece.len()) => {
                 let (token, passed_on) = oneshot::channel();
                 events.send(Event::Typed(piece, token));
-                let _ = passed_on.await;
+                if passed_on.await.is_err()
+                    && let Some(line) = warning.take()
+                {
+                    let _ = own.send((Up::Line(line.into()), None));
+                }
             }
             Some(Down::Resize(size)) => events.send(Event::Resized(size)),
             _ => {}

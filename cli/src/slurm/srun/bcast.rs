@@ -1,4 +1,4 @@
-//! `--bcast`: the program is copied to the job's nodes before the step, which then runs the copy.
+//! `--bcast`: the program is copied to the step's nodes, whose supervisors wait for that and then run the copy.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -6,7 +6,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use muster_proto::client::{self, Client};
+use muster_model::hostlist;
+use muster_proto::client::Client;
 use muster_proto::pb;
 use muster_slurm::{Failure, Result};
 
@@ -20,18 +21,27 @@ pub fn open(program: &OsStr) -> Result<Source> {
     Source::open(Path::new(found.as_deref().unwrap_or(program)))
 }
 
-pub async fn copy_program(part: &mut Part, allocation: &pb::Allocation, client: &Client) -> Result {
+pub async fn copy_program(
+    part: &mut Part,
+    layout: &pb::StepLayout,
+    allocation: &pb::Allocation,
+    client: &Client,
+) -> Result {
     let (Some(typed), Some(program)) = (&part.options.bcast, part.options.command.first()) else { return Ok(()) };
+    if part.container().is_some() {
+        return Err(Failure::new(
+            "--bcast copies to the nodes, and not into a container; use sbcast and --container-mounts",
+        ));
+    }
     let source = open(program)?;
     let mut path = PathBuf::from(part.options.request.labels.work_dir.as_deref().unwrap_or_default()).join(typed);
     if typed.is_empty() || typed.ends_with('/') {
-        path.push(format!("slurm_bcast_{}_{:08x}", part.job(), client::idempotency_key() as u32));
+        let first_node = layout.nodes.first().map_or("", |node| &node.name);
+        path.push(format!("slurm_bcast_{}.{}_{first_node}", layout.job, layout.step));
     }
-    let header = pb::FileHeader { replaces: true, name: Vec::new(), ..source.header(&path, false)? };
+    let header = pb::FileHeader { replaces: true, name: Vec::new(), ..source.header(&path, false) };
     let copy = OsString::from_vec(header.path.clone());
-    // With a count as well, the step may have nodes that are not listed.
-    let is_whole_list = part.request.min_nodes.is_none();
-    let nodes = if is_whole_list { part.request.nodelist.clone() } else { String::new() };
+    let nodes = hostlist::compress(layout.nodes.iter().map(|node| &node.name));
     let source = Arc::new(source);
     let mut broadcast =
         Broadcast { client, allocation, source, header, patience: USUAL_PATIENCE, served: HashSet::new() };

@@ -13,7 +13,7 @@ pub enum Event {
     Closed(usize, io::Result<StepEnd>),
     Input(Vec<u8>),
     InputFailed(io::Error),
-    /// From an `sattach`, which waits for the other end to be dropped before it sends more.
+    /// From an `sattach`, which sends more when it is told that this has been passed on.
     Typed(Vec<u8>, oneshot::Sender<()>),
     Resized(pb::WindowSize),
     OutputFailed(io::Error),

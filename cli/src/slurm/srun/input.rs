@@ -71,13 +71,15 @@ impl Input {
 
     /// A piece of `sattach`'s, with the supervisors that get it. It leaves room for the one that may be being read.
     pub fn next_typed(&mut self) -> Option<(Vec<u8>, Vec<usize>)> {
-        if self.has_ended {
+        if self.has_ended || self.behind.is_empty() {
             self.typed.clear();
         }
         if self.typed.is_empty() || self.behind.values().any(|pieces| pieces + 1 >= INPUT_WINDOW) {
             return None;
         }
-        self.typed.pop_front().map(|(piece, _)| (piece, self.count_piece()))
+        let (piece, token) = self.typed.pop_front()?;
+        let _ = token.send(());
+        Some((piece, self.count_piece()))
     }
 
     fn count_piece(&mut self) -> Vec<usize> {

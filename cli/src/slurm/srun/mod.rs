@@ -133,9 +133,6 @@ async fn run_step(
     let protocols = Protocols::choose(whole, &allocation.default_mpi)?;
     // Before the limit on open files is raised for srun's own sake.
     let contexts = parts.iter().map(|part| context::for_step(&part.options)).collect::<Result<Vec<_>>>()?;
-    for part in parts.iter_mut().filter(|part| part.options.bcast.is_some()) {
-        waiting::interruptibly(bcast::copy_program(part, allocation, &for_a_step(client, whole)), job, signals).await?;
-    }
     let (listener, port) = link::listen(allocation)?;
     let request = pb::CreateStepRequest {
         idempotency_key: client::idempotency_key(),
@@ -159,6 +156,10 @@ async fn run_step(
         },
     };
     // From here a failure closes the listener, and the nodes that find it closed end the step.
+    for (part, layout) in parts.iter_mut().zip(&reply.parts).filter(|(part, _)| part.options.bcast.is_some()) {
+        waiting::interruptibly(bcast::copy_program(part, layout, allocation, &for_a_step(client, whole)), job, signals)
+            .await?;
+    }
     let reads_file = parts.iter().any(|part| part.options.multi_prog);
     let make_plan = move || Plan::new(parts, contexts, reply, protocols).map(Arc::new);
     let plan = match reads_file {

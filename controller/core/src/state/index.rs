@@ -139,6 +139,12 @@ impl Job {
                 let only_begin = gates.eligible.is_none() && gates.hold.is_none() && gates.dependency.is_none();
                 earlier(gates.begin.filter(|_| only_begin), self.start_deadline())
             }
+            // The prolog has its own limit, which does not count its wait for a turn.
+            Life::Preparing(run)
+                if run.awaits_prolog && run.allocations.iter().all(|own| own.stage == Stage::Prepared) =>
+            {
+                eviction(run)
+            }
             Life::Preparing(run) => earlier(Some(run.allocated + config.jobs.prepare_timeout), eviction(run)),
             Life::Running(run) => {
                 let reminder = self.reminders().next().map(|(_, at)| at);

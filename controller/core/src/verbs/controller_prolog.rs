@@ -28,7 +28,7 @@ impl Core {
     /// An error says how it failed.
     pub fn on_prolog(&mut self, key: RunKey, result: Result<(), String>) {
         let Some(Life::Preparing(run)) = self.state.attempt(key).map(Job::life) else { return };
-        // After a restore the job may be running by now. If it is not, its time to prepare runs out.
+        // After a restore the job may be running by now. If it is not, the prolog runs again when a node says so.
         let is_in_doubt = run.nodes().any(|node| self.state.node(node).is_awaited());
         let first_node = run.first_node();
         match result {
@@ -36,13 +36,13 @@ impl Core {
                 self.state.change(key.job, JobChange::AwaitsProlog(false));
                 self.begin_if_prepared(key.job, first_node);
             }
-            Err(_) if is_in_doubt => {}
+            Err(_) if is_in_doubt => _ = self.volatile.doubted_prologs.insert(key),
             Err(how) => self.fail_prolog(key.job, &how),
         }
     }
 
     /// No node is to blame, and none of the job's code has run.
-    pub(super) fn fail_prolog(&mut self, id: JobId, how: &str) {
+    fn fail_prolog(&mut self, id: JobId, how: &str) {
         let Some(job) = self.state.job(id).and_then(|job| self.state.job(job.leader())) else { return };
         let cause = format!("the controller's prolog {how}");
         let outcome = if job.shape.kind == JobKind::Batch {

@@ -14,7 +14,7 @@ use super::witnesses::choose_witnesses_soon;
 use super::{Receipts, RunPhase, RunReport};
 use crate::domain::*;
 use crate::state::{JobChange, LinkChange};
-use crate::{Core, Notice, Order};
+use crate::{Core, Effect, Notice, Order};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Hello {
@@ -98,6 +98,9 @@ impl Core {
         let on_lost_node = || job.has_lost(node).then(|| stop_on_lost(&self.state, node));
         if let Some(stop) = job.life().outcome().map(Outcome::stop).or_else(on_lost_node) {
             return self.outbox.order(&self.state, node, Order::Terminate { run: key, step: None, stop });
+        }
+        if self.volatile.doubted_prologs.remove(&key) && run.awaits_prolog && run.started.is_none() {
+            self.outbox.push(Effect::ControllerProlog(key));
         }
         let is_yet_to_start = report.is_none_or(|report| report.phase.is_before_start());
         let starts_late = run.started.filter(|_| is_yet_to_start && job.leader() == job.id && run.first_node() == node);

@@ -1,15 +1,16 @@
 //! What the site's hook is shown of a request, before that is made.
 
-use muster_model::JobId;
+use muster_model::{JobId, Timestamp};
 
 use super::admit::Applicant;
 use super::admit::defaults::with_template;
 use super::admit::facts::Facts;
+use super::admit::rules::apply_changes;
 use super::requeue::next_shape;
 use super::update::{new_limit, updated, with_cpus};
 use super::{Right, Submission};
 use crate::domain::*;
-use crate::{Core, Refusal};
+use crate::{Core, Refusal, State};
 
 /// One part of a new job, or a job as an update would leave it.
 #[derive(Debug, Clone)]
@@ -36,7 +37,7 @@ impl Core {
         for part in &submission.parts {
             let (mut ask, labels) = with_template(&self.state, part)?;
             ask.time_limit = ask.time_limit.or(proposals.first().and_then(|first| first.facts.given.time_limit));
-            let facts = Facts::of(&self.state, self.now, &who, ask)?;
+            let facts = under_rules(&self.state, self.now, &who, ask)?;
             proposals.push(Proposal { job: None, is_running: false, owner: caller.user.clone(), kind, labels, facts });
         }
         Ok(proposals)
@@ -58,7 +59,12 @@ impl Core {
             owner: old.owner.clone(),
             kind: old.kind,
             labels: job.labels.patched(&update.request.labels),
-            facts: Facts::of(&self.state, self.now, &who, updated(&old.ask, &patch)).ok()?,
+            facts: under_rules(&self.state, self.now, &who, updated(&old.ask, &patch)).ok()?,
         })
     }
+}
+
+/// As the rules will change it, or one could lead a job past the hook's refusal.
+fn under_rules(state: &State, now: Timestamp, who: &Applicant, given: Ask) -> Result<Facts, Refusal> {
+    Ok(Facts { given: given.clone(), ..apply_changes(state, now, who, given)? })
 }

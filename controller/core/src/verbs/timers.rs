@@ -121,9 +121,6 @@ impl Core {
             }
             (Life::Pending, _) => edit_gates(&mut self.state, self.now, id, |_| {}),
             (_, Some(eviction)) => self.expel(id, &eviction),
-            (Life::Preparing(run), None) if run.awaits_prolog => {
-                self.fail_prolog(id, &format!("took more than {}", self.state.config.jobs.prepare_timeout))
-            }
             (Life::Preparing(run), None) => {
                 let is_late = |allocation: &&Allocation| allocation.stage == Stage::Ordered;
                 let late: Vec<NodeId> =

@@ -201,8 +201,10 @@ pub(super) fn with_cpus(job: &Job, update: &JobUpdate, patch: Ask) -> Result<Ask
         Ask { cpus_per_task: Some(cpus / tasks), ..Ask::default() },
         Ask { tasks: Some(cpus / needs.cpus_per_task), ..Ask::default() },
     ];
-    let gives_them =
-        |patch: &Ask| Needs::of(&updated(earlier, patch)).is_ok_and(|own| own.least().cpus == u64::from(cpus));
+    let gives_them = |patch: &Ask| {
+        let own = Needs::of(&updated(earlier, patch));
+        own.is_ok_and(|own| own.least().cpus == u64::from(cpus) && own.min_nodes >= needs.min_nodes)
+    };
     choices.iter().map(|choice| patch.or(choice)).find(gives_them).ok_or_else(|| {
         let cause = format!("{cpus} CPUs do not suit the rest of the job's request; change NumTasks and CPUsPerTask");
         Refusal::invalid("Task count specification invalid", cause)

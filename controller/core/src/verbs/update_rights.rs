@@ -2,7 +2,7 @@
 
 use muster_slurm::job::Who;
 
-use super::authorize::authorize_on_job;
+use super::authorize::{authorize_on_job, coordinates};
 use super::partitions::{is_like_path_or_option, is_plain_name};
 use super::{Caller, JobUpdate, Right};
 use crate::domain::{Ask, Job};
@@ -31,6 +31,15 @@ fn free_text(ask: &Ask) -> Option<(&'static str, Who)> {
 impl Core {
     /// Some values need more: a negative nice, more time for a running job, the release of an operator's hold.
     pub(super) fn authorize_update(&self, caller: &Caller, job: &Job, update: &JobUpdate) -> Result<(), Refusal> {
+        if job.recurs() && update.request.ask.deadline.is_some() {
+            return Err(Refusal::invalid("Requested operation not supported", "a job of scrontab has no deadline"));
+        }
+        if let Some(account) = &update.request.ask.account
+            && coordinates(&self.state, caller, job)
+            && self.state.site.accounts.highest_coordinated(&account.to_lowercase(), &caller.user.name).is_none()
+        {
+            self.authorize(caller, Right::Operate)?;
+        }
         for (field, who) in changed_fields(update) {
             let field = field.replace('_', " ");
             let allowed = match who {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_model::{JobId, Span, Timestamp};
+use muster_model::{JobId, RunKey, Span, Timestamp};
 
 use super::run_report::GpuReport;
 use crate::domain::{GroupId, NodeId};
@@ -24,6 +24,8 @@ pub struct Volatile {
     /// The last submissions before the start, while a retry of one may yet come.
     pub(super) maybe_unanswered: BTreeSet<JobId>,
     pub(super) quotas_due: Timestamp,
+    /// Runs for which the controller's prolog has failed while one of their nodes had yet to report.
+    pub(super) doubted_prologs: BTreeSet<RunKey>,
     /// The last of each node for each job that it holds, and when that came. A node says them again in its hello.
     pub(super) gpu_reports: BTreeMap<(JobId, NodeId), (GpuReport, Timestamp)>,
 }

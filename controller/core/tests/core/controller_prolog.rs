@@ -29,12 +29,16 @@ fn a_job_starts_when_the_prolog_of_each_part_has_succeeded_and_each_gets_an_epil
 }
 
 #[test]
-fn a_prolog_that_fails_or_hangs_drains_no_node_and_in_the_end_holds_the_job() {
+fn a_prolog_may_wait_long_for_its_turn_and_one_that_fails_drains_no_node_and_in_the_end_holds_the_job() {
     let mut bench = site();
     let job = bench.submit(Ask { requeue: Some(false), ..nodes(1, 5) });
-    bench.wait(Span::from_mins(5));
+    bench.wait(Span::from_mins(60));
+    assert_eq!((bench.state(job), bench.job(job).status.attempt.0), (JobState::Configuring, 0));
+    let given_up = bench.prologs[0];
+    answer(&mut bench, Err("took too long"));
     // The answer for the attempt that was given up does not start the next.
-    answer(&mut bench, Ok(()));
+    bench.core.on_prolog(given_up, Ok(()));
+    bench.settle();
     assert_eq!((bench.state(job), bench.job(job).status.attempt.0), (JobState::Configuring, 1));
     while !bench.prologs.is_empty() {
         answer(&mut bench, Err("failed"));

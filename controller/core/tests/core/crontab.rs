@@ -48,7 +48,10 @@ fn a_clock_that_goes_back_does_not_bring_a_time_again() {
     let job = install(&mut bench, &[], &[("@hourly", nodes(1, 5))]).unwrap()[0];
     bench.wait(HOUR);
     bench.core.on_clock_leap(bench.core.now(), bench.core.now() - Span::from_secs(30));
+    // The leap has dropped the nodes' links.
+    bench.settle();
     bench.exit(job, 0);
+    bench.wait(Span::from_secs(60));
     assert_eq!(bench.job(job).status.gates.begin, Some(START + Span(2 * HOUR.0)));
 }
 

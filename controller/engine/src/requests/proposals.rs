@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use muster_core::Refusal;
-use muster_core::domain::Shape;
+use muster_core::domain::{Labels, Shape};
 use muster_core::verbs::{AGAINST_POLICY, JobUpdate, Proposal, Submission};
 use muster_wire::request::Filter;
 use muster_wire::status;
@@ -28,13 +28,13 @@ impl Query for By<ProposeSubmission> {
     }
 }
 
-/// Of the jobs that an update means, one of each shape. It is asked again until it is done.
+/// Of the jobs that an update means, one of each request. It is asked again until it is done.
 pub struct ProposeUpdate {
     filter: Filter,
     update: JobUpdate,
     scan: Option<Scan>,
     /// Each with whether it was of a running job.
-    seen: HashSet<(Arc<Shape>, bool)>,
+    seen: HashSet<(Arc<Shape>, Arc<Labels>, bool)>,
     pub proposals: Vec<Proposal>,
     pub is_done: bool,
 }
@@ -53,7 +53,8 @@ impl Query for By<ProposeUpdate> {
         let core = &engine.core;
         let mut scan = search.scan.take().unwrap_or_else(|| Scan::new(core, search.filter.clone()));
         let next = scan.run(core, |job| {
-            if job.life().ended().is_none() && search.seen.insert((job.shape.clone(), job.life().alive().is_some())) {
+            let request = (job.shape.clone(), job.labels.clone(), job.life().alive().is_some());
+            if job.life().ended().is_none() && search.seen.insert(request) {
                 search.proposals.extend(core.propose_update(&caller, job, &search.update));
             }
             search.proposals.len() <= MAX_DIFFERENT_JOBS

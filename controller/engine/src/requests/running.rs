@@ -95,7 +95,7 @@ impl Query for By<StartCopy> {
         let job = permitted(&engine.core, &caller, &request.job, Right::Enter)?;
         let targets = targets(state, job, &request)?;
         if let Some(away) = targets.iter().map(|target| state.node(target.node)).find(|node| !node.link.connected) {
-            return Err(Status::unavailable(format!("node {} is not connected", away.name())));
+            return Err(Status::resource_exhausted(format!("the agent of node {} is not connected", away.name())));
         }
         // A node never launches an id twice. The clock keeps them apart across restarts.
         engine.last_copy = (engine.last_copy + 1).max(engine.core.now().0.unsigned_abs());

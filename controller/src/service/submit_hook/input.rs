@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 pub fn describe(caller: &Caller, proposal: &Proposal, request: &JobRequest, script: &[u8]) -> Value {
     let Proposal { job, is_running, owner, kind, labels, facts } = proposal;
-    let Facts { given, with_defaults, nodes, cpus, gpus, memory_per_node } = facts;
+    let Facts { given, with_defaults, accounts: _, nodes, cpus, gpus, memory_per_node } = facts;
     let groups: Vec<&str> = caller.groups.iter().map(|group| &**group).collect();
     json!({
         "action": if job.is_some() { "update" } else { "submit" },

@@ -128,6 +128,9 @@ fn read_verdict(output: &[u8]) -> Result<Verdict, String> {
     if verdict.set.container_image.is_some() {
         return Err("set container_image, which only a job or a template can".into());
     }
+    if verdict.set.mem.is_some() && verdict.set.mem_per_cpu.is_some() {
+        return Err("set both mem and mem_per_cpu".into());
+    }
     Ok(verdict)
 }
 

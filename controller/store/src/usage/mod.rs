@@ -190,7 +190,7 @@ impl UsageReading {
     pub fn read_page(&mut self) -> Result<bool, Error> {
         let keys = self.history.next_keys(&self.query, &mut self.scan, PAGE)?;
         for stored in self.history.read(&self.query, &keys)? {
-            self.add_wait(&stored.job);
+            self.add_wait(&stored.job, stored.throttle);
             if let Some(run) = stored.job.life().run() {
                 self.add_run(&stored.job, run);
             }
@@ -198,15 +198,16 @@ impl UsageReading {
         Ok(!keys.is_empty())
     }
 
-    fn add_wait(&mut self, job: &Job) {
+    fn add_wait(&mut self, job: &Job, throttle: Option<u32>) {
         let Some(eligible) = job.status.gates.eligible else { return };
         let life = job.life();
         let end = life.run().map(|run| run.allocated).or(life.outcome().map(|outcome| outcome.at)).unwrap_or(self.now);
         let Some(during) = overlap(&(eligible.secs()..end.secs()), &self.window) else { return };
         let mut least = job.shape.needs.least();
         least.billing = least.cpus;
+        let tasks = job.multiplicity().min(throttle.filter(|&most| most > 0).unwrap_or(u32::MAX));
         for sums in &mut self.sums {
-            sums.waiting.add(&during, sums.resource.amount(&least) * f64::from(job.multiplicity()));
+            sums.waiting.add(&during, sums.resource.amount(&least) * f64::from(tasks));
         }
     }
 

@@ -186,6 +186,10 @@ impl StepIo for FakeStep {
         Ok(())
     }
 
+    fn has_reached_srun(&self) -> bool {
+        self.srun == Connection::Open
+    }
+
     fn srun_connection(&self) -> Connection {
         self.srun
     }

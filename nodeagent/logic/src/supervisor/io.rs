@@ -37,6 +37,8 @@ pub trait StepIo {
 
     fn connect_to_srun(&mut self, order: &pb::Supervise, launch: &pb::LaunchStep) -> Result<(), String>;
     fn srun_connection(&self) -> Connection;
+    /// Its host has taken the call, whether or not srun has answered.
+    fn has_reached_srun(&self) -> bool;
     fn tell_srun(&mut self, message: pb::to_srun::Message);
     /// The task's last output goes first.
     fn tell_srun_of_exit(&mut self, task: EndedTask);

@@ -257,6 +257,8 @@ impl<Io: StepIo> Supervisor<Io> {
                 self.io.signal(self.order.warning_signal, self.is_script());
             }
             Timer::Warning => {}
+            // It may be copying the program, or running its prolog. Its end would close the connection.
+            Timer::Launch if self.io.has_reached_srun() => {}
             Timer::Launch => self.on_srun_vanished("timed out"),
             Timer::Sample => self.sample_memory(),
             Timer::Kill => {

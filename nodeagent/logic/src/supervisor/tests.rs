@@ -118,7 +118,7 @@ fn a_step_whose_tasks_have_ended_keeps_its_outcome_and_does_not_wait_for_its_rea
 }
 
 #[test]
-fn an_srun_that_never_answers_is_given_up() {
+fn an_srun_that_cannot_be_reached_is_given_up() {
     let mut supervisor = Supervisor::start(step(), tasks(&[(100, 0)]));
     supervisor.io.srun_hangs = true;
     assert_eq!(finish(&mut supervisor), (StepEnd::Cancelled, 1, 120_000));

@@ -31,7 +31,7 @@ use nix::unistd::{
 };
 
 use super::limits::Limit;
-use super::spec::{Container, LaunchSpec, PMI_FD, Stream};
+use super::spec::{Container, LaunchSpec, PMI_FD, StepSetup, Stream};
 use super::start_faults::StartFaults;
 use super::sys::describe;
 use super::{hooks, interpreter, sys};
@@ -48,7 +48,7 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
     if spec.controlling_terminal {
         sys::adopt_terminal();
     }
-    enter_work_dir(&setup.work_dir, matches!(setup.container, Some(Container::Own(_))));
+    enter_work_dir(&setup);
     let mut environment = program.environment.merged();
     if setup.login_environment {
         environment = hooks::over_login_environment(&environment, &setup.user, print_error);
@@ -99,6 +99,8 @@ pub fn run(spec: LaunchSpec<'_>, faults: &StartFaults) -> i32 {
         print_error(cause);
     } else if errno == Errno::ENOENT && setup.container.is_some() && name.contains('/') {
         print_error(task::explain_missing());
+    } else if errno == Errno::ENOENT && setup.has_private_folders && name.starts_with("/tmp/") {
+        print_error(OWN_TMP);
     }
     errno as i32
 }
@@ -199,12 +201,18 @@ fn open_output(path: &Path, truncate: bool) -> io::Result<File> {
     }
 }
 
+const OWN_TMP: &str = "this job has a /tmp of its own, which began empty and is removed at its end";
+
 /// A container has a working directory of its own, and the job's may be a folder of another container.
-fn enter_work_dir(folder: &Path, has_container: bool) {
+fn enter_work_dir(setup: &StepSetup) {
+    let folder = &setup.work_dir;
     if let Err(error) = set_current_dir(folder) {
-        if !has_container {
+        if !matches!(setup.container, Some(Container::Own(_))) {
             let cause = describe(&error);
             print_error(format_args!("couldn't chdir to `{}': {cause}: going to /tmp instead", folder.display()));
+            if setup.has_private_folders {
+                print_error(OWN_TMP);
+            }
         }
         // Anywhere but the spool.
         let _ = set_current_dir("/tmp").or_else(|_| set_current_dir("/"));

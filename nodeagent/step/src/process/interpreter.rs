@@ -16,6 +16,12 @@ const MAX_SCRIPTS: usize = 5;
 
 /// `place` is where the interpreter was sought, like "this node".
 pub fn explain(program: &Path, errno: Errno, place: &str) -> Option<String> {
+    if errno == Errno::ENOEXEC {
+        let mut start = [0; 5];
+        File::open(program).and_then(|mut file| file.read_exact(&mut start)).ok()?;
+        return (start == *"\u{feff}#!".as_bytes())
+            .then(|| "a byte-order mark hides the script's #!; remove it with dos2unix".into());
+    }
     if ![Errno::ENOENT, Errno::EACCES].contains(&errno) {
         return None;
     }

@@ -251,6 +251,10 @@ impl Session {
         }
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| rustix::net::getpeername(&link.channel).is_ok())
+    }
+
     fn has_room(&self) -> bool {
         self.link.as_ref().is_none_or(|link| link.channel.unsent_bytes() < BACKLOG_BYTES)
     }

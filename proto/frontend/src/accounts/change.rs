@@ -132,12 +132,16 @@ pub fn set_on(book: &mut Book, at: &AssociationKey, given: &Assignment) -> Resul
     let Some(inherited) = book.associations.get(at).map(|own| book.resolved(own).qos) else { return Ok(()) };
     let Some(own) = book.associations.get_mut(at) else { return Ok(()) };
     match (keys::find(ASSOCIATION_KEYS, |key| key.names, &given.key), limits::kind(&given.key)) {
-        (Some(key), _) => {
-            if key.names == "QOSLevel" {
-                own.qos = inherited;
+        (Some(key), _) if key.names == "QOSLevel" => {
+            own.qos = inherited;
+            key.assign(own, given)?;
+            // An empty list stands for the parent's.
+            if own.qos.is_empty() && !given.value.trim_matches(['\'', '"']).is_empty() {
+                return Err(Failure::new("that would leave no QOS; to stop submissions, set MaxSubmitJobs=0"));
             }
-            key.assign(own, given)
+            Ok(())
         }
+        (Some(key), _) => key.assign(own, given),
         (None, Some(kind)) if !matches!(kind.1, LimitScope::Account | LimitScope::Minimum) => {
             limits::assign(&mut own.limits, kind, given)
         }

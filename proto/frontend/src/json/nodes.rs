@@ -81,6 +81,13 @@ pub fn node(info: &pb::NodeInfo, partitions: Vec<String>, cluster: &str, version
         last_busy: info.last_busy_time.into(),
         name: info.name.clone(),
         operating_system: info.os.clone(),
+        next_state_after_reboot: info
+            .reboot
+            .iter()
+            .filter(|reboot| reboot.next_state.is_some())
+            .map(next_state)
+            .collect(),
+        resume_after: (info.resume_time > 0).then_some(info.resume_time).into(),
         partitions,
         real_memory: info.memory,
         reason: info.reason.clone(),
@@ -99,6 +106,10 @@ pub fn node(info: &pb::NodeInfo, partitions: Vec<String>, cluster: &str, version
         weight: info.weight,
         ..Node::default()
     })
+}
+
+fn next_state(reboot: &pb::RebootInfo) -> &'static str {
+    if reboot.next_state() == pb::NextState::Down { "DOWN" } else { "RESUME" }
 }
 
 pub fn reason_user(info: &pb::NodeInfo) -> &'static str {

@@ -103,6 +103,7 @@ pub fn job(job: &view::Job, cluster: &str, version: Version) -> InVersion<Job> {
         cluster: cluster.into(),
         command: request.command().into(),
         comment: request.comment().into(),
+        cron: request.cron_times().into(),
         container: job.images(),
         contiguous: request.contiguous(),
         cores_per_socket: request.cores_per_socket.into(),

@@ -85,7 +85,7 @@ pub fn set_owners(filter: &mut pb::JobFilter, list: &str) -> Result {
 
 /// For a name that neither this host nor any of the jobs has.
 pub fn unknown_owner(name: &str) -> Failure {
-    Failure::new(format!("Invalid user: {name}; this host has no such user, and no job that matches is theirs"))
+    Failure::new(format!("Invalid user: {name}; this host has no such user, and no job is theirs"))
 }
 
 /// Adds to a list, for options that may be repeated.

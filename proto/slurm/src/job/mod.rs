@@ -238,9 +238,14 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// A count of nodes takes the place of both ends of a range.
-    fn new(text: String, ask: Ask) -> Self {
-        Self { text, ask: Ask { max_nodes: ask.min_nodes, ..ask } }
+    /// A count of nodes takes the place of both ends of a range, and GPUs that of the other ways to ask for them.
+    fn new(text: String, mut ask: Ask) -> Self {
+        ask.max_nodes = ask.min_nodes;
+        let is_gpu = |item: &str| item.trim_start_matches("gres/").split([':', '=']).next() == Some("gpu");
+        if ask.gres.as_deref().is_some_and(|gres| gres.split(',').any(is_gpu)) {
+            [ask.gpus, ask.gpus_per_node, ask.gpus_per_task] = std::array::from_fn(|_| Some("".into()));
+        }
+        Self { text, ask }
     }
 }
 

@@ -39,7 +39,7 @@ impl Step<'_> {
             environment.set("SLURM_NODELIST", &self.nodelist);
             environment.set("SLURM_JOB_NUM_NODES", nodes);
         }
-        if self.options.is_on_command_line(id::JOB_NAME) {
+        if self.options.is_on_command_line(id::JOB_NAME) && !self.options.preserve_env {
             environment.set("SLURM_JOB_NAME", request.labels.name.as_deref().unwrap_or_default());
         }
         if !self.options.preserve_env {

@@ -157,6 +157,10 @@ fn check(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
 }
 
 fn check_minimum(state: &State, rule: Rule, parts: &[&Demand]) -> Option<LimitHit> {
+    let takes_all_memory = |part: &&Demand| part.shape.needs.memory == Some(MemoryNeed::WholeNode);
+    if rule.limit.resource == Limited::Memory && parts.iter().any(takes_all_memory) {
+        return None;
+    }
     let asked = parts.iter().map(|part| part.amount(state, &rule.limit.resource)).fold(0, u64::saturating_add);
     (asked < rule.limit.value).then_some(LimitHit { source: rule.source, limit: rule.limit, used: 0, asked })
 }

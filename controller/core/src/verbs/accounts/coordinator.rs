@@ -81,7 +81,9 @@ impl<'a> Coordinator<'a> {
         }
         let granted = levels().map(|level| &level.qos[..]).find(|qos| !qos.is_empty()).unwrap_or_default();
         let was_granted = |name: &Name| granted.contains(name) || earlier.is_some_and(|old| old.qos.contains(name));
-        match new.qos.iter().find(|name| !was_granted(name)) {
+        let new_default =
+            new.default_qos.iter().filter(|_| earlier.is_none_or(|old| old.default_qos != new.default_qos));
+        match new.qos.iter().chain(new_default).find(|name| !was_granted(name)) {
             Some(qos) => {
                 Err(Refusal::denied(format!("only an operator may give QOS {qos}, which account {top} lacks")))
             }

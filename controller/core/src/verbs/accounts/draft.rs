@@ -148,7 +148,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The users are those who belong somewhere, and each has a default account that they belong to.
-    fn settle_users(&mut self) {
+    fn settle_users(&mut self) -> Result<(), Refusal> {
         let user = |key: &AccountKey| match key {
             AccountKey::Member(Membership { user, .. }) | AccountKey::User(user) => Some(user.clone()),
             _ => None,
@@ -160,12 +160,19 @@ impl<'a> Draft<'a> {
                     self.remove_user(name);
                     continue;
                 };
-                user.default_account = first;
+                let asked = std::mem::replace(&mut user.default_account, first);
+                if !asked.is_empty() && self.before.user(&name).is_none_or(|old| old.default_account != asked) {
+                    return Err(Refusal::invalid(
+                        "Invalid default account",
+                        format!("add {name} to account {asked} first"),
+                    ));
+                }
             } else if self.accounts.user(&name).is_some() {
                 continue;
             }
             self.put(AccountRow::User(name, Some(user)));
         }
+        Ok(())
     }
 
     /// They stop being a coordinator, or whoever is added under that name later would be one.
@@ -179,11 +186,11 @@ impl<'a> Draft<'a> {
     }
 
     /// The accounts as they would be, and the rows in which they differ.
-    pub fn finish(mut self) -> (Accounts, Vec<AccountRow>) {
-        self.settle_users();
+    pub fn finish(mut self) -> Result<(Accounts, Vec<AccountRow>), Refusal> {
+        self.settle_users()?;
         let changed = |key| Some(self.accounts.row(key)).filter(|row| *row != self.before.row(key));
         let rows = self.touched.iter().filter_map(changed).collect();
-        (self.accounts, rows)
+        Ok((self.accounts, rows))
     }
 }
 

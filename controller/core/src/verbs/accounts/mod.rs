@@ -23,7 +23,7 @@ impl Core {
             draft.apply(edit)?;
         }
         let resets = std::mem::take(&mut draft.resets);
-        let (after, mut rows) = draft.finish();
+        let (after, mut rows) = draft.finish()?;
         let before = &self.state.site.accounts;
         check::check_rows(before, &after, &rows)?;
         if is_coordinator {

@@ -156,18 +156,25 @@ fn check_access(state: &State, who: &Applicant, ask: &Ask, partition: &Partition
         }
     }
     let keeps_account = earlier.is_some_and(|earlier| earlier.account == ask.account);
-    if !keeps_account && !lets_in(&config.allow_accounts, &config.deny_accounts, ask.account.as_deref()) {
+    if !keeps_account && !lets_in(&config.allow_accounts, &config.deny_accounts, &accounts_of(state, ask)) {
         return Err(Refusal::invalid(BAD_ACCOUNT, format!("partition {name} is closed to this account")));
     }
     let keeps_qos = earlier.is_some_and(|earlier| earlier.qos == ask.qos);
-    if !keeps_qos && !lets_in(&config.allow_qos, &config.deny_qos, ask.qos.as_deref()) {
+    if !keeps_qos && !lets_in(&config.allow_qos, &config.deny_qos, ask.qos.as_slice()) {
         return Err(Refusal::invalid(BAD_QOS, format!("partition {name} is closed to this QOS")));
     }
     Ok(())
 }
 
+/// Those by which a list of accounts means this job: its own, and all above that but the root.
+pub(super) fn accounts_of(state: &State, ask: &Ask) -> Vec<Name> {
+    let above = |own: &Name| state.site.accounts.lineage(own).skip(1).map(|(name, _)| name.clone()).collect::<Vec<_>>();
+    let above = ask.account.iter().flat_map(above).filter(|name| &**name != ROOT);
+    ask.account.iter().cloned().chain(above).collect()
+}
+
 /// Names of accounts and QOS are kept in lower case, however the configuration spells them.
-fn lets_in(allow: &[String], deny: &[String], name: Option<&str>) -> bool {
-    let lists = |list: &[String]| list.iter().any(|entry| Some(entry.to_lowercase().as_str()) == name);
+fn lets_in(allow: &[String], deny: &[String], names: &[Name]) -> bool {
+    let lists = |list: &[String]| list.iter().any(|entry| names.iter().any(|name| **name == entry.to_lowercase()));
     (allow.is_empty() || lists(allow)) && !lists(deny)
 }

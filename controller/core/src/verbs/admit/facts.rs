@@ -3,7 +3,7 @@
 use muster_model::{Memory, TimeLimit, Timestamp};
 
 use super::Applicant;
-use super::access::{fill_account, fill_qos, open_partitions};
+use super::access::{accounts_of, fill_account, fill_qos, open_partitions};
 use super::defaults::fill_defaults;
 use crate::domain::*;
 use crate::{Refusal, State};
@@ -13,6 +13,8 @@ pub struct Facts {
     /// As it was made.
     pub given: Ask,
     pub with_defaults: Ask,
+    /// Its account, and those above that.
+    pub accounts: Vec<Name>,
     /// These are the least that would satisfy the job on the top of its range of nodes.
     pub nodes: u64,
     pub cpus: u64,
@@ -46,7 +48,8 @@ impl Facts {
             _ => Memory(least.memory.0.div_ceil(most_nodes(&needs).into())),
         };
         let gpus = if needs.shards().is_some() { least.nodes } else { least.gpus() };
-        Ok(Self { given, with_defaults: ask, nodes: least.nodes, cpus: least.cpus, gpus, memory_per_node })
+        let accounts = accounts_of(state, &ask);
+        Ok(Self { given, with_defaults: ask, accounts, nodes: least.nodes, cpus: least.cpus, gpus, memory_per_node })
     }
 
     pub fn time_limit(&self) -> TimeLimit {

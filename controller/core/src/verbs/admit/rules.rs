@@ -19,41 +19,18 @@ pub(super) fn apply_rules(
     ask: Ask,
     told: &mut Vec<String>,
 ) -> Result<Ask, Refusal> {
-    let rules = &state.config.rules;
-    if rules.is_empty() || who.makes_exception(state) {
+    if state.config.rules.is_empty() || who.makes_exception(state) {
         return Ok(ask);
     }
-    let facts_of = |ask: Ask| Facts::of(state, now, who, ask);
-    let before = who.earlier.map(|earlier| facts_of(earlier.clone())).transpose()?;
-    let applies = |rule: &Rule, facts: &Facts| {
-        matches(rule, who, facts) && before.as_ref().is_none_or(|before| sees_change(rule, before, facts))
-    };
-    let mut facts = facts_of(ask)?;
-
-    // A rule that has changed the job may no longer match it, and its caps and message still count.
-    let mut have_applied = vec![false; rules.len()];
-    for ((name, rule), has_applied) in rules.iter().zip(&mut have_applied) {
-        if (rule.default.is_some() || rule.set.is_some()) && applies(rule, &facts) {
-            *has_applied = true;
-            let (ask, changes) = with_settings(rule, &facts);
-            tell(told, name, changes);
-            facts = facts_of(ask)?;
-        }
-    }
-    let uncapped = facts.given.clone();
-    for ((name, rule), has_applied) in rules.iter().zip(&mut have_applied) {
-        if let Some(caps) = rule.cap.filter(|_| *has_applied || applies(rule, &facts)) {
-            let (ask, changes) = capped(caps, &facts);
-            *has_applied |= !changes.is_empty();
-            tell(told, name, changes);
-            facts = facts_of(ask)?;
-        }
-    }
+    let mut review = Review::new(state, now, who)?;
+    let mut facts = review.settle(ask, told)?;
     // A cap gives a job a time limit that its owner has still not given.
+    let uncapped = facts.given.clone();
+    facts = review.cap(facts, told)?;
     let ask = std::mem::replace(&mut facts.given, uncapped);
-    for (rule, has_applied) in rules.values().zip(have_applied) {
+    for (rule, &has_applied) in state.config.rules.values().zip(&review.have_applied) {
         let only_speaks = rule.default.is_none() && rule.set.is_none() && rule.cap.is_none();
-        if has_applied || only_speaks && applies(rule, &facts) {
+        if has_applied || only_speaks && review.applies(rule, &facts) {
             if let Some(cause) = &rule.refuse {
                 return Err(Refusal::invalid(AGAINST_POLICY, cause));
             }
@@ -61,6 +38,74 @@ pub(super) fn apply_rules(
         }
     }
     Ok(ask)
+}
+
+/// The same without the refusals.
+pub(in crate::verbs) fn apply_changes(
+    state: &State,
+    now: Timestamp,
+    who: &Applicant,
+    ask: Ask,
+) -> Result<Facts, Refusal> {
+    let mut review = Review::new(state, now, who)?;
+    let facts = review.settle(ask, &mut Vec::new())?;
+    review.cap(facts, &mut Vec::new())
+}
+
+/// One request on its way through the rules.
+struct Review<'a> {
+    state: &'a State,
+    now: Timestamp,
+    who: &'a Applicant<'a>,
+    /// Of the job before an update.
+    before: Option<Facts>,
+    /// A rule that has changed the job may no longer match it, and its caps and message still count.
+    have_applied: Vec<bool>,
+}
+
+impl<'a> Review<'a> {
+    fn new(state: &'a State, now: Timestamp, who: &'a Applicant<'a>) -> Result<Self, Refusal> {
+        let before = who.earlier.map(|earlier| Facts::of(state, now, who, earlier.clone())).transpose()?;
+        Ok(Self { state, now, who, before, have_applied: vec![false; state.config.rules.len()] })
+    }
+
+    fn count(&self, ask: Ask) -> Result<Facts, Refusal> {
+        Facts::of(self.state, self.now, self.who, ask)
+    }
+
+    fn applies(&self, rule: &Rule, facts: &Facts) -> bool {
+        matches(rule, self.who, facts) && self.before.as_ref().is_none_or(|before| sees_change(rule, before, facts))
+    }
+
+    fn settle(&mut self, ask: Ask, told: &mut Vec<String>) -> Result<Facts, Refusal> {
+        let mut facts = self.count(ask)?;
+        for (at, (name, rule)) in self.state.config.rules.iter().enumerate() {
+            if (rule.default.is_some() || rule.set.is_some()) && self.applies(rule, &facts) {
+                self.have_applied[at] = true;
+                let (ask, changes) = with_settings(rule, &facts);
+                tell(told, name, changes);
+                facts = self.count(ask)?;
+            }
+        }
+        Ok(facts)
+    }
+
+    /// Memory comes last, since it may follow from the CPUs and nodes.
+    fn cap(&mut self, mut facts: Facts, told: &mut Vec<String>) -> Result<Facts, Refusal> {
+        let rounds: [fn(Caps) -> Caps; 2] =
+            [|caps| Caps { mem: None, ..caps }, |caps| Caps { mem: caps.mem, ..Caps::default() }];
+        for round in rounds {
+            for (at, (name, rule)) in self.state.config.rules.iter().enumerate() {
+                if let Some(caps) = rule.cap.filter(|_| self.have_applied[at] || self.applies(rule, &facts)) {
+                    let (ask, changes) = capped(round(caps), &facts);
+                    self.have_applied[at] |= !changes.is_empty();
+                    tell(told, name, changes);
+                    facts = self.count(ask)?;
+                }
+            }
+        }
+        Ok(facts)
+    }
 }
 
 fn tell(told: &mut Vec<String>, rule: &str, changes: Vec<String>) {
@@ -89,7 +134,9 @@ fn all_hold(conditions: &Conditions, who: &Applicant, facts: &Facts, own_partiti
     let counts = [(gpus, facts.gpus), (cpus, facts.cpus), (nodes, facts.nodes)];
     lists(partition, own_partition)
         && lists(user, &who.owner.name)
-        && lists_in_any_case(account, &facts.with_defaults.account)
+        && account
+            .as_ref()
+            .is_none_or(|names| names.iter().any(|name| facts.accounts.iter().any(|own| **own == name.to_lowercase())))
         && lists_in_any_case(qos, &facts.with_defaults.qos)
         && interactive.is_none_or(|wanted| wanted == (who.kind != JobKind::Batch))
         && counts.iter().all(|(bounds, count)| bounds.as_ref().is_none_or(|bounds| bounds.contain(Count(*count))))
@@ -139,7 +186,8 @@ fn with_settings(rule: &Rule, facts: &Facts) -> (Ask, Vec<String>) {
     let mut ask = facts.given.clone();
     let mut changed = Vec::new();
     for setting in rule.default.iter().flat_map(Template::settings) {
-        if !setting.ask.sets_a_difference(&ask, &Ask::default()) {
+        let lacks_time = setting.ask.time_limit.is_some() && omits(&ask, Omission::Time);
+        if lacks_time || !setting.ask.sets_a_difference(&ask, &Ask::default()) {
             ask = ask.patched(&setting.ask);
             changed.extend(facts.would_change(&setting.ask).then_some(setting.text));
         }

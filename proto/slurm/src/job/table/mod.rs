@@ -498,7 +498,7 @@ job_table! {
         option("--tres-bind=gres/gpu:TYPE", "as --gpu-bind").env("*_TRES_BIND") = values::tres_binding;
     };
     JobOptions.bcast: Option<String> {
-        option("--bcast[=PATH]", "copy the program to the job's nodes and run it there; a PATH that ends in / is a folder")
+        option("--bcast[=PATH]", "copy the program to the step's nodes and run it there; a PATH that ends in / is a folder")
             .env("SLURM_BCAST").only(RUN) = |v| Ok(v.text.to_owned());
     };
     JobOptions.label: bool {
@@ -520,7 +520,7 @@ job_table! {
             = |v| values::seconds(v).map(|wait| (!wait.is_zero()).then_some(wait));
     };
     JobOptions.preserve_env: bool {
-        option("-E, --preserve-env", "keep the job's SLURM_NTASKS and SLURM_JOB_NUM_NODES").only(RUN) = on;
+        option("-E, --preserve-env", "keep the job's SLURM_NTASKS, SLURM_JOB_NUM_NODES and SLURM_JOB_NAME").only(RUN) = on;
     };
     JobOptions.disable_status: bool {
         option("-X, --disable-status", "pass Ctrl-C straight to the tasks").env("SLURM_DISABLE_STATUS").only(RUN).carried() = on;

@@ -1,0 +1,21 @@
+//! Users whom this host does not know, and who are named as owners of jobs.
+
+use muster_proto::pb;
+use muster_slurm::Result;
+
+use super::pages::History;
+use super::select;
+use crate::rpc::Controller;
+
+/// For a name that has matched nothing. It is a mistake unless some job has had that owner.
+pub fn check(controller: &Controller, name: &str) -> Result {
+    let mut filter = pb::JobFilter::default();
+    select::add_owners(&mut filter, name)?;
+    let request = pb::ListHistoryRequest { filter: Some(filter), skip_steps: true, ..Default::default() };
+    let mut history = History::open(controller, &request)?;
+    if history.next().is_some() {
+        return Ok(());
+    }
+    history.finish()?;
+    Err(select::unknown_owner(name))
+}
