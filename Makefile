@@ -31,7 +31,8 @@ test-cluster: build target/tools/promtool target/tools/busybox ## Real daemons a
 	@$(NEED) python3=python3
 	@$(NEED) --if-possible ip=iproute2 jq=jq faketime=faketime strace=strace pdsh=pdsh chromium=chromium chromedriver=chromium-driver \
 	  /usr/lib/$(shell uname -m)-linux-gnu/libpmix.so.2=libpmix2 pgrep=procps mksquashfs=squashfs-tools script=bsdutils openssl=openssl \
-	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev
+	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev mpiexec.hydra=mpich mpich.pc=libmpich-dev \
+	  /usr/lib/$(shell uname -m)-linux-gnu/libpmi2.so.0=libpmi2-0
 	tests/cluster/run -j 4
 
 # Unpacked and not installed, because its package starts a Prometheus server.
@@ -143,12 +144,17 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale
 	MUSTER_BIN=$(TARGET)/release tests/bench/growth muster
 
-packages: tools ## The Debian packages and the tarball, with the ec2 provider, in target/packages
-	cargo build --locked --release --features musterctld/ec2
-	packaging/build $(TARGET)/release $(TARGET)/packages
+ARCH ?= $(shell uname -m)
+PORTABLE := $(TARGET)/portable
+IS_FOREIGN := $(filter-out $(shell uname -m),$(ARCH))
+packages: tools $(if $(IS_FOREIGN),build) ## The Debian packages, RPMs and tarball, in target/packages; ARCH=aarch64 for ARM64
+	@$(NEED) python3=python3 /usr/share/doc/python3-venv=python3-venv nm=binutils cpack=cmake rpmbuild=rpm
+	packaging/compile $(ARCH) $(PORTABLE) --release --features musterctld/ec2
+	packaging/build $(ARCH) $(PORTABLE)/$(ARCH)-unknown-linux-gnu/release $(TARGET)/packages $(if $(IS_FOREIGN),$(MUSTER_BIN)/muster)
 
-test-packages: packages ## Install from the tarball, by cargo, and under systemd in a virtual machine; needs root
+test-packages: packages ## Install from the tarball, the RPMs, by cargo, and under systemd in a virtual machine; needs root and micromamba
 	tests/packages/outside tarball $(TARGET)/packages/muster-*.tar.gz
+	tests/packages/rpm-in-root $(TARGET)/packages
 	tests/packages/outside cargo
 	cp tests/packages/in-vm $(TARGET)/packages/
 	tests/vm/vm --timeout 1200 --share $(TARGET)/packages ./in-vm

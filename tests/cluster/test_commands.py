@@ -233,9 +233,9 @@ class WithACluster(Case):
         cluster.write("site.cfg", "# A comment\rAccount - 'lab':Fairshare=parent\rParent - 'lab'\n"
                       "User - 'ann':Fairshare=2147483647:MaxJobs=50\nUser - 'ann':Partition='debug':Fairshare=1:MaxJobs=1\n"
                       "User - 'bob':Partition='debug':Fairshare=4:MaxJobs=2\n")
-        self.assertIn("ann for partition debug is left out", cluster.run("sacctmgr -i load site.cfg").stderr)
-        self.assertEqual(cluster.out("sacctmgr -nP show assoc account=lab format=User,Share,MaxJobs").split(),
-                         ["|parent|", "ann|parent|50", "bob|4|2"])
+        self.assertIn("there is no partition debug", cluster.run("sacctmgr -i load site.cfg").stderr)
+        self.assertEqual(cluster.out("sacctmgr -nP show assoc account=lab format=User,Partition,Share,MaxJobs").split(),
+                         ["||parent|", "ann||parent|50", "ann|debug|1|1", "bob|debug|4|2"])
         (cluster.folder / "site.cfg").write_bytes(b"Account - 'x':Description='caf\xe9'\n")
         self.assertIn("not UTF-8", cluster.refusal("sacctmgr -i load site.cfg"))
         self.assertIn("has no Cluster, Account", cluster.refusal("sacctmgr -i load /dev/null"))

@@ -58,6 +58,36 @@ int main(int argc, char **argv) {
     return PMIx_Finalize(NULL, 0);
 }
 """
+# Prints what Open MPI picks a network card by, for this rank and the node's first.
+PLACES = r"""
+#include <pmix.h>
+#include <stdio.h>
+int main(void) {
+    pmix_proc_t self, first;
+    pmix_value_t *own, *other, *package;
+    if (PMIx_Init(&self, NULL, 0)) return 1;
+    PMIX_LOAD_PROCID(&first, self.nspace, self.rank / 2 * 2);
+    if (PMIx_Get(&self, "pmix.locstr", NULL, 0, &own) || PMIx_Get(&first, "pmix.locstr", NULL, 0, &other) ||
+        PMIx_Get(&self, "pmix.pkgrank", NULL, 0, &package)) return 2;
+    printf("%d %d %s %s\n", self.rank, package->data.uint16, own->data.string, other->data.string);
+    return PMIx_Finalize(NULL, 0);
+}
+"""
+# Goes round PMI-2's ring twice with Slurm's library. Between the two, a large fence is withheld.
+RING = r"""
+import ctypes as c
+pmi = c.CDLL("libpmi2.so.0")
+spawned, size, rank, app, place, count = (c.c_int() for _ in range(6))
+assert pmi.PMI2_Init(*map(c.byref, (spawned, size, rank, app))) == 0
+for turn in range(2):
+    left, right = c.create_string_buffer(64), c.create_string_buffer(64)
+    assert pmi.PMIX_Ring(b"%d;%d" % (turn, rank.value), c.byref(place), c.byref(count), left, right, 64) == 0
+    assert (place.value, count.value) == (rank.value, size.value)
+    assert [left.value, right.value] == [b"%d;%d" % (turn, (rank.value + step) % size.value) for step in (-1, 1)]
+    for key in range(0 if turn else 700):
+        assert pmi.PMI2_KVS_Put(b"%d.%d" % (rank.value, key), b"x" * 1000) == 0
+assert pmi.PMI2_Finalize() == 0
+"""
 # Puts 1.2 MB by PMI. Then it runs its arguments, or else checks what the fence has made of the ranks' data.
 PUTTER = r"""
 import os, socket, sys
@@ -126,6 +156,22 @@ class Mpi(Case):
             ring = lab.out(f"{build(lab, library)} -w n1,n3,n4 -n5 -c2 ./program")
             self.assertEqual(ring, "size=5 sum=55 ring=12345 n1/2 n1/2 n3/2 n3/2 n4/1")
         self.assertEqual(lab.out("for n in 1 3 4; do on n$n find /dev/shm -name 'muster-*'; done"), "")
+
+    @in_lab()
+    def test_each_rank_is_told_where_it_and_its_neighbours_are(self, lab):
+        lab.out(f"cc -o places {lab.write('places.c', PLACES)} $(pkg-config --cflags --libs pmix)")
+        rows = [line.split() for line in lab.out("as-user user1 srun -N2 -n4 --ntasks-per-node=2 ./places | sort").splitlines()]
+        self.assertEqual([row[:2] for row in rows], [["0", "0"], ["1", "1"], ["2", "0"], ["3", "1"]])
+        for rank, (_, _, own, first) in enumerate(rows):
+            self.assertRegex(own, r"^SK\d+:NM\d+:CR\d+$")
+            self.assertEqual(first, rows[rank // 2 * 2][2])
+
+    @in_lab()
+    def test_the_ring_of_pmi_2(self, lab):
+        lab.write("ring.py", RING)
+        for shape in ["-n1", "-N4 -n8 -m cyclic"]:
+            lab.out(f"as-user user1 srun --mpi=pmi2 {shape} /usr/bin/python3 ring.py")
+        lab.out("as-user user1 env OMPI_MCA_pmix=s2 srun -N2 /usr/bin/python3 ring.py")
 
     @in_lab()
     def test_the_parts_of_a_heterogeneous_step_are_one_world(self, lab):

@@ -17,7 +17,7 @@ use nix::unistd::{Pid, setsid};
 
 use crate::channel::{Source, Watch};
 use crate::process::{family, sys};
-use crate::{log, supervisor};
+use crate::{log, pmix, supervisor};
 
 /// The working directory is the spool, standard input the socket from the agent, and standard output the [`marker`].
 pub fn serve() -> io::Result<()> {
@@ -28,6 +28,7 @@ pub fn serve() -> io::Result<()> {
     marker::hold(Role::ForkServer)?;
     let _ = setsid();
     sys::close_others_on_exec();
+    pmix::find_version();
     let signals = sys::take_over_signals()?;
     nix::sys::prctl::set_child_subreaper(true)?;
     // A task takes up to four descriptors of its supervisor's.

@@ -7,6 +7,7 @@ mod agent;
 mod channel;
 mod forkserver;
 mod launch;
+mod modes;
 mod pmi;
 mod pmix;
 mod process;
@@ -18,14 +19,12 @@ mod supervisor;
 
 use std::io::Write;
 
-pub use self::forkserver::serve;
-pub use self::pmix::{HOST_MODE, host};
-pub use self::receive::{RECEIVE_MODE, receive};
+pub use self::modes::main;
 // For the benchmark of large steps, whose nodes have these and no processes.
 pub use self::pmi::{Member, Programs};
 pub use self::srun::Link;
 
 /// To the log of the agent that started the fork server.
-pub fn log(message: impl std::fmt::Display) {
+fn log(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("muster-step: {message}\n").as_bytes());
 }

@@ -38,6 +38,8 @@ impl Protocols {
         // A launcher brings its own, and whatever is started from a shell is not one of the step's ranks.
         let default = if options.external_launcher || options.pty { "none" } else { default };
         let (pmi, pmix) = match &*options.mpi.as_deref().unwrap_or(default).to_ascii_lowercase() {
+            // A site's module may have chosen Slurm's PMI-2 for Open MPI.
+            "auto" | "" if std::env::var("OMPI_MCA_pmix").is_ok_and(|choice| choice == "s2") => (true, false),
             "auto" | "" => (true, true),
             "none" | "openmpi" => (false, false),
             "pmi2" | "pmi1" | "pmi" => (true, false),

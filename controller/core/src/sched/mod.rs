@@ -23,6 +23,7 @@ mod acquire;
 mod allocate;
 mod blocker;
 mod cores;
+mod counts;
 pub mod fair_tree;
 pub(crate) mod fit;
 pub(crate) mod gang;
@@ -52,9 +53,9 @@ pub(crate) mod timeline;
 mod vacancies;
 
 pub use blocker::Blocker;
+pub use counts::PassCounts;
 pub use fit::{Placement, Portion};
 pub(crate) use plan::Plan;
-pub use planner::PassCounts;
 pub(crate) use planner::{Pass, Planner};
 pub use schedule::{Holding, Promise};
 pub(crate) use schedule::{Schedule, estimate};

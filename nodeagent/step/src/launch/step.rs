@@ -75,7 +75,8 @@ pub fn start(
             shared.suggest("MPIR_CVAR_PMI_VERSION", 1);
         }
         session.pmi = world.pmi.then(|| pmi::Service::new(&world, &ranks, tasks.setup.user.uid, mpi_bytes));
-        session.pmix = pmix::Service::open(order, world, launch.node_index, &ranks, &shared).map_err(failed)?;
+        session.pmix =
+            pmix::Service::open(order, world, launch.node_index, &ranks, &affinities, &shared).map_err(failed)?;
     }
     if let Some(pmix) = &session.pmix {
         pmix.advertise(&mut shared);

@@ -190,14 +190,16 @@ impl Service {
         self.programs.expects_pairs()
     }
 
-    pub fn fence_done(&mut self, fence: &pb::Fence) -> io::Result<()> {
+    pub fn fence_done(&mut self, fence: &pb::Fence, messages: &mut Vec<ToSrun>) -> io::Result<()> {
         self.programs.fence_done(fence).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
+        messages.append(&mut self.programs.questions);
         self.answer();
         Ok(())
     }
 
     pub fn lookup_done(&mut self, lookup: &pb::Lookup, messages: &mut Vec<ToSrun>) -> io::Result<()> {
         self.programs.lookup_done(lookup).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
+        messages.append(&mut self.programs.questions);
         let answered: Vec<Member> = self.programs.answers.iter().map(|(member, _)| *member).collect();
         // Requests that came behind the get have been read already.
         for member in answered {

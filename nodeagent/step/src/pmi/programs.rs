@@ -42,6 +42,7 @@ pub struct Programs {
     /// What the running programs may have had from srun, together.
     max_fenced_bytes: usize,
     pub answers: Vec<(Member, Vec<u8>)>,
+    pub questions: Vec<ToSrun>,
 }
 
 struct Program {
@@ -70,6 +71,7 @@ impl Programs {
             has_withheld: false,
             max_fenced_bytes,
             answers: Vec::new(),
+            questions: Vec::new(),
         }
     }
 
@@ -180,7 +182,9 @@ impl Programs {
     }
 
     fn collect_answers(&mut self, number: u64) {
-        let answers = self.running.get_mut(&number).into_iter().flat_map(|program| program.server.answers.drain(..));
+        let Some(Program { server, .. }) = self.running.get_mut(&number) else { return };
+        self.questions.append(&mut server.questions);
+        let answers = server.answers.drain(..);
         self.answers.extend(answers.map(|(task, answer)| (Member { task, program: number }, answer)));
     }
 }

@@ -1,5 +1,7 @@
 //! What PMI requests mean. It has no I/O: bytes come in, and answers and messages for srun go out.
 
+mod ring;
+
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
@@ -33,6 +35,8 @@ pub struct Server {
     put_bytes: usize,
     /// For the task at each position.
     pub answers: Vec<(usize, Vec<u8>)>,
+    /// Lookups for srun that no request has brought about at once.
+    pub questions: Vec<ToSrun>,
 }
 
 struct Client {
@@ -45,6 +49,9 @@ struct Client {
     awaits: Option<(Vec<u8>, Message)>,
     /// The start of the answer to a get that is with srun. Its later requests wait, to be answered in order.
     in_lookup: Option<Message>,
+    rings_begun: u64,
+    /// While it is in a ring: how many of its two neighbours' values have been sought.
+    in_ring: Option<usize>,
 }
 
 impl Server {
@@ -56,6 +63,8 @@ impl Server {
             in_fence: None,
             awaits: None,
             in_lookup: None,
+            rings_begun: 0,
+            in_ring: None,
         };
         Self {
             name: match program {
@@ -74,6 +83,7 @@ impl Server {
             lookups: HashMap::new(),
             put_bytes: 0,
             answers: Vec::new(),
+            questions: Vec::new(),
         }
     }
 
@@ -233,8 +243,10 @@ impl Server {
                 found(done, value)
             }
             b"finalize" => self.finalise(task, done),
-            b"spawn" | b"ring" | b"job-connect" | b"job-disconnect" | b"name-publish" | b"name-unpublish"
-            | b"name-lookup" => head.with("rc", "1").with("errmsg", "srun does not offer this"),
+            b"ring" => return self.enter_ring(task, request, done, messages).map(|()| None),
+            b"spawn" | b"job-connect" | b"job-disconnect" | b"name-publish" | b"name-unpublish" | b"name-lookup" => {
+                head.with("rc", "1").with("errmsg", "srun does not offer this")
+            }
             _ => return Err(format!("{} is not a command of PMI-2", quoted(command))),
         }))
     }
@@ -254,13 +266,17 @@ impl Server {
         if value.is_some() || !self.store.is_partial() {
             return Some(got(self.clients[task].version, done, value));
         }
+        self.look_up(task, key, done, messages);
+        None
+    }
+
+    fn look_up(&mut self, task: usize, key: &[u8], done: Message, messages: &mut Vec<ToSrun>) {
         self.clients[task].in_lookup = Some(done);
         let waiting = self.lookups.entry(key.into()).or_default();
         if waiting.is_empty() {
             messages.push(ToSrun::Lookup(pb::Lookup { program: self.program, key: key.into(), ..Default::default() }));
         }
         waiting.push(task);
-        None
     }
 
     /// `most_bytes` is the limit on all that the program has from srun.
@@ -273,8 +289,12 @@ impl Server {
         for (key, tasks) in answered {
             for task in tasks {
                 let client = &mut self.clients[task];
-                if let Some(done) = client.in_lookup.take() {
-                    self.answers.push((task, got(client.version, done, self.store.get(&key)).encode(client.version)));
+                match client.in_lookup.take() {
+                    Some(done) if client.in_ring.is_some() => self.close_ring(task, done),
+                    Some(done) => self
+                        .answers
+                        .push((task, got(client.version, done, self.store.get(&key)).encode(client.version))),
+                    None => {}
                 }
             }
         }
@@ -282,13 +302,13 @@ impl Server {
     }
 
     fn put(&mut self, request: &Message) -> Result<(), String> {
-        let pair = self.admit(request)?;
+        let pair = self.admit(field(request, "key")?, field(request, "value")?)?;
         self.store.put(pair);
         Ok(())
     }
 
     fn put_on_node(&mut self, request: &Message) -> Result<(), String> {
-        let pair = self.admit(request)?;
+        let pair = self.admit(field(request, "key")?, field(request, "value")?)?;
         for (task, client) in self.clients.iter_mut().enumerate() {
             if let Some((_, answer)) = client.awaits.take_if(|(key, _)| *key == pair.key) {
                 self.answers.push((task, found(answer, Some(&pair.value)).encode(Version::Two)));
@@ -298,8 +318,8 @@ impl Server {
         Ok(())
     }
 
-    fn admit(&mut self, request: &Message) -> Result<pb::PmiPair, String> {
-        let pair = pb::PmiPair { key: field(request, "key")?.into(), value: field(request, "value")?.into() };
+    fn admit(&mut self, key: &[u8], value: &[u8]) -> Result<pb::PmiPair, String> {
+        let pair = pb::PmiPair { key: key.into(), value: value.into() };
         self.put_bytes += counted_bytes(&pair.key, &pair.value);
         if pair.value.len() > MAX_VALUE_BYTES {
             return Err(format!("a value is longer than {MAX_VALUE_BYTES} bytes"));
@@ -333,9 +353,12 @@ impl Server {
 
     pub fn leave_fence(&mut self) {
         self.clients_in_fence = 0;
-        for (task, client) in self.clients.iter_mut().enumerate() {
-            if let Some(answer) = client.in_fence.take() {
-                self.answers.push((task, answer.encode(client.version)));
+        for task in 0..self.clients.len() {
+            let client = &mut self.clients[task];
+            match client.in_fence.take() {
+                Some(answer) if client.in_ring.is_some() => self.close_ring(task, answer),
+                Some(answer) => self.answers.push((task, answer.encode(client.version))),
+                None => {}
             }
         }
     }

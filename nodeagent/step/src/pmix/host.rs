@@ -85,7 +85,7 @@ impl Host {
             let nodes = self.setup.world.iter().flat_map(|world| layout::expand(&world.layout));
             let rank = nodes.take_while(|&node| node != self.setup.node_index).count() as u32;
             let cause = format!(
-                "the program speaks PMIx, which this node cannot serve: {cause}. Install libpmix 4.2 or later on the nodes, or start the program with mpirun; {FOR_INDEPENDENT_TASKS}"
+                "the program speaks PMIx, which this node cannot serve: {cause}. Install libpmix 3.2 or later on the nodes, or start the program with mpirun, or with --mpi=pmi2 if its MPI was built for that; {FOR_INDEPENDENT_TASKS}"
             );
             uplink::send(Message::Abort(pb::RankAbort { rank, code: 1, cause, called: false }));
         };

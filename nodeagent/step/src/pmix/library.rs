@@ -28,9 +28,17 @@ struct Process {
     rank: u32,
 }
 
-/// A key and its value, which only the library looks into.
+/// `pmix_info_t`.
+#[repr(C)]
+struct Info {
+    key: [u8; 512],
+    flags: u32,
+    value: Loaded,
+}
+
+/// `pmix_value_t`, which only the library looks into.
 #[repr(C, align(8))]
-struct Info([u8; 552]);
+struct Loaded([u8; 32]);
 
 enum Value<'a> {
     Flag(bool),
@@ -86,7 +94,8 @@ impl Reply {
 
 pub struct Library {
     name: String,
-    load_info: unsafe extern "C" fn(*mut Info, *const c_char, *const c_void, u16) -> Status,
+    load_value: unsafe extern "C" fn(*mut Loaded, *const c_void, u16),
+    store: unsafe extern "C" fn(*const Process, *const c_char, *const Loaded) -> Status,
     register: unsafe extern "C" fn(*const u8, c_int, *mut Info, usize, Context, Context) -> Status,
     request_data: unsafe extern "C" fn(*const Process, FetchCallback, Context) -> Status,
     finalize: unsafe extern "C" fn() -> Status,
@@ -110,13 +119,12 @@ impl Library {
         // SAFETY: each function is given the signature that the standard gives it, and pointers that outlive the
         // call. What the library keeps (the table of functions) is never freed.
         unsafe {
-            let handle = libc::dlopen(text(&setup.library)?.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
-            if handle.is_null() {
-                return Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into());
-            }
+            let handle = open(&setup.library)?;
             let library = Self {
                 name: world.name.clone(),
-                load_info: symbol(handle, c"PMIx_Info_load")?,
+                // It was renamed in 4.2.
+                load_value: symbol(handle, c"PMIx_Value_load").or_else(|_| symbol(handle, c"pmix_value_load"))?,
+                store: symbol(handle, c"PMIx_Store_internal")?,
                 register: symbol(handle, c"PMIx_server_register_nspace")?,
                 request_data: symbol(handle, c"PMIx_server_dmodex_request")?,
                 finalize: symbol(handle, c"PMIx_server_finalize")?,
@@ -170,6 +178,7 @@ impl Library {
             }
             let first = library.process(leader);
             library.register_step(local.len(), &mut facts)?;
+            library.store_places(local, &setup.places)?;
             for &rank in local {
                 let uid = Uid::current().as_raw();
                 let gid = Gid::current().as_raw();
@@ -206,6 +215,22 @@ impl Library {
         check("PMIx_server_register_nspace", status)
     }
 
+    /// Open MPI picks a rank's network card by these. Among the step's facts they would keep the library from working
+    /// out where the other nodes' ranks are.
+    fn store_places(&self, ranks: &[u32], places: &[pb::RankPlace]) -> Result<(), String> {
+        for (&rank, place) in ranks.iter().zip(places) {
+            let package_rank = Value::Short(place.package_rank as u16);
+            for info in
+                self.infos(&[(c"pmix.locstr", Value::Text(&place.locality)), (c"pmix.pkgrank", package_rank)])?
+            {
+                // SAFETY: the key ends in a zero, and the library copies it and the value.
+                let status = unsafe { (self.store)(&self.process(rank), info.key.as_ptr().cast(), &info.value) };
+                check("PMIx_Store_internal", status)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The library counts out a rank that has left without finalising, and then completes no fence of its next program.
     pub fn count_lone_rank_again(&self) -> Result<(), String> {
         self.register_step(1, &mut self.infos(&[(c"pmix.reg.nodata", Value::Flag(true))])?)
@@ -235,7 +260,8 @@ impl Library {
 
     fn infos(&self, values: &[(&CStr, Value<'_>)]) -> Result<Vec<Info>, String> {
         let load = |(key, value): &(&CStr, Value<'_>)| {
-            let mut info = Info([0; 552]);
+            let mut info = Info { key: [0; 512], flags: 0, value: Loaded([0; 32]) };
+            info.key[..key.count_bytes()].copy_from_slice(key.to_bytes());
             let owned = if let Value::Text(value) = value { text(value)? } else { CString::default() };
             let (data, kind): (*const c_void, u16) = match value {
                 Value::Flag(flag) => (from_ref(flag).cast(), 1),
@@ -247,7 +273,8 @@ impl Library {
                 Value::List(list) => (from_ref(list).cast(), 39),
             };
             // SAFETY: the data is of the kind named, and the library copies it.
-            check("PMIx_Info_load", unsafe { (self.load_info)(&mut info, key.as_ptr(), data, kind) }).map(|()| info)
+            unsafe { (self.load_value)(&mut info.value, data, kind) };
+            Ok(info)
         };
         values.iter().map(load).collect()
     }
@@ -282,6 +309,23 @@ impl Library {
     pub fn stop(&self) {
         // SAFETY: the server was started, and is not used again.
         unsafe { (self.finalize)() };
+    }
+}
+
+fn open(name: &str) -> Result<*mut c_void, String> {
+    // SAFETY: the name ends in a zero, and so does the text of an error.
+    unsafe {
+        let handle = libc::dlopen(text(name)?.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL);
+        if handle.is_null() { Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into()) } else { Ok(handle) }
+    }
+}
+
+/// Like `OpenPMIx 4.2.2 (PMIx Standard: 4.2)`, or just `3.2.3`.
+pub fn version(name: &str) -> Result<String, String> {
+    // SAFETY: this is the signature that the standard gives it, and it returns a static string.
+    unsafe {
+        let version: unsafe extern "C" fn() -> *const c_char = symbol(open(name)?, c"PMIx_Get_version")?;
+        Ok(CStr::from_ptr(version()).to_string_lossy().into())
     }
 }
 

@@ -6,7 +6,9 @@
 
 mod host;
 mod library;
+mod places;
 mod uplink;
+mod version;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -30,6 +32,7 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{Backlog, listen};
 
 use crate::channel::{Channel, Source, Watch};
+use crate::launch::placement::Affinity;
 use crate::pmi;
 use crate::process::program::Program;
 use crate::process::spawn::as_task;
@@ -37,9 +40,11 @@ use crate::process::spec::{StepSetup, Stream};
 use crate::process::tasks::Tasks;
 
 pub use self::host::host;
+pub use self::version::{VERSION_MODE, find_version, print_version};
 
 pub const HOST_MODE: &str = "--host-pmix";
 const LIBRARY_VARIABLE: &str = "MUSTER_PMIX_LIBRARY";
+const SYSTEM_LIBRARY: &str = "libpmix.so.2";
 /// What the server calls itself.
 const SERVER_NAME: &str = "muster-step";
 
@@ -50,6 +55,7 @@ pub struct Service {
     shares_a_node: bool,
     node_index: u32,
     port: u16,
+    version: &'static version::Version,
     folder: PathBuf,
     /// The host's two descriptors, until it is started.
     unstarted: Option<(TcpListener, UnixStream)>,
@@ -94,6 +100,7 @@ impl Service {
         world: pb::World,
         node_index: u32,
         ranks: &[u32],
+        affinities: &[Affinity],
         environment: &Environment,
     ) -> io::Result<Option<Self>> {
         if !world.pmix {
@@ -105,7 +112,7 @@ impl Service {
         // On the node's own memory, whatever TMPDIR is: MPI libraries map files here.
         let base = if Path::new("/dev/shm").is_dir() { "/dev/shm" } else { "/tmp" };
         let folder = format!("{base}/muster-pmix.{:032x}", u128::from_le_bytes(seal::nonce()?));
-        let library = environment.get(LIBRARY_VARIABLE).map_or(OsStr::new("libpmix.so.2"), OsStr::from_bytes);
+        let library = environment.get(LIBRARY_VARIABLE).map_or(OsStr::new(SYSTEM_LIBRARY), OsStr::from_bytes);
         let mut link = Channel::new(ours);
         let name = world.name.clone();
         let names = host_names(&world);
@@ -115,6 +122,7 @@ impl Service {
             node_index,
             folder: folder.clone(),
             library: library.to_string_lossy().into(),
+            places: places::places(&order.cores, affinities),
         };
         link.send(&pb::PmixMessage { message: Some(Message::Setup(setup)) });
         Ok(Some(Self {
@@ -123,6 +131,7 @@ impl Service {
             shares_a_node: names.iter().any(|name| name.contains('+')),
             node_index,
             port: listener.local_addr()?.port(),
+            version: version::assumed(library == SYSTEM_LIBRARY),
             folder: folder.into(),
             unstarted: Some((listener, theirs)),
             link: Some(link),
@@ -137,7 +146,7 @@ impl Service {
     /// The variables that `PMIx_server_setup_fork` would give, for clients of every version since 2, but `PMIX_RANK`.
     pub fn advertise(&self, environment: &mut Environment) {
         environment.set("PMIX_NAMESPACE", &self.name);
-        for version in ["2", "21", "3", "4", "41"] {
+        for version in self.version.formats {
             let address = format_args!("{SERVER_NAME}.{};tcp4://127.0.0.1:{}", self.node_index, self.port);
             environment.set(&format!("PMIX_SERVER_URI{version}"), address);
         }
@@ -152,8 +161,9 @@ impl Service {
                 environment.suggest(name, self.folder.display());
             }
         }
-        // Clients choose their wire format by this, and every later server speaks this one's.
-        environment.set("PMIX_VERSION", "4.2.0");
+        environment.set("PMIX_VERSION", self.version.name);
+        // An Open MPI that also has Slurm's libraries may prefer those, which need what only --mpi=pmi2 gives.
+        environment.suggest("OMPI_MCA_pmix", "^s1,s2");
     }
 
     pub fn has_host(&self) -> bool {

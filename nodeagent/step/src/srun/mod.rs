@@ -128,7 +128,7 @@ impl Session {
                 (ToNode::Stop(stop), ..) => requests.push(SrunRequest::Stop(stop)),
                 (ToNode::Input(piece), ..) => self.streams.feed(piece, messages)?,
                 (ToNode::Resize(size), ..) => self.streams.resize(size),
-                (ToNode::Fence(fence), Some(pmi), _) if !fence.pmix => pmi.fence_done(&fence)?,
+                (ToNode::Fence(fence), Some(pmi), _) if !fence.pmix => pmi.fence_done(&fence, messages)?,
                 (ToNode::Lookup(lookup), Some(pmi), _) => pmi.lookup_done(&lookup, messages)?,
                 (ToNode::Fence(fence), _, Some(pmix)) => {
                     pmix.pass_on(pb::pmix_message::Message::Fence(fence), self.max_mpi_bytes)?

@@ -74,7 +74,7 @@ pub struct Options {
     read_gpus: bool,
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let options = Options::parse();
     let result = if options.print_hardware {
         hardware::print(options.only, options.within.as_ref())

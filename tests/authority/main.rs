@@ -249,7 +249,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
 }
 
 fn proto_text() -> String {
-    let files = std::fs::read_dir("../proto/muster/v1").unwrap();
+    let files = std::fs::read_dir("proto/muster/v1").unwrap();
     files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect()
 }
 

@@ -25,7 +25,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
     let named = args.iter().take(2).enumerate().find_map(|(at, word)| {
         let name = if at == 0 { Path::new(word).file_name()? } else { word };

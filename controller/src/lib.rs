@@ -45,7 +45,7 @@ pub struct Arguments {
     verbose: bool,
 }
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
     // openraft warns of each failed call, several times a second while a controller is down.

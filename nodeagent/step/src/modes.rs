@@ -1,4 +1,4 @@
-//! The program's modes. The library beside this file has all else.
+//! The program's modes.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use muster_proto::step::{CHECK_CONTAINERS_MODE, EVICT_IMAGES_MODE};
 
-fn main() -> ExitCode {
+use crate::{forkserver, log, pmix, receive};
+
+pub fn main() -> ExitCode {
     let operand = |position: usize| std::env::args_os().nth(1 + position).unwrap_or_default();
     let result = match std::env::args_os().nth(1).as_ref().and_then(|mode| mode.to_str()) {
-        Some("--serve") => muster_step::serve(),
-        Some(muster_step::HOST_MODE) => muster_step::host(),
-        Some(muster_step::RECEIVE_MODE) => return muster_step::receive(),
+        Some("--serve") => forkserver::serve(),
+        Some(pmix::HOST_MODE) => pmix::host(),
+        Some(pmix::VERSION_MODE) => pmix::print_version(),
+        Some(receive::RECEIVE_MODE) => return receive::receive(),
         // SAFETY: no thread has been started.
         #[allow(unsafe_code)]
         Some(muster_container::KEEP_MODE) => match unsafe { muster_container::keep() } {
@@ -32,7 +35,7 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            muster_step::log(error);
+            log(error);
             ExitCode::FAILURE
         }
     }

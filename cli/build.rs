@@ -1,9 +1,0 @@
-//! Every `sbatch` and `squeue` starts this program, and relocating it is a large part of their time. It has no
-//! privileges for address randomisation to protect.
-
-fn main() {
-    println!("cargo:rerun-if-changed=build.rs");
-    if std::env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|environment| environment == "gnu") {
-        println!("cargo:rustc-link-arg-bins=-no-pie");
-    }
-}
