@@ -2,8 +2,10 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export MUSTER_BIN ?= $(TARGET)/debug
 NEED := tests/need
+SLURM := slurmctld=slurmctld slurmd=slurmd /usr/bin/sbatch=slurm-client slurmdbd=slurmdbd \
+  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server
 
-.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-rest test-rest-fuzz test-containers test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-seeds soak bench packages test-packages lint
+.PHONY: help tools build release demo test test-unit test-cluster test-conformance test-rules test-gpus test-rest test-rest-fuzz test-containers test-vm test-clients test-ec2 test-arm64 test-faults test-failover test-upgrade test-migration test-seeds soak bench packages test-packages lint
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
@@ -122,6 +124,10 @@ test-upgrade: build ## Build the last release from git, fill it, and upgrade it 
 	tests/upgrade/build $(LAST_RELEASE) $(TARGET)/release-$(LAST_RELEASE)
 	tests/upgrade/run $(TARGET)/release-$(LAST_RELEASE)/bin $(MUSTER_BIN)
 
+test-migration: build ## `muster migrate` beside Debian's Slurm, which it installs; needs root
+	@$(NEED) python3=python3 ip=iproute2 $(SLURM)
+	cd tests/cluster && python3 -m unittest -v live_slurm
+
 test-seeds: tools ## 100,000 seeds of the fault simulator
 	cargo run --locked --release -p muster-sim --example faults 100000
 
@@ -131,13 +137,12 @@ soak: release ## Twenty minutes of mixed jobs under SIGKILLs and link cuts, with
 	MUSTER_BIN=$(TARGET)/release tests/bench/soak --three
 
 bench: release ## Speed and memory beside Debian's Slurm, which it installs, and then at scale; needs root
-	@$(NEED) python3=python3 ip=iproute2 slurmctld=slurmctld slurmd=slurmd /usr/bin/sbatch=slurm-client slurmdbd=slurmdbd \
-	  /usr/share/doc/slurm-wlm-mysql-plugin=slurm-wlm-mysql-plugin munged=munge mariadbd=mariadb-server \
-	  mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev
+	@$(NEED) python3=python3 ip=iproute2 $(SLURM) mpirun.openmpi=openmpi-bin ompi.pc=libopenmpi-dev
 	MUSTER_BIN=$(TARGET)/release tests/bench/run slurm slurm-tuned muster muster-three
 	MUSTER_BIN=$(TARGET)/release tests/bench/steps
 	MUSTER_BIN=$(TARGET)/release tests/bench/gangs
 	MUSTER_BIN=$(TARGET)/release tests/bench/rest
+	MUSTER_BIN=$(TARGET)/release tests/bench/import-history
 	tests/containers/setup
 	MUSTER_BIN=$(TARGET)/release tests/bench/containers
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster

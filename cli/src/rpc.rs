@@ -72,6 +72,12 @@ impl Controller {
         Ok(Book::new(self.call(part, site::read_accounts)?))
     }
 
+    pub fn edit_accounts(&self, edits: &[pb::account_edit::Edit]) -> Result {
+        let edits = edits.iter().map(|edit| pb::AccountEdit { edit: Some(edit.clone()) }).collect();
+        let request = pb::EditAccountsRequest { edits };
+        Ok(self.call(&request, async |mut control, request| control.edit_accounts(request).await).map(drop)?)
+    }
+
     pub fn fair_shares(&self) -> Result<Vec<pb::FairShare>> {
         let pages = self.collect(&pb::Empty {}, async |mut control, request| control.get_fair_shares(request).await)?;
         Ok(pages.into_iter().flat_map(|page| page.rows).collect())

@@ -50,6 +50,7 @@ const CONTROL: &[(&str, Needs)] = &[
     ("GetScript", Needs::OwnerOrAdministrator),
     ("Explain", Needs::Reader),
     ("SetCrontab of another", Needs::Administrator),
+    ("ImportHistory", Needs::Administrator),
     ("GetCrontab", Needs::OwnerOrAdministrator),
     ("GetAllocation", Needs::OwnerOrAdministrator),
     ("CreateStep", Needs::OwnerOrAdministrator),
@@ -175,6 +176,7 @@ async fn call(mut control: Control, row: &str, job: u32) -> Result<(), Status> {
         "SetCrontab of another" => {
             control.set_crontab(pb::SetCrontabRequest { uid: 65_534, ..Default::default() }).await.map(drop)
         }
+        "ImportHistory" => control.import_history(pb::ImportHistoryRequest::default()).await.map(drop),
         "GetCrontab" => control.get_crontab(pb::GetCrontabRequest { uid: OWNER }).await.map(drop),
         "GetAllocation" => control.get_allocation(selector).await.map(drop),
         "CreateStep" => {

@@ -63,7 +63,7 @@ class Supervisors(Case):
             char room[200 << 20];
             __attribute__((constructor)) void fill(void) { memset(room, 1, sizeof room); pause(); }""")
         cluster.out("cc -shared -fPIC -o greedy.so greedy.c")
-        call = "echo $PMIX_NAMESPACE >/dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}; sleep 30"
+        call = "echo $PMIX_NAMESPACE >/dev/tcp/127.0.0.1/${PMIX_SERVER_URI3##*:}; sleep 30"
         message = cluster.refusal(f"MUSTER_PMIX_LIBRARY=$PWD/greedy.so srun --mem=64M bash -c '{call}'")
         self.assertIn("Exceeded job memory limit of 64M", message)
 

@@ -309,7 +309,7 @@ class Mpi(Case):
 
     def test_a_stranger_at_the_pmix_port_gets_nothing_and_breaks_nothing(self):
         cluster = self.up("--nodes 1")
-        task = "exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}; head -c 4096 /dev/zero >&3; wc -c <&3"
+        task = "exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI3##*:}; head -c 4096 /dev/zero >&3; wc -c <&3"
         self.assertEqual(cluster.out(f"MUSTER_PMIX_LIBRARY=/no/libpmix.so srun bash -c '{task}'"), "0")
 
     def test_wrappers_find_their_nodes_without_mpi(self):

@@ -267,7 +267,7 @@ class AgainstRoot(Case):
         hostile = "LD_PRELOAD=$PWD/spy.so,MUSTER_PMIX_LIBRARY=$PWD/spy.so,SLURM_JOB_UID=0,SLURM_JOB_USER=root"
         lab.write(
             "task",
-            "#!/bin/bash\necho $SLURM_JOB_USER; exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}; echo $PMIX_NAMESPACE >&3; cat <&3\n",
+            "#!/bin/bash\necho $SLURM_JOB_USER; exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI3##*:}; echo $PMIX_NAMESPACE >&3; cat <&3\n",
             0o755,
         )
         done = lab.run(f"as-user user1 srun --export=ALL,{hostile} ./task")

@@ -172,7 +172,7 @@ class WithSiblingsIdle(Node):
 
     def test_the_pmix_server_is_confined_with_its_job(self):
         # It loads the library that the job names. Any caller starts it.
-        script = """bash -c 'exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI4##*:}'
+        script = """bash -c 'exec 3<>/dev/tcp/127.0.0.1/${PMIX_SERVER_URI3##*:}'
             until server=$(grep -ls 'host-pmi[x]' /proc/[0-9]*/cmdline | cut -d/ -f3 | grep .); do sleep 0.3; done
             cut -d: -f3 /proc/$server/cgroup; taskset -pc 0-7 $server | tail -n1 | cut -d: -f2; echo $SLURM_JOB_ID"""
         cgroup, cpus, job = self.srun("-c1", script).split()

@@ -6,15 +6,15 @@ use std::fs;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use muster_conf::{Comments, Config, Controllers, Group, Partition, Smt};
 use muster_model::{Arch, Memory};
 use muster_proto::client::Client;
 use muster_proto::pb;
-use muster_proto::tls::ClusterKey;
 
 use crate::console::print;
-use crate::setup::{controller_files, is_this_host, join_line, services, short_host_name};
+use crate::setup::head_node::{self, Written};
+use crate::setup::{join_line, services, short_host_name};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,31 +48,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let host = short_host_name()?;
     let text = first_configuration(&options, &host);
     let config = muster_conf::parse(&text, "the new configuration")?.config;
-    let others = other_controllers(&config)?;
-
-    let folder = path.with_file_name("");
-    let key_file = path.with_file_name("muster.key");
-    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}; run this as root", folder.display()))?;
-    let has_key = key_file.exists();
-    let key = if has_key { ClusterKey::load(&key_file)? } else { ClusterKey::generate(&key_file)? };
-    // A host that has the key may be a controller that lost its disk, and must not start a cluster beside the others'.
-    let mark = if others.is_empty() || has_key { None } else { controller_files::mark_as_first(&config.state_dir)? };
-    let has_own_history = controller_files::own_history(&config.state_dir).is_some();
-    fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-    print(format_args!("Wrote {} and the key beside it.", path.display()))?;
-    if let Some(mark) = mark {
-        print(format_args!(
-            "Wrote {}, with which this controller starts alone; if you change state_dir first, move it along.",
-            mark.display()
-        ))?;
-    }
+    let others = head_node::other_controllers(&config)?;
+    let Written { key, awaits_others } = head_node::write_files(&path, &text, &config)?;
     print("Hosts that join will switch SMT off; to leave it on, set smt = \"idle\" there.")?;
 
     // Where it runs no jobs, the agent still passes commands on while this host's controller is away.
     let daemons: &[&str] =
         if options.no_jobs && others.is_empty() { &["musterctld"] } else { &["musterctld", "musterd"] };
     let has_started = services::start(daemons, !options.no_start)?;
-    if has_key && !others.is_empty() && !has_own_history {
+    if awaits_others {
         return print(
             "\nThe key was here already, so this controller does not start alone. It catches up with the others, or forms a \
              new cluster with them once all run with this file and the key.",
@@ -95,27 +79,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "\nOr on each other host, within the hour, run as root:\n\n    {}\n",
         join_line::command(&config, &key, join_line::USUAL_VALIDITY)
     ))
-}
-
-/// Refuses a list with which this host could not start the cluster.
-fn other_controllers(config: &Config) -> anyhow::Result<Vec<&String>> {
-    if !config.controller.are_several() {
-        return Ok(Vec::new());
-    }
-    let (own, others): (Vec<_>, Vec<_>) = config.controller.iter().partition(|name| is_this_host(name));
-    let [own] = own[..] else {
-        bail!(
-            "exactly one of the controllers must be this host, by its name, {}, or by an address, and {} are; \
-             `muster up --controllers 3` runs several on one machine",
-            short_host_name()?,
-            own.len()
-        );
-    };
-    ensure!(
-        !config.never_lead.contains(own),
-        "{own} is this host, which must lead at first; run this on one that may lead"
-    );
-    Ok(others)
 }
 
 fn first_configuration(options: &Options, host: &str) -> String {

@@ -7,9 +7,11 @@ mod doctor;
 mod events;
 mod groups;
 mod hosts;
+mod import_history;
 mod init;
 mod join;
 mod manuals;
+mod migrate;
 mod own_manuals;
 mod report;
 mod restored;
@@ -58,9 +60,16 @@ enum Command {
     },
     /// Look for what breaks small clusters, and name the fix for each
     Doctor(doctor::Options),
+    /// Move a site over from the Slurm that runs on this host: configuration, accounts, reservations and history
+    Migrate(migrate::Options),
     /// Convert a slurm.conf, and the gres.conf beside it, to a muster.toml on standard output
     ImportSlurm {
         #[arg(value_name = "SLURM_CONF")]
+        file: PathBuf,
+    },
+    /// Load Slurm's ended jobs, for sacct, sreport and fair share; none is loaded twice
+    ImportHistory {
+        /// The output of `sacct -a -D -S 1970-01-02 --json`, plain or gzipped, or - for standard input
         file: PathBuf,
     },
     /// Say why a job is waiting, or why it ended
@@ -145,6 +154,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             }
             print(imported.text.trim_end())?;
         }
+        Command::Migrate(options) => return Ok(conclude(migrate::run(&options))),
+        Command::ImportHistory { file } => return Ok(conclude(import_history::run(&file))),
         Command::Simulate(options) => return Ok(simulate::main(&options)),
         Command::Why { job, json } => return Ok(conclude(why::run(&job, json))),
         Command::Groups { json } => return Ok(conclude(groups::run(json))),

@@ -2,6 +2,7 @@
 
 pub mod controller_faults;
 pub mod controller_files;
+pub mod head_node;
 pub mod join_line;
 pub mod links;
 mod logind;

@@ -80,7 +80,7 @@ const REASONS: &[(&str, &str)] = &[
     ("ExclusiveUser", "jobs can ask for it with --exclusive=user"),
     ("PropagateResourceLimits*", "jobs choose with --propagate, and the locked-memory limit is always the node's"),
     (
-        "AllocNodes Alternate Bcast* DisableRootJobs Federation* Frontend* HealthCheckNodeState InteractiveStepOptions JobFileAppend KillOnBadExit LLN MailDomain MaxCPUsPer* MaxJobId MaxBatchRequeue MaxNodeCount MaxStepCount MaxTasksPerNode OverTimeLimit PowerDownOnIdle PropagatePrioProcess ReconfigFlags ReqResv ResvOverRun SelectTypeParameters SlurmctldParameters TmpFS TrackWCKey VSizeFactor WaitTime X11Parameters EpilogTimeout",
+        "AllocNodes Alternate Bcast* DisableRootJobs Federation* Frontend* HealthCheckNodeState InteractiveStepOptions JobFileAppend KillOnBadExit LLN MailDomain MaxCPUsPer* MaxJobId MaxBatchRequeue MaxStepCount MaxTasksPerNode OverTimeLimit PowerDownOnIdle PropagatePrioProcess ReconfigFlags ReqResv ResvOverRun SelectTypeParameters SlurmctldParameters TmpFS TrackWCKey VSizeFactor WaitTime X11Parameters EpilogTimeout",
         "Muster has no such setting",
     ),
 ];

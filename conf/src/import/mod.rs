@@ -6,6 +6,7 @@
 mod cluster;
 mod controllers;
 mod dropped;
+mod dynamic;
 mod gres;
 mod groups;
 mod lexer;
@@ -75,8 +76,12 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     let mut general = cluster::gather(general, &mut draft);
 
     let mut nodes = nodes::read(&records, &mut draft)?;
-    if nodes.is_empty() {
-        return Err(Error::in_file(&origin, "has no NodeName line; is it the cluster's slurm.conf?"));
+    let has_dynamic_nodes = dynamic::are_allowed(&mut general, &nodes, &mut draft)?;
+    if nodes.is_empty() && !has_dynamic_nodes {
+        return Err(Error::in_file(
+            &origin,
+            "has no NodeName line, and no MaxNodeCount; is it the cluster's slurm.conf?",
+        ));
     }
     gres::add_files(&mut nodes, &path.with_file_name("gres.conf"), &mut draft)?;
     let sets = nodes::sets(&records, &nodes)?;
@@ -89,6 +94,9 @@ pub fn import_slurm(path: &Path) -> Result<Imported, Error> {
     rest::carry(&mut general, &mut draft)?;
     topology::carry(path, &mut general, &mut draft)?;
     groups::form(nodes, partitions, &mut draft);
+    if has_dynamic_nodes {
+        dynamic::add_open_group(&records, &mut draft);
+    }
     dropped::report(general, &mut draft);
     dropped::report_files(path, &mut draft);
 

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use muster_engine::requests::admin::{RequireAdministrator, SetLicenseTotal};
 use muster_engine::requests::hosts::{DeleteNodes, ListHosts, RevokeHosts};
+use muster_engine::requests::import::ImportHistory;
+use muster_model::JobId;
 use muster_proto::pb;
-use muster_wire::{accounts, admin, status};
+use muster_wire::{accounts, admin, import, status};
 use tokio::io::AsyncReadExt;
 use tonic::Status;
 
@@ -68,6 +70,17 @@ pub async fn edit_accounts(
 ) -> Result<pb::Empty, Status> {
     let edits: Vec<_> = request.edits.into_iter().map(accounts::edit).collect::<Result<_, _>>().map_err(status)?;
     shared.engine.command(call.asks(edits)).await.map(|()| pb::Empty {})
+}
+
+pub async fn import_history(
+    shared: &Arc<Shared>,
+    call: Call,
+    pb::ImportHistoryRequest { jobs, last_id }: pb::ImportHistoryRequest,
+) -> Result<pb::ImportHistoryReply, Status> {
+    // Their host lists may take far more room than the request did.
+    shared.engine.query(call.asks(RequireAdministrator)).await?;
+    let jobs = off_thread(move || Ok(import::read(jobs))).await?;
+    shared.engine.command(call.asks(ImportHistory { jobs, last_id: JobId(last_id) })).await
 }
 
 pub async fn backup(shared: &Arc<Shared>, mut call: Call, _: pb::Empty) -> Result<Streamed<pb::Chunk>, Status> {

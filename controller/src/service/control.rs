@@ -76,6 +76,7 @@ calls! {
     update_reservation(UpdateReservationRequest) -> Name = admin;
     update_license(UpdateLicenseRequest) -> Empty = admin;
     edit_accounts(EditAccountsRequest) -> Empty = admin;
+    import_history(ImportHistoryRequest) -> ImportHistoryReply = admin;
     backup(Empty) -> Streamed<Chunk> = admin;
 
     issue_token(IssueTokenRequest) -> Token = tokens;

@@ -9,11 +9,11 @@ use muster_core::domain::{
 };
 use muster_core::state::{Site, SiteKey};
 use muster_core::{Changes, State};
-use muster_model::{JobId, RunKey, StepId, Timestamp};
+use muster_model::{JobId, StepId, Timestamp};
 
 use crate::stored::{self, Storable, encode};
-use crate::write_set::{ContentKey, JobRow, Key, Kind, PeriodRow, Write, WriteSet};
-use crate::{WAITING_TASKS, content_key, digest, row_key};
+use crate::write_set::{ContentKey, JobRow, Key, Kind, PeriodRow, RowKey, Write, WriteSet};
+use crate::{IMPORTED, WAITING_TASKS, content_key, digest, job_key, row_key};
 
 impl WriteSet {
     /// `contents` are the scripts and environments of the jobs that are new.
@@ -148,13 +148,16 @@ impl<'a> Writer<'a> {
         }
         // After a restore, a step that has ended on one node may then turn out to be running on another.
         for (run, id, step) in &changes.past_steps {
-            self.step(*run, *id, step, false);
+            self.step(row_key(*run), *id, step, false);
+        }
+        for (run, id, step) in &changes.imported_steps {
+            self.step(row_key(*run) | IMPORTED, *id, step, false);
         }
         for &(id, step_id) in &changes.running_steps {
             if let Some(job) = state.job(id)
                 && let Some(step) = job.life().run().and_then(|run| run.steps.get(&step_id))
             {
-                self.step(job.run_key(), step_id, step, true);
+                self.step(job_key(job), step_id, step, true);
             }
         }
         for job in &changes.past_attempts {
@@ -181,7 +184,7 @@ impl<'a> Writer<'a> {
             Member::Alone | Member::Part { .. } => job.id.0 - job.leader().0,
         };
         self.writes.push(Write::PutJob(Box::new(JobRow {
-            key: row_key(job.run_key()),
+            key: job_key(job),
             family: job.family(),
             position,
             uid: job.shape.owner.uid,
@@ -196,8 +199,8 @@ impl<'a> Writer<'a> {
         })));
     }
 
-    fn step(&mut self, run: RunKey, id: StepId, step: &Step, is_running: bool) {
-        self.writes.push(Write::PutStep { job: row_key(run), step: id, is_running, body: encode(step) });
+    fn step(&mut self, job: RowKey, id: StepId, step: &Step, is_running: bool) {
+        self.writes.push(Write::PutStep { job, step: id, is_running, body: encode(step) });
     }
 
     fn dependency(&mut self, job: JobId, dependency: Option<&Dependency>) {

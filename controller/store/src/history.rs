@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
-use muster_core::domain::{Array, Digest, Job, Life, Past, Status, Step, Target};
+use muster_core::domain::{Array, Digest, Job, Life, Past, Status, Step, StoredAttempt, Target};
 use muster_core::verbs::{JobFilter, JobState, Selection, Selector};
-use muster_model::{JobId, StepId, Timestamp, Uid};
+use muster_model::{Attempt, JobId, StepId, Timestamp, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
 use crate::write_set::ContentKey;
-use crate::{Error, NOT_ENDED, Store, WAITING_TASKS, content, content_key, open_read_only};
+use crate::{Error, IMPORTED, NOT_ENDED, Store, WAITING_TASKS, content, content_key, open_read_only};
 
 pub struct History(pub(crate) Connection);
 
@@ -64,17 +64,30 @@ pub struct Scan {
 /// A row's family, its position there, and its key: the order in which jobs are listed.
 type Place = (u32, u32, i64);
 
+fn is_imported(key: i64) -> bool {
+    key & IMPORTED != 0
+}
+
+/// Where a job of the cluster's own has this id, imported ones with the same id are left out.
 fn family(connection: &Connection, id: JobId) -> Result<Vec<Place>, Error> {
+    let mut places = with_namesakes(connection, id)?;
+    if places.iter().any(|place| !is_imported(place.2)) {
+        places.retain(|place| !is_imported(place.2));
+    }
+    Ok(places)
+}
+
+fn with_namesakes(connection: &Connection, id: JobId) -> Result<Vec<Place>, Error> {
     let sql = "SELECT family, position, key FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1
                UNION ALL SELECT family, position, key FROM jobs WHERE family = ?1 AND family != key >> 30";
     let mut statement = connection.prepare_cached(sql)?;
     Ok(statement.query_map([id.0], |row| Place::try_from(row))?.collect::<Result<_, _>>()?)
 }
 
-/// The keys of the last attempt of each job.
+/// The key of the last attempt of each job. The cluster's own come after imported ones.
 fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
     let mut keys: Vec<i64> = places.iter().map(|place| place.2).collect();
-    keys.sort_unstable();
+    keys.sort_unstable_by_key(|key| key ^ IMPORTED);
     keys.into_iter().map(|key| (key >> 30, key)).collect()
 }
 
@@ -92,15 +105,35 @@ fn task(connection: &Connection, array: JobId, index: u32) -> Result<Option<Stat
     for key in statement.query_map([array.0, index, WAITING_TASKS], |row| row.get(0))? {
         rows.push(status_at(connection, key?)?);
     }
-    Ok(rows.into_iter().filter(|row| row.member.indices().contains(index)).max_by_key(|row| row.attempt))
+    Ok(rows
+        .into_iter()
+        .filter(|row| row.member.indices().contains(index))
+        .max_by_key(|row| (!row.is_imported, row.attempt)))
 }
 
 impl Store {
-    /// When the last of the job's attempts in history ended.
+    /// When the last attempt in history of the cluster's own job ended.
     pub fn last_end(&self, id: JobId) -> Result<Option<Timestamp>, Error> {
-        let sql = "SELECT max(ended) FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1 AND NOT live";
-        let ended: Option<i64> = self.connection.prepare_cached(sql)?.query_row([id.0], |row| row.get(0))?;
+        let sql = "SELECT max(ended) FROM jobs WHERE key BETWEEN ?1 << 30 AND (?1 << 30) + ?2 - 1 AND NOT live";
+        let ended: Option<i64> =
+            self.connection.prepare_cached(sql)?.query_row(params![id.0, IMPORTED], |row| row.get(0))?;
         Ok(ended.map(Timestamp))
+    }
+
+    /// Those of the cluster's own job with this id, and those of imported ones.
+    pub fn attempts_of(&self, id: JobId) -> Result<Vec<StoredAttempt>, Error> {
+        let sql = "SELECT key, submitted, ended FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let attempts = statement.query_map([id.0], |row| {
+            let (key, submitted, ended): (i64, i64, i64) = row.try_into()?;
+            Ok(StoredAttempt {
+                attempt: Attempt((key & (IMPORTED - 1)) as u32),
+                is_imported: is_imported(key),
+                submitted: Timestamp(submitted),
+                ended: (ended != NOT_ENDED).then_some(Timestamp(ended)),
+            })
+        })?;
+        Ok(attempts.collect::<Result<_, _>>()?)
     }
 }
 
@@ -159,7 +192,8 @@ impl History {
         for (id, _) in query.selection.ids() {
             let is_meant =
                 |&(_, position, _): &Place| position == WAITING_TASKS || query.selection.has_position(id, position);
-            places.extend(family(&self.0, id)?.into_iter().filter(is_meant));
+            let all = if query.earlier_attempts { with_namesakes(&self.0, id)? } else { family(&self.0, id)? };
+            places.extend(all.into_iter().filter(is_meant));
         }
         if query.selection.is_everything() {
             let sql = "SELECT family, position, key FROM jobs INDEXED BY jobs_by_time WHERE ended >= ?1 AND submitted <= ?2 AND (?3 IS NULL OR uid = ?3)";

@@ -31,7 +31,7 @@ pub use documents::Document;
 pub use history::{History, Progress, Query, Scan, StoredJob};
 pub use load::Loaded;
 pub use migrate::FORMAT;
-use muster_core::domain::Digest;
+use muster_core::domain::{Digest, Job};
 use muster_model::RunKey;
 pub use periods::NodePeriod;
 pub use purge::{Purge, PurgeOrder};
@@ -87,8 +87,16 @@ fn content_key(Digest([high, low]): Digest) -> ContentKey {
     (u128::from(high) << 64 | u128::from(low)).to_be_bytes()
 }
 
+/// In a row's key, it keeps an imported job apart from one of the cluster's own that has the same id.
+const IMPORTED: RowKey = 1 << 29;
+
+/// Of one of the cluster's own jobs.
 fn row_key(run: RunKey) -> RowKey {
-    i64::from(run.job.0) << 30 | i64::from(run.attempt.0 & 0x3fff_ffff)
+    i64::from(run.job.0) << 30 | i64::from(run.attempt.0) & (IMPORTED - 1)
+}
+
+fn job_key(job: &Job) -> RowKey {
+    row_key(job.run_key()) | if job.status.is_imported { IMPORTED } else { 0 }
 }
 
 fn content(connection: &Connection, key: ContentKey) -> Result<Option<Bytes>, Error> {

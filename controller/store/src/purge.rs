@@ -16,7 +16,7 @@ use crate::apply::day;
 use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
 use crate::stored::{self, Storable};
 use crate::write_set::{Write, WriteSet};
-use crate::{Error, History, row_key};
+use crate::{Error, History, job_key};
 
 /// Of jobs for one plan, and of rows for one transaction. Few enough that requests are not held up.
 const BATCH: usize = 500;
@@ -70,7 +70,7 @@ impl History {
             archive(folder, "jobs.jsonl", |file| self.write_lines(file, &order.node_names, &jobs))?;
         }
         let mut writes = VecDeque::new();
-        for job in jobs.iter().map(|job| row_key(job.run_key())) {
+        for job in jobs.iter().map(job_key) {
             let mut statement = self.0.prepare_cached("SELECT step FROM steps WHERE job = ? ORDER BY step")?;
             let steps: Vec<u32> = statement.query_map([job], |row| row.get(0))?.collect::<Result<_, _>>()?;
             let purge = |steps: &[u32]| Write::PurgeSteps { job, last: StepId(steps[steps.len() - 1]) };
@@ -169,7 +169,7 @@ impl History {
             let mut next_step = Some(StepId(0));
             while let Some(first) = next_step {
                 let mut steps = Vec::new();
-                next_step = ended_steps(&self.0, row_key(job.run_key()), first, &mut steps)?;
+                next_step = ended_steps(&self.0, job_key(job), first, &mut steps)?;
                 for (id, step) in steps {
                     write!(out, "{separator}{}", json!([id.0, step.to_stored()]))?;
                     separator = ",";

@@ -17,7 +17,7 @@ pub struct WriteSet {
 /// Of a script, an environment, a request or a set of labels.
 pub(crate) type ContentKey = [u8; 16];
 
-/// A job's id times 2^30, plus the attempt.
+/// The key of a row of `jobs`.
 pub(crate) type RowKey = i64;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

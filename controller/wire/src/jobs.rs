@@ -240,7 +240,7 @@ impl<'a> Page<'a> {
                 .promise(job.leader())
                 .and_then(|promise| promise.gang.iter().find(|placement| placement.job == job.id));
             info.planned_nodes = placement
-                .map(|placement| self.hostlist(placement.portions.iter().map(|portion| portion.node)))
+                .map(|placement| self.hostlist(job, placement.portions.iter().map(|portion| portion.node)))
                 .unwrap_or_default();
             info.acquisition = acquisition(core, job).map(Box::new);
         }
@@ -342,8 +342,10 @@ impl<'a> Page<'a> {
         }
     }
 
-    fn hostlist(&self, nodes: impl Iterator<Item = NodeId>) -> String {
-        hostlist::compress(nodes.inspect(|_| self.hosts.set(self.hosts.get() + 1)).map(self.node_name))
+    fn hostlist(&self, job: &Job, nodes: impl Iterator<Item = NodeId>) -> String {
+        let names = nodes.inspect(|_| self.hosts.set(self.hosts.get() + 1)).map(self.node_name);
+        // Nodes that only imported jobs name have their ids in no useful order.
+        if job.status.is_imported { hostlist::compress_sorted(names) } else { hostlist::compress(names) }
     }
 
     fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {
@@ -359,7 +361,7 @@ impl<'a> Page<'a> {
         };
         pb::RunInfo {
             partition: run.partition.to_string(),
-            nodes: self.hostlist(run.all_nodes()),
+            nodes: self.hostlist(job, run.all_nodes()),
             batch_host: run
                 .allocations
                 .first()
@@ -391,7 +393,7 @@ impl<'a> Page<'a> {
             id: id.0,
             name: step.name.to_string(),
             state: state(if has_ended { JobState::Ended(step.result.state()) } else { JobState::Running }),
-            nodes: self.hostlist(step.allocations.iter().map(|allocation| allocation.node)),
+            nodes: self.hostlist(job, step.allocations.iter().map(|allocation| allocation.node)),
             tasks: step.allocations.iter().map(|allocation| allocation.tasks).sum(),
             allocated: Some(tres(&totals, &[])),
             start_time: step.started.secs(),

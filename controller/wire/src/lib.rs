@@ -10,6 +10,7 @@ pub mod explain;
 pub mod fencing;
 pub mod gpus;
 pub mod hosts;
+pub mod import;
 pub mod jobs;
 pub mod notices;
 pub mod orders;

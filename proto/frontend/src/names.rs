@@ -1,12 +1,14 @@
 //! The names of users and groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use muster_slurm::{Failure, Result};
 use nix::unistd::{Gid, Group, Uid, User};
 
+/// The uid or gid, in imported history, of a name that no longer has one.
+pub const DEPARTED: u32 = u32::MAX - 1;
 /// The controller lives long enough to see a name change.
 const NAMES_LAST: Duration = Duration::from_secs(60);
 
@@ -53,6 +55,13 @@ pub fn user(uid: u32) -> &'static str {
 
 /// As [`user`], with the name that is on record for one whom this host does not know.
 pub fn user_or(uid: u32, recorded: &str) -> &'static str {
+    if uid == DEPARTED {
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+        let name = names.get(recorded).copied().unwrap_or_else(|| String::from(recorded).leak());
+        names.insert(name);
+        return name;
+    }
     let on_record = || (!recorded.is_empty()).then(|| recorded.into());
     USERS.name(uid, || User::from_uid(Uid::from_raw(uid)).ok().flatten().map(|user| user.name).or_else(on_record))
 }

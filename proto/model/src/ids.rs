@@ -42,6 +42,8 @@ impl StepId {
     /// A job's SSH sessions on a node. They have a supervisor as a step does, from the first login until the job ends,
     /// but the controller keeps no record of them.
     pub const SESSIONS: Self = Self(0xffff_fffc);
+    /// The shell of an `salloc` in history from Slurm.
+    pub const INTERACTIVE: Self = Self(0xffff_fffa);
     /// A node receives a file in a step with one of these ids, of which it keeps none either.
     pub const COPIES: Range<u32> = 0x8000_0000..0xf000_0000;
 
@@ -55,6 +57,7 @@ impl fmt::Display for StepId {
         match *self {
             Self::BATCH => f.pad("batch"),
             Self::SESSIONS => f.pad("extern"),
+            Self::INTERACTIVE => f.pad("interactive"),
             copy if copy.is_copy() => f.pad("sbcast"),
             Self(number) => number.fmt(f),
         }

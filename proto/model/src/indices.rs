@@ -53,6 +53,11 @@ impl Indices {
         Self { len: runs.iter().map(|run| run.len()).sum(), runs }
     }
 
+    /// From 0 on.
+    pub fn below(count: u32) -> Self {
+        Self::of(count.checked_sub(1).map(|last| Run { first: 0, last, step: 1 }).into_iter().collect())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
         self.runs.iter().flat_map(|run| (run.first..=run.last).step_by(run.step as usize))
     }

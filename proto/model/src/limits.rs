@@ -33,3 +33,8 @@ pub const MAX_SHARED_GPUS: usize = 16;
 /// Each is a job of one part, and one request has at most [`MAX_HET_PARTS`] of those.
 pub const MAX_CRON_ENTRIES: usize = 100;
 pub const MAX_CRONTAB_BYTES: usize = 256 << 10;
+
+/// The jobs of one request to import history. They take one turn of the engine.
+pub const MAX_IMPORT_BATCH: usize = 500;
+/// Slurm's ids stay below 2^26, and a federation adds its cluster's number above that. Enough must be left for new jobs.
+pub const MAX_IMPORTED_ID: u32 = 4_000_000_000;

@@ -26,6 +26,9 @@ pub(super) fn max_bytes(field: &Field) -> Option<usize> {
         | "ListProcessesRequest.nodes"
         | "StartCopyRequest.nodes"
         | "World.nodes"
+        | "RunInfo.nodes"
+        | "StepInfo.nodes"
+        | "ArrayInfo.waiting"
         // The request of DeleteNodes.
         | "Name.name"
         | "UpdateNodesRequest.nodes"
@@ -48,6 +51,7 @@ pub(super) fn max_items(field: &Field) -> usize {
         "SubmitRequest.parts" | "CreateStepRequest.parts" => MAX_HET_PARTS,
         "Selection.names" => MAX_HOSTS,
         "SetCrontabRequest.entries" => MAX_CRON_ENTRIES,
+        "ImportHistoryRequest.jobs" => MAX_IMPORT_BATCH,
         "UsageReportRequest.resources" => 64,
         "TaskLaunch.tasks" => MAX_TASKS_ON_NODE,
         "Fence.ranks" | "IdSet.ids" => MAX_TASKS as usize,

@@ -1,17 +1,14 @@
 //! `muster simulate`: tries policies and configurations on a workload, with no cluster.
 
 mod html;
-mod progress;
 mod sacct;
 mod summary;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
+use crate::files;
 use muster_conf::Policy;
 use muster_model::{ParseError, Span, Timestamp};
 use muster_proto::pb;
@@ -19,8 +16,8 @@ use muster_sim::replay::{Failures, Figures, Replay, Site, Workload, replay, swf}
 use muster_slurm::moment::Leaning;
 use muster_slurm::{Failure, Result};
 
-use self::progress::Progress;
 use crate::exit::conclude;
+use crate::progress::Progress;
 use crate::rpc::Controller;
 use crate::view::pages::History;
 use crate::{moment, output};
@@ -152,16 +149,9 @@ fn run(options: &Options) -> Result {
     Ok(())
 }
 
-/// A file, or `-` for standard input, unpacked if it starts as gzip does.
 fn open(path: &Path) -> Result<Box<dyn BufRead>> {
-    let failed = |cause: std::io::Error| Failure::new(format!("cannot read {}: {cause}", path.display()));
-    let mut file = BufReader::new(
-        File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }).map_err(failed)?,
-    );
-    let is_packed = file.fill_buf().map_err(failed)?.starts_with(&[0x1f, 0x8b]);
-    let bytes: Box<dyn Read> = if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    let text = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(bytes);
-    Ok(Box::new(BufReader::new(text)))
+    let text = files::open(path).and_then(files::stream_text);
+    text.map_err(|cause| Failure::new(format!("cannot read {}: {cause}", path.display())))
 }
 
 /// Each run of each job that has ended, arriving when it became eligible.

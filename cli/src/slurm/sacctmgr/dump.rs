@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use muster_frontend::accounts::book::{AssociationKey, Book, ROOT};
+use muster_frontend::accounts::dump::ESCAPED;
 use muster_frontend::accounts::{self, limits};
 use muster_proto::pb::{self, AdminLevel, LimitScope};
 use muster_slurm::{Failure, Result};
 
-use super::load::{ESCAPED, split_words};
+use super::load::split_words;
 use crate::table::json;
 use crate::{output, view};
 

@@ -175,10 +175,7 @@ fn edit(
             return Err(Failure::silent(1));
         }
     }
-    let request = pb::EditAccountsRequest {
-        edits: edits.iter().map(|edit| pb::AccountEdit { edit: Some(edit.clone()) }).collect(),
-    };
-    controller.call(&request, async |mut control, request| control.edit_accounts(request).await)?;
+    controller.edit_accounts(&edits)?;
     if options.immediate && !options.quiet {
         report();
     }

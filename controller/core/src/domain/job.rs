@@ -33,6 +33,8 @@ pub struct Status {
     pub submit_key: u64,
     pub last_key: u64,
     pub session: u32,
+    /// The job ran under Slurm, and one of the cluster's own may have the same id.
+    pub is_imported: bool,
     pub member: Member,
     pub gates: Gates,
     pub ticket: Option<Box<Ticket>>,

@@ -69,6 +69,8 @@ pub struct StepResult {
 pub enum StepEnd {
     #[default]
     Exited,
+    /// Only in history from Slurm, which may lack the exit status.
+    Failed,
     /// It exited after the signal that warned of its job's eviction.
     Preempted,
     Cancelled,
@@ -90,6 +92,7 @@ impl StepResult {
             StepEnd::Exited if self.exit.is_success() => EndState::Completed,
             StepEnd::Exited if self.exit.signal == 0 => EndState::Failed,
             StepEnd::Exited | StepEnd::Preempted | StepEnd::Cancelled | StepEnd::TimeLimit => EndState::Cancelled,
+            StepEnd::Failed => EndState::Failed,
             StepEnd::OutOfMemory => EndState::OutOfMemory,
             StepEnd::Lost => EndState::NodeFail,
         }

@@ -35,6 +35,8 @@ impl State {
             Event::ClockLeapt { from, to } => self.follow_leap(from, to),
             Event::Job(id, change) => self.change_job(id, change),
             Event::Forgotten(id) => self.forget(id),
+            Event::Imported(job, at) => self.import(*job, at),
+            Event::FormerNodesAdded(names) => self.add_former_nodes(names),
             Event::ControlBegun(id, request) => {
                 self.changes.controls.insert(id);
                 self.changes.control_progress.insert(id);

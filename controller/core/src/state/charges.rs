@@ -57,16 +57,21 @@ impl State {
         let weighted = weighted_billing(&self.config, &run.partition, &totals, &shape.needs.licenses);
         let cores =
             weighted.unwrap_or_else(|| run.allocations.iter().map(|allocation| self.dominant_share(allocation)).sum());
+        self.charge_as(shape, run, weighted.map_or(totals.cpus, |billing| billing as u64), cores)
+    }
+
+    /// For a run that fair share counts as so many cores, before the usage factor.
+    pub(super) fn charge_as(&self, shape: &Shape, run: &Run, billing: u64, cores: f64) -> Option<Box<Charge>> {
         let usage_factor = self.usage_factor(shape);
         let partition_qos = self.partition(&run.partition).and_then(|partition| qos_of(&partition.config));
         let charge = Charge {
-            billing: weighted.map_or(totals.cpus, |billing| billing as u64),
+            billing,
             millicores: (cores * usage_factor.get() * 1000.0).min(Charge::MAX_MILLICORES as f64).round() as u64,
             usage_factor,
             partition_qos: partition_qos.filter(|name| &**name != shape.qos()),
             member_partition: self.member_partition(shape, &run.partition),
         };
-        (charge != Charge::for_cpus(totals.cpus)).then(|| Box::new(charge))
+        (charge != Charge::for_cpus(run.cpus())).then(|| Box::new(charge))
     }
 
     /// As many of its node's cores as make up its largest share of that node: of the cores, the memory or the GPUs.

@@ -38,6 +38,10 @@ pub enum Event {
     Job(JobId, JobChange),
     /// An ended job leaves memory.
     Forgotten(JobId),
+    /// At this time.
+    Imported(Box<ImportedJob>, Timestamp),
+    /// Imported history names these, and the cluster has never had them.
+    FormerNodesAdded(Vec<Name>),
     /// A command is not done after its first turn.
     ControlBegun(ControlId, Arc<ControlRequest>),
     ControlAdvanced(ControlId, ControlProgress),
@@ -176,6 +180,8 @@ impl Event {
         !matches!(
             self,
             Self::Forgotten(_)
+                | Self::Imported(..)
+                | Self::FormerNodesAdded(_)
                 | Self::ControlBegun(..)
                 | Self::ControlAdvanced(..)
                 | Self::ControlEnded(_)

@@ -116,6 +116,17 @@ impl State {
         id
     }
 
+    /// They are in a group that no configuration can have, so they are not listed until one names them or they join.
+    pub(super) fn add_former_nodes(&mut self, names: Vec<Name>) {
+        let group = self.put_group("(imported)", &GroupConfig::default());
+        for name in names {
+            let id = self.push_node(NodeRecord { name, group, ..NodeRecord::default() });
+            self.enlist(id);
+            self.changes.nodes.insert(id);
+        }
+        self.layout_version += 1;
+    }
+
     fn enlist(&mut self, id: NodeId) {
         let node = &mut self.nodes[id.0 as usize];
         let group = &mut self.groups[node.record.group.0 as usize];

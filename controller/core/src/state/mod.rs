@@ -7,6 +7,7 @@ mod check;
 mod clock;
 mod conditions;
 mod event;
+mod imports;
 mod index;
 mod interner;
 mod layout;
@@ -121,6 +122,8 @@ pub struct Changes {
     /// Attempts that were followed by another, and forgotten jobs that the store does not have whole in their own row.
     pub past_attempts: Vec<Job>,
     pub past_steps: Vec<(RunKey, StepId, Step)>,
+    /// The jobs of these are among `past_attempts`, or in the store already.
+    pub imported_steps: Vec<(RunKey, StepId, Step)>,
     /// Ended jobs that have left memory, and are history alone.
     pub forgotten: Vec<RunKey>,
     /// Those of them that are of arrays, each with whether it completed.
@@ -140,6 +143,8 @@ impl Changes {
             && self.groups.is_empty()
             && self.hosts.is_empty()
             && self.consumers.is_empty()
+            && self.past_attempts.is_empty()
+            && self.imported_steps.is_empty()
             && self.forgotten.is_empty()
             && self.site.is_empty()
             && !self.counters

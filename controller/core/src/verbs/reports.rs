@@ -168,7 +168,7 @@ impl Core {
             (StepEnd::Exited, Some(EndState::NodeFail | EndState::Preempted)) if result.exit.is_success() => {
                 self.overrule(id, exited)
             }
-            (StepEnd::Exited | StepEnd::Preempted, _) => self.stop_job(id, exited),
+            (StepEnd::Exited | StepEnd::Failed | StepEnd::Preempted, _) => self.stop_job(id, exited),
             (StepEnd::OutOfMemory, _) => self.stop_job(id, own(EndState::OutOfMemory)),
             (StepEnd::TimeLimit, _) => self.time_out(id),
             (StepEnd::Lost, _) => self.fail_on_if_alive(id, node, cause),

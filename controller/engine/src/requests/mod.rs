@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod crontab;
 pub mod hosts;
+pub mod import;
 pub mod jobs;
 pub mod ledgers;
 pub mod listing;

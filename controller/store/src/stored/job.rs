@@ -22,6 +22,7 @@ stored_struct! {
         "submit_key" => submit_key: u64,
         "last_key" => last_key: u64,
         "session" => session: u32,
+        "is_imported" => is_imported: bool,
         "member" => member: Member,
         "ticket" => ticket: Option<Ticket>,
         "failures" => failures: Vec<NodeFailure>,

@@ -211,6 +211,7 @@ stored_enum! {
     StepEnd = domain::StepEnd {
         #[default]
         "Exited" => Exited,
+        "Failed" => Failed,
         "Preempted" => Preempted,
         "Cancelled" => Cancelled,
         "TimeLimit" => TimeLimit,

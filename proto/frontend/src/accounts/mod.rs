@@ -5,6 +5,7 @@
 
 pub mod book;
 pub mod change;
+pub mod dump;
 pub mod limits;
 pub mod part;
 pub mod query;

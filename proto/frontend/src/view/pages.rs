@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use muster_model::StepId;
 use muster_proto::pb;
 
 use super::job::{Job, Spec};
@@ -37,7 +38,8 @@ impl Joiner {
         }
         for run in jobs.iter_mut().filter_map(|job| job.info.run.as_mut()).filter(|_| self.is_history) {
             // The batch step comes first.
-            run.steps.sort_by_key(|step| step.id.wrapping_add(1));
+            // Those that have names come first: batch, extern, interactive.
+            run.steps.sort_by_key(|step| if step.id >= StepId::INTERACTIVE.0 { (0, !step.id) } else { (1, step.id) });
         }
         jobs
     }

@@ -7,7 +7,6 @@ use muster_slurm::{Failure, Result};
 use crate::names;
 
 /// A step that Slurm has and Muster does not, and that therefore matches none.
-const NO_SUCH_STEP: u32 = u32::MAX - 3;
 const NO_SUCH_UID: u32 = u32::MAX;
 
 /// `12`, `12_3`, `12_[3-5]`, `12_*` or `12+1`, each with or without `.0` or `.batch`.
@@ -16,7 +15,8 @@ pub fn job(text: &str) -> Result<pb::JobSelector> {
     let parse = || {
         let (job, step) = match text.split_once('.') {
             Some((job, "batch")) => (job, Some(StepId::BATCH.0)),
-            Some((job, "extern" | "interactive")) => (job, Some(NO_SUCH_STEP)),
+            Some((job, "extern")) => (job, Some(StepId::SESSIONS.0)),
+            Some((job, "interactive")) => (job, Some(StepId::INTERACTIVE.0)),
             Some((job, step)) => (job, Some(number(step.split('+').next()?)?)),
             None => (text, None),
         };

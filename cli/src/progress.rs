@@ -1,6 +1,6 @@
 //! A progress bar on a terminal, for runs that take more than a moment.
 
-use std::io::{IsTerminal, Write};
+use std::io::{IsTerminal, Read, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -20,9 +20,18 @@ impl Progress {
     }
 
     pub fn step(&self) {
-        let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
+        self.advance(1);
+    }
+
+    /// For a total in bytes: `source`, with each byte that is read of it counted.
+    pub fn of_reading(&self, source: impl Read) -> impl Read {
+        Counted { source, progress: self }
+    }
+
+    fn advance(&self, steps: usize) {
+        let done = self.done.fetch_add(steps, Ordering::Relaxed) + steps;
         let percent = (100 * done / self.total).min(100);
-        if percent > 100 * (done - 1) / self.total
+        if percent > 100 * (done - steps) / self.total
             && self.began.elapsed() > SHOWN_AFTER
             && std::io::stderr().is_terminal()
         {
@@ -30,6 +39,17 @@ impl Progress {
             let _ = std::io::stderr()
                 .write_all(format!("\r[{:WIDTH$}] {percent:3}%", "#".repeat(WIDTH * percent / 100)).as_bytes());
         }
+    }
+}
+
+struct Counted<'a, R> {
+    source: R,
+    progress: &'a Progress,
+}
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.source.read(buffer).inspect(|&count| self.progress.advance(count))
     }
 }
 

@@ -1,0 +1,48 @@
+//! `muster import-history`: the output of Slurm's `sacct --json`, from a file.
+
+use std::fs::File;
+use std::io::{self, BufRead, Seek};
+use std::path::Path;
+
+use muster_slurm::{Failure, Result};
+
+use crate::files;
+use crate::progress::Progress;
+use crate::rpc::Controller;
+use crate::slurm_history::{json, loader};
+
+const COMMAND: &str = "sacct -a -D -S 1970-01-02 --json";
+
+pub fn run(path: &Path) -> Result {
+    let failed = |cause: io::Error| Failure::new(format!("cannot read {}: {cause}", path.display()));
+    let file = files::open(path).map_err(failed)?;
+    let controller = Controller::connect()?;
+    loader::require_rights(&controller)?;
+    let metadata = file.metadata().map_err(failed)?;
+    let size = Some(metadata.len() as usize).filter(|_| metadata.is_file());
+    // What comes through a pipe can be read only once, so the ids then go on only after it.
+    let last_id = size.map_or(Ok(0), |size| last_id(&file, size)).map_err(failed)?;
+    loader::load(&controller, last_id, |batches| {
+        let progress = size.map(Progress::new);
+        let text = text_of(&file, progress.as_ref()).map_err(failed)?;
+        json::read(text, |record| batches.add(record)).map_err(|failure| match failure.message.as_str() {
+            "" => failure,
+            cause => Failure::new(format!("{}: {cause}; make the file with `{COMMAND}`", path.display())),
+        })
+    })
+}
+
+fn last_id(mut file: &File, size: usize) -> io::Result<u32> {
+    let start = file.stream_position()?;
+    // A file that cannot be read to its end is reported by the reading proper, which loads what comes before.
+    let last = json::last_id(text_of(file, Some(&Progress::new(size)))?).unwrap_or(0);
+    file.seek(io::SeekFrom::Start(start))?;
+    Ok(last)
+}
+
+fn text_of<'a>(file: &'a File, progress: Option<&'a Progress>) -> io::Result<Box<dyn BufRead + 'a>> {
+    match progress {
+        Some(progress) => files::stream_text(progress.of_reading(file)),
+        None => files::stream_text(file),
+    }
+}
