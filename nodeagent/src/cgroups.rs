@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use muster_model::{Indices, Memory, RunKey};
 use muster_spool::folders::SESSIONS_CGROUP;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::spool::parse_key;
 
@@ -84,14 +86,14 @@ impl Cgroups {
     pub fn remove(&self, run: RunKey) -> bool {
         let job = self.of_job(run);
         fs::remove_dir(&job).is_ok() || {
-            let _ = write(&job, "cgroup.kill", "1");
+            kill_tree(&job);
             remove_tree(&job)
         }
     }
 
     /// For sessions that have lost their supervisor.
     pub fn kill_sessions(&self, run: RunKey) {
-        let _ = write(&self.of_job(run).join(SESSIONS_CGROUP), "cgroup.kill", "1");
+        kill_tree(&self.of_job(run).join(SESSIONS_CGROUP));
     }
 
     pub fn jobs(&self) -> Vec<RunKey> {
@@ -100,9 +102,25 @@ impl Cgroups {
     }
 }
 
+fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(cgroup).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir())
+}
+
+fn kill_tree(cgroup: &Path) {
+    // Kernels before 5.14 have no such file.
+    if write(cgroup, "cgroup.kill", "1").is_err() {
+        let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+        // One in another PID namespace is listed as 0.
+        for pid in members.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid > 0) {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+        }
+        children(cgroup).for_each(|child| kill_tree(&child));
+    }
+}
+
 fn remove_tree(cgroup: &Path) -> bool {
-    for child in fs::read_dir(cgroup).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir()) {
-        remove_tree(&child.path());
+    for child in children(cgroup) {
+        remove_tree(&child);
     }
     fs::remove_dir(cgroup).is_ok() || !cgroup.exists()
 }

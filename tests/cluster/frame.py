@@ -209,6 +209,8 @@ def in_lab(options="", conf="", driver="muster"):
             shell = self.shell()
             extra = shell.write("extra.conf", conf + "\n")
             lab = [ROOT / "tests/lab/lab", *shlex.split(options), "--conf", extra, driver]
+            if driver == "slurm":
+                shell.env["PATH"] = os.environ["PATH"]
             done = subprocess.run([*lab, sys.executable, "-m", "unittest", self.id()], cwd=Path(__file__).parent,
                                   env={**shell.env, "MUSTER_BIN": str(BIN), "MUSTER_SOCKET": ""}, text=True,
                                   stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=10 * PATIENCE, check=False)

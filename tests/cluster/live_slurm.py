@@ -6,6 +6,10 @@ from pathlib import Path
 
 from frame import BIN, Case, in_lab, until
 
+CONF = """PriorityCalcPeriod=1
+JobAcctGatherFrequency=task=1
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
+AccountingStoreFlags=job_comment"""
 SITE = r"""set -e
 sacctmgr -i add qos high Priority=50 UsageFactor=2 MaxWall=2:00:00 MaxTRESPerUser=gres/gpu=2 Flags=DenyOnLimit,OverPartQOS \
   Preempt=normal Description='a|b' GrpWall=100
@@ -31,8 +35,9 @@ as-user user2 sbatch -Q -J long --wrap 'srun true; sleep 3; srun true'
 as-user user2 srun -Q -J direct true
 one -J stopped --wrap 'sleep 600'
 """
+# Not AllocCPUS: for a job that never ran, 22.05 has its request there, and later releases 0, as Muster does.
 JOB_ROWS = ("sacct -a -D -nP --delimiter=^ -o JobID,JobIDRaw,User,Account,Partition,QOS,State,ExitCode,Submit,Start,End,Elapsed,"
-            "Timelimit,NodeList,AllocCPUS,AllocTRES,ReqTRES,ReqMem,NTasks,MaxRSS,WorkDir -j ")
+            "Timelimit,NodeList,AllocTRES,ReqTRES,ReqMem,NTasks,MaxRSS,WorkDir -j ")
 ACCOUNT_ROWS = [
     "show association format=Account,User,Partition,Share,QOS,GrpTRES,MaxJobs,MaxSubmit",
     "show user format=User,DefaultAccount,Admin",
@@ -70,7 +75,7 @@ class Migration(Case):
         for query in ACCOUNT_ROWS:
             self.assertEqual(rows(lab, f"muster sacctmgr -nP {query}"), rows(lab, f"sacctmgr -nP {query}"))
 
-    @in_lab(conf="PriorityCalcPeriod=1\nAccountingStoreFlags=job_comment\nPrologFlags=contain", driver="slurm")
+    @in_lab(conf=CONF, driver="slurm")
     def test_a_site_is_moved_twice(self, lab):
         lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
         lab.out(SITE)

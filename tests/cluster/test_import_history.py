@@ -52,12 +52,12 @@ class History(Case):
                 "16+0|root|COMPLETED|0:0|00:01:40|n1|0", "16+1|root|NODE_FAIL|0:0|00:01:40|n1|0"])
             self.assertEqual(cluster.out("sacct -nP -j 11 -o JobID,State,AllocTRES,MaxRSS,MaxRSSNode,TotalCPU").splitlines(), [
                 "11|FAILED|billing=20,cpu=7,gres/gpu=4,mem=3000M,node=3|||00:28.000",
-                "11.batch|COMPLETED|cpu=1,mem=100M,node=1|0||00:07.000", "11.extern|COMPLETED|cpu=1,mem=100M,node=1|0||00:07.000",
-                "11.0|COMPLETED|cpu=1,mem=100M,node=1|0||00:07.000",
+                "11.batch|COMPLETED|cpu=1,mem=100M,node=1|||00:07.000", "11.extern|COMPLETED|cpu=1,mem=100M,node=1|||00:07.000",
+                "11.0|COMPLETED|cpu=1,mem=100M,node=1|||00:07.000",
                 "11.1|FAILED|cpu=1,gres/gpu=1,mem=100M,node=1|5M|gone3|00:07.000"])
             shown = cluster.json("sacct -j 10 --json")["jobs"][0]
             self.assertEqual((shown["name"], shown["comment"]["job"]), ("a|b\nc", "x\ny"))
-            self.assertEqual(cluster.out(f"{ALL} -X -u departed -o JobID; {ALL} -X -N gone2 -o JobID"), "11\n11")
+            self.assertEqual(cluster.out(f"sacct -nPX -S 1970-01-02 -u departed -o JobID; {ALL} -X -N gone2 -o JobID"), "11\n11")
             report = cluster.out("sreport -nP -t seconds cluster UserUtilizationByAccount Start=2023-01-01 End=2024-01-01 "
                                  "format=Login,Used")
             self.assertEqual(sorted(report.splitlines()), ["departed|700", "other|200", "root|400"])

@@ -36,6 +36,7 @@ struct Tally {
     cut: u64,
     without_exit_code: u64,
     too_large: Lines,
+    departed: Vec<String>,
     last_id: u32,
 }
 
@@ -166,7 +167,7 @@ pub fn load(controller: &Controller, last_id: u32, read: impl FnOnce(&mut Batche
                 tally: Tally::default(),
             };
             let outcome = read(&mut batches);
-            (outcome.and(batches.send()), batches.tally)
+            (outcome.and(batches.send()), Tally { departed: batches.owners.departed(), ..batches.tally })
         });
         let mut batches = receiver.into_iter().filter(|jobs| !jobs.is_empty());
         let sent = batches.try_for_each(|jobs| summary.send(controller, jobs, last_id));
@@ -220,6 +221,11 @@ impl Summary {
         ];
         for (count, remark) in remarks.iter().filter(|(count, _)| *count > 0) {
             output::warn(format_args!("{} {remark}", jobs(*count)));
+        }
+        if *added > 0 && !read.departed.is_empty() {
+            let named = read.departed[..read.departed.len().min(NAMED)].join(", ");
+            let more = if read.departed.len() > NAMED { " and others" } else { "" };
+            output::warn(format_args!("this host has no uid for {named}{more}, so their jobs are kept by name alone"));
         }
         self.warnings.warn("");
         self.refusals.warn("left out: ");

@@ -1,6 +1,6 @@
 //! One attempt of a job, whichever form `sacct` printed it in.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use muster_frontend::names::{self, DEPARTED};
 use muster_model::StepId;
@@ -36,6 +36,12 @@ pub struct Owners {
 }
 
 impl Owners {
+    /// The users whom this host does not know, in order.
+    pub fn departed(&self) -> Vec<String> {
+        let names = self.users.iter().filter(|&(_, &uid)| uid == DEPARTED).map(|(name, _)| name.clone());
+        Vec::from_iter(BTreeSet::from_iter(names))
+    }
+
     fn uid(&mut self, name: &str) -> u32 {
         *self.users.entry(name.into()).or_insert_with(|| names::uid_of(name).unwrap_or(DEPARTED))
     }
@@ -67,8 +73,8 @@ impl Record {
         run.partition = request.partition().into();
         info.state = state.into();
         info.detail = detail.into();
-        info.cancelled_by =
-            (state == JobState::Cancelled && !cancelled_by.is_empty()).then(|| owners.uid(&cancelled_by));
+        let canceller = (state == JobState::Cancelled && !cancelled_by.is_empty()).then(|| owners.uid(&cancelled_by));
+        info.cancelled_by = canceller.filter(|&uid| uid != DEPARTED);
         info.run = has_run.then(|| Box::new(run));
         let spec = pb::JobSpec {
             request: Some(request),

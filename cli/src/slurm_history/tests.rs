@@ -15,7 +15,9 @@ fn read_json(text: &[u8]) -> Result<Vec<Record>, String> {
 /// Longer than the buffers in which it is read, so that jobs and ids lie across their ends.
 #[test]
 fn a_long_list_has_every_job_and_its_last_id() {
-    let job = |id: u32| format!(r#"{{"name": "\"job_id\": 999999 {}", "job_id" : {id}, "time": {{}}}}"#, "x".repeat(id as usize % 97));
+    let job = |id: u32| {
+        format!(r#"{{"name": "\"job_id\": 999999 {}", "job_id" : {id}, "time": {{}}}}"#, "x".repeat(id as usize % 97))
+    };
     let text = format!(r#"{{"jobs": [{}]}}"#, (1..=40_000).map(job).collect::<Vec<_>>().join(",\n"));
     assert!(read_json(text.as_bytes()).unwrap().iter().map(|record| record.info.id).eq(1..=40_000));
     assert_eq!(json::last_id(text.as_bytes()).unwrap(), 40_000);

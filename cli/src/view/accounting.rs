@@ -194,7 +194,12 @@ impl Record {
 
     /// A value made from a step's usage and its number of tasks.
     fn used(&self, show: fn(&pb::Usage, u64) -> String) -> Cell<'_> {
-        self.step.as_ref().and_then(|step| Some(show(step.usage.as_ref()?, step.tasks.max(1).into()))).into()
+        // Slurm has no sample of a short step, and its history then has none here.
+        let is_sampled = |usage: &&pb::Usage| usage.max_rss_bytes > 0 || !usage.max_rss_node.is_empty();
+        self.step
+            .as_ref()
+            .and_then(|step| Some(show(step.usage.as_ref().filter(is_sampled)?, step.tasks.max(1).into())))
+            .into()
     }
 
     fn cpu(&self, micros: fn(&pb::Usage) -> u64) -> Cell<'_> {

@@ -301,7 +301,8 @@ proptest! {
 
 #[test]
 fn nodes_that_register_themselves_become_an_open_group() {
-    let sets = "MaxNodeCount=16\nNodeSet=ns Feature=gpu\nPartitionName=p Nodes=ns Default=YES\nPartitionName=all Nodes=ALL\n";
+    let sets =
+        "MaxNodeCount=16\nNodeSet=ns Feature=gpu\nPartitionName=p Nodes=ns Default=YES\nPartitionName=all Nodes=ALL\n";
     let Imported { config, .. } = try_import(&format!("{HEAD}{sets}PartitionName=none\n")).unwrap();
     let group = &config.groups["dynamic"];
     assert!(group.open && group.features == ["gpu"] && config.groups.len() == 1);
@@ -311,6 +312,9 @@ fn nodes_that_register_themselves_become_an_open_group() {
     let beside_named = with("MaxNodeCount=3\nPartitionName=all Nodes=ALL").config;
     assert_eq!((beside_named.partitions["p"].groups.len(), beside_named.partitions["all"].groups.len()), (1, 2));
     assert!(noted(&with("MaxNodeCount=2"), "no room"));
-    assert!(noted(&try_import(&format!("{HEAD}{sets}NodeSet=other Feature=big\n")).unwrap(), "whatever their features"));
+    assert!(noted(
+        &try_import(&format!("{HEAD}{sets}NodeSet=other Feature=big\n")).unwrap(),
+        "whatever their features"
+    ));
     assert!(try_import(&format!("{HEAD}PartitionName=p Nodes=ALL\n")).unwrap_err().contains("no MaxNodeCount"));
 }

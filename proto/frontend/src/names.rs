@@ -72,6 +72,9 @@ pub fn full_name(user: &str) -> Option<String> {
 }
 
 pub fn group(gid: u32) -> &'static str {
+    if gid == DEPARTED {
+        return "unknown";
+    }
     GROUPS.name(gid, || Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name))
 }
 

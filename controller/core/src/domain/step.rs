@@ -114,7 +114,8 @@ pub struct Usage {
 
 impl Usage {
     pub fn absorb(&mut self, other: &Self) {
-        let larger = if other.max_rss_bytes > self.max_rss_bytes { *other } else { *self };
+        let peak = |usage: &Self| (usage.max_rss_bytes, usage.max_rss_node.is_some());
+        let larger = if peak(other) > peak(self) { *other } else { *self };
         *self = Self {
             user_micros: self.user_micros.saturating_add(other.user_micros),
             system_micros: self.system_micros.saturating_add(other.system_micros),
