@@ -97,7 +97,7 @@ fn end_state(words: &str) -> Option<(JobState, &'static str)> {
         ("SPECIAL_EXIT", JobState::Requeued, ""),
         ("RESIZING", JobState::Requeued, "RESIZING in Slurm"),
         ("REVOKED", JobState::Cancelled, "REVOKED in Slurm"),
-        ("BOOT_FAIL", JobState::NodeFail, "BOOT_FAIL in Slurm"),
+        ("BOOT_FAIL", JobState::NodeFail, ""),
         ("COMPLETED", JobState::Completed, ""),
         ("FAILED", JobState::Failed, ""),
         ("CANCELLED", JobState::Cancelled, ""),

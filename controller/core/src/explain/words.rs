@@ -163,7 +163,8 @@ impl Display for Outcome {
             }
             (EndState::Timeout, Some(budget)) => write!(f, "it was stopped: {budget}"),
             (EndState::Timeout, None) => f.write_str("it reached its time limit"),
-            (EndState::NodeFail, node) => write!(f, "node {} failed under it", node.as_deref().unwrap_or("?")),
+            (EndState::NodeFail, Some(node)) => write!(f, "node {node} failed under it"),
+            (EndState::NodeFail, None) => f.write_str("a node failed under it"),
             (EndState::Preempted, cause) => write!(f, "it lost its nodes: {}", cause.as_deref().unwrap_or("preempted")),
             (EndState::OutOfMemory, _) => f.write_str("it used more memory than it had asked for"),
             (EndState::Deadline, _) => f.write_str("it could no longer end before its deadline"),

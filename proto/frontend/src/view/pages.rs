@@ -37,7 +37,6 @@ impl Joiner {
             self.unfinished = jobs.pop();
         }
         for run in jobs.iter_mut().filter_map(|job| job.info.run.as_mut()).filter(|_| self.is_history) {
-            // The batch step comes first.
             // Those that have names come first: batch, extern, interactive.
             run.steps.sort_by_key(|step| if step.id >= StepId::INTERACTIVE.0 { (0, !step.id) } else { (1, step.id) });
         }

@@ -6,7 +6,6 @@ use muster_slurm::{Failure, Result};
 
 use crate::names;
 
-/// A step that Slurm has and Muster does not, and that therefore matches none.
 const NO_SUCH_UID: u32 = u32::MAX;
 
 /// `12`, `12_3`, `12_[3-5]`, `12_*` or `12+1`, each with or without `.0` or `.batch`.
