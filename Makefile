@@ -143,6 +143,8 @@ bench: release ## Speed and memory beside Debian's Slurm, which it installs, and
 	MUSTER_BIN=$(TARGET)/release tests/bench/gangs
 	MUSTER_BIN=$(TARGET)/release tests/bench/rest
 	MUSTER_BIN=$(TARGET)/release tests/bench/import-history
+	@$(NEED) chromium=chromium chromedriver=chromium-driver
+	MUSTER_BIN=$(TARGET)/release $(TARGET)/release/muster-scale with-nodes 2000 tests/bench/page
 	tests/containers/setup
 	MUSTER_BIN=$(TARGET)/release tests/bench/containers
 	MUSTER_BIN=$(TARGET)/release tests/conformance/run -j 2 --cases tests/bench/cases muster

@@ -11,6 +11,7 @@ import urllib.request
 QUIET = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
          "--disable-component-update", "--disable-sync", "--hide-scrollbars", "--disable-dev-shm-usage",
          "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*"]
+TAB, ENTER = "\ue004", "\ue007"
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -46,6 +47,31 @@ class Browser:
 
     def texts(self, selector):
         return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map(one => one.textContent)")
+
+    def text(self, selector):
+        """As it is drawn, on one line. Empty if there is no such element."""
+        return " ".join((self.evaluate(f"document.querySelector({json.dumps(selector)})?.innerText") or "").split())
+
+    def rows(self, table, *columns):
+        """Those columns of each row of a table, as they are drawn."""
+        rows = self.evaluate(f"[...document.querySelectorAll('{table} tbody tr')].map(row => [...row.cells].map(cell => cell.innerText))")
+        return [" ".join("|".join(row[column] for column in columns).split()) for row in rows]
+
+    def boxes(self, selector):
+        return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map(one => one.getBoundingClientRect().toJSON())")
+
+    def click(self, selector, held_ms=0):
+        """With the pointer, which goes down and up on the element's middle."""
+        self.evaluate(f"document.querySelector({json.dumps(selector)}).scrollIntoView({{block: 'center'}})")
+        box = self.boxes(selector)[0]
+        place = {"x": round(box["x"] + box["width"] / 2), "y": round(box["y"] + box["height"] / 2)}
+        steps = [{"type": "pointerMove", **place}, {"type": "pointerDown", "button": 0}, {"type": "pause", "duration": held_ms},
+                 {"type": "pointerUp", "button": 0}]
+        self.call("/actions", {"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]})
+
+    def press(self, keys):
+        steps = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
+        self.call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": steps}]})
 
     def emulate(self, scheme, width=1280, height=900):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}

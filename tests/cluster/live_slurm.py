@@ -14,7 +14,7 @@ SITE = r"""set -e
 sacctmgr -i add qos high Priority=50 UsageFactor=2 MaxWall=2:00:00 MaxTRESPerUser=gres/gpu=2 Flags=DenyOnLimit,OverPartQOS \
   Preempt=normal Description='a|b' GrpWall=100
 sacctmgr -i add account physics Description='x: y|z' Fairshare=10 GrpTRES=cpu=12
-sacctmgr -i add account astro,bio Parent=physics Description=$'two\nlines' MaxJobs=20
+sacctmgr -i add account astro,bio Parent=physics Description=$'two\nuser-facing lines' MaxJobs=20
 sacctmgr -i add user user1 Account=astro QOS=normal,high
 sacctmgr -i add user user2 Account=bio AdminLevel=Operator MaxSubmitJobs=50
 sacctmgr -i add user user2 Account=astro Partition=debug
@@ -24,6 +24,7 @@ JOBS = r"""set -e
 scontrol create reservation ReservationName=daily StartTime=now+1day Duration=60 Nodes=n2 Users=user1 Flags=DAILY,MAGNETIC
 scontrol create reservation ReservationName=begun StartTime=now Duration=600 Nodes=n4 Accounts=bio
 scontrol create reservation ReservationName=cores StartTime=now+3day Duration=60 CoreCnt=1 Nodes=n1 Accounts=physics
+scontrol create reservation ReservationName='gpu course' StartTime=now+5day Duration=60 Nodes=n3 Users=user1
 one() { as-user user1 sbatch -Q "$@"; }
 one -J $'a|b\nc' --comment=$'x\ny' --qos=high --gpus=1 -c2 --wrap 'srun sleep 6; srun -J "s|t" sh -c "exit 3"'
 one -a 1-3%2 --wrap 'exit $((SLURM_ARRAY_TASK_ID == 2))'
@@ -97,7 +98,7 @@ class Migration(Case):
         plan = lab.out("muster migrate --dry-run")
         for line in ("4 accounts, 3 users and 2 QOS", "Flags=OverPartQOS of high is left out", "GrpWall=", "of user1 in batch: PENDING",
                      "daily is carried over without the flag MAGNETIC", "cores is not carried over: it has single cores",
-                     "History: 12 jobs since"):
+                     "gpu course is not carried over", "History: 12 jobs since"):
             self.assertIn(line, plan)
         self.assertIn("add --yes", lab.refusal("muster migrate"))
         self.assertFalse((lab.folder / "etc").exists())
@@ -108,19 +109,23 @@ class Migration(Case):
         self.assert_alike(lab)
         first = lab.json("muster sacct -j 1 --json")["jobs"][0]
         self.assertEqual((first["name"], first["comment"]["job"], first["steps"][-1]["step"]["name"]), ("a|b\nc", "x\ny", "s|t"))
-        self.assertEqual(lab.json("muster sacctmgr --json show account bio")["accounts"][0]["description"], "two\nlines")
-        times = r"scontrol -o show reservation | grep -v =cores | tr ' ' '\n' | grep -E '^(EndTime|Nodes|Users|Accounts)='"
+        self.assertEqual(lab.json("muster sacctmgr --json show account bio")["accounts"][0]["description"], "two\nuser-facing lines")
+        times = r"scontrol -o show reservation | grep -v '=cores\|=gpu c' | tr ' ' '\n' | grep -E '^(EndTime|Nodes|Users|Accounts)='"
         self.assertEqual(rows(lab, "muster " + times), rows(lab, times))
 
         # The day of the switch: both have gone on, and a limit and a right have been taken away.
         trial = lab.out("muster sbatch --parsable -H --wrap true")
         self.assertEqual(trial, "2000")
         lab.out("sacctmgr -i modify user user2 set MaxSubmitJobs=-1 AdminLevel=None; scancel -n stopped; "
+                "scontrol delete ReservationName=daily; muster sacctmgr -i add user gone Account=bio AdminLevel=Admin; "
                 "as-user user2 sbatch --wait -J late --wrap true")
         until(lambda: lab.out("sacct -anPX --name late -o State"), "COMPLETED")
         said = lab.out("muster migrate --yes")
         self.assertIn("Loaded 2 jobs; 12 had been loaded before. The next job id is 2001.", said)
-        self.assertIn("Its queue is empty", said)
+        for line in ("Its queue is empty", "daily is not in Slurm", "gone in the account bio is not in Slurm"):
+            self.assertIn(line, said)
+        self.assertEqual(lab.out("muster sacctmgr -nP show user gone format=Admin"), "None")
+        lab.out("muster sacctmgr -i delete user gone")
         self.assert_alike(lab)
         self.assertEqual(order_of_shares(lab, "muster sshare"), ["user1 astro", "user2 bio", "root root"])
         until(lambda: order_of_shares(lab, "sshare"), order_of_shares(lab, "muster sshare"), patience=150)

@@ -1,6 +1,7 @@
 """Made-up jobs in the form of Slurm's `sacct --json`: that of 26.05, or with `old` that of 22.05."""
 
 import json
+import time
 
 START = 1_700_000_000
 
@@ -60,3 +61,20 @@ def job(job_id, user="root", state="COMPLETED", start=START, seconds=100, nodes=
 
 def document(jobs):
     return json.dumps({"jobs": list(jobs), "meta": {"slurm": {"cluster": "lab"}}, "errors": [], "warnings": []}, indent=1)
+
+
+def write_year(path, count, first_id=1):
+    """A year of jobs of 200 users on 500 nodes, each with a batch step, and a name and a command line of its own."""
+    marks = {"job_id": 987654321, "user": "@user", "start": 876543210, "nodes": "@node", "name": "@name"}
+    pattern = json.dumps(job(**marks, submit_line="sbatch --job-name @name run.sh")).replace("%", "%%")
+    for mark, field in [("987654321", "id"), ("876543200", "submit"), ("876543210", "start"), ("876543310", "end"),
+                        ("@user", "user"), ("@node", "node"), ("@name", "name")]:
+        pattern = pattern.replace(mark, f"%({field})s")
+    first = int(time.time()) - 366 * 86400
+    with open(path, "w") as file:
+        file.write('{"jobs": [')
+        for at in range(count):
+            start = first + at * 365 * 86400 // count
+            file.write("," * (at > 0) + pattern % {"id": first_id + at, "submit": start - 10, "start": start, "end": start + 100,
+                                                   "user": f"u{at % 200}", "node": f"n{at % 500 + 1}", "name": f"run-{at}"})
+        file.write("]}")

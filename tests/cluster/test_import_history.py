@@ -92,6 +92,14 @@ class History(Case):
         self.assertEqual(len(cluster.out("sacct -nPX -D -j 1").splitlines()), 3)
         cluster.out("sbatch --wait -d afterok:1 --wrap true")
 
+    def test_the_attempt_that_ended_last_counts_in_whatever_order_they_came(self):
+        cluster = self.up("--nodes 1")
+        load(cluster, [job(1, start=START + 1000, old=True), job(2, state="FAILED", code=1, restarts=3)])
+        load(cluster, [job(1, state="NODE_FAIL", old=True), job(2, start=START + 1000)])
+        self.assertEqual(cluster.out("sacct -nPX -j 1,2 -o State"), "COMPLETED\nCOMPLETED")
+        self.assertEqual(cluster.out("sacct -nPX -D -j 1 -o State"), "NODE_FAIL\nCOMPLETED")
+        cluster.out("sbatch --wait -d afterok:1:2 --wrap true")
+
     def test_a_job_with_more_steps_than_a_batch_has_them_all(self):
         cluster = self.up("--nodes 1")
         jobs = [job(1), job(2, steps=[step(2, number) for number in range(9000)]), *(job(number) for number in range(3, 1200))]
@@ -115,6 +123,7 @@ class History(Case):
         archive.mkdir()
         cluster.reconfigure(lambda text: text + f'\n[accounting]\nkeep_history = "30d"\narchive_dir = "{archive}"\n')
         until(lambda: cluster.out(f"{ALL} -o JobID"), "2\n2.batch")
+        self.assertIn("1 job left out, for being older", cluster.run("muster import-history jobs.json").stderr)
         self.assertEqual(len("".join(path.read_text() for path in archive.glob("*jobs*")).splitlines()), 1)
 
     def test_files_as_they_are_saved_and_sent(self):
@@ -138,9 +147,12 @@ class History(Case):
         self.assertIn("breaks off", cluster.refusal("muster import-history bad.json"))
         cluster.write("bad.json", document([job(1), job(7, cluster="elsewhere")]))
         self.assertIn("lab and elsewhere", cluster.refusal("muster import-history bad.json"))
-        odd = [job(3, nodes="n[2-"), job(4, name="x" * 5000), job(5, constraints="a&&("), job(6, account="y" * 5000)]
+        odd = [job(3, nodes="n[2-"), job(4, name="x" * 5000), job(5, constraints="a&&("), job(6, account="y" * 5000),
+               job(8, state="MISLAID"), job(9, start=int(time.time()) + DAY), job(10, state="completed", array=(3_999_999_999, 1))]
         cluster.write("odd.json", document(odd))
         said = cluster.refusal("muster import-history odd.json")
-        for remark in ("left out: job 3", "cut to 4096", "job 5: its constraint", "left out: job 6", "2 jobs could not be"):
+        for remark in ("left out: job 3", "cut to 4096", "job 5: its constraint", "left out: job 6", "no state \"MISLAID",
+                       "job 9: it ends in the future", "4 jobs could not be"):
             self.assertIn(remark, said)
-        self.assertEqual(cluster.out(f"{ALL} -X -o JobID"), "1\n4\n5")
+        self.assertEqual(cluster.out(f"{ALL} -X -o JobID"), "1\n4\n5\n3999999999_1")
+        self.assertEqual(cluster.submit("-H --wrap true"), "11")

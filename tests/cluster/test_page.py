@@ -31,17 +31,15 @@ class Page(Case):
         browser.open(address(cluster))
         until(lambda: browser.texts(".node span"), ["n1", "n2"])
         self.assertTrue(browser.evaluate("document.getElementById('controllers').hidden"))
-        self.assertIn("The queue is empty", browser.texts("#no-jobs")[0])
+        self.assertIn("The queue is empty", browser.texts("#more-queue")[0])
 
         first = cluster.submit(f"-J '{ATTACK}' -w n1 --exclusive -t 10 --wrap 'sleep 600'")
         cluster.submit("-J '<img src=x onerror=alert(2)>' -N2 -t 10 --wrap true")
-        until(lambda: browser.texts("#started td.name"), [ATTACK])
-        until(lambda: "".join(browser.texts("#waiting td:last-child")), lambda why: "to fall free; starts in" in why)
+        until(lambda: browser.texts("#queue td.name"), ["<img src=x onerror=alert(2)>", ATTACK])
+        until(lambda: "".join(browser.texts("#queue td.cause")), lambda why: "to fall free; starts in" in why)
         self.assertEqual(browser.evaluate("document.querySelectorAll('main script, main img').length"), 0)
         self.assertEqual(browser.evaluate("[...document.querySelectorAll('.node b')].map(b => b.className)[0]"), "allocated")
-        self.assertFalse(browser.evaluate("document.getElementById('plan').hidden"))
-        browser.evaluate("document.querySelector('#waiting button').click()")
-        until(lambda: browser.texts("#waiting td p"))
+        self.assertEqual(browser.texts("#plan .running text"), [f"{first} {ATTACK}"])
 
         backgrounds = set()
         for scheme in ["light", "dark"]:
@@ -50,16 +48,25 @@ class Page(Case):
         self.assertEqual(len(backgrounds), 2)
 
         cluster.out(f"scancel {first}")
-        until(lambda: browser.texts("td"), [])
+        until(lambda: browser.rows("#ended", 1, 4), ["<img src=x onerror=alert(2)>|completed", f"{ATTACK}|cancelled"])
+        browser.open(f"{address(cluster)}job/{first}")
+        until(lambda: browser.text("#name"), ATTACK)
+        browser.open(f"{address(cluster)}node/{urllib.parse.quote(ATTACK, safe='')}")
+        until(lambda: browser.text("#notice"), f"There is no node {ATTACK}.")
         self.assertEqual(browser.errors(), [])
         cluster.stop()
         until(lambda: browser.texts("#link")[0], lambda text: "does not answer" in text)
 
     def test_it_only_reads_and_shows_no_script_or_environment(self):
         cluster = self.up("--nodes 1")
-        job = cluster.submit("-J visible --export=ALL,KEY=secret --wrap 'sleep 600 # secret'")
-        status = until(lambda: fetch(address(cluster) + "status.json"), lambda text: "visible" in text)
-        self.assertNotIn("secret", status + fetch(f"{address(cluster)}why/{job}"))
+        options = "-J visible --export=ALL,KEY=secret --comment=secret -o secret.out"
+        ended = cluster.submit(f"{options} --wait --wrap 'srun true secret'")
+        running = cluster.submit(f"{options} --wrap 'srun sleep 600 # secret'")
+        waiting = cluster.submit(f"{options} --hold --array=1-2 --wrap 'echo secret'")
+        cluster.await_state(running, "RUNNING")
+        for path in ["status.json", "data/ended", "data/node/n1", *(f"data/job/{job}" for job in (ended, running, waiting))]:
+            self.assertNotIn("secret", until(lambda path=path: fetch(address(cluster) + path), lambda text: "visible" in text))
+        self.assertNotIn("secret", fetch(f"{address(cluster)}data/why/{waiting}"))
         with self.assertRaises(urllib.error.HTTPError) as refusal:
             fetch(urllib.request.Request(address(cluster) + "status.json", b"{}"))
         self.assertEqual(refusal.exception.code, 405)

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use muster_slurm::{Failure, Result};
 
-use crate::files;
 use crate::progress::Progress;
 use crate::rpc::Controller;
 use crate::slurm_history::{json, loader};
+use crate::{files, output};
 
 const COMMAND: &str = "sacct -a -D -S 1970-01-02 --json";
 
@@ -22,13 +22,20 @@ pub fn run(path: &Path) -> Result {
     let size = Some(metadata.len() as usize).filter(|_| metadata.is_file());
     // What comes through a pipe can be read only once, so the ids then go on only after it.
     let last_id = size.map_or(Ok(0), |size| last_id(&file, size)).map_err(failed)?;
+    let own = controller.cluster_name()?;
     loader::load(&controller, last_id, |batches| {
         let progress = size.map(Progress::new);
         let text = text_of(&file, progress.as_ref()).map_err(failed)?;
-        json::read(text, |record| batches.add(record)).map_err(|failure| match failure.message.as_str() {
-            "" => failure,
-            cause => Failure::new(format!("{}: {cause}; make the file with `{COMMAND}`", path.display())),
-        })
+        let cluster =
+            json::read(text, |record| batches.add(record)).map_err(|failure| match failure.message.as_str() {
+                "" => failure,
+                cause => Failure::new(format!("{}: {cause}; make the file with `{COMMAND}`", path.display())),
+            })?;
+        drop(progress);
+        if !cluster.is_empty() && !cluster.eq_ignore_ascii_case(own) {
+            output::warn(format_args!("the jobs are of the cluster {cluster}, and now count as those of {own}"));
+        }
+        Ok(())
     })
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{BufRead, Read};
 
-use muster_model::limits::MAX_IMPORTED_ID;
 use muster_proto::pb;
 use muster_slurm::{Failure, Result};
 use serde::Deserialize;
@@ -16,8 +15,8 @@ use super::record::{add_amount, step_id, step_state, text, waiting_tasks};
 /// From this on, Slurm's 32-bit numbers stand for "not set" and "unlimited".
 const NO_VALUE: u64 = 0xffff_fffe;
 
-/// Several documents may follow each other.
-pub fn read(source: impl Read, mut take: impl FnMut(Record) -> Result) -> Result {
+/// Several documents may follow each other. Returns the cluster's name, which may be empty.
+pub fn read(source: impl Read, mut take: impl FnMut(Record) -> Result) -> Result<String> {
     let mut reader = JsonReader::new(source);
     let mut has_jobs = false;
     let mut cluster = String::new();
@@ -44,7 +43,7 @@ pub fn read(source: impl Read, mut take: impl FnMut(Record) -> Result) -> Result
             }
         })?;
     }
-    if has_jobs { Ok(()) } else { Err(Failure::new("it has no list of jobs")) }
+    if has_jobs { Ok(cluster) } else { Err(Failure::new("it has no list of jobs")) }
 }
 
 fn require_one_cluster(first: &mut String, own: String) -> Result {
@@ -61,6 +60,8 @@ fn require_one_cluster(first: &mut String, own: String) -> Result {
 /// The highest job id, found in a small part of the time that [`read`] takes. Within a text, quotes are escaped.
 pub fn last_id(mut source: impl BufRead) -> std::io::Result<u32> {
     const KEY: &[u8] = b"\"job_id\"";
+    /// Slurm's own limit, outside a federation. A stray number must not use up the cluster's ids.
+    const MAX_USUAL_ID: u32 = (1 << 26) - 1;
     /// The key, a colon, some spaces and a number.
     const OVERLAP: usize = 64;
     let finder = memchr::memmem::Finder::new(KEY);
@@ -71,7 +72,7 @@ pub fn last_id(mut source: impl BufRead) -> std::io::Result<u32> {
             let value = buffer[at + KEY.len()..].trim_ascii_start().strip_prefix(b":").unwrap_or_default();
             let digits = value.trim_ascii_start().split(|byte| !byte.is_ascii_digit()).next().unwrap_or_default();
             let id = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
-            last = last.max(id.filter(|&id| id <= MAX_IMPORTED_ID).unwrap_or(0));
+            last = last.max(id.filter(|&id| id <= MAX_USUAL_ID).unwrap_or(0));
         }
         buffer.drain(..buffer.len().saturating_sub(OVERLAP));
     }

@@ -23,6 +23,7 @@ pub struct Summary {
     added: u64,
     known: u64,
     namesakes: u64,
+    too_old: u64,
     refusals: Lines,
     warnings: Lines,
     read: Tally,
@@ -35,7 +36,7 @@ struct Tally {
     unfinished: u64,
     cut: u64,
     without_exit_code: u64,
-    too_large: Lines,
+    refusals: Lines,
     departed: Vec<String>,
     last_id: u32,
 }
@@ -73,16 +74,20 @@ pub struct Batches {
 impl Batches {
     pub fn add(&mut self, record: Record) -> Result {
         let id = record.info.id;
-        self.tally.last_id =
-            self.tally.last_id.max(Some(record.last_id()).filter(|&id| id <= MAX_IMPORTED_ID).unwrap_or(0));
-        let Some((mut job, was_cut)) = record.into_ended(&mut self.owners) else {
+        self.tally.last_id = self.tally.last_id.max(if id <= MAX_IMPORTED_ID { id } else { 0 });
+        if !record.has_ended() {
             self.tally.unfinished += 1;
             return Ok(());
-        };
-        if let Err(excess) = check_sizes(&mut job) {
-            self.tally.too_large.push(format!("job {id}: {excess}"));
-            return Ok(());
         }
+        let checked =
+            |(mut job, was_cut)| check_sizes(&mut job).map(|()| (job, was_cut)).map_err(|excess| excess.to_string());
+        let (mut job, was_cut) = match record.into_ended(&mut self.owners).and_then(checked) {
+            Ok(ended) => ended,
+            Err(cause) => {
+                self.tally.refusals.push(format!("job {id}: {cause}"));
+                return Ok(());
+            }
+        };
         self.tally.cut += u64::from(was_cut);
         let has_no_cause = |info: &pb::JobInfo| {
             info.state() == pb::JobState::Failed && info.exit.unwrap_or_default() == Default::default()
@@ -180,7 +185,7 @@ pub fn load(controller: &Controller, last_id: u32, read: impl FnOnce(&mut Batche
     if outcome.is_ok() || summary.added + summary.known > 0 {
         summary.report();
     }
-    match summary.refusals.count + summary.read.too_large.count {
+    match summary.refusals.count + summary.read.refusals.count {
         0 => outcome,
         count => outcome.and(Err(Failure::new(format!("{} could not be loaded", jobs(count as u64))))),
     }
@@ -197,6 +202,7 @@ impl Summary {
         let reply = controller.call(&request, async |mut control, request| control.import_history(request).await)?;
         self.added += u64::from(reply.added);
         self.known += u64::from(reply.known);
+        self.too_old += u64::from(reply.too_old);
         self.namesakes += u64::from(reply.namesakes);
         reply.refusals.into_iter().for_each(|line| self.refusals.push(line));
         reply.warnings.into_iter().for_each(|line| self.warnings.push(line));
@@ -212,7 +218,8 @@ impl Summary {
             output::say(format_args!("{} had not ended. Load those once they have.", jobs(read.unfinished)));
         }
         let remarks = [
-            (*namesakes, "with the id of one of this cluster's own; sacct shows those only with -D"),
+            (*namesakes, "with the id of one of this cluster's own; `sacct -j` shows those only with -D"),
+            (self.too_old, "left out, for being older than accounting.keep_history"),
             (read.cut, &format!("with a text that was cut to {MAX_TEXT_BYTES} bytes")),
             (
                 read.without_exit_code,
@@ -229,6 +236,6 @@ impl Summary {
         }
         self.warnings.warn("");
         self.refusals.warn("left out: ");
-        read.too_large.warn("left out: ");
+        read.refusals.warn("left out: ");
     }
 }

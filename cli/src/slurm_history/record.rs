@@ -10,6 +10,7 @@ use muster_proto::pb::{self, JobState};
 
 /// What `sacct` has for the nodes of a job that never ran.
 const NO_NODES: &str = "None assigned";
+const LIVE_STATES: [&str; 5] = ["PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING"];
 
 #[derive(Default)]
 pub struct Record {
@@ -52,15 +53,15 @@ impl Owners {
 }
 
 impl Record {
-    /// The highest id that it names.
-    pub fn last_id(&self) -> u32 {
-        self.info.id.max(self.info.array.as_ref().map_or(0, |array| array.id))
+    pub fn has_ended(&self) -> bool {
+        let is_live = |word: &str| LIVE_STATES.iter().any(|live| live.eq_ignore_ascii_case(word));
+        self.info.end_time > 0 && !self.state.split(',').all(is_live)
     }
 
-    /// `None` while it waits or runs. The flag says whether a text had to be cut.
-    pub fn into_ended(self, owners: &mut Owners) -> Option<(pb::ImportedJob, bool)> {
+    /// With whether a text had to be cut.
+    pub fn into_ended(self, owners: &mut Owners) -> Result<(pb::ImportedJob, bool), String> {
         let Self { mut request, mut info, mut run, requested, memory_per_cpu, state, user, group, cancelled_by } = self;
-        let (state, detail) = end_state(&state).filter(|_| info.end_time > 0)?;
+        let (state, detail) = end_state(&state).ok_or_else(|| format!("Muster knows no state {state:?}"))?;
         add_resources(&mut request, &requested, memory_per_cpu);
         request.time_limit = Some(info.time_limit);
         let was_cut = cut_texts(&mut request, &mut run.steps);
@@ -84,13 +85,13 @@ impl Record {
             user_name: user,
             ..Default::default()
         };
-        Some((pb::ImportedJob { spec: Some(spec), info: Some(info), continues: false }, was_cut))
+        Ok((pb::ImportedJob { spec: Some(spec), info: Some(info), continues: false }, was_cut))
     }
 }
 
 /// With Slurm's word where Muster has no such state. Flags go before states, as they do in `sacct`.
 fn end_state(words: &str) -> Option<(JobState, &'static str)> {
-    const STATES: [(&str, JobState, &str); 15] = [
+    const STATES: [(&str, JobState, &str); 16] = [
         ("REQUEUED", JobState::Requeued, ""),
         ("REQUEUE_HOLD", JobState::Requeued, ""),
         ("REQUEUE_FED", JobState::Requeued, ""),
@@ -101,13 +102,14 @@ fn end_state(words: &str) -> Option<(JobState, &'static str)> {
         ("COMPLETED", JobState::Completed, ""),
         ("FAILED", JobState::Failed, ""),
         ("CANCELLED", JobState::Cancelled, ""),
+        ("LAUNCH_FAILED", JobState::Failed, ""),
         ("TIMEOUT", JobState::Timeout, ""),
         ("NODE_FAIL", JobState::NodeFail, ""),
         ("PREEMPTED", JobState::Preempted, ""),
         ("OUT_OF_MEMORY", JobState::OutOfMemory, ""),
         ("DEADLINE", JobState::Deadline, ""),
     ];
-    let has = |name: &str| words.split(',').any(|word| word == name);
+    let has = |name: &str| words.split(',').any(|word| word.eq_ignore_ascii_case(name));
     STATES.into_iter().find(|(name, ..)| has(name)).map(|(_, state, detail)| (state, detail))
 }
 

@@ -9,7 +9,7 @@ fn read_json(text: &[u8]) -> Result<Vec<Record>, String> {
         records.push(record);
         Ok(())
     });
-    read.map(|()| records).map_err(|failure| failure.message)
+    read.map(|_| records).map_err(|failure| failure.message)
 }
 
 /// Longer than the buffers in which it is read, so that jobs and ids lie across their ends.

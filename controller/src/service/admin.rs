@@ -78,8 +78,8 @@ pub async fn import_history(
     pb::ImportHistoryRequest { jobs, last_id }: pb::ImportHistoryRequest,
 ) -> Result<pb::ImportHistoryReply, Status> {
     // Their host lists may take far more room than the request did.
-    shared.engine.query(call.asks(RequireAdministrator)).await?;
-    let jobs = off_thread(move || Ok(import::read(jobs))).await?;
+    let now = shared.engine.query(call.asks(RequireAdministrator)).await?;
+    let jobs = off_thread(move || Ok(import::read(jobs, now))).await?;
     shared.engine.command(call.asks(ImportHistory { jobs, last_id: JobId(last_id) })).await
 }
 

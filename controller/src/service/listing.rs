@@ -97,14 +97,18 @@ pub async fn list_history(
     mut request: pb::ListHistoryRequest,
 ) -> Result<Streamed<pb::JobPage>, Status> {
     call.begin_listing().await;
-    let by_own_id = request.by_own_id;
-    if by_own_id && (!request.duplicates || request.filter.as_ref().is_some_and(|filter| !filter.jobs.is_empty())) {
-        return Err(Status::invalid_argument("Invalid request: by_own_id needs duplicates, and takes no job ids"));
+    let pb::ListHistoryRequest { by_own_id, latest_first, duplicates, .. } = request;
+    let names_jobs = request.filter.as_ref().is_some_and(|filter| !filter.jobs.is_empty());
+    if (by_own_id || latest_first) && (!duplicates || names_jobs) {
+        return Err(Status::invalid_argument(
+            "Invalid request: by_own_id and latest_first need duplicates, and take no job ids",
+        ));
     }
     let filter = read_filter(request.filter.take().unwrap_or_default()).await?;
     let listing = shared.engine.query(call.asks(ListHistory(request, filter))).await?;
     let begin = move |history: History| {
-        let mut scan = by_own_id.then(|| history.scan(&listing.query)).transpose()?;
+        let by_id = by_own_id.then(|| history.scan(&listing.query)).transpose()?;
+        let mut scan = by_id.or(latest_first.then(|| Scan::latest_first(&listing.query)));
         let keys = match &mut scan {
             Some(scan) => history.next_keys(&listing.query, scan, HISTORY_PAGE)?,
             None => history.keys(&listing.query)?,

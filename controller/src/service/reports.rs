@@ -1,18 +1,21 @@
 //! Calls that add history up, or read the nodes' part of it. The engine only says what time it is.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use muster_core::domain::{Name, NodeOutage};
+use muster_core::domain::{Name, NodeId, NodeOutage};
 use muster_engine::requests::site::GetReportContext;
-use muster_model::{Span, Timestamp};
+use muster_model::{Span, Timestamp, hostlist};
 use muster_proto::pb;
-use muster_store::{NodePeriod, Resource, UsageReading, Utilisation};
+use muster_store::{Chart, NodePeriod, Resource, UsageReading, Utilisation};
 use muster_wire::pages::Pages;
 use muster_wire::tres::tres;
 use tonic::Status;
 
 use super::callers::Call;
 use super::{Shared, Streamed, off_thread, stream};
+
+const MAX_CHART_POINTS: usize = 400;
 
 pub async fn get_usage_report(
     shared: &Arc<Shared>,
@@ -25,8 +28,10 @@ pub async fn get_usage_report(
     // The nodes of a time whose jobs have been purged would look idle.
     let kept_from = context.kept_from.map(Timestamp::secs).filter(|&kept_from| kept_from > request.from);
     let window = kept_from.unwrap_or(request.from)..request.until;
+    let now = context.now;
+    let chart = off_thread(move || Ok(chart(&request, &context.node_names))).await??;
     let mut reading =
-        shared.read_history(move |history| UsageReading::begin(history, resources, window, context.now)).await?;
+        shared.read_history(move |history| UsageReading::begin(history, resources, window, chart, now)).await?;
     Ok(stream(move |outlet| async move {
         let _held = call;
         let mut has_more = true;
@@ -39,6 +44,27 @@ pub async fn get_usage_report(
         }
         Ok(())
     }))
+}
+
+/// Each user takes memory for each interval and resource, so there is a limit on the two together.
+fn chart(request: &pb::UsageReportRequest, node_names: &[Name]) -> Result<Option<Chart>, Status> {
+    if request.intervals == 0 {
+        return Ok(None);
+    } else if request.intervals as usize * request.resources.len().max(1) > MAX_CHART_POINTS {
+        let cause = format!("Invalid request: the intervals times the resources are at most {MAX_CHART_POINTS}");
+        return Err(Status::invalid_argument(cause));
+    }
+    let ids: HashMap<&str, NodeId> = node_names.iter().map(|name| &**name).zip((0..).map(NodeId)).collect();
+    let set = |list: &String| {
+        let names = hostlist::expand(list).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Ok(names.iter().filter_map(|name| ids.get(name.as_str()).copied()).collect())
+    };
+    let node_sets = request.node_sets.iter().map(set).collect::<Result<_, Status>>()?;
+    Ok(Some(Chart { intervals: request.intervals, node_sets }))
+}
+
+fn series(all: Vec<Vec<f32>>) -> Vec<pb::Series> {
+    all.into_iter().map(|means| pb::Series { means }).collect()
 }
 
 fn resource(name: &str) -> Result<Resource, Status> {
@@ -54,6 +80,14 @@ fn resource(name: &str) -> Result<Resource, Status> {
 fn report(reading: &UsageReading, kept_from: Option<i64>) -> Vec<pb::UsageReport> {
     let mut pages = Pages::<pb::UsageReport>::default();
     pages.last.kept_from = kept_from.unwrap_or(0);
+    pages.last.timeline = reading.timeline().map(|timeline| pb::Timeline {
+        start: timeline.window.start,
+        end: timeline.window.end,
+        interval: timeline.interval,
+        allocated: series(timeline.allocated()),
+        in_service: series(timeline.in_service()),
+        nodes_on: series(timeline.nodes_on()),
+    });
     for Utilisation { allocated, down, planned_down, planned, idle, overcommitted, reported, count } in
         reading.utilisation()
     {
@@ -69,9 +103,10 @@ fn report(reading: &UsageReading, kept_from: Option<i64>) -> Vec<pb::UsageReport
         });
     }
     for (account, user, used) in reading.members() {
+        let held = series(reading.timeline().map(|timeline| timeline.held_by(account, user)).unwrap_or_default());
         pages.push(
             |page| &mut page.members,
-            pb::MemberUsage { account: account.to_string(), user: user.to_string(), used },
+            pb::MemberUsage { account: account.to_string(), user: user.to_string(), used, held },
         );
     }
     pages.finish()

@@ -13,7 +13,7 @@ use muster_model::{JobId, StepId, Timestamp};
 
 use crate::stored::{self, Storable, encode};
 use crate::write_set::{ContentKey, JobRow, Key, Kind, PeriodRow, RowKey, Write, WriteSet};
-use crate::{IMPORTED, WAITING_TASKS, content_key, digest, job_key, row_key};
+use crate::{WAITING_TASKS, content_key, digest, imported_key, job_key, row_key};
 
 impl WriteSet {
     /// `contents` are the scripts and environments of the jobs that are new.
@@ -150,8 +150,8 @@ impl<'a> Writer<'a> {
         for (run, id, step) in &changes.past_steps {
             self.step(row_key(*run), *id, step, false);
         }
-        for (run, id, step) in &changes.imported_steps {
-            self.step(row_key(*run) | IMPORTED, *id, step, false);
+        for ((job, rank), id, step) in &changes.imported_steps {
+            self.step(imported_key(*job, *rank), *id, step, false);
         }
         for &(id, step_id) in &changes.running_steps {
             if let Some(job) = state.job(id)

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
-use muster_core::domain::{Array, Digest, Job, Life, Past, Status, Step, StoredAttempt, Target};
+use muster_core::domain::{Array, Digest, ImportRank, Job, Life, Past, Status, Step, StoredAttempt, Target};
 use muster_core::verbs::{JobFilter, JobState, Selection, Selector};
-use muster_model::{Attempt, JobId, StepId, Timestamp, Uid};
+use muster_model::{JobId, StepId, Timestamp, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::jobs::{JOB_COLUMNS, JobReader, decode_at, ended_steps, job_id};
@@ -54,11 +54,19 @@ pub struct Progress {
     pub next_step: Option<StepId>,
 }
 
-/// The rows that are left of a reading in order of id and attempt. Unlike a list of keys, it takes no memory for each job.
+/// The rows that are left of a reading. Unlike a list of keys, it takes no memory for each job.
 #[derive(Debug, Clone, Copy)]
-pub struct Scan {
-    next: i64,
-    last: i64,
+pub enum Scan {
+    /// In order of id and attempt, between these keys.
+    ById { next: i64, last: i64 },
+    /// The attempts that have ended, from this time back.
+    LatestFirst { next: i64 },
+}
+
+impl Scan {
+    pub fn latest_first(query: &Query) -> Self {
+        Self::LatestFirst { next: query.end().min(NOT_ENDED - 1) }
+    }
 }
 
 /// A row's family, its position there, and its key: the order in which jobs are listed.
@@ -108,7 +116,7 @@ fn task(connection: &Connection, array: JobId, index: u32) -> Result<Option<Stat
     Ok(rows
         .into_iter()
         .filter(|row| row.member.indices().contains(index))
-        .max_by_key(|row| (!row.is_imported, row.attempt)))
+        .max_by_key(|row| (row.imported.is_none(), row.imported, row.attempt)))
 }
 
 impl Store {
@@ -127,8 +135,7 @@ impl Store {
         let attempts = statement.query_map([id.0], |row| {
             let (key, submitted, ended): (i64, i64, i64) = row.try_into()?;
             Ok(StoredAttempt {
-                attempt: Attempt((key & (IMPORTED - 1)) as u32),
-                is_imported: is_imported(key),
+                imported: is_imported(key).then_some(ImportRank((key & (IMPORTED - 1)) as u32)),
                 submitted: Timestamp(submitted),
                 ended: (ended != NOT_ENDED).then_some(Timestamp(ended)),
             })
@@ -197,9 +204,7 @@ impl History {
         }
         if query.selection.is_everything() {
             let sql = "SELECT family, position, key FROM jobs INDEXED BY jobs_by_time WHERE ended >= ?1 AND submitted <= ?2 AND (?3 IS NULL OR uid = ?3)";
-            let has_one_owner = query.filter.uids.len() == 1 && query.filter.user_names.is_empty();
-            let only_uid = query.filter.uids.first().filter(|_| has_one_owner).map(|uid| uid.0);
-            let window = params![query.start(), query.end(), only_uid];
+            let window = params![query.start(), query.end(), query.only_uid()];
             places = self.0.prepare(sql)?.query_map(window, |row| Place::try_from(row))?.collect::<Result<_, _>>()?;
         }
         places.sort_unstable();
@@ -216,19 +221,42 @@ impl History {
     pub fn scan(&self, query: &Query) -> Result<Scan, Error> {
         let sql = "SELECT coalesce(min(key), 0), coalesce(max(key), -1) FROM jobs INDEXED BY jobs_by_time
                    WHERE ended >= ? AND submitted <= ?";
-        Ok(self
-            .0
-            .query_row(sql, [query.start(), query.end()], |row| Ok(Scan { next: row.get(0)?, last: row.get(1)? }))?)
+        Ok(self.0.query_row(sql, [query.start(), query.end()], |row| {
+            Ok(Scan::ById { next: row.get(0)?, last: row.get(1)? })
+        })?)
     }
 
     /// None when the scan is done.
     pub fn next_keys(&self, query: &Query, scan: &mut Scan, most: usize) -> Result<Vec<i64>, Error> {
-        let sql = "SELECT key FROM jobs NOT INDEXED WHERE key BETWEEN ? AND ? AND ended >= ? AND submitted <= ?
-                   ORDER BY key LIMIT ?";
-        let values = params![scan.next, scan.last, query.start(), query.end(), most];
-        let keys: Vec<i64> =
-            self.0.prepare_cached(sql)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?;
-        scan.next = keys.last().unwrap_or(&scan.last) + 1;
+        match scan {
+            Scan::ById { next, last } => {
+                let sql = "SELECT key FROM jobs NOT INDEXED WHERE key BETWEEN ? AND ? AND ended >= ? AND submitted <= ?
+                           ORDER BY key LIMIT ?";
+                let values = params![*next, *last, query.start(), query.end(), most];
+                let keys: Vec<i64> =
+                    self.0.prepare_cached(sql)?.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?;
+                *next = keys.last().unwrap_or(last) + 1;
+                Ok(keys)
+            }
+            Scan::LatestFirst { next } => self.keys_ended_by(query, next, most),
+        }
+    }
+
+    /// Rows that ended at the same time stay together, even beyond `most`, so that a time says where to go on.
+    fn keys_ended_by(&self, query: &Query, next: &mut i64, most: usize) -> Result<Vec<i64>, Error> {
+        let sql = "SELECT ended, key FROM jobs INDEXED BY jobs_by_time
+                   WHERE ended BETWEEN ?1 AND ?2 AND (?3 IS NULL OR uid = ?3) ORDER BY ended DESC";
+        let mut statement = self.0.prepare_cached(sql)?;
+        let mut rows = statement.query(params![query.start(), *next, query.only_uid()])?;
+        let mut keys = Vec::new();
+        while let Some(row) = rows.next()? {
+            let ended: i64 = row.get(0)?;
+            if keys.len() >= most && ended <= *next {
+                break;
+            }
+            keys.push(row.get(1)?);
+            *next = ended - 1;
+        }
         Ok(keys)
     }
 
@@ -316,6 +344,13 @@ impl History {
 impl Query {
     pub fn of(filter: JobFilter) -> Self {
         Self { selection: Selection::of(&filter.jobs), filter, ..Self::default() }
+    }
+
+    fn only_uid(&self) -> Option<u32> {
+        match self.filter.uids.first() {
+            Some(uid) if self.filter.uids.len() == 1 && self.filter.user_names.is_empty() => Some(uid.0),
+            _ => None,
+        }
     }
 
     fn start(&self) -> i64 {

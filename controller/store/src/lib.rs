@@ -31,13 +31,13 @@ pub use documents::Document;
 pub use history::{History, Progress, Query, Scan, StoredJob};
 pub use load::Loaded;
 pub use migrate::FORMAT;
-use muster_core::domain::{Digest, Job};
-use muster_model::RunKey;
+use muster_core::domain::{Digest, ImportRank, Job};
+use muster_model::{JobId, RunKey};
 pub use periods::NodePeriod;
 pub use purge::{Purge, PurgeOrder};
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 pub use state_dir::{Scratch, StateDir};
-pub use usage::{Resource, UsageReading, Utilisation};
+pub use usage::{Chart, Resource, Timeline, UsageReading, Utilisation};
 pub use write_set::WriteSet;
 
 use self::write_set::{ContentKey, RowKey};
@@ -88,15 +88,19 @@ fn content_key(Digest([high, low]): Digest) -> ContentKey {
 }
 
 /// In a row's key, it keeps an imported job apart from one of the cluster's own that has the same id.
-const IMPORTED: RowKey = 1 << 29;
+const IMPORTED: RowKey = 1 << ImportRank::BITS;
 
 /// Of one of the cluster's own jobs.
 fn row_key(run: RunKey) -> RowKey {
     i64::from(run.job.0) << 30 | i64::from(run.attempt.0) & (IMPORTED - 1)
 }
 
+fn imported_key(id: JobId, rank: ImportRank) -> RowKey {
+    i64::from(id.0) << 30 | IMPORTED | i64::from(rank.0)
+}
+
 fn job_key(job: &Job) -> RowKey {
-    row_key(job.run_key()) | if job.status.is_imported { IMPORTED } else { 0 }
+    job.status.imported.map_or(row_key(job.run_key()), |rank| imported_key(job.id, rank))
 }
 
 fn content(connection: &Connection, key: ContentKey) -> Result<Option<Bytes>, Error> {

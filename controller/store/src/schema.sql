@@ -35,7 +35,7 @@ CREATE TABLE contents (
 
 -- One row for each attempt of each job.
 CREATE TABLE jobs (
-    -- The job's id times 2^30, plus the attempt, plus 2^29 if the job was imported from Slurm.
+    -- The job's id times 2^30, plus the attempt; or for a job from Slurm, plus 2^29 and its ImportRank.
     key INTEGER PRIMARY KEY,
     -- The id of its array or of its first part, and its place there.
     family INTEGER NOT NULL,

@@ -1,67 +1,98 @@
-// Fetches the status while the page is in view, and hands it to each part.
+// Chooses the view by the address, fetches it while the page can be seen, and says how fresh it is.
 
-import { drawGroups, drawPlan, drawUse } from "./charts.js";
-import { byId, element, memory, number, sum } from "./common.js";
-import { drawControllers } from "./controllers.js";
-import { drawNodes } from "./nodes.js";
-import { drawQueue } from "./queue.js";
+import { get, html, parameter, ROOT, setParameter } from "./common.js";
+import { Controllers } from "./parts/controllers.js";
+import { render } from "./vendor/preact.js";
+import * as job from "./views/job.js";
+import * as node from "./views/node.js";
+import * as nodes from "./views/nodes.js";
+import * as overview from "./views/overview.js";
+import * as usage from "./views/usage.js";
 
 const INTERVAL_MS = 2000;
-let latest, timer, requests = 0;
+/** A controller that has been asked for so long is said not to answer, though the request goes on. */
+const SILENCE_MS = 4000;
+/** Figures that are older are not called live. */
+const LIVE_SECONDS = 15;
 
-function drawTotals({ nodes, jobs }) {
-  const total = (label, value, rest = "") =>
-    element("div", "", element("dt", "", label), element("dd", "", value, element("span", "", rest)));
-  const on = nodes.filter((node) => node.usable > 0);
-  const used = (label, key, format, all = (node) => node[key][1]) =>
-    total(label, format(sum(on, (node) => node[key][0])), ` of ${format(sum(on, all))}`);
-  byId("totals").replaceChildren(
-    total("Nodes in service", number(on.length), ` of ${number(nodes.length)}`),
-    used("CPUs allocated", "cpus", number, (node) => node.usable),
-    used("Memory allocated", "memory", memory),
-    ...(nodes.some((node) => node.gpus[1]) ? [used("GPUs allocated", "gpus", number)] : []),
-    total("Jobs running", number(jobs.running ?? 0)),
-    total("Jobs waiting", number((jobs.pending ?? 0) + (jobs.configuring ?? 0))),
-  );
+const byId = (id) => document.getElementById(id);
+const main = document.querySelector("main");
+const [kind, ...rest] = location.pathname.slice(ROOT.pathname.length).split("/");
+const subject = decoded(rest.join("/"));
+/** A view has `load`, which gives the server's answer, `title` and `View`. */
+const view = { job, node, nodes, usage }[kind] ?? overview;
+let latest, timer, silence, requests = 0;
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
 }
 
 function draw() {
   if (!latest) return;
-  document.querySelector("main").hidden = false;
-  document.title = `${latest.cluster} · Muster`;
-  byId("cluster").textContent = latest.cluster;
-  for (const part of [drawTotals, drawNodes, drawUse, drawGroups, drawPlan, drawQueue]) part(latest);
+  const { head, data } = latest;
+  setText(byId("cluster"), head.cluster);
+  document.title = [view.title(subject), head.cluster, "Muster"].filter(Boolean).join(" · ");
+  const notice = (text) => html`<section class="wide"><h1>${view.title(subject)}</h1><p id="notice">${text}</p></section>`;
+  if (!data || data.missing) render(notice(data?.missing ?? "Reading its history…"), main);
+  else render(html`<${view.View} ...${data} now=${head.read_at} />`, main);
 }
 
-function showLink(lost, text) {
-  byId("link").textContent = text;
-  byId("link").classList.toggle("lost", lost);
-  document.querySelector("main").classList.toggle("stale", lost);
+/** A screen reader announces every change of a status, even to the same text. */
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
 }
 
-const get = (path) => fetch(path).then((response) => (response.ok ? response.json() : null)).catch(() => null);
+function showLink(isLost, text) {
+  const read = latest && new Date(latest.head.read_at * 1000).toLocaleTimeString();
+  const isLive = !isLost && latest.head.time - latest.head.read_at < LIVE_SECONDS;
+  setText(byId("link"), text);
+  setText(byId("clock"), !read ? "" : isLive ? `· live at ${read}` : `${isLost ? "Shown" : "·"} as of ${read}`);
+  byId("freshness").classList.toggle("lost", isLost);
+  main.classList.toggle("stale", isLost);
+}
+
+const showSilence = () => showLink(true, "The controller does not answer. Trying again…");
 
 async function refresh() {
   clearTimeout(timer);
   const request = ++requests;
-  const list = await get("controllers.json");
-  const status = list && !list.why_no_leader && (await get(`status.json?find=${encodeURIComponent(byId("find").value)}`));
+  silence ??= setTimeout(showSilence, SILENCE_MS);
+  const list = await get("controllers.json").catch(() => null);
+  const answer = list && !list.why_no_leader && (await view.load(subject).catch(() => null));
   // A later request has overtaken this one.
   if (request !== requests) return;
+  clearTimeout(silence);
+  silence = undefined;
   if (!document.hidden) timer = setTimeout(refresh, INTERVAL_MS);
-  drawControllers(list);
+  byId("controllers").hidden = !(list?.controllers.length > 1 && (view === overview || list.why_no_leader));
+  render(byId("controllers").hidden ? null : html`<${Controllers} ...${list} />`, byId("controllers"));
   if (list?.why_no_leader) return showLink(true, "No controller leads. Trying again…");
-  if (!status) return showLink(true, "The controller does not answer. Trying again…");
-  latest = status;
-  showLink(false, `Muster ${status.version} · live at ${new Date(status.time * 1000).toLocaleTimeString()}`);
+  if (!answer) return showSilence();
+  latest = answer;
+  showLink(false, `Muster ${answer.head.version}`);
   draw();
 }
 
-byId("find").addEventListener("input", () => {
-  clearTimeout(timer);
-  timer = setTimeout(refresh, 150);
-});
+for (const link of document.querySelectorAll("nav a")) {
+  if (link.pathname === location.pathname) link.setAttribute("aria-current", "page");
+}
+if (view === overview) {
+  byId("find").value = parameter("q");
+  byId("find").addEventListener("input", () => {
+    setParameter("q", byId("find").value.trim());
+    clearTimeout(timer);
+    timer = setTimeout(refresh, 200);
+  });
+  byId("find").form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    refresh();
+  });
+}
 document.addEventListener("visibilitychange", refresh);
-addEventListener("resize", draw);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+addEventListener("refetch", refresh);
+for (const event of ["redraw", "resize"]) addEventListener(event, draw);
 refresh();

@@ -3,15 +3,15 @@
 //! This is one more client of the controller's socket, on a thread of its own, so it can never hold up
 //! scheduling. It only reads, and never asks for a script or an environment.
 
-mod controllers;
-mod history;
+mod cache;
 mod hosts;
+mod jobs;
 mod metrics;
 mod node_state;
-mod queue;
+mod page;
 mod routes;
 mod source;
-mod status;
+mod views;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -41,7 +41,6 @@ pub fn spawn(listen: SocketAddr, hosts: Vec<String>, socket: &Path, metrics: Met
     let socket = socket.to_owned();
     let serve = async move {
         let source = Arc::new(source::Source::new(&socket));
-        tokio::spawn(Arc::clone(&source).keep_history());
         let routes = routes::router(source, metrics, hosts::Hosts::new(hosts));
         accept(listener, routes).await
     };

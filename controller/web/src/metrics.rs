@@ -9,8 +9,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::jobs::queue::GpuJob;
 use crate::node_state::NodeState;
-use crate::queue::GpuJob;
 use crate::source::Snapshot;
 
 type Labels = Vec<(&'static str, String)>;
@@ -182,7 +182,7 @@ fn gpu_gauges(registry: &mut Registry, jobs: &[GpuJob]) {
     for (name, help, figure) in figures {
         let family = gauges(registry, name, help);
         for (job, value) in jobs.iter().filter_map(|job| Some((job, figure(job)?))) {
-            let own = labels([("job_id", &job.id.to_string()), ("user", &job.user), ("partition", &job.partition)]);
+            let own = labels([("job_id", &job.id.to_string()), ("user", job.user), ("partition", &job.partition)]);
             family.get_or_create(&own).set(value);
         }
     }
@@ -213,7 +213,7 @@ fn node_gauges(registry: &mut Registry, cluster: &pb::Cluster) {
         let amounts =
             [(node.allocated_cpus.into(), node.cpus.into()), (node.allocated_memory << 20, node.memory << 20), gpus];
         for (family, (used, all)) in resources.iter().zip(amounts) {
-            let free = if node.responding && !node.down && !node.drain { all.saturating_sub(used) } else { 0 };
+            let free = if NodeState::is_open(node) { all.saturating_sub(used) } else { 0 };
             for (state, amount) in [("allocated", used), ("free", free)] {
                 family.get_or_create(&labels([("group", &node.group), ("state", state)])).inc_by(amount as f64);
             }

@@ -1,6 +1,9 @@
 //! What each address serves.
 
+use std::collections::HashSet;
+use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, Query, Request, State};
@@ -8,68 +11,168 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use muster_frontend::view::select;
+use muster_proto::pb;
 use serde::Deserialize;
+use serde_json::{Value, json};
+use tonic::{Code, Status};
 
+use crate::cache::Cache;
 use crate::hosts::Hosts;
-use crate::source::Source;
-use crate::{Metrics, controllers, status};
+use crate::jobs::ended::Searcher;
+use crate::jobs::search::Search;
+use crate::source::{Snapshot, Source};
+use crate::{Metrics, page, views};
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 8] = [
-    ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
-    ("/main.js", SCRIPT, include_str!("../page/main.js")),
-    ("/common.js", SCRIPT, include_str!("../page/common.js")),
-    ("/controllers.js", SCRIPT, include_str!("../page/controllers.js")),
-    ("/nodes.js", SCRIPT, include_str!("../page/nodes.js")),
-    ("/queue.js", SCRIPT, include_str!("../page/queue.js")),
-    ("/charts.js", SCRIPT, include_str!("../page/charts.js")),
-];
-const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
+const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'self'";
+const JSON: &str = "application/json";
+/// How long an answer serves all who ask for it.
+const DETAILS_FRESH_FOR: Duration = Duration::from_secs(1);
+const USAGE_FRESH_FOR: Duration = Duration::from_secs(3);
+const USERS_FRESH_FOR: Duration = Duration::from_secs(30);
 
 type Answer = Result<Response, (StatusCode, String)>;
 
-#[derive(Deserialize)]
-struct Search {
-    #[serde(default)]
-    find: String,
+struct Site {
+    source: Arc<Source>,
+    searcher: Searcher,
+    /// Jobs, nodes and explanations. Reports take far longer, and must not keep those waiting.
+    details: Arc<Cache<String>>,
+    reports: Arc<Cache<String>>,
+    users: Arc<Cache<HashSet<String>>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Parameters {
+    q: String,
+    from: i64,
+    until: i64,
 }
 
 pub fn router(source: Arc<Source>, metrics: Metrics, hosts: Hosts) -> Router {
-    let files = FILES
-        .into_iter()
-        .fold(Router::new(), |router, (path, kind, text)| router.route(path, get(async move || typed(kind, text))));
-    files
+    let site = Site {
+        source,
+        searcher: Searcher::default(),
+        details: Cache::new(),
+        reports: Cache::new(),
+        users: Cache::new(),
+    };
+    let mut router = Router::new();
+    for &(path, kind, text) in page::FILES {
+        router = router.route(path, get(async move || typed(kind, text)));
+    }
+    for (path, way_to_root) in
+        [("/", "./"), ("/nodes", "./"), ("/usage", "./"), ("/job/{id}", "../"), ("/node/{name}", "../")]
+    {
+        router = router.route(path, get(async move || typed(page::HTML, page::document(way_to_root))));
+    }
+    router
         .route("/status.json", get(status))
-        .route("/controllers.json", get(list_controllers))
-        .route("/why/{job}", get(why))
-        .route("/metrics", get(move |State(source): State<Arc<Source>>| scrape(source, metrics.clone())))
+        .route("/controllers.json", get(controllers))
+        .route("/data/ended", get(ended))
+        .route("/data/job/{id}", get(job))
+        .route("/data/why/{id}", get(why))
+        .route("/data/node/{name}", get(node))
+        .route("/data/usage/{period}", get(usage))
+        .route("/metrics", get(move |State(site): State<Arc<Site>>| scrape(site.source.clone(), metrics.clone())))
         .layer(middleware::from_fn_with_state(Arc::new(hosts), guard))
-        .with_state(source)
+        .with_state(Arc::new(site))
 }
 
 fn typed(kind: &'static str, body: impl IntoResponse) -> Response {
     ([(header::CONTENT_TYPE, kind)], body).into_response()
 }
 
-fn unavailable(status: tonic::Status) -> (StatusCode, String) {
-    let code =
-        if status.code() == tonic::Code::NotFound { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, status.message().into())
+fn unavailable(status: Status) -> (StatusCode, String) {
+    (StatusCode::SERVICE_UNAVAILABLE, status.message().into())
 }
 
-async fn status(State(source): State<Arc<Source>>, Query(search): Query<Search>) -> Answer {
-    let snapshot = source.snapshot().await.map_err(unavailable)?;
-    Ok(typed("application/json", status::document(&snapshot, &source.history(), &search.find).to_string()))
+/// What every view gets. `data` is JSON, and was read at `read_at`, by the controller's clock.
+fn envelope(pong: &pb::Pong, read_at: i64, data: impl Display) -> Answer {
+    let head = json!({ "cluster": pong.cluster, "version": pong.version, "time": pong.time_millis / 1000, "read_at": read_at });
+    Ok(typed(JSON, format!(r#"{{"head":{head},"data":{data}}}"#)))
 }
 
-async fn list_controllers(State(source): State<Arc<Source>>) -> Answer {
-    Ok(typed("application/json", controllers::document(&source.controllers().await.map_err(unavailable)?).to_string()))
+impl Site {
+    /// `data` is null while the first answer is being read, and says what is missing if there is no such thing.
+    async fn cached(
+        &self,
+        (cache, fresh_for): (&Arc<Cache<String>>, Duration),
+        key: String,
+        read: impl Future<Output = Result<Value, Status>> + Send + 'static,
+    ) -> Answer {
+        let pong = self.source.ping().await.map_err(unavailable)?;
+        let now = pong.time_millis / 1000;
+        let Some(answer) = cache.get(key, fresh_for, async { Ok(read.await?.to_string()) }).await else {
+            return envelope(&pong, now, Value::Null);
+        };
+        let read_at = now - answer.read_at.elapsed().as_secs() as i64;
+        match &answer.value {
+            Ok(data) => envelope(&pong, read_at, data),
+            Err(status) if matches!(status.code(), Code::NotFound | Code::InvalidArgument) => {
+                envelope(&pong, read_at, json!({ "missing": status.message() }))
+            }
+            Err(status) => Err(unavailable(status.clone())),
+        }
+    }
+
+    async fn detail(&self, key: String, read: impl Future<Output = Result<Value, Status>> + Send + 'static) -> Answer {
+        self.cached((&self.details, DETAILS_FRESH_FOR), key, read).await
+    }
+
+    async fn search(&self, text: &str, snapshot: &Snapshot) -> Result<Search, String> {
+        if text.trim().is_empty() {
+            return Ok(Search::default());
+        }
+        let answer = self.users.get(String::new(), USERS_FRESH_FOR, views::usage::users(self.source.control())).await;
+        let users = answer.as_ref().and_then(|answer| answer.value.as_ref().ok());
+        Search::parse(text, snapshot, |name| users.is_some_and(|users| users.contains(name)))
+    }
 }
 
-async fn why(State(source): State<Arc<Source>>, Path(job): Path<u32>) -> Answer {
-    let causes = source.explain(job).await.map_err(unavailable)?;
-    Ok(typed("application/json", serde_json::Value::from(causes).to_string()))
+fn selector(id: &str) -> Result<pb::JobSelector, Status> {
+    let selector =
+        select::job(id).map_err(|_| Status::not_found(format!("“{id}” is not a job's id, like 12, 12_3 or 12+1.")))?;
+    Ok(pb::JobSelector { step: None, ..selector })
+}
+
+async fn status(State(site): State<Arc<Site>>, Query(Parameters { q, .. }): Query<Parameters>) -> Answer {
+    let (pong, snapshot) = site.source.ping_and_snapshot().await.map_err(unavailable)?;
+    envelope(&pong, snapshot.time, views::overview::document(&snapshot, site.search(&q, &snapshot).await))
+}
+
+async fn controllers(State(site): State<Arc<Site>>) -> Answer {
+    Ok(typed(JSON, views::controllers::document(&site.source.controllers().await.map_err(unavailable)?).to_string()))
+}
+
+async fn ended(State(site): State<Arc<Site>>, Query(Parameters { q, from, until }): Query<Parameters>) -> Answer {
+    let (pong, snapshot) = site.source.ping_and_snapshot().await.map_err(unavailable)?;
+    let found = match site.search(&q, &snapshot).await {
+        Ok(search) => site.searcher.find(site.source.control(), &search, from, until).await.map_err(unavailable)?,
+        Err(_) => Default::default(),
+    };
+    envelope(&pong, pong.time_millis / 1000, json!(found))
+}
+
+async fn job(State(site): State<Arc<Site>>, Path(id): Path<String>) -> Answer {
+    let (control, job) = (site.source.control(), selector(&id));
+    site.detail(format!("job {id}"), async move { views::job::read(control, job?).await }).await
+}
+
+async fn why(State(site): State<Arc<Site>>, Path(id): Path<String>) -> Answer {
+    let (control, job) = (site.source.control(), selector(&id));
+    site.detail(format!("why {id}"), async move { views::why::read(control, job?).await }).await
+}
+
+async fn node(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Answer {
+    site.detail(format!("node {name}"), views::node::read(site.source.clone(), name)).await
+}
+
+async fn usage(State(site): State<Arc<Site>>, Path(period): Path<String>) -> Answer {
+    let length = views::usage::length_of(&period)
+        .ok_or((StatusCode::NOT_FOUND, "The periods are day, week and month.".into()))?;
+    site.cached((&site.reports, USAGE_FRESH_FOR), period, views::usage::read(site.source.clone(), length)).await
 }
 
 /// The series of several controllers are most wanted when the cluster's cannot be had.

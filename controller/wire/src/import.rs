@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_core::domain::*;
 use muster_model::limits::{MAX_IMPORTED_ID, MAX_TASKS};
-use muster_model::{Attempt, Gid, Indices, JobId, Memory, Span, StepId, Uid, hostlist};
+use muster_model::{Attempt, Gid, Indices, JobId, Memory, Span, StepId, Timestamp, Uid, hostlist};
 use muster_proto::pb;
 use muster_slurm::job::{MAX_SECONDS, time_limit_of, timestamp_of};
 
@@ -18,6 +18,9 @@ const MAX_ALLOCATIONS: usize = 1 << 20;
 /// Of one node, in MiB.
 const MAX_MEMORY: u64 = 1 << 43;
 
+/// Slurm may have run on another host.
+const CLOCK_TOLERANCE: Span = Span::from_mins(60);
+
 /// The jobs of one request, as far as they could be read.
 #[derive(Default)]
 pub struct Reading {
@@ -26,10 +29,11 @@ pub struct Reading {
     pub warnings: Vec<String>,
     positions: HashMap<String, NodeId>,
     allocations: usize,
+    latest_end: Timestamp,
 }
 
-pub fn read(jobs: Vec<pb::ImportedJob>) -> Reading {
-    let mut reading = Reading::default();
+pub fn read(jobs: Vec<pb::ImportedJob>, now: Timestamp) -> Reading {
+    let mut reading = Reading { latest_end: now + CLOCK_TOLERANCE, ..Reading::default() };
     for pb::ImportedJob { spec, info, continues } in jobs {
         let info = info.unwrap_or_default();
         let id = info.id;
@@ -66,13 +70,16 @@ impl Reading {
             detail: (!info.detail.is_empty()).then(|| info.detail.as_str().into()),
             ..Outcome::new(end_state(info.state)?, timestamp_of(info.end_time.max(info.start_time)))
         };
+        if outcome.at > self.latest_end {
+            return Err("it ends in the future; check this host's clock".into());
+        }
         let steps = info.run.as_mut().map(|run| std::mem::take(&mut run.steps)).unwrap_or_default();
         let run = info.run.as_deref().map(|run| self.run(&info, run)).transpose()?;
         let status = Status {
             submitted: timestamp_of(info.submit_time),
             place: info.id.into(),
             attempt: Attempt(info.restarts),
-            is_imported: true,
+            imported: Some(ImportRank::of_end(outcome.at)),
             member: member(&info)?,
             gates: Gates {
                 eligible: (info.eligible_time > 0).then(|| timestamp_of(info.eligible_time)),
@@ -249,7 +256,7 @@ fn member(info: &pb::JobInfo) -> Result<Member, String> {
             Member::Task { array: JobId(*id), index: *index }
         }
         (Some(array), _) => {
-            let indices = array.waiting.parse::<Indices>().map_err(|error| error.to_string())?;
+            let indices = array.waiting.parse().map_err(|_| "it is of an array, and has no tasks that can be read")?;
             Member::Waiting { array: JobId(array.id), indices }
         }
         // How many parts there were is not on record.

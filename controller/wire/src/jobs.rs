@@ -345,7 +345,7 @@ impl<'a> Page<'a> {
     fn hostlist(&self, job: &Job, nodes: impl Iterator<Item = NodeId>) -> String {
         let names = nodes.inspect(|_| self.hosts.set(self.hosts.get() + 1)).map(self.node_name);
         // Nodes that only imported jobs name have their ids in no useful order.
-        if job.status.is_imported { hostlist::compress_sorted(names) } else { hostlist::compress(names) }
+        if job.status.imported.is_some() { hostlist::compress_sorted(names) } else { hostlist::compress(names) }
     }
 
     fn run(&self, job: &Job, run: &Run) -> pb::RunInfo {

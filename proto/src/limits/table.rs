@@ -26,6 +26,7 @@ pub(super) fn max_bytes(field: &Field) -> Option<usize> {
         | "ListProcessesRequest.nodes"
         | "StartCopyRequest.nodes"
         | "World.nodes"
+        | "UsageReportRequest.node_sets"
         | "RunInfo.nodes"
         | "StepInfo.nodes"
         | "ArrayInfo.waiting"
@@ -52,7 +53,7 @@ pub(super) fn max_items(field: &Field) -> usize {
         "Selection.names" => MAX_HOSTS,
         "SetCrontabRequest.entries" => MAX_CRON_ENTRIES,
         "ImportHistoryRequest.jobs" => MAX_IMPORT_BATCH,
-        "UsageReportRequest.resources" => 64,
+        "UsageReportRequest.resources" | "UsageReportRequest.node_sets" => 64,
         "TaskLaunch.tasks" => MAX_TASKS_ON_NODE,
         "Fence.ranks" | "IdSet.ids" => MAX_TASKS as usize,
         "UserContext.environment"

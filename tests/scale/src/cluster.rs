@@ -40,6 +40,24 @@ fn while_probing(
     })
 }
 
+/// The program finds the cluster by `MUSTER_SOCKET`, its page at `PAGE`, and its controller as `CONTROLLER_PID`. A script
+/// runs for an hour.
+pub fn lend(nodes: u32, program: &str, arguments: &[String]) -> anyhow::Result<()> {
+    let mut daemon = Daemon::new(nodes, CPUS)?;
+    let page = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let config = daemon.folder.path().join("muster.toml");
+    std::fs::write(&config, format!("{}[web]\nlisten = \"{page}\"\n", std::fs::read_to_string(&config)?))?;
+    daemon.start()?;
+    let fleet = Fleet::start(&daemon, nodes, CPUS, Duration::from_secs(3600))?;
+    until("the agents", || fleet.tally.registered.load(Relaxed) >= nodes.into())?;
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).env("MUSTER_SOCKET", daemon.folder.path().join("controller.sock"));
+    let status =
+        command.env("PAGE", format!("http://{page}/")).env("CONTROLLER_PID", daemon.pid().to_string()).status()?;
+    anyhow::ensure!(status.success(), "{program} has failed");
+    Ok(())
+}
+
 pub fn run() -> anyhow::Result<()> {
     let mut daemon = Daemon::new(NODES, CPUS)?;
     daemon.start()?;

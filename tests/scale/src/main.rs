@@ -1,5 +1,7 @@
 //! Benchmarks at large sizes: `scale [arrays|cluster|core|history|growth|steps|topology]...`. They report, and assert no speed.
 //!
+//! `with-nodes N PROGRAM...` gives another benchmark a cluster of simulated nodes.
+//!
 //! `musterctld` and `muster` are taken from `$MUSTER_BIN`, else from beside this program.
 
 mod agents;
@@ -23,6 +25,11 @@ fn main() -> anyhow::Result<()> {
     }
     let (_, most_files) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)?;
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    if let [word, nodes, program, arguments @ ..] = &asked[..]
+        && word == "with-nodes"
+    {
+        return cluster::lend(nodes.parse()?, program, arguments);
+    }
     let benchmarks: [(&str, Benchmark); 7] = [
         ("core", alone::million),
         ("topology", alone::topology),

@@ -27,7 +27,12 @@ impl Accounts {
         let file = tempfile::NamedTempFile::new().map_err(failed)?;
         slurm.output("sacctmgr", ["dump", slurm.cluster(), &format!("file={}", file.path().display())])?;
         let text = std::fs::read(file.path()).map_err(failed)?;
-        let mut dump = Dump::parse(ORIGIN, &String::from_utf8_lossy(&text))?;
+        let mut dump = Dump::parse(ORIGIN, &String::from_utf8_lossy(&text)).map_err(|failure| match file.keep() {
+            Ok((_, path)) => {
+                Failure::new(format!("{failure}. The dump is in {}; mend that entry in Slurm", path.display()))
+            }
+            Err(_) => failure,
+        })?;
         if !dump.has_qos() {
             add_qos(slurm, &mut dump)?;
         }
@@ -54,9 +59,15 @@ impl Accounts {
         if let Some(controller) = controller {
             let (own, edits) = edits(dump, controller)?;
             summary += &format!(" That makes {} changes here.", edits.len());
-            let own_only = own.associations.keys().filter(|key| !slurm.associations.contains_key(key));
+            // In a new cluster all is added, and nothing is lost.
+            let changed = edits.iter().map(|edit| own.describe(edit)).filter(|line| !line.starts_with(" Adding"));
+            notes.extend(changed.map(|line| format!("to be as in Slurm: {}", line.trim())));
+            let associations =
+                own.associations.keys().filter(|key| !slurm.associations.contains_key(key)).map(describe);
+            let qos = own.qos.iter().filter(|qos| !slurm.qos.iter().any(|theirs| theirs.name == qos.name));
+            let own_only = associations.chain(qos.map(|qos| format!("the QOS {}", qos.name)));
             notes.extend(
-                own_only.map(|key| format!("{key} is not in Slurm, and stays; `muster sacctmgr delete` removes it")),
+                own_only.map(|what| format!("{what} is not in Slurm, and stays; `muster sacctmgr delete` removes it")),
             );
         }
         Ok(Section { title: TITLE, summary, notes })
@@ -71,6 +82,14 @@ impl Accounts {
         output::say(format_args!("Made {} changes to accounts, users and QOS.", edits.len()));
         limits::warnings(&edits, &controller.cluster()?).into_iter().for_each(output::warn);
         Ok(())
+    }
+}
+
+fn describe(AssociationKey { account, user, partition }: &AssociationKey) -> String {
+    match (user.as_str(), partition.as_str()) {
+        ("", _) => format!("the account {account}"),
+        (_, "") => format!("{user} in the account {account}"),
+        _ => format!("{user} in the account {account}, for the partition {partition},"),
     }
 }
 

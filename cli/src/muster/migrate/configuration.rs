@@ -26,7 +26,7 @@ enum Stage {
     /// It may have been edited since, so it is never replaced.
     InPlace {
         config: Config,
-        differs: bool,
+        differences: Vec<String>,
     },
 }
 
@@ -41,8 +41,11 @@ impl Configuration {
         let converted = muster_conf::import_slurm(&source);
         let stage = if path.exists() {
             let config = muster_conf::load(&path).map_err(failure)?.config;
-            let differs = !converted.is_ok_and(|converted| has_same_nodes(&converted.config, &config));
-            Stage::InPlace { config, differs }
+            let differences = match converted {
+                Ok(converted) => differences(&config, converted.config),
+                Err(error) => vec![format!("it cannot be compared with Slurm's: {error}")],
+            };
+            Stage::InPlace { config, differences }
         } else {
             let hint = |error| format!("{error}. With a {} of your own, the rest can be moved", path.display());
             Stage::Converted(converted.map_err(|error| Failure::new(hint(error)))?)
@@ -67,14 +70,13 @@ impl Configuration {
     pub fn section(&self) -> Section {
         let (source, path) = (self.source.display(), self.path.display());
         let (summary, notes) = match &self.stage {
-            Stage::Converted(imported) => {
-                (format!("{source} becomes {path}, and the controller is started."), imported.notes.clone())
-            }
-            Stage::InPlace { differs, .. } => {
-                let note =
-                    format!("its nodes or partitions differ from Slurm's; `muster import-slurm {source}` prints those");
-                (format!("{path} exists, and stays as it is."), differs.then_some(note).into_iter().collect())
-            }
+            Stage::Converted(imported) => (
+                format!(
+                    "{source} becomes {path}, and the controller is started, or without systemd left for you to start."
+                ),
+                imported.notes.clone(),
+            ),
+            Stage::InPlace { differences, .. } => (format!("{path} exists, and stays as it is."), differences.clone()),
         };
         Section { title: "Configuration", summary, notes }
     }
@@ -97,11 +99,14 @@ impl Configuration {
     }
 }
 
-fn has_same_nodes(slurm: &Config, own: &Config) -> bool {
-    let nodes = |config: &Config| -> std::collections::BTreeSet<String> {
-        config.groups.iter().flat_map(|(name, group)| group.node_names(name)).collect()
-    };
-    nodes(slurm) == nodes(own) && slurm.partitions.keys().all(|name| own.partitions.contains_key(name))
+/// What a new conversion would change, but for the folders, which Slurm's file has no say in.
+fn differences(own: &Config, converted: Config) -> Vec<String> {
+    let Config { state_dir, spool_dir, run_dir, key_file, web, .. } = own.clone();
+    let converted = Config { state_dir, spool_dir, run_dir, key_file, web, ..converted };
+    muster_conf::changes(own, &converted)
+        .iter()
+        .map(|change| format!("to be as in Slurm, it would need: {change}"))
+        .collect()
 }
 
 /// The controller would start nodes that are always on, find no agent there, and power them off under Slurm's jobs.

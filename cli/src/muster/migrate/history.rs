@@ -111,8 +111,7 @@ impl History {
             format!("{} since {since}, for sacct, sreport and fair share. None is loaded twice.", jobs(self.jobs()));
         let age = jiff::Timestamp::now().as_second().saturating_sub(first) as u64;
         let kept = keep_history.finite().filter(|kept| kept.secs() < age);
-        let note = kept
-            .map(|kept| format!("those older than accounting.keep_history, {kept}, will be purged within the hour"));
+        let note = kept.map(|kept| format!("those older than accounting.keep_history, {kept}, are left out"));
         Section { title: "History", summary, notes: note.into_iter().collect() }
     }
 
@@ -145,7 +144,9 @@ fn read_period(slurm: &Slurm, format: &Format, times: &Range<i64>, mut take: imp
     for search in SEARCHES {
         read(search.arguments(times), &mut |record| {
             if !search.is_for(times, record.info.eligible_time, record.info.end_time) {
-            } else if began_before(&record) {
+                return Ok(());
+            }
+            if began_before(&record) {
                 long_jobs.insert(record.info.id);
             } else if long_jobs.contains(&record.info.id) {
                 later_attempts.push(record);

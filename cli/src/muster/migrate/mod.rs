@@ -62,7 +62,7 @@ pub fn run(options: &Options) -> Result {
     let sections = [
         configuration.section(),
         accounts.section(controller.as_ref())?,
-        reservations.section(),
+        reservations.section(controller.as_ref())?,
         history.section(configuration.keep_history()),
         ids_section(slurm.next_job_id()?, last_id),
         queue.section(),

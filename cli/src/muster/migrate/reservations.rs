@@ -21,12 +21,19 @@ const IDLE_FLAGS: [&str; 4] = ["SPEC_NODES", "ALL_NODES", "STATIC", "STATIC_ALLO
 pub struct Reservations {
     requests: Vec<pb::UpdateReservationRequest>,
     notes: Vec<String>,
+    /// Of all that Slurm has.
+    names: Vec<String>,
 }
 
 /// A line of `scontrol --oneliner show reservation`.
 struct Line<'a>(&'a str);
 
 impl<'a> Line<'a> {
+    /// It may have spaces.
+    fn name(&self) -> &'a str {
+        self.0.trim_start_matches("ReservationName=").split(" StartTime=").next().unwrap_or_default()
+    }
+
     fn get(&self, key: &str) -> &'a str {
         let value = self.0.split(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
         value.filter(|value| !["(null)", "n/a"].contains(value)).unwrap_or_default()
@@ -39,7 +46,8 @@ impl Reservations {
         let mut all = Self::default();
         let text = slurm.output("scontrol", ["--oneliner", "show", "reservation"])?;
         for line in text.lines().filter(|line| line.starts_with("ReservationName=")).map(Line) {
-            let name = line.get("ReservationName");
+            let name = line.name();
+            all.names.push(name.into());
             match convert(&line, &cores) {
                 Ok((request, lost)) => {
                     all.requests.push(request);
@@ -51,10 +59,19 @@ impl Reservations {
         Ok(all)
     }
 
-    pub fn section(&self) -> Section {
+    pub fn section(&self, controller: Option<&Controller>) -> Result<Section> {
         let names: Vec<&str> = self.requests.iter().map(|request| request.name.as_str()).collect();
         let summary = if names.is_empty() { "none.".into() } else { format!("{}.", names.join(", ")) };
-        Section { title: "Reservations", summary, notes: self.notes.clone() }
+        let mut notes = self.notes.clone();
+        if let Some(controller) = controller {
+            let own = controller
+                .part_of_cluster(&pb::ClusterFilter { reservations: None, ..pb::ClusterFilter::nothing() })?;
+            let own_only = own.reservations.iter().map(|own| &own.name).filter(|name| !self.names.contains(name));
+            notes.extend(own_only.map(|name| {
+                format!("{name} is not in Slurm, and stays; `muster scontrol delete ReservationName={name}` removes it")
+            }));
+        }
+        Ok(Section { title: "Reservations", summary, notes })
     }
 
     /// Returns why each that the controller has refused was refused.
@@ -85,7 +102,9 @@ fn cores_of_nodes(slurm: &Slurm) -> Result<HashMap<String, u64>> {
 fn convert(line: &Line, cores: &HashMap<String, u64>) -> Result<(pb::UpdateReservationRequest, Vec<String>)> {
     let flags: Vec<&str> = line.get("Flags").split(',').filter(|flag| !flag.is_empty()).collect();
     let nodes = line.get("Nodes");
-    if nodes.is_empty() {
+    if line.name().contains(char::is_whitespace) {
+        return Err(Failure::new("a name cannot have spaces here; create it under another"));
+    } else if nodes.is_empty() {
         return Err(Failure::new("it has no nodes, and only nodes can be reserved"));
     } else if flags.contains(&"TIME_FLOAT") {
         return Err(Failure::new("its start moves with the clock"));
@@ -95,8 +114,14 @@ fn convert(line: &Line, cores: &HashMap<String, u64>) -> Result<(pb::UpdateReser
         return Err(Failure::new("it has single cores, and only whole nodes can be reserved"));
     }
     let (kept, others): (Vec<&str>, Vec<&str>) = flags.iter().partition(|flag| KEPT_FLAGS.contains(flag));
-    let mut lost: Vec<String> =
-        others.iter().filter(|flag| !IDLE_FLAGS.contains(flag)).map(|flag| format!("the flag {flag}")).collect();
+    let mut lost: Vec<String> = others
+        .iter()
+        .filter(|flag| !IDLE_FLAGS.contains(flag))
+        .map(|&flag| match flag {
+            "WEEKDAY" | "WEEKEND" => format!("the flag {flag}, so it happens once and does not repeat"),
+            _ => format!("the flag {flag}"),
+        })
+        .collect();
     let unsupported =
         ["Licenses", "BurstBuffer", "MaxStartDelay", "QOS"].into_iter().filter(|key| !line.get(key).is_empty());
     lost.extend(unsupported.map(|key| format!("{key}={}", line.get(key))));

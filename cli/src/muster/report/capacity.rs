@@ -26,7 +26,8 @@ pub struct Capacity(Vec<pb::Utilisation>);
 impl Capacity {
     pub fn fetch(controller: &Controller, from: i64, until: i64) -> Result<Self> {
         let resources = RESOURCES.map(|(name, ..)| name.into()).into();
-        let report = controller.usage_report(&pb::UsageReportRequest { from, until, resources })?;
+        let report =
+            controller.usage_report(&pb::UsageReportRequest { from, until, resources, ..Default::default() })?;
         view::warn_if_purged(&report);
         Ok(Self(report.resources))
     }

@@ -91,7 +91,15 @@ pub fn run(options: &Options) -> Result {
 
 fn report_jobs(controller: &Controller, options: &Options, from: i64, until: i64) -> Result {
     let filter = Some(Default::default());
-    let request = pb::ListHistoryRequest { filter, from, until, duplicates: true, skip_steps: true, by_own_id: true };
+    let request = pb::ListHistoryRequest {
+        filter,
+        from,
+        until,
+        duplicates: true,
+        skip_steps: true,
+        by_own_id: true,
+        latest_first: false,
+    };
     let mut running = running_with_gpus(controller)?;
     let mut history = History::open(controller, &request)?;
     let mut tables: Vec<(Grouping, Table)> = options.by.iter().map(|&grouping| (grouping, Table::default())).collect();

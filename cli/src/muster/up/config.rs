@@ -50,8 +50,12 @@ pub fn localise(config: &mut Config, place: &Place, count: usize) -> anyhow::Res
     // Until the first reload, several controllers tell the nodes that they launch the port that is in their store.
     let last = muster_conf::load(&place.conf()).ok().map(|loaded| loaded.config);
     let (port, _held) = free_port(last.as_ref().filter(|_| count > 1).map(|last| last.port), count)?;
-    let (web_port, _also_held) = free_port(None, count)?;
-    // A client that has been given the address finds it again after a restart.
+    // An open page, and a client that has been given the address, find it again after a restart.
+    let wanted = config.web.as_ref().or(last.as_ref().and_then(|last| last.web.as_ref())).map(|web| web.listen.port());
+    let (web_port, _also_held) = free_port(wanted, count)?;
+    if let Some(wanted) = wanted.filter(|&wanted| wanted != web_port) {
+        tell(format_args!("warning: port {wanted} is in use, so the status page has another"));
+    }
     let known = config.rest.clone().or(last.and_then(|last| last.rest));
     let (rest_port, _) = free_port(known.map(|rest| rest.listen.port()), count)?;
     config.controller = Controllers(ControllerIndex::all(count).map(|index| index.address().to_string()).collect());
@@ -94,7 +98,12 @@ fn free_port(preferred: Option<u16>, count: usize) -> anyhow::Result<(u16, Vec<T
         let listeners = ControllerIndex::all(count).map(|index| TcpListener::bind((index.address(), port)).ok());
         Some((port, listeners.collect::<Option<_>>()?))
     };
-    preferred.into_iter().chain(others).find_map(hold).context("cannot listen on the loopback address")
+    preferred
+        .filter(|&port| port != 0)
+        .into_iter()
+        .chain(others)
+        .find_map(hold)
+        .context("cannot listen on the loopback address")
 }
 
 /// The nodes whose agents we start. The controller starts the others.

@@ -211,7 +211,7 @@ impl Options {
             until,
             duplicates: self.duplicates,
             skip_steps,
-            by_own_id: false,
+            ..Default::default()
         })
     }
 }

@@ -207,8 +207,12 @@ fn print(options: &Options, report: Report, conditions: &Conditions) -> Result {
     controller.cluster_name()?;
     let shown = resources(&controller, options, report)?;
     let resources = shown.iter().cloned().chain(["energy".into()]).collect();
-    let usage =
-        controller.usage_report(&pb::UsageReportRequest { from: period.start, until: period.end, resources })?;
+    let usage = controller.usage_report(&pb::UsageReportRequest {
+        from: period.start,
+        until: period.end,
+        resources,
+        ..Default::default()
+    })?;
     if !options.quiet {
         view::warn_if_purged(&usage);
     }

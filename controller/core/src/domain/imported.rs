@@ -1,8 +1,27 @@
 //! History that comes from Slurm.
 
-use muster_model::{Attempt, StepId, Timestamp};
+use muster_model::{StepId, Timestamp};
 
 use super::{Job, Name, NodeId, Status, Step};
+
+/// Orders the imported attempts that have one id by their ends, in whatever order they came. Slurm's ids wrap round, and its
+/// old releases do not number attempts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ImportRank(pub u32);
+
+impl ImportRank {
+    pub const BITS: u32 = 29;
+    const SECONDS: i64 = 8;
+
+    /// Unless another attempt has it.
+    pub fn of_end(end: Timestamp) -> Self {
+        Self((end.secs() / Self::SECONDS) as u32 % (1 << Self::BITS))
+    }
+
+    pub fn next(self) -> Self {
+        Self((self.0 + 1) % (1 << Self::BITS))
+    }
+}
 
 /// An attempt that has ended, with its steps.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,8 +43,7 @@ pub struct ImportBatch {
 /// As much of an attempt in the store as tells whether an imported one is the same.
 #[derive(Debug, Clone, Copy)]
 pub struct StoredAttempt {
-    pub attempt: Attempt,
-    pub is_imported: bool,
+    pub imported: Option<ImportRank>,
     pub submitted: Timestamp,
     pub ended: Option<Timestamp>,
 }
@@ -33,12 +51,12 @@ pub struct StoredAttempt {
 impl StoredAttempt {
     pub fn of(status: &Status) -> Self {
         let ended = status.life.ended().map(|outcome| outcome.at);
-        Self { attempt: status.attempt, is_imported: status.is_imported, submitted: status.submitted, ended }
+        Self { imported: status.imported, submitted: status.submitted, ended }
     }
 
-    /// Slurm's ids wrap round, and old releases do not number attempts, so the times decide.
     pub fn is_same(&self, other: &Self) -> bool {
-        (self.is_imported, self.submitted, self.ended) == (other.is_imported, other.submitted, other.ended)
+        (self.imported.is_some(), self.submitted, self.ended)
+            == (other.imported.is_some(), other.submitted, other.ended)
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use muster_model::{Attempt, Indices, JobId, RunKey, Span, Timestamp, Uid};
 
 use super::{
-    Allocation, Condition, Dependency, ExitStatus, Hold, JobKind, Labels, Life, MailType, Name, NodeFailure, NodeId,
-    Shape,
+    Allocation, Condition, Dependency, ExitStatus, Hold, ImportRank, JobKind, Labels, Life, MailType, Name,
+    NodeFailure, NodeId, Shape,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +34,7 @@ pub struct Status {
     pub last_key: u64,
     pub session: u32,
     /// The job ran under Slurm, and one of the cluster's own may have the same id.
-    pub is_imported: bool,
+    pub imported: Option<ImportRank>,
     pub member: Member,
     pub gates: Gates,
     pub ticket: Option<Box<Ticket>>,

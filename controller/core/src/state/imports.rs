@@ -9,8 +9,8 @@ use crate::domain::{ImportedJob, Job, Run};
 
 impl State {
     pub(super) fn import(&mut self, ImportedJob { mut job, steps, continues }: ImportedJob, now: Timestamp) {
-        let key = job.run_key();
-        self.changes.imported_steps.extend(steps.into_iter().map(|(id, step)| (key, id, step)));
+        let Some(rank) = job.status.imported else { return };
+        self.changes.imported_steps.extend(steps.into_iter().map(|(id, step)| ((job.id, rank), id, step)));
         if continues {
             return;
         }
@@ -28,7 +28,7 @@ impl State {
 
     /// Whether this turn has imported anything.
     pub fn has_unsaved_imports(&self) -> bool {
-        self.changes.past_attempts.iter().any(|job| job.status.is_imported)
+        self.changes.past_attempts.iter().any(|job| job.status.imported.is_some())
     }
 
     fn add_past_usage(&mut self, job: &Job, run: &Run, now: Timestamp) {

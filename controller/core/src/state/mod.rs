@@ -49,8 +49,8 @@ pub use usage::{Consumer, Consumption};
 pub(crate) use writer::StateWriter;
 
 use crate::domain::{
-    Array, ControlId, ControlProgress, ControlRequest, Group, GroupId, HostRecord, Job, Labels, Member, Name, Node,
-    NodeId, Partition, Revision, Shape, Step,
+    Array, ControlId, ControlProgress, ControlRequest, Group, GroupId, HostRecord, ImportRank, Job, Labels, Member,
+    Name, Node, NodeId, Partition, Revision, Shape, Step,
 };
 
 #[derive(Debug, Default)]
@@ -123,7 +123,7 @@ pub struct Changes {
     pub past_attempts: Vec<Job>,
     pub past_steps: Vec<(RunKey, StepId, Step)>,
     /// The jobs of these are among `past_attempts`, or in the store already.
-    pub imported_steps: Vec<(RunKey, StepId, Step)>,
+    pub imported_steps: Vec<((JobId, ImportRank), StepId, Step)>,
     /// Ended jobs that have left memory, and are history alone.
     pub forgotten: Vec<RunKey>,
     /// Those of them that are of arrays, each with whether it completed.

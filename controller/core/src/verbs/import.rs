@@ -1,13 +1,13 @@
 //! Taking Slurm's ended jobs into history.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::limits::{MAX_HOSTS, MAX_IMPORTED_ID};
 use muster_model::{Attempt, JobId, hostlist};
 
 use super::restore::skip_ids_to;
 use super::{Caller, Right};
-use crate::domain::{BAD_NODE, ImportBatch, ImportedJob, Name, NodeId, StoredAttempt};
+use crate::domain::{BAD_NODE, ImportBatch, ImportRank, ImportedJob, Name, NodeId, Status, StoredAttempt};
 use crate::state::Event;
 use crate::{Core, Refusal};
 
@@ -15,6 +15,8 @@ use crate::{Core, Refusal};
 pub struct ImportCounts {
     pub added: u32,
     pub known: u32,
+    /// They ended longer ago than history is kept.
+    pub too_old: u32,
     /// Those of `added` that share an id with a job of the cluster's own.
     pub namesakes: u32,
 }
@@ -38,15 +40,16 @@ impl Core {
             skip_ids_to(&mut self.state, last_id);
         }
         let mut counts = ImportCounts::default();
+        let kept_from = self.state.config.accounting.keep_history.finite().map(|kept| self.now - kept);
         for mut imported in batch.jobs {
             imported.renumber_nodes(&nodes);
             let job = &mut imported.job;
-            let has_own = |id: JobId| stored.get(&id).is_some_and(|all| all.iter().any(|one| !one.is_imported));
+            let has_own = |id: JobId| stored.get(&id).is_some_and(|all| all.iter().any(|one| one.imported.is_none()));
             let is_namesake = has_own(job.id) || has_own(job.family());
             let attempts = stored.entry(job.id).or_default();
             let new = StoredAttempt::of(&job.status);
             if let Some(known) = attempts.iter().find(|one| one.is_same(&new)) {
-                job.status.attempt = known.attempt;
+                job.status.imported = known.imported;
                 if imported.continues {
                     self.state.emit(Event::Imported(Box::new(imported), self.now));
                 } else {
@@ -54,7 +57,12 @@ impl Core {
                 }
                 continue;
             }
-            job.status.attempt = free_attempt(attempts, new.attempt);
+            // Once it had been purged again, the next import would count its usage a second time.
+            if new.ended < kept_from {
+                counts.too_old += u32::from(!imported.continues);
+                continue;
+            }
+            place_among(&mut job.status, attempts);
             attempts.push(StoredAttempt::of(&job.status));
             counts.added += 1;
             counts.namesakes += u32::from(is_namesake);
@@ -82,11 +90,12 @@ impl Core {
     }
 }
 
-/// The one that is wanted, or else the one after the last.
-fn free_attempt(stored: &[StoredAttempt], wanted: Attempt) -> Attempt {
-    let taken = || stored.iter().filter(|one| one.is_imported).map(|one| one.attempt);
-    match taken().max() {
-        Some(last) if taken().any(|attempt| attempt == wanted) => Attempt(last.0 + 1),
-        _ => wanted,
+/// Gives it a rank that is free. Where Slurm has not numbered it, the attempts that ended before it are counted.
+fn place_among(status: &mut Status, stored: &[StoredAttempt]) {
+    let taken: BTreeSet<ImportRank> = stored.iter().filter_map(|one| one.imported).collect();
+    let mut ranks = std::iter::successors(status.imported, |rank| Some(rank.next()));
+    status.imported = ranks.find(|rank| !taken.contains(rank));
+    if status.attempt == Attempt(0) {
+        status.attempt = Attempt(taken.iter().filter(|&&rank| Some(rank) < status.imported).count() as u32);
     }
 }

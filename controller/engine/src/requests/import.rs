@@ -37,6 +37,7 @@ impl Command for By<ImportHistory> {
         Ok(pb::ImportHistoryReply {
             added: counts.added,
             known: counts.known,
+            too_old: counts.too_old,
             namesakes: counts.namesakes,
             refusals,
             warnings,

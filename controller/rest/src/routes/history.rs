@@ -79,7 +79,10 @@ pub fn jobs(call: &Call) -> Result<PastJobs<'static>> {
     let (from, until) = accounting::window(&filter, time(call, "start_time")?, time(call, "end_time")?)?;
     let is_set = |name| query.flag(name).unwrap_or(false);
     let (duplicates, skip_steps) = (is_set("show_duplicates"), is_set("skip_steps"));
-    list(call, pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates, skip_steps, by_own_id: false })
+    list(
+        call,
+        pb::ListHistoryRequest { filter: Some(filter), from, until, duplicates, skip_steps, ..Default::default() },
+    )
 }
 
 /// Seconds since 1970, a time with its offset from UTC, or one as `sacct` takes it.

@@ -22,7 +22,7 @@ stored_struct! {
         "submit_key" => submit_key: u64,
         "last_key" => last_key: u64,
         "session" => session: u32,
-        "is_imported" => is_imported: bool,
+        "imported" => imported: Option<u32>,
         "member" => member: Member,
         "ticket" => ticket: Option<Ticket>,
         "failures" => failures: Vec<NodeFailure>,
@@ -248,5 +248,17 @@ stored_struct! {
         "first_started" => first_started: Option<RunKey>,
         "last_ended" => last_ended: Option<JobId>,
         "has_timed_out" => has_timed_out: bool,
+    }
+}
+
+impl Storable for domain::ImportRank {
+    type Stored = u32;
+
+    fn to_stored(&self) -> u32 {
+        self.0
+    }
+
+    fn from_stored(stored: u32) -> Self {
+        Self(stored)
     }
 }

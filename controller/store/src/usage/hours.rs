@@ -19,7 +19,13 @@ impl Hours {
     pub fn over(window: &Range<i64>) -> Self {
         let start = window.start - window.start.rem_euclid(HOUR);
         let length = HOUR * (1 + (window.end - start) / HOUR / MAX_BUCKETS);
-        Self { start, length, buckets: vec![(0.0, 0.0); ((window.end - start) / length + 1) as usize] }
+        Self::of_length(start..window.end, length)
+    }
+
+    /// With buckets of so many seconds in place of hours.
+    pub fn of_length(window: Range<i64>, length: i64) -> Self {
+        let count = (window.end - window.start) / length + 1;
+        Self { start: window.start, length, buckets: vec![(0.0, 0.0); count as usize] }
     }
 
     /// For a stretch within the window.

@@ -5,6 +5,7 @@
 
 mod hours;
 mod resource;
+mod timeline;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -14,6 +15,7 @@ use muster_model::Timestamp;
 
 use self::hours::Hours;
 pub use self::resource::Resource;
+pub use self::timeline::{Chart, Timeline};
 use crate::Error;
 use crate::history::{History, Query, Scan};
 use crate::periods::NodePeriod;
@@ -87,6 +89,7 @@ pub struct UsageReading {
     losses: HashMap<NodeId, Vec<(Range<i64>, Loss)>>,
     /// By account and user, with an amount times seconds for each resource.
     members: BTreeMap<(Name, Name), Vec<f64>>,
+    timeline: Option<Timeline>,
 }
 
 impl UsageReading {
@@ -95,6 +98,7 @@ impl UsageReading {
         history: History,
         resources: Vec<Resource>,
         window: Range<i64>,
+        chart: Option<Chart>,
         now: Timestamp,
     ) -> Result<Self, Error> {
         let first_period = history.first_period()?.unwrap_or(now);
@@ -123,6 +127,7 @@ impl UsageReading {
         };
         let mut reading = Self {
             scan: history.scan(&query)?,
+            timeline: chart.map(|chart| Timeline::new(&chart, window.clone(), resources.len())),
             history,
             query,
             now,
@@ -154,7 +159,13 @@ impl UsageReading {
             }
             for NodePeriod { node, start, end, mut condition } in page {
                 let maintenance = maintenance.get(&node).map_or(&[][..], Vec::as_slice);
-                self.add_period(node, start.secs()..end.map_or(i64::MAX, Timestamp::secs), &condition, maintenance);
+                let period = start.secs()..end.map_or(i64::MAX, Timestamp::secs);
+                if let Some((timeline, during)) = self.timeline.as_mut().zip(overlap(&period, &self.window))
+                    && !condition.is_off
+                {
+                    timeline.add_node_on(node, &during);
+                }
+                self.add_period(node, period, &condition, maintenance);
                 // A store may have jobs from before it kept periods. Its first nodes are taken to have been in service.
                 if start == first_period {
                     condition.outage = None;
@@ -172,8 +183,12 @@ impl UsageReading {
         } else {
             losses_during(&during, condition.outage.is_some(), maintenance)
         };
-        for sums in &mut self.sums {
+        for (resource, sums) in self.sums.iter_mut().enumerate() {
             let amount = sums.resource.amount(&condition.capacity);
+            if let Some(timeline) = &mut self.timeline {
+                timeline.add_in_service(resource, &during, amount);
+                losses.iter().for_each(|(lost, _)| timeline.add_in_service(resource, lost, -amount));
+            }
             sums.reported += amount * length(&during);
             sums.count += if during.end == self.window.end { amount } else { 0.0 };
             sums.free.add(&during, amount);
@@ -218,8 +233,8 @@ impl UsageReading {
         let Some(during) = overlap(&(started.secs()..end), &self.window) else { return };
         let totals = run.totals();
         let member = (job.shape.ask.account.clone().unwrap_or_default(), job.shape.owner.name.clone());
-        let used = self.members.entry(member).or_insert_with(|| vec![0.0; self.sums.len()]);
-        for (sums, used) in self.sums.iter_mut().zip(used) {
+        let used = self.members.entry(member.clone()).or_insert_with(|| vec![0.0; self.sums.len()]);
+        for (resource, (sums, used)) in self.sums.iter_mut().zip(used).enumerate() {
             let whole = (during.clone(), sums.resource.held_by(&job.shape, run, &totals, end - started.secs()));
             let dropped = job.present_failures().iter().filter_map(|failure| {
                 let held = overlap(&during, &(during.start..failure.at.secs()))?;
@@ -229,6 +244,9 @@ impl UsageReading {
                 *used += amount * length(&held);
                 sums.allocated += amount * length(&held);
                 sums.free.add(&held, -amount);
+                if let Some(timeline) = &mut self.timeline {
+                    timeline.add_held(&member, resource, &held, amount);
+                }
             }
         }
         // What a job holds of a node that is being drained, or is under maintenance, is not lost.
@@ -236,11 +254,19 @@ impl UsageReading {
             let Some(losses) = self.losses.get(&allocation.node) else { continue };
             let later = &losses[losses.partition_point(|(lost, _)| lost.end <= during.start)..];
             for (held, loss) in later.iter().map_while(|(lost, loss)| Some((overlap(lost, &during)?, *loss))) {
-                for sums in &mut self.sums {
-                    sums.lose(&held, loss, -sums.resource.held_on(allocation, &totals));
+                for (resource, sums) in self.sums.iter_mut().enumerate() {
+                    let amount = sums.resource.held_on(allocation, &totals);
+                    sums.lose(&held, loss, -amount);
+                    if let Some(timeline) = &mut self.timeline {
+                        timeline.add_in_service(resource, &held, amount);
+                    }
                 }
             }
         }
+    }
+
+    pub fn timeline(&self) -> Option<&Timeline> {
+        self.timeline.as_ref()
     }
 
     /// For each resource, in the order in which they were given.

@@ -8,6 +8,8 @@ pub enum Resource {
     License(Name),
     /// Of GPUs. Its rate is in watts.
     Energy,
+    /// Those that a run held and left idle. It is on record only once the run has left their node.
+    IdleGpus,
 }
 
 impl Resource {
@@ -18,6 +20,7 @@ impl Resource {
         match Limited::named(text) {
             Some(Limited::Jobs | Limited::Submitted | Limited::Wall) => None,
             Some(limited) => Some(Self::OfNodes(limited)),
+            None if text == "idle_gpus" => Some(Self::IdleGpus),
             None => (text == "energy").then_some(Self::Energy),
         }
     }
@@ -37,6 +40,11 @@ impl Resource {
             Self::License(name) => {
                 let own = shape.needs.licenses.iter().filter(|(own, _)| own.eq_ignore_ascii_case(name));
                 own.map(|&(_, count)| f64::from(count)).sum()
+            }
+            Self::IdleGpus => {
+                let usage = run.gpu_usage.as_ref().filter(|usage| usage.sampled.0 > 0);
+                let held: f64 = run.allocations.iter().map(Allocation::gpus_held).sum();
+                usage.map_or(0.0, |usage| held * usage.idle.0 as f64 / usage.sampled.0 as f64)
             }
             Self::Energy => {
                 let millijoules = run.gpu_usage.as_ref().and_then(|usage| usage.millijoules).unwrap_or(0);

@@ -86,8 +86,11 @@ impl Dump {
         Ok(notes)
     }
 
-    /// Unsets all that the dump's lines could set, since a dump says nothing of a limit or a right that has been taken away.
+    /// Unsets all that the dump's lines could set, and everybody's rights: a dump says nothing of what has been taken away.
     pub fn clear_in(&self, book: &mut Book) {
+        for user in book.users.values_mut().filter(|user| user.name != ROOT) {
+            user.set_admin(pb::AdminLevel::None);
+        }
         for (_, Entry { entity, name, at, .. }) in &self.entries {
             if *entity == Entity::Qos {
                 let qos = change::ensure_qos(book, &name.to_lowercase());
@@ -95,9 +98,7 @@ impl Dump {
             } else if let Some(association) = book.associations.get_mut(at) {
                 *association = at.association();
             }
-            if let Some(user) = book.users.get_mut(&at.user) {
-                user.set_admin(pb::AdminLevel::None);
-            } else if let Some(account) = book.accounts.get_mut(&at.account).filter(|_| at.user.is_empty()) {
+            if let Some(account) = book.accounts.get_mut(&at.account).filter(|_| at.user.is_empty()) {
                 account.coordinators.clear();
             }
         }
@@ -105,7 +106,9 @@ impl Dump {
 }
 
 fn begins_entry(line: &str) -> bool {
-    line.split_once('-').is_some_and(|(kind, _)| KINDS.contains(&kind.trim().to_lowercase().as_str()))
+    let is_kind = |kind: &str| KINDS.contains(&kind.trim().to_lowercase().as_str());
+    line.split_once('-')
+        .is_some_and(|(kind, name)| is_kind(kind) && (kind.ends_with(' ') || name.starts_with([' ', '\'', '"'])))
 }
 
 /// A QOS's flags or mode of preemption without the words that Muster lacks, and those words.
