@@ -63,10 +63,14 @@ class Page(Case):
         ended = cluster.submit(f"{options} --wait --wrap 'srun true secret'")
         running = cluster.submit(f"{options} --wrap 'srun sleep 600 # secret'")
         waiting = cluster.submit(f"{options} --hold --array=1-2 --wrap 'echo secret'")
+        unstarted = cluster.submit("-J visible -i 'my secret' --wrap true")
         cluster.await_state(running, "RUNNING")
-        for path in ["status.json", "data/ended", "data/node/n1", *(f"data/job/{job}" for job in (ended, running, waiting))]:
+        cluster.await_state(unstarted, "FAILED")
+        for path in ["status.json", "data/ended", "data/node/n1", *(f"data/job/{job}" for job in (ended, running, waiting, unstarted))]:
             self.assertNotIn("secret", until(lambda path=path: fetch(address(cluster) + path), lambda text: "visible" in text))
-        self.assertNotIn("secret", fetch(f"{address(cluster)}data/why/{waiting}"))
+        for job in (waiting, unstarted):
+            self.assertNotIn("secret", fetch(f"{address(cluster)}data/why/{job}"))
+        self.assertIn("more than 1024 hosts", fetch(f"{address(cluster)}status.json?q=node:x[1-131000]"))
         with self.assertRaises(urllib.error.HTTPError) as refusal:
             fetch(urllib.request.Request(address(cluster) + "status.json", b"{}"))
         self.assertEqual(refusal.exception.code, 405)

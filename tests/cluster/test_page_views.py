@@ -142,6 +142,13 @@ class Answers(PageCase):
             until(lambda path=path: self.visit(cluster, path).text("#notice"), has(notice))
         self.assertEqual(browser.errors(), [])
 
+    def test_steps_that_ran_together_add_up_their_memory(self):
+        cluster = self.up("--nodes 1")
+        steps = [sacct_json.step(1, number, sacct_json.START + start, seconds, rss=100 << 20)
+                 for number, (start, seconds) in enumerate([(0, 10), (5, 10), (15, 0), (15, 10)])]
+        cluster.out("muster import-history -", stdin=sacct_json.document([sacct_json.job(1, steps=steps, held={"mem": 1000})]))
+        until(lambda: self.visit(cluster, "job/1").text("#used"), has("200 MiB of 1000 MiB"))
+
     def test_what_became_of_an_array_and_of_a_job_with_parts(self):
         cluster = self.up("--nodes 2 --cpus 2")
         array = cluster.submit("--array=1-9%1 --wrap 'case $SLURM_ARRAY_TASK_ID in 2|3|5) exit 1;; 6) sleep 600;; esac'")
@@ -149,6 +156,7 @@ class Answers(PageCase):
         until(lambda: browser.texts("#counts span"), ["2 done", "3 failed", "1 running", "3 waiting"])
         self.assertEqual(browser.text("#failed-tasks"), "2-3,5")
         self.assertIn("Why tasks wait", browser.text("#why"))
+        self.assertEqual(browser.rows("#waiting", 0), [f"{array}_[7-9]"])
         browser.click("#failed td.id a")
         until(lambda: browser.text("h1"), f"Job {array}_2 failed")
         until(lambda: self.visit(cluster, f"job/{array}_8").text("h1"), f"Job {array}_8 pending")
@@ -243,7 +251,7 @@ class Answers(PageCase):
         browser = self.visit(cluster)
         for query, queued, ended in [("n2", [on_two], []), ("n[2-3]", [on_two], ["120"]), ("failed", [], ["120"]), ("needle", [], ["120"]),
                                      (f"{array}_7", [f"{array}_[1-20]"], []), (f"{array}_21", [], []), ("running ANNU", [on_two], []),
-                                     ("ann 7", [], ["7"]), ("bob", [], ["120"]), ("timed out", [], ["120"])]:
+                                     ("ann 7", [], ["7"]), ("bob", [], ["120"]), ("Timed Out", [], ["120"])]:
             self.visit(cluster, "?q=" + query)
             until(lambda: "Searching" not in browser.text("#more-ended"))
             until(lambda: (browser.rows("#queue", 0), browser.rows("#ended", 0)), (queued, ended))

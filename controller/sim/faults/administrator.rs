@@ -1,10 +1,11 @@
-//! An administrator who changes accounts, charges, licences, partitions and reservations. No job is held up for long
-//! by that.
+//! An administrator who changes accounts, charges, licences, partitions and reservations, and imports history. No job is
+//! held up for long by that.
 
 use muster_core::domain::{Association, Limit, LimitScope, Limited, NORMAL_QOS, Name, Qos, ROOT, UsageFactor};
 use muster_core::verbs::{AccountEdit, Change, ReservationUpdate, UsageOf};
 use muster_engine::requests::admin::SetLicenseTotal;
-use muster_model::Span;
+use muster_engine::requests::import::ImportHistory;
+use muster_model::{JobId, Span};
 use muster_proto::pb;
 
 use crate::users::by_root;
@@ -16,7 +17,7 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 impl World {
     pub fn plan_administration(&mut self) {
         for _ in 0..self.dice.below(12) {
-            self.within(TROUBLE.0, |world| match world.dice.below(9) {
+            self.within(TROUBLE.0, |world| match world.dice.below(10) {
                 0 => {
                     let total = world.dice.between(1, 9);
                     world.command(by_root(SetLicenseTotal { name: "tool".into(), total }), |_, _| {});
@@ -24,6 +25,7 @@ impl World {
                 1 => world.change_partition(),
                 2 | 3 => world.change_reservation(),
                 4 => world.change_charges(),
+                5 => world.import_history(),
                 _ => world.edit_accounts(),
             });
         }
@@ -81,6 +83,30 @@ impl World {
                 self.reload(|config| config.partitions["both"].billing_weights = weights);
             }
         }
+    }
+
+    /// A job that has failed, under an id that one of the cluster's own may have or get, and on a node that may be gone.
+    fn import_history(&mut self) {
+        let now = self.clock_of(self.leader().map(|leader| leader.controller).unwrap_or_default());
+        let run = pb::RunInfo {
+            nodes: self.dice.pick(&["n1", "gone[1-2]"]).unwrap_or_default().into(),
+            allocated: Some(pb::Tres { cpus: 4, ..Default::default() }),
+            ..Default::default()
+        };
+        let info = pb::JobInfo {
+            id: self.dice.between(1, 9),
+            state: pb::JobState::Failed.into(),
+            start_time: now.secs() - 100,
+            end_time: now.secs(),
+            run: Some(Box::new(run)),
+            ..Default::default()
+        };
+        let spec = pb::JobSpec { user_name: "guest".into(), ..Default::default() };
+        let jobs = muster_wire::import::read(
+            vec![pb::ImportedJob { spec: Some(spec), info: Some(info), continues: false }],
+            now,
+        );
+        self.command(by_root(ImportHistory { jobs, last_id: JobId(0) }), |_, _| {});
     }
 
     fn change_partition(&mut self) {

@@ -275,6 +275,7 @@ impl World {
             .state()
             .nodes()
             .iter()
+            .filter(|node| !node.name().starts_with("gone"))
             .find(|node| !node.occupants.is_empty() || !(node.is_ready() || node.is_off() && !node.offer.always_on))
         {
             Some(format!("node {} is not free: {:?}", node.name(), node.record))

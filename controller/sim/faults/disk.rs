@@ -81,6 +81,12 @@ impl Disk {
 
     fn find(&self, query: &Query) -> Vec<Job> {
         let history = self.history();
-        history.read(query, &history.keys(query).unwrap()).unwrap().into_iter().map(|stored| stored.job).collect()
+        history
+            .read(query, &history.keys(query).unwrap())
+            .unwrap()
+            .into_iter()
+            .map(|stored| stored.job)
+            .filter(|job| job.status.imported.is_none())
+            .collect()
     }
 }

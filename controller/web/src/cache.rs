@@ -9,10 +9,15 @@ use tonic::Status;
 
 const MAX_ENTRIES: usize = 128;
 const AT_ONCE: usize = 3;
-/// An answer is worked out for at most one part in this many of the time.
-const REST_FACTOR: u32 = 10;
 /// After this, a viewer gets the last answer, or none.
 const PATIENCE: Duration = Duration::from_millis(1500);
+
+/// How long an answer serves all who ask for it: `factor` times as long as it took, within these bounds.
+pub struct Rest {
+    pub least: Duration,
+    pub factor: u32,
+    pub most: Duration,
+}
 
 pub struct Answer<T> {
     pub value: Result<T, Status>,
@@ -32,22 +37,22 @@ struct Entry<T> {
 pub struct Cache<T> {
     entries: Mutex<HashMap<String, Entry<T>>>,
     turns: Semaphore,
+    rest: Rest,
 }
 
 impl<T: Send + Sync + 'static> Cache<T> {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { entries: Mutex::default(), turns: Semaphore::new(AT_ONCE) })
+    pub fn new(rest: Rest) -> Arc<Self> {
+        Arc::new(Self { entries: Mutex::default(), turns: Semaphore::new(AT_ONCE), rest })
     }
 
     fn entries(&self) -> MutexGuard<'_, HashMap<String, Entry<T>>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `None` while the first answer is still being read. An answer is good for at least `fresh_for`.
+    /// `None` while the first answer is still being read.
     pub async fn get(
         self: &Arc<Self>,
         key: String,
-        fresh_for: Duration,
         read: impl Future<Output = Result<T, Status>> + Send + 'static,
     ) -> Latest<T> {
         let mut latest = {
@@ -65,7 +70,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
                 return Some(answer.clone());
             }
             if !std::mem::replace(&mut entry.is_being_read, true) {
-                tokio::spawn(self.clone().refresh(key, fresh_for, read));
+                tokio::spawn(self.clone().refresh(key, read));
             }
             entry.latest.subscribe()
         };
@@ -73,12 +78,13 @@ impl<T: Send + Sync + 'static> Cache<T> {
         latest.borrow().clone()
     }
 
-    async fn refresh(self: Arc<Self>, key: String, fresh_for: Duration, read: impl Future<Output = Result<T, Status>>) {
+    async fn refresh(self: Arc<Self>, key: String, read: impl Future<Output = Result<T, Status>>) {
         let _turn = self.turns.acquire().await;
         let read_at = Instant::now();
         let value = read.await;
         // A failure may have taken long because the controller was away, which is no reason to rest.
-        let rest = if value.is_ok() { fresh_for.max(read_at.elapsed() * REST_FACTOR) } else { Duration::ZERO };
+        let Rest { least, factor, most } = self.rest;
+        let rest = if value.is_ok() { (read_at.elapsed() * factor).clamp(least, most) } else { Duration::ZERO };
         if let Some(entry) = self.entries().get_mut(&key) {
             entry.is_being_read = false;
             entry.latest.send_replace(Some(Arc::new(Answer { value, read_at, stale_at: Instant::now() + rest })));

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Rest};
 use crate::hosts::Hosts;
 use crate::jobs::ended::Searcher;
 use crate::jobs::search::Search;
@@ -26,15 +26,16 @@ use crate::{Metrics, page, views};
 
 const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'self'";
 const JSON: &str = "application/json";
-/// How long an answer serves all who ask for it.
-const DETAILS_FRESH_FOR: Duration = Duration::from_secs(1);
-const USAGE_FRESH_FOR: Duration = Duration::from_secs(3);
-const USERS_FRESH_FOR: Duration = Duration::from_secs(30);
+const DETAILS: Rest = Rest { least: Duration::from_secs(1), factor: 3, most: Duration::from_secs(30) };
+const REPORTS: Rest = Rest { least: Duration::from_secs(3), factor: 20, most: Duration::from_secs(300) };
+const USERS: Rest = Rest { least: Duration::from_secs(30), ..REPORTS };
 
 type Answer = Result<Response, (StatusCode, String)>;
 
 struct Site {
     source: Arc<Source>,
+    /// For what has just ended, which must not wait for searches of all history.
+    watcher: Searcher,
     searcher: Searcher,
     /// Jobs, nodes and explanations. Reports take far longer, and must not keep those waiting.
     details: Arc<Cache<String>>,
@@ -53,10 +54,11 @@ struct Parameters {
 pub fn router(source: Arc<Source>, metrics: Metrics, hosts: Hosts) -> Router {
     let site = Site {
         source,
+        watcher: Searcher::default(),
         searcher: Searcher::default(),
-        details: Cache::new(),
-        reports: Cache::new(),
-        users: Cache::new(),
+        details: Cache::new(DETAILS),
+        reports: Cache::new(REPORTS),
+        users: Cache::new(USERS),
     };
     let mut router = Router::new();
     for &(path, kind, text) in page::FILES {
@@ -98,13 +100,13 @@ impl Site {
     /// `data` is null while the first answer is being read, and says what is missing if there is no such thing.
     async fn cached(
         &self,
-        (cache, fresh_for): (&Arc<Cache<String>>, Duration),
+        cache: &Arc<Cache<String>>,
         key: String,
         read: impl Future<Output = Result<Value, Status>> + Send + 'static,
     ) -> Answer {
         let pong = self.source.ping().await.map_err(unavailable)?;
         let now = pong.time_millis / 1000;
-        let Some(answer) = cache.get(key, fresh_for, async { Ok(read.await?.to_string()) }).await else {
+        let Some(answer) = cache.get(key, async { Ok(read.await?.to_string()) }).await else {
             return envelope(&pong, now, Value::Null);
         };
         let read_at = now - answer.read_at.elapsed().as_secs() as i64;
@@ -118,14 +120,14 @@ impl Site {
     }
 
     async fn detail(&self, key: String, read: impl Future<Output = Result<Value, Status>> + Send + 'static) -> Answer {
-        self.cached((&self.details, DETAILS_FRESH_FOR), key, read).await
+        self.cached(&self.details, key, read).await
     }
 
     async fn search(&self, text: &str, snapshot: &Snapshot) -> Result<Search, String> {
         if text.trim().is_empty() {
             return Ok(Search::default());
         }
-        let answer = self.users.get(String::new(), USERS_FRESH_FOR, views::usage::users(self.source.control())).await;
+        let answer = self.users.get(String::new(), views::usage::users(self.source.control())).await;
         let users = answer.as_ref().and_then(|answer| answer.value.as_ref().ok());
         Search::parse(text, snapshot, |name| users.is_some_and(|users| users.contains(name)))
     }
@@ -149,7 +151,10 @@ async fn controllers(State(site): State<Arc<Site>>) -> Answer {
 async fn ended(State(site): State<Arc<Site>>, Query(Parameters { q, from, until }): Query<Parameters>) -> Answer {
     let (pong, snapshot) = site.source.ping_and_snapshot().await.map_err(unavailable)?;
     let found = match site.search(&q, &snapshot).await {
-        Ok(search) => site.searcher.find(site.source.control(), &search, from, until).await.map_err(unavailable)?,
+        Ok(search) => {
+            let searcher = if from > 0 || search.is_empty() { &site.watcher } else { &site.searcher };
+            searcher.find(site.source.control(), &search, from, until).await.map_err(unavailable)?
+        }
         Err(_) => Default::default(),
     };
     envelope(&pong, pong.time_millis / 1000, json!(found))
@@ -157,12 +162,18 @@ async fn ended(State(site): State<Arc<Site>>, Query(Parameters { q, from, until 
 
 async fn job(State(site): State<Arc<Site>>, Path(id): Path<String>) -> Answer {
     let (control, job) = (site.source.control(), selector(&id));
-    site.detail(format!("job {id}"), async move { views::job::read(control, job?).await }).await
+    site.detail(format!("job {}", job.as_ref().map_or(id, select::label)), async move {
+        views::job::read(control, job?).await
+    })
+    .await
 }
 
 async fn why(State(site): State<Arc<Site>>, Path(id): Path<String>) -> Answer {
     let (control, job) = (site.source.control(), selector(&id));
-    site.detail(format!("why {id}"), async move { views::why::read(control, job?).await }).await
+    site.detail(format!("why {}", job.as_ref().map_or(id, select::label)), async move {
+        views::why::read(control, job?).await
+    })
+    .await
 }
 
 async fn node(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Answer {
@@ -172,7 +183,7 @@ async fn node(State(site): State<Arc<Site>>, Path(name): Path<String>) -> Answer
 async fn usage(State(site): State<Arc<Site>>, Path(period): Path<String>) -> Answer {
     let length = views::usage::length_of(&period)
         .ok_or((StatusCode::NOT_FOUND, "The periods are day, week and month.".into()))?;
-    site.cached((&site.reports, USAGE_FRESH_FOR), period, views::usage::read(site.source.clone(), length)).await
+    site.cached(&site.reports, period, views::usage::read(site.source.clone(), length)).await
 }
 
 /// The series of several controllers are most wanted when the cluster's cannot be had.

@@ -27,6 +27,11 @@ struct Piece<'a> {
 
 /// The names in a list, in the order written, repeats included. Commas or white space separate its items.
 pub fn expand(list: &str) -> Result<Vec<String>, ParseError> {
+    expand_at_most(list, MAX_HOSTS)
+}
+
+/// A longer list is refused before its names are made.
+pub fn expand_at_most(list: &str, most: usize) -> Result<Vec<String>, ParseError> {
     let wrong = |cause: &str| {
         let shown: String = list.chars().take(80).collect();
         ParseError(format!("{shown:?} is not a host list: {cause}"))
@@ -36,8 +41,8 @@ pub fn expand(list: &str) -> Result<Vec<String>, ParseError> {
     for item in split_items(list) {
         let pieces = parse_item(item).map_err(wrong)?;
         total = total.saturating_add(pieces.iter().map(Piece::count).fold(1, u64::saturating_mul));
-        if total > MAX_HOSTS as u64 {
-            return Err(wrong(&format!("it names more than {MAX_HOSTS} hosts")));
+        if total > most as u64 {
+            return Err(wrong(&format!("it names more than {most} hosts")));
         }
         if pieces.iter().map(Piece::longest).sum::<usize>() > MAX_NAME_BYTES {
             return Err(wrong(&format!("a name is longer than {MAX_NAME_BYTES} characters")));

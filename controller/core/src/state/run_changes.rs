@@ -66,10 +66,18 @@ impl State {
     }
 
     pub(super) fn advance_allocation(&mut self, id: JobId, node: NodeId, stage: Stage) {
-        if let Some(run) = self.run_mut(id)
-            && let Some(at) = run.position(node)
-        {
-            run.allocations[at].stage = run.allocations[at].stage.max(stage);
+        let advance = |run: Option<&mut Run>| {
+            if let Some(run) = run
+                && let Some(at) = run.position(node)
+            {
+                run.allocations[at].stage = run.allocations[at].stage.max(stage);
+            }
+        };
+        // While it awaits the controller's prolog, its timer depends on its nodes' stages.
+        if self.job(id).and_then(|job| job.life().run()).is_some_and(|run| run.awaits_prolog) {
+            self.edit(id, |status| advance(status.life.run_mut()));
+        } else {
+            advance(self.run_mut(id));
         }
     }
 

@@ -5,7 +5,7 @@ import { Jobs } from "./queue.js";
 
 const MORE_ROWS = 50;
 /** Stretches that are searched before the visitor is asked whether to go on. */
-const FIRST_STRETCHES = 6;
+const FIRST_STRETCHES = 6, MORE_STRETCHES = 40;
 /** A job is on record only when its nodes are clear, which may be this many seconds after its end. */
 const OVERLAP = 120;
 const KEPT_ROWS = 2000;
@@ -23,7 +23,7 @@ export class Ended {
 
   async fetch(window) {
     const { head, data } = await get(`data/ended?${new URLSearchParams({ q: this.query, ...window })}`);
-    this.hasOmitted ||= data.omitted > 0;
+    this.hasOmitted ||= data.has_omitted;
     return { ...data, time: head.time };
   }
 
@@ -33,21 +33,20 @@ export class Ended {
     if (this.rows.length > KEPT_ROWS + this.wanted) this.until = this.rows.splice(KEPT_ROWS)[0].end;
   }
 
-  /** It returns at once, since a long search must not hold up the rest of the page. */
-  update() {
+  /** Nothing waits for it, since a long search must not hold up the rest of the page. */
+  async update() {
     if (this.isBusy) return;
     this.isBusy = true;
-    this.search().catch(() => {}).finally(() => {
-      this.isBusy = false;
-      redraw();
-    });
+    this.hasFailed = await this.search().then(() => false, () => true);
+    this.isBusy = false;
+    redraw();
   }
 
   async search() {
     if (this.time) {
       const latest = await this.fetch({ from: this.time - OVERLAP });
       // So many have ended that there is a gap behind them.
-      if (latest.next_until >= this.time) [this.rows, this.until] = [[], latest.next_until];
+      if (latest.next_until !== null) [this.rows, this.until] = [[], latest.next_until];
       this.add(latest.rows);
       this.time = latest.time;
     }
@@ -67,7 +66,7 @@ export class Ended {
 
   showMore() {
     this.wanted = Math.min(this.wanted, this.rows.length) + MORE_ROWS;
-    this.stretches = Infinity;
+    this.stretches = MORE_STRETCHES;
     this.update();
     redraw();
   }
@@ -78,14 +77,15 @@ export class Ended {
 }
 
 export function EndedJobs({ ended, none, now }) {
-  const { rows, wanted, until, wantsMore, hasOmitted } = ended;
+  const { rows, wanted, until, wantsMore, hasOmitted, hasFailed } = ended;
   const isFull = rows.length >= wanted, back = until ? ` back to ${moment(until)}` : "";
   const progress = wantsMore ? `Searching${back}…` : until !== null && !isFull ? `Searched${back}.` : !rows.length && none;
   const hasMore = !wantsMore && (until !== null || rows.length > wanted);
   return html`
     ${rows.length > 0 && html`<${Jobs} id="ended" rows=${rows.slice(0, wanted)} now=${now} />`}
     <p class="quiet more" id="more-ended">
-      ${progress} ${hasOmitted && "Of those that ended together, only some are listed."}${" "}
+      ${hasFailed ? html`<span class="problem">History could not be read. Trying again…</span>` : progress}${" "}
+      ${hasOmitted && "Some are left out, since so many ended together or are of one array; an array's page counts all."}${" "}
       ${hasMore && html`<button onClick=${() => ended.showMore()}>${isFull ? "Show more" : "Search further back"}</button>`}
     </p>`;
 }

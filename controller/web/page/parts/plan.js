@@ -119,10 +119,11 @@ export function Plan({ plan: { bars, undated, undrawn }, nodes, now }) {
   const near = bars.filter((bar) => bar.nodes.length && (isJob(bar) || bar.start < now + REACH));
   const waits = (job) => html`
     <p class="quiet more undated" key=${job.id}>
-      Job <${JobLink} job=${job} /> is next on ${job.nodes}, but has no start time: it waits for a job with no time limit.
+      Job <${JobLink} job=${job} /> is next on ${job.nodes}, but has no start time: it waits for a job that has no time limit, or is suspended.
     </p>`;
   return html`
     ${near.length ? html`<${Drawing} bars=${near} nodes=${nodes} now=${now} />` : html`<p id="no-plan" class="quiet">Nothing is running or promised.</p>`}
     ${undated.slice(0, 5).map(waits)}
+    ${undated.length > 5 && html`<p class="quiet more">So do others, which the queue lists.</p>`}
     ${undrawn > 0 && html`<p class="quiet more">The smallest ${counted(undrawn, "job")} are not drawn.</p>`}`;
 }

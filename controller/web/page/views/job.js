@@ -8,7 +8,7 @@ const TASK_STATES = ["done", "failed", "cancelled", "running", "suspended", "wai
 export const title = (id) => `Job ${id}`;
 export const load = async (id) => (await Promise.all([get(`data/job/${encodeURIComponent(id)}`), loadExplanations()]))[0];
 
-function Request({ request, dependency }) {
+function Request({ request, dependency, aside }) {
   const other = ([name, count]) => `${number(count)} ${name.replace("gres/gpu", "GPU").replace("gres/", "").replace("license/", "licence of ")}`;
   const facts = [
     ["Nodes", `${number(request.nodes)}${request.exclusive ? ", not shared" : ""}`], ["Tasks", number(request.tasks)], ["CPUs", number(request.cpus)],
@@ -17,7 +17,7 @@ function Request({ request, dependency }) {
     ["QOS", request.qos], ["Reservation", request.reservation], ["Features", request.constraint], ["On", request.nodelist],
     ["Not on", request.exclude], ["Waits for", dependency],
   ];
-  return html`<${Card} id="request" title="Asked for"><${Facts} facts=${facts} /><//>`;
+  return html`<${Card} id="request" title="Asked for" aside=${aside}><${Facts} facts=${facts} /><//>`;
 }
 
 function Use({ use, job }) {
@@ -30,7 +30,7 @@ function Use({ use, job }) {
     <${Card} wide id="used" title="Used">
       <${Meter} label="CPU" share=${cpu}>${busy}<//>
       <${Meter} label="Memory" share=${share(use.peak_memory, use.memory)}>
-        ${use.peak_memory === null ? unknown : `${memory(use.peak_memory)} of ${memory(use.memory)} at its peak`}
+        ${use.peak_memory === null ? unknown : `${memory(use.peak_memory)} of ${memory(use.memory)} at most`}
       <//>
       ${use.gpus > 0 && html`
         <${Meter} label="GPU" share=${use.gpu_utilisation}>
@@ -67,7 +67,10 @@ function Attempts({ attempts }) {
 
 const Name = ({ name, job }) => html`<p class="subtitle"><bdi id="name">${name}</bdi> · <a href=${searchFor(`user:${job.user}`)}>${job.user}</a></p>`;
 
-function ArrayView({ job, name, request, tasks: { counts, failed, failed_rows, running_rows }, why, now }) {
+/** History does not have it, and "why?" asks the scheduler. */
+const withoutReason = (job) => ({ ...job, cause: "" });
+
+function ArrayView({ job, name, request, tasks: { counts, failed, failed_rows, running_rows, waiting_rows }, why, asked_by, now }) {
   const states = TASK_STATES.filter((state) => counts[state] || !["cancelled", "suspended"].includes(state));
   const part = (state) => counts[state] && html`<i key=${state} class=${state} style=${{ "flex-grow": counts[state] }}></i>`;
   const shown = (rows, count) => count > rows.length && `the first ${rows.length} of ${number(count)}`;
@@ -79,9 +82,10 @@ function ArrayView({ job, name, request, tasks: { counts, failed, failed_rows, r
       ${failed && html`<p>Failed: <code id="failed-tasks">${failed}</code></p>`}
       ${why?.state === "pending" && html`<div id="why"><h3>Why tasks wait</h3><${Why} why=${why} now=${now} /></div>`}
     <//>
-    <${Request} request=${request} />
+    <${Request} request=${request} aside=${asked_by && `by ${asked_by}; other tasks differ`} />
     ${failed_rows.length > 0 && html`<${Card} wide title="Failed" aside=${shown(failed_rows, counts.failed)}><${Jobs} id="failed" rows=${failed_rows} now=${now} /><//>`}
-    ${running_rows.length > 0 && html`<${Card} wide title="Running" aside=${shown(running_rows, counts.running)}><${Jobs} id="running" rows=${running_rows} now=${now} /><//>`}`;
+    ${running_rows.length > 0 && html`<${Card} wide title="Running" aside=${shown(running_rows, counts.running)}><${Jobs} id="running" rows=${running_rows} now=${now} /><//>`}
+    ${waiting_rows.length > 0 && html`<${Card} wide title="Waiting"><${Jobs} id="waiting" rows=${waiting_rows.map(withoutReason)} now=${now} /><//>`}`;
 }
 
 export function View(data) {

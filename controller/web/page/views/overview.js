@@ -46,8 +46,8 @@ function Totals({ nodes, jobs }) {
       <${Total} label="Nodes open to jobs" value=${number(nodes.filter((node) => node.open).length)} rest=${` of ${number(nodes.length)}`} />
       ${used("CPUs allocated", "cpus", number)}${used("Memory allocated", "memory", memory)}
       ${nodes.some((node) => node.gpus[1]) && used("GPUs allocated", "gpus", number)}
-      <${Total} label="Jobs running" value=${number(jobs.running ?? 0)} rest=${jobs.suspended ? ` and ${number(jobs.suspended)} suspended` : ""} />
-      <${Total} label="Jobs waiting" value=${number((jobs.pending ?? 0) + (jobs.configuring ?? 0))} />
+      <${Total} label="Jobs running" value=${number(sum(["configuring", "running", "completing"], (state) => jobs[state] ?? 0))} rest=${jobs.suspended ? ` and ${number(jobs.suspended)} suspended` : ""} />
+      <${Total} label="Jobs waiting" value=${number(jobs.pending ?? 0)} />
     </dl>`;
 }
 

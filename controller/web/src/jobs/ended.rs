@@ -14,6 +14,7 @@ use super::row::Row;
 use super::search::Search;
 
 const ROWS: usize = 50;
+const MAX_ROWS: usize = 200;
 const STRETCH: Duration = Duration::from_millis(300);
 
 #[derive(Serialize, Default)]
@@ -21,8 +22,16 @@ pub struct Found {
     rows: Vec<Row>,
     /// There may be more among those that ended until this second.
     next_until: Option<i64>,
-    /// Matches that were passed over, because too many ended together.
-    omitted: usize,
+    /// Too many ended in one second, or are of one array.
+    has_omitted: bool,
+}
+
+impl Found {
+    fn keep_the_latest(&mut self) {
+        self.rows.sort_by_key(|row| Reverse((row.end, row.id)));
+        self.has_omitted |= self.rows.len() > MAX_ROWS;
+        self.rows.truncate(MAX_ROWS);
+    }
 }
 
 /// Searches take turns, and together they read for at most half of the time.
@@ -75,15 +84,16 @@ async fn read(control: &mut Control, search: &Search, from: i64, until: i64) -> 
         }
         last_end = Some(job.end_time);
         let row = Some(Row::new(&job, spec)).filter(|row| has_ended(row.state) && search.matches(row));
-        if found.rows.len() < 4 * ROWS {
-            found.rows.extend(row);
-        } else {
-            found.omitted += row.iter().len();
+        found.rows.extend(row);
+        if found.rows.len() >= 2 * MAX_ROWS {
+            found.keep_the_latest();
         }
         // A large array's own page has all of its tasks.
-        is_by_time || found.omitted == 0
+        let goes_on = is_by_time || began.elapsed() <= STRETCH;
+        found.has_omitted |= !goes_on;
+        goes_on
     })
     .await?;
-    found.rows.sort_by_key(|row| Reverse((row.end, row.id)));
+    found.keep_the_latest();
     Ok(found)
 }

@@ -14,6 +14,8 @@ use crate::source::Snapshot;
 
 const MAX_WORDS: usize = 12;
 const MAX_BYTES: usize = 4096;
+/// By one word, unless the cluster has more.
+const MAX_HOSTS_NAMED: usize = 1024;
 const MAX_NODES_SHOWN: usize = 40;
 
 #[derive(Default)]
@@ -23,7 +25,8 @@ enum Term {
     States(Vec<JobState>),
     /// With the tasks that it names.
     Job(pb::JobSelector, Option<Indices>),
-    Nodes(HashSet<String>),
+    /// With the list as it was typed.
+    Nodes(HashSet<String>, String),
     User(String),
     Partition(String),
     Account(String),
@@ -41,10 +44,16 @@ impl Search {
         // Some states are shown as several words.
         let mut text = text.to_owned();
         for (state, phrase) in words::STATES.iter().filter(|(_, phrase)| phrase.contains(' ')) {
-            text = text.replace(phrase, state::name(*state));
+            if let Some(at) = text.to_ascii_lowercase().find(phrase) {
+                text.replace_range(at..at + phrase.len(), state::name(*state));
+            }
         }
         let is_user = |word: &str| snapshot.queue.users.contains(word) || has_usage(word);
         text.split_whitespace().map(|word| Term::parse(word, snapshot, &is_user)).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn matches(&self, row: &Row) -> bool {
@@ -68,7 +77,7 @@ impl Search {
     /// Those of the cluster's that it names, up to a limit.
     pub fn nodes<'a>(&'a self, cluster: &'a pb::Cluster) -> impl Iterator<Item = &'a str> {
         let is_named =
-            |name: &&str| self.0.iter().any(|term| matches!(term, Term::Nodes(nodes) if nodes.contains(*name)));
+            |name: &&str| self.0.iter().any(|term| matches!(term, Term::Nodes(nodes, _) if nodes.contains(*name)));
         cluster.nodes.iter().map(|node| node.name.as_str()).filter(is_named).take(MAX_NODES_SHOWN)
     }
 
@@ -105,16 +114,19 @@ impl Term {
             node.map_or(name, |node| node.name.clone())
         };
         let hosts = |list: &str| {
-            let names = hostlist::expand(list).map_err(|error| format!("{error}."))?;
+            let names = hostlist::expand_at_most(list, cluster.nodes.len().max(MAX_HOSTS_NAMED))
+                .map_err(|error| format!("{error}."))?;
             Ok::<HashSet<String>, String>(if names.len() == 1 {
                 names.into_iter().map(own_spelling).collect()
             } else {
                 names.into_iter().collect()
             })
         };
-        match word.split_once(':').filter(|(_, value)| !value.is_empty()) {
+        let keyed =
+            word.split_once(':').filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.to_lowercase(), value));
+        match keyed.as_ref().map(|(key, value)| (key.as_str(), *value)) {
             Some(("state", value)) => return states(value).map(Self::States).ok_or(format!("No job is ever {value}.")),
-            Some(("node", list)) => return hosts(list).map(Self::Nodes),
+            Some(("node", list)) => return hosts(list).map(|nodes| Self::Nodes(nodes, list.into())),
             Some(("user", name)) => return Ok(Self::User(name.into())),
             Some(("partition", name)) => return Ok(Self::Partition(name.into())),
             Some(("account", name)) => return Ok(Self::Account(name.into())),
@@ -123,7 +135,10 @@ impl Term {
         }
         let known_hosts =
             || hosts(word).ok().filter(|names| cluster.nodes.iter().any(|node| names.contains(&node.name)));
-        let term = states(word).map(Self::States).or_else(|| job(word)).or_else(|| known_hosts().map(Self::Nodes));
+        let term = states(word)
+            .map(Self::States)
+            .or_else(|| job(word))
+            .or_else(|| known_hosts().map(|nodes| Self::Nodes(nodes, word.into())));
         Ok(term
             .unwrap_or_else(|| if is_user(word) { Self::User(word.into()) } else { Self::Text(word.to_lowercase()) }))
     }
@@ -140,7 +155,7 @@ impl Term {
                 (Member::Alone, None, None) => row.id == job.id,
                 _ => false,
             },
-            Self::Nodes(nodes) => {
+            Self::Nodes(nodes, _) => {
                 hostlist::expand(&row.nodes).is_ok_and(|own| own.iter().any(|name| nodes.contains(name)))
             }
             Self::User(name) => row.user == name,
@@ -165,7 +180,7 @@ impl Term {
                 format!("in the state “{}”", states.first().map_or("", |&state| words::state(state)))
             }
             Self::Job(job, _) => format!("with the id {}", select::label(job)),
-            Self::Nodes(nodes) => format!("on {}", hostlist::compress_sorted(nodes)),
+            Self::Nodes(_, list) => format!("on {list}"),
             Self::User(name) => format!("of the user {name}"),
             Self::Partition(name) => format!("in the partition {name}"),
             Self::Account(name) => format!("in the account {name}"),

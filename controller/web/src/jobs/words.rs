@@ -78,6 +78,7 @@ pub fn ending(job: &pb::JobInfo) -> String {
     let pb::ExitStatus { code, signal } = job.exit.unwrap_or_default();
     match job.state() {
         _ if !job.detail.is_empty() => sentence(&job.detail),
+        JobState::Requeued => "This attempt was put back in the queue".into(),
         JobState::Failed if signal > 0 => format!("It was killed by signal {signal}"),
         JobState::Failed if code > 0 => format!("It exited with code {code}"),
         JobState::Cancelled => {
@@ -90,7 +91,35 @@ pub fn ending(job: &pb::JobInfo) -> String {
     }
 }
 
+/// One of the controller's, for the page. It may name a user's file, which may have spaces, before the system's last word.
 pub fn sentence(text: &str) -> String {
+    let is_path =
+        |&(at, _): &(usize, &str)| text[..at].trim_end_matches('.').ends_with([' ', '"', '\'', '`', '=']) || at == 0;
+    let text = match text.match_indices('/').find(is_path) {
+        Some((at, _)) => {
+            let cause = text[at..].rsplit_once(": ").map(|(_, cause)| cause).filter(|cause| !cause.contains('/'));
+            format!(
+                "{}…{}",
+                text[..at].trim_end_matches('.'),
+                cause.map(|cause| format!(": {cause}")).unwrap_or_default()
+            )
+        }
+        None => text.into(),
+    };
     let mut rest = text.chars();
     rest.next().map(|first| first.to_uppercase().chain(rest).collect()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_sentence_names_no_path() {
+        for (text, shown) in [
+            ("cannot open /home/a/my file: No such file", "Cannot open …: No such file"),
+            ("cannot run \"./a/b\" in /home/a", "Cannot run \"…"),
+            ("it needs 2 of gres/gpu", "It needs 2 of gres/gpu"),
+        ] {
+            assert_eq!(super::sentence(text), shown);
+        }
+    }
 }

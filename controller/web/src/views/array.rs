@@ -18,6 +18,7 @@ pub struct Tasks {
     failed: Vec<u32>,
     failed_rows: Vec<Row>,
     running_rows: Vec<Row>,
+    waiting_rows: Vec<Row>,
 }
 
 impl Tasks {
@@ -26,7 +27,7 @@ impl Tasks {
         let (kind, shown) = match row.state {
             JobState::Completed => ("done", None),
             JobState::Cancelled => ("cancelled", None),
-            JobState::Pending | JobState::Requeued => ("waiting", None),
+            JobState::Pending | JobState::Requeued => ("waiting", Some(&mut self.waiting_rows)),
             JobState::Suspended => ("suspended", Some(&mut self.running_rows)),
             state if words::is_failure(state) => ("failed", Some(&mut self.failed_rows)),
             _ => ("running", Some(&mut self.running_rows)),
@@ -40,8 +41,11 @@ impl Tasks {
         }
     }
 
-    pub fn has_waiting(&self) -> bool {
-        self.counts.contains_key("waiting")
+    /// Its index.
+    pub fn first_waiting(&self) -> Option<u32> {
+        self.waiting_rows
+            .iter()
+            .find_map(|row| if let Member::Tasks(_, indices) = &row.member { indices.first() } else { None })
     }
 
     pub fn document(self) -> Value {
@@ -49,6 +53,6 @@ impl Tasks {
         if let Some(cut) = failed.get(..MAX_LIST_BYTES).and_then(|start| start.rfind(',')) {
             failed.replace_range(cut.., ",…");
         }
-        json!({ "counts": self.counts, "failed": failed, "failed_rows": self.failed_rows, "running_rows": self.running_rows })
+        json!({ "counts": self.counts, "failed": failed, "failed_rows": self.failed_rows, "running_rows": self.running_rows, "waiting_rows": self.waiting_rows })
     }
 }

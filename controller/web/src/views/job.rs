@@ -2,6 +2,7 @@
 //! line, path or comment gets onto the page.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use muster_frontend::view::accounting::{cpu_micros, step_elapsed};
 use muster_frontend::view::select;
@@ -19,12 +20,15 @@ use crate::jobs::{filter_of, for_each, words};
 
 const STEPS_SHOWN: usize = 100;
 const ATTEMPTS_SHOWN: usize = 50;
+/// A node that does not say what its steps use must not hold up the page.
+const NODES_PATIENCE: Duration = Duration::from_secs(1);
 
 type Job = (pb::JobInfo, pb::JobSpec);
 
 pub async fn read(mut control: Control, selector: pb::JobSelector) -> Result<Value, Status> {
     let request = pb::ListHistoryRequest { filter: filter_of(&selector), skip_steps: true, ..Default::default() };
     let mut first: Option<Job> = None;
+    let mut tasks_differ = false;
     let (mut tasks, mut parts, mut count) = (Tasks::default(), Vec::new(), 0);
     for_each(control.list_history(request).await?.into_inner(), |job, spec| {
         let row = Row::new(&job, spec);
@@ -34,7 +38,9 @@ pub async fn read(mut control: Control, selector: pb::JobSelector) -> Result<Val
             Member::Part(..) => parts.push(row),
             Member::Alone => {}
         }
-        first.get_or_insert_with(|| (job, spec.clone()));
+        let (_, first_spec) = first.get_or_insert_with(|| (job, spec.clone()));
+        let limit = |spec: &pb::JobSpec| spec.request.as_ref().map(|request| request.time_limit);
+        tasks_differ |= (&spec.requested, limit(spec)) != (&first_spec.requested, limit(first_spec));
         true
     })
     .await?;
@@ -43,9 +49,20 @@ pub async fn read(mut control: Control, selector: pb::JobSelector) -> Result<Val
         first.ok_or_else(|| Status::not_found(format!("There is no job {label}, or its record has been purged.")))?;
 
     if let Some(array) = job.array.as_ref().filter(|_| count > 1) {
-        let why = if tasks.has_waiting() { why::read(control, selector).await.ok() } else { None };
-        let row = Row { label, ..Row::new(&job, &spec) };
-        let document = json!({ "job": row, "name": row.name, "request": request_of(&spec), "why": why, "array": array.id, "tasks": tasks.document() });
+        let why = match tasks.first_waiting() {
+            Some(index) => why::read(
+                control,
+                pb::JobSelector { id: array.id, indices: Some(index.to_string()), ..Default::default() },
+            )
+            .await
+            .ok(),
+            None => None,
+        };
+        let row = Row::new(&job, &spec);
+        let document = json!({
+            "asked_by": tasks_differ.then_some(&row.label), "name": row.name, "job": Row { label, ..row.clone() }, "request": request_of(&spec),
+            "why": why, "tasks": tasks.document(),
+        });
         return Ok(document);
     }
     // A heterogeneous job is shown by its first part.
@@ -61,15 +78,14 @@ async fn single(mut control: Control, selector: pb::JobSelector, stored: Job) ->
     let in_memory = if has_ended(stored.0.state()) { None } else { in_memory(&mut control, &selector).await? };
     let (job, spec) = in_memory.unwrap_or(stored);
     if matches!(job.state(), JobState::Running | JobState::Suspended)
-        && let Ok(stats) = control.stat_steps(selector.clone()).await
+        && let Ok(Ok(stats)) = tokio::time::timeout(NODES_PATIENCE, control.stat_steps(selector.clone())).await
     {
         steps.add_running(stats.into_inner().steps);
     }
     let row = Row::new(&job, &spec);
     let why = if row.state == JobState::Pending { why::read(control, selector).await.ok() } else { None };
     let run = job.run.as_deref().filter(|_| row.state != JobState::Pending);
-    let failure =
-        |failure: &pb::NodeFailure| json!({ "node": failure.node, "time": failure.time, "cause": failure.cause });
+    let failure = |failure: &pb::NodeFailure| json!({ "node": failure.node, "time": failure.time, "cause": words::sentence(&failure.cause) });
     Ok(json!({
         "job": row,
         "name": row.name,
@@ -79,12 +95,12 @@ async fn single(mut control: Control, selector: pb::JobSelector, stored: Job) ->
         "leader": job.het.map(|het| het.leader),
         "request": request_of(&spec),
         "dependency": job.dependency.chars().take(1000).collect::<String>(),
-        "advice": job.advice,
+        "advice": words::sentence(&job.advice),
         "why": why,
         "failures": job.failures.iter().map(failure).collect::<Value>(),
         "use": run.map(|run| use_of(run, job.elapsed, &steps)),
         "attempts": attempts,
-        "steps": steps.document(),
+        "steps": steps.document(row.state),
     }))
 }
 
@@ -96,7 +112,11 @@ async fn in_memory(control: &mut Control, selector: &pb::JobSelector) -> Result<
         pages => pages?.into_inner(),
     };
     let mut found = None;
-    for_each(pages, |job, spec| found.replace((job, spec.clone())).is_some()).await?;
+    for_each(pages, |job, spec| {
+        found = Some((job, spec.clone()));
+        false
+    })
+    .await?;
     Ok(found)
 }
 
@@ -131,7 +151,6 @@ fn request_of(spec: &pb::JobSpec) -> Value {
     })
 }
 
-/// As `seff` counts.
 fn use_of(run: &pb::RunInfo, elapsed: u64, steps: &Steps) -> Value {
     let held = run.allocated.clone().unwrap_or_default();
     let gpus = run.gpu_usage.as_deref();
@@ -140,7 +159,7 @@ fn use_of(run: &pb::RunInfo, elapsed: u64, steps: &Steps) -> Value {
         "cpu_seconds": steps.is_measured.then_some(steps.cpu_micros as f64 / 1e6),
         "core_seconds": elapsed.saturating_mul(held.cpus),
         "memory": held.memory,
-        "peak_memory": (steps.peak_bytes > 0).then_some(steps.peak_bytes as f64 / f64::from(1 << 20)),
+        "peak_memory": Some(steps.peak_bytes()).filter(|&bytes| bytes > 0).map(|bytes| bytes as f64 / f64::from(1 << 20)),
         "gpus": run.gpus,
         "gpu_utilisation": gpus.and_then(pb::GpuUsage::utilisation),
         "gpu_memory": gpus.filter(|gpus| gpus.peak_memory_bytes.is_some()).map(|gpus| [gpus.total_memory_bytes >> 20, gpus.held_memory_bytes >> 20]),
@@ -155,7 +174,8 @@ struct Steps {
     shown: VecDeque<pb::StepInfo>,
     is_measured: bool,
     cpu_micros: u64,
-    peak_bytes: u64,
+    /// At each step's start and end: the second, whether it is a start, and the step's peak.
+    memory_changes: Vec<(i64, bool, u64)>,
 }
 
 impl Steps {
@@ -181,8 +201,22 @@ impl Steps {
         if let Some(usage) = &step.usage {
             self.is_measured = true;
             self.cpu_micros = self.cpu_micros.saturating_add(cpu_micros(usage));
-            self.peak_bytes = self.peak_bytes.max(usage.total_rss_bytes);
+            // In half seconds, so that a step within one second comes between those that end and those that begin in it.
+            let end = if step.end_time == 0 { i64::MAX } else { (2 * step.end_time).max(2 * step.start_time + 1) };
+            let start = 2 * step.start_time + i64::from(end > 2 * step.start_time + 1);
+            self.memory_changes.extend([(start, true, usage.total_rss_bytes), (end, false, usage.total_rss_bytes)]);
         }
+    }
+
+    /// The most that steps which ran together can have had. Each has only its own peak on record.
+    fn peak_bytes(&self) -> u64 {
+        let mut changes = self.memory_changes.clone();
+        changes.sort_unstable();
+        let held = changes.into_iter().scan(0u64, |held, (_, is_start, bytes)| {
+            *held = if is_start { held.saturating_add(bytes) } else { held.saturating_sub(bytes) };
+            Some(*held)
+        });
+        held.max().unwrap_or(0)
     }
 
     fn add_running(&mut self, running: Vec<pb::StepInfo>) {
@@ -194,13 +228,13 @@ impl Steps {
         }
     }
 
-    fn document(&self) -> Value {
+    fn document(&self, job: JobState) -> Value {
         let step = |step: &pb::StepInfo| {
             let exit = step.exit.filter(|_| has_ended(step.state()));
             json!({
                 "id": StepId(step.id).to_string(),
                 "name": step.name.chars().take(200).collect::<String>(),
-                "state": words::state(step.state()),
+                "state": words::state(if exit.is_none() && job == JobState::Suspended { job } else { step.state() }),
                 "exit": exit.map(|exit| [exit.code, exit.signal]),
                 "nodes": step.nodes.chars().take(200).collect::<String>(),
                 "tasks": step.tasks,
