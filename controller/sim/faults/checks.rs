@@ -27,7 +27,13 @@ impl World {
     pub fn check_commit(&mut self, id: TermId, changes: &Changes) {
         let Some(term) = &self.controllers[id.controller.0].term else { return };
         let state = term.engine.core().state();
-        self.truth.committed(changes.past_attempts.iter().chain(changes.jobs.iter().filter_map(|&id| state.job(id))));
+        self.truth.committed(
+            changes
+                .past_attempts
+                .iter()
+                .filter(|job| job.status.imported.is_none())
+                .chain(changes.jobs.iter().filter_map(|&id| state.job(id))),
+        );
         self.commits += 1;
         let is_due = self.commits.is_multiple_of(COMMITS_PER_FULL_CHECK);
         let checked = if is_due { state.check() } else { state.check_nodes() };
