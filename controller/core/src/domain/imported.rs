@@ -2,26 +2,7 @@
 
 use muster_model::{StepId, Timestamp};
 
-use super::{Job, Name, NodeId, Status, Step};
-
-/// Orders the imported attempts that have one id by their ends, in whatever order they came. Slurm's ids wrap round, and its
-/// old releases do not number attempts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ImportRank(pub u32);
-
-impl ImportRank {
-    pub const BITS: u32 = 29;
-    const SECONDS: i64 = 8;
-
-    /// Unless another attempt has it.
-    pub fn of_end(end: Timestamp) -> Self {
-        Self((end.secs() / Self::SECONDS) as u32 % (1 << Self::BITS))
-    }
-
-    pub fn next(self) -> Self {
-        Self((self.0 + 1) % (1 << Self::BITS))
-    }
-}
+use super::{ImportRank, Job, Name, NodeId, Status, Step};
 
 /// An attempt that has ended, with its steps.
 #[derive(Debug, Clone, PartialEq)]
