@@ -1,8 +1,8 @@
 //! The numbers by which records name each other.
 
-use muster_model::Timestamp;
-
 use std::fmt;
+
+use muster_model::Timestamp;
 
 /// Never reused, so that history can name nodes that are long gone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
