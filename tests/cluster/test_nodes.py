@@ -271,7 +271,7 @@ class AgainstRoot(Case):
             0o755,
         )
         done = lab.run(f"as-user user1 srun --export=ALL,{hostile} ./task")
-        self.assertIn("PMIx_Info_load", done.stderr)
+        self.assertIn("pmix_value_load", done.stderr)
         self.assertEqual((done.stdout, set(lab.read("uids").split())), ("user1\n", {"4001"}))
 
     @in_lab("--nodes 1")
