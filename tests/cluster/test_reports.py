@@ -62,11 +62,13 @@ class Reports(Case):
     def test_a_user_who_has_left_is_still_found_by_name(self, lab):
         lab.out("as-user user2 srun true; as-user user1 srun true")
         held = lab.submit("-H --wrap true", "user2")
+        waiting = lab.submit("-p debug -t 60 --wrap true", "user2")
         lab.out("grep -v ^user2: /etc/passwd >passwd; cat passwd >/etc/passwd")
-        self.assertEqual(lab.out("squeue -h -u user2 -o '%i %u'"), f"{held} user2")
-        self.assertEqual(lab.out("sacct -nPX -u user2 -o User").split(), ["user2", "user2"])
+        self.assertEqual(lab.out("squeue -h -u user2 -S i -o '%i %u'"), f"{held} user2\n{waiting} user2")
+        self.assertEqual(lab.out("sprio -h -u user2 -o %i").strip(), waiting)
+        self.assertEqual(lab.out("sacct -nPX -u user2 -o User").split(), ["user2"] * 3)
         lab.out("scancel -u user2")
         self.assertEqual(lab.state(held), "CANCELLED")
         self.assertEqual(lab.out("squeue -h -u user2; sacct -n -u user2 -S 2020-01-01 -E 2020-01-02"), "")
-        for command in ["squeue", "sacct"]:
+        for command in ["squeue", "sacct", "sprio"]:
             self.assertIn("Invalid user", lab.refusal(f"{command} -u user3"))

@@ -12,7 +12,7 @@ use crate::rpc::{self, Controller};
 use crate::syntax::Syntax;
 use crate::table::listing::{self, Format, Listing, Order};
 use crate::table::{Cell, Field, FieldList};
-use crate::view::{or_null, select};
+use crate::view::{or_null, owners, select};
 
 const LONG: &str = "%.15i %9r %.8u %.8o %.10Y %.10S %.10A %.10B %.10F %.10J %.10P %.10n %.10Q %.11N %.20T";
 const LONG_NORMAL: &str = "%.15i %9r %.8u %.8o %10y %10a %10b %10f %10j %10p %10n %10q %20t";
@@ -82,7 +82,7 @@ type Row = Opt<Options>;
 
 const OPTIONS: &[Row] = &[
     Row::works("-j, --jobs[=IDS]", "only these jobs", |o, v| select::add(&mut o.filter.jobs, select::jobs(v)?)),
-    Row::works("-u, --user, --users=USERS", "only these users' jobs", |o, v| set(&mut o.filter.uids, select::uids(v)?)),
+    Row::works("-u, --user, --users=USERS", "only these users' jobs", |o, v| select::set_owners(&mut o.filter, v)),
     Row::works("-p, --partition=NAMES", "only in these partitions", |o, v| {
         set(&mut o.filter.partitions, select::words(v))
     }),
@@ -124,6 +124,9 @@ pub fn run(args: &[OsString]) -> Result {
     let order = Order::parse(FIELDS, options.sort.as_deref().unwrap_or("i"))?;
     let controller = Controller::connect()?;
     controller.cluster_name()?;
+    for name in &options.filter.user_names {
+        owners::check(&controller, name)?;
+    }
     let pages =
         controller.collect(&options.filter, async |mut control, request| control.get_priorities(request).await)?;
     let weights = pages.first().and_then(|page| page.weights);

@@ -7,7 +7,7 @@ use super::pages::History;
 use super::select;
 use crate::rpc::Controller;
 
-/// For a name that has matched nothing. It is a mistake unless some job has had that owner.
+/// Such a name is a mistake unless some job has had that owner.
 pub fn check(controller: &Controller, name: &str) -> Result {
     let mut filter = pb::JobFilter::default();
     select::add_owners(&mut filter, name)?;
