@@ -86,6 +86,13 @@ class WithACluster(Case):
         cluster.out(f"scontrol update JobId={job} TimeMin=0")
         self.assertIn("TimeMin=N/A", cluster.out(f"scontrol show job {job}"))
 
+    def test_a_new_working_directory_is_taken_from_the_callers(self):
+        cluster = self.up("--nodes 1")
+        job = cluster.submit("-H -o out --wrap pwd")
+        cluster.out(f"mkdir other; scontrol update JobId={job} WorkDir=./other; scontrol release {job}")
+        cluster.await_state(job, "COMPLETED")
+        self.assertEqual(cluster.out("cat other/out"), str(cluster.folder / "other"))
+
     def test_control_characters_reach_no_terminal(self):
         cluster = self.up()
         name = "a\x1b[2J\r\x07\u009b\u202e\ufffe\nb"

@@ -191,9 +191,7 @@ impl<'a> PartReader<'a> {
 
 /// Fills in the `submit_*` fields, and makes `work_dir` absolute.
 fn describe_origin(labels: &mut Labels) -> Result {
-    let here = std::env::current_dir()
-        .map_err(|cause| Failure::new(format!("cannot tell the current directory: {cause}; change to another")))?;
-    let here = enclosing::folder_on_node(&here);
+    let here = current_dir()?;
     labels.work_dir = Some(absolute(&here, labels.work_dir.as_deref().unwrap_or("."))?);
     labels.submit_dir = Some(absolute(&here, ".")?);
     labels.submit_host = Some(names::host().into());
@@ -203,7 +201,14 @@ fn describe_origin(labels: &mut Labels) -> Result {
     Ok(())
 }
 
-fn absolute(base: &Path, path: &str) -> Result<Name> {
+/// As the nodes see it.
+pub fn current_dir() -> Result<PathBuf> {
+    let here = std::env::current_dir()
+        .map_err(|cause| Failure::new(format!("cannot tell the current directory: {cause}; change to another")))?;
+    Ok(enclosing::folder_on_node(&here))
+}
+
+pub fn absolute(base: &Path, path: &str) -> Result<Name> {
     let path: PathBuf = base.join(path).components().collect();
     path.to_str().map(Name::from).ok_or_else(|| Failure::new(format!("the directory {path:?} is not UTF-8 text")))
 }

@@ -7,7 +7,7 @@ use muster_slurm::keys::{Assignment, Key};
 use muster_slurm::{Failure, Result};
 
 use super::{Session, jobs};
-use crate::job_options::ThisProcess;
+use crate::job_options::{self, ThisProcess};
 use crate::moment;
 use crate::table::FieldList;
 use crate::view::{pages, select};
@@ -20,6 +20,9 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
     let mut change = JobChange::new(&ThisProcess);
     for assignment in assignments {
         Key::apply(&KEYS, &mut change, assignment).map_err(|failure| failure.with_status(1))?;
+    }
+    if let Some(folder) = change.request.labels.work_dir.as_mut().filter(|folder| !folder.starts_with('/')) {
+        *folder = job_options::absolute(&job_options::current_dir()?, folder)?;
     }
     let JobChange { submitter: _, jobs, users, request, time_limit_change, array_throttle, cpus, end_time } = change;
     let mut request = request.encode();
