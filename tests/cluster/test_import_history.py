@@ -79,6 +79,16 @@ class History(Case):
             for user, expected in {"ann": 10_000, "bob": 5000, "cy": 6000}.items():
                 self.assertAlmostEqual(usage(cluster)[user], expected, delta=expected / 200)
 
+    def test_accounts_and_qos_that_the_cluster_lacks_are_named(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("sacctmgr -i add account lab")
+        cluster.write("jobs.json", document([job(1, account="Lab")]))
+        self.assertNotIn("this cluster has no", cluster.out("muster import-history jobs.json 2>&1"))
+        cluster.write("jobs.json", document([job(2), job(3, account="gone", qos="dear"), job(4, account="closed")]))
+        said = cluster.out("muster import-history jobs.json 2>&1")
+        self.assertIn("no account closed, gone, so", said)
+        self.assertIn("no QOS dear, so", said)
+
     def test_a_job_of_the_clusters_own_is_not_hidden_by_one_with_its_id(self):
         cluster = self.up(config='[groups.n]\nnodes = "n1"\n[partitions.batch]\ngroups = ["n"]\ndefault = true\n'
                                  '[jobs]\nkeep_ended = "1s"\n')

@@ -1,7 +1,9 @@
 //! Sends records to the controller, in batches that each take one short turn. The next is read meanwhile.
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
+use muster_frontend::accounts::book::Book;
 use muster_model::limits::{MAX_IMPORT_BATCH, MAX_IMPORTED_ID, MAX_TEXT_BYTES};
 use muster_proto::{limits, pb};
 use muster_slurm::{Failure, Result};
@@ -38,7 +40,29 @@ struct Tally {
     without_exit_code: u64,
     refusals: Lines,
     departed: Vec<String>,
+    accounts: BTreeSet<String>,
+    qos: BTreeSet<String>,
     last_id: u32,
+}
+
+impl Tally {
+    fn warn_of_unknown_names(&self, book: &Book) {
+        if let Some(names) = first_names(self.accounts.iter().filter(|name| !book.accounts.contains_key(*name))) {
+            output::warn(format_args!(
+                "this cluster has no account {names}, so those jobs count towards no account's budget but root's"
+            ));
+        }
+        if let Some(names) = first_names(self.qos.iter().filter(|name| book.qos.iter().all(|qos| qos.name != **name))) {
+            output::warn(format_args!("this cluster has no QOS {names}, so those jobs have a usage factor of 1"));
+        }
+    }
+}
+
+/// `None` if there are none.
+fn first_names<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<String> {
+    let first: Vec<&str> = names.by_ref().take(NAMED).map(String::as_str).collect();
+    let more = if names.next().is_some() { " and others" } else { "" };
+    (!first.is_empty()).then(|| first.join(", ") + more)
 }
 
 #[derive(Default)]
@@ -89,6 +113,10 @@ impl Batches {
             }
         };
         self.tally.cut += u64::from(was_cut);
+        if let Some(request) = job.spec.as_ref().and_then(|spec| spec.request.as_ref()) {
+            self.tally.accounts.extend(request.account.as_deref().map(str::to_lowercase));
+            self.tally.qos.extend(request.qos.as_deref().map(str::to_lowercase));
+        }
         let has_no_cause = |info: &pb::JobInfo| {
             info.state() == pb::JobState::Failed && info.exit.unwrap_or_default() == Default::default()
         };
@@ -185,6 +213,9 @@ pub fn load(controller: &Controller, last_id: u32, read: impl FnOnce(&mut Batche
     if outcome.is_ok() || summary.added + summary.known > 0 {
         summary.report();
     }
+    if outcome.is_ok() && summary.added > 0 {
+        summary.read.warn_of_unknown_names(&controller.book(&pb::AccountsFilter::default())?);
+    }
     match summary.refusals.count + summary.read.refusals.count {
         0 => outcome,
         count => outcome.and(Err(Failure::new(format!("{} could not be loaded", jobs(count as u64))))),
@@ -229,10 +260,8 @@ impl Summary {
         for (count, remark) in remarks.iter().filter(|(count, _)| *count > 0) {
             output::warn(format_args!("{} {remark}", jobs(*count)));
         }
-        if *added > 0 && !read.departed.is_empty() {
-            let named = read.departed[..read.departed.len().min(NAMED)].join(", ");
-            let more = if read.departed.len() > NAMED { " and others" } else { "" };
-            output::warn(format_args!("this host has no uid for {named}{more}, so their jobs are kept by name alone"));
+        if let Some(names) = first_names(read.departed.iter()).filter(|_| *added > 0) {
+            output::warn(format_args!("this host has no uid for {names}, so their jobs are kept by name alone"));
         }
         self.warnings.warn("");
         self.refusals.warn("left out: ");
