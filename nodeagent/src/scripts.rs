@@ -4,9 +4,9 @@
 //! unchanged is kept for a moment, and renamed for the same user's next run of the same text. No two runs have it at once.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use muster_proto::pb;
@@ -25,6 +25,8 @@ struct Script {
     owner: (u32, u32),
     text: Vec<u8>,
     as_written: Metadata,
+    /// For reading. It is opened before the owner has the file, who could make an open wait with F_SETLEASE.
+    file: File,
 }
 
 impl Scripts {
@@ -46,11 +48,12 @@ impl Scripts {
         }
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o500).open(&path)?;
         file.write_all(text)?;
+        let reader = (text.len() <= MAX_SPARE_BYTES).then(|| File::open(&path)).transpose()?;
         if self.is_root {
             fchown(&file, Some(job.uid), Some(job.gid))?;
         }
-        if text.len() <= MAX_SPARE_BYTES {
-            self.in_use.insert(path, Script { owner, text: text.into(), as_written: file.metadata()? });
+        if let Some(reader) = reader {
+            self.in_use.insert(path, Script { owner, text: text.into(), as_written: file.metadata()?, file: reader });
         }
         Ok(())
     }
@@ -78,13 +81,11 @@ impl Script {
         let facts = |file: &Metadata| {
             [file.ino(), file.nlink(), file.size(), file.mode().into(), file.uid().into(), file.gid().into()]
         };
-        // Its owner can set its times, and could make a blocking open wait with F_SETLEASE.
+        // Its owner can set its times, so those prove nothing.
         let compare = || {
-            let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOFOLLOW;
-            let file = OpenOptions::new().read(true).custom_flags(flags).open(path)?;
             let mut text = vec![0; self.text.len()];
-            (&file).read_exact(&mut text)?;
-            io::Result::Ok(facts(&file.metadata()?) == facts(&self.as_written) && text == self.text)
+            self.file.read_exact_at(&mut text, 0)?;
+            io::Result::Ok(facts(&fs::symlink_metadata(path)?) == facts(&self.as_written) && text == self.text)
         };
         compare().unwrap_or(false)
     }
@@ -127,6 +128,10 @@ mod tests {
         assert!(!is_handed_on("exit", 0, |_| {}));
         assert!(!is_handed_on("true", 1, |_| {}));
         assert!(!is_handed_on("true", 0, |path| fs::hard_link(path, path.with_file_name("link")).unwrap()));
+        assert!(!is_handed_on("true", 0, |path| {
+            fs::rename(path, path.with_file_name("moved")).unwrap();
+            fs::write(path, "exit").unwrap();
+        }));
         assert!(!is_handed_on("true", 0, |path| fs::set_permissions(path, Permissions::from_mode(0o555)).unwrap()));
         assert!(!is_handed_on("true", 0, |path| {
             fs::set_permissions(path, Permissions::from_mode(0o700)).unwrap();

@@ -183,7 +183,8 @@ impl Plan {
                 syscall!(Sysno::faccessat, AT_FDCWD, folder.as_ptr(), libc::W_OK | libc::X_OK)?;
             }
             // A named pipe must not be opened twice, as it would be if a later call failed.
-            for path in [&self.input, &self.output].into_iter().chain(&self.errors) {
+            let paths = [&self.input, &self.output].into_iter().chain(&self.errors);
+            for path in paths.filter(|path| path.as_c_str() != c"/dev/null") {
                 let mut file: libc::statx = std::mem::zeroed();
                 let _ = syscall!(Sysno::statx, AT_FDCWD, path.as_ptr(), 0, libc::STATX_TYPE, &raw mut file);
                 if u32::from(file.stx_mode) & libc::S_IFMT == libc::S_IFIFO {

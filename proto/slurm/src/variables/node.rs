@@ -9,6 +9,8 @@ use super::{Variables, get, gpus, joined};
 
 /// Commands look here unless they are told otherwise.
 const USUAL_SOCKET: &str = "/run/muster/agent.sock";
+/// Room for what most nodes add.
+const ADDED_BYTES: usize = 300;
 
 /// A job on one of its nodes.
 pub struct OnNode<'a> {
@@ -61,7 +63,7 @@ impl OnNode<'_> {
 
     fn added_to(&self, earlier: &str) -> Variables {
         let job = self.job;
-        let mut variables = Variables(earlier.into());
+        let mut variables = Variables(String::with_capacity(earlier.len() + ADDED_BYTES) + earlier);
         variables.set("SLURMD_NODENAME", self.node);
         variables.set("SLURM_JOB_UID", job.uid);
         variables.set("SLURM_JOB_GID", job.gid);
