@@ -2,7 +2,7 @@
 
 import gzip
 
-from frame import Case
+from frame import Case, until
 
 # Submit time, run time, width and requested time. The short third job fits before the wide second one can start.
 JOBS = [(0, 1000, 3, 1000), (10, 100, 4, 100), (20, 50, 1, 60), (30, 0, 1, 60)]
@@ -78,6 +78,13 @@ class Simulate(Case):
         cluster.out("sbatch -W -N2 --wrap true; sbatch -H --wrap true")
         run = cluster.json("muster simulate --history --policy responsive --json")
         self.assertEqual((run["jobs"], run["dropped"], run["shares"][0]["name"]), (1, 1, cluster.out("id -un")))
+
+    def test_a_job_of_an_account_that_its_user_has_left_is_replayed(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("sacctmgr -i add account old,new; sacctmgr -i add user $(id -un) Account=new,old; srun -A old true")
+        until(lambda: cluster.out("squeue -h"), "")
+        cluster.out("sacctmgr -i delete user $(id -un) Account=old")
+        self.assertEqual(cluster.json("muster simulate --history --policy deep --json")["jobs"], 1)
 
     def test_bad_input_is_named(self):
         shell = self.shell()

@@ -2,7 +2,7 @@
 
 use muster_conf::{Config, Group, Partition, Policy};
 use muster_core::Core;
-use muster_core::domain::{Ask, GPU, Name};
+use muster_core::domain::{Accounts, Ask, GPU, Name};
 use muster_core::verbs::Caller;
 use muster_model::{Memory, Span, Timestamp, Uid};
 use muster_proto::pb::{self, account_edit::Edit};
@@ -117,12 +117,15 @@ impl Site {
         Ok(core)
     }
 
-    /// A partition, QOS or share that this site does not have gives way to the default.
-    pub(super) fn adapt(&self, ask: &Ask) -> Ask {
+    /// A partition, QOS or share that this site does not have gives way to the default, as does an account that the user
+    /// has left.
+    pub(super) fn adapt(&self, ask: &Ask, user: &str, accounts: &Accounts) -> Ask {
+        let may_use = |name: &Name| accounts.user(user).is_none() || accounts.belongs_to(&name.to_lowercase(), user);
         let has_partition = |names: &Name| names.split(',').all(|name| self.config.partitions.contains_key(name));
         let has_qos = |name: &Name| self.accounts.iter().flat_map(|all| &all.qos).any(|qos| *qos.name == **name);
         Ask {
             partition: ask.partition.clone().filter(has_partition),
+            account: ask.account.clone().filter(may_use),
             qos: ask.qos.clone().filter(has_qos),
             share: ask.share.clone().filter(|name| self.config.shares.contains_key(&**name)),
             ..ask.clone()

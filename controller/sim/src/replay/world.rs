@@ -83,7 +83,8 @@ pub fn replay(site: &Site, workload: &Workload, progress: &dyn Fn()) -> Result<R
             world.obey(progress);
         }
         while let Some(arrival) = arrivals.next_if(|arrival| arrival.at <= now) {
-            let request = JobRequest { ask: site.adapt(&arrival.ask), ..JobRequest::default() };
+            let ask = site.adapt(&arrival.ask, &arrival.user.0, &world.core.state().site.accounts);
+            let request = JobRequest { ask, ..JobRequest::default() };
             let share = request.ask.share.clone().unwrap_or_else(|| arrival.user.0.clone());
             let submission =
                 Submission { key: 0, kind: JobKind::Batch, parts: vec![request], session: 0, history: BTreeMap::new() };
