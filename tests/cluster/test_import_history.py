@@ -72,7 +72,7 @@ class History(Case):
         now = int(time.time())
         jobs = [job(1, "ann", start=now - 1000, seconds=1000, held={"billing": 10}),
                 job(2, "bob", start=now - 7 * DAY - 1000, seconds=1000, held={"billing": 10}),
-                job(3, "cy", start=now - 1000, seconds=1000, held={"cpu": 2}, qos="dear")]
+                job(3, "cy", start=now - 1000, seconds=1000, held={"cpu": 2}, account="LAB", qos="Dear")]
         for _ in range(2):
             load(cluster, jobs)
             cluster.kill_controller()
@@ -82,8 +82,9 @@ class History(Case):
     def test_accounts_and_qos_that_the_cluster_lacks_are_named(self):
         cluster = self.up("--nodes 1")
         cluster.out("sacctmgr -i add account lab")
-        cluster.write("jobs.json", document([job(1, account="Lab")]))
+        cluster.write("jobs.json", document([job(1, account="Lab", qos="Normal")]))
         self.assertNotIn("this cluster has no", cluster.out("muster import-history jobs.json 2>&1"))
+        self.assertEqual(cluster.out(f"{ALL} -X -A lab -o JobID,Account,QOS"), "1|lab|normal")
         cluster.write("jobs.json", document([job(2), job(3, account="gone", qos="dear"), job(4, account="closed")]))
         said = cluster.out("muster import-history jobs.json 2>&1")
         self.assertIn("no account closed, gone, so", said)

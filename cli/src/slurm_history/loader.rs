@@ -49,11 +49,13 @@ impl Tally {
     fn warn_of_unknown_names(&self, book: &Book) {
         if let Some(names) = first_names(self.accounts.iter().filter(|name| !book.accounts.contains_key(*name))) {
             output::warn(format_args!(
-                "this cluster has no account {names}, so those jobs count towards no account's budget but root's"
+                "this cluster has no account {names}, so those jobs count for fair share only once you add it and its users"
             ));
         }
         if let Some(names) = first_names(self.qos.iter().filter(|name| book.qos.iter().all(|qos| qos.name != **name))) {
-            output::warn(format_args!("this cluster has no QOS {names}, so those jobs have a usage factor of 1"));
+            output::warn(format_args!(
+                "this cluster has no QOS {names}, so those jobs were charged with no usage factor, for good"
+            ));
         }
     }
 }
@@ -214,7 +216,10 @@ pub fn load(controller: &Controller, last_id: u32, read: impl FnOnce(&mut Batche
         summary.report();
     }
     if outcome.is_ok() && summary.added > 0 {
-        summary.read.warn_of_unknown_names(&controller.book(&pb::AccountsFilter::default())?);
+        match controller.book(&pb::AccountsFilter::default()) {
+            Ok(book) => summary.read.warn_of_unknown_names(&book),
+            Err(failure) => output::warn(format_args!("cannot check the jobs' accounts and QOS: {}", failure.message)),
+        }
     }
     match summary.refusals.count + summary.read.refusals.count {
         0 => outcome,

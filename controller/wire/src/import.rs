@@ -52,8 +52,12 @@ impl Reading {
             return Err(format!("an id is from 1 to {MAX_IMPORTED_ID}, and there are at most {MAX_RESTARTS} restarts"));
         }
         let kind = request::kind(spec.kind());
-        let JobRequest { ask, labels, .. } =
+        let JobRequest { mut ask, labels, .. } =
             request::job_request(spec.request.unwrap_or_default()).map_err(|refusal| refusal.message)?;
+        // Accounts and QOS are kept in lower case.
+        for name in [&mut ask.account, &mut ask.qos].into_iter().flatten() {
+            *name = name.to_lowercase().into();
+        }
         let owner = Owner { uid: Uid(spec.uid), gid: Gid(spec.gid), name: spec.user_name.into() };
         let shape = Shape::new(owner.clone(), kind, ask.clone()).or_else(|refusal| {
             self.warnings.extend((!continues).then(|| {
