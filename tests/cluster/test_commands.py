@@ -89,6 +89,7 @@ class WithACluster(Case):
     def test_a_new_working_directory_is_taken_from_the_callers(self):
         cluster = self.up("--nodes 1")
         job = cluster.submit("-H -o out --wrap pwd")
+        self.assertIn("WorkDir is empty", cluster.refusal(f"scontrol update JobId={job} WorkDir="))
         cluster.out(f"mkdir other; scontrol update JobId={job} WorkDir=./other; scontrol release {job}")
         cluster.await_state(job, "COMPLETED")
         self.assertEqual(cluster.out("cat other/out"), str(cluster.folder / "other"))

@@ -201,7 +201,7 @@ fn describe_origin(labels: &mut Labels) -> Result {
     Ok(())
 }
 
-/// As the nodes see it.
+/// The current directory, by the path that it has outside a container.
 pub fn current_dir() -> Result<PathBuf> {
     let here = std::env::current_dir()
         .map_err(|cause| Failure::new(format!("cannot tell the current directory: {cause}; change to another")))?;

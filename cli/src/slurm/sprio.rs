@@ -43,7 +43,7 @@ type F = Field<Line>;
 const FIELDS: &[F] = &[
     F::new("%i", "JOBID", |l| l.job.as_ref().map_or("Weights".into(), |job| job.job.into())),
     F::new("%r", "PARTITION", |l| l.job.as_ref().map(|job| &job.partition).into()),
-    F::new("%u", "USER", |l| l.job.as_ref().map(|job| names::user(job.uid)).into()),
+    F::new("%u", "USER", |l| l.job.as_ref().map(|job| names::user_or(job.uid, &job.user_name)).into()),
     F::new("%o", "ACCOUNT", |l| l.job.as_ref().map(|job| or_null(&job.account)).into()),
     F::new("%n", "QOSNAME", |l| l.job.as_ref().map(|job| &job.qos).into()),
     F::new("%c", "CLUSTER", |_| rpc::known_cluster_name().into()),

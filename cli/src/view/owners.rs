@@ -7,7 +7,7 @@ use super::pages::History;
 use super::select;
 use crate::rpc::Controller;
 
-/// Such a name is a mistake unless some job has had that owner.
+/// A name that this host does not know is a mistake, unless some job has had that owner.
 pub fn check(controller: &Controller, name: &str) -> Result {
     let mut filter = pb::JobFilter::default();
     select::add_owners(&mut filter, name)?;

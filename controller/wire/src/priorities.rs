@@ -21,6 +21,7 @@ pub fn of_job(core: &Core, job: &Job) -> Vec<pb::JobPriority> {
         priorities.push(pb::JobPriority {
             job: job.id.0,
             uid: job.shape.owner.uid.0,
+            user_name: job.shape.owner.name.to_string(),
             partition: partition.name.to_string(),
             account: job.shape.account().into(),
             qos: job.shape.qos().into(),

@@ -10,7 +10,7 @@ use super::{Session, jobs};
 use crate::job_options::{self, ThisProcess};
 use crate::moment;
 use crate::table::FieldList;
-use crate::view::{pages, select};
+use crate::view::{owners, pages, select};
 
 pub fn keys() -> FieldList {
     FieldList::of_keys("Keys of a job", &KEYS)
@@ -22,15 +22,21 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
         Key::apply(&KEYS, &mut change, assignment).map_err(|failure| failure.with_status(1))?;
     }
     if let Some(folder) = change.request.labels.work_dir.as_mut().filter(|folder| !folder.starts_with('/')) {
+        if folder.is_empty() {
+            return Err(Failure::new("WorkDir is empty; name a directory"));
+        }
         *folder = job_options::absolute(&job_options::current_dir()?, folder)?;
     }
     let JobChange { submitter: _, jobs, users, request, time_limit_change, array_throttle, cpus, end_time } = change;
     let mut request = request.encode();
     let mut filter = pb::JobFilter {
         jobs: jobs.as_deref().map(select::jobs).transpose()?.unwrap_or_default(),
-        uids: users.as_deref().map(select::uids).transpose()?.unwrap_or_default(),
         ..Default::default()
     };
+    select::add_owners(&mut filter, users.as_deref().unwrap_or_default())?;
+    for name in &filter.user_names {
+        owners::check(session.controller()?, name)?;
+    }
     if filter.jobs.is_empty() {
         filter.names.extend(request.name.take());
     }
