@@ -131,6 +131,7 @@ mod tests {
         assert!(!is_handed_on("true", 0, |path| {
             fs::rename(path, path.with_file_name("moved")).unwrap();
             fs::write(path, "exit").unwrap();
+            fs::set_permissions(path, Permissions::from_mode(0o500)).unwrap();
         }));
         assert!(!is_handed_on("true", 0, |path| fs::set_permissions(path, Permissions::from_mode(0o555)).unwrap()));
         assert!(!is_handed_on("true", 0, |path| {

@@ -7,8 +7,8 @@ fn main() {
     if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|environment| environment == "gnu") {
         // It has no privileges for address randomisation to protect.
         println!("cargo:rustc-link-arg-bin=muster=-no-pie");
-        // GCC's unwinder, in place of its shared library. Only with LTO does all of the program come before it on the
-        // linker's command line. Another linker may bring an unwinder of its own, as Zig does.
+        // All four programs get GCC's unwinder in place of its shared library. Only with LTO does all of a program come
+        // before it on the linker's command line. Zig, which links the packages, brings an unwinder of its own.
         if env::var("PROFILE").is_ok_and(|profile| profile == "release") && env::var_os("RUSTC_LINKER").is_none() {
             println!("cargo:rustc-link-lib=static:-bundle=gcc_eh");
         }
