@@ -29,6 +29,12 @@ ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MUSTER_BIN", ROOT / "target/debug")).resolve()
 PATIENCE = float(os.environ.get("TEST_PATIENCE", "60"))
 
+# A run in the background or under nohup begins with these ignored, and the programs under test would inherit that.
+# A handler is not inherited.
+for ending in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(ending) == signal.SIG_IGN:
+        signal.signal(ending, lambda *_: None)
+
 
 def until(probe, wanted=bool, patience=PATIENCE):
     """Polls until `probe()` equals `wanted`, or satisfies it if that is a function. Returns the value."""

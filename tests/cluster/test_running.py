@@ -129,7 +129,7 @@ class Attaching(Case):
         follower.send_signal(signal.SIGCONT)
         until(lambda: cluster.read("notes"), lambda notes: "bytes of output are left out" in notes)
         follower.send_signal(signal.SIGINT)
-        follower.wait()
+        until(follower.poll, -signal.SIGINT)
         typist = background(self, cluster, f"sattach {job}.0 <task >/dev/null 2>warning")
         until(lambda: cluster.read("warning"), lambda warning: "input has ended" in warning)
         typist.kill()
