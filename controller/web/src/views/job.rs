@@ -73,10 +73,11 @@ pub async fn read(mut control: Control, selector: pb::JobSelector) -> Result<Val
 }
 
 async fn single(mut control: Control, selector: pb::JobSelector, stored: Job) -> Result<Value, Status> {
-    let attempts = attempts(&mut control, &selector).await?;
-    let mut steps = Steps::read(&mut control, &selector).await?;
     let in_memory = if has_ended(stored.0.state()) { None } else { in_memory(&mut control, &selector).await? };
     let (job, spec) = in_memory.unwrap_or(stored);
+    // After the job itself, so that one that is shown as ended has no attempt or step that still runs.
+    let attempts = attempts(&mut control, &selector).await?;
+    let mut steps = Steps::read(&mut control, &selector).await?;
     if matches!(job.state(), JobState::Running | JobState::Suspended)
         && let Ok(Ok(stats)) = tokio::time::timeout(NODES_PATIENCE, control.stat_steps(selector.clone())).await
     {
