@@ -159,12 +159,18 @@ packages: tools $(if $(IS_FOREIGN),build) ## The Debian packages, RPMs and tarba
 	packaging/compile $(ARCH) $(PORTABLE) --release --features musterctld/ec2
 	packaging/build $(ARCH) $(PORTABLE)/$(ARCH)-unknown-linux-gnu/release $(TARGET)/packages $(if $(IS_FOREIGN),$(MUSTER_BIN)/muster)
 
-test-packages: packages ## Install from the tarball, the RPMs, by cargo, and under systemd in a virtual machine; needs root and micromamba
+IN_VM := tests/vm/vm --timeout 1200 --share $(TARGET)/packages
+VM_SLURM := slurm-wlm slurmdbd mariadb-server
+test-packages: packages ## Install from the tarball, the RPMs, by cargo, and on Debian 11 and 12, also beside Slurm; needs root and micromamba
+	tests/packages/layout $(TARGET)/packages
 	tests/packages/outside tarball $(TARGET)/packages/muster-*.tar.gz
 	tests/packages/rpm-in-root $(TARGET)/packages
 	tests/packages/outside cargo
-	cp tests/packages/in-vm $(TARGET)/packages/
-	tests/vm/vm --timeout 1200 --share $(TARGET)/packages ./in-vm
+	cp tests/packages/in-vm tests/packages/move-in-vm $(TARGET)/packages/
+	$(IN_VM) ./in-vm
+	VM_PACKAGES="$(VM_SLURM) slurm-wlm-mysql-plugin" $(IN_VM) ./move-in-vm
+	VM_SUITE=bullseye $(IN_VM) ./in-vm
+	VM_SUITE=bullseye VM_PACKAGES="$(VM_SLURM)" $(IN_VM) --cgroup-v1 ./move-in-vm
 
 lint: tools ## rustfmt, clippy, ruff, mypy and shellcheck
 	@$(NEED) python3=python3 shellcheck=shellcheck

@@ -38,8 +38,8 @@ def setUpModule():
         useradd -m tester
         mknod -m 666 /dev/stand-in0 c 1 7
         mknod -m 666 /dev/stand-in1 c 1 8
-        dd if=/dev/zero of=/swap bs=1M count=300 status=none; chmod 600 /swap; mkswap -q /swap; swapon /swap
-        mount --mkdir -t tmpfs data /data
+        dd if=/dev/zero of=/swap bs=1M count=300 status=none; chmod 600 /swap; mkswap /swap; swapon /swap
+        mkdir /data; mount -t tmpfs data /data
         mkdir -p /etc/muster
         muster keygen /etc/muster/muster.key
         muster link /usr/local/bin
