@@ -69,6 +69,7 @@ class Reports(Case):
         lab.out("scontrol update JobName=wrap UserId=user2 Comment=left")
         self.assertEqual(lab.out("squeue -h -o %k").split(), ["left"] * 2)
         self.assertIn("Invalid user", lab.refusal("scontrol update JobName=wrap UserId=user3 Comment=x"))
+        self.assertIn("UserId is empty", lab.refusal("scontrol update JobName=wrap UserId=, Comment=x"))
         self.assertEqual(lab.out("sacct -nPX -u user2 -o User").split(), ["user2"] * 3)
         lab.out("scancel -u user2")
         self.assertEqual(lab.state(held), "CANCELLED")

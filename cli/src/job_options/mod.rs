@@ -5,7 +5,7 @@
 pub mod context;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use muster_model::Arch;
 use muster_model::limits::MAX_HET_PARTS;
@@ -191,9 +191,8 @@ impl<'a> PartReader<'a> {
 
 /// Fills in the `submit_*` fields, and makes `work_dir` absolute.
 fn describe_origin(labels: &mut Labels) -> Result {
-    let here = current_dir()?;
-    labels.work_dir = Some(absolute(&here, labels.work_dir.as_deref().unwrap_or("."))?);
-    labels.submit_dir = Some(absolute(&here, ".")?);
+    labels.work_dir = Some(absolute(labels.work_dir.as_deref().unwrap_or("."))?);
+    labels.submit_dir = Some(absolute(".")?);
     labels.submit_host = Some(names::host().into());
     labels.submit_arch = Some(Arch::NATIVE);
     let words: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -201,15 +200,11 @@ fn describe_origin(labels: &mut Labels) -> Result {
     Ok(())
 }
 
-/// The current directory, by the path that it has outside a container.
-pub fn current_dir() -> Result<PathBuf> {
+/// From the current directory, by the path that that has outside a container.
+pub fn absolute(path: &str) -> Result<Name> {
     let here = std::env::current_dir()
         .map_err(|cause| Failure::new(format!("cannot tell the current directory: {cause}; change to another")))?;
-    Ok(enclosing::folder_on_node(&here))
-}
-
-pub fn absolute(base: &Path, path: &str) -> Result<Name> {
-    let path: PathBuf = base.join(path).components().collect();
+    let path: PathBuf = enclosing::folder_on_node(&here).join(path).components().collect();
     path.to_str().map(Name::from).ok_or_else(|| Failure::new(format!("the directory {path:?} is not UTF-8 text")))
 }
 

@@ -118,9 +118,7 @@ pub fn run(args: &[OsString]) -> Result {
         return Err(Failure::new("No job identification provided"));
     }
     let controller = Controller::connect()?;
-    for name in &options.filter.user_names {
-        owners::check(&controller, name)?;
-    }
+    owners::check(&controller, &options.filter.user_names)?;
     if options.interactive {
         options.filter.jobs = ask(&controller, &options)?;
         if options.filter.jobs.is_empty() {

@@ -124,9 +124,7 @@ pub fn run(args: &[OsString]) -> Result {
     let order = Order::parse(FIELDS, options.sort.as_deref().unwrap_or("i"))?;
     let controller = Controller::connect()?;
     controller.cluster_name()?;
-    for name in &options.filter.user_names {
-        owners::check(&controller, name)?;
-    }
+    owners::check(&controller, &options.filter.user_names)?;
     let pages =
         controller.collect(&options.filter, async |mut control, request| control.get_priorities(request).await)?;
     let weights = pages.first().and_then(|page| page.weights);

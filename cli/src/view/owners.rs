@@ -8,7 +8,11 @@ use super::select;
 use crate::rpc::Controller;
 
 /// A name that this host does not know is a mistake, unless some job has had that owner.
-pub fn check(controller: &Controller, name: &str) -> Result {
+pub fn check<'a>(controller: &Controller, names: impl IntoIterator<Item = &'a String>) -> Result {
+    names.into_iter().try_for_each(|name| check_one(controller, name))
+}
+
+fn check_one(controller: &Controller, name: &str) -> Result {
     let mut filter = pb::JobFilter::default();
     select::add_owners(&mut filter, name)?;
     let request = pb::ListHistoryRequest { filter: Some(filter), skip_steps: true, ..Default::default() };

@@ -260,7 +260,7 @@ pub fn run(args: &[OsString]) -> Result {
         }
     }
     history.finish()?;
-    unseen_owners.iter().try_for_each(|name| owners::check(&controller, name))
+    owners::check(&controller, &unseen_owners)
 }
 
 fn records(job: Rc<Job>, selection: &StepSelection, options: &Options) -> Vec<Record> {

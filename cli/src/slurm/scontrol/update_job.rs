@@ -25,7 +25,7 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
         if folder.is_empty() {
             return Err(Failure::new("WorkDir is empty; name a directory"));
         }
-        *folder = job_options::absolute(&job_options::current_dir()?, folder)?;
+        *folder = job_options::absolute(folder)?;
     }
     let JobChange { submitter: _, jobs, users, request, time_limit_change, array_throttle, cpus, end_time } = change;
     let mut request = request.encode();
@@ -34,9 +34,10 @@ pub fn run(session: &Session, assignments: &[Assignment]) -> Result {
         ..Default::default()
     };
     select::add_owners(&mut filter, users.as_deref().unwrap_or_default())?;
-    for name in &filter.user_names {
-        owners::check(session.controller()?, name)?;
+    if users.is_some() && filter.uids.is_empty() {
+        return Err(Failure::new("UserId is empty; nothing was updated"));
     }
+    owners::check(session.controller()?, &filter.user_names)?;
     if filter.jobs.is_empty() {
         filter.names.extend(request.name.take());
     }

@@ -209,9 +209,8 @@ fn fetch(controller: &Controller, options: &Options) -> Result<Vec<Job>> {
         skip_hidden: !(options.all || is_named || names::own_uid() == 0),
     };
     let mut jobs = pages::list(controller, &request).map_err(|failure| failure.of_call(LOAD_ERROR))?;
-    for name in options.filter.user_names.iter().filter(|name| !jobs.iter().any(|job| job.spec.user_name == **name)) {
-        owners::check(controller, name)?;
-    }
+    let is_unseen = |name: &&String| !jobs.iter().any(|job| job.spec.user_name == **name);
+    owners::check(controller, options.filter.user_names.iter().filter(is_unseen))?;
     if options.not_mine {
         let own = names::own_uid();
         jobs.retain(|job| job.spec.uid != own);
