@@ -2,7 +2,7 @@
 
 import gzip
 
-from frame import Case, until
+from frame import Case, in_lab, until
 
 # Submit time, run time, width and requested time. The short third job fits before the wide second one can start.
 JOBS = [(0, 1000, 3, 1000), (10, 100, 4, 100), (20, 50, 1, 60), (30, 0, 1, 60)]
@@ -85,6 +85,14 @@ class Simulate(Case):
         until(lambda: cluster.out("squeue -h"), "")
         cluster.out("sacctmgr -i delete user $(id -un) Account=old")
         self.assertEqual(cluster.json("muster simulate --history --policy deep --json")["jobs"], 1)
+
+    @in_lab()
+    def test_a_job_of_a_qos_that_its_user_has_lost_is_replayed(self, lab):
+        lab.out("sacctmgr -i add qos high; sacctmgr -i add account lab; sacctmgr -i add user user1 Account=lab QOS=normal,high; "
+                "as-user user1 srun --qos=high true")
+        until(lambda: lab.out("squeue -h"), "")
+        lab.out("sacctmgr -i modify user user1 set QOS=normal")
+        self.assertEqual(lab.json("muster simulate --history --policy deep --json")["jobs"], 1)
 
     def test_bad_input_is_named(self):
         shell = self.shell()

@@ -130,7 +130,8 @@ fn run(options: &Options) -> Result {
     let runs = replay_all(&workload, options.variants(options.sites(pool, live)?))?;
     for run in &runs {
         for (reason, count) in &run.replay.refusals {
-            output::warn(format_args!("{}: {count} jobs were refused: {reason}", run.label));
+            let jobs = if *count == 1 { "job was" } else { "jobs were" };
+            output::warn(format_args!("{}: {count} {jobs} refused: {reason}", run.label));
         }
     }
     if options.ignore_topology && runs.iter().all(|run| run.figures.mean_switches.is_none()) {

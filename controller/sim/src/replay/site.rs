@@ -117,16 +117,25 @@ impl Site {
         Ok(core)
     }
 
-    /// A partition, QOS or share that this site does not have gives way to the default, as does an account that the user
-    /// has left.
+    /// A partition, QOS or share that this site does not have gives way to the default, as does an account or a QOS that
+    /// the user has lost.
     pub(super) fn adapt(&self, ask: &Ask, user: &str, accounts: &Accounts) -> Ask {
         let may_use = |name: &Name| accounts.user(user).is_none() || accounts.belongs_to(&name.to_lowercase(), user);
         let has_partition = |names: &Name| names.split(',').all(|name| self.config.partitions.contains_key(name));
         let has_qos = |name: &Name| self.accounts.iter().flat_map(|all| &all.qos).any(|qos| *qos.name == **name);
+        let partition = ask.partition.clone().filter(has_partition);
+        let account = ask.account.clone().filter(may_use);
+        let is_allowed = |qos: &Name| {
+            accounts.user(user).is_none_or(|own| {
+                let account = account.as_ref().unwrap_or(&own.default_account).to_lowercase();
+                let mut partitions = partition.as_deref().unwrap_or_default().split(',');
+                partitions.any(|partition| accounts.allowed_qos(&account, user, partition).contains(qos))
+            })
+        };
         Ask {
-            partition: ask.partition.clone().filter(has_partition),
-            account: ask.account.clone().filter(may_use),
-            qos: ask.qos.clone().filter(has_qos),
+            qos: ask.qos.clone().filter(has_qos).filter(is_allowed),
+            partition,
+            account,
             share: ask.share.clone().filter(|name| self.config.shares.contains_key(&**name)),
             ..ask.clone()
         }
