@@ -12,7 +12,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
 AccountingStoreFlags=job_comment"""
 SITE = r"""set -e
 sacctmgr -i add qos high Priority=50 UsageFactor=2 MaxWall=2:00:00 MaxTRESPerUser=gres/gpu=2 Flags=DenyOnLimit,OverPartQOS \
-  Preempt=normal Description='a|b' GrpWall=100
+  Preempt=normal Description='a|b' GrpWall=100 MaxJobsAccruePerUser=3
 sacctmgr -i add account physics Description='x: y|z' Fairshare=10 GrpTRES=cpu=12
 sacctmgr -i add account astro,bio Parent=physics Description=$'two\nuser-facing lines' MaxJobs=20
 sacctmgr -i add user user1 Account=astro QOS=normal,high
@@ -96,7 +96,8 @@ class Migration(Case):
         before = lab.out("sacctmgr -nP show transactions; scontrol show reservation; squeue -h")
 
         plan = lab.out("muster migrate --dry-run")
-        for line in ("4 accounts, 3 users and 2 QOS", "Flags=OverPartQOS of high is left out", "GrpWall=", "of user1 in batch: PENDING",
+        for line in ("4 accounts, 3 users and 2 QOS", "Flags=OverPartQOS of high is left out", "GrpWall=", "MaxJobsAccruePU=3",
+                     "of user1 in batch: PENDING",
                      "daily is carried over without the flag MAGNETIC", "cores is not carried over: it has single cores",
                      "gpu course is not carried over", "History: 12 jobs since"):
             self.assertIn(line, plan)
@@ -118,10 +119,11 @@ class Migration(Case):
         self.assertEqual(trial, "2000")
         lab.out("sacctmgr -i modify user user2 set MaxSubmitJobs=-1 AdminLevel=None; scancel -n stopped; "
                 "scontrol delete ReservationName=daily; muster sacctmgr -i add user gone Account=bio AdminLevel=Admin; "
-                "as-user user2 sbatch --wait -J late --wrap true")
+                "as-user user2 sbatch --wait -J late --wrap true; scontrol requeue 5; scontrol update JobId=5 StartTime=now")
         until(lambda: lab.out("sacct -anPX --name late -o State"), "COMPLETED")
+        until(lambda: lab.out("sacct -DnPX -j 5 -o State"), "REQUEUED\nFAILED")
         said = lab.out("muster migrate --yes")
-        self.assertIn("Loaded 2 jobs; 12 had been loaded before. The next job id is 2001.", said)
+        self.assertIn("Loaded 3 jobs; 12 had been loaded before. The next job id is 2001.\nBrought 1 of those up to date.", said)
         for line in ("Its queue is empty", "daily is not in Slurm", "gone in the account bio is not in Slurm"):
             self.assertIn(line, said)
         self.assertEqual(lab.out("muster sacctmgr -nP show user gone format=Admin"), "None")

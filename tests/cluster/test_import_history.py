@@ -3,7 +3,7 @@
 import gzip
 import time
 
-from frame import Case, until
+from frame import Case, in_lab, until
 from sacct_json import START, document, job, step
 
 ALL = "sacct -a -nP -S 1970-01-02"
@@ -78,6 +78,64 @@ class History(Case):
             cluster.kill_controller()
             for user, expected in {"ann": 10_000, "bob": 5000, "cy": 6000}.items():
                 self.assertAlmostEqual(usage(cluster)[user], expected, delta=expected / 200)
+
+    @in_lab()
+    def test_a_user_who_gets_a_uid_after_the_load_gets_their_jobs_by_a_second_one(self, lab):
+        lab.out("sacctmgr -i add account lab; sacctmgr -i add user late Account=lab")
+        start = int(time.time()) - 1000
+        jobs = [job(1, "late", "NODE_FAIL", start, old=True), job(1, "late", start=start + 200, old=True), job(2, "gone", old=True)]
+        rows = f"{ALL} -D -o JobID,User,State,Restarts,AllocTRES,TotalCPU"
+        load(lab, jobs)
+        before, used = lab.out(rows), usage(lab)["late"]
+        lab.out("echo 'late:*:4999:4999::/:/bin/sh' >>/etc/passwd")
+        self.assertIn("Brought 2 of those up to date", load(lab, jobs))
+        self.assertNotIn("up to date", load(lab, jobs))
+        self.assertEqual(lab.out("sacct -nPX -D -S 1970-01-02 -u late -o UID"), "4999\n4999")
+        self.assertEqual(lab.out(rows), before)
+        self.assertAlmostEqual(usage(lab)["late"], used, delta=2)
+
+    def test_a_record_that_slurm_has_rewritten_replaces_the_earlier_one(self):
+        cluster = self.up("--nodes 1")
+        start = int(time.time()) - 1000
+        first = [job(1, start=start), job(2, state="FAILED", start=start, old=True)]
+        later = [job(1, state="REQUEUED", start=start, seconds=150), job(2, state="FAILED", start=start, code=3)]
+        rows = f"{ALL} -D -X -o JobID,State,ExitCode,ElapsedRaw"
+        cluster.write("jobs.json", document(first))
+        self.assertIn("1 job FAILED with no exit code", cluster.run("muster import-history jobs.json").stderr)
+        used = usage(cluster)["root"]
+        self.assertIn("Brought 2 of those up to date", load(cluster, later))
+        self.assertNotIn("up to date", load(cluster, first))
+        self.assertEqual(cluster.out(rows).split(), ["1|REQUEUED|0:0|150", "2|FAILED|3:0|100"])
+        self.assertAlmostEqual(usage(cluster)["root"], used, delta=2)
+
+    def test_the_clusters_own_jobs_are_not_loaded_into_it(self):
+        cluster = self.up("--nodes 1")
+        cluster.out("sbatch --wait -a 1-2 --wrap true")
+        until(lambda: cluster.out("squeue -h"), "")
+        said = cluster.out("sacct -a -D --json | muster import-history - 2>&1")
+        self.assertIn("2 jobs left out, for being this cluster's own", said)
+        self.assertEqual(cluster.out(f"{ALL} -D -X -o JobID").split(), ["1_1", "1_2"])
+
+    def test_no_job_can_wait_for_one_that_may_go_on_in_slurm(self):
+        cluster = self.up("--nodes 1")
+        load(cluster, [job(11, array=(10, 1)), job(10, state="RUNNING", array=(10, 2)), job(20, het=(20, 0)),
+                       job(21, state="RUNNING", het=(20, 1)), job(30, state="REQUEUED"), job(31, state="NODE_FAIL", array=(32, 1))])
+        for target in ("10", "10_2", "20", "30", "32_1"):
+            self.assertIn("dependency problem", cluster.refusal(f"sbatch -d afterany:{target} --wrap true"))
+        cluster.out("sbatch --wait -d afterok:10_1:11 --wrap true")
+
+    def test_an_id_that_was_used_again_is_no_restart(self):
+        cluster = self.up("--nodes 1")
+        load(cluster, [job(1, start=START + at * 1000, state=state, old=True)
+                       for at, state in enumerate(["REQUEUED", "COMPLETED", "NODE_FAIL", "FAILED"])])
+        self.assertEqual(cluster.out(f"{ALL} -D -X -o Restarts").split(), ["0", "1", "0", "1"])
+
+    def test_names_that_are_no_ones_are_not_taken_for_nodes_or_owners(self):
+        cluster = self.up("--nodes 1")
+        cluster.write("jobs.json", document([
+            job(1, "", steps=[step(1, 0, nodes="None assigned")]), job(2, state="CANCELLED", kill_request_user="other")]))
+        self.assertIn("no uid for unknown, so", cluster.run("muster import-history jobs.json").stderr)
+        self.assertEqual(cluster.out("sacct -nP -j 1 -o User,NodeList").splitlines(), ["unknown|n1", "|"])
 
     def test_accounts_and_qos_that_the_cluster_lacks_are_named(self):
         cluster = self.up("--nodes 1")
@@ -159,11 +217,12 @@ class History(Case):
         cluster.write("bad.json", document([job(1), job(7, cluster="elsewhere")]))
         self.assertIn("lab and elsewhere", cluster.refusal("muster import-history bad.json"))
         odd = [job(3, nodes="n[2-"), job(4, name="x" * 5000), job(5, constraints="a&&("), job(6, account="y" * 5000),
-               job(8, state="MISLAID"), job(9, start=int(time.time()) + DAY), job(10, state="completed", array=(3_999_999_999, 1))]
+               job(8, state="MISLAID"), job(9, start=int(time.time()) + DAY), job(10, state="completed", array=(3_999_999_999, 1)),
+               job(3_999_999_998, state="MISLAID")]
         cluster.write("odd.json", document(odd))
         said = cluster.refusal("muster import-history odd.json")
         for remark in ("left out: job 3", "cut to 4096", "job 5: its constraint", "left out: job 6", "no state \"MISLAID",
-                       "job 9: it ends in the future", "4 jobs could not be"):
+                       "job 9: it ends in the future", "5 jobs could not be"):
             self.assertIn(remark, said)
         self.assertEqual(cluster.out(f"{ALL} -X -o JobID"), "1\n4\n5\n3999999999_1")
         self.assertEqual(cluster.submit("-H --wrap true"), "11")

@@ -8,10 +8,8 @@ use muster_slurm::{Failure, Result};
 
 use crate::progress::Progress;
 use crate::rpc::Controller;
-use crate::slurm_history::{json, loader};
+use crate::slurm_history::{END_STATES, Record, json, loader};
 use crate::{files, output};
-
-const COMMAND: &str = "sacct -a -D -S 1970-01-02 --json";
 
 pub fn run(path: &Path) -> Result {
     let failed = |cause: io::Error| Failure::new(format!("cannot read {}: {cause}", path.display()));
@@ -26,14 +24,27 @@ pub fn run(path: &Path) -> Result {
     loader::load(&controller, last_id, |batches| {
         let progress = size.map(Progress::new);
         let text = text_of(&file, progress.as_ref()).map_err(failed)?;
-        let cluster =
-            json::read(text, |record| batches.add(record)).map_err(|failure| match failure.message.as_str() {
-                "" => failure,
-                cause => Failure::new(format!("{}: {cause}; make the file with `{COMMAND}`", path.display())),
-            })?;
+        let mut without_exit_code = 0;
+        let take = |record: Record| {
+            without_exit_code += u64::from(record.has_failed_without_exit_code());
+            batches.add(record)
+        };
+        let cluster = json::read(text, take).map_err(|failure| match failure.message.as_str() {
+            "" => failure,
+            cause => Failure::new(format!(
+                "{}: {cause}; make the file with `sacct -a -D -S 1970-01-02 -E now -s {END_STATES} --json`",
+                path.display()
+            )),
+        })?;
         drop(progress);
         if !cluster.is_empty() && !cluster.eq_ignore_ascii_case(own) {
             output::warn(format_args!("the jobs are of the cluster {cluster}, and now count as those of {own}"));
+        }
+        if without_exit_code > 0 {
+            output::warn(format_args!(
+                "{} FAILED with no exit code in the file; the JSON of Slurm 22.05 has none, but `muster migrate` gets them",
+                loader::jobs(without_exit_code)
+            ));
         }
         Ok(())
     })

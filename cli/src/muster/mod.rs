@@ -69,7 +69,8 @@ enum Command {
     },
     /// Load Slurm's ended jobs, for sacct, sreport and fair share; none is loaded twice
     ImportHistory {
-        /// The output of `sacct -a -D -S 1970-01-02 --json`, plain or gzipped, or - for standard input
+        /// The output of `sacct -a -D -S 1970-01-02 -E now -s BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,RV,TO --json`, plain or gzipped,
+        /// or - for standard input
         file: PathBuf,
     },
     /// Say why a job is waiting, or why it ended

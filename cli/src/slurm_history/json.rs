@@ -10,7 +10,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::Record;
 use super::json_reader::JsonReader;
-use super::record::{add_amount, step_id, step_state, text, waiting_tasks};
+use super::record::{MAX_USUAL_ID, add_amount, step_id, step_state, text, waiting_tasks};
 
 /// From this on, Slurm's 32-bit numbers stand for "not set" and "unlimited".
 const NO_VALUE: u64 = 0xffff_fffe;
@@ -60,8 +60,6 @@ fn require_one_cluster(first: &mut String, own: String) -> Result {
 /// The highest job id, found in a small part of the time that [`read`] takes. Within a text, quotes are escaped.
 pub fn last_id(mut source: impl BufRead) -> std::io::Result<u32> {
     const KEY: &[u8] = b"\"job_id\"";
-    /// Slurm's own limit, outside a federation. A stray number must not use up the cluster's ids.
-    const MAX_USUAL_ID: u32 = (1 << 26) - 1;
     /// The key, a colon, some spaces and a number.
     const OVERLAP: usize = 64;
     let finder = memchr::memmem::Finder::new(KEY);

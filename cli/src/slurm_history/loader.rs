@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use muster_frontend::accounts::book::Book;
-use muster_model::limits::{MAX_IMPORT_BATCH, MAX_IMPORTED_ID, MAX_TEXT_BYTES};
+use muster_model::limits::{MAX_IMPORT_BATCH, MAX_TEXT_BYTES};
 use muster_proto::{limits, pb};
 use muster_slurm::{Failure, Result};
 use prost::Message;
 
 use super::Record;
-use super::record::Owners;
+use super::record::{MAX_USUAL_ID, Owners};
 use crate::output;
 use crate::rpc::Controller;
 
@@ -24,6 +24,8 @@ const NAMED: usize = 20;
 pub struct Summary {
     added: u64,
     known: u64,
+    corrected: u64,
+    own: u64,
     namesakes: u64,
     too_old: u64,
     refusals: Lines,
@@ -37,9 +39,8 @@ pub struct Summary {
 struct Tally {
     unfinished: u64,
     cut: u64,
-    without_exit_code: u64,
     refusals: Lines,
-    departed: Vec<String>,
+    without_uid: BTreeSet<String>,
     accounts: BTreeSet<String>,
     qos: BTreeSet<String>,
     last_id: u32,
@@ -49,7 +50,8 @@ impl Tally {
     fn warn_of_unknown_names(&self, book: &Book) {
         if let Some(names) = first_names(self.accounts.iter().filter(|name| !book.accounts.contains_key(*name))) {
             output::warn(format_args!(
-                "this cluster has no account {names}, so those jobs count for fair share only once you add it and its users"
+                "this cluster has no account {names}, so those jobs count for fair share only once you add it and its users, \
+                 and never for its budgets or for those of the accounts above it"
             ));
         }
         if let Some(names) = first_names(self.qos.iter().filter(|name| book.qos.iter().all(|qos| qos.name != **name))) {
@@ -100,7 +102,7 @@ pub struct Batches {
 impl Batches {
     pub fn add(&mut self, record: Record) -> Result {
         let id = record.info.id;
-        self.tally.last_id = self.tally.last_id.max(if id <= MAX_IMPORTED_ID { id } else { 0 });
+        self.tally.last_id = self.tally.last_id.max(if id <= MAX_USUAL_ID { id } else { 0 });
         if !record.has_ended() {
             self.tally.unfinished += 1;
             return Ok(());
@@ -119,10 +121,6 @@ impl Batches {
             self.tally.accounts.extend(request.account.as_deref().map(str::to_lowercase));
             self.tally.qos.extend(request.qos.as_deref().map(str::to_lowercase));
         }
-        let has_no_cause = |info: &pb::JobInfo| {
-            info.state() == pb::JobState::Failed && info.exit.unwrap_or_default() == Default::default()
-        };
-        self.tally.without_exit_code += u64::from(job.info.as_ref().is_some_and(has_no_cause));
         let steps = run_of(&mut job).map(|run| std::mem::take(&mut run.steps)).unwrap_or_default();
         self.begin(job)?;
         for step in steps {
@@ -202,7 +200,7 @@ pub fn load(controller: &Controller, last_id: u32, read: impl FnOnce(&mut Batche
                 tally: Tally::default(),
             };
             let outcome = read(&mut batches);
-            (outcome.and(batches.send()), Tally { departed: batches.owners.departed(), ..batches.tally })
+            (outcome.and(batches.send()), Tally { without_uid: batches.owners.without_uid, ..batches.tally })
         });
         let mut batches = receiver.into_iter().filter(|jobs| !jobs.is_empty());
         let sent = batches.try_for_each(|jobs| summary.send(controller, jobs, last_id));
@@ -238,6 +236,8 @@ impl Summary {
         let reply = controller.call(&request, async |mut control, request| control.import_history(request).await)?;
         self.added += u64::from(reply.added);
         self.known += u64::from(reply.known);
+        self.corrected += u64::from(reply.corrected);
+        self.own += u64::from(reply.own);
         self.too_old += u64::from(reply.too_old);
         self.namesakes += u64::from(reply.namesakes);
         reply.refusals.into_iter().for_each(|line| self.refusals.push(line));
@@ -250,23 +250,25 @@ impl Summary {
         let Self { added, known, namesakes, next_id, read, .. } = self;
         let before = if *known > 0 { format!("; {known} had been loaded before") } else { String::new() };
         output::say(format_args!("Loaded {}{before}. The next job id is {next_id}.", jobs(*added)));
+        if self.corrected > 0 {
+            output::say(format_args!("Brought {} of those up to date.", self.corrected));
+        }
         if read.unfinished > 0 {
             output::say(format_args!("{} had not ended. Load those once they have.", jobs(read.unfinished)));
         }
         let remarks = [
             (*namesakes, "with the id of one of this cluster's own; `sacct -j` shows those only with -D"),
+            (self.own, "left out, for being this cluster's own; the file must come from Slurm's sacct"),
             (self.too_old, "left out, for being older than accounting.keep_history"),
             (read.cut, &format!("with a text that was cut to {MAX_TEXT_BYTES} bytes")),
-            (
-                read.without_exit_code,
-                "FAILED with no exit code on record; the JSON of Slurm 22.05 has none, but `muster migrate` gets them",
-            ),
         ];
         for (count, remark) in remarks.iter().filter(|(count, _)| *count > 0) {
             output::warn(format_args!("{} {remark}", jobs(*count)));
         }
-        if let Some(names) = first_names(read.departed.iter()).filter(|_| *added > 0) {
-            output::warn(format_args!("this host has no uid for {names}, so their jobs are kept by name alone"));
+        if let Some(names) = first_names(read.without_uid.iter()).filter(|_| *added > 0) {
+            output::warn(format_args!(
+                "this host has no uid for {names}, so their jobs are kept by name alone; if they get one, load the jobs again"
+            ));
         }
         self.warnings.warn("");
         self.refusals.warn("left out: ");

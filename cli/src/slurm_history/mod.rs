@@ -9,3 +9,6 @@ mod record;
 mod tests;
 
 pub use record::Record;
+
+/// For `sacct --state`. Without it, `sacct` leaves out the jobs that have no eligible time.
+pub const END_STATES: &str = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,RV,TO";

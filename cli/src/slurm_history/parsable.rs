@@ -10,10 +10,10 @@ use super::Record;
 use super::record::{add_amount, step_id, step_state, text, waiting_tasks};
 
 /// Those that a release lacks are not asked for.
-const FIELDS: &str = "JobID JobIDRaw JobName User Group Account Partition QOS Reservation WCKey Comment AdminComment \
-    Constraints Licenses WorkDir SubmitLine StdIn StdOut StdErr Restarts State ExitCode DerivedExitCode Submit Eligible \
-    Start End Suspended TimelimitRaw NodeList NTasks AllocTRES ReqTRES UserCPU SystemCPU TRESUsageInMax \
-    TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInTot TRESUsageOutTot";
+const FIELDS: &str = "JobID JobIDRaw JobName User UID Group GID Account Partition QOS Reservation WCKey Comment \
+    AdminComment Constraints Licenses WorkDir SubmitLine StdIn StdOut StdErr Restarts State ExitCode DerivedExitCode \
+    Submit Eligible Start End Suspended TimelimitRaw NodeList NTasks AllocTRES ReqTRES UserCPU SystemCPU \
+    TRESUsageInMax TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInTot TRESUsageOutTot";
 
 /// `sacct` must run with these, so that times are numbers and lists of tasks are whole.
 pub const VARIABLES: [(&str, &str); 2] = [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0")];
@@ -179,6 +179,8 @@ impl Row<'_> {
             ..Default::default()
         };
         let (state, cancelled_by) = self.state();
+        // Slurm has no name for one who has left and had no association.
+        let name_or = |name: &str, number: &str| self.text(name).unwrap_or_else(|| self.get(number).into());
         Ok(Record {
             request,
             info,
@@ -186,8 +188,8 @@ impl Row<'_> {
             requested: self.totals("ReqTRES"),
             memory_per_cpu: None,
             state: state.into(),
-            user: self.get("User").into(),
-            group: self.get("Group").into(),
+            user: name_or("User", "UID"),
+            group: name_or("Group", "GID"),
             cancelled_by: cancelled_by.into(),
         })
     }

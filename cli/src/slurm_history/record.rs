@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use muster_frontend::names::{self, DEPARTED};
-use muster_model::StepId;
+use muster_frontend::names;
 use muster_model::limits::MAX_TEXT_BYTES;
+use muster_model::{Gid, StepId, Uid};
 use muster_proto::pb::job_request::Memory;
 use muster_proto::pb::{self, JobState};
 
+/// Slurm's own limit, outside a federation. A stray number above it must not use up the cluster's ids.
+pub const MAX_USUAL_ID: u32 = (1 << 26) - 1;
+/// For the owner of a job, where Slurm has neither a name nor a number.
+const NAMELESS: &str = "unknown";
 /// What `sacct` has for the nodes of a job that never ran.
 const NO_NODES: &str = "None assigned";
 const LIVE_STATES: [&str; 5] = ["PENDING", "RUNNING", "SUSPENDED", "CONFIGURING", "COMPLETING"];
@@ -34,21 +38,17 @@ pub struct Record {
 pub struct Owners {
     users: HashMap<String, u32>,
     groups: HashMap<String, u32>,
+    /// The owners of jobs whom this host does not know.
+    pub without_uid: BTreeSet<String>,
 }
 
 impl Owners {
-    /// The users whom this host does not know, in order.
-    pub fn departed(&self) -> Vec<String> {
-        let names = self.users.iter().filter(|&(_, &uid)| uid == DEPARTED).map(|(name, _)| name.clone());
-        Vec::from_iter(BTreeSet::from_iter(names))
-    }
-
     fn uid(&mut self, name: &str) -> u32 {
-        *self.users.entry(name.into()).or_insert_with(|| names::uid_of(name).unwrap_or(DEPARTED))
+        *self.users.entry(name.into()).or_insert_with(|| names::uid_of(name).unwrap_or(Uid::UNKNOWN.0))
     }
 
     fn gid(&mut self, name: &str) -> u32 {
-        *self.groups.entry(name.into()).or_insert_with(|| names::gid_of(name).unwrap_or(DEPARTED))
+        *self.groups.entry(name.into()).or_insert_with(|| names::gid_of(name).unwrap_or(Gid::UNKNOWN.0))
     }
 }
 
@@ -56,6 +56,11 @@ impl Record {
     pub fn has_ended(&self) -> bool {
         let is_live = |word: &str| LIVE_STATES.iter().any(|live| live.eq_ignore_ascii_case(word));
         self.info.end_time > 0 && !self.state.split(',').all(is_live)
+    }
+
+    pub fn has_failed_without_exit_code(&self) -> bool {
+        let has_failed = end_state(&self.state).is_some_and(|(state, _)| state == JobState::Failed);
+        has_failed && self.info.exit.unwrap_or_default() == Default::default()
     }
 
     /// With whether a text had to be cut.
@@ -69,17 +74,23 @@ impl Record {
         for step in run.steps.iter_mut().filter(|step| step.end_time == 0 || step.state() == JobState::Running) {
             (step.end_time, step.state) = (info.end_time, JobState::Cancelled.into());
         }
+        run.steps.iter_mut().filter(|step| step.nodes == NO_NODES).for_each(|step| step.nodes.clear());
         let has_run = info.start_time > 0 && !["", NO_NODES].contains(&run.nodes.as_str());
         let has_script = !has_run || run.steps.is_empty() || run.steps.iter().any(|step| step.id == StepId::BATCH.0);
         run.partition = request.partition().into();
         info.state = state.into();
         info.detail = detail.into();
-        let canceller = (state == JobState::Cancelled && !cancelled_by.is_empty()).then(|| owners.uid(&cancelled_by));
-        info.cancelled_by = canceller.filter(|&uid| uid != DEPARTED);
+        let is_cancelled = state == JobState::Cancelled && !cancelled_by.is_empty();
+        info.cancelled_by = is_cancelled.then(|| owners.uid(&cancelled_by)).filter(|&uid| uid != Uid::UNKNOWN.0);
         info.run = has_run.then(|| Box::new(run));
+        let user = if user.is_empty() { NAMELESS.into() } else { user };
+        let uid = owners.uid(&user);
+        if uid == Uid::UNKNOWN.0 {
+            owners.without_uid.insert(user.clone());
+        }
         let spec = pb::JobSpec {
             request: Some(request),
-            uid: owners.uid(&user),
+            uid,
             gid: owners.gid(&group),
             kind: if has_script { pb::JobKind::Batch } else { pb::JobKind::Attached }.into(),
             user_name: user,

@@ -327,7 +327,7 @@ fn accounting(settings: &mut Settings, draft: &mut Draft) -> Result<(), Error> {
         let implying = ["associations", "limits", "qos", "safe", "wckeys", "all", "1", "2"];
         if implying.iter().any(|word| enforce.has(word)) {
             draft.config.accounting.require_account = true;
-            let text = "Accounts are not in slurm.conf: add them with sacctmgr, or nobody but root can submit.";
+            let text = "Only root can submit until `muster migrate` or `sacctmgr load` has brought the accounts.";
             draft.comment("accounting.require_account", text);
             draft.note(&enforce, text);
         }

@@ -5,7 +5,7 @@ use muster_core::domain::{Association, Limit, LimitScope, Limited, NORMAL_QOS, N
 use muster_core::verbs::{AccountEdit, Change, ReservationUpdate, UsageOf};
 use muster_engine::requests::admin::SetLicenseTotal;
 use muster_engine::requests::import::ImportHistory;
-use muster_model::{JobId, Span};
+use muster_model::{JobId, Span, Uid};
 use muster_proto::pb;
 
 use crate::users::by_root;
@@ -86,6 +86,7 @@ impl World {
     }
 
     /// A job that has failed, under an id that one of the cluster's own may have or get, and on a node that may be gone.
+    /// It comes twice, the first time with no uid.
     fn import_history(&mut self) {
         let now = self.clock_of(self.leader().map(|leader| leader.controller).unwrap_or_default());
         let run = pb::RunInfo {
@@ -101,12 +102,12 @@ impl World {
             run: Some(Box::new(run)),
             ..Default::default()
         };
-        let spec = pb::JobSpec { user_name: "guest".into(), ..Default::default() };
-        let jobs = muster_wire::import::read(
-            vec![pb::ImportedJob { spec: Some(spec), info: Some(info), continues: false }],
-            now,
-        );
-        self.command(by_root(ImportHistory { jobs, last_id: JobId(0) }), |_, _| {});
+        for uid in [Uid::UNKNOWN, Uid::ROOT] {
+            let spec = pb::JobSpec { uid: uid.0, user_name: "guest".into(), ..Default::default() };
+            let job = pb::ImportedJob { spec: Some(spec), info: Some(info.clone()), continues: false };
+            let jobs = muster_wire::import::read(vec![job], now);
+            self.command(by_root(ImportHistory { jobs, last_id: JobId(0) }), |_, _| {});
+        }
     }
 
     fn change_partition(&mut self) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
-use muster_core::domain::{Array, Digest, ImportRank, Job, Life, Past, Status, Step, StoredAttempt, Target};
+use muster_core::domain::{Array, Digest, Job, Life, Member, Past, Status, Step, StoredAttempt, Target};
 use muster_core::verbs::{JobFilter, JobState, Selection, Selector};
 use muster_model::{JobId, StepId, Timestamp, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
@@ -99,6 +99,17 @@ fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
     keys.into_iter().map(|key| (key >> 30, key)).collect()
 }
 
+/// Only what has ended is imported, so nothing says that an array or a heterogeneous job is whole.
+fn may_go_on_in_slurm(target: JobId, status: &Status) -> bool {
+    let is_of_family = match status.member {
+        Member::Alone => false,
+        Member::Task { array: family, .. }
+        | Member::Waiting { array: family, .. }
+        | Member::Part { leader: family, .. } => family == target,
+    };
+    status.imported.is_some() && is_of_family || status.may_be_requeued_in_slurm()
+}
+
 fn status_at(connection: &Connection, key: i64) -> Result<Status, Error> {
     let mut statement = connection.prepare_cached("SELECT status FROM jobs WHERE key = ?")?;
     statement.query_row([key], |row| Ok(decode_at(row, 0)))?
@@ -130,17 +141,14 @@ impl Store {
 
     /// Those of the cluster's own job with this id, and those of imported ones.
     pub fn attempts_of(&self, id: JobId) -> Result<Vec<StoredAttempt>, Error> {
-        let sql = "SELECT key, submitted, ended FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1";
+        let sql = "SELECT status, uid FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1";
         let mut statement = self.connection.prepare_cached(sql)?;
-        let attempts = statement.query_map([id.0], |row| {
-            let (key, submitted, ended): (i64, i64, i64) = row.try_into()?;
-            Ok(StoredAttempt {
-                imported: is_imported(key).then_some(ImportRank((key & (IMPORTED - 1)) as u32)),
-                submitted: Timestamp(submitted),
-                ended: (ended != NOT_ENDED).then_some(Timestamp(ended)),
-            })
-        })?;
-        Ok(attempts.collect::<Result<_, _>>()?)
+        let rows = statement.query_map([id.0], |row| Ok((decode_at::<Status>(row, 0), Uid(row.get(1)?))))?;
+        rows.map(|row| {
+            let (status, uid) = row?;
+            Ok(StoredAttempt::of(&status?, uid))
+        })
+        .collect()
     }
 }
 
@@ -159,7 +167,7 @@ impl History {
     }
 
     /// What became of a dependency's target. Of an array, only the tasks that have left memory count. `None` if there
-    /// are none, if there was no such job, or if it has been purged.
+    /// are none, if there was no such job, if it has been purged, or if a part of it may still be in Slurm's queue.
     pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
         let connection = self.0.unchecked_transaction()?;
         match target {
@@ -170,11 +178,14 @@ impl History {
                 // One at a time, since an array may have millions.
                 let mut failure = Ok(());
                 let keys = latest(&family(&connection, id)?).into_values();
-                let past =
-                    Past::of(keys.map_while(|key| read(key).map_err(|error| failure = Err(error)).ok()).flatten());
-                failure.map(|()| past)
+                let jobs = keys.map_while(|key| read(key).map_err(|error| failure = Err(error)).ok()).flatten();
+                let mut may_go_on = false;
+                let past = Past::of(jobs.inspect(|status| may_go_on |= may_go_on_in_slurm(id, status)));
+                failure.map(|()| past.filter(|_| !may_go_on))
             }
-            Target::Task(array, index) => Ok(Past::of(task(&connection, array, index)?)),
+            Target::Task(array, index) => {
+                Ok(Past::of(task(&connection, array, index)?.filter(|status| !status.may_be_requeued_in_slurm())))
+            }
             Target::Namesakes => Ok(None),
         }
     }

@@ -95,7 +95,8 @@ impl Reading {
         let shape = Arc::new(shape.map_err(|refusal| refusal.message)?);
         let steps = steps.into_iter().map(|step| Ok((StepId(step.id), self.step(step)?)));
         let steps = steps.collect::<Result<_, String>>()?;
-        Ok(ImportedJob { job: Job { id: JobId(info.id), shape, labels: Arc::new(labels), status }, steps, continues })
+        let arrival = if continues { Arrival::MoreSteps } else { Arrival::First };
+        Ok(ImportedJob { job: Job { id: JobId(info.id), shape, labels: Arc::new(labels), status }, steps, arrival })
     }
 
     fn run(&mut self, info: &pb::JobInfo, run: &pb::RunInfo) -> Result<Run, String> {

@@ -7,8 +7,6 @@ use std::time::{Duration, Instant};
 use muster_slurm::{Failure, Result};
 use nix::unistd::{Gid, Group, Uid, User};
 
-/// The uid or gid, in imported history, of a name that no longer has one.
-pub const DEPARTED: u32 = u32::MAX - 1;
 /// The controller lives long enough to see a name change.
 const NAMES_LAST: Duration = Duration::from_secs(60);
 
@@ -55,7 +53,7 @@ pub fn user(uid: u32) -> &'static str {
 
 /// As [`user`], with the name that is on record for one whom this host does not know.
 pub fn user_or(uid: u32, recorded: &str) -> &'static str {
-    if uid == DEPARTED {
+    if uid == muster_model::Uid::UNKNOWN.0 {
         static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
         let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
         let name = names.get(recorded).copied().unwrap_or_else(|| String::from(recorded).leak());
@@ -72,7 +70,7 @@ pub fn full_name(user: &str) -> Option<String> {
 }
 
 pub fn group(gid: u32) -> &'static str {
-    if gid == DEPARTED {
+    if gid == muster_model::Gid::UNKNOWN.0 {
         return "unknown";
     }
     GROUPS.name(gid, || Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name))

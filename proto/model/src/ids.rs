@@ -32,6 +32,12 @@ id!(Gid);
 
 impl Uid {
     pub const ROOT: Self = Self(0);
+    /// In imported history, of a name that the head node did not know.
+    pub const UNKNOWN: Self = Self(u32::MAX - 1);
+}
+
+impl Gid {
+    pub const UNKNOWN: Self = Self(Uid::UNKNOWN.0);
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -103,10 +103,14 @@ fn edits(dump: &Dump, controller: &Controller) -> Result<(Book, Vec<pb::account_
     Ok((before, edits))
 }
 
-/// The dump of 22.05 has none.
+/// The dump of 22.05 and earlier releases has none.
 fn add_qos(slurm: &Slurm, dump: &mut Dump) -> Result {
-    let table = slurm.output("sacctmgr", ["--parsable2", "show", "qos"])?;
-    let mut rows = table.lines().map(|line| line.split('|'));
+    let usual = slurm.output("sacctmgr", ["--parsable2", "show", "qos"])?;
+    // These are shown only when asked for.
+    let factor = if slurm.setting("SLURM_VERSION") < "21" { "" } else { ",LimitFactor" };
+    let format = format!("format=MaxJobsAccruePU,MaxJobsAccruePA,GrpJobsAccrue{factor}");
+    let others = slurm.output("sacctmgr", ["--parsable2", "show", "qos", &format])?;
+    let mut rows = usual.lines().zip(others.lines()).map(|(usual, others)| usual.split('|').chain(others.split('|')));
     let keys: Vec<&str> = rows.next().into_iter().flatten().collect();
     for mut cells in rows {
         let Some(name) = cells.next() else { continue };

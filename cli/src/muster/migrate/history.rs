@@ -11,9 +11,9 @@ use super::Section;
 use super::slurm::Slurm;
 use crate::progress::Progress;
 use crate::rpc::Controller;
-use crate::slurm_history::Record;
 use crate::slurm_history::loader::{self, jobs};
 use crate::slurm_history::parsable::Format;
+use crate::slurm_history::{END_STATES, Record};
 
 const DAY: i64 = 86_400;
 /// A period is made longer after one with fewer jobs than this, and shorter after one with four times as many.
@@ -29,14 +29,15 @@ struct Period {
     jobs: u64,
 }
 
-/// `sacct` finds a job by the time from which it was eligible, so it takes a second query for those that never were.
+/// `sacct` finds a job by the time from which it was eligible, so it takes a second query for those that have none: they
+/// never were, or were held while they ran.
 #[derive(Clone, Copy)]
 enum Search {
-    Eligible,
-    NeverEligible,
+    ByEligibility,
+    ByEndState,
 }
 
-const SEARCHES: [Search; 2] = [Search::Eligible, Search::NeverEligible];
+const SEARCHES: [Search; 2] = [Search::ByEligibility, Search::ByEndState];
 
 #[derive(Default)]
 pub struct History {
@@ -51,12 +52,12 @@ impl Search {
         let clock = |time: i64| jiff::Timestamp::from_second(time).unwrap_or_default().strftime("%FT%T").to_string();
         // Whether `sacct` counts the bounds in differs between its releases.
         let bounds = [format!("--starttime={}", clock(times.start - 1)), format!("--endtime={}", clock(times.end + 1))];
-        let state = matches!(self, Self::NeverEligible).then(|| "--state=CANCELLED,DEADLINE,FAILED".into());
+        let state = matches!(self, Self::ByEndState).then(|| format!("--state={END_STATES}"));
         ["--allusers".into(), "--duplicates".into()].into_iter().chain(bounds).chain(state).collect()
     }
 
     fn is_for(self, times: &Range<i64>, eligible: i64, end: i64) -> bool {
-        times.contains(&end) && (eligible > 0 && eligible <= end) == matches!(self, Self::Eligible)
+        times.contains(&end) && (eligible > 0 && eligible <= end) == matches!(self, Self::ByEligibility)
     }
 }
 

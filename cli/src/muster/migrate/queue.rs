@@ -35,7 +35,9 @@ impl Queue {
         if self.rows.len() > MOST_LISTED {
             notes.push(format!("{} more, which Slurm's squeue lists", self.rows.len() - MOST_LISTED));
         }
-        notes.extend(self.outages.iter().map(|line| format!("out of service in Slurm, and not in Muster: {line}")));
+        notes.extend(
+            self.outages.iter().map(|line| format!("Muster will not know that Slurm has these out of service: {line}")),
+        );
         let summary = match self.tasks {
             0 => "Its queue is empty.".into(),
             count => format!("{} in its queue will finish there. A later run loads their history.", jobs(count.into())),

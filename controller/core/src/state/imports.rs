@@ -5,13 +5,13 @@ use std::f64::consts::LN_2;
 use muster_model::{Span, Timestamp};
 
 use super::{Consumer, State};
-use crate::domain::{ImportedJob, Job, Run};
+use crate::domain::{Arrival, ImportedJob, Job, Run};
 
 impl State {
-    pub(super) fn import(&mut self, ImportedJob { mut job, steps, continues }: ImportedJob, now: Timestamp) {
+    pub(super) fn import(&mut self, ImportedJob { mut job, steps, arrival }: ImportedJob, now: Timestamp) {
         let Some(rank) = job.status.imported else { return };
         self.changes.imported_steps.extend(steps.into_iter().map(|(id, step)| ((job.id, rank), id, step)));
-        if continues {
+        if arrival == Arrival::MoreSteps {
             return;
         }
         let shape = job.shape.clone();
@@ -20,7 +20,7 @@ impl State {
             let billing = run.totals().billing;
             run.charge = self.charge_as(&shape, run, billing, billing as f64);
         }
-        if let Some(run) = job.life().run() {
+        if let Some(run) = job.life().run().filter(|_| arrival == Arrival::First) {
             self.add_past_usage(&job, run, now);
         }
         self.changes.past_attempts.push(job);

@@ -7,7 +7,7 @@ use muster_model::{Attempt, JobId, hostlist};
 
 use super::restore::skip_ids_to;
 use super::{Caller, Right};
-use crate::domain::{BAD_NODE, ImportBatch, ImportRank, ImportedJob, Name, NodeId, Status, StoredAttempt};
+use crate::domain::{Arrival, BAD_NODE, ImportBatch, ImportRank, Name, NodeId, Status, StoredAttempt};
 use crate::state::Event;
 use crate::{Core, Refusal};
 
@@ -15,6 +15,10 @@ use crate::{Core, Refusal};
 pub struct ImportCounts {
     pub added: u32,
     pub known: u32,
+    /// Those of `known` that have replaced their earlier records.
+    pub corrected: u32,
+    /// They are the cluster's own.
+    pub own: u32,
     /// They ended longer ago than history is kept.
     pub too_old: u32,
     /// Those of `added` that share an id with a job of the cluster's own.
@@ -47,26 +51,37 @@ impl Core {
             let has_own = |id: JobId| stored.get(&id).is_some_and(|all| all.iter().any(|one| one.imported.is_none()));
             let is_namesake = has_own(job.id) || has_own(job.family());
             let attempts = stored.entry(job.id).or_default();
-            let new = StoredAttempt::of(&job.status);
-            if let Some(known) = attempts.iter().find(|one| one.is_same(&new)) {
+            let new = StoredAttempt::of(&job.status, job.shape.owner.uid);
+            let count = u32::from(imported.arrival == Arrival::First);
+            if attempts.iter().any(|one| one.is_source_of(&new)) {
+                counts.own += count;
+                continue;
+            }
+            if let Some(known) = attempts.iter_mut().find(|one| one.is_same(&new)) {
                 job.status.imported = known.imported;
-                if imported.continues {
-                    self.state.emit(Event::Imported(Box::new(imported), self.now));
-                } else {
-                    counts.known += 1;
+                counts.known += count;
+                if imported.arrival == Arrival::First {
+                    if !new.corrects(known) {
+                        continue;
+                    }
+                    *known = StoredAttempt::of(&job.status, job.shape.owner.uid);
+                    counts.corrected += 1;
+                    imported.arrival = Arrival::Correction;
                 }
-                continue;
+            } else {
+                // Once it had been purged again, the next import would count its usage a second time.
+                if job.life().ended().map(|outcome| outcome.at) < kept_from {
+                    counts.too_old += count;
+                    continue;
+                }
+                rank_among(&mut job.status, attempts);
+                attempts.push(StoredAttempt::of(&job.status, job.shape.owner.uid));
+                counts.added += 1;
+                counts.namesakes += u32::from(is_namesake);
+                imported.arrival = Arrival::First;
             }
-            // Once it had been purged again, the next import would count its usage a second time.
-            if new.ended < kept_from {
-                counts.too_old += u32::from(!imported.continues);
-                continue;
-            }
-            place_among(&mut job.status, attempts);
-            attempts.push(StoredAttempt::of(&job.status));
-            counts.added += 1;
-            counts.namesakes += u32::from(is_namesake);
-            self.state.emit(Event::Imported(Box::new(ImportedJob { continues: false, ..imported }), self.now));
+            number_among(&mut imported.job.status, attempts);
+            self.state.emit(Event::Imported(Box::new(imported), self.now));
         }
         if counts.added > 0 {
             self.schedule.mark_stale();
@@ -90,12 +105,18 @@ impl Core {
     }
 }
 
-/// Gives it a rank that is free. Where Slurm has not numbered it, the attempts that ended before it are counted.
-fn place_among(status: &mut Status, stored: &[StoredAttempt]) {
+/// Gives it a rank that is free.
+fn rank_among(status: &mut Status, stored: &[StoredAttempt]) {
     let taken: BTreeSet<ImportRank> = stored.iter().filter_map(|one| one.imported).collect();
     let mut ranks = std::iter::successors(status.imported, |rank| Some(rank.next()));
     status.imported = ranks.find(|rank| !taken.contains(rank));
+}
+
+/// Where Slurm has not numbered it, the requeues that led up to it are counted. An id may also have been used again.
+fn number_among(status: &mut Status, stored: &[StoredAttempt]) {
     if status.attempt == Attempt(0) {
-        status.attempt = Attempt(taken.iter().filter(|&&rank| Some(rank) < status.imported).count() as u32);
+        let earlier = || stored.iter().filter(|one| one.imported.is_some() && one.imported < status.imported);
+        let last_end = earlier().filter(|one| !one.may_be_requeued).map(|one| one.imported).max().flatten();
+        status.attempt = Attempt(earlier().filter(|one| one.imported > last_end).count() as u32);
     }
 }

@@ -37,6 +37,8 @@ impl Command for By<ImportHistory> {
         Ok(pb::ImportHistoryReply {
             added: counts.added,
             known: counts.known,
+            corrected: counts.corrected,
+            own: counts.own,
             too_old: counts.too_old,
             namesakes: counts.namesakes,
             refusals,
