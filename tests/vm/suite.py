@@ -262,7 +262,7 @@ class WithSiblingsIdle(Node):
 
     def test_a_node_drains_for_as_long_as_a_process_will_not_die(self):
         # A write to a frozen file system cannot be interrupted.
-        self.sh.out(f"cp {Path(__file__).resolve().parent}/disk .; mount --mkdir -o loop disk frozen; chmod 777 frozen; fsfreeze -f frozen")
+        self.sh.out(f"cp {Path(__file__).resolve().parent}/disk .; mkdir frozen; mount -o loop disk frozen; chmod 777 frozen; fsfreeze -f frozen")
         job = self.sbatch("", "echo $$ >pid; : >frozen/file")
         until(lambda: self.sh.run("ps -o state= -p $(cat pid)").stdout, "D\n")
         self.sh.out(f"scancel {job}")
@@ -435,7 +435,7 @@ class Ssh(Logins):
 
     def test_a_password_login_is_treated_alike(self):
         self.sh.write("askpass", "#!/bin/sh\necho secret\n", 0o755)
-        setting = self.sh.write("/etc/ssh/sshd_config.d/test.conf", "KbdInteractiveAuthentication yes\n")
+        setting = self.sh.write("/etc/ssh/sshd_config.d/test.conf", "ChallengeResponseAuthentication yes\n")
         self.addCleanup(setting.unlink)
         self.sh.out("echo tester:secret | chpasswd; systemctl restart ssh")
         ssh = "SSH_ASKPASS=$PWD/askpass SSH_ASKPASS_REQUIRE=force ssh -o StrictHostKeyChecking=no -o NumberOfPasswordPrompts=1"
