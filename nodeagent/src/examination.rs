@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use muster_proto::pb::examination_server::Examination;
+use muster_proto::step::CHECK_PMIX_MODE;
 use muster_proto::{pb, tls};
 use nix::unistd::{User, geteuid};
 use tokio::net::TcpStream;
@@ -71,10 +72,10 @@ async fn call_back(caller: SocketAddr) -> String {
     }
 }
 
-/// The loader is asked in another process, and complains there if it cannot load the library.
 async fn has_pmix() -> bool {
-    let loading = Command::new("true").env("LD_PRELOAD", "libpmix.so.2").output().await;
-    loading.is_ok_and(|output| output.stderr.is_empty())
+    let checking =
+        Command::new(containers::beside_agent("muster-step")).arg(CHECK_PMIX_MODE).kill_on_drop(true).output();
+    matches!(timeout(TIMEOUT, checking).await, Ok(Ok(output)) if output.status.success())
 }
 
 /// logind itself is asked, since it may not have read its files since they changed.

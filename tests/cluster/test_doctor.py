@@ -83,6 +83,9 @@ class Doctor(Case):
         self.assertNotIn("PMIx library", lab.out("muster doctor"))
         lab.out("for library in /usr/lib/*/libpmix.so.2; do on n2 mount --bind /dev/null $library; done")
         self.finds(lab, "warning: n2: no PMIx library", "libpmix2")
+        lab.write("old.c", 'const char *PMIx_Get_version(void) { return "3.1.5"; }')
+        lab.out("cc -shared -fPIC -o old.so old.c; for library in /usr/lib/*/libpmix.so.2; do on n1 mount --bind old.so $library; done")
+        self.finds(lab, r"warning: n\[1-2\]: no PMIx library of 3.2 or later", "MUSTER_PMIX_LIBRARY")
 
     @in_lab(TWO)
     def test_logind_that_removes_shared_memory(self, lab):

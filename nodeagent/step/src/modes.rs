@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use muster_proto::step::{CHECK_CONTAINERS_MODE, EVICT_IMAGES_MODE};
+use muster_proto::step::{CHECK_CONTAINERS_MODE, CHECK_PMIX_MODE, EVICT_IMAGES_MODE};
 
 use crate::{forkserver, log, pmix, receive};
 
@@ -14,6 +14,7 @@ pub fn main() -> ExitCode {
         Some("--serve") => forkserver::serve(),
         Some(pmix::HOST_MODE) => pmix::host(),
         Some(pmix::VERSION_MODE) => pmix::print_version(),
+        Some(CHECK_PMIX_MODE) => pmix::check_version(),
         Some(receive::RECEIVE_MODE) => return receive::receive(),
         // SAFETY: no thread has been started.
         #[allow(unsafe_code)]

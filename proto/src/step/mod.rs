@@ -19,6 +19,8 @@ pub const INPUT_WINDOW: usize = 16;
 pub const FOR_INDEPENDENT_TASKS: &str = "if the tasks are not meant to be ranks of one program, use --mpi=none";
 /// With this argument, `muster-step` prints why its user could not start a container.
 pub const CHECK_CONTAINERS_MODE: &str = "--check-containers";
+/// With this argument, it fails unless the system has a PMIx library that is new enough.
+pub const CHECK_PMIX_MODE: &str = "--check-pmix";
 
 /// With this, a cache of images and a number of seconds, it evicts the layers that have been unused for that long.
 pub const EVICT_IMAGES_MODE: &str = "--evict-images";

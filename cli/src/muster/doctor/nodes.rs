@@ -141,8 +141,9 @@ fn from_the_node(
     if !reply.has_pmix {
         findings.warning(
             name,
-            "no PMIx library, so srun cannot start Open MPI programs",
-            "install it: `apt install libpmix2` or `dnf install pmix`",
+            "no PMIx library of 3.2 or later, so srun cannot start Open MPI programs",
+            "install it: `apt install libpmix2` or `dnf install pmix`; where that is older, jobs can name \
+             another in MUSTER_PMIX_LIBRARY",
         );
     }
     for (account, facts) in accounts.iter().zip(&reply.users) {

@@ -40,7 +40,7 @@ use crate::process::spec::{StepSetup, Stream};
 use crate::process::tasks::Tasks;
 
 pub use self::host::host;
-pub use self::version::{VERSION_MODE, find_version, print_version};
+pub use self::version::{VERSION_MODE, check_version, find_version, print_version};
 
 pub const HOST_MODE: &str = "--host-pmix";
 const LIBRARY_VARIABLE: &str = "MUSTER_PMIX_LIBRARY";

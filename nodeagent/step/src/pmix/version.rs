@@ -19,7 +19,7 @@ pub struct Version {
 const VERSIONS: [Version; 3] = [
     Version { name: "4.2.0", formats: &["2", "21", "3", "4", "41"], least: [4, 2] },
     Version { name: "4.0.0", formats: &["2", "21", "3", "4"], least: [4, 0] },
-    Version { name: "3.2.0", formats: &["2", "21", "3"], least: [0, 0] },
+    Version { name: "3.2.0", formats: &["2", "21", "3"], least: [3, 2] },
 ];
 
 static OF_SYSTEM: OnceLock<[u32; 2]> = OnceLock::new();
@@ -32,6 +32,12 @@ pub fn find_version() {
 
 pub fn print_version() -> io::Result<()> {
     io::stdout().write_all(library::version(SYSTEM_LIBRARY).map_err(io::Error::other)?.as_bytes())
+}
+
+pub fn check_version() -> io::Result<()> {
+    let text = library::version(SYSTEM_LIBRARY).map_err(io::Error::other)?;
+    let is_served = VERSIONS.iter().any(|version| version.least <= parse(&text));
+    if is_served { Ok(()) } else { Err(io::Error::other(format!("PMIx {text} is too old"))) }
 }
 
 /// Of a library that the job has named, or that has been installed since, only the oldest can be taken for granted.
