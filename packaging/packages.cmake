@@ -13,6 +13,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 
 set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
 set(CPACK_RPM_PACKAGE_LICENSE "MIT OR Apache-2.0")
+set(CPACK_RPM_USER_FILELIST "%license /usr/share/doc/${CPACK_PACKAGE_NAME}/copyright")
 # The build host's tools may be of another architecture, and the providers' examples need no interpreter until used.
 set(CPACK_RPM_PACKAGE_AUTOREQPROV no)
 set(CPACK_RPM_SPEC_MORE_DEFINE "%define __os_install_post %{nil}\n%define _build_id_links none")
