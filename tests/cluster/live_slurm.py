@@ -1,6 +1,7 @@
 """`muster migrate` beside a real Slurm. `make test-migration` installs that and runs these."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -131,3 +132,23 @@ class Migration(Case):
         self.assert_alike(lab)
         self.assertEqual(order_of_shares(lab, "muster sshare"), ["user1 astro", "user2 bio", "root root"])
         until(lambda: order_of_shares(lab, "sshare"), order_of_shares(lab, "muster sshare"), patience=150)
+
+    @in_lab(conf=CONF, driver="slurm")
+    def test_a_job_that_was_held_while_it_ran_comes_by_either_way(self, lab):
+        lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
+        lab.out("sbatch --wrap 'srun true; until [ -e go ]; do sleep 0.1; done'")
+        until(lambda: lab.out("sacct -nP -j 1.0 -o JobID,State"), lambda shown: "1.0|COMPLETED" in shown)
+        lab.out("scontrol hold 1; scontrol requeue 1")
+        until(lambda: lab.out("squeue -h -o %T"), "PENDING")
+        lab.out("touch go; scontrol release 1; scontrol update JobId=1 StartTime=now; sbatch -H --wrap true; scancel 2")
+        query = "sacct -D -nP -j 1,2 -o JobID,State"
+        until(lambda: lab.out(f"{query} -X"), "1|REQUEUED\n1|COMPLETED\n2|CANCELLED by 0")
+        self.start_muster(lab)
+        self.assertIn("Loaded 3 jobs.", lab.out("muster migrate --yes"))
+        self.assertEqual(lab.out(f"muster {query}"), lab.out(query))
+        manual = (Path(__file__).parents[2] / "docs/moving-from-slurm.md").read_text()
+        saves = re.findall(r"(sacct -a -D .* --json) >", manual)
+        self.assertEqual(len(saves), 2)
+        for save in saves:
+            self.assertIn("Loaded 0 jobs; 3 had been", lab.out(f"{save} | muster import-history -"))
+        self.assertEqual(lab.out(f"muster {query}"), lab.out(query))

@@ -1,10 +1,11 @@
 """`muster import-history`. What needs a running Slurm is in live_slurm.py."""
 
 import gzip
+import itertools
 import time
 
 from frame import Case, in_lab, until
-from sacct_json import START, document, job, step
+from sacct_json import START, document, exit_code, job, step
 
 ALL = "sacct -a -nP -S 1970-01-02"
 DAY = 86_400
@@ -108,6 +109,18 @@ class History(Case):
         self.assertEqual(cluster.out(rows).split(), ["1|REQUEUED|0:0|150", "2|FAILED|3:0|100"])
         self.assertAlmostEqual(usage(cluster)["root"], used, delta=2)
 
+    def test_a_second_load_adds_steps_and_their_exit_codes_and_takes_none_away(self):
+        cluster = self.up("--nodes 1")
+
+        def with_steps(count, code):
+            steps = [step(1, number, state="FAILED", nodes="gone[1-900]", code=code, node=900) for number in range(count)]
+            return [job(1, steps=steps, derived_exit_code=exit_code(code, 0, False))]
+
+        for count, code, is_better, expected in [(2, 0, False, ["0:0"] * 2), (12, 0, True, ["0:0"] * 12), (12, 3, True, ["3:0"] * 12),
+                                                 (12, 0, False, ["3:0"] * 12), (11, 4, False, ["3:0"] * 12), (12, 3, False, ["3:0"] * 12)]:
+            self.assertEqual("up to date" in load(cluster, with_steps(count, code)), is_better)
+            self.assertEqual(cluster.out("sacct -nP -j 1 -o ExitCode").split()[1:], expected)
+
     def test_the_clusters_own_jobs_are_not_loaded_into_it(self):
         cluster = self.up("--nodes 1")
         cluster.out("sbatch --wait -a 1-2 --wrap true")
@@ -120,8 +133,9 @@ class History(Case):
         cluster = self.up("--nodes 1")
         load(cluster, [job(11, array=(10, 1)), job(10, state="RUNNING", array=(10, 2)), job(20, het=(20, 0)),
                        job(21, state="RUNNING", het=(20, 1)), job(30, state="REQUEUED"), job(31, state="NODE_FAIL", array=(32, 1))])
-        for target in ("10", "10_2", "20", "30", "32_1"):
-            self.assertIn("dependency problem", cluster.refusal(f"sbatch -d afterany:{target} --wrap true"))
+        for target in ("10", "20", "30", "32_1"):
+            self.assertIn("more of it may still run", cluster.refusal(f"sbatch -d afterany:{target} --wrap true"))
+        self.assertIn("no such job", cluster.refusal("sbatch -d afterany:10_2 --wrap true"))
         cluster.out("sbatch --wait -d afterok:10_1:11 --wrap true")
 
     def test_an_id_that_was_used_again_is_no_restart(self):
@@ -168,6 +182,9 @@ class History(Case):
         self.assertEqual(cluster.out("sacct -nPX -j 1,2 -o State"), "COMPLETED\nCOMPLETED")
         self.assertEqual(cluster.out("sacct -nPX -D -j 1 -o State"), "NODE_FAIL\nCOMPLETED")
         cluster.out("sbatch --wait -d afterok:1:2 --wrap true")
+        for number, order in enumerate(itertools.permutations(range(3)), 100):
+            load(cluster, [job(number, state="REQUEUED" if at < 2 else "COMPLETED", start=START + at, seconds=1) for at in order])
+            self.assertEqual(cluster.out(f"sacct -nPX -D -j {number} -o State").split(), ["REQUEUED", "REQUEUED", "COMPLETED"])
 
     def test_a_job_with_more_steps_than_a_batch_has_them_all(self):
         cluster = self.up("--nodes 1")

@@ -82,6 +82,8 @@ impl Record {
         info.detail = detail.into();
         let is_cancelled = state == JobState::Cancelled && !cancelled_by.is_empty();
         info.cancelled_by = is_cancelled.then(|| owners.uid(&cancelled_by)).filter(|&uid| uid != Uid::UNKNOWN.0);
+        // The store has one step for each id, and a heterogeneous one has a line for each of its parts.
+        let step_ids: BTreeSet<u32> = run.steps.iter().filter(|_| has_run).map(|step| step.id).collect();
         info.run = has_run.then(|| Box::new(run));
         let user = if user.is_empty() { NAMELESS.into() } else { user };
         let uid = owners.uid(&user);
@@ -96,7 +98,8 @@ impl Record {
             user_name: user,
             ..Default::default()
         };
-        Ok((pb::ImportedJob { spec: Some(spec), info: Some(info), continues: false }, was_cut))
+        let step_count = step_ids.len() as u32;
+        Ok((pb::ImportedJob { spec: Some(spec), info: Some(info), continues: false, step_count }, was_cut))
     }
 }
 

@@ -104,7 +104,7 @@ impl World {
         };
         for uid in [Uid::UNKNOWN, Uid::ROOT] {
             let spec = pb::JobSpec { uid: uid.0, user_name: "guest".into(), ..Default::default() };
-            let job = pb::ImportedJob { spec: Some(spec), info: Some(info.clone()), continues: false };
+            let job = pb::ImportedJob { spec: Some(spec), info: Some(info.clone()), ..Default::default() };
             let jobs = muster_wire::import::read(vec![job], now);
             self.command(by_root(ImportHistory { jobs, last_id: JobId(0) }), |_, _| {});
         }

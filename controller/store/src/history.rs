@@ -141,14 +141,15 @@ impl Store {
 
     /// Those of the cluster's own job with this id, and those of imported ones.
     pub fn attempts_of(&self, id: JobId) -> Result<Vec<StoredAttempt>, Error> {
-        let sql = "SELECT status, uid FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1";
+        let sql = "SELECT status, uid, CASE WHEN key & ?2 THEN (SELECT count(*) FROM steps WHERE job = key) ELSE 0 END
+                   FROM jobs WHERE key BETWEEN ?1 << 30 AND ((?1 + 1) << 30) - 1";
         let mut statement = self.connection.prepare_cached(sql)?;
-        let rows = statement.query_map([id.0], |row| Ok((decode_at::<Status>(row, 0), Uid(row.get(1)?))))?;
-        rows.map(|row| {
-            let (status, uid) = row?;
-            Ok(StoredAttempt::of(&status?, uid))
-        })
-        .collect()
+        let mut rows = statement.query(params![id.0, IMPORTED])?;
+        let mut attempts = Vec::new();
+        while let Some(row) = rows.next()? {
+            attempts.push(StoredAttempt::of(&decode_at(row, 0)?, Uid(row.get(1)?), row.get(2)?));
+        }
+        Ok(attempts)
     }
 }
 
@@ -167,7 +168,7 @@ impl History {
     }
 
     /// What became of a dependency's target. Of an array, only the tasks that have left memory count. `None` if there
-    /// are none, if there was no such job, if it has been purged, or if a part of it may still be in Slurm's queue.
+    /// are none, if there was no such job, or if it has been purged.
     pub fn past(&self, target: Target) -> Result<Option<Past>, Error> {
         let connection = self.0.unchecked_transaction()?;
         match target {
@@ -181,10 +182,12 @@ impl History {
                 let jobs = keys.map_while(|key| read(key).map_err(|error| failure = Err(error)).ok()).flatten();
                 let mut may_go_on = false;
                 let past = Past::of(jobs.inspect(|status| may_go_on |= may_go_on_in_slurm(id, status)));
-                failure.map(|()| past.filter(|_| !may_go_on))
+                failure.map(|()| past.map(|past| Past { may_go_on, ..past }))
             }
             Target::Task(array, index) => {
-                Ok(Past::of(task(&connection, array, index)?.filter(|status| !status.may_be_requeued_in_slurm())))
+                let task = task(&connection, array, index)?;
+                let may_go_on = task.as_ref().is_some_and(Status::may_be_requeued_in_slurm);
+                Ok(Past::of(task).map(|past| Past { may_go_on, ..past }))
             }
             Target::Namesakes => Ok(None),
         }

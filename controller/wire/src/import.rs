@@ -34,11 +34,11 @@ pub struct Reading {
 
 pub fn read(jobs: Vec<pb::ImportedJob>, now: Timestamp) -> Reading {
     let mut reading = Reading { latest_end: now + CLOCK_TOLERANCE, ..Reading::default() };
-    for pb::ImportedJob { spec, info, continues } in jobs {
+    for pb::ImportedJob { spec, info, continues, step_count } in jobs {
         let info = info.unwrap_or_default();
         let id = info.id;
         match reading.job(spec.unwrap_or_default(), info, continues) {
-            Ok(job) => reading.batch.jobs.push(job),
+            Ok(job) => reading.batch.jobs.push(ImportedJob { step_count, ..job }),
             Err(cause) if continues => reading.warnings.push(format!("job {id}: steps are left out: {cause}")),
             Err(cause) => reading.refusals.push(format!("job {id}: {cause}")),
         }
@@ -96,7 +96,8 @@ impl Reading {
         let steps = steps.into_iter().map(|step| Ok((StepId(step.id), self.step(step)?)));
         let steps = steps.collect::<Result<_, String>>()?;
         let arrival = if continues { Arrival::MoreSteps } else { Arrival::First };
-        Ok(ImportedJob { job: Job { id: JobId(info.id), shape, labels: Arc::new(labels), status }, steps, arrival })
+        let job = Job { id: JobId(info.id), shape, labels: Arc::new(labels), status };
+        Ok(ImportedJob { job, steps, step_count: 0, arrival })
     }
 
     fn run(&mut self, info: &pb::JobInfo, run: &pb::RunInfo) -> Result<Run, String> {

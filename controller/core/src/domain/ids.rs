@@ -1,5 +1,6 @@
 //! The numbers by which records name each other.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use muster_model::Timestamp;
@@ -21,8 +22,8 @@ impl fmt::Display for LaunchToken {
     }
 }
 
-/// Orders the imported attempts that have one id by their ends, in whatever order they came. Slurm's ids wrap round, and its
-/// old releases do not number attempts.
+/// Orders the imported attempts that have one id, in whatever order they came. Slurm's ids wrap round, and its old releases do
+/// not number attempts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ImportRank(pub u32);
 
@@ -30,12 +31,18 @@ impl ImportRank {
     pub const BITS: u32 = 29;
     const SECONDS: i64 = 8;
 
-    /// Unless another attempt has it.
+    /// This leaves room for the attempts that are imported later.
     pub fn of_end(end: Timestamp) -> Self {
         Self((end.secs() / Self::SECONDS) as u32 % (1 << Self::BITS))
     }
 
-    pub fn next(self) -> Self {
-        Self((self.0 + 1) % (1 << Self::BITS))
+    /// The nearest that is free, and lies between the ranks of the earlier and the later attempts. If none lies between,
+    /// it is a lower one, so that the last attempt stays the last.
+    pub fn between(self, earlier: &BTreeSet<Self>, later: &BTreeSet<Self>) -> Option<Self> {
+        let least = earlier.last().map_or(0, |rank| rank.0 + 1);
+        let most = later.first().map_or(1 << Self::BITS, |rank| rank.0).saturating_sub(1);
+        let wanted = self.0.max(least).min(most);
+        let mut ranks = (0..=wanted).rev().chain(wanted..1 << Self::BITS).map(Self);
+        ranks.find(|rank| !earlier.contains(rank) && !later.contains(rank))
     }
 }

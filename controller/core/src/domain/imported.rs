@@ -1,7 +1,5 @@
 //! History that comes from Slurm.
 
-use std::cmp::Ordering;
-
 use muster_model::{StepId, Timestamp, Uid};
 
 use super::{EndState, ImportRank, Job, Name, NodeId, Status, Step};
@@ -11,6 +9,8 @@ use super::{EndState, ImportRank, Job, Name, NodeId, Status, Step};
 pub struct ImportedJob {
     pub job: Job,
     pub steps: Vec<(StepId, Step)>,
+    /// With those that come in other parts.
+    pub step_count: u32,
     pub arrival: Arrival,
 }
 
@@ -40,19 +40,23 @@ pub struct StoredAttempt {
     started: Option<Timestamp>,
     ended: Option<Timestamp>,
     has_exit_code: bool,
+    steps: u32,
     pub may_be_requeued: bool,
 }
 
 impl StoredAttempt {
-    pub fn of(status: &Status, uid: Uid) -> Self {
+    pub fn of(status: &Status, uid: Uid, steps: u32) -> Self {
         let outcome = status.life.ended();
+        let exits =
+            outcome.map(|outcome| outcome.exit).into_iter().chain(status.life.run().map(|run| run.derived_exit));
         Self {
             imported: status.imported,
             uid,
             submitted: status.submitted,
             started: status.life.run().map(|run| run.allocated),
             ended: outcome.map(|outcome| outcome.at),
-            has_exit_code: outcome.is_some_and(|outcome| outcome.exit != Default::default()),
+            has_exit_code: exits.into_iter().any(|exit| exit != Default::default()),
+            steps,
             may_be_requeued: status.may_be_requeued_in_slurm(),
         }
     }
@@ -68,14 +72,17 @@ impl StoredAttempt {
         self.imported.is_none() && (self.uid, self.submitted.secs()) == (imported.uid, imported.submitted.secs())
     }
 
-    /// Whether it has a later end, or a uid or an exit code that `earlier` lacks, and would lose nothing.
-    pub fn corrects(&self, earlier: &Self) -> bool {
-        let has_uid = |one: &Self| one.uid != Uid::UNKNOWN;
-        let orders = [self.ended.cmp(&earlier.ended), has_uid(self).cmp(&has_uid(earlier))];
-        let exit_code = self.has_exit_code.cmp(&earlier.has_exit_code);
-        // A later end brings its own exit code.
-        let orders = || orders.into_iter().chain((self.ended == earlier.ended).then_some(exit_code));
-        orders().any(Ordering::is_gt) && !orders().any(Ordering::is_lt)
+    pub fn precedes(&self, other: &Self) -> bool {
+        (self.submitted, self.started) < (other.submitted, other.started)
+    }
+
+    /// Of two records of one attempt, whether this has an earlier end, fewer steps, or lacks a uid or an exit code.
+    pub fn lacks_something_of(&self, other: &Self) -> bool {
+        self.ended < other.ended
+            || self.steps < other.steps
+            || self.uid == Uid::UNKNOWN && other.uid != Uid::UNKNOWN
+            // A later end brings its own exit code.
+            || self.ended == other.ended && !self.has_exit_code && other.has_exit_code
     }
 }
 
@@ -88,6 +95,10 @@ impl Status {
 }
 
 impl ImportedJob {
+    pub fn attempt(&self) -> StoredAttempt {
+        StoredAttempt::of(&self.job.status, self.job.shape.owner.uid, self.step_count)
+    }
+
     /// `ids` has the cluster's id for each of the batch's hosts.
     pub(crate) fn renumber_nodes(&mut self, ids: &[NodeId]) {
         let renumber = |node: &mut NodeId| *node = ids[node.0 as usize];

@@ -13,6 +13,8 @@ pub struct Past {
     pub started: Timestamp,
     pub completed_tasks: Indices,
     pub failed_tasks: Indices,
+    /// It is imported, and more of it may still be in Slurm's queue.
+    pub may_go_on: bool,
 }
 
 impl Past {
@@ -34,6 +36,7 @@ impl Past {
             started: started?,
             completed_tasks: completed_tasks.into_iter().collect(),
             failed_tasks: failed_tasks.into_iter().collect(),
+            may_go_on: false,
         })
     }
 }

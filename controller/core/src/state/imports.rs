@@ -8,7 +8,7 @@ use super::{Consumer, State};
 use crate::domain::{Arrival, ImportedJob, Job, Run};
 
 impl State {
-    pub(super) fn import(&mut self, ImportedJob { mut job, steps, arrival }: ImportedJob, now: Timestamp) {
+    pub(super) fn import(&mut self, ImportedJob { mut job, steps, arrival, .. }: ImportedJob, now: Timestamp) {
         let Some(rank) = job.status.imported else { return };
         self.changes.imported_steps.extend(steps.into_iter().map(|(id, step)| ((job.id, rank), id, step)));
         if arrival == Arrival::MoreSteps {

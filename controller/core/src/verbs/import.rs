@@ -47,35 +47,34 @@ impl Core {
         let kept_from = self.state.config.accounting.keep_history.finite().map(|kept| self.now - kept);
         for mut imported in batch.jobs {
             imported.renumber_nodes(&nodes);
-            let job = &mut imported.job;
+            let (id, family, new) = (imported.job.id, imported.job.family(), imported.attempt());
             let has_own = |id: JobId| stored.get(&id).is_some_and(|all| all.iter().any(|one| one.imported.is_none()));
-            let is_namesake = has_own(job.id) || has_own(job.family());
-            let attempts = stored.entry(job.id).or_default();
-            let new = StoredAttempt::of(&job.status, job.shape.owner.uid);
+            let is_namesake = has_own(id) || has_own(family);
+            let attempts = stored.entry(id).or_default();
             let count = u32::from(imported.arrival == Arrival::First);
             if attempts.iter().any(|one| one.is_source_of(&new)) {
                 counts.own += count;
                 continue;
             }
             if let Some(known) = attempts.iter_mut().find(|one| one.is_same(&new)) {
-                job.status.imported = known.imported;
+                imported.job.status.imported = known.imported;
                 counts.known += count;
-                if imported.arrival == Arrival::First {
-                    if !new.corrects(known) {
-                        continue;
-                    }
-                    *known = StoredAttempt::of(&job.status, job.shape.owner.uid);
+                let is_first = imported.arrival == Arrival::First;
+                if new.lacks_something_of(known) || is_first && !known.lacks_something_of(&new) {
+                    continue;
+                } else if is_first {
+                    *known = imported.attempt();
                     counts.corrected += 1;
                     imported.arrival = Arrival::Correction;
                 }
             } else {
                 // Once it had been purged again, the next import would count its usage a second time.
-                if job.life().ended().map(|outcome| outcome.at) < kept_from {
+                if imported.job.life().ended().map(|outcome| outcome.at) < kept_from {
                     counts.too_old += count;
                     continue;
                 }
-                rank_among(&mut job.status, attempts);
-                attempts.push(StoredAttempt::of(&job.status, job.shape.owner.uid));
+                imported.job.status.imported = rank_among(&new, attempts);
+                attempts.push(imported.attempt());
                 counts.added += 1;
                 counts.namesakes += u32::from(is_namesake);
                 imported.arrival = Arrival::First;
@@ -105,11 +104,11 @@ impl Core {
     }
 }
 
-/// Gives it a rank that is free.
-fn rank_among(status: &mut Status, stored: &[StoredAttempt]) {
-    let taken: BTreeSet<ImportRank> = stored.iter().filter_map(|one| one.imported).collect();
-    let mut ranks = std::iter::successors(status.imported, |rank| Some(rank.next()));
-    status.imported = ranks.find(|rank| !taken.contains(rank));
+fn rank_among(new: &StoredAttempt, stored: &[StoredAttempt]) -> Option<ImportRank> {
+    let ranks = |are_earlier: bool| -> BTreeSet<ImportRank> {
+        stored.iter().filter(|one| one.precedes(new) == are_earlier).filter_map(|one| one.imported).collect()
+    };
+    new.imported?.between(&ranks(true), &ranks(false))
 }
 
 /// Where Slurm has not numbered it, the requeues that led up to it are counted. An id may also have been used again.

@@ -166,6 +166,9 @@ stored_struct! {
         "completed_tasks" => completed_tasks: Indices,
         "failed_tasks" => failed_tasks: Indices,
     }
+    optional {
+        "may_go_on" => may_go_on: bool,
+    }
 }
 
 impl Storable for BTreeMap<domain::Target, domain::Past> {

@@ -37,9 +37,16 @@ pub fn admit_gates(
     let written: Dependency = text.parse()?;
     let mut conditions = written.as_written();
     for condition in &mut conditions {
-        if !is_in_memory(state, condition.target) && !history.contains_key(&in_history(condition.target)) {
+        let past = history.get(&in_history(condition.target));
+        if !is_in_memory(state, condition.target) && past.is_none_or(|past| past.may_go_on) {
             let named = condition.to_string().replace("(unfulfilled)", "");
-            return Err(Refusal::invalid(BAD_DEPENDENCY, format!("there is no such job as in {named}")));
+            let cause = match past {
+                None => format!("there is no such job as in {named}"),
+                Some(_) => format!(
+                    "the job in {named} is Slurm's, where more of it may still run; name a task of it, or leave it out"
+                ),
+            };
+            return Err(Refusal::invalid(BAD_DEPENDENCY, cause));
         }
         if let Target::Job(id) | Target::Array(id) = condition.target {
             condition.target = if state.array(id).is_some() { Target::Array(id) } else { Target::Job(id) };
