@@ -114,10 +114,10 @@ class History(Case):
 
         def with_steps(count, code):
             steps = [step(1, number, state="FAILED", nodes="gone[1-900]", code=code, node=900) for number in range(count)]
-            return [job(1, steps=steps, derived_exit_code=exit_code(code, 0, False))]
+            return [job(1, state="CANCELLED", signal=15, steps=steps, derived_exit_code=exit_code(code, 0, False))]
 
         for count, code, is_better, expected in [(2, 0, False, ["0:0"] * 2), (12, 0, True, ["0:0"] * 12), (12, 3, True, ["3:0"] * 12),
-                                                 (12, 0, False, ["3:0"] * 12), (11, 4, False, ["3:0"] * 12), (12, 3, False, ["3:0"] * 12)]:
+                                                 (12, 0, False, ["3:0"] * 12), (11, 4, False, ["3:0"] * 12), (12, 4, False, ["3:0"] * 12)]:
             self.assertEqual("up to date" in load(cluster, with_steps(count, code)), is_better)
             self.assertEqual(cluster.out("sacct -nP -j 1 -o ExitCode").split()[1:], expected)
 
@@ -182,9 +182,10 @@ class History(Case):
         self.assertEqual(cluster.out("sacct -nPX -j 1,2 -o State"), "COMPLETED\nCOMPLETED")
         self.assertEqual(cluster.out("sacct -nPX -D -j 1 -o State"), "NODE_FAIL\nCOMPLETED")
         cluster.out("sbatch --wait -d afterok:1:2 --wrap true")
-        for number, order in enumerate(itertools.permutations(range(3)), 100):
-            load(cluster, [job(number, state="REQUEUED" if at < 2 else "COMPLETED", start=START + at, seconds=1) for at in order])
-            self.assertEqual(cluster.out(f"sacct -nPX -D -j {number} -o State").split(), ["REQUEUED", "REQUEUED", "COMPLETED"])
+        states = ["NODE_FAIL", "PREEMPTED", "REQUEUED", "COMPLETED"]
+        for number, order in enumerate(itertools.permutations(range(4)), 100):
+            load(cluster, [job(number, state=states[at], start=START + at, seconds=1) for at in order])
+            self.assertEqual(cluster.out(f"sacct -nPX -D -j {number} -o State").split(), states)
 
     def test_a_job_with_more_steps_than_a_batch_has_them_all(self):
         cluster = self.up("--nodes 1")

@@ -32,6 +32,8 @@ pub struct Summary {
     warnings: Lines,
     read: Tally,
     next_id: u32,
+    /// Whether the job that was begun last has been taken, so that the rest of its steps are to follow.
+    wants_more_steps: bool,
 }
 
 /// What is seen in reading.
@@ -231,7 +233,9 @@ pub fn jobs(count: u64) -> String {
 }
 
 impl Summary {
-    fn send(&mut self, controller: &Controller, jobs: Vec<pb::ImportedJob>, last_id: u32) -> Result {
+    fn send(&mut self, controller: &Controller, mut jobs: Vec<pb::ImportedJob>, last_id: u32) -> Result {
+        jobs.retain(|job| !job.continues || self.wants_more_steps);
+        let last_begun = jobs.last().filter(|job| !job.continues).and_then(|job| Some(job.info.as_ref()?.id));
         let request = pb::ImportHistoryRequest { jobs, last_id };
         let reply = controller.call(&request, async |mut control, request| control.import_history(request).await)?;
         self.added += u64::from(reply.added);
@@ -243,6 +247,7 @@ impl Summary {
         reply.refusals.into_iter().for_each(|line| self.refusals.push(line));
         reply.warnings.into_iter().for_each(|line| self.warnings.push(line));
         self.next_id = reply.next_id;
+        self.wants_more_steps = last_begun.map_or(self.wants_more_steps, |id| id == reply.last_taken);
         Ok(())
     }
 

@@ -30,18 +30,20 @@ pub struct ImportRank(pub u32);
 impl ImportRank {
     pub const BITS: u32 = 29;
     const SECONDS: i64 = 8;
+    /// Room for attempts that are imported later.
+    const GAP: u32 = 16;
 
-    /// This leaves room for the attempts that are imported later.
     pub fn of_end(end: Timestamp) -> Self {
         Self((end.secs() / Self::SECONDS) as u32 % (1 << Self::BITS))
     }
 
-    /// The nearest that is free, and lies between the ranks of the earlier and the later attempts. If none lies between,
-    /// it is a lower one, so that the last attempt stays the last.
+    /// The nearest that is free, and lies well between the ranks of the earlier and the later attempts. If none lies
+    /// between, it is a lower one, so that the last attempt stays the last.
     pub fn between(self, earlier: &BTreeSet<Self>, later: &BTreeSet<Self>) -> Option<Self> {
-        let least = earlier.last().map_or(0, |rank| rank.0 + 1);
-        let most = later.first().map_or(1 << Self::BITS, |rank| rank.0).saturating_sub(1);
-        let wanted = self.0.max(least).min(most);
+        let low = earlier.last().map_or(0, |rank| rank.0);
+        let high = later.first().map_or(1 << Self::BITS, |rank| rank.0);
+        let gap = Self::GAP.min(high.saturating_sub(low) / 2);
+        let wanted = self.0.max(low + gap).min(high - gap).min((1 << Self::BITS) - 1);
         let mut ranks = (0..=wanted).rev().chain(wanted..1 << Self::BITS).map(Self);
         ranks.find(|rank| !earlier.contains(rank) && !later.contains(rank))
     }

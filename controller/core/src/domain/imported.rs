@@ -2,7 +2,7 @@
 
 use muster_model::{StepId, Timestamp, Uid};
 
-use super::{EndState, ImportRank, Job, Name, NodeId, Status, Step};
+use super::{EndState, ExitStatus, ImportRank, Job, Name, NodeId, Status, Step};
 
 /// An attempt that has ended, with its steps.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,7 +39,8 @@ pub struct StoredAttempt {
     submitted: Timestamp,
     started: Option<Timestamp>,
     ended: Option<Timestamp>,
-    has_exit_code: bool,
+    /// Its own, and that of its steps.
+    exits: [ExitStatus; 2],
     steps: u32,
     pub may_be_requeued: bool,
 }
@@ -47,15 +48,14 @@ pub struct StoredAttempt {
 impl StoredAttempt {
     pub fn of(status: &Status, uid: Uid, steps: u32) -> Self {
         let outcome = status.life.ended();
-        let exits =
-            outcome.map(|outcome| outcome.exit).into_iter().chain(status.life.run().map(|run| run.derived_exit));
         Self {
             imported: status.imported,
             uid,
             submitted: status.submitted,
             started: status.life.run().map(|run| run.allocated),
             ended: outcome.map(|outcome| outcome.at),
-            has_exit_code: exits.into_iter().any(|exit| exit != Default::default()),
+            exits: [outcome.map(|outcome| outcome.exit), status.life.run().map(|run| run.derived_exit)]
+                .map(Option::unwrap_or_default),
             steps,
             may_be_requeued: status.may_be_requeued_in_slurm(),
         }
@@ -73,16 +73,25 @@ impl StoredAttempt {
     }
 
     pub fn precedes(&self, other: &Self) -> bool {
-        (self.submitted, self.started) < (other.submitted, other.started)
+        (self.submitted, self.ended) < (other.submitted, other.ended)
     }
 
-    /// Of two records of one attempt, whether this has an earlier end, fewer steps, or lacks a uid or an exit code.
-    pub fn lacks_something_of(&self, other: &Self) -> bool {
+    /// Of two records of one attempt, whether this has a later end, more steps, or a uid or an exit code that the stored
+    /// one lacks, and lacks no such thing itself. Stored steps are never deleted, so it may have fewer.
+    pub fn corrects(&self, stored: &Self) -> bool {
+        (stored.lacks_something_of(self) || stored.steps < self.steps) && !self.lacks_something_of(stored)
+    }
+
+    fn lacks_something_of(&self, other: &Self) -> bool {
+        let lacks_exit = self
+            .exits
+            .iter()
+            .zip(&other.exits)
+            .any(|(own, theirs)| own.code == 0 && theirs.code != 0 || own.signal == 0 && theirs.signal != 0);
         self.ended < other.ended
-            || self.steps < other.steps
             || self.uid == Uid::UNKNOWN && other.uid != Uid::UNKNOWN
-            // A later end brings its own exit code.
-            || self.ended == other.ended && !self.has_exit_code && other.has_exit_code
+            // A later end brings its own exit codes.
+            || self.ended == other.ended && lacks_exit
     }
 }
 

@@ -23,6 +23,8 @@ pub struct ImportCounts {
     pub too_old: u32,
     /// Those of `added` that share an id with a job of the cluster's own.
     pub namesakes: u32,
+    /// The batch's last job, if it was added or corrected. The rest of its steps are wanted only then.
+    pub last_taken: Option<JobId>,
 }
 
 impl Core {
@@ -51,34 +53,36 @@ impl Core {
             let has_own = |id: JobId| stored.get(&id).is_some_and(|all| all.iter().any(|one| one.imported.is_none()));
             let is_namesake = has_own(id) || has_own(family);
             let attempts = stored.entry(id).or_default();
-            let count = u32::from(imported.arrival == Arrival::First);
-            if attempts.iter().any(|one| one.is_source_of(&new)) {
-                counts.own += count;
-                continue;
-            }
-            if let Some(known) = attempts.iter_mut().find(|one| one.is_same(&new)) {
+            let is_own = attempts.iter().any(|one| one.is_source_of(&new));
+            let known = attempts.iter_mut().find(|one| one.is_same(&new));
+            counts.last_taken = None;
+            if let Some(known) = known {
                 imported.job.status.imported = known.imported;
-                counts.known += count;
-                let is_first = imported.arrival == Arrival::First;
-                if new.lacks_something_of(known) || is_first && !known.lacks_something_of(&new) {
-                    continue;
-                } else if is_first {
+                if imported.arrival == Arrival::First {
+                    counts.known += 1;
+                    if !new.corrects(known) {
+                        continue;
+                    }
                     *known = imported.attempt();
                     counts.corrected += 1;
                     imported.arrival = Arrival::Correction;
                 }
-            } else {
+            } else if imported.arrival == Arrival::MoreSteps {
+                continue;
+            } else if is_own {
+                counts.own += 1;
+                continue;
+            } else if imported.job.life().ended().map(|outcome| outcome.at) < kept_from {
                 // Once it had been purged again, the next import would count its usage a second time.
-                if imported.job.life().ended().map(|outcome| outcome.at) < kept_from {
-                    counts.too_old += count;
-                    continue;
-                }
+                counts.too_old += 1;
+                continue;
+            } else {
                 imported.job.status.imported = rank_among(&new, attempts);
                 attempts.push(imported.attempt());
                 counts.added += 1;
                 counts.namesakes += u32::from(is_namesake);
-                imported.arrival = Arrival::First;
             }
+            counts.last_taken = Some(id);
             number_among(&mut imported.job.status, attempts);
             self.state.emit(Event::Imported(Box::new(imported), self.now));
         }
@@ -94,7 +98,7 @@ impl Core {
             hosts.iter().filter(|name| self.state.node_ever_named(name).is_none()).cloned().collect();
         if !new.is_empty() {
             if self.state.nodes().len() + new.len() > MAX_HOSTS {
-                let cause = format!("history can name {MAX_HOSTS} nodes in all; import a shorter period");
+                let cause = format!("history can name {MAX_HOSTS} nodes in all; import fewer jobs");
                 return Err(Refusal::invalid(BAD_NODE, cause));
             }
             new.sort_by(|a, b| hostlist::natural_cmp(a, b));

@@ -41,6 +41,7 @@ impl Command for By<ImportHistory> {
             own: counts.own,
             too_old: counts.too_old,
             namesakes: counts.namesakes,
+            last_taken: counts.last_taken.map_or(0, |id| id.0),
             refusals,
             warnings,
             next_id: engine.core.state().next_job_id().0,

@@ -42,9 +42,7 @@ pub fn admit_gates(
             let named = condition.to_string().replace("(unfulfilled)", "");
             let cause = match past {
                 None => format!("there is no such job as in {named}"),
-                Some(_) => format!(
-                    "the job in {named} is Slurm's, where more of it may still run; name a task of it, or leave it out"
-                ),
+                Some(_) => format!("the job in {named} is Slurm's, where more of it may still run; leave it out"),
             };
             return Err(Refusal::invalid(BAD_DEPENDENCY, cause));
         }
