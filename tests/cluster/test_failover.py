@@ -127,6 +127,8 @@ class Failover(Case):
     def test_a_job_on_the_leader_s_host_is_requeued_when_that_is_cut_off_and_never_runs_twice_at_once(self, lab):
         controllers = Controllers.three(lab)
         controllers.lead("n1")
+        # The job goes to the first node only if that has reached the new leader.
+        until(lambda: set(lab.node_states().values()), {"idle"})
         beat = "while [ ! -e go ]; do echo ${SLURM_RESTART_COUNT:-0} >>beats; sleep 0.05; done"
         job = lab.submit(f"--wrap '{beat}'")
         until(lambda: lab.out(f"squeue -h -j {job} -o %N") == "n1" and lab.read("beats"))

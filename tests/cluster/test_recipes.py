@@ -37,6 +37,8 @@ class Recipes(Case):
         self.assertIn("Partition=gpu", follow(lab, "Accounts"))
         self.assertIn("AdminComment=refunded", lab.out("scontrol show job 1"))
         follow(lab, "Take a node out of service")
+        # A period that ends now has whole seconds, and the cluster may not be a second old.
+        until(lambda: lab.out("sreport -nP -t seconds user TopUsage Start=now-1hour End=now format=Used").strip("0"))
         self.assertIn("new disk", follow(lab, "Report on use"))
         self.assertIn("user,user1,", lab.read("usage.csv"))
         self.assertRegex(follow(lab, "Look into a running job"), r"(?s)Node 1 \(n2\).*\n1\.0 +n2 .* batch ")
