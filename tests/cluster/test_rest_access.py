@@ -97,6 +97,16 @@ class Tokens(Alone):
         api.ok("POST", "slurm/job/submit", job(lab, "id -un; srun id -gn", user_id="user1", group_id="user1"))
         until(lambda: lab.read("out"), "user1\nuser1\n")
 
+    @in_lab("--nodes 1", conf="AuthAltTypes=auth/jwt")
+    def test_the_jobs_of_a_user_who_has_left_are_cancelled_by_name(self, lab):
+        stays, goes = (lab.submit("-H --wrap true", user) for user in ["user1", "user2"])
+        lab.out("grep -v ^user2: /etc/passwd >passwd; cat passwd >/etc/passwd")
+        api = Api(("127.0.0.1", 6820), token(lab))
+        for body in [{"user_name": "user3"}, {"user_name": "user1,user3"}, {"user_name": "user2", "user_id": "user1"}]:
+            self.assertIn("Invalid user", api.refusal("DELETE", "slurm/jobs", body)[2])
+        api.ok("DELETE", "slurm/jobs", {"user_name": "user2"})
+        self.assertEqual([lab.state(stays), lab.state(goes)], ["PENDING", "CANCELLED"])
+
     @needs("openssl")
     def test_an_identity_providers_token_must_be_for_this_service_and_not_for_root(self):
         shell = self.shell()

@@ -1,6 +1,5 @@
 //! Users whom this host does not know, and who are named as owners of jobs.
 
-use muster_proto::pb;
 use muster_slurm::Result;
 
 use super::pages::History;
@@ -13,10 +12,7 @@ pub fn check<'a>(controller: &Controller, names: impl IntoIterator<Item = &'a St
 }
 
 fn check_one(controller: &Controller, name: &str) -> Result {
-    let mut filter = pb::JobFilter::default();
-    select::add_owners(&mut filter, name)?;
-    let request = pb::ListHistoryRequest { filter: Some(filter), skip_steps: true, ..Default::default() };
-    let mut history = History::open(controller, &request)?;
+    let mut history = History::open(controller, &select::history_of_owner(name)?)?;
     if history.next().is_some() {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use muster_proto::pb;
 use muster_slurm::moment::Leaning;
 use muster_slurm::state;
 
-use crate::call::Call;
+use crate::call::{Call, Pages};
 use crate::input::Kind::{Flag, List as Words, Text};
 use crate::input::Table;
 use crate::problem::{Problem, Result};
@@ -32,12 +32,23 @@ pub const QUERY: Table = &[&[
     Flag.at("skip_steps"),
 ]];
 
+fn read(call: &Call, request: &pb::ListHistoryRequest) -> Result<Pages> {
+    call.jobs(request, Joiner::of_history(), async |mut control, request| control.list_history(request).await)
+}
+
+/// A name that this host does not know is a mistake, unless some job has had that owner.
+pub fn check_owner(call: &Call, name: &str) -> Result<()> {
+    match read(call, &select::history_of_owner(name)?)?.next().transpose()? {
+        Some(_) => Ok(()),
+        None => Err(select::unknown_owner(name).into()),
+    }
+}
+
 fn list(call: &Call, mut request: pb::ListHistoryRequest) -> Result<PastJobs<'static>> {
     for selector in request.filter.iter_mut().flat_map(|filter| &mut filter.jobs) {
         selector.step = None;
     }
-    let jobs =
-        call.jobs(&request, Joiner::of_history(), async |mut control, request| control.list_history(request).await)?;
+    let jobs = read(call, &request)?;
     let (cluster, version) = (call.cluster_name().to_owned(), call.version());
     Ok(List::fallible(jobs.map(move |job| Ok(history::job(job?, &cluster, version)))).into())
 }

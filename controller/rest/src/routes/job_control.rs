@@ -11,6 +11,7 @@ use muster_slurm::{Failure, errors, state};
 use nix::libc::SIGKILL;
 
 use super::description::{self, Purpose};
+use super::history;
 use crate::call::Call;
 use crate::input::Kind::{Flag, List, Text};
 use crate::input::{Field, Given, Table};
@@ -167,6 +168,18 @@ pub fn kill(call: &Call) -> Result<Killed> {
     end_or_signal(call, only(select::job(&call.name)?), &call.query)
 }
 
+/// A filter of owners alone. `None` if the names and the ids are of different users.
+fn owners(call: &Call, names: &str, ids: &str) -> Result<Option<pb::JobFilter>> {
+    let mut filter = pb::JobFilter { uids: select::uids(ids)?, ..Default::default() };
+    if filter.uids.is_empty() {
+        select::add_owners(&mut filter, names)?;
+        filter.user_names.iter().try_for_each(|name| history::check_owner(call, name))?;
+        return Ok(Some(filter));
+    }
+    let named = select::uids(names)?;
+    Ok((named.is_empty() || named == filter.uids).then_some(filter))
+}
+
 pub fn kill_many(call: &Call) -> Result<Killed> {
     let body = &call.body;
     // A portal with nothing selected may send an empty list, which must not stand for all.
@@ -178,15 +191,13 @@ pub fn kill_many(call: &Call) -> Result<Killed> {
             .at(field.path));
     }
     let text = |name| body.text(name).unwrap_or_default();
-    let (by_name, by_id) = (select::uids(&text("user_name"))?, select::uids(&text("user_id"))?);
     let states = state::parse_list(&text("job_state"))?;
-    let contradicts = !by_name.is_empty() && !by_id.is_empty() && by_name != by_id;
-    if contradicts || (states.is_empty() && !body.words("job_state").is_empty()) {
+    let Some(owners) = owners(call, &text("user_name"), &text("user_id"))? else { return Ok(Killed::default()) };
+    if states.is_empty() && !body.words("job_state").is_empty() {
         return Ok(Killed::default());
     }
     let filter = pb::JobFilter {
         jobs: select::jobs(&text("jobs"))?,
-        uids: if by_name.is_empty() { by_id } else { by_name },
         states: state::to_wire(&states),
         names: body.filled("job_name").into_iter().collect(),
         partitions: body.words("partition"),
@@ -195,7 +206,7 @@ pub fn kill_many(call: &Call) -> Result<Killed> {
         reservations: body.words("reservation"),
         wckeys: body.words("wckey"),
         nodes: text("nodes"),
-        ..Default::default()
+        ..owners
     };
     if filter == pb::JobFilter::default() {
         return Err(Problem::refused(

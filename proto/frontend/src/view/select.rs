@@ -82,6 +82,13 @@ pub fn set_owners(filter: &mut pb::JobFilter, list: &str) -> Result {
     add_owners(filter, list)
 }
 
+/// What to ask, to learn whether any job has had this owner.
+pub fn history_of_owner(name: &str) -> Result<pb::ListHistoryRequest> {
+    let mut filter = pb::JobFilter::default();
+    add_owners(&mut filter, name)?;
+    Ok(pb::ListHistoryRequest { filter: Some(filter), skip_steps: true, ..Default::default() })
+}
+
 /// For a name that neither this host nor any of the jobs has.
 pub fn unknown_owner(name: &str) -> Failure {
     Failure::new(format!("Invalid user: {name}; this host has no such user, and no job is theirs"))
