@@ -152,3 +152,15 @@ class Migration(Case):
         for save in saves:
             self.assertIn("Loaded 0 jobs; 3 had been", lab.out(f"{save} | muster import-history -"))
         self.assertEqual(lab.out(f"muster {query}"), lab.out(query))
+
+    @in_lab(conf=CONF, driver="slurm")
+    def test_reservations_follow_slurms_though_each_needs_the_node_that_the_next_gives_up(self, lab):
+        lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
+        for name, node in {"a": "n1", "b": "n2", "c": "n3"}.items():
+            lab.out(f"scontrol create reservation ReservationName={name} StartTime=now+1day Duration=60 Nodes={node} Users=user1")
+        self.start_muster(lab)
+        lab.out("muster migrate --yes")
+        for name, node in {"c": "n4", "b": "n3", "a": "n2"}.items():
+            lab.out(f"scontrol update ReservationName={name} Nodes={node}")
+        self.assertIn("3 of 3 reservations are in place", lab.out("muster migrate --yes"))
+        self.assertEqual(re.findall(r" Nodes=(\w+)", lab.out("muster scontrol -o show reservation")), ["n2", "n3", "n4"])

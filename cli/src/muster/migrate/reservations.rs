@@ -76,10 +76,7 @@ impl Reservations {
 
     /// Returns why each that the controller has refused was refused.
     pub fn carry_over(&self, controller: &Controller) -> Vec<Failure> {
-        let put = |request: &pb::UpdateReservationRequest| {
-            put(controller, request).map_err(|failure| failure.within(format_args!("reservation {}", request.name)))
-        };
-        let refused: Vec<Failure> = self.requests.iter().filter_map(|request| put(request).err()).collect();
+        let refused = put_all(controller, &self.requests);
         output::say(format_args!(
             "{} of {} reservations are in place.",
             self.requests.len() - refused.len(),
@@ -135,6 +132,23 @@ fn convert(line: &Line, cores: &HashMap<String, u64>) -> Result<(pb::UpdateReser
         ..updates::reservation(Change::Create, &lists, pb::Cluster::default())?
     };
     Ok((request, lost))
+}
+
+/// One may need the nodes or the time that another has yet to give up, so those that are refused are tried again.
+fn put_all(controller: &Controller, requests: &[pb::UpdateReservationRequest]) -> Vec<Failure> {
+    let mut left: Vec<&pb::UpdateReservationRequest> = requests.iter().collect();
+    loop {
+        let tried = left.len();
+        let mut failures = Vec::new();
+        left.retain(|request| {
+            let Err(failure) = put(controller, request) else { return false };
+            failures.push(failure.within(format_args!("reservation {}", request.name)));
+            true
+        });
+        if left.len() == tried {
+            return failures;
+        }
+    }
 }
 
 fn put(controller: &Controller, wanted: &pb::UpdateReservationRequest) -> Result {
