@@ -144,6 +144,21 @@ class History(Case):
                        for at, state in enumerate(["REQUEUED", "COMPLETED", "NODE_FAIL", "FAILED"])])
         self.assertEqual(cluster.out(f"{ALL} -D -X -o Restarts").split(), ["0", "1", "0", "1"])
 
+    def test_a_job_is_not_hidden_by_a_later_one_with_its_id_that_was_not_asked_for(self):
+        cluster = self.up("--nodes 1")
+        load(cluster, [job(1, "ann", account="old"), job(1, "bob", start=START + 1000), job(2, "cy")])
+        for options, users in {"-a": "bob cy", "-u ann": "ann", "-u ann,cy": "ann cy", "-u ann,bob": "bob", "-a -A old": "ann"}.items():
+            self.assertEqual(cluster.out(f"sacct -nPX -S 1970-01-02 -o User {options}").split(), users.split(), options)
+
+    def test_a_step_that_cannot_be_read_is_named_and_the_others_are_kept(self):
+        cluster = self.up("--nodes 1")
+        steps = [step(1, number, nodes="n[2-" if number in (1, 10) else "gone[1-900]", node=900) for number in range(12)]
+        cluster.write("jobs.json", document([job(1, steps=steps)]))
+        said = cluster.out("muster import-history jobs.json 2>&1")
+        for number in (1, 10):
+            self.assertIn(f"job 1: step {number} is left out", said)
+        self.assertEqual(cluster.out("sacct -nP -j 1 -o JobID").split(), ["1", *(f"1.{n}" for n in range(12) if n not in (1, 10))])
+
     def test_names_that_are_no_ones_are_not_taken_for_nodes_or_owners(self):
         cluster = self.up("--nodes 1")
         cluster.write("jobs.json", document([

@@ -59,6 +59,24 @@ class Reports(Case):
         self.assertEqual([row["name"] for row in rows if row["by"] == "account"], ["'@sum(a1)"])
 
     @in_lab()
+    def test_sacct_shows_the_last_attempt_that_matches(self, lab):
+        """The answers are those of Slurm 22.05."""
+        job = lab.submit("-J first -p debug -w n1 -t 10 --wrap 'until [ -e go ]; do sleep 0.1; done'")
+        lab.await_state(job, "RUNNING")
+        lab.out(f"scontrol requeuehold {job}")
+        lab.await_state(job, "PENDING")
+        lab.out(f"scontrol update JobId={job} Partition=gpu ReqNodeList=n3 JobName=second TimeLimit=20 NumTasks=2; "
+                f"touch go; scontrol release {job}")
+        lab.await_state(job, "COMPLETED")
+        answers = {"": "second", "-D": "first second", "-s RQ": "first", "-s CD": "second", "-s RQ,CD": "second", "-s R": "second",
+                   "-s F": "", "-N n1": "", "-N n3": "second", "-r debug": "first", "--name first": "first",
+                   "-k 5 -K 15": "first", "-k 5 -K 25": "second", "-I 1": "first", "-i 1": "second", "-D -i 1": "first second"}
+        for chosen in ("", f"-j {job}"):
+            shown = {options: " ".join(lab.out(f"sacct -nPX -S now-1hour -E now+1hour -o JobName {chosen} {options}").split())
+                     for options in answers}
+            self.assertEqual(shown, answers)
+
+    @in_lab()
     def test_a_user_who_has_left_is_still_found_by_name(self, lab):
         lab.out("as-user user2 srun true; as-user user1 srun true")
         held = lab.submit("-H --wrap true", "user2")

@@ -1,6 +1,6 @@
 //! Reading history, on a connection of its own so that the engine never waits for it.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -22,6 +22,7 @@ pub struct Query {
     pub selection: Selection,
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Every attempt that matches, and not only the last of each id.
     pub earlier_attempts: bool,
     pub steps: bool,
 }
@@ -92,11 +93,16 @@ fn with_namesakes(connection: &Connection, id: JobId) -> Result<Vec<Place>, Erro
     Ok(statement.query_map([id.0], |row| Place::try_from(row))?.collect::<Result<_, _>>()?)
 }
 
-/// The key of the last attempt of each job. The cluster's own come after imported ones.
-fn latest(places: &[Place]) -> BTreeMap<i64, i64> {
+/// The keys by id, and then from the first attempt to the last. The cluster's own come after imported ones.
+fn in_order_of_attempts(places: &[Place]) -> Vec<i64> {
     let mut keys: Vec<i64> = places.iter().map(|place| place.2).collect();
     keys.sort_unstable_by_key(|key| key ^ IMPORTED);
-    keys.into_iter().map(|key| (key >> 30, key)).collect()
+    keys
+}
+
+/// The attempts of each id, from keys that are in order.
+fn by_id(keys: &[i64]) -> impl Iterator<Item = &[i64]> {
+    keys.chunk_by(|&a, &b| job_id(a) == job_id(b))
 }
 
 /// Only what has ended is imported, so nothing says that an array or a heterogeneous job is whole.
@@ -178,8 +184,9 @@ impl History {
                     |key: i64| statement.query_row([key], |row| Ok(decode_at(row, 0))).optional()?.transpose();
                 // One at a time, since an array may have millions.
                 let mut failure = Ok(());
-                let keys = latest(&family(&connection, id)?).into_values();
-                let jobs = keys.map_while(|key| read(key).map_err(|error| failure = Err(error)).ok()).flatten();
+                let keys = in_order_of_attempts(&family(&connection, id)?);
+                let latest = by_id(&keys).filter_map(|attempts| attempts.last().copied());
+                let jobs = latest.map_while(|key| read(key).map_err(|error| failure = Err(error)).ok()).flatten();
                 let mut may_go_on = false;
                 let past = Past::of(jobs.inspect(|status| may_go_on |= may_go_on_in_slurm(id, status)));
                 failure.map(|()| past.map(|past| Past { may_go_on, ..past }))
@@ -223,12 +230,34 @@ impl History {
         }
         places.sort_unstable();
         places.dedup();
-        let latest = latest(&places);
-        Ok(places
-            .into_iter()
-            .map(|(.., key)| key)
-            .filter(|key| query.earlier_attempts || latest[&(key >> 30)] == *key)
-            .collect())
+        let hidden = if query.earlier_attempts { HashSet::new() } else { self.hidden_attempts(query, &places)? };
+        Ok(places.into_iter().map(|(.., key)| key).filter(|key| !hidden.contains(key)).collect())
+    }
+
+    /// Of each id, all but the last attempt that matches.
+    fn hidden_attempts(&self, query: &Query, places: &[Place]) -> Result<HashSet<i64>, Error> {
+        // Nodes do not choose the attempt, as in Slurm. Nor do indices: a task that has left an array's row has its own.
+        let filter = JobFilter { nodes: None, jobs: Vec::new(), ..query.filter.clone() };
+        let query = Query { from: query.from, until: query.until, ..Query::of(filter) };
+        let mut hidden = HashSet::new();
+        for attempts in by_id(&in_order_of_attempts(places)).filter(|attempts| attempts.len() > 1) {
+            let shown = self.last_match(&query, attempts)?;
+            hidden.extend(attempts.iter().filter(|&&key| Some(key) != shown));
+        }
+        Ok(hidden)
+    }
+
+    fn last_match(&self, query: &Query, attempts: &[i64]) -> Result<Option<i64>, Error> {
+        let mut reader = JobReader::default();
+        for &key in attempts.iter().rev() {
+            match self.stored_job(query, &mut reader, key, StepId(0)) {
+                Ok(None) => {}
+                // An earlier attempt must not pass for one that cannot be read.
+                Ok(Some(_)) | Err(Error::Unreadable(_)) => return Ok(Some(key)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 
     /// Of every attempt that may be in the query's window.

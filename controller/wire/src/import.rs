@@ -93,8 +93,7 @@ impl Reading {
             ..Status::default()
         };
         let shape = Arc::new(shape.map_err(|refusal| refusal.message)?);
-        let steps = steps.into_iter().map(|step| Ok((StepId(step.id), self.step(step)?)));
-        let steps = steps.collect::<Result<_, String>>()?;
+        let steps = self.steps(info.id, steps);
         let arrival = if continues { Arrival::MoreSteps } else { Arrival::First };
         let job = Job { id: JobId(info.id), shape, labels: Arc::new(labels), status };
         Ok(ImportedJob { job, steps, step_count: 0, arrival })
@@ -138,6 +137,19 @@ impl Reading {
             charge: held.billing.map(|billing| Box::new(Charge { billing, ..Charge::for_cpus(0) })),
             ..Run::default()
         })
+    }
+
+    /// One that cannot be read does not cost the job its record, or its other steps.
+    fn steps(&mut self, job: u32, steps: Vec<pb::StepInfo>) -> Vec<(StepId, Step)> {
+        let mut readable = Vec::new();
+        for step in steps {
+            let id = StepId(step.id);
+            match self.step(step) {
+                Ok(step) => readable.push((id, step)),
+                Err(cause) => self.warnings.push(format!("job {job}: step {id} is left out: {cause}")),
+            }
+        }
+        readable
     }
 
     fn step(&mut self, step: pb::StepInfo) -> Result<Step, String> {
