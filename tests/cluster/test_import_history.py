@@ -150,14 +150,16 @@ class History(Case):
         for options, users in {"-a": "bob cy", "-u ann": "ann", "-u ann,cy": "ann cy", "-u ann,bob": "bob", "-a -A old": "ann"}.items():
             self.assertEqual(cluster.out(f"sacct -nPX -S 1970-01-02 -o User {options}").split(), users.split(), options)
 
-    def test_a_step_that_cannot_be_read_is_named_and_the_others_are_kept(self):
+    def test_a_step_whose_nodes_cannot_be_read_is_named_and_loaded_without_them(self):
         cluster = self.up("--nodes 1")
         steps = [step(1, number, nodes="n[2-" if number in (1, 10) else "gone[1-900]", node=900) for number in range(12)]
         cluster.write("jobs.json", document([job(1, steps=steps)]))
         said = cluster.out("muster import-history jobs.json 2>&1")
         for number in (1, 10):
-            self.assertIn(f"job 1: step {number} is left out", said)
-        self.assertEqual(cluster.out("sacct -nP -j 1 -o JobID").split(), ["1", *(f"1.{n}" for n in range(12) if n not in (1, 10))])
+            self.assertIn(f"job 1: the nodes of step {number} are left out", said)
+        self.assertEqual(cluster.out("sacct -nP -j 1 -o JobID,NNodes").split()[1:],
+                         [f"1.{number}|{0 if number in (1, 10) else 900}" for number in range(12)])
+        self.assertNotIn("up to date", cluster.out("muster import-history jobs.json"))
 
     def test_names_that_are_no_ones_are_not_taken_for_nodes_or_owners(self):
         cluster = self.up("--nodes 1")

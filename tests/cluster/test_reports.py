@@ -61,20 +61,29 @@ class Reports(Case):
     @in_lab()
     def test_sacct_shows_the_last_attempt_that_matches(self, lab):
         """The answers are those of Slurm 22.05."""
-        job = lab.submit("-J first -p debug -w n1 -t 10 --wrap 'until [ -e go ]; do sleep 0.1; done'")
+        job = lab.submit("-J first -p debug -w n1 --wrap 'until [ -e go ]; do sleep 0.1; done'")
         lab.await_state(job, "RUNNING")
         lab.out(f"scontrol requeuehold {job}")
         lab.await_state(job, "PENDING")
-        lab.out(f"scontrol update JobId={job} Partition=gpu ReqNodeList=n3 JobName=second TimeLimit=20 NumTasks=2; "
-                f"touch go; scontrol release {job}")
+        lab.out(f"scontrol update JobId={job} Partition=gpu ReqNodeList=n3 JobName=second; touch go; scontrol release {job}")
         lab.await_state(job, "COMPLETED")
         answers = {"": "second", "-D": "first second", "-s RQ": "first", "-s CD": "second", "-s RQ,CD": "second", "-s R": "second",
-                   "-s F": "", "-N n1": "", "-N n3": "second", "-r debug": "first", "--name first": "first",
-                   "-k 5 -K 15": "first", "-k 5 -K 25": "second", "-I 1": "first", "-i 1": "second", "-D -i 1": "first second"}
+                   "-s F": "", "-N n1": "", "-N n3": "second", "-r debug": "first", "--name first": "first"}
         for chosen in ("", f"-j {job}"):
             shown = {options: " ".join(lab.out(f"sacct -nPX -S now-1hour -E now+1hour -o JobName {chosen} {options}").split())
                      for options in answers}
             self.assertEqual(shown, answers)
+
+    def test_each_task_of_an_array_that_was_cancelled_and_requeued_is_shown_once(self):
+        cluster = self.up("--nodes 1")
+        for requeued, indices in {"": [0, 1, 2, 3], "_1": [1], "_3": [3], "_[0-2]": [0, 1, 2]}.items():
+            job = cluster.submit("-H -a 0-3 --wrap true")
+            cluster.out(f"scancel {job}; scontrol requeue {job}{requeued}; scontrol release {job}{requeued}")
+            until(lambda: cluster.out("squeue -h"), "")
+            for index in range(4):
+                state = "COMPLETED" if index in indices else "CANCELLED"
+                self.assertEqual(cluster.out(f"sacct -nPX -j {job}_{index} -o State | cut -d ' ' -f 1"), state, (requeued, index))
+            self.assertEqual(cluster.out(f"sacct -nPX -j {job}_1 -s CA -S now-1hour -E now+1hour -o JobID"), f"{job}_1")
 
     @in_lab()
     def test_a_user_who_has_left_is_still_found_by_name(self, lab):

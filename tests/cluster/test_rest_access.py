@@ -102,7 +102,8 @@ class Tokens(Alone):
         stays, goes = (lab.submit("-H --wrap true", user) for user in ["user1", "user2"])
         lab.out("grep -v ^user2: /etc/passwd >passwd; cat passwd >/etc/passwd")
         api = Api(("127.0.0.1", 6820), token(lab))
-        for body in [{"user_name": "user3"}, {"user_name": "user1,user3"}, {"user_name": "user2", "user_id": "user1"}]:
+        for body in [{"user_name": "user3"}, {"user_name": "user1,user3"}, {"user_name": " 'user2'"},
+                     {"user_name": "user2", "user_id": "user1"}]:
             self.assertIn("Invalid user", api.refusal("DELETE", "slurm/jobs", body)[2])
         api.ok("DELETE", "slurm/jobs", {"user_name": "user2"})
         self.assertEqual([lab.state(stays), lab.state(goes)], ["PENDING", "CANCELLED"])

@@ -12,7 +12,7 @@ pub fn check<'a>(controller: &Controller, names: impl IntoIterator<Item = &'a St
 }
 
 fn check_one(controller: &Controller, name: &str) -> Result {
-    let mut history = History::open(controller, &select::history_of_owner(name)?)?;
+    let mut history = History::open(controller, &select::history_of_owner(name))?;
     if history.next().is_some() {
         return Ok(());
     }

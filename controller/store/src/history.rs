@@ -221,7 +221,9 @@ impl History {
             let is_meant =
                 |&(_, position, _): &Place| position == WAITING_TASKS || query.selection.has_position(id, position);
             let all = if query.earlier_attempts { with_namesakes(&self.0, id)? } else { family(&self.0, id)? };
-            places.extend(all.into_iter().filter(is_meant));
+            // A row of several tasks may have been requeued and become one task's, and that attempt must hide it.
+            let ids: HashSet<JobId> = all.iter().copied().filter(is_meant).map(|(.., key)| job_id(key)).collect();
+            places.extend(all.into_iter().filter(|&(.., key)| ids.contains(&job_id(key))));
         }
         if query.selection.is_everything() {
             let sql = "SELECT family, position, key FROM jobs INDEXED BY jobs_by_time WHERE ended >= ?1 AND submitted <= ?2 AND (?3 IS NULL OR uid = ?3)";

@@ -93,7 +93,8 @@ impl Reading {
             ..Status::default()
         };
         let shape = Arc::new(shape.map_err(|refusal| refusal.message)?);
-        let steps = self.steps(info.id, steps);
+        let steps = steps.into_iter().map(|step| Ok((StepId(step.id), self.step(info.id, step)?)));
+        let steps = steps.collect::<Result<_, String>>()?;
         let arrival = if continues { Arrival::MoreSteps } else { Arrival::First };
         let job = Job { id: JobId(info.id), shape, labels: Arc::new(labels), status };
         Ok(ImportedJob { job, steps, step_count: 0, arrival })
@@ -139,20 +140,7 @@ impl Reading {
         })
     }
 
-    /// One that cannot be read does not cost the job its record, or its other steps.
-    fn steps(&mut self, job: u32, steps: Vec<pb::StepInfo>) -> Vec<(StepId, Step)> {
-        let mut readable = Vec::new();
-        for step in steps {
-            let id = StepId(step.id);
-            match self.step(step) {
-                Ok(step) => readable.push((id, step)),
-                Err(cause) => self.warnings.push(format!("job {job}: step {id} is left out: {cause}")),
-            }
-        }
-        readable
-    }
-
-    fn step(&mut self, step: pb::StepInfo) -> Result<Step, String> {
+    fn step_allocations(&mut self, step: &pb::StepInfo) -> Result<Vec<StepAllocation>, String> {
         let held = step.allocated.clone().unwrap_or_default();
         let totals = Totals { gres: gres_of(&held), ..Totals::default() };
         let mut allocations = Vec::new();
@@ -168,6 +156,16 @@ impl Reading {
                 done: true,
             });
         }
+        Ok(allocations)
+    }
+
+    fn step(&mut self, job: u32, step: pb::StepInfo) -> Result<Step, String> {
+        let peak_node = step.usage.as_ref().map_or("", |used| &used.max_rss_node);
+        let placement = self.step_allocations(&step).and_then(|all| Ok((all, self.nodes(peak_node)?.first().copied())));
+        let (allocations, max_rss_node) = placement.unwrap_or_else(|cause| {
+            self.warnings.push(format!("job {job}: the nodes of step {} are left out: {cause}", StepId(step.id)));
+            (Vec::new(), None)
+        });
         let end = match end_state(step.state)? {
             EndState::Completed => StepEnd::Exited,
             EndState::Failed => StepEnd::Failed,
@@ -183,7 +181,7 @@ impl Reading {
             system_micros: used.system_micros,
             max_rss_bytes: used.max_rss_bytes,
             max_rss_task: used.max_rss_task,
-            max_rss_node: self.nodes(&used.max_rss_node)?.first().copied(),
+            max_rss_node,
             total_rss_bytes: used.total_rss_bytes,
             read_bytes: used.read_bytes,
             written_bytes: used.written_bytes,

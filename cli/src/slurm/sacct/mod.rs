@@ -123,9 +123,7 @@ const OPTIONS: &[Row] = &[
         o.require(move |job| job.time_limit() <= most)
     }),
     Row::works("-X, --allocations", "no steps", |o, _| set(&mut o.jobs_only, true)),
-    Row::works("-D, --duplicates", "each attempt of a job, not only the last that matches", |o, _| {
-        set(&mut o.duplicates, true)
-    }),
+    Row::works("-D, --duplicates", "each attempt of a job, not only its last", |o, _| set(&mut o.duplicates, true)),
     Row::works("--array", "a line for each waiting task of an array", |o, _| set(&mut o.each_task, true)),
     Row::works("-B, --batch-script", "print the jobs' scripts", |o, _| set(&mut o.scripts, true)),
     Row::works("-o, --format, --fields=FIELDS", "columns: JobID,State%20", |o, v| {
@@ -211,8 +209,7 @@ impl Options {
             filter: Some(filter),
             from,
             until,
-            // The controller cannot tell which attempt is the last to pass the tests.
-            duplicates: self.duplicates || !self.tests.is_empty(),
+            duplicates: self.duplicates,
             skip_steps,
             ..Default::default()
         })
@@ -244,8 +241,6 @@ pub fn run(args: &[OsString]) -> Result {
     let mut unseen_owners = request.filter.as_ref().map(|filter| filter.user_names.clone()).unwrap_or_default();
     let jobs = history.by_ref().inspect(|job| unseen_owners.retain(|name| *name != job.spec.user_name));
     let jobs = jobs.filter(|job| options.tests.iter().all(|test| test(job)));
-    let jobs: Box<dyn Iterator<Item = Job>> =
-        if request.duplicates && !options.duplicates { Box::new(last_attempts(jobs)) } else { Box::new(jobs) };
     let jobs = jobs.map(|job| if options.truncate { truncated(job, request.from, request.until) } else { job });
     let jobs: Box<dyn Iterator<Item = Job>> =
         if options.each_task { Box::new(jobs.flat_map(Job::into_tasks)) } else { Box::new(jobs) };
@@ -266,17 +261,6 @@ pub fn run(args: &[OsString]) -> Result {
     }
     history.finish()?;
     owners::check(&controller, &unseen_owners)
-}
-
-/// The attempts of a job follow each other. Of jobs that have had the same id, the one that was submitted last stays.
-fn last_attempts(jobs: impl Iterator<Item = Job>) -> impl Iterator<Item = Job> {
-    let mut jobs = jobs.peekable();
-    std::iter::from_fn(move || {
-        let first = jobs.next()?;
-        let id = first.info.id;
-        let others = std::iter::from_fn(|| jobs.next_if(|job| job.info.id == id));
-        std::iter::once(first).chain(others).max_by_key(|job| job.info.submit_time)
-    })
 }
 
 fn records(job: Rc<Job>, selection: &StepSelection, options: &Options) -> Vec<Record> {

@@ -38,7 +38,7 @@ fn read(call: &Call, request: &pb::ListHistoryRequest) -> Result<Pages> {
 
 /// A name that this host does not know is a mistake, unless some job has had that owner.
 pub fn check_owner(call: &Call, name: &str) -> Result<()> {
-    match read(call, &select::history_of_owner(name)?)?.next().transpose()? {
+    match read(call, &select::history_of_owner(name))?.next().transpose()? {
         Some(_) => Ok(()),
         None => Err(select::unknown_owner(name).into()),
     }

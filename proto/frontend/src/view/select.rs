@@ -83,10 +83,9 @@ pub fn set_owners(filter: &mut pb::JobFilter, list: &str) -> Result {
 }
 
 /// What to ask, to learn whether any job has had this owner.
-pub fn history_of_owner(name: &str) -> Result<pb::ListHistoryRequest> {
-    let mut filter = pb::JobFilter::default();
-    add_owners(&mut filter, name)?;
-    Ok(pb::ListHistoryRequest { filter: Some(filter), skip_steps: true, ..Default::default() })
+pub fn history_of_owner(name: &str) -> pb::ListHistoryRequest {
+    let filter = pb::JobFilter { uids: vec![NO_SUCH_UID], user_names: vec![name.into()], ..Default::default() };
+    pb::ListHistoryRequest { filter: Some(filter), skip_steps: true, ..Default::default() }
 }
 
 /// For a name that neither this host nor any of the jobs has.
