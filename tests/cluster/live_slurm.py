@@ -140,6 +140,8 @@ class Migration(Case):
         until(lambda: lab.out("sacct -nP -j 1.0 -o JobID,State"), lambda shown: "1.0|COMPLETED" in shown)
         lab.out("scontrol hold 1; scontrol requeue 1")
         until(lambda: lab.out("squeue -h -o %T"), "PENDING")
+        # Slurm's node refuses a job that it has killed in the same second.
+        lab.out("scontrol update JobId=1 ExcNodeList=n1")
         lab.out("touch go; scontrol release 1; scontrol update JobId=1 StartTime=now; sbatch -H --wrap true; scancel 2")
         query = "sacct -D -nP -j 1,2 -o JobID,State"
         until(lambda: lab.out(f"{query} -X"), "1|REQUEUED\n1|COMPLETED\n2|CANCELLED by 0")
