@@ -48,6 +48,10 @@ ACCOUNT_ROWS = [
 ]
 
 
+def install_muster(lab):
+    lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
+
+
 def rows(lab, line):
     return sorted(lab.out(line).splitlines())
 
@@ -79,7 +83,7 @@ class Migration(Case):
 
     @in_lab(conf=CONF, driver="slurm")
     def test_a_site_is_moved_twice(self, lab):
-        lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
+        install_muster(lab)
         lab.out(SITE)
         until(lambda: "user2" in lab.out("sshare -a"))
         lab.out(JOBS)
@@ -135,7 +139,7 @@ class Migration(Case):
 
     @in_lab(conf=CONF, driver="slurm")
     def test_a_job_that_was_held_while_it_ran_comes_by_either_way(self, lab):
-        lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
+        install_muster(lab)
         lab.out("sbatch --wrap 'srun true; until [ -e go ]; do sleep 0.1; done'")
         until(lambda: lab.out("sacct -nP -j 1.0 -o JobID,State"), lambda shown: "1.0|COMPLETED" in shown)
         lab.out("scontrol hold 1; scontrol requeue 1")
@@ -157,7 +161,7 @@ class Migration(Case):
 
     @in_lab(conf=CONF, driver="slurm")
     def test_reservations_follow_slurms_though_each_needs_the_node_that_the_next_gives_up(self, lab):
-        lab.env |= {"PATH": f"{lab.env['PATH']}:{BIN}", "MUSTER_CONF": str(lab.folder / "etc/muster.toml")}
+        install_muster(lab)
         for name, node in {"a": "n1", "b": "n2", "c": "n3"}.items():
             lab.out(f"scontrol create reservation ReservationName={name} StartTime=now+1day Duration=60 Nodes={node} Users=user1")
         self.start_muster(lab)
